@@ -1,0 +1,1 @@
+"""The engine: restapi, json, runsql and filecopy, and the hooks that supply them."""

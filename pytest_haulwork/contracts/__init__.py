@@ -1,0 +1,1 @@
+"""JSON Schema, OpenAPI, table checks, drift and generated replies."""

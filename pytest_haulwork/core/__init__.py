@@ -1,0 +1,1 @@
+"""What every layer needs: findings, masking, exact JSON and text files."""

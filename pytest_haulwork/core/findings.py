@@ -1,0 +1,110 @@
+"""What went wrong, where, and what to do about it."""
+
+import os
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from pytest_haulwork import HaulworkError
+
+
+class Position(Struct, frozen=True, order=True):
+    file: str
+    line: int = 1
+
+    def __str__(self) -> str:
+        return f"{short_path(self.file)}:{self.line}"
+
+
+class Finding(Struct, frozen=True):
+    where: Position
+    message: str
+    remedy: str = ""
+    details: tuple[str, ...] = ()
+    code: str = ""  # set where a rule found it, which can then be switched off
+    warning: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.text}"
+
+    @property
+    def text(self) -> str:
+        lines = [f"{self.message} [{self.code}]" if self.code else self.message, *self.details]
+        if self.remedy:
+            lines.append(f"fix: {self.remedy}")
+        return "\n    ".join(lines)
+
+
+class Fault(HaulworkError):
+    """Stops an action. This class blames the task's files; subclasses blame something else."""
+
+    def __init__(self, where: Position, message: str, remedy: str = "", *details: str) -> None:
+        super().__init__(message)
+        self.findings: tuple[Finding, ...] = (Finding(where, message, remedy, details),)
+
+    @staticmethod
+    def of(findings: Iterable[Finding]) -> "Fault":
+        fault = Fault(Position(""), "")
+        fault.findings = tuple(findings)
+        return fault
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.findings))
+
+
+class DataFault(Fault):
+    """Other data might have passed, so made-up data proves nothing by causing it."""
+
+    columns: tuple[str, ...] = ()
+    sqlstate: str = ""
+
+
+class NothingToDo(DataFault):
+    """An action got no params, or loaded no row."""
+
+
+class RequestFault(Fault):
+    """One request failed. This alone is what `continue_on_error` tolerates."""
+
+
+class SetupFault(Fault):
+    """The test itself is incomplete, so this never counts as an expected error."""
+
+
+class NotRun(HaulworkError):
+    """An action cannot be tried here. The text is the reason."""
+
+
+class NoDatabase(NotRun):
+    """There is no PostgreSQL to run SQL on."""
+
+
+def short_path(path: str | os.PathLike[str]) -> str:
+    return os.fspath(path).removeprefix(os.getcwd() + os.sep)
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    from difflib import get_close_matches
+
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    matches = get_close_matches(word.lower()[:200], by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
+    """A remedy for a name that is not among `choices`."""
+    choices = list(choices)
+    if match := nearest(word, choices):
+        return f"did you mean `{match}`?"
+    if otherwise or not choices:
+        return otherwise or "remove it"
+    return f"use one of {listing(choices, 20)}"
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,98 @@
+"""JSON with every digit kept: fractions are Decimal, never float."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+BOM = b"\xef\xbb\xbf"
+TOO_DEEP = "it is nested too deeply"
+
+_decoder = msgspec.json.Decoder(float_hook=Decimal)
+_checker = msgspec.json.Decoder(msgspec.Raw)
+_encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
+
+dumps = _encoder.encode
+
+
+class NotJson(ValueError):
+    """The text says why, and `line` where."""
+
+    line = 1
+
+
+def loads(data: bytes | str, decoder: msgspec.json.Decoder[Any] = _decoder) -> Any:
+    try:
+        return decoder.decode(data)
+    except RecursionError:
+        raise NotJson(TOO_DEEP) from None
+    except ArithmeticError:
+        raise NotJson("it holds a number with an exponent out of range") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise _explained(str(error), data.encode() if isinstance(data, str) else data) from None
+
+
+def check(data: bytes) -> None:
+    """Raise NotJson as `loads` would, without building the value."""
+    loads(data, _checker)
+
+
+def spaced(value: Any) -> str:
+    """JSON on one line, spelled `{"a": "õ"}`."""
+    return msgspec.json.format(dumps(value), indent=0).decode()
+
+
+def as_text(value: Any) -> str:
+    """A JSON value where only text fits: in a text column, a URL or a header."""
+    if type(value) is str:
+        return value
+    if type(value) is Decimal and abs(value.adjusted()) < 100:
+        return format(value, "f")
+    return spaced(value)
+
+
+def kind_of(value: Any) -> str:
+    if isinstance(value, dict):
+        return "an object"
+    if isinstance(value, list):
+        return "a list"
+    return {str: "text", bool: "a boolean", type(None): "null"}.get(type(value), "a number")
+
+
+def frozen(value: Any) -> Any:
+    """A hashable form that is equal exactly when the JSON values are: `true` is not `1`."""
+    if isinstance(value, dict):
+        return frozenset((key, frozen(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(frozen, value))
+    return (bool, value) if isinstance(value, bool) else value
+
+
+def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Every scalar inside a value, with the nearest key above it."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from leaves(item, name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from leaves(item, key)
+    else:
+        yield key, value
+
+
+def _explained(reason: str, data: bytes) -> NotJson:
+    found = re.search(r"\(byte (\d+)\)", reason)
+    offset = int(found[1]) if found else len(data)
+    if not data.strip():
+        reason = "it is empty"
+    elif data[:2] in (b"\xff\xfe", b"\xfe\xff") or b"\0" in data[:4]:
+        reason = "it is UTF-16 or binary, not UTF-8"
+    elif re.search(rb"NaN|Infinity", data[max(offset - 1, 0) : offset + 9]):
+        reason = f"JSON has no NaN or Infinity (byte {offset})"
+    elif "truncated" in reason:
+        reason = "it is cut off, or holds half of a surrogate pair"
+    error = NotJson(reason.removeprefix("JSON is malformed: "))
+    error.line = data.count(b"\n", 0, offset) + 1
+    return error

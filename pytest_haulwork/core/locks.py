@@ -1,0 +1,19 @@
+"""A lock between processes that a kill releases and that leaves no file behind."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def locked_folder(folder: Path) -> Iterator[None]:
+    import fcntl  # not on Windows, where offline tests still work
+
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,180 @@
+"""A project's files, each read at most once and only when asked for."""
+
+import os
+import re
+from collections import deque
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from msgspec import Struct
+
+from pytest_haulwork.core.findings import Position
+from pytest_haulwork.definitions.build import build_task
+from pytest_haulwork.definitions.model import (
+    DEFINITION_FILE,
+    RECORDING_FILE,
+    TEST_FILE,
+    FileCopy,
+    Place,
+    RestApi,
+    SqlFile,
+    Task,
+)
+from pytest_haulwork.definitions.shape import CheckedFile, check_file
+from pytest_haulwork.definitions.testfile import Tests
+from pytest_haulwork.definitions.yamlfile import empty_map
+
+
+class Version(Struct, frozen=True, order=True):
+    """A file in a task's ver/ folder."""
+
+    number: int
+    path: Path
+
+
+class TaskFiles(Struct, frozen=True):
+    project: "Project"
+    task: Task
+    tests: Tests
+    definition: CheckedFile
+    route: CheckedFile
+    checked: tuple[CheckedFile, ...]  # every YAML file that the task depends on
+
+    @property
+    def ignored(self) -> set[str]:
+        holders = (self.tests.source, self.project.settings.content)
+        return {code for holder in holders for code, _ in holder.entries("ignore")}
+
+    @property
+    def versions(self) -> list[Version]:
+        """The ver/ files to apply."""
+        last = self.task.source.get("upgrade")
+        return [version for version in self.project.versions(self.task.id) if last is None or version.number <= last]
+
+
+class Project:
+    def __init__(self, routes: Path) -> None:
+        self.routes, self.root = routes, routes.parent
+        self._tasks: dict[str, TaskFiles] = {}
+        self._routes: dict[str, CheckedFile] = {}
+        self._versions: dict[str, list[Version]] = {}
+        self._outside_cycles: set[str] = set()
+
+    def folder_of(self, task_id: str) -> Path:
+        return self.routes.joinpath(*task_id.split("."))
+
+    def has_task(self, task_id: str) -> bool:
+        parts = task_id.split(".")
+        is_id = len(parts) == 3 and all(parts) and "/" not in task_id
+        return is_id and (task_id in self._tasks or os.path.isfile(self.folder_of(task_id) / DEFINITION_FILE))
+
+    @cached_property
+    def task_ids(self) -> list[str]:
+        folders = [(str(self.routes), "")]
+        for _ in range(3):
+            folders = [
+                (entry.path, f"{prefix}.{entry.name}")
+                for folder, prefix in folders
+                for entry in os.scandir(folder)
+                if entry.is_dir() and "." not in entry.name
+            ]
+        return sorted(name[1:] for folder, name in folders if os.path.isfile(f"{folder}/{DEFINITION_FILE}"))
+
+    def files(self, task_id: str) -> TaskFiles:
+        if task_id not in self._tasks:
+            self._tasks[task_id] = self._read(task_id)
+        return self._tasks[task_id]
+
+    def _read(self, task_id: str) -> TaskFiles:
+        folder, route_name = self.folder_of(task_id), task_id.partition(".")[0]
+        if route_name not in self._routes:
+            self._routes[route_name] = _optional(self.routes / route_name / "route.yaml", "route")
+        route = self._routes[route_name]
+        definition = check_file(folder / DEFINITION_FILE, "definition")
+        test = _optional(folder / TEST_FILE, "test")
+        recording = check_file(path, "recording") if os.path.exists(path := folder / RECORDING_FILE) else None
+        task = build_task(task_id, folder, definition.content, route.content)
+        tests = Tests(test.content, folder, recording.content if recording else None)
+        checked = (definition, route, test, self.settings, self.changes, self.agents, *filter(None, [recording]))
+        return TaskFiles(self, task, tests, definition, route, checked)
+
+    @cached_property
+    def settings(self) -> CheckedFile:
+        return _optional(self.routes / TEST_FILE, "project")
+
+    @cached_property
+    def agents(self) -> CheckedFile:
+        return _optional(self.root / "conf" / "agents.yaml", "agents")
+
+    @cached_property
+    def changes(self) -> CheckedFile:
+        return _optional(self.root / "ver" / "changes.yaml", "changes")
+
+    @cached_property
+    def sql_files(self) -> list[SqlFile]:
+        steps = self.changes.content.entries("files")
+        return [SqlFile(self.root / "ver" / step["file"], where) for step, where in steps if "file" in step]
+
+    def versions(self, task_id: str) -> list[Version]:
+        if task_id not in self._versions:
+            folder = os.path.join(self.routes, *task_id.split("."), "ver")
+            names = os.listdir(folder) if os.path.isdir(folder) else []
+            numbered = filter(None, (re.fullmatch(r"([0-9]+)(?:[._].*)?\.sql", name) for name in names))
+            self._versions[task_id] = sorted(Version(int(name[1]), Path(folder, name[0])) for name in numbered)
+        return self._versions[task_id]
+
+    @cached_property
+    def written_places(self) -> dict[Place, list[tuple[str, bool | None]]]:
+        """Each file that an action writes: by which tasks, and whether as an index where that is known."""
+        places: dict[Place, list[tuple[str, bool | None]]] = {}
+        for task_id in self.task_ids:
+            for action in self.files(task_id).task.actions:
+                if isinstance(action, RestApi) and action.output:
+                    places.setdefault(action.output.place, []).append((task_id, action.repeated))
+                elif isinstance(action, FileCopy) and action.destination:
+                    places.setdefault(action.destination.place, []).append((task_id, None))
+        return places
+
+    def depends(self, task_id: str) -> list[str]:
+        return [other for other in self.files(task_id).task.depends if self.has_task(other)]
+
+    def cycle_through(self, task_id: str) -> list[str] | None:
+        came_from: dict[str, str] = {}
+        graph: dict[str, list[str]] = {}
+        queue = deque([task_id])
+        while queue:
+            current = queue.popleft()
+            graph[current] = [other for other in self.depends(current) if other not in self._outside_cycles]
+            for other in graph[current]:
+                if other == task_id:
+                    cycle = [task_id, current]
+                    while cycle[-1] != task_id:
+                        cycle.append(came_from[cycle[-1]])
+                    return cycle[::-1]
+                if other not in came_from:
+                    came_from[other] = current
+                    queue.append(other)
+        try:
+            self._outside_cycles.update(TopologicalSorter(graph).static_order())  # so that long chains are walked once
+        except CycleError:
+            self._outside_cycles.add(task_id)
+        return None
+
+
+def locate(folder: Path) -> tuple[Path, str] | None:
+    """The routes folder and the task's id, if `folder` lies where a task can."""
+    if len(folder.parts) < 5 or any("." in name for name in folder.parts[-3:]):
+        return None
+    routes = folder.parents[2]
+    in_place = routes.name == "routes" or (folder.parents[1] / "route.yaml").exists()
+    return (routes, ".".join(folder.parts[-3:])) if in_place else None
+
+
+def find_routes(start: Path) -> Path | None:
+    """The routes folder of the project that `start` lies in."""
+    return next((folder / "routes" for folder in (start, *start.parents) if (folder / "routes").is_dir()), None)
+
+
+def _optional(path: Path, schema: str) -> CheckedFile:
+    return check_file(path, schema) if os.path.exists(path) else CheckedFile(empty_map(Position(str(path))))

@@ -1,0 +1,184 @@
+"""Which fields a JMESPath reads, so that they can be made up, looked up in a schema, and missed."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pytest_haulwork.core.findings import listing, nearest
+
+Node = dict[str, Any]
+Steps = tuple[str | int, ...]  # a key, or a place in a list; 0 also stands for every item
+
+_EXAMPLES: dict[str, Any] = {
+    **dict.fromkeys(["abs", "ceil", "floor"], 1),
+    **dict.fromkeys(["avg", "max", "min", "sum"], (1,)),
+    **dict.fromkeys(["contains", "join", "length", "reverse", "sort"], ("a",)),
+    **dict.fromkeys(["ends_with", "starts_with"], "a"),
+    **{name: {"a": "a"} for name in ("keys", "merge", "values")},
+    "to_number": "1",
+}
+
+
+class Read(Struct, frozen=True):
+    steps: Steps
+    optional: bool = False  # one of several alternatives, or part of a condition
+    is_result: bool = False  # the expression gives this value unchanged, or a list of such values
+    in_list: bool = False
+    example: Any = None  # a value that the expression needs here
+
+
+class _Place(Struct, frozen=True):
+    """Where an expression's result comes from: `lists` projections around the value at `steps`."""
+
+    steps: Steps
+    lists: int = 0
+
+    def item(self, index: int = 0) -> "_Place":
+        return _Place(self.steps, self.lists - 1) if self.lists else _Place((*self.steps, index))
+
+
+def reads_of(tree: Node) -> tuple[Read, ...]:
+    reads: list[Read] = []
+    _Tracer(reads).use(tree, _Place(()), is_result=True)
+    return tuple(reads)
+
+
+def any_item(steps: Steps) -> Steps:
+    return tuple(0 if isinstance(step, int) else step for step in steps)
+
+
+def spelled(steps: Steps) -> str:
+    return "".join("[]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".") or "@"
+
+
+class _Tracer:
+    def __init__(self, reads: list[Read], optional: bool = False) -> None:
+        self.reads, self.optional = reads, optional
+
+    def use(self, node: Node, base: _Place | None, is_result: bool = False, example: Any = None) -> None:
+        if node["type"] == "or_expression" or (node["type"], node.get("value")) == ("function_expression", "not_null"):
+            for child in node["children"]:
+                _Tracer(self.reads, optional=True).use(child, base, is_result, example)
+        else:
+            self.note(self.trace(node, base), is_result, example)
+
+    def note(self, place: _Place | None, is_result: bool = False, example: Any = None) -> None:
+        if place and place.steps:
+            if isinstance(example, tuple):
+                example = example[0] if place.lists else list(example)
+            self.reads.append(Read(place.steps, self.optional, is_result, bool(place.lists), example))
+
+    def trace(self, node: Node, base: _Place | None) -> _Place | None:
+        if base is None:
+            return None
+        children = node["children"]
+        match node["type"]:
+            case "field":
+                return None if base.lists else _Place((*base.steps, node["value"]))
+            case "index":
+                return base.item(node["value"])
+            case "current" | "identity" | "slice":
+                return base
+            case "subexpression" | "index_expression" | "pipe":
+                for child in children:
+                    base = self.trace(child, base)
+                return base
+            case "flatten":
+                place = self.trace(children[0], base)
+                return place and (place.item() if place.lists > 1 else _Place((*place.steps, 0), 1))
+            case "projection" | "filter_projection":
+                return self.project(self.trace(children[0], base), *children[1:])
+            case "value_projection":
+                self.use(children[0], base, example={"a": "a"})
+            case "comparator":
+                self.compare(node, base)
+            case "or_expression" | "and_expression" | "not_expression":
+                for child in children:
+                    _Tracer(self.reads, optional=True).use(child, base)
+            case "multi_select_list" | "multi_select_dict" | "key_val_pair":
+                for child in children:
+                    self.use(child, base)
+            case "function_expression":
+                return self.call(node["value"], children, base)
+        return None
+
+    def project(self, items: _Place | None, each: Node, condition: Node | None = None) -> _Place | None:
+        if items is None:
+            return None
+        if condition:
+            _Tracer(self.reads, optional=True).use(condition, items.item())
+        result = self.trace(each, items.item())
+        return result and replace(result, lists=result.lists + 1)
+
+    def compare(self, node: Node, base: _Place) -> None:
+        literal = next((child["value"] for child in node["children"] if child["type"] == "literal"), None)
+        if type(literal) is int:
+            literal += {"gt": 1, "lt": -1, "ne": 1}.get(node["value"], 0)
+        elif node["value"] == "ne":
+            literal = None
+        for child in node["children"]:
+            self.use(child, base, example=literal)
+
+    def call(self, name: str, arguments: list[Node], base: _Place) -> _Place | None:
+        if name == "map" and arguments[0]["type"] == "expref":
+            return self.project(self.trace(arguments[1], base), arguments[0]["children"][0])
+        if name in ("sort_by", "max_by", "min_by") and arguments[1]["type"] == "expref":
+            items = self.trace(arguments[0], base)
+            self.use(arguments[1]["children"][0], items and items.item())
+            return items if name == "sort_by" else items and items.item()
+        tracer = _Tracer(self.reads, self.optional or name == "not_null")
+        for argument in arguments:
+            tracer.use(argument, base, example=_EXAMPLES.get(name))
+        return None
+
+
+class Sighting:
+    """Whether any of many values holds a path. A null or an empty list on the way says nothing either way."""
+
+    def __init__(self, read: Read) -> None:
+        self.read = read
+        self.found = False
+        self.missed_at: int | None = None
+        self._keys_there: dict[str, None] = {}
+
+    def look(self, values: Iterable[Any]) -> None:
+        self.found = self.found or any(self._holds(value, 0) for value in values)
+
+    @property
+    def missing(self) -> bool:
+        return not self.found and self.missed_at is not None
+
+    def hint(self) -> str:
+        depth = self.missed_at or 0
+        step, keys = self.read.steps[depth], list(self._keys_there)
+        if isinstance(step, str) and (match := nearest(step, keys)):
+            return f"did you mean `{spelled((*self.read.steps[:depth], match, *self.read.steps[depth + 1 :]))}`?"
+        place = f"`{spelled(self.read.steps[:depth])}`" if depth else "the data"
+        if keys:
+            return f"correct the path: {place} has {listing(keys, 12)}."
+        return f"correct the path: {place} is not {'a list' if isinstance(step, int) else 'an object with keys'}."
+
+    def _holds(self, value: Any, depth: int) -> bool:
+        if depth == len(self.read.steps):
+            return True
+        step = self.read.steps[depth]
+        if isinstance(step, int) and isinstance(value, list):
+            return any(self._holds(item, depth + 1) for item in value)
+        if isinstance(value, dict) and step in value:
+            return self._holds(value[step], depth + 1)
+        if value is not None and depth >= (self.missed_at or 0):
+            if depth != self.missed_at:
+                self.missed_at, self._keys_there = depth, {}
+            if isinstance(value, dict) and len(self._keys_there) < 200:
+                self._keys_there.update(dict.fromkeys(value))
+        return False
+
+
+def lacking(reads: Iterable[Read], is_missing: dict[Steps, bool]) -> Iterator[Read]:
+    """The missing reads that matter: one that is needed, or every alternative at once."""
+    reads = list(reads)
+    alternatives = [read for read in reads if read.optional and read.is_result] or reads
+    all_missing = all(is_missing[read.steps] for read in alternatives)
+    return (read for read in reads if is_missing[read.steps] and (all_missing or not read.optional))

@@ -1,0 +1,83 @@
+"""Every rule's code. docs/rules.md has a row for each."""
+
+from pytest_haulwork.core.findings import Finding, Position
+
+ERRORS = (
+    "yaml",
+    "duplicate-key",
+    "unknown-key",
+    "missing-key",
+    "wrong-type",
+    "wrong-value",
+    "task-folder",
+    "unknown-action",
+    "unknown-alias",
+    "unknown-auth",
+    "unknown-dependency",
+    "unknown-rule",
+    "dependency-cycle",
+    "bad-url",
+    "bad-template",
+    "missing-param",
+    "bad-jmespath",
+    "bad-pagination",
+    "nested-form",
+    "no-params",
+    "duplicate-column",
+    "column-source",
+    "bad-type",
+    "raw-from-data",
+    "pkcol-not-in-cols",
+    "missing-file",
+    "sql-placeholder",
+    "missing-origin",
+    "index-mismatch",
+    "pointer-escapes",
+    "duplicate-version",
+    "bad-scenario",
+    "bad-schema",
+    "dapu-unsupported",
+    "dapu-all-pkcols",
+    "dapu-json-body",
+    "dapu-date",
+    "dapu-percent-escape",
+    "dapu-array-type",
+    "dapu-version-order",
+    "dapu-header-type",
+    "dapu-sql-name",
+    "dapu-repeat-sql",
+    "dapu-constraint",
+    "dapu-number-text",
+    "dapu-bom",
+)
+WARNINGS = (
+    "yaml-surprise",
+    "unknown-status",
+    "literal-secret",
+    "no-route",
+    "unused-key",
+    "unknown-type",
+    "unnumbered-version",
+    "unknown-operation",
+    "path-not-in-schema",
+    "unchecked",
+    "reply-mismatch",
+    "unused-fake",
+    "paging-cut-short",
+    "unbounded-field",
+    "dapu-alias-retry",
+    "dapu-index-dir",
+    "dapu-upgrade",
+    "dapu-unencoded",
+    "dapu-boolean",
+    "dapu-rounding",
+    "dapu-charset",
+    "dapu-param-type",
+)
+CODES = (*ERRORS, *WARNINGS)
+
+
+def rule(code: str, where: Position, message: str, remedy: str, *details: str) -> Finding:
+    if code not in CODES:
+        raise KeyError(code)
+    return Finding(where, message, remedy, details, code, warning=code in WARNINGS)

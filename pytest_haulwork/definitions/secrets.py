@@ -1,0 +1,41 @@
+"""Finding the secrets that are written in a task's files."""
+
+import re
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+from pytest_haulwork.core.findings import Position
+from pytest_haulwork.core.masking import Secrets, names_a_secret
+from pytest_haulwork.definitions.model import RestApi, Setting, Task
+
+_PLACEHOLDER = re.compile(r"%[A-Za-z_]\w{2,}%|^%\w+%$|\{\{")
+_IN_TEXT = re.compile(r"""(?:^|[?&{,\s])"?([\w-]+)(?:=|"\s*:\s*")([^&"#\s]+)""")
+_IN_URL = re.compile(r"//[^/@:]*:([^/@]+)@")
+_SCHEME = re.compile(r"^(?:bearer|basic|token|apikey)\s+", re.IGNORECASE)
+
+
+def holds_secret(key: str, setting: Setting) -> bool:
+    is_auth_setting = not setting.jinja and key != "url"
+    return names_a_secret(key) or (is_auth_setting and key == "value")
+
+
+def literal_secrets(fetch: RestApi) -> Iterator[tuple[str, str, Position]]:
+    """Each secret written out in full: its key, its value and its line."""
+    for setting in fetch.settings:
+        numeric = [(setting.key, str(setting.value), setting.where)] if type(setting.value) is int else []
+        for key, text, where in [*setting.texts(), *numeric]:
+            if holds_secret(key, setting):
+                # Under params and body, a short `key` is more likely a project's or a sort key than a credential.
+                found = [] if key.lower() == "key" and len(text) < 8 else [(key, _SCHEME.sub("", text))]
+            else:
+                found = [(name, unquote(value)) for name, value in _IN_TEXT.findall(text) if names_a_secret(name)]
+                found += [("password", unquote(password)) for password in _IN_URL.findall(text)]
+            yield from ((name, value, where) for name, value in found if value and not _PLACEHOLDER.search(value))
+
+
+def secrets_of(task: Task) -> Secrets:
+    secrets = Secrets()
+    for fetch in task.fetches:
+        for _, value, _ in literal_secrets(fetch):
+            secrets.add(value)
+    return secrets

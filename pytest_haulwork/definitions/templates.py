@@ -1,0 +1,95 @@
+"""Text with `{{ values }}` and `%VARIABLES%`. Both are filled in one pass, so neither's result is expanded."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from pytest_haulwork.core import jsontext
+
+Escape = Callable[[str], str]
+Lookup = Callable[[str], str]
+
+WINDOW_NAMES = ("start_timestamp", "end_timestamp", "start_date", "end_date")
+
+_JINJA = r"\{\{.*?\}\}|\{%.*?%\}"
+# A character in UTF-8, or two escapes in a row, is percent-encoding even where it reads like a name.
+_ESCAPES = r"(?i:%[c-f][0-9a-f](?:%[89ab][0-9a-f])+|%[0-9a-f]{2}(?:%[0-9a-f]{2}(?![a-z0-9_]*%(?![0-9a-f]{2})))+)"
+_TOKEN = re.compile(rf"{_JINJA}|{_ESCAPES}|%([A-Za-z_][A-Za-z0-9_]*)%", re.DOTALL)
+_PLAIN_NAME = re.compile(r"\{\{ *(?!(?:[Tt]rue|[Ff]alse|[Nn]one|not|self)\b)([A-Za-z_][A-Za-z0-9_]*) *\}\}")
+_ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\{\{|\}\}).)*)\}\}", re.DOTALL)
+
+
+class TemplateError(ValueError):
+    pass
+
+
+class Template:
+    """`any_case` says whether a lower-case %name% is a variable; `jinja` whether {{ }} means anything."""
+
+    def __init__(self, text: str, any_case: bool, jinja: bool = True) -> None:
+        self.text = text
+        self.variables: list[str] = []
+        self._literals = self._split_at_variables(any_case)
+        self.has_values = jinja and ("{{" in text or "{%" in text)
+        self._pieces = [_PLAIN_NAME.split(literal) if jinja else [literal] for literal in self._literals]
+        self.names = self.required = frozenset(name for pieces in self._pieces for name in pieces[1::2])
+        self._source = None
+        # Jinja is slow to import and to call, and most templates only name values.
+        if self.has_values and any(re.search(r"\{[{%#]|\{$", text) for p in self._pieces for text in p[::2]):
+            from pytest_haulwork.definitions import jinja as full
+
+            self._source = self._literals[0] + "".join(
+                f"{{{{ _variables[{index}] }}}}{literal}" for index, literal in enumerate(self._literals[1:])
+            )
+            self.names, self.required = full.names_in(self._source)
+
+    def _split_at_variables(self, any_case: bool) -> list[str]:
+        literals, start = [], 0
+        for match in _TOKEN.finditer(self.text):
+            if (name := match[1]) and (any_case or name.isupper()):
+                literals.append(self.text[start : match.start()])
+                self.variables.append(name)
+                start = match.end()
+        return [*literals, self.text[start:]]
+
+    def render(self, values: Mapping[str, Any], lookup: Lookup, escape: Escape = str) -> str:
+        variables = [lookup(name) for name in self.variables]
+        if self._source is not None:
+            from pytest_haulwork.definitions import jinja
+
+            return jinja.render(self._source, {**values, "_variables": variables}, escape)
+        parts = []
+        for number, pieces in enumerate(self._pieces):
+            if number:
+                parts.append(escape(variables[number - 1]))
+            for index, piece in enumerate(pieces):
+                parts.append(escape(value_as_text(_value(values, piece), piece)) if index % 2 else piece)
+        return "".join(parts)
+
+    def evaluate(self, values: Mapping[str, Any], lookup: Lookup) -> Any:
+        """As `render`, but a text that is only `{{ x }}` gives the value with its type."""
+        if not (self.has_values and (expression := _ONE_EXPRESSION.fullmatch(self.text))):
+            return self.render(values, lookup)
+        if self._source is None:
+            return _value(values, expression[1].strip())
+        from pytest_haulwork.definitions import jinja
+
+        return jinja.evaluate(expression[1].strip("-"), values)
+
+
+@lru_cache(maxsize=4096)
+def template(text: str, any_case: bool = False, jinja: bool = True) -> Template:
+    return Template(text, any_case, jinja)
+
+
+def value_as_text(value: Any, name: str = "a value") -> str:
+    if value is None:
+        raise TemplateError(f"{name} is null")
+    return jsontext.as_text(value)
+
+
+def _value(values: Mapping[str, Any], name: str) -> Any:
+    if name not in values:
+        raise TemplateError(f"'{name}' is undefined")
+    return values[name]

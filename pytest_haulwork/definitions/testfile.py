@@ -1,0 +1,104 @@
+"""The model of haulwork.test.yaml and haulwork.recorded.yaml."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from msgspec import Struct
+
+from pytest_haulwork.definitions.build import sql_files
+from pytest_haulwork.definitions.model import SqlFile
+from pytest_haulwork.definitions.templates import WINDOW_NAMES
+from pytest_haulwork.definitions.yamlfile import Map
+
+TABLE_CHECKS = ("min_rows", "max_rows", "not_null", "unique", "accepted_values", "sql")
+
+
+class Window(Struct, frozen=True):
+    start: datetime
+    end: datetime
+
+    @staticmethod
+    def parse(start: str, end: str) -> "Window":
+        """Raises ValueError. A time without a zone is in UTC."""
+        moments = [datetime.fromisoformat(text) for text in (start, end)]
+        try:
+            window = Window(*(moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC) for moment in moments))
+        except OverflowError as error:
+            raise ValueError(error) from None
+        if window.end < window.start:
+            raise ValueError("its end is before its start")
+        return window
+
+    @staticmethod
+    def previous_day() -> "Window":
+        midnight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+        return Window(midnight - timedelta(days=1), midnight)
+
+    def values(self) -> dict[str, str]:
+        stamps = [moment.isoformat(timespec="microseconds").replace("+00:00", "Z") for moment in (self.start, self.end)]
+        return dict(zip(WINDOW_NAMES, [*stamps, *(stamp[:10] for stamp in stamps)], strict=True))
+
+
+class Scenario(Struct, frozen=True):
+    name: str
+    source: Map
+    folder: Path
+    kind: str = "fakes"  # or recorded, synthetic, live
+
+    @property
+    def expect(self) -> Map:
+        return self.source.child("expect")
+
+    @property
+    def setup(self) -> tuple[SqlFile, ...]:
+        return sql_files(self.source, "setup", self.folder)
+
+    @property
+    def window(self) -> Window:
+        window = self.source.get("window")
+        return Window.parse(window["start"], window["end"]) if window else Window.previous_day()
+
+    @property
+    def failing_action(self) -> int | None:
+        number = self.expect.child("error").get("action")
+        return None if number is None else int(number)
+
+
+class Tests(Struct, frozen=True):
+    source: Map
+    folder: Path
+    recording: Map | None
+
+    @property
+    def contract(self) -> Map:
+        return self.source.child("contract")
+
+    @property
+    def has_table_contract(self) -> bool:
+        return any(key in self.contract for key in TABLE_CHECKS)
+
+    @property
+    def sql_checks(self) -> tuple[SqlFile, ...]:
+        return sql_files(self.contract, "sql", self.folder)
+
+    @property
+    def live(self) -> Scenario:
+        return Scenario("live", self.source.child("live"), self.folder, "live")
+
+    @property
+    def recorded(self) -> Scenario | None:
+        return None if self.recording is None else Scenario("recorded", self.recording, self.folder, "recorded")
+
+    @property
+    def written(self) -> list[Scenario]:
+        named = self.source.child("scenarios")
+        return [Scenario(name, named.child(name), self.folder) for name in named]
+
+    @property
+    def synthetic(self) -> Scenario:
+        return Scenario("synthetic", self.source.child("synthetic scenario"), self.folder, "synthetic")
+
+    @property
+    def offline(self) -> list[Scenario]:
+        recorded = self.recorded
+        return [*self.written, *([recorded] if recorded else [])] or [self.synthetic]

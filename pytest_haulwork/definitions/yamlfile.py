@@ -1,0 +1,267 @@
+"""YAML as plain values whose mappings and lists remember their lines.
+
+Values are built from the parser's events, so that limits apply before anything is expanded or recursed into.
+"""
+
+import re
+from decimal import Decimal
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+from msgspec import Struct
+
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Fault, Finding, Position
+from pytest_haulwork.core.textfiles import read_text
+
+MAX_DEPTH = 100
+MAX_ALIASED_VALUES = 1_000_000
+
+_Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TAG = "tag:yaml.org,2002:"
+_WORDS = {
+    **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
+    **dict.fromkeys(["true", "True", "TRUE"], True),
+    **dict.fromkeys(["false", "False", "FALSE"], False),
+}
+_NUMBER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,999})(\.[0-9]+)?([eE][-+]?[0-9]{1,6})?")
+_MERGE = object()
+_NO_KEY = object()
+
+
+class Map(dict[str, Any]):
+    __slots__ = ("file", "line", "lines")
+    file: str
+    line: int
+    lines: dict[str, int]
+
+    def at(self, key: str | None = None) -> Position:
+        return Position(self.file, self.lines.get(key or "", self.line))
+
+    def child(self, key: str) -> "Map":
+        """The mapping under a key, or an empty one at its place."""
+        value = self.get(key)
+        return value if isinstance(value, Map) else empty_map(self.at(key))
+
+    def entries(self, key: str) -> list[tuple[Any, Position]]:
+        """The items under a key that holds one value or a list of them, each with its position."""
+        value = self.get(key)
+        if isinstance(value, Seq):
+            return [(item, value.at(index)) for index, item in enumerate(value) if item is not None]
+        return [] if value is None else [(value, self.at(key))]
+
+
+class Seq(list[Any]):
+    __slots__ = ("file", "line", "lines")
+    file: str
+    line: int
+    lines: list[int]
+
+    def at(self, index: int) -> Position:
+        return Position(self.file, self.lines[index])
+
+
+class Surprise(Struct, frozen=True):
+    """An unquoted scalar that YAML 1.1 does not read the way it looks."""
+
+    path: tuple[str | int, ...]
+    where: Position
+    written: str
+    value: Any
+    is_date: bool
+
+
+class Document(Struct):
+    value: Any
+    duplicates: list[Finding]
+    surprises: list[Surprise]
+
+
+def empty_map(where: Position) -> Map:
+    mapping = Map()
+    mapping.file, mapping.line, mapping.lines = where.file, where.line, {}
+    return mapping
+
+
+def load_yaml(path: str | Path, *, as_dapu: bool = False, named_at: Position | None = None) -> Document:
+    return parse_yaml(read_text(path, named_at), str(path), as_dapu=as_dapu)
+
+
+def parse_yaml(text: str, file: str, *, as_dapu: bool = False) -> Document:
+    """Read YAML 1.1 as dapu does, or else with JSON's scalars: `NO` and dates are text, decimals exact."""
+    try:
+        return _Builder(file, as_dapu).build(_Parser(text))
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_fault(error, text, file) from None
+    except yaml.reader.ReaderError as error:
+        where = Position(file, text.encode()[: error.position].count(b"\n") + 1)
+        raise Fault(where, "invalid YAML: the line holds a control character", "delete it") from None
+
+
+def _syntax_fault(error: yaml.MarkedYAMLError, text: str, file: str) -> Fault:
+    lines = text.splitlines() or [""]
+    number = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
+    line = lines[number - 1]
+    began = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+    if "\t" in line:
+        remedy = "indent with spaces, not tabs"
+    elif "\xa0" in line:
+        remedy = "replace the no-break spaces with plain spaces"
+    elif re.search(r"[:-]\s+[%@`]|\{\{", line):
+        remedy = "put quotes around a value that starts with %, @ or ` or holds {{ }}"
+    else:
+        remedy = "check the indentation, quotes and brackets here and just above"
+    return Fault(Position(file, number), f"invalid YAML: {error.problem}{began}", remedy)
+
+
+def _json_scalar(text: str) -> Any:
+    if text in _WORDS:
+        return _WORDS[text]
+    if number := _NUMBER.fullmatch(text):
+        return Decimal(text) if number.lastindex else int(text)
+    return text
+
+
+@lru_cache(maxsize=4096)
+def _dapu_scalar(text: str) -> tuple[Any, str]:
+    """The value, and its kind where it surprises."""
+    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    kind = tag.removeprefix(_TAG)
+    if kind not in ("null", "bool", "int", "float"):
+        return text, "date" if kind == "timestamp" else ""
+    try:
+        value = yaml.constructor.SafeConstructor().construct_document(yaml.ScalarNode(tag, text))
+    except ValueError:
+        return text, ""
+    if kind == "float":
+        value = Decimal(repr(value))
+        if not value.is_finite():
+            return text, ""
+    return value, "" if text in _WORDS or jsontext.as_text(value) == text else kind
+
+
+class _Open:
+    """A mapping or list whose end has not been reached."""
+
+    __slots__ = ("anchor", "depth", "key", "key_line", "merges", "size", "value")
+
+    def __init__(self, value: Map | Seq, anchor: str | None) -> None:
+        self.value, self.anchor = value, anchor
+        self.key: Any = _NO_KEY
+        self.key_line = self.depth = 0
+        self.size = 1
+        self.merges: list[Any] = []
+
+
+class _Builder:
+    def __init__(self, file: str, as_dapu: bool) -> None:
+        self.file, self.as_dapu = file, as_dapu
+        self.document = Document(None, [], [])
+        self.stack: list[_Open] = []
+        self.anchors: dict[str, tuple[Any, int, int]] = {}
+        self.aliased = 0
+
+    def build(self, parser: Any) -> Document:
+        while event := parser.get_event():
+            kind, line = type(event), event.start_mark.line + 1
+            if kind is yaml.ScalarEvent:
+                self.place(self.scalar(event, line), line, event.anchor)
+            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+                self.open(event, line)
+            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+                self.close()
+            elif kind is yaml.AliasEvent:
+                self.alias(event.anchor, line)
+        return self.document
+
+    def fault(self, line: int, message: str, remedy: str) -> Fault:
+        return Fault(Position(self.file, line), message, remedy)
+
+    def scalar(self, event: Any, line: int) -> Any:
+        text = event.value
+        if event.tag not in (None, "!"):
+            if event.tag == _TAG + "str":
+                return text
+            if event.tag.removeprefix(_TAG) not in ("int", "float", "bool", "null"):
+                raise self.fault(line, "YAML tags are not supported", "put quotes around a value that starts with !")
+        elif not event.implicit[0]:
+            return text
+        is_key = self.stack and self.stack[-1].key is _NO_KEY and type(self.stack[-1].value) is Map
+        if is_key and text == "<<":
+            return _MERGE
+        if not self.as_dapu:
+            return text if is_key else _json_scalar(text)
+        value, surprise = _dapu_scalar(text)
+        if surprise:
+            path = tuple(len(level.value) if type(level.value) is Seq else level.key for level in self.stack)
+            self.document.surprises.append(Surprise(path, Position(self.file, line), text, value, surprise == "date"))
+        return value
+
+    def open(self, event: Any, line: int) -> None:
+        if len(self.stack) >= MAX_DEPTH:
+            raise self.fault(line, f"nesting is deeper than the limit of {MAX_DEPTH} levels", "flatten it")
+        value: Any = Map() if type(event) is yaml.MappingStartEvent else Seq()
+        value.file, value.line, value.lines = self.file, line, {} if type(value) is Map else []
+        self.stack.append(_Open(value, event.anchor))
+
+    def close(self) -> None:
+        level = self.stack.pop()
+        value: Any = level.value
+        for merged in level.merges:
+            if not isinstance(merged, Map):
+                raise self.fault(value.line, "`<<` merges only mappings", "point it at an anchored mapping")
+            for key in merged:
+                if key not in value:
+                    value[key], value.lines[key] = merged[key], merged.lines[key]
+        self.place(value, value.line, level.anchor, level.size, level.depth + 1)
+
+    def alias(self, name: str, line: int) -> None:
+        if name not in self.anchors:
+            remedy = "define the anchor before its use, or put quotes around a value that starts with *"
+            raise self.fault(line, "invalid YAML: an alias has no finished anchor above it", remedy)
+        value, size, depth = self.anchors[name]
+        self.aliased += size
+        if self.aliased > MAX_ALIASED_VALUES or len(self.stack) + depth > MAX_DEPTH:
+            message = f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values or {MAX_DEPTH} levels"
+            raise self.fault(line, message, "use fewer aliases inside aliases")
+        self.place(value, line, None, size, depth)
+
+    def place(self, value: Any, line: int, anchor: str | None, size: int = 1, depth: int = 0) -> None:
+        if anchor:
+            self.anchors[anchor] = value, size, depth
+        if not self.stack:
+            if self.document.value is None:
+                self.document.value = value
+            elif value is not None or self.as_dapu:
+                raise self.fault(line, "the file holds a second YAML document", "remove the `---` line")
+            return
+        level = self.stack[-1]
+        level.size += size
+        if depth > level.depth:
+            level.depth = depth
+        parent = level.value
+        if isinstance(parent, Seq):
+            parent.append(value)
+            parent.lines.append(line)
+        elif level.key is _NO_KEY:
+            level.key, level.key_line = value if type(value) is str else self.odd_key(value, line), line
+        else:
+            self.assign(level, parent, value)
+
+    def odd_key(self, value: Any, line: int) -> Any:
+        if isinstance(value, Map | Seq):
+            raise self.fault(line, "a mapping or list stands where a key should", "put quotes around {{ }}")
+        return value if value is _MERGE else jsontext.as_text(value)
+
+    def assign(self, level: _Open, parent: Map, value: Any) -> None:
+        key, level.key = level.key, _NO_KEY
+        if key is _MERGE:
+            level.merges += value if isinstance(value, Seq) else [value]
+            return
+        if key in parent:
+            message = f"duplicate key `{key}`: it silently replaces the one on line {parent.lines[key]}"
+            where = Position(self.file, level.key_line)
+            self.document.duplicates.append(Finding(where, message, "keep one of them", code="duplicate-key"))
+        parent[key], parent.lines[key] = value, level.key_line

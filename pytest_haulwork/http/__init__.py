@@ -1,0 +1,1 @@
+"""Building a request, auth, retry and paging, above an exchangeable transport."""

@@ -1,0 +1,1 @@
+"""One scenario from start to end."""

@@ -1,0 +1,1 @@
+"""Value conversion, the in-process table, and PostgreSQL."""
