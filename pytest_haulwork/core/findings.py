@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from typing import Self
 
 from msgspec import Struct
 
@@ -42,10 +43,10 @@ class Fault(HaulworkError):
         super().__init__(message)
         self.findings: tuple[Finding, ...] = (Finding(where, message, remedy, details),)
 
-    @staticmethod
-    def of(findings: Iterable[Finding]) -> "Fault":
-        fault = Fault(Position(""), "")
-        fault.findings = tuple(findings)
+    @classmethod
+    def of(cls, findings: Iterable[Finding]) -> Self:
+        fault = cls(Position(""), "")
+        fault.findings = tuple(dict.fromkeys(findings))
         return fault
 
     def __str__(self) -> str:

@@ -15,6 +15,7 @@ _checker = msgspec.json.Decoder(msgspec.Raw)
 _encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 
 dumps = _encoder.encode
+dump_lines = _encoder.encode_lines
 
 
 class NotJson(ValueError):

@@ -43,7 +43,10 @@ class Secrets:
             self._labels.setdefault(text, label)
 
     def mask(self, text: str) -> str:
-        return self.substitute(text, lambda secret: self._labels[secret])
+        return self.substitute(text, self.label_of)
+
+    def label_of(self, secret: str) -> str:
+        return self._labels[secret]
 
     def substitute(self, text: str, stand_in: Callable[[str], str]) -> str:
         if not self._labels:

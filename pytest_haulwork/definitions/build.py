@@ -52,7 +52,7 @@ class _Builder:
                 return RunSql(number, do, source, sql_files(source, "file", self.folder))
             case "filecopy":
                 origin = self.pointer(source.child("origin"))
-                name = origin and os.path.basename(origin.place.file)
+                name = os.path.basename(origin.place.file) if origin else None
                 return FileCopy(number, do, source, origin, self.pointer(source.child("destination"), name))
         return Action(number, do, source)
 
@@ -130,7 +130,9 @@ class _Builder:
 
     def json(self, number: int, source: Map) -> JsonLoad:
         columns = tuple(
-            Column(sql_name(col["name"]), col.get("from", ""), col.get("data"), column_type(col.get("type", "text")), col)
+            Column(
+                sql_name(col["name"]), col.get("from", ""), col.get("data"), column_type(col.get("type", "text")), col
+            )
             for col, _ in source.entries("cols")
             if "name" in col
         )

@@ -22,7 +22,9 @@ def check_status(files: TaskFiles) -> Iterator[Finding]:
     status = jsontext.as_text(files.task.status)
     if status not in ("active", "draft", "old"):
         message = f"`status: {status}` skips the task, as anything but `active` does"
-        yield rule("unknown-status", files.task.source.at("status"), message, suggest(status, ("active", "draft", "old")))
+        yield rule(
+            "unknown-status", files.task.source.at("status"), message, suggest(status, ("active", "draft", "old"))
+        )
 
 
 def check_task(files: TaskFiles, knows_action: Knows, knows_auth: Knows) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import StrictUndefined, Template, Undefined, meta, nodes, pass_context
 from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from markupsafe import Markup
 
 from pytest_haulwork.core import jsontext
@@ -27,7 +27,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             pairs = ((left, right), (right, left))
             too_large = any(isinstance(one, str | list) and len(one) * other > _MAX_FACTOR for one, other in pairs)
         if too_large:
-            raise SecurityError(f"the result of {operator} is too large")
+            raise TemplateError(f"the result of {operator} is too large")
         return super().call_binop(context, operator, left, right)
 
 

@@ -144,6 +144,13 @@ class RestApi(Action, frozen=True):
     continue_on_error: bool
 
     @property
+    def validation(self) -> str:
+        """What a mismatch with the OpenAPI document does: warn, error or off."""
+        if not (self.openapi and self.openapi.keys() & {"file", "url"}):
+            return "off"
+        return self.openapi.get("validation", "warn") or "off"  # YAML 1.1 reads off as false
+
+    @property
     def settings(self) -> tuple[Setting, ...]:
         login = self.auth.login.settings if self.auth.login else ()
         return *self.request.settings, *self.auth.settings, *login

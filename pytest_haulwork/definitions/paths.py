@@ -72,7 +72,7 @@ class JsonPath:
             self.search = _compile(self._tree)
         except (JMESPathError, RecursionError) as error:
             reason = str(error).splitlines()[0].removesuffix(", for expression:").rstrip(":")
-            remedy = 'write a key with -, @, a space or an accent in double quotes, as \'"first-name"\''
+            remedy = "write a key with -, @, a space or an accent in double quotes, as '\"first-name\"'"
             raise PathError(f"`{text}` is not valid JMESPath: {reason}", remedy) from None
 
     @cached_property

@@ -47,6 +47,10 @@ class TaskFiles(Struct, frozen=True):
         return {code for holder in holders for code, _ in holder.entries("ignore")}
 
     @property
+    def has_schema(self) -> bool:
+        return "response_schema" in self.tests.contract or any(fetch.validation != "off" for fetch in self.task.fetches)
+
+    @property
     def versions(self) -> list[Version]:
         """The ver/ files to apply."""
         last = self.task.source.get("upgrade")

@@ -141,7 +141,7 @@ class Sighting:
         self.read = read
         self.found = False
         self.missed_at: int | None = None
-        self._keys_there: dict[str, None] = {}
+        self.keys: dict[str, None] = {}
 
     def look(self, values: Iterable[Any]) -> None:
         self.found = self.found or any(self._holds(value, 0) for value in values)
@@ -150,9 +150,13 @@ class Sighting:
     def missing(self) -> bool:
         return not self.found and self.missed_at is not None
 
+    @property
+    def step(self) -> str | int:
+        """The deepest step that failed; `keys` are those that stood in its place."""
+        return self.read.steps[self.missed_at or 0]
+
     def hint(self) -> str:
-        depth = self.missed_at or 0
-        step, keys = self.read.steps[depth], list(self._keys_there)
+        depth, step, keys = self.missed_at or 0, self.step, list(self.keys)
         if isinstance(step, str) and (match := nearest(step, keys)):
             return f"did you mean `{spelled((*self.read.steps[:depth], match, *self.read.steps[depth + 1 :]))}`?"
         place = f"`{spelled(self.read.steps[:depth])}`" if depth else "the data"
@@ -170,9 +174,9 @@ class Sighting:
             return self._holds(value[step], depth + 1)
         if value is not None and depth >= (self.missed_at or 0):
             if depth != self.missed_at:
-                self.missed_at, self._keys_there = depth, {}
-            if isinstance(value, dict) and len(self._keys_there) < 200:
-                self._keys_there.update(dict.fromkeys(value))
+                self.missed_at, self.keys = depth, {}
+            if isinstance(value, dict) and len(self.keys) < 200:
+                self.keys.update(dict.fromkeys(value))
         return False
 
 
@@ -182,3 +186,16 @@ def lacking(reads: Iterable[Read], is_missing: dict[Steps, bool]) -> Iterator[Re
     alternatives = [read for read in reads if read.optional and read.is_result] or reads
     all_missing = all(is_missing[read.steps] for read in alternatives)
     return (read for read in reads if is_missing[read.steps] and (all_missing or not read.optional))
+
+
+def first_missing(sightings: list[Sighting]) -> Sighting | None:
+    missing = {sighting.read.steps: sighting.missing for sighting in sightings}
+    read = next(lacking((sighting.read for sighting in sightings), missing), None)
+    return next((sighting for sighting in sightings if sighting.read is read), None)
+
+
+def sighted_missing(reads: Iterable[Read], values: list[Any]) -> Sighting | None:
+    sightings = [Sighting(read) for read in reads]
+    for sighting in sightings:
+        sighting.look(values)
+    return first_missing(sightings)

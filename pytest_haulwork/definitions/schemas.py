@@ -123,7 +123,7 @@ _AUTH = _mapping(
     method=_AUTH_METHOD,
     **dict.fromkeys(["username", "password", "token", "value", "client_id", "client_secret"], _CREDENTIAL),
     name=_text("The API key's header or parameter."),
-    in_=_choice("Where the API key goes; `header` by default.", "header", "query"),
+    in_=_choice("Where an API key (`header` by default) or OAuth2's client (`body`) goes.", "header", "query", "body"),
     token_url=_text("Where OAuth2 tokens are issued."),
     scope=_typed("string array", "The OAuth2 scope.", items={"type": "string"}),
     login=_mapping("The request that opens a session.", api=_text("Another alias."), path=_PATH, **_REQUEST)
@@ -140,7 +140,11 @@ _ALIAS = _mapping(
         # A plugin's method may have keys of its own.
         "if": {"properties": {"method": {"enum": _any_case(*AUTH_KEYS)}}},
         "then": _AUTH | {"properties": {name: {} for name in _AUTH["properties"]}},
-        "allOf": [_when("method", _any_case(name), {"required": list(keys)}) for name, keys in AUTH_KEYS.items()],
+        "allOf": [_when("method", _any_case(name), {"required": list(keys)}) for name, keys in AUTH_KEYS.items()]
+        + [
+            _when("method", _any_case(name), {"properties": {"in": {"enum": places}}})
+            for name, places in {"api_key": ["header", "query"], "oauth2": ["body", "header"]}.items()
+        ],
     },
     openapi=_OPENAPI,
     **_REQUEST,
@@ -355,12 +359,15 @@ TEST = _document(
     ),
 )
 PROJECT_TEST = _mapping("What holds for every task.", ignore=_IGNORE)
+_RECORDED_FAKE = FAKE | {
+    "properties": FAKE["properties"] | {"restapi": _count("Which restapi action asked, from 1.", 1)}
+}
 RECORDING = _mapping(
     "The scenario `recorded`.",
     "format",
     format=_count("The format's version.", 1),
     limit=_count("The repeats and pages that were sampled."),
-    **_SCENARIO["properties"],
+    **_SCENARIO["properties"] | {"fakes": _list("The replies.", _RECORDED_FAKE)},
 )
 CHANGES = {
     "type": "object",

@@ -28,9 +28,16 @@ def literal_secrets(fetch: RestApi) -> Iterator[tuple[str, str, Position]]:
                 # Under params and body, a short `key` is more likely a project's or a sort key than a credential.
                 found = [] if key.lower() == "key" and len(text) < 8 else [(key, _SCHEME.sub("", text))]
             else:
-                found = [(name, unquote(value)) for name, value in _IN_TEXT.findall(text) if names_a_secret(name)]
-                found += [("password", unquote(password)) for password in _IN_URL.findall(text)]
-            yield from ((name, value, where) for name, value in found if value and not _PLACEHOLDER.search(value))
+                found = secrets_in_text(text)
+            for name, value in found:
+                if value and not _PLACEHOLDER.search(value):
+                    yield name, value if name == key else unquote(value), where
+
+
+def secrets_in_text(text: str) -> list[tuple[str, str]]:
+    """The credentials inside a URL, a form or JSON, each with its name."""
+    named = [(name, value) for name, value in _IN_TEXT.findall(text) if names_a_secret(name)]
+    return named + [("password", password) for password in _IN_URL.findall(text)]
 
 
 def secrets_of(task: Task) -> Secrets:

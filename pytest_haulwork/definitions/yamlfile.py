@@ -127,7 +127,7 @@ def _json_scalar(text: str) -> Any:
 @lru_cache(maxsize=4096)
 def _dapu_scalar(text: str) -> tuple[Any, str]:
     """The value, and its kind where it surprises."""
-    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))
     kind = tag.removeprefix(_TAG)
     if kind not in ("null", "bool", "int", "float"):
         return text, "date" if kind == "timestamp" else ""

@@ -22,7 +22,9 @@ def check_load(task: Task, load: JsonLoad) -> Iterator[Finding]:
             yield from list(check_paths(column.source, "data")) or _source(task, load, column)
     for key, where in load.source.entries("pkcols"):
         if names and sql_name(key) not in names:
-            yield rule("pkcol-not-in-cols", where, f"`pkcols` names `{key}`, which is not in `cols`", suggest(key, names))
+            yield rule(
+                "pkcol-not-in-cols", where, f"`pkcols` names `{key}`, which is not in `cols`", suggest(key, names)
+            )
 
 
 def _type(column: Column) -> Iterator[Finding]:

@@ -66,7 +66,9 @@ class _Flow:
         elif place.in_task and self.files.project.has_task(place.folder) and not self.supplied(place):
             written = [known.file for known in self.is_index]
             remedy = suggest(place.file, written, "write it in an earlier action, or add it to a scenario's `files`")
-            yield rule("missing-origin", origin.where, f"no action, task, file or scenario supplies `{place.file}`", remedy)
+            yield rule(
+                "missing-origin", origin.where, f"no action, task, file or scenario supplies `{place.file}`", remedy
+            )
 
     def supplied(self, place: Place) -> bool:
         project, task, tests = self.files.project, self.files.task, self.files.tests

@@ -15,10 +15,13 @@ from pytest_haulwork.definitions.rules.codes import rule
 _TARGET = ("target_schema", "target_table")
 
 
-def misplaced(folder: Path) -> Finding:
-    problem = "has a dot in its name" if any("." in name for name in folder.parts[-3:]) else "is at the wrong depth"
-    message = f"the folder {problem}, so the task has no id route.schema.table"
-    return rule("task-folder", Position(str(folder / DEFINITION_FILE)), message, "move it to routes/<route>/<schema>/<table>/")
+def misplaced(path: Path) -> Finding:
+    where = Position(str(path))
+    if path.name != DEFINITION_FILE:
+        return rule("task-folder", where, f"{path.name} is never read", f"rename it to {DEFINITION_FILE}")
+    has_dot = any("." in name for name in path.parts[-4:-1])
+    message = f"the folder {'has a dot in its name' if has_dot else 'is at the wrong depth'}, so it gives no task id"
+    return rule("task-folder", where, message, "move it to routes/<route>/<schema>/<table>/")
 
 
 def check_layout(files: TaskFiles) -> Iterator[Finding]:
@@ -26,10 +29,14 @@ def check_layout(files: TaskFiles) -> Iterator[Finding]:
     for name, pattern in zip(task.id.split("."), (r"[\w-]+", r"[^\W\d]\w*", r"[^\W\d]\w*"), strict=True):
         if name != name.lower() or not re.fullmatch(pattern, name):
             remedy = "rename it with lower-case letters, digits and _; a schema or table starts with no digit"
-            yield rule("task-folder", task.source.at(), f"the folder name `{name}` cannot be part of a task's id", remedy)
+            yield rule(
+                "task-folder", task.source.at(), f"the folder name `{name}` cannot be part of a task's id", remedy
+            )
     if not task.fetches and not os.path.exists(files.route.content.file):
         message = "the route has no route.yaml, without which dapu registers none of its tasks"
-        yield rule("no-route", task.source.at(), message, f"create {short_path(files.route.content.file)} with a `name`")
+        yield rule(
+            "no-route", task.source.at(), message, f"create {short_path(files.route.content.file)} with a `name`"
+        )
     yield from _misnamed_test_files(task.folder)
     yield from _depends(files)
     yield from _versions(files)
@@ -53,7 +60,9 @@ def task_sql_files(files: TaskFiles) -> list[SqlFile]:
 def _misnamed_test_files(folder: Path) -> Iterator[Finding]:
     for name in os.listdir(folder):
         if name not in (TEST_FILE, RECORDING_FILE) and re.fullmatch(r"(?i)haulwork[._-]tests?\.ya?ml", name):
-            yield rule("task-folder", Position(str(folder / name)), f"{name} is never read", f"rename it to {TEST_FILE}")
+            yield rule(
+                "task-folder", Position(str(folder / name)), f"{name} is never read", f"rename it to {TEST_FILE}"
+            )
 
 
 def _depends(files: TaskFiles) -> Iterator[Finding]:

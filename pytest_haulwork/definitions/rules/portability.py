@@ -145,9 +145,13 @@ def _load(load: JsonLoad) -> Iterator[Finding]:
             remedy = f"use text[], int[], decimal[], bool[] or jsonb, {OR_SWITCH}"
             yield rule("dapu-array-type", column.source.at("type"), message, remedy)
         written = column.source["name"].strip()
-        if not written.startswith('"') and (_RESERVED.fullmatch(column.name) or not re.fullmatch(r"[^\W\d][\w$]*", written)):
+        if not written.startswith('"') and needs_quotes(column.name):
             message = f"dapu would put `{written}` in SQL unquoted, load no row and report success"
             yield rule("dapu-sql-name", column.where, message, f"write the name as '\"{written}\"'")
+
+
+def needs_quotes(name: str) -> bool:
+    return bool(_RESERVED.fullmatch(name)) or not re.fullmatch(r"[^\W\d][\w$]*", name)
 
 
 def _versions(files: TaskFiles) -> Iterator[Finding]:

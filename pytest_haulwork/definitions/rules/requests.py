@@ -103,7 +103,9 @@ def _templates(fetch: RestApi) -> Iterator[Finding]:
                 yield rule("bad-template", where, f"invalid template: {error}", "correct the text between {{ and }}")
                 continue
             for name in sorted(required.difference(WINDOW_NAMES)):
-                yield from _missing_param(fetch, name, where, setting in login and setting not in fetch.request.settings)
+                yield from _missing_param(
+                    fetch, name, where, setting in login and setting not in fetch.request.settings
+                )
 
 
 def _missing_param(fetch: RestApi, name: str, used_at: Position, in_login: bool) -> Iterator[Finding]:

@@ -49,7 +49,9 @@ def _contract(files: TaskFiles) -> Iterator[Finding]:
     columns = [column.name for load in task.loads for column in load.columns]
     for name, where in contract.entries("optional"):
         if files.definition.whole and sql_name(name) not in columns:
-            yield rule("bad-scenario", where, f"`optional` names `{name}`, which is not in `cols`", suggest(name, columns))
+            yield rule(
+                "bad-scenario", where, f"`optional` names `{name}`, which is not in `cols`", suggest(name, columns)
+            )
     if contract.get("min_rows", 0) > contract.get("max_rows", float("inf")):
         yield rule("bad-scenario", contract.at("max_rows"), "`max_rows` is below `min_rows`", "correct one of them")
     schemas = contract.get("response_schema")
@@ -57,7 +59,9 @@ def _contract(files: TaskFiles) -> Iterator[Finding]:
         given, needed = len(schemas) if isinstance(schemas, list) else None, len(task.fetches)
         if not needed or given not in (None, needed):
             message = f"`response_schema` gives {counted(given or 1, 'schema')} for {counted(needed, 'restapi action')}"
-            yield rule("bad-scenario", contract.at("response_schema"), message, "list one for each; null checks nothing")
+            yield rule(
+                "bad-scenario", contract.at("response_schema"), message, "list one for each; null checks nothing"
+            )
 
 
 def _stage(scenario: Scenario) -> Iterator[Finding]:
@@ -80,7 +84,9 @@ def _expect(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:
     if isinstance(rows := expect.get("rows"), str):
         yield from check_exists(scenario.folder / rows, expect.at("rows"))
         if Path(rows).suffix.lower() not in (".json", ".yaml", ".yml", ".csv"):
-            yield rule("bad-scenario", expect.at("rows"), f"rows cannot be read from {rows}", "use .json, .yaml or .csv")
+            yield rule(
+                "bad-scenario", expect.at("rows"), f"rows cannot be read from {rows}", "use .json, .yaml or .csv"
+            )
     if files.definition.whole and (scenario.failing_action or 0) > count:
         message = f"action {scenario.failing_action} is expected to fail, but the task has {counted(count, 'action')}"
         yield rule("bad-scenario", expect.child("error").at("action"), message, "count the actions from 1")
