@@ -1,0 +1,32 @@
+"""The filecopy action."""
+
+import shutil
+
+from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.actions.index import mark_partial, partial_reason
+from pytest_haulwork.core.findings import Fault, short_path
+from pytest_haulwork.core.textfiles import replacing
+from pytest_haulwork.definitions.model import FileCopy, Pointer
+
+
+def existing_file(context: ActionContext, origin: Pointer) -> tuple[str, str]:
+    """The path that a pointer names, and where its content is."""
+    path = context.workspace.path_of(origin.place)
+    if stored := context.workspace.readable(path):
+        return path, stored
+    name = origin.place.file if origin.place.in_task and origin.place.folder == context.task.id else path
+    in_a_test = f", or list `{name}` under the scenario's `files`" if context.workspace.is_scratch else ""
+    raise Fault(
+        origin.where, f"there is no file {short_path(path)}", f"write it in an earlier action or task{in_a_test}"
+    )
+
+
+def run_filecopy(context: ActionContext, action: FileCopy) -> None:
+    assert action.origin
+    assert action.destination
+    workspace = context.workspace
+    origin, stored = existing_file(context, action.origin)
+    destination = workspace.path_of(action.destination.place)
+    mark_partial(workspace, destination, partial_reason(workspace, origin))
+    with replacing(workspace.writable(destination)) as target, open(stored, "rb") as source:
+        shutil.copyfileobj(source, target)

@@ -1,0 +1,81 @@
+"""The json action: response files into the table, in one transaction."""
+
+import filecmp
+from collections.abc import Iterator
+
+from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.actions.filecopy import existing_file
+from pytest_haulwork.actions.index import Entry, mark_partial, partial_reason, read_index
+from pytest_haulwork.actions.records import RowReader
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Fault, Finding, short_path
+from pytest_haulwork.definitions.model import JsonLoad, Pointer
+from pytest_haulwork.definitions.rules.codes import rule
+from pytest_haulwork.tables.ddl import quoted
+from pytest_haulwork.tables.table import Batch, Table
+
+
+def run_json(context: ActionContext, load: JsonLoad) -> None:
+    assert load.origin
+    workspace, table = context.workspace, context.store.table()
+    path, _ = existing_file(context, load.origin)
+    entries = _indexed(context, load.origin, path) if load.is_index else [Entry(path, {})]
+    if load.strategy == "replace" and (reason := partial_reason(workspace, path)):
+        message = f"`strategy: replace` would lose rows, because the read {reason}; the old rows stay"
+        raise Fault(load.source.at("strategy"), message, "make the read complete, or use `strategy: merge`")
+    reader = RowReader(context, load)
+    table.load(load, _checked_batches(context, load, table, reader, _without_superseded(context, load, entries)))
+    context.outcome.rows = reader.rows
+    # The index goes first: after a kill here, a stray file is harmless and a listed but missing one is not.
+    for done in dict.fromkeys([path, *(entry.file for entry in entries)]):
+        workspace.delete(done)
+    mark_partial(workspace, path, None)
+    context.partial_reads.pop(path, None)
+
+
+def _checked_batches(
+    context: ActionContext, load: JsonLoad, table: Table, reader: RowReader, entries: list[Entry]
+) -> Iterator[Batch]:
+    """Runs inside the table's transaction, so whatever it raises undoes the load."""
+    _check_constraint(context, load, table)
+    yield from reader.batches(entries)
+    reader.check_totals()
+
+
+def _check_constraint(context: ActionContext, load: JsonLoad, table: Table) -> None:
+    task = context.task
+    if context.applies("dapu-constraint") and context.store.knows_table and not table.has_constraint(task.constraint):
+        key = ", ".join(name if name.islower() and name.isidentifier() else quoted(name) for name in load.keys) or "..."
+        message = f"{task.table_name} has no constraint {task.constraint}, so dapu would load no row and report success"
+        remedy = f"in a new ver/ file: ALTER TABLE {task.table_name} ADD CONSTRAINT {task.constraint} UNIQUE ({key})"
+        context.report(rule("dapu-constraint", load.source.at("pkcols"), message, remedy))
+
+
+def _indexed(context: ActionContext, origin: Pointer, path: str) -> list[Entry]:
+    entries = []
+    for entry in read_index(context.workspace, path, origin.where):
+        if context.workspace.readable(entry.file):
+            entries.append(entry)
+            continue
+        message = f"the index lists {short_path(entry.file)}, which does not exist"
+        if context.workspace.is_scratch:
+            raise Fault(origin.where, message, "supply the file; a load deletes it, so a copied index is no use")
+        # dapu deletes a file before its entry, so a kill leaves this behind. Failing would block the task for good.
+        context.outcome.add(Finding(origin.where, message, "fetch it again if its rows are missing", warning=True))
+    return entries
+
+
+def _without_superseded(context: ActionContext, load: JsonLoad, entries: list[Entry]) -> list[Entry]:
+    """A run that failed leaves its replies, and this run has fetched them again: loading both would double rows."""
+    if all(entry.file in context.saved_files for entry in entries):
+        return entries
+    fresh = {jsontext.frozen(entry.params): entry.file for entry in entries if entry.file in context.saved_files}
+
+    def is_superseded(entry: Entry) -> bool:
+        newer = entry.file not in context.saved_files and fresh.get(jsontext.frozen(entry.params))
+        if not newer or load.strategy == "replace":
+            return bool(newer)
+        old, new = (context.workspace.readable(path) or path for path in (entry.file, newer))
+        return filecmp.cmp(old, new, shallow=False)
+
+    return [entry for entry in entries if not is_superseded(entry)]

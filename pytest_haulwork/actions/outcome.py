@@ -1,0 +1,56 @@
+"""What came of an action or a check. Reports are views of these."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from pytest_haulwork.core.findings import Finding
+from pytest_haulwork.core.masking import Secrets
+
+Status = Literal["passed", "failed", "skipped", "xfailed"]
+
+MAX_LOGGED_REQUESTS = 100
+
+
+class LoggedRequest(Struct):
+    method: str
+    url: str
+    status: str  # the number, `timeout` or `connection`
+    milliseconds: int
+
+
+class Outcome(Struct, omit_defaults=True):
+    name: str
+    status: Status = "passed"
+    reason: str = ""  # why it was skipped or xfailed
+    errors: list[Finding] = []
+    warnings: list[Finding] = []
+    tolerated: list[Finding] = []  # one for each failed param
+    declared: list[Finding] = []  # the same, for those that the scenario expects
+    notes: list[str] = []  # for the closing summary
+    blocked_by: str = ""  # the earlier action that failed
+    needs_database: bool = False
+    requests: int = 0
+    log: list[LoggedRequest] = []
+    rows: int | None = None
+    sample: list[dict[str, Any]] = []
+
+    def add(self, *findings: Finding) -> "Outcome":
+        for finding in findings:
+            (self.warnings if finding.warning else self.errors).append(finding)
+        if self.errors:
+            self.status = "failed"
+        return self
+
+    def skip(self, reason: str) -> "Outcome":
+        self.status, self.reason = "skipped", reason
+        return self
+
+    def mask(self, secrets: Secrets) -> "Outcome":
+        for findings in (self.errors, self.warnings, self.tolerated, self.declared):
+            findings[:] = map(secrets.mask_finding, findings)
+        self.reason, self.notes = secrets.mask(self.reason), list(map(secrets.mask, self.notes))
+        for request in self.log:
+            request.url = secrets.mask(request.url)
+        self.sample = [{name: text and secrets.mask(text) for name, text in row.items()} for row in self.sample]
+        return self

@@ -1,0 +1,16 @@
+"""The runsql action."""
+
+from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.definitions.model import RunSql, Task
+from pytest_haulwork.tables.scripts import Script, read_script, target_placeholders
+
+
+def scripts_of(task: Task, action: RunSql) -> list[Script]:
+    lists = {f"{{{{{key}}}}}": ", ".join(action.source.get(key) or []) for key in ("key_columns", "data_columns")}
+    return [read_script(file, target_placeholders(task.id) | lists) for file in action.files]
+
+
+def run_runsql(context: ActionContext, action: RunSql) -> None:
+    database = context.store.database()
+    for script in scripts_of(context.task, action):
+        database.run(script)

@@ -1,0 +1,110 @@
+"""From an `api_source` and one set of values to a request."""
+
+import base64
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, quote_plus, unquote
+
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Fault, Position, RequestFault
+from pytest_haulwork.core.masking import excerpt, show
+from pytest_haulwork.definitions.model import RequestSpec, Setting
+from pytest_haulwork.definitions.templates import Escape, Lookup, TemplateError, template
+from pytest_haulwork.http.messages import Request, encoded, origin_of, sendable, with_query
+
+FORM = "application/x-www-form-urlencoded"
+
+_USER_INFO = re.compile(r"(?<=//)([^/?#:@]*)(?::([^/?#]*))?@")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_UNFIT_FOR_HEADER = re.compile(r"[^\t -~\x80-\xff]")
+
+
+def basic_credentials(username: str, password: str) -> str:
+    pair = f"{username}:{password}"
+    # Latin-1 where it fits is what dapu's HTTP library sends.
+    return base64.b64encode(pair.encode("latin-1" if max(pair) <= "\xff" else "utf-8")).decode()
+
+
+def with_header(headers: dict[str, str], name: str, value: str, where: Position) -> dict[str, str]:
+    if not _HEADER_NAME.fullmatch(name):
+        raise Fault(where, f"`{excerpt(name)}` cannot be a header's name", "use letters, digits and -")
+    if _UNFIT_FOR_HEADER.search(value := value.strip(" \t")):
+        message = f"the header `{name}` would hold a line break, or a character beyond Latin-1"
+        raise RequestFault(where, message, "check the value for a trailing line break, or add `| urlencode`")
+    return {key: old for key, old in headers.items() if key.lower() != name.lower()} | {name: value}
+
+
+def checked_url(url: str, where: Position) -> str:
+    try:
+        origin_of(url)
+    except ValueError as error:
+        raise Fault(where, f"{excerpt(url)} is not a URL: {error}", "correct it, or its variable's value") from None
+    return url
+
+
+class RequestBuilder:
+    def __init__(self, spec: RequestSpec, action: int, lookup: Lookup, is_login: bool = False) -> None:
+        self._spec, self._action, self._lookup, self._is_login = spec, action, lookup, is_login
+        url = checked_url(self._text(spec.url, spec.url.value, {}).strip(), spec.url.where)
+        self._headers = {}
+        if user := _USER_INFO.search(url.partition("?")[0]):
+            url = url.replace(user[0], "", 1)
+            self._headers["Authorization"] = f"Basic {basic_credentials(unquote(user[1]), unquote(user[2] or ''))}"
+        self.base, _, self._base_query = url.partition("?")
+
+    def build(self, values: Mapping[str, Any]) -> Request:
+        spec = self._spec
+        path = self._text(spec.path, spec.path.value, values, _in_url)
+        url = f"{self.base.rstrip('/')}/{path.lstrip('/')}" if path else self.base
+        url = with_query(with_query(url, self._base_query), self._form(spec.params, values))
+        headers = self._headers
+        for header in spec.headers:
+            value = self._text(header, jsontext.as_text(header.value), values)
+            headers = with_header(headers, header.key, value, header.where)
+        if isinstance(spec.body.value, dict) and not spec.content_type:
+            headers = headers | {"Content-Type": FORM}
+        body = self._body(values)
+        return Request(
+            spec.method, sendable(url), headers, body, spec.timeout, spec.api, self.base, self._action, self._is_login
+        )
+
+    def _body(self, values: Mapping[str, Any]) -> bytes | None:
+        body, content_type = self._spec.body, self._spec.content_type
+        if body.value is None:
+            return None
+        if isinstance(body.value, str):
+            escape: Escape = _in_json if "json" in content_type else quote_plus if FORM in content_type else str
+            return str(self._text(body, body.value, values, escape)).encode()
+        if "json" in content_type:
+            return jsontext.dumps(self._filled(body, body.value, values))
+        return self._form(body, values).encode()
+
+    def _form(self, setting: Setting, values: Mapping[str, Any]) -> str:
+        if isinstance(setting.value, str):
+            return str(self._text(setting, setting.value, values, quote_plus))
+        return encoded(self._filled(setting, setting.value, values).items()) if setting.value else ""
+
+    def _filled(self, setting: Setting, value: Any, values: Mapping[str, Any]) -> Any:
+        if isinstance(value, dict):
+            return {key: self._filled(setting, item, values) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._filled(setting, item, values) for item in value]
+        return self._text(setting, value, values, None) if isinstance(value, str) else value
+
+    def _text(self, setting: Setting, text: str, values: Mapping[str, Any], escape: Escape | None = str) -> Any:
+        """Without `escape`, a lone `{{ x }}` keeps its type."""
+        try:
+            parsed = template(text, setting.any_case, setting.jinja)
+            return parsed.render(values, self._lookup, escape) if escape else parsed.evaluate(values, self._lookup)
+        except TemplateError as error:
+            remedy = "give it a value, or a default as in {{ x | default('a', true) }}"
+            raise RequestFault(setting.where, f"cannot fill {show(text)}: {error}", remedy) from None
+
+
+def _in_url(text: str) -> str:
+    return text.replace(".", "%2E") if text in (".", "..") else quote(text, safe="")
+
+
+def _in_json(text: str) -> str:
+    return jsontext.dumps(text).decode()[1:-1]
