@@ -1,0 +1,35 @@
+"""Texts that match a schema's `pattern`."""
+
+import re
+from functools import lru_cache
+
+from hypothesis import HealthCheck, Phase, find, settings, strategies
+from hypothesis.errors import HypothesisException
+
+# No NUL and no lone surrogate: no user could act on those.
+CHARACTERS = strategies.characters(codec="utf-8", exclude_characters="\0")
+
+
+def matching(pattern: str) -> strategies.SearchStrategy[str]:
+    try:
+        compiled = re.compile(pattern, re.ASCII)  # as in JSON Schema, where \d is 0-9
+        texts = strategies.from_regex(compiled, fullmatch=True, alphabet=CHARACTERS)
+        texts.validate()
+    except (re.error, HypothesisException):
+        return strategies.nothing()
+    return texts
+
+
+@lru_cache(maxsize=256)
+def simplest_match(pattern: str, min_length: int = 0) -> str:
+    quick = settings(
+        database=None,
+        derandomize=True,
+        max_examples=200,
+        phases=[Phase.generate, Phase.shrink],
+        suppress_health_check=list(HealthCheck),
+    )
+    try:
+        return find(matching(pattern), lambda text: len(text) >= max(min_length, 1), settings=quick)
+    except HypothesisException:
+        return ""

@@ -1,0 +1,96 @@
+"""What all tasks of one run share."""
+
+import os
+import shutil
+import tempfile
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from pytest_haulwork.actions.context import Progress
+from pytest_haulwork.actions.hooks import Plugins
+from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.definitions.testfile import Scenario
+from pytest_haulwork.http.messages import Transport
+from pytest_haulwork.tables.ddl import ProjectDdl
+from pytest_haulwork.tables.provider import Postgres
+
+if TYPE_CHECKING:
+    from pytest_haulwork.contracts.sources import Contracts
+    from pytest_haulwork.http.network import Network
+
+
+class Options(Struct, frozen=True):
+    db: str | None = None
+    live: bool = False
+    record: bool = False
+    update: bool = False
+    limit: int = 25
+    concurrency: int | None = None
+    fuzz: bool = False
+    faults: bool = False
+    seed: str | None = None
+    keeps_samples: bool = False
+
+
+class Session:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.plugins = Plugins()
+        self.postgres = Postgres(options.db)
+        self.progress: Progress | None = None
+        self._projects: dict[Path, Project] = {}
+        self._ddl: dict[Project, ProjectDdl] = {}
+        self._network: Network | None = None
+        self._scratch: str | None = None
+        self._folders = 0
+        self._last_rows: tuple[Path | None, list[dict[str, Any]]] = None, []
+
+    def project(self, routes: Path) -> Project:
+        if routes not in self._projects:
+            self._projects[routes] = Project(routes)
+        return self._projects[routes]
+
+    def ddl(self, project: Project) -> ProjectDdl:
+        return self._ddl.setdefault(project, ProjectDdl(project))
+
+    def network(self) -> Transport:
+        from pytest_haulwork.http.network import Network
+
+        self._network = self._network or Network()
+        return self._network
+
+    @cached_property
+    def contracts(self) -> "Contracts":
+        from pytest_haulwork.contracts.documents import Documents
+        from pytest_haulwork.contracts.sources import Contracts
+
+        return Contracts(Documents(self.network if self.options.live else None))
+
+    def expected_rows(self, scenario: Scenario) -> list[dict[str, Any]] | None:
+        rows: list[dict[str, Any]] | str | None = scenario.expect.get("rows")
+        if not isinstance(rows, str):
+            return rows
+        from pytest_haulwork.contracts.rowfiles import read_rows
+
+        # The gate reads the file just before the scenario does, so one is worth keeping.
+        if self._last_rows[0] != (path := scenario.folder / rows):
+            self._last_rows = path, read_rows(path, scenario.expect.at("rows"))
+        return self._last_rows[1]
+
+    def scratch_path(self) -> Path:
+        """A new name in this run's temporary folder."""
+        self._scratch = self._scratch or tempfile.mkdtemp(prefix="haulwork-")
+        self._folders += 1
+        return Path(f"{self._scratch}{os.sep}{self._folders}")
+
+    def close(self) -> None:
+        try:
+            self.postgres.close()
+        finally:
+            if self._network:
+                self._network.close()
+            if self._scratch:
+                shutil.rmtree(self._scratch, ignore_errors=True)
