@@ -1,0 +1,113 @@
+"""`haulwork init`: a test file to start from, made by running the task on made-up data."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+from pytest_haulwork.actions.context import ActionContext, Observer
+from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.contracts.written import plain
+from pytest_haulwork.core.findings import short_path
+from pytest_haulwork.definitions.model import TEST_FILE, RestApi
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.http.client import Exchange
+from pytest_haulwork.http.messages import Reply
+from pytest_haulwork.scenarios.gate import check_definition
+from pytest_haulwork.scenarios.recordfile import flow, yaml_lines
+from pytest_haulwork.scenarios.run import ScenarioRun
+from pytest_haulwork.scenarios.sandbox import Sandbox
+from pytest_haulwork.scenarios.session import Session
+
+_SHOWN_REPLIES = 3
+
+
+def init_tasks(session: Session, tasks: list[TaskFiles]) -> int:
+    status = 0
+    for files in tasks:
+        path = files.task.folder / TEST_FILE
+        if path.exists():
+            print(f"kept {short_path(path)}: it exists")
+            continue
+        outcome = check_definition(session, files)
+        text = _test_file(session, files) if outcome.status == "passed" else outcome
+        if isinstance(text, str):
+            with open(path, "x", encoding="utf-8") as file:
+                file.write(text)
+            print(f"wrote {short_path(path)}")
+        elif text.errors:
+            print(f"{files.task.id} has faults to correct first:", *text.errors, sep="\n", file=sys.stderr)
+            status = 1
+        else:
+            print(f"left out {files.task.id}: {text.reason}")
+    return status
+
+
+class _Replies(Observer):
+    def __init__(self) -> None:
+        self.fakes: dict[tuple[str, str, str], list[Any]] = {}
+
+    def exchanged(self, context: ActionContext, fetch: RestApi, exchange: Exchange) -> None:
+        assert isinstance(exchange.reply, Reply)
+        spec = fetch.auth.login if exchange.request.is_login else fetch.request
+        path = (spec.path.value or "/").partition("?")[0] if spec else fetch.auth.source["token_url"]
+        if "{%" in path or "safe" in path or (spec and "%" in path):
+            path = exchange.request.url.partition("?")[0]
+        key = (context.secrets.mask(path), exchange.request.api, exchange.request.method)
+        self.fakes.setdefault(key, []).append({"json": exchange.reply.json})
+
+
+def _test_file(session: Session, files: TaskFiles) -> str | Outcome:
+    with (
+        closing(Sandbox(session, files.project)) as sandbox,
+        closing(ScenarioRun(sandbox, files, files.tests.synthetic)) as run,
+    ):
+        assert run.made_up
+        run.made_up.most_distinct = _SHOWN_REPLIES
+        run.context.observers.append(replies := _Replies())
+        outcomes = [outcome.mask(run.context.secrets) for outcome in run.run_actions()]
+        if failed := next((outcome for outcome in outcomes if outcome.errors), None):
+            return failed
+        ran_whole = all(outcome.status == "passed" for outcome in outcomes)
+        # Made-up params and files have no place in a scenario, and made-up rows that were refused would fail it.
+        can_pass = not (run.made_up.was_blamed or run.made_up.has_made_up_inputs)
+        scenario = list(_scenario(run, replies, outcomes, ran_whole))
+    lines = list(_preamble(files))
+    if can_pass:
+        return "\n".join([*lines, *scenario, ""])
+    lines.append("# The task needs data that cannot be made up: add it with `setup` or `files`, then uncomment this.")
+    return "\n".join([*lines, *(f"# {line}" for line in scenario), ""])
+
+
+def _preamble(files: TaskFiles) -> Iterator[str]:
+    columns = files.task.loaded_columns
+    key = [name for load in files.task.loads for name in load.keys] or columns[:1] or ["id"]
+    yield f"# Tests for {files.task.id}. Run them with: pytest {short_path(files.task.folder)}"
+    yield ""
+    yield "# What holds in every scenario, and live. Uncomment what applies."
+    yield "# contract:"
+    yield "#   response_schema: reply.schema.json"
+    yield f"#   not_null: {flow(key)}"
+    yield f"#   optional: {flow(columns[-1:])}  # columns whose path may be absent from every record"
+    yield ""
+
+
+def _scenario(run: ScenarioRun, replies: _Replies, outcomes: list[Outcome], ran_whole: bool) -> Iterator[str]:
+    yield from ("scenarios:", "  happy:")
+    if any(fetch.repeat_sql for fetch in run.files.task.fetches):
+        yield "    # setup: [seed.sql]  # rows for repeat_sql to find"
+    if replies.fakes:
+        yield "    # These replies are made up from the task itself. Replace them with real ones."
+        yield from yaml_lines({"fakes": [_fake(key, listed) for key, listed in replies.fakes.items()]}, "    ")
+    expect: dict[str, Any] = {"requests": sum(outcome.requests for outcome in outcomes)}
+    if ran_whole and (names := run.files.task.loaded_columns):
+        rows = [dict(zip(names, map(plain, row), strict=True)) for row in run.store.table().rows(names)]
+        expect |= {"rows": rows} if len(rows) <= 20 else {"row_count": len(rows)}
+    yield "    # `rows` is the whole table, in any order, on the listed columns."
+    yield from yaml_lines({"expect": expect}, "    ")
+
+
+def _fake(key: tuple[str, str, str], replies: list[Any]) -> dict[str, Any]:
+    while len(replies) > 1 and replies[-1] == replies[-2]:
+        replies.pop()
+    return {"path": key[0], "api": key[1], "method": key[2], "reply": replies if len(replies) > 1 else replies[0]}

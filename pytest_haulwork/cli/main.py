@@ -1,0 +1,73 @@
+"""The command line: arguments in, one subcommand out."""
+
+import argparse
+import sys
+from contextlib import closing
+
+from pytest_haulwork import HaulworkError
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="haulwork", description="Tools for haulwork.yaml tasks. To test: pytest routes/"
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    task = "a task's id (route.schema.table) or its path"
+
+    init = commands.add_parser("init", help="write a passing haulwork.test.yaml where there is none")
+    init.add_argument("tasks", nargs="*", metavar="TASK", help=f"{task}; by default all under the current folder")
+
+    schema = commands.add_parser("schema", help="print a file's JSON Schema, for editors")
+    schema.add_argument("file", choices=["definition", "route", "test"])
+
+    infer = commands.add_parser("infer", help="print cols and DDL from a task's schema, recording or fakes")
+    infer.add_argument("tasks", nargs=1, metavar="TASK", help=task)
+
+    run = commands.add_parser("run", help="load tasks from the real API into a database")
+    run.add_argument("tasks", nargs="+", metavar="TASK", help=f"{task}; a folder stands for the tasks in it")
+    run.add_argument(
+        "--db", metavar="URL", required=True, help="the database to load; PGPASSWORD can hold its password"
+    )
+    run.add_argument("--start", metavar="T", help="the window's start, in ISO 8601; by default it is the previous day")
+    run.add_argument("--end", metavar="T", help="the window's end")
+    run.add_argument("--concurrency", metavar="N", type=int, choices=range(1, 257), help="override `concurrency`")
+    for command in (init, infer, run):
+        command.add_argument("--plugin", metavar="MODULE", action="append", default=[], help="a module with hooks")
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        return _dispatch(options)
+    except HaulworkError as error:
+        print(f"haulwork: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("haulwork: interrupted", file=sys.stderr)
+        return 130
+
+
+def _dispatch(options: argparse.Namespace) -> int:
+    if options.command == "schema":
+        import json
+
+        from pytest_haulwork.definitions.schemas import BY_NAME
+
+        print(json.dumps(BY_NAME[options.file], indent=2))
+        return 0
+    from pytest_haulwork.cli.selection import open_session, select_tasks
+
+    with closing(open_session(options.plugin, live=options.command == "run")) as session:
+        tasks = select_tasks(session, options.tasks or ["."])
+        if options.command == "init":
+            from pytest_haulwork.cli.init import init_tasks
+
+            return init_tasks(session, tasks)
+        if options.command == "infer":
+            from pytest_haulwork.cli.infer import infer_tasks
+
+            return infer_tasks(session, tasks)
+        from pytest_haulwork.cli.run import run_tasks
+
+        return run_tasks(session, tasks, options.db, options.start, options.end, options.concurrency)

@@ -1,0 +1,85 @@
+"""What `haulwork_db` and `haulwork_run` give to a test."""
+
+from contextlib import closing
+from typing import Any, NoReturn
+
+import pytest
+from msgspec import Struct
+
+from pytest_haulwork import HaulworkError
+from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.core.findings import NoDatabase, suggest
+from pytest_haulwork.definitions.testfile import Scenario
+from pytest_haulwork.definitions.yamlfile import empty_map
+from pytest_haulwork.plugin.state import State
+from pytest_haulwork.scenarios.run import ScenarioRun
+from pytest_haulwork.scenarios.sandbox import Sandbox
+
+
+def _without_database(state: State, reason: str) -> NoReturn:
+    __tracebackhide__ = True
+    if state.requires_database:
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+class LazyConnection:
+    """A psycopg connection that opens on first use, so that a task without SQL still needs no server."""
+
+    def __init__(self, state: State, sandbox: Sandbox) -> None:
+        self._state, self._sandbox = state, sandbox
+
+    def __getattr__(self, name: str) -> Any:
+        __tracebackhide__ = True
+        if name.startswith("_"):
+            raise AttributeError(name)
+        try:
+            return getattr(self._sandbox.database().connection, name)
+        except NoDatabase as reason:
+            missing = str(reason)
+        _without_database(self._state, missing)
+
+
+class TaskRun(Struct, frozen=True):
+    rows: list[dict[str, Any]]
+    failed_params: list[dict[str, Any]]
+
+
+class RunTask:
+    """Runs in one test share their files and tables."""
+
+    def __init__(self, state: State, sandbox: Sandbox, node: pytest.Item) -> None:
+        self._state, self._sandbox, self._node = state, sandbox, node
+
+    def __call__(
+        self, task_id: str, *, env: dict[str, str] | None = None, window: tuple[str, str] | None = None
+    ) -> TaskRun:
+        __tracebackhide__ = True
+        project = self._sandbox.project
+        if not project.has_task(task_id):
+            known = project.task_ids if project.routes.is_dir() else []
+            raise HaulworkError(f"{project.routes} has no task `{task_id}`: {suggest(task_id, known, 'check the id')}")
+        files = project.files(task_id)
+        self._check(self._state.definition(files))
+        if not self._sandbox.has_workspace:
+            self._sandbox.copy_task_folder(files.task.folder)
+        source = empty_map(files.task.where)
+        source["env"] = empty_map(files.task.where)
+        source["env"].update(env or {})
+        source["window"] = window and dict(zip(("start", "end"), window, strict=True))
+        with closing(ScenarioRun(self._sandbox, files, Scenario("", source, files.task.folder), lasting=True)) as run:
+            for outcome in run.run_actions():
+                self._check(outcome.mask(run.context.secrets))
+            has_table = files.task.loads or run.store.knows_table
+            names = list(run.store.table().columns()) if has_table else []
+            rows = [dict(zip(names, row, strict=True)) for row in run.store.table().rows(names)] if names else []
+        return TaskRun(rows, run.context.failed_params)
+
+    def _check(self, outcome: Outcome) -> None:
+        __tracebackhide__ = True
+        if outcome.needs_database:
+            _without_database(self._state, outcome.reason)
+        errors = [*outcome.errors, *(outcome.warnings if self._state.strict else ())]
+        if errors or outcome.status == "skipped":
+            raise HaulworkError("\n".join(map(str, errors)) or outcome.reason)
+        self._state.warn(outcome.warnings, self._node.nodeid)

@@ -1,0 +1,121 @@
+"""What the plugin keeps for one pytest run. It exists only once a task or a fixture asks for it."""
+
+import os
+import warnings
+from collections.abc import Generator, Iterable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_haulwork import HaulworkWarning
+from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.core.findings import Finding
+from pytest_haulwork.definitions.project import TaskFiles, find_routes
+from pytest_haulwork.plugin import ENVIRONMENT, setting
+from pytest_haulwork.reports.progress import ProgressLine
+from pytest_haulwork.scenarios.gate import check_definition
+from pytest_haulwork.scenarios.sandbox import Sandbox
+from pytest_haulwork.scenarios.session import Options, Session
+
+RESULT = pytest.StashKey[Any]()
+TASK = pytest.StashKey[TaskFiles]()
+
+
+class State:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.strict: bool = setting(config, "strict")
+        self.requires_database = self.strict or os.environ.get("CI", "").lower() not in ("", "0", "false")
+        self.session = Session(_options(config))
+        self.progress = self.session.progress = self._progress_line()
+        self._definitions: dict[Path, Outcome] = {}
+        config.add_cleanup(self.session.close)
+        config.pluginmanager.register(self)
+
+    def pytest_plugin_registered(self, plugin: object) -> None:
+        """A conftest.py may implement haulwork's hooks."""
+        if any(name.startswith("haulwork_") for name in getattr(plugin, "__dict__", ())) or any(
+            name.startswith("haulwork_") for name in vars(type(plugin))
+        ):
+            self.session.plugins.register(plugin)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "call" and RESULT in item.stash:
+            report.haulwork = item.stash[RESULT]  # type: ignore[attr-defined]
+            del item.stash[RESULT]
+            if report.skipped and isinstance(report.longrepr, tuple):  # it would point into this plugin
+                report.longrepr = (str(item.path), (item.location[1] or 0) + 1, report.longrepr[2])
+        return report
+
+    def definition(self, files: TaskFiles) -> Outcome:
+        if files.task.folder not in self._definitions:
+            self._definitions[files.task.folder] = check_definition(self.session, files)
+        return self._definitions[files.task.folder]
+
+    def sandbox_for(self, node: pytest.Item) -> Sandbox:
+        if (files := node.stash.get(TASK, None)) is None:
+            routes = (
+                find_routes(node.path.parent) or find_routes(self.config.rootpath) or self.config.rootpath / "routes"
+            )
+            return Sandbox(self.session, self.session.project(routes))
+        sandbox = Sandbox(self.session, files.project)
+        if "haulwork_task_dir" in getattr(node, "fixturenames", ()):
+            sandbox.copy_task_folder(files.task.folder)
+        return sandbox
+
+    def prepared_sandbox(self, request: pytest.FixtureRequest) -> Sandbox:
+        """Asks for the fixtures by name, so that a conftest.py that overrides one has its say."""
+        sandbox: Sandbox = request.getfixturevalue("_haulwork_sandbox")
+        sandbox.api = request.getfixturevalue("haulwork_api")
+        sandbox.task_dir = request.getfixturevalue("haulwork_task_dir")
+        request.getfixturevalue("haulwork_db")
+        before = self.config.stash.get(ENVIRONMENT, {})
+        sandbox.environment = lambda name: value if (value := os.environ.get(name)) != before.get(name) else None
+        return sandbox
+
+    def warn(self, findings: Iterable[Finding], node_id: str) -> None:
+        """Filters can hide these but not raise them: --haulwork-strict is for that."""
+        for finding in findings:
+            warning, (file, line) = HaulworkWarning(finding.text), (finding.where.file, finding.where.line)
+            try:
+                with warnings.catch_warnings(record=True) as shown:
+                    warnings.warn_explicit(warning, HaulworkWarning, file, line)
+                if not shown:
+                    continue
+            except HaulworkWarning:
+                pass
+            # An empty source line, because pytest would print the real one, which may hold a secret.
+            message = warnings.WarningMessage(warning, HaulworkWarning, file, line, line="")
+            arguments = {"warning_message": message, "when": "runtest", "nodeid": node_id, "location": None}
+            self.config.hook.pytest_warning_recorded.call_historic(kwargs=arguments)
+
+    def _progress_line(self) -> ProgressLine | None:
+        reporter = self.config.pluginmanager.get_plugin("terminalreporter")
+        capture = self.config.pluginmanager.get_plugin("capturemanager")
+        if not (self.session.options.live and reporter and capture and reporter.isatty):
+            return None
+
+        def write(text: str) -> None:
+            with capture.global_and_fixture_disabled():
+                print(text, end="", flush=True)
+
+        return ProgressLine(write)
+
+
+def _options(config: pytest.Config) -> Options:
+    limit, concurrency = setting(config, "limit"), setting(config, "concurrency")
+    return Options(
+        db=setting(config, "db") or None,
+        live=setting(config, "live") or setting(config, "record"),
+        record=setting(config, "record"),
+        update=setting(config, "update"),
+        limit=int(limit) if limit else Options().limit,
+        concurrency=int(concurrency) if concurrency else None,
+        fuzz=setting(config, "fuzz"),
+        faults=setting(config, "faults"),
+        seed=config.getoption("hypothesis_seed", None),
+        keeps_samples=bool(setting(config, "report")),
+    )

@@ -1,0 +1,28 @@
+"""The end of a run: the summary's lines, annotations and the report."""
+
+import os
+from typing import Any
+
+import pytest
+
+from pytest_haulwork.plugin import setting
+from pytest_haulwork.reports.results import ItemResult
+from pytest_haulwork.reports.terminal import annotations, summary_lines
+
+
+def finish(session: pytest.Session, plain_results: list[Any]) -> list[str]:
+    config, results = session.config, [ItemResult.from_plain(plain) for plain in plain_results]
+    lines = list(summary_lines(results))
+    if name := setting(config, "report"):
+        from pytest_haulwork.reports.document import write_report
+
+        folder = config.invocation_params.dir if config.getoption("haulwork_report") else config.rootpath
+        try:
+            write_report(folder / os.path.expanduser(name), results)
+            lines.append(f"report: {name}")
+        except OSError as error:
+            lines.append(f"the report {name} could not be written: {error.strerror}")
+            session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        lines += annotations(results)
+    return lines

@@ -1,0 +1,30 @@
+"""A line on the terminal that shows long work going on."""
+
+import time
+from collections.abc import Callable
+
+
+class ProgressLine:
+    """Written after the cursor and erased again, so that what the line held stays."""
+
+    def __init__(self, write: Callable[[str], None], quiet_seconds: float = 0.5) -> None:
+        self._write, self._quiet_seconds = write, quiet_seconds
+        self._due = 0.0
+        self._shown = 0
+        self.label = ""
+
+    def start(self, label: str) -> None:
+        self.label, self._due = label, time.monotonic() + self._quiet_seconds
+
+    def __call__(self, text: str) -> None:
+        if (now := time.monotonic()) >= self._due:
+            self._due = now + 0.1
+            self._replace(f" {self.label} {text}")
+
+    def clear(self) -> None:
+        if self._shown:
+            self._replace("")
+
+    def _replace(self, text: str) -> None:
+        self._write("\b" * self._shown + "\x1b[K" + text)
+        self._shown = len(text)

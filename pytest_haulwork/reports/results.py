@@ -1,0 +1,59 @@
+"""What reports are made from. It travels from xdist's workers as plain JSON values."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import short_path
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.secrets import secrets_of
+
+
+class ColumnFeed(Struct):
+    column: str
+    origin: str
+    data: str
+    type: str
+    is_key: bool
+
+
+class TaskDetails(Struct):
+    file: str
+    runner: str
+    depends: list[str]
+    columns: list[ColumnFeed]
+
+
+class ItemResult(Struct, omit_defaults=True):
+    task: str
+    scenario: str  # empty for `definition`, `ver` and `fuzz`
+    outcome: Outcome
+    made_up: bool = False
+    table_unknown: bool = False
+    details: TaskDetails | None = None
+
+    def to_plain(self) -> Any:
+        return msgspec.to_builtins(self)
+
+    @staticmethod
+    def from_plain(plain: Any) -> "ItemResult":
+        return msgspec.convert(plain, ItemResult)
+
+
+def details_of(files: TaskFiles) -> TaskDetails:
+    task, secrets = files.task, secrets_of(files.task)
+    columns = [
+        ColumnFeed(
+            column.name,
+            f"extract {load.extract}" if column.origin == "extract" else column.origin,
+            "" if column.data is None else secrets.mask(jsontext.as_text(column.data)),
+            column.type.name,
+            column.name in load.keys,
+        )
+        for load in task.loads
+        for column in load.columns
+    ]
+    return TaskDetails(short_path(task.source.file), task.runner, list(task.depends), columns)

@@ -1,0 +1,71 @@
+"""The closing summary, and annotations for GitHub Actions."""
+
+import os
+from collections.abc import Iterator
+
+from pytest_haulwork.core.findings import Finding, counted, listing
+from pytest_haulwork.reports.results import ItemResult
+
+_MAX_NOTES = 40
+
+
+def made_up_tasks(results: list[ItemResult]) -> list[str]:
+    return sorted({result.task for result in results if result.made_up})
+
+
+def unknown_tables(results: list[ItemResult]) -> list[str]:
+    return sorted({result.task for result in results if result.table_unknown})
+
+
+def summary_lines(results: list[ItemResult]) -> Iterator[str]:
+    outcomes = [result.outcome for result in results]
+    tasks = {result.task for result in results}
+    failed = {result.task for result in results if result.outcome.status == "failed"}
+    totals = [
+        counted(len(tasks), "task") + (f" ({len(failed):,} failing)" if failed else ""),
+        counted(len({(result.task, result.scenario) for result in results if result.scenario}), "scenario"),
+        counted(sum(outcome.requests for outcome in outcomes), "request"),
+        counted(sum(outcome.rows or 0 for outcome in outcomes), "row"),
+    ]
+    if tolerated := sum(len(outcome.tolerated) for outcome in outcomes):
+        totals.append(counted(tolerated, "tolerated param"))
+    yield ", ".join(totals)
+    if names := made_up_tasks(results):
+        remedy = "`haulwork init` starts a test file"
+        yield f"{counted(len(names), 'task')} met only made-up data ({listing(names, 3)}): {remedy}"
+    if names := unknown_tables(results):
+        yield f"{counted(len(names), 'task')} with no ver/, so the real table is unknown ({listing(names, 3)})"
+    if starved := [outcome for outcome in outcomes if outcome.needs_database]:
+        reason = starved[0].reason.partition("is skipped: ")[2] or starved[0].reason
+        yield f"{counted(len(starved), 'item')} could not run. {reason}"
+    yield from _notes(results)
+
+
+def _notes(results: list[ItemResult]) -> Iterator[str]:
+    notes = sorted({(result.task, note) for result in results for note in result.outcome.notes})
+    sampled = [(task, note) for task, note in notes if note.startswith("sampled")]
+    for task, note in notes:
+        if len(sampled) <= _MAX_NOTES or not note.startswith("sampled"):
+            yield f"{task}: {note}"
+    if len(sampled) > _MAX_NOTES:
+        yield f"{counted(len({task for task, _ in sampled}), 'task')} were only sampled (--haulwork-limit)"
+
+
+def annotations(results: list[ItemResult]) -> Iterator[str]:
+    """A fault in a route is found by each of its tasks, and annotated once."""
+    outcomes = [result.outcome for result in results]
+    errors = dict.fromkeys(finding for outcome in outcomes for finding in outcome.errors)
+    warnings = dict.fromkeys(finding for outcome in outcomes for finding in (*outcome.warnings, *outcome.tolerated))
+    yield from (_annotation("error", finding) for finding in errors)
+    yield from (_annotation("warning", finding) for finding in warnings if finding not in errors)
+
+
+def _annotation(level: str, finding: Finding) -> str:
+    workspace = os.environ.get("GITHUB_WORKSPACE", "")
+    root = workspace if workspace and finding.where.file.startswith(workspace + os.sep) else os.getcwd()
+    file = _escaped(os.path.relpath(finding.where.file, root)).replace(":", "%3A").replace(",", "%2C")
+    return f"::{level} file={file},line={finding.where.line},title=haulwork::{_escaped(finding.text)}"
+
+
+def _escaped(text: str) -> str:
+    return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
