@@ -1,0 +1,56 @@
+"""A CRM on 127.0.0.1 for the walk-through in contracts.md: python docs/demo_api.py [--port N] [--drift]"""
+
+import argparse
+import json
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+KEY = "demo-key-1234"
+DEALS = [
+    (101, "Warehouse shelving", "won", 18250.5, "north@example.com"),
+    (102, "Dock doors", "open", 7400, "south@example.com"),
+    (103, "Pallet wrap", "lost", None, "north@example.com"),
+]
+
+
+def deal(number, title, stage, amount, email, drifted):
+    record = {"id": number, "title": title, "stage": stage, "owner": {"email": email}}
+    record["updated"] = "2026-07-09T08:00:00Z"
+    return record | ({"amount_eur": amount, "region": "EU"} if drifted else {"amount": amount})
+
+
+class Crm(BaseHTTPRequestHandler):
+    def do_GET(self):
+        url = urlsplit(self.path)
+        query = {name: values[0] for name, values in parse_qs(url.query).items()}
+        if self.headers.get("X-Api-Key") != KEY:
+            self.answer(401, {"error": "unknown key"})
+        elif url.path != "/deals":
+            self.answer(404, {"error": "only /deals is here"})
+        else:
+            start = int(query.get("cursor", 0))
+            end = start + int(query.get("limit", 100))
+            page = [deal(*row, self.server.drifted) for row in DEALS[start:end]]
+            self.answer(200, {"deals": page, "next_cursor": str(end) if end < len(DEALS) else None})
+
+    def answer(self, status, value):
+        body = json.dumps(value).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--port", type=int, default=8765)
+    parser.add_argument("--drift", action="store_true", help="rename `amount` and add `region`")
+    options = parser.parse_args()
+    with ThreadingHTTPServer(("127.0.0.1", options.port), Crm) as server:
+        server.drifted = options.drift
+        print(f"export CRM_URL=http://127.0.0.1:{server.server_port} CRM_KEY={KEY}", flush=True)
+        server.serve_forever()

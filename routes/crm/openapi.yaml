@@ -1,0 +1,34 @@
+openapi: 3.0.3
+info: {title: Example CRM, version: "1"}
+paths:
+  /deals:
+    get:
+      operationId: listDeals
+      responses:
+        "200":
+          description: A page of the deals that changed in a window.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [deals, next_cursor]
+                properties:
+                  deals: {type: array, items: {$ref: "#/components/schemas/Deal"}}
+                  next_cursor: {type: string, nullable: true}
+components:
+  schemas:
+    Deal:
+      type: object
+      required: [id, title, stage, updated]
+      properties:
+        id: {type: integer, format: int64, minimum: 1}
+        title: {type: string, maxLength: 200}
+        stage: {type: string, enum: [open, won, lost]}
+        amount: {type: number, minimum: 0, maximum: 1000000000, nullable: true}
+        updated: {type: string, format: date-time}
+        owner: {$ref: "#/components/schemas/Owner"}
+    Owner:
+      type: object
+      nullable: true
+      properties:
+        email: {type: string, format: email}

@@ -1,0 +1,1 @@
+ALTER TABLE {{target_schema}}.{{target_table}} ADD accessible boolean;
