@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
 from typing import Any
 
 from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.actions.dapuvalues import DapuValues
 from pytest_haulwork.actions.datafiles import PART_SIZE, DataReader
 from pytest_haulwork.actions.index import Entry
 from pytest_haulwork.core import jsontext
@@ -29,6 +29,7 @@ class RowReader:
         self._sightings = {column.name: _sightings(column.path) for column in load.value_columns}
         self._extract_sightings = _sightings(load.extract)
         self.records = self.rows = 0
+        self._dapu = DapuValues(context) if context.task.runner == "dapu" else None
 
     def batches(self, entries: Iterable[Entry]) -> Iterator[Batch]:
         for entry in entries:
@@ -130,13 +131,17 @@ class RowReader:
             converted = convert_column(column.type, values)
         except BadValue as error:
             raise refusal(column, values[error.index], error, self._origin(error.index)) from None
-        if converted is not values or self._reader.met_long_fraction or column.origin == "const":
-            self._check_as_dapu(column, values)
+        if self._dapu and (converted is not values or self._reader.met_long_fraction or column.origin == "const"):
+            self._dapu.check(column, values, self._reader.met_long_fraction, self._origin)
         return converted
 
     def _values(self, column: Column) -> list[Any]:
         sources = self._pending[column.origin]
         if column.path is None:
+            if column.type.conversion == "text" and isinstance(sources[0], dict) and column.name in sources[0]:
+                message = f"column `{column.name}` has no `data`, so it gets the whole object as text"
+                remedy = f'add `data: {column.name}`, or `data: "@"` if the whole is meant'
+                self._context.report(rule("whole-record", column.where, message, remedy), once=True)
             return sources
         path = json_path(column.path)
         try:
@@ -164,26 +169,6 @@ class RowReader:
                 return fault
         raise AssertionError("a search that failed has passed")
 
-    def _check_as_dapu(self, column: Column, values: list[Any]) -> None:
-        context, kind = self._context, column.type
-        may_round = self._reader.met_long_fraction and context.applies("dapu-rounding")
-        may_misread = kind.conversion == "int" or (kind.is_array and kind.conversion == "decimal")
-        if not (may_round or (may_misread and context.applies("dapu-number-text"))):
-            return
-        for index, value in enumerate(values):
-            for _, leaf in jsontext.leaves(value):
-                if may_misread and isinstance(leaf, str) and not _dapu_reads(leaf, kind.conversion, kind.is_array):
-                    message = f"dapu would not read {show(leaf)} as a number for column `{column.name}`"
-                    remedy = "use `type: decimal`, or to_number() in `data`"
-                    context.report(rule("dapu-number-text", column.where, message, remedy, f"in {self._origin(index)}"))
-                elif may_round and isinstance(leaf, Decimal) and Decimal(repr(float(leaf))) != leaf:
-                    message = f"dapu would round {leaf} to {float(leaf)!r} for column `{column.name}`"
-                    remedy = "have the API send it as text, or set `runner: haulwork`"
-                    context.report(
-                        rule("dapu-rounding", column.where, message, remedy, f"in {self._origin(index)}"), True
-                    )
-                    may_round = False
-
     def _origin(self, index: int) -> str:
         return self._origins.describe(self.rows + index)
 
@@ -208,13 +193,3 @@ def _absent(column: Column, missing: Sighting, rows: int) -> Finding:
         f"column `{column.name}` reads `{column.path}`, which is absent from every record ({counted(rows, 'row')})",
         f"{missing.hint()} If it may be absent, list `{column.name}` in `contract.optional`.",
     )
-
-
-def _dapu_reads(text: str, conversion: str, in_array: bool) -> bool:
-    if not in_array and text.lower() in ("", "none"):
-        return True
-    try:
-        (int if conversion == "int" else float)(text)
-    except ValueError:
-        return False
-    return True

@@ -4,13 +4,12 @@ from decimal import Decimal
 from typing import Any
 
 from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, NothingToDo, counted
 from pytest_haulwork.definitions.model import Repeat, RestApi, SqlFile
 from pytest_haulwork.definitions.rules.codes import rule
-from pytest_haulwork.definitions.rules.portability import unencoded_values
+from pytest_haulwork.definitions.rules.dapu_requests import check_path_values
 from pytest_haulwork.tables.scripts import read_script, target_placeholders
-
-_JSON_TYPES = (str, int, float, bool, type(None), dict, list)
 
 
 def collect_repeats(context: ActionContext, fetch: RestApi) -> list[Repeat]:
@@ -36,13 +35,12 @@ def _from_sql(context: ActionContext, fetch: RestApi, file: SqlFile) -> list[Rep
         if place > len(names):
             message = f"`{name}` takes column {place}, but {file.path.name} gives {counted(len(names), 'column')}"
             raise Fault(mapping.at(name), message, "count the columns from 1")
-        odd = next((row[place - 1] for row in rows if not isinstance(row[place - 1], _JSON_TYPES)), None)
-        if odd is not None and type(odd).__name__ != "UUID":  # dapu's driver gives a uuid as text
-            message = f"dapu would fail to write `{name}`, a {type(odd).__name__.lower()}, to its index"
+        if any(isinstance(leaf, Decimal) for row in rows for _, leaf in jsontext.leaves(row[place - 1])):
+            message = f"dapu would fail to write `{name}`, a decimal, to its index"
             context.report(rule("dapu-param-type", mapping.at(name), message, f"cast it to text in {file.path.name}"))
     repeats = [Repeat({name: _as_json(row[n - 1]) for name, n in fetch.mapping.items()}, file.named_at) for row in rows]
-    for repeat in repeats if context.applies("dapu-unencoded") else ():
-        for finding in unencoded_values(fetch, repeat.params, repeat.where):
+    for repeat in repeats if context.task.runner == "dapu" else ():
+        for finding in check_path_values(fetch, repeat.params, repeat.where):
             context.report(finding, once=True)
     return repeats
 
@@ -52,4 +50,4 @@ def _as_json(value: Any) -> Any:
         return [_as_json(item) for item in value]
     if isinstance(value, float | Decimal):
         return number if (number := Decimal(str(value))).is_finite() else str(value)
-    return value if isinstance(value, _JSON_TYPES) else str(value)
+    return value if isinstance(value, str | int | dict | None) else str(value)

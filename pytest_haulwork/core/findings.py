@@ -1,6 +1,7 @@
 """What went wrong, where, and what to do about it."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import Self
 
@@ -33,7 +34,8 @@ class Finding(Struct, frozen=True):
         lines = [f"{self.message} [{self.code}]" if self.code else self.message, *self.details]
         if self.remedy:
             lines.append(f"fix: {self.remedy}")
-        return "\n    ".join(lines)
+        # Names come from users' files, and a line break in one could pass for a CI command.
+        return "\n    ".join(map(printable, lines))
 
 
 class Fault(HaulworkError):
@@ -78,6 +80,10 @@ class NotRun(HaulworkError):
 
 class NoDatabase(NotRun):
     """There is no PostgreSQL to run SQL on."""
+
+
+def printable(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: repr(match[0])[1:-1], text)
 
 
 def short_path(path: str | os.PathLike[str]) -> str:

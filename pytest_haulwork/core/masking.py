@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Finding
+from pytest_haulwork.core.findings import Finding, printable
 
 MASK = "***"
 LONG_ENOUGH = 8  # shorter values of ordinary variables are left alone; shorter secrets are masked as whole words
@@ -76,7 +76,7 @@ def excerpt(text: str, most: int = 160) -> str:
     text = text[: most + 20_000]
     if secrets := _active.get():
         text = secrets.mask(text)
-    text = re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    text = printable(text)
     return text if len(text) <= most else text[:most] + "…"
 
 

@@ -40,7 +40,7 @@ class Template:
             from pytest_haulwork.definitions import jinja as full
 
             self._source = self._literals[0] + "".join(
-                f"{{{{ _variables[{index}] }}}}{literal}" for index, literal in enumerate(self._literals[1:])
+                f"{{{{ _variables[{index}] | safe }}}}{literal}" for index, literal in enumerate(self._literals[1:])
             )
             self.names, self.required = full.names_in(self._source)
 
@@ -54,6 +54,7 @@ class Template:
         return [*literals, self.text[start:]]
 
     def render(self, values: Mapping[str, Any], lookup: Lookup, escape: Escape = str) -> str:
+        """`escape` is for values. A variable goes in as `lookup` gives it."""
         variables = [lookup(name) for name in self.variables]
         if self._source is not None:
             from pytest_haulwork.definitions import jinja
@@ -62,7 +63,7 @@ class Template:
         parts = []
         for number, pieces in enumerate(self._pieces):
             if number:
-                parts.append(escape(variables[number - 1]))
+                parts.append(variables[number - 1])
             for index, piece in enumerate(pieces):
                 parts.append(escape(value_as_text(_value(values, piece), piece)) if index % 2 else piece)
         return "".join(parts)

@@ -105,6 +105,8 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str, file: str) -> Fault:
     number = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
     line = lines[number - 1]
     began = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+    if "nesting depth" in str(error.problem):  # the scanner reads ahead, and has a higher limit of its own
+        return Fault(Position(file, number), f"nesting is deeper than the limit of {MAX_DEPTH} levels", "flatten it")
     if "\t" in line:
         remedy = "indent with spaces, not tabs"
     elif "\xa0" in line:

@@ -57,6 +57,8 @@ class Basic(Authenticator):
 
 class Bearer(Authenticator):
     def sign(self, request: Request) -> Request:
+        if "authorization" in map(str.lower, self.context.fetch.request.source.child("headers")):
+            return request  # the action's own header wins, as under dapu
         return self.with_header(request, "Authorization", f"Bearer {self.context.settings['token']}")
 
 

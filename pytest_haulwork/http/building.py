@@ -96,7 +96,11 @@ class RequestBuilder:
         """Without `escape`, a lone `{{ x }}` keeps its type."""
         try:
             parsed = template(text, setting.any_case, setting.jinja)
-            return parsed.render(values, self._lookup, escape) if escape else parsed.evaluate(values, self._lookup)
+            if escape is None:
+                return parsed.evaluate(values, self._lookup)
+            # In a string body a variable stands as it is, as under dapu.
+            lookup = self._lookup if setting.key == "body" else lambda name: escape(self._lookup(name))
+            return parsed.render(values, lookup, escape)
         except TemplateError as error:
             remedy = "give it a value, or a default as in {{ x | default('a', true) }}"
             raise RequestFault(setting.where, f"cannot fill {show(text)}: {error}", remedy) from None

@@ -59,7 +59,7 @@ class _NewFault(Exception):
 
 def fuzz_task(run: ScenarioRun) -> None:
     context, files = run.context, run.files
-    context.ignored |= {"dapu-number-text", "dapu-rounding"}
+    context.ignored |= {"dapu-number-text", "dapu-rounding", "dapu-value-type", "dapu-differs"}
     run.store.table().columns()
     if run.store.in_postgres:  # the other tables are empty, which is no fault of the API's
         query = "SELECT conname FROM pg_constraint WHERE conrelid = to_regclass(%s) AND contype = 'f'"

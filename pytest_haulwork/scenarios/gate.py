@@ -38,7 +38,14 @@ def _first_fatal(findings: list[Finding]) -> Finding | None:
         "bad-type",
         "bad-schema",
     )
-    unsafe = ("raw-from-data", "pointer-escapes", "column-source", "pkcol-not-in-cols", "duplicate-column")
+    unsafe = (
+        "bad-scenario",
+        "raw-from-data",
+        "pointer-escapes",
+        "column-source",
+        "pkcol-not-in-cols",
+        "duplicate-column",
+    )
     return next((finding for finding in findings if finding.code in (*codes, *unsafe)), None)
 
 

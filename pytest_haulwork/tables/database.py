@@ -11,6 +11,7 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from psycopg.types.json import set_json_loads
+from psycopg.types.string import TextLoader
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core import jsontext
@@ -25,6 +26,7 @@ Cursor = psycopg.Cursor[tuple[Any, ...]]
 
 _DATA_CLASSES = ("21", "22", "23", "44", "54", "P0")  # SQLSTATE classes that depend on the rows
 _MAY_NAME_WHAT_IS_MISSING = {"create", "alter", "grant", "revoke", "comment", "do", "drop", "reassign"}
+_READ_AS_TEXT = ("date", "time", "timetz", "timestamp", "timestamptz", "interval", "inet", "bytea")
 _NEW_ROLE = re.compile(r'\bcreate\s+(?:role|group|user(?!\s+mapping))\s+("[^"]+"|\w+)', re.IGNORECASE)
 _QUOTED_NAME = re.compile(r'["«»]\s?(.+?)\s?["»«]')
 
@@ -90,17 +92,15 @@ class Database:
                 if self._is_idle:  # the file has a COMMIT of its own
                     self.execute("BEGIN")
                 cursor = self._run_statement(script, statement)
-                result = cursor if cursor and cursor.description else result
+                result = cursor if cursor and cursor.description is not None else result
         return result
 
     def query(self, script: Script) -> tuple[list[str], list[tuple[Any, ...]]]:
+        """What JSON has no type for comes as PostgreSQL spells it, as under dapu."""
         cursor = self.run(script)
         if cursor is None or cursor.description is None:
             raise Fault(script.position(0), "the file holds no query", "write a SELECT")
-        try:
-            return [column.name for column in cursor.description], cursor.fetchall()
-        except psycopg.Error as error:
-            raise fault_from(error, script.position(0), "a result cannot be read", "cast it to text") from None
+        return [column.name for column in cursor.description], cursor.fetchall()
 
     def check_syntax(self, script: Script) -> None:
         """PostgreSQL parses a whole text before it runs any of it, so a first statement that fails stops the rest."""
@@ -165,7 +165,10 @@ class Database:
             if statement.verb in _MAY_NAME_WHAT_IS_MISSING or is_set_role:
                 self._run_providing(statement.text)
                 return None
-            return self.execute(statement.text)
+            cursor = self.connection.cursor()
+            for name in _READ_AS_TEXT:
+                cursor.adapters.register_loader(name, TextLoader)
+            return cursor.execute(statement.text.encode())
         except psycopg.Error as error:
             fault = _script_fault(error, script, statement.offset)
             if isinstance(error, errors.UndefinedTable | errors.UndefinedColumn):
@@ -206,6 +209,9 @@ class Database:
     def _provide_role(self, name: str) -> bool:
         if self._create_role:
             self._create_role(name)
+            # A transaction hears of another's new role only when it takes a new lock.
+            with self.connection.transaction(force_rollback=True):
+                self.execute("SELECT FROM pg_shseclabel LIMIT 0")
         return self._create_role is not None
 
 

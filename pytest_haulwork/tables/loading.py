@@ -19,7 +19,7 @@ from pytest_haulwork.tables.database import fault_from, reason_of
 from pytest_haulwork.tables.ddl import quoted
 from pytest_haulwork.tables.fit import check_fit, expression_of
 from pytest_haulwork.tables.postgres import PostgresTable
-from pytest_haulwork.tables.table import Batch, Origins, refusal
+from pytest_haulwork.tables.table import Batch, Origins, refusal, unconverted
 from pytest_haulwork.tables.values import BadValue
 
 _STAGE = "pg_temp.haulwork_stage"
@@ -124,7 +124,7 @@ class Loader:
         for column, values, texts in zip(self.columns, batch.columns, fields, strict=True):
             own = self._refusal(partial(self._copy, _STAGE, [self.staged_as[column.name]], [[texts[index]]]))
             if own and own.diag.message_primary == error.diag.message_primary:
-                return self._column_fault(column, values[index], own, origin)
+                return self._column_fault(column, unconverted(column, values[index]), own, origin)
         return fault_from(error, self.load.where, f"PostgreSQL refuses {origin}", _OTHER_REMEDY)
 
     def _column_fault(self, column: Column, value: Any, error: psycopg.Error, origin: str) -> DataFault:

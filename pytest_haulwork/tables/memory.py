@@ -8,7 +8,7 @@ from typing import Any
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.definitions.model import Column, JsonLoad, Task
 from pytest_haulwork.tables.moments import MOMENT_KINDS, parse_moment
-from pytest_haulwork.tables.table import Batch, Row, TableColumn, refusal
+from pytest_haulwork.tables.table import Batch, Row, TableColumn, refusal, unconverted
 from pytest_haulwork.tables.values import BadValue, each
 
 _JUDGED_HERE = re.compile(
@@ -78,7 +78,7 @@ class MemoryTable:
                     incoming[column.name] += _stored(self._columns[column.name], values)
                 except BadValue as error:
                     origin = batch.origins.describe(batch.first_row + error.index)
-                    raise refusal(column, values[error.index], error, origin) from None
+                    raise refusal(column, unconverted(column, values[error.index]), error, origin) from None
         if load.strategy == "replace":
             self._values, self._row_of, self._count = {name: [] for name in self._columns}, {}, 0
         self._merge(incoming, len(incoming[load.columns[0].name]))

@@ -91,6 +91,11 @@ def find_column(columns: dict[str, TableColumn], written: str) -> TableColumn | 
     return columns.get(written) or columns.get(sql_name(written))
 
 
+def unconverted(column: Column, value: Any) -> Any:
+    """A converted value as the reply had it, for messages."""
+    return jsontext.loads(value) if column.type.conversion == "json" and isinstance(value, str) else value
+
+
 def refusal(column: Column, value: Any, why: BadValue, origin: str) -> DataFault:
     fault = DataFault(
         column.where, f"column `{column.name}` cannot hold {show(value)}: {why}", why.remedy, f"in {origin}"

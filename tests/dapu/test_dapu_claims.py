@@ -291,6 +291,22 @@ WHILE_RUNNING = {
         sent=["GET /items/1.5"],
         leftovers=["restapi_*.json"],
     ),
+    "unencoded_after_filter": Claim(
+        by_key("A/B", "/items/{{ key | lower }}"), "dapu-unencoded", "a%2Fb", sent=["GET /items/a/b"]
+    ),
+    "boolean_in_path": Claim(by_key(True), "dapu-boolean", "in the URL", sent=["GET /items/True"]),
+    "number_for_date": Claim(one_value(20260102, "date", "date"), "dapu-value-type", "drop the row", rows=FIRST_ONLY),
+    "big_in_int_array": Claim(
+        one_value([2**40], "int[]", "bigint[]"), "dapu-value-type", "drop the row", rows=FIRST_ONLY
+    ),
+    "python_in_text_array": Claim(
+        one_value([True], "text[]", "text[]"), "dapu-differs", "as Python", rows=[(1, None), (2, ["True"])]
+    ),
+    "empty_pkcols": Claim(
+        Task(load={"pkcols": None}), "dapu-empty-key", "would fail", "failure", rows=[], leftovers=["reply.json"]
+    ),
+    "short_timeout": refused(Task(source={"timeout": 0.5}), "dapu-differs", "down to 0"),
+    "spaced_header": refused(Task(source={"headers": {"X-A": " b"}}), "dapu-header-type", "starts with a space"),
     "unencoded_from_sql": Claim(by_query("SELECT 'a/b'"), "dapu-unencoded", "a%2Fb", sent=["GET /items/a/b"]),
 }
 

@@ -48,6 +48,8 @@ ERRORS = (
     "dapu-repeat-sql",
     "dapu-constraint",
     "dapu-number-text",
+    "dapu-value-type",
+    "dapu-empty-key",
     "dapu-bom",
 )
 WARNINGS = (
@@ -63,6 +65,7 @@ WARNINGS = (
     "unchecked",
     "reply-mismatch",
     "unused-fake",
+    "whole-record",
     "paging-cut-short",
     "unbounded-field",
     "dapu-alias-retry",
@@ -73,6 +76,7 @@ WARNINGS = (
     "dapu-rounding",
     "dapu-charset",
     "dapu-param-type",
+    "dapu-differs",
 )
 CODES = (*ERRORS, *WARNINGS)
 

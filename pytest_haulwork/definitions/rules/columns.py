@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pytest_haulwork.core.findings import Finding, nearest, suggest
-from pytest_haulwork.definitions.coltypes import COMMON_TYPES, TYPE_SYNTAX, sql_name
+from pytest_haulwork.definitions.coltypes import COMMON_TYPES, TYPE_SYNTAX, kind_of_type, sql_name
 from pytest_haulwork.definitions.model import Column, JsonLoad, Task
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.rules.codes import rule
@@ -45,6 +45,10 @@ def _source(task: Task, load: JsonLoad, column: Column) -> Iterator[Finding]:
     if column.origin == "extract" and "extract" not in load.source.lines:
         message = f"column `{column.name}` is `from: extract`, but the action has no `extract`"
         yield rule("column-source", where, message, "add `extract`, or use `from: data`")
+    takes_objects = kind_of_type(column.type.sql) in ("text", "json", "other") and not column.type.is_array
+    if column.origin in ("data", "params") and "data" not in column.source.lines and not takes_objects:
+        message = f"column `{column.name}` has no `data`, so it gets a whole object, which is no {column.type.name}"
+        yield rule("column-source", column.where, message, f"add `data: {column.name}`, or the field's path")
     if column.origin != "params":
         return
     if not load.is_index:

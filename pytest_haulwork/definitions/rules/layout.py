@@ -32,8 +32,8 @@ def check_layout(files: TaskFiles) -> Iterator[Finding]:
             yield rule(
                 "task-folder", task.source.at(), f"the folder name `{name}` cannot be part of a task's id", remedy
             )
-    if not task.fetches and not os.path.exists(files.route.content.file):
-        message = "the route has no route.yaml, without which dapu registers none of its tasks"
+    if not task.fetches and files.route.whole and not files.route.content:
+        message = "the route has no route.yaml with any content, without which dapu registers none of its tasks"
         yield rule(
             "no-route", task.source.at(), message, f"create {short_path(files.route.content.file)} with a `name`"
         )

@@ -3,25 +3,17 @@
 import os
 import re
 from collections.abc import Iterator
-from urllib.parse import quote
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.core.textfiles import read_bytes
-from pytest_haulwork.definitions.model import JsonLoad, RestApi, Setting
+from pytest_haulwork.definitions.model import JsonLoad, RestApi, RunSql, Task
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.rules.codes import rule
+from pytest_haulwork.definitions.rules.dapu_requests import OR_SWITCH, check_request, unsupported
 from pytest_haulwork.definitions.rules.layout import task_sql_files
 from pytest_haulwork.definitions.schemas import ACTIONS_NOT_RUN, BUILT_IN_ACTIONS
-from pytest_haulwork.definitions.templates import WINDOW_NAMES, TemplateError, template
 
-OR_SWITCH = "or set `runner: haulwork` in route.yaml and load with `haulwork run`"
-
-_IGNORED_KEYS = {
-    "records_path": "save the whole reply as one record",
-    "pagination": "read the first page only",
-    "concurrency": "send one request at a time",
-}
 _ARRAY_TYPES = {"text", "varchar", "int", "integer", "dec", "decimal", "numeric", "float", "bool", "boolean"}
 # PostgreSQL's reserved key words, which no unquoted column can be named.
 _RESERVED = re.compile(
@@ -39,110 +31,48 @@ def check_portability(files: TaskFiles, known_actions: set[str]) -> Iterator[Fin
     task = files.task
     for date in files.definition.dates:
         if date.path[:1] == ("actions",):
-            message = f"{date.written} is a date to YAML, and dapu would fail to register the task's actions"
+            message = f"{date.written} is a date to YAML, and dapu would fail to register the task's actions and stop its worker"
             yield rule("dapu-date", date.where, message, "put quotes around it")
     for action in task.actions:
         if isinstance(action, RestApi):
-            yield from _request(action)
-            yield from _texts(action)
-            yield from _repeats(action)
+            yield from check_request(action, task.id)
         elif isinstance(action, JsonLoad):
             yield from _load(action)
         elif action.do in known_actions - {*BUILT_IN_ACTIONS, *ACTIONS_NOT_RUN, *files.project.agents.content}:
             message = f"dapu would fail on `{action.do}`, which only a plugin supplies"
             yield rule("dapu-unsupported", action.where, message, f"list it in conf/agents.yaml, {OR_SWITCH}")
+    yield from _empty_keys(task)
     yield from _versions(files)
     yield from _sql(files)
 
 
-def _unsupported(where: Position, what: str, instead: str) -> Finding:
-    return rule("dapu-unsupported", where, f"dapu does not know {what}: it would {instead}", f"remove it, {OR_SWITCH}")
-
-
-def _request(fetch: RestApi) -> Iterator[Finding]:
-    request, source = fetch.request, fetch.request.source
-    for key, instead in _IGNORED_KEYS.items():
-        if key in source:
-            yield _unsupported(source.at(key), f"`{key}`", instead)
-    if request.method not in ("GET", "POST"):
-        where = (source if "method" in source else request.alias).at("method")
-        yield _unsupported(where, f"the method {request.method}", "fail the action")
-    if request.method == "GET" and request.body.value:
-        yield _unsupported(request.body.where, "a `body` with GET", "send no body")
-    elif isinstance(request.body.value, dict | list) and "json" in request.content_type:
-        message = "dapu would send this `body` as a form, although Content-Type says JSON"
-        yield rule("dapu-json-body", request.body.where, message, f"write the JSON as a string, {OR_SWITCH}")
-    if fetch.auth.method in ("api_key", "oauth2", "session") or "login" in fetch.auth.source:
-        yield _unsupported(fetch.auth.source.at("method"), f"the auth method `{fetch.auth.method}`", "fail the action")
-    if request.alias.get("retry") and "retry" not in source:
-        message = "dapu ignores `retry` on an alias, and would try once"
-        yield rule("dapu-alias-retry", request.alias.at("retry"), message, "repeat it in the action's `api_source`")
-    for header in request.headers:
-        if not isinstance(header.value, str):
-            message = f"dapu would fail on the header `{header.key}`, whose value is not text"
-            yield rule("dapu-header-type", header.where, message, "put quotes around the value")
-    for setting in (request.params, request.body):
-        for key, value in jsontext.leaves(setting.value):
-            if isinstance(value, bool) and (setting is request.params or "json" not in request.content_type):
-                message = f"dapu would send `{key}` as {value}, with a capital"
-                yield rule("dapu-boolean", setting.where, message, f'write "{jsontext.as_text(value)}" in quotes')
-
-
-def _texts(fetch: RestApi) -> Iterator[Finding]:
-    for setting in fetch.request.settings:
-        for _, text, where in setting.texts():
-            try:
-                yield from _text(setting, text, where, is_path=setting is fetch.request.path)
-            except TemplateError:  # bad-template reports it
-                continue
-
-
-def _text(setting: Setting, text: str, where: Position, is_path: bool) -> Iterator[Finding]:
-    parsed = template(text, setting.any_case, setting.jinja)
-    if parsed.has_values and not is_path:
-        yield _unsupported(where, f"{{{{ }}}} in `{setting.key}`", "send it as typed")
-    for name in sorted(parsed.names.intersection(WINDOW_NAMES)) if is_path else ():
-        yield _unsupported(where, f"{{{{ {name} }}}}", "send it empty")
-    if not setting.any_case:
-        for name in parsed.variables:
-            yield _unsupported(where, f"%{name}% in `{setting.key}`", "send it as typed")
-    elif escapes := [name for name in re.findall(r"%([A-Za-z_][A-Za-z0-9_]*)%", text) if name not in parsed.variables]:
-        message = f"dapu would take %{escapes[0]}% for a variable, and fail because it is not set"
-        yield rule("dapu-percent-escape", where, message, "write the character itself instead of its escape")
-
-
-def _repeats(fetch: RestApi) -> Iterator[Finding]:
-    index = fetch.source.child("repeat_index")
-    if "dir" in index:
-        instead = "fail the action" if index.get("type") == "fs" else "write the index in this task's folder"
-        message = f"dapu ignores `repeat_index.dir`, and would {instead}"
-        yield rule("dapu-index-dir", index.at("dir"), message, f"remove it, {OR_SWITCH}")
-    for repeat in fetch.repeats:
-        yield from list(unencoded_values(fetch, repeat.params, repeat.where))[:1]
-
-
-def unencoded_values(fetch: RestApi, params: dict[str, object], where: Position) -> Iterator[Finding]:
-    path = fetch.request.path.value
-    for name, value in params.items():
-        # dapu's HTTP library encodes spaces and accents itself, but not what has a meaning in a URL.
-        if isinstance(value, str) and re.search(r"[/?#&+%]|^\.\.?$", value):
-            used = re.search(rf"\{{\{{\s*{re.escape(name)}\s*\}}\}}", path)
-            if used and ("?" in path[: used.start()] or re.search(r"[/?#%]|^\.\.?$", value)):
-                message = f"dapu would put `{name}` in the URL unencoded, where it should be {quote(value, safe='')}"
-                remedy = f"write {{{{ {name} | urlencode }}}}, or {{{{ {name} | safe }}}} if that is meant"
-                yield rule("dapu-unencoded", where, message, remedy)
+def _empty_keys(task: Task) -> Iterator[Finding]:
+    source = task.source
+    for holder, key in [(source, "run"), *((load.source, "pkcols") for load in task.loads)]:
+        if key in holder and holder[key] is None:
+            yield rule("dapu-empty-key", holder.at(key), f"dapu would fail on an empty `{key}:`", "remove the key")
+    if (
+        "depends" in source
+        and not source["depends"]
+        and not source.child("run").keys() & {"morning", "workhours", "evening"}
+    ):
+        message = "with an empty `depends`, dapu would wait for nothing and never start the task"
+        yield rule("dapu-differs", source.at("depends"), message, "remove the key")
+    if "upgrade_nondata" in source and source["upgrade_nondata"] is None:
+        message = "with an empty `upgrade_nondata:`, dapu would never start the task after an upgrade"
+        yield rule("dapu-differs", source.at("upgrade_nondata"), message, "remove the key")
 
 
 def _load(load: JsonLoad) -> Iterator[Finding]:
     if "strategy" in load.source:
-        yield _unsupported(load.source.at("strategy"), "`strategy`", "merge the rows")
+        yield unsupported(load.source.at("strategy"), "`strategy`", "merge the rows")
     if load.columns and {column.name for column in load.columns} <= set(load.keys):
         message = "`pkcols` cover every column, so dapu would write invalid SQL, load no row and report success"
         yield rule("dapu-all-pkcols", load.source.at("pkcols"), message, f"add a column outside `pkcols`, {OR_SWITCH}")
     for column in load.columns:
         if column.type.is_array and column.type.name.removesuffix("[]") not in _ARRAY_TYPES:
             message = f"dapu lacks the array type `{column.type.name}`, and would fail the action"
-            remedy = f"use text[], int[], decimal[], bool[] or jsonb, {OR_SWITCH}"
+            remedy = f"use text[], int[], decimal[] (also for bigint), bool[] or jsonb, {OR_SWITCH}"
             yield rule("dapu-array-type", column.source.at("type"), message, remedy)
         written = column.source["name"].strip()
         if not written.startswith('"') and needs_quotes(column.name):
@@ -156,6 +86,9 @@ def needs_quotes(name: str) -> bool:
 
 def _versions(files: TaskFiles) -> Iterator[Finding]:
     versions, source = files.project.versions(files.task.id), files.task.source
+    if versions and versions[0].number == 0:
+        message = f"dapu starts after number 0, and would never apply {versions[0].path.name}"
+        yield rule("dapu-version-order", Position(str(versions[0].path)), message, "number the files from 1")
     by_text = sorted(versions, key=lambda version: version.path.name)
     for by_number, by_name in zip(versions, by_text, strict=True):
         if by_number.number != by_name.number:
@@ -174,6 +107,10 @@ def _sql(files: TaskFiles) -> Iterator[Finding]:
             data = read_bytes(file.path)
         except Fault:  # missing-file reports it
             continue
+        if not data.strip() and any(isinstance(a, RunSql) and file in a.files for a in files.task.actions):
+            yield rule(
+                "dapu-differs", file.named_at, f"dapu would fail on the empty {file.path.name}", "put a comment in it"
+            )
         if data.startswith(jsontext.BOM):
             message = f"{os.path.basename(file.path)} starts with a BOM, which dapu would send to PostgreSQL as SQL"
             yield rule("dapu-bom", Position(str(file.path)), message, "save it as UTF-8 without a BOM")

@@ -20,7 +20,7 @@ scenarios:
               - {id: 103, title: Pallet wrap, stage: open, amount: null, owner: null, updated: 2026-07-09T16:45:00Z}
             next_cursor: null
       - path: /deals
-        query: {updated_since: 2026-07-09T00:00:00.000000Z, limit: 2}
+        query: {updated_since: 2026-07-09T00:00:00.000000Z, updated_until: 2026-07-10T00:00:00.000000Z, limit: 2}
         headers: {X-Api-Key: example-key}
         reply:
           json:

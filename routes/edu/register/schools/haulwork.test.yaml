@@ -8,7 +8,7 @@ scenarios:
     fakes:
       - path: /schools
         query: {lang: et}
-        headers: {Authorization: Basic cmVhZGVyOmxldC1tZS1pbg==}
+        headers: {Accept: application/json, Authorization: Basic cmVhZGVyOmxldC1tZS1pbg==}
         reply: {file: data/reply.json}
     expect:
       rows:

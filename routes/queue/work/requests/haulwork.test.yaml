@@ -9,7 +9,7 @@ scenarios:
       - *login
       - path: /tickets/search
         query: {pageNumber: 1, pageSize: 100}
-        json: {Processes: [4], Since: 2026-07-09}
+        json: {Processes: [4], States: [waiting, failed], Since: 2026-07-09}
         reply: {json: {Tickets: [{TicketId: 61, State: waiting, Created: 2026-07-09T06:12:40.125}]}}
       - path: /tickets/search
         query: {pageNumber: 2}

@@ -1,0 +1,70 @@
+import importlib
+import os
+import pkgutil
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+from kit import Api, Project
+from psycopg.conninfo import make_conninfo
+
+import pytest_haulwork
+from pytest_haulwork.cli.main import main
+from pytest_haulwork.tables.database import connect
+from pytest_haulwork.tables.server import PrivateServer
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# pytester forgets the modules that a run imported, and C extensions cannot be imported twice.
+for module in pkgutil.walk_packages(pytest_haulwork.__path__, "pytest_haulwork."):
+    importlib.import_module(module.name)
+
+
+@pytest.fixture(scope="session")
+def server_url():
+    """One server for the suite. test_server.py covers the one that the plugin starts."""
+    server = PrivateServer()
+    try:
+        server.wait_until_ready()
+        yield make_conninfo("", **server.settings)
+    finally:
+        server.stop()
+
+
+@pytest.fixture
+def database_url(server_url):
+    name = f"test_{uuid.uuid4().hex}"
+    with connect(server_url) as admin:
+        admin.execute(f"CREATE DATABASE {name}")
+    return make_conninfo(server_url, dbname=name)
+
+
+@pytest.fixture
+def project(pytester, monkeypatch, server_url):
+    for name in list(os.environ):
+        if name in ("CI", "GITHUB_ACTIONS", "GITHUB_WORKSPACE") or name.lower().endswith("_proxy") or "XDIST" in name:
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HAULWORK_DB", server_url)
+    monkeypatch.setenv("COLUMNS", "200")
+    return Project(pytester)
+
+
+@pytest.fixture
+def api(project, monkeypatch):
+    with Api() as server:
+        monkeypatch.setenv("SHOP_URL", server.url)
+        project.write(route={"runner": "haulwork", "shop": {"url": "%SHOP_URL%"}})
+        yield server
+
+
+@pytest.fixture
+def haulwork(project, capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        status = main(list(arguments))
+        return status, "".join(capsys.readouterr())
+
+    return run

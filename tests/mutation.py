@@ -1,0 +1,34 @@
+"""Running a changed project without pytest around it, which would take most of the time."""
+
+from contextlib import closing
+
+from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.scenarios import items
+from pytest_haulwork.scenarios.gate import check_definition
+from pytest_haulwork.scenarios.sandbox import Sandbox
+
+
+def places(value):
+    """Each mapping or list, with each of its keys."""
+    for key in list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from places(value[key])
+
+
+def outcomes_of(session, routes, changed):
+    """The outcomes of the tasks that a changed file belongs to."""
+    session.__dict__.pop("contracts", None)
+    project = Project(routes)
+    # The project's own ver/ never changes here, so its base database serves every mutant.
+    ddl = session.ddl(session.project(routes))
+    ddl.__init__(project)
+    session._ddl[project] = ddl
+    for task_id in project.task_ids:
+        folder = project.folder_of(task_id)
+        if changed.is_relative_to(folder) or folder.is_relative_to(changed.parent):
+            files = project.files(task_id)
+            yield (definition := check_definition(session, files))
+            for scenario in items.scenarios_of(session, files):
+                if (names := items.step_names(session, files, scenario)) and definition.status == "passed":
+                    with closing(Sandbox(session, project)) as sandbox:
+                        yield from items.run_steps(sandbox, files, scenario, names).values()

@@ -1,0 +1,181 @@
+"""Each fast path gives what the plain way gives."""
+
+from decimal import Decimal
+
+import jmespath
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jmespath.visitor import Options
+from kit import OWN, col, load, task
+
+from pytest_haulwork.actions.datafiles import DataReader, write_pages
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import DataFault
+from pytest_haulwork.definitions import jinja
+from pytest_haulwork.definitions.coltypes import column_type
+from pytest_haulwork.definitions.paths import SEARCH_ERRORS, ExactFunctions, json_path
+from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.definitions.templates import template
+from pytest_haulwork.definitions.yamlfile import parse_yaml
+from pytest_haulwork.http.building import _in_url
+from pytest_haulwork.scenarios.recordfile import yaml_lines
+from pytest_haulwork.tables.database import Database, connect
+from pytest_haulwork.tables.ddl import table_from_cols
+from pytest_haulwork.tables.memory import MemoryTable, fits_in_memory
+from pytest_haulwork.tables.postgres import PostgresTable
+from pytest_haulwork.tables.table import Batch, Origins
+from pytest_haulwork.tables.values import BadValue, convert_column, converter, each
+
+texts = st.text(st.characters(codec="utf-8"), max_size=6) | st.text('\\N\t\n\r",{}. ', max_size=4)
+decimals = st.decimals(-1000, 1000, places=2)
+scalars = st.none() | st.booleans() | st.integers(-2, 2) | st.integers() | decimals | texts
+values = st.recursive(
+    scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("abc"), inner), max_leaves=8
+)
+zones = st.sampled_from(["", "Z", "+02:00", "-0330"])
+days = st.dates().map(str) | st.sampled_from(["", "2026-02-30", "20260102"])
+clocks = st.times().map(str) | st.sampled_from(["10:00", "23:59:59.1234567", "25:00", "10:61"])
+moments = days | st.tuples(
+    st.dates().filter(lambda day: 1 < day.year < 9999).map(str), st.sampled_from("T "), clocks, zones
+).map("".join)
+BY_TYPE = {
+    "int": st.integers(-(2**63) - 2, 2**63 + 2) | st.sampled_from(["", "7", True]),
+    "decimal": decimals | st.integers() | st.just("2,5"),
+    "bool": st.booleans() | st.just("Y"),
+    "text": values,
+    "varchar(3)": texts,
+    "smallint": st.integers(-40_000, 40_000) | st.sampled_from(["1.5", " 2 ", "x"]),
+    "json": values,
+    "jsonb": values,
+    "text[]": st.lists(scalars, max_size=3),
+    "decimal[]": st.lists(decimals | st.none(), max_size=3),
+    "bool[]": st.lists(st.booleans(), max_size=3),
+    "date": moments,
+    "timestamp": moments,
+    "timestamptz": moments,
+    "time": clocks,
+}
+
+
+@pytest.mark.parametrize("kind", BY_TYPE)
+def test_both_tables_give_the_same_rows(project, database_url, kind):
+    columns = (col("id", "int"), col("v", kind))
+    actions = [load(*columns), load(*columns), load(*columns, strategy="replace"), load(*columns)]
+    project.write(route=OWN, task=task(*actions))
+    model = Project(project.root / "routes").files("shop.public.items").task
+    assert fits_in_memory(model)
+    records = st.lists(st.tuples(st.none() | st.integers(1, 4), st.none() | BY_TYPE[kind]), min_size=1, max_size=5)
+
+    def outcome(table, step, rows):
+        origins = Origins()
+        origins.start_file("f", {})
+        origins.record_numbers.extend(range(len(rows)))
+        try:
+            converted = [
+                convert_column(c.type, list(v)) for c, v in zip(step.columns, zip(*rows, strict=True), strict=True)
+            ]
+            table.load(step, [Batch(converted, 0, len(rows), origins)])
+        except (BadValue, DataFault):
+            return "refused"
+        return sorted((hash(jsontext.frozen(list(row))), jsontext.frozen(list(row))) for row in table.rows(["id", "v"]))
+
+    with connect(database_url, options="-c TimeZone=UTC") as connection:
+        database = Database(connection)
+        database.run(table_from_cols(model))
+
+        @settings(max_examples=20)
+        @given(st.lists(records, min_size=1, max_size=4))
+        def check(loads):
+            memory = MemoryTable(model)
+            with connection.transaction(force_rollback=True):
+                for step, rows in zip(model.loads, loads, strict=False):
+                    assert outcome(memory, step, rows) == outcome(PostgresTable(database, model), step, rows)
+
+        check()
+
+
+@given(
+    st.sampled_from(list(BY_TYPE)), st.lists(values, max_size=4) | st.lists(texts) | st.lists(st.integers() | st.none())
+)
+def test_whole_columns_convert_as_single_values(kind, column):
+    def result(convert):
+        try:
+            converted = convert()
+        except BadValue as error:
+            return error.index
+        return [text and jsontext.spaced(jsontext.loads(text)) for text in converted] if kind == "jsonb" else converted
+
+    declared = column_type(kind)
+    assert result(lambda: convert_column(declared, column)) == result(lambda: each(converter(declared), column))
+
+
+FORMS = "{}.a|{}.b|{}[0]|{}[-1]|{}[]|{}[*].a|{}[1:]|{}.*|{}[?{}]|({} || {})|({} && {})|(!{})|({} == {})|({} != {})|({} > {})"
+FORMS += "|[{}, {}]|{{x: {}}}|length({})|not_null({}, {})|sum({})|to_string({})|max_by({}, &a)|abs({})"
+expressions = st.recursive(
+    st.sampled_from(["a", "b", "c", "@", "`1`", "'x'", "`true`"]),
+    lambda inner: st.builds(
+        str.format, st.sampled_from([*FORMS.replace("||", "\0").split("|"), "{} | {}"]), inner, inner
+    ),
+    max_leaves=5,
+).map(lambda text: text.replace("\0", "||"))
+
+
+@settings(max_examples=600)
+@given(expressions, st.dictionaries(st.sampled_from("abc"), values, min_size=2))
+def test_compiled_paths_agree_with_the_library(expression, record):
+    def result(search):
+        try:
+            return jsontext.frozen(search())
+        except SEARCH_ERRORS:
+            return "error"
+
+    plain = result(lambda: jmespath.search(expression, record, Options(custom_functions=ExactFunctions())))
+    assert result(lambda: json_path(expression).search(record)) == plain
+    assert result(lambda: json_path(expression).search_each([record])[0]) == plain
+
+
+def test_path_functions_keep_numbers_exact():
+    record = {"a": [Decimal("0.1"), Decimal("0.2")], "b": "1.10"}
+    found = json_path("[sum(a), a[?@ == `0.1`], to_string(a[0]), to_number(b), type(a[0]), max(a)]").search(record)
+    assert jsontext.spaced(found) == '[0.3, [0.1], "0.1", 1.10, "number", 0.2]'
+
+
+@given(
+    st.lists(st.sampled_from(["/a", "{{x}}", "{{ y }}", "}", " ", "?q=", "\n"])).map("".join),
+    scalars.filter(lambda v: v is not None),
+    texts,
+)
+def test_plain_templates_agree_with_jinja(text, x, y):
+    assert template(text).render({"x": x, "y": y}, str, _in_url) == jinja.render(text, {"x": x, "y": y}, _in_url)
+
+
+@given(
+    st.lists(
+        st.sampled_from(["NO", "010", "1_0", "12:30", "0x1f", "~", "on", "1e3", "'1'", "a b", "-5", "0o7"]), min_size=1
+    )
+)
+def test_definitions_are_read_as_pyyaml_reads_them(words):
+    text = f"base: &b {{k: {words[0]}, j: 1}}\nmerged: {{j: 2, <<: *b}}\nlist:\n" + "".join(
+        f"- {word}\n" for word in words
+    )
+    assert parse_yaml(text, "f", as_dapu=True).value == yaml.safe_load(text)
+
+
+@given(st.dictionaries(texts, st.lists(values, max_size=30) | values))
+def test_recordings_read_back_as_written(mapping):
+    written = {"fakes": [{"reply": {"json": mapping}}]}
+    assert jsontext.frozen(parse_yaml("\n".join(yaml_lines(written)), "f").value) == jsontext.frozen(written)
+
+
+@settings(max_examples=15)
+@given(st.lists(st.lists(values, max_size=3), max_size=4), st.booleans())
+def test_large_files_read_in_parts_as_whole(tmp_path_factory, pages, is_paged):
+    pages = [*pages, ["x" * 300] * 4000, *pages]
+    path = tmp_path_factory.getbasetemp() / "large.json"
+    with path.open("wb") as file:
+        write_pages(file, pages) if is_paged else file.write(jsontext.dumps([item for page in pages for item in page]))
+    parts = list(DataReader().parts(str(path)))
+    assert len(parts) > 1
+    assert [item for part in parts for item in part] == jsontext.loads(path.read_bytes())

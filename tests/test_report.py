@@ -1,0 +1,62 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from kit import SIMPLE, col, fake, load, repeat, scenario, task
+
+HOSTILE = "</td><script>document.title='owned'</script>"
+
+
+@pytest.fixture
+def mixed(project):
+    actions = task(repeat(1, 2, continue_on_error=True), load(col("id", "int"), col("name"), index=True))
+    test = scenario(fake({"id": 1, "name": HOSTILE}, "/items/1"), {"reply": {"status": 404, "text": HOSTILE}})
+    files = {
+        "/routes/shop/public/made_up/haulwork.yaml": SIMPLE | {"depends": ["shop.public.items"]},
+        "/routes/shop/public/zz_loop/haulwork.yaml": task(
+            {"do": HOSTILE}, depends=["shop.public.zz_loop", "shop.public.made_up"]
+        ),
+    }
+    return project.write(task=actions, test=test, files=files)
+
+
+@pytest.mark.parametrize("options", [(), ("-n", "2")])
+def test_json_report(mixed, options):
+    mixed.run("--haulwork-report=out/report.json", *options)
+    report = json.loads((mixed.root / "out/report.json").read_text())
+    assert [task["status"] for task in report["tasks"]] == ["failed", "xfailed", "passed"]
+    assert report["made_up_data_only"] == ["shop.public.made_up"]
+    _, fetched, loaded = report["tasks"][1]["items"]
+    assert ([request["status"] for request in fetched["requests"]], fetched["tolerated_count"]) == (["200", "404"], 1)
+    assert loaded["sample_rows"] == [{"id": "1", "name": HOSTILE}]
+    assert report["tasks"][1]["columns"][0] == {
+        "column": "id",
+        "origin": "data",
+        "data": "id",
+        "type": "int",
+        "is_key": True,
+    }
+
+
+def test_page_in_a_browser(mixed, tmp_path):
+    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not browser:
+        pytest.skip("needs Chromium")
+    mixed.run(
+        "--haulwork-report=report.html", files={f"/routes/shop/public/t{n}/haulwork.yaml": SIMPLE for n in range(5)}
+    )
+    page = mixed.root / "report.html"
+    assert not re.search(r"""(src|href)=["'](?!#)|@import|url\((?!#)""", page.read_text())
+    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = ["--headless", *quiet.split(), f"--user-data-dir={tmp_path}", *["--no-sandbox"] * (os.geteuid() == 0)]
+    dom = subprocess.run(
+        [browser, *flags, "--dump-dom", f"{page.as_uri()}#shop.public.t3"], capture_output=True, text=True, timeout=120
+    ).stdout
+    assert "<title>haulwork: 1 failed" in dom
+    assert dom.count("<script>") == 1
+    assert dom.index("zz_loop") < dom.index("Tasks and their dependencies")
+    assert dom.count("marker-end") == 3
+    assert re.findall(r'<details class="task" id="([^"]*)" open', dom) == ["shop.public.t3"]
