@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from functools import cached_property
 from typing import Any
 
 from pytest_haulwork.actions.context import ActionContext
@@ -10,7 +9,6 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.model import Column
 from pytest_haulwork.definitions.rules.codes import rule
-from pytest_haulwork.tables.table import TableColumn
 
 Problem = tuple[str, str, str]  # the rule, what dapu would do, and the remedy
 
@@ -19,11 +17,7 @@ _SWITCH = "or set `runner: haulwork`"
 
 class DapuValues:
     def __init__(self, context: ActionContext) -> None:
-        self._context = context
-
-    @cached_property
-    def _targets(self) -> dict[str, TableColumn]:
-        return self._context.store.table().columns()
+        self._context, self._targets = context, context.store.table().columns()
 
     def check(self, column: Column, values: list[Any], may_round: bool, origin: Callable[[int], str]) -> None:
         if column.type.conversion in ("json", "bool", "decimal") and not (may_round or column.type.is_array):

@@ -10,7 +10,7 @@ import msgspec
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.textfiles import MEGABYTE, read_bytes
 
-PART_SIZE = 2000
+PART_SIZE = 1000  # so that a batch fits in a socket's buffer, and sending it does not wait for the server
 
 # Ordinary JSON with a page on each line. This odd first line is what says so.
 _PAGED = b"[ \t \n"

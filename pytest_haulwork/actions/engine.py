@@ -1,5 +1,6 @@
 """Running one action, and turning whatever happens into an outcome."""
 
+import gc
 import traceback
 from collections.abc import Callable
 
@@ -29,6 +30,9 @@ def attempt(
 ) -> tuple[Outcome, Fault | None]:
     """The outcome is not masked yet: a later action may reveal a secret that it holds."""
     outcome = context.outcome = Outcome(name)
+    # Parsed JSON has no cycles, and looking for them every 700 objects takes a third of a large load's time.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
     try:
         with context.secrets.active():
             work()
@@ -38,6 +42,8 @@ def attempt(
     except Exception as error:
         fault = as_fault(error, where)
         return outcome.add(*fault.findings), fault
+    finally:
+        gc.set_threshold(*thresholds)
     return outcome, None
 
 

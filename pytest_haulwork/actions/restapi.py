@@ -80,8 +80,9 @@ class _Fetcher:
         except jsontext.NotJson as reason:
             raise not_json(self._fetch, request, reply, reason) from None
         self._check_encoding(request, reply)
-        # A repeat's file counts only once it is in the index.
-        with open(stored, "wb") if self._fetch.repeated else replacing(stored) as file:
+        # A repeat's file counts only once it is in the index, and a scratch file outlives no kill.
+        in_place = self._fetch.repeated or self._context.workspace.is_scratch
+        with open(stored, "wb") if in_place else replacing(stored) as file:
             file.write(reply.utf8)
         return False
 

@@ -36,6 +36,8 @@ class Workspace:
 
     def listed_file(self, name: str, index: str) -> str:
         """The file that an index entry means. dapu writes absolute names; a moved folder keeps its files beside it."""
+        if os.path.isabs(name) and self.readable(name):
+            return os.path.normpath(name)
         beside = os.path.dirname(index)
         candidates = [os.path.join(folder, name) for folder in (beside, self._root, os.getcwd())]
         candidates.append(os.path.join(beside, os.path.basename(name)))

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from functools import cached_property, lru_cache
+from itertools import repeat
 from typing import Any
 
 import jmespath
@@ -85,7 +86,10 @@ class JsonPath:
             return list(map(self.search, values))
         for step in steps:
             key = step["value"]
-            values = [value.get(key) if isinstance(value, dict) else None for value in values]
+            try:
+                values = list(map(dict.get, values, repeat(key)))
+            except TypeError:  # not all are objects
+                values = [value.get(key) if isinstance(value, dict) else None for value in values]
         return values
 
 

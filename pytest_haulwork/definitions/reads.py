@@ -189,6 +189,8 @@ def lacking(reads: Iterable[Read], is_missing: dict[Steps, bool]) -> Iterator[Re
 
 
 def first_missing(sightings: list[Sighting]) -> Sighting | None:
+    if all(sighting.found for sighting in sightings):
+        return None
     missing = {sighting.read.steps: sighting.missing for sighting in sightings}
     read = next(lacking((sighting.read for sighting in sightings), missing), None)
     return next((sighting for sighting in sightings if sighting.read is read), None)

@@ -26,6 +26,7 @@ _WORDS = {
     **dict.fromkeys(["true", "True", "TRUE"], True),
     **dict.fromkeys(["false", "False", "FALSE"], False),
 }
+_SPECIAL_WORDS = frozenset(["null", "true", "false", "yes", "no", "on", "off"])
 _NUMBER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,999})(\.[0-9]+)?([eE][-+]?[0-9]{1,6})?")
 _MERGE = object()
 _NO_KEY = object()
@@ -189,6 +190,8 @@ class _Builder:
             if event.tag.removeprefix(_TAG) not in ("int", "float", "bool", "null"):
                 raise self.fault(line, "YAML tags are not supported", "put quotes around a value that starts with !")
         elif not event.implicit[0]:
+            return text
+        if text[:1].isalpha() and text.lower() not in _SPECIAL_WORDS:  # most scalars, and text in either dialect
             return text
         is_key = self.stack and self.stack[-1].key is _NO_KEY and type(self.stack[-1].value) is Map
         if is_key and text == "<<":

@@ -75,8 +75,11 @@ class Network:
 
 def _read(response: urllib3.BaseHTTPResponse) -> bytes:
     """Read in steps, so that a small body that unpacks to gigabytes is stopped."""
+    length = getattr(response, "length_remaining", None)
+    too_large = (length or 0) > MAX_DATA_BYTES
+    if length is not None and not too_large and "content-encoding" not in response.headers:
+        return response.read()
     chunks, size = [], 0
-    too_large = (getattr(response, "length_remaining", None) or 0) > MAX_DATA_BYTES
     while not too_large and (chunk := response.read(4 * MEGABYTE)):
         chunks.append(chunk)
         size += len(chunk)

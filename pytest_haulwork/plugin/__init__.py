@@ -69,6 +69,9 @@ def state_of(config: pytest.Config) -> "State":
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if file_path.name not in ("haulwork.yaml", "haulwork.yml"):
         return None
+    from pytest_haulwork.plugin import collector
+
+    collector.pause(parent.config)
     from pytest_haulwork.plugin.nodes import TaskFile
 
     return TaskFile.from_parent(parent, path=file_path)
@@ -144,9 +147,15 @@ def haulwork_db(request: pytest.FixtureRequest, _haulwork_sandbox: "Sandbox") ->
 
 
 @pytest.fixture
-def haulwork_run(request: pytest.FixtureRequest, _haulwork_sandbox: "Sandbox") -> "RunTask":
+def haulwork_run(
+    request: pytest.FixtureRequest,
+    _haulwork_sandbox: "Sandbox",
+    haulwork_api: "FakeApi",
+    haulwork_task_dir: Path,
+    haulwork_db: "LazyConnection",
+) -> "RunTask":
     """`haulwork_run("route.schema.table")` runs a task offline, and returns `.rows` and `.failed_params`, or raises."""
     from pytest_haulwork.plugin.fixtures import RunTask
 
-    state = state_of(request.config)
-    return RunTask(state, state.prepared_sandbox(request), request.node)
+    _haulwork_sandbox.api, _haulwork_sandbox.task_dir = haulwork_api, haulwork_task_dir
+    return RunTask(state_of(request.config), _haulwork_sandbox, request.node)

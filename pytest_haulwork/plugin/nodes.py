@@ -1,6 +1,6 @@
 """A haulwork.yaml as pytest's collectors and items."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -19,6 +19,7 @@ from pytest_haulwork.plugin.sharing import once_among_workers
 from pytest_haulwork.plugin.state import RESULT, TASK
 from pytest_haulwork.reports.results import ItemResult, details_of
 from pytest_haulwork.scenarios import items
+from pytest_haulwork.scenarios.sandbox import Sandbox
 
 _SELECTED = pytest.StashKey[bool]()
 
@@ -43,7 +44,7 @@ class TaskFile(pytest.Module):
         yield definition
         if files and files.task.status == "active":
             for name in items.task_check_names(session, files):
-                yield StepItem.from_parent(self, name=name, callobj=_run_step)
+                yield _step_item(self, name)
             for scenario in items.scenarios_of(session, files):
                 yield ScenarioNode.from_parent(self, name=scenario.name, scenario=scenario)
 
@@ -65,7 +66,7 @@ class ScenarioNode(pytest.Collector):
         assert isinstance(self.parent, TaskFile)
         assert self.parent.files
         for name in items.step_names(state_of(self.config).session, self.parent.files, self.scenario):
-            yield StepItem.from_parent(self, name=name, callobj=_run_step)
+            yield _step_item(self, name)
 
 
 class _Reporting(pytest.Item):
@@ -146,10 +147,17 @@ class StepItem(_Reporting, pytest.Function):
         self.stash[TASK] = self.task_file.files
         super().setup()
 
-    def runtest(self) -> None:
-        pytest.Function.runtest(self)
+    def _sandbox(self) -> Sandbox:
+        """The one that fixtures have prepared, if any has asked for it."""
+        fixtures: dict[str, Any] = self.funcargs
+        if (sandbox := fixtures.get("_haulwork_sandbox")) is None:
+            sandbox = state_of(self.config).sandbox_for(self)
+            self.addfinalizer(sandbox.close)
+        sandbox.api = fixtures.get("haulwork_api", sandbox.api)
+        sandbox.task_dir = fixtures.get("haulwork_task_dir", sandbox.task_dir)
+        return sandbox
 
-    def run(self, request: pytest.FixtureRequest) -> None:
+    def runtest(self) -> None:
         state, files = state_of(self.config), self.stash[TASK]
         definition = state.definition(files)
         if definition.status == "failed":
@@ -157,22 +165,22 @@ class StepItem(_Reporting, pytest.Function):
         elif definition.status == "skipped":
             outcome = Outcome(self.name).skip(definition.reason)
         elif isinstance(self.parent, ScenarioNode):
-            outcome = self._in_scenario(self.parent, files, lambda: state.prepared_sandbox(request))
+            outcome = self._in_scenario(self.parent, files)
         else:
-            outcome = items.run_task_check(state.prepared_sandbox(request), files, self.name)
+            outcome = items.run_task_check(self._sandbox(), files, self.name)
         self.conclude(outcome)
 
-    def _in_scenario(self, node: ScenarioNode, files: TaskFiles, sandbox: Callable[[], Any]) -> Outcome:
+    def _in_scenario(self, node: ScenarioNode, files: TaskFiles) -> Outcome:
         """The first of a scenario's items to run does the work of all, so each is right alone and in any order."""
         if self.name in items.PROBES:
-            return items.run_probe(sandbox(), files, node.scenario, self.name)
+            return items.run_probe(self._sandbox(), files, node.scenario, self.name)
         if self.name not in node.outcomes:
             wanted = {self.name, *(name for scenario, name in self.task_file.selected if scenario == node.name)}
             progress = state_of(self.config).progress
             if progress:
                 progress.start(files.task.id)
             node.outcomes = once_among_workers(
-                self.config, node.nodeid, lambda: items.run_steps(sandbox(), files, node.scenario, wanted)
+                self.config, node.nodeid, lambda: items.run_steps(self._sandbox(), files, node.scenario, wanted)
             )
             if progress:
                 progress.clear()
@@ -188,5 +196,15 @@ class StepItem(_Reporting, pytest.Function):
         return outcome.add(Finding(where, f"{self.name} cannot run, because {failed.name} fails:"), *failed.errors)
 
 
-def _run_step(request: pytest.FixtureRequest) -> None:
-    request.node.run(request)
+def _step_item(parent: pytest.Collector, name: str) -> StepItem:
+    """Autouse fixtures come unasked. Asking for ours takes time, so it is done only where one is overridden."""
+    fixtures = _with_fixtures if state_of(parent.config).has_overrides else _without_fixtures
+    return StepItem.from_parent(parent, name=name, callobj=fixtures)
+
+
+def _with_fixtures(haulwork_api: object, haulwork_task_dir: object, haulwork_db: object) -> None:
+    """Never called: pytest reads the signature."""
+
+
+def _without_fixtures() -> None:
+    pass

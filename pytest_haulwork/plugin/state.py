@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from pytest_haulwork import HaulworkWarning
+from pytest_haulwork import plugin as entry_point
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.project import TaskFiles, find_routes
@@ -30,15 +31,21 @@ class State:
         self.session = Session(_options(config))
         self.progress = self.session.progress = self._progress_line()
         self._definitions: dict[Path, Outcome] = {}
+        self.has_overrides = False
         config.add_cleanup(self.session.close)
         config.pluginmanager.register(self)
 
     def pytest_plugin_registered(self, plugin: object) -> None:
-        """A conftest.py may implement haulwork's hooks."""
-        if any(name.startswith("haulwork_") for name in getattr(plugin, "__dict__", ())) or any(
-            name.startswith("haulwork_") for name in vars(type(plugin))
-        ):
+        """A conftest.py may implement haulwork's hooks, and override its fixtures."""
+        members = {**vars(type(plugin)), **getattr(plugin, "__dict__", {})}
+        if plugin is entry_point:
+            return
+        if any(name.startswith("haulwork_") for name in members):
             self.session.plugins.register(plugin)
+        fixtures = (value for value in members.values() if type(value) is type(entry_point.haulwork_api))
+        self.has_overrides |= any(
+            str(getattr(fixture, "name", "haulwork_")).startswith("haulwork_") for fixture in fixtures
+        )
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -57,21 +64,12 @@ class State:
 
     def sandbox_for(self, node: pytest.Item) -> Sandbox:
         if (files := node.stash.get(TASK, None)) is None:
-            routes = (
-                find_routes(node.path.parent) or find_routes(self.config.rootpath) or self.config.rootpath / "routes"
-            )
-            return Sandbox(self.session, self.session.project(routes))
-        sandbox = Sandbox(self.session, files.project)
-        if "haulwork_task_dir" in getattr(node, "fixturenames", ()):
-            sandbox.copy_task_folder(files.task.folder)
-        return sandbox
-
-    def prepared_sandbox(self, request: pytest.FixtureRequest) -> Sandbox:
-        """Asks for the fixtures by name, so that a conftest.py that overrides one has its say."""
-        sandbox: Sandbox = request.getfixturevalue("_haulwork_sandbox")
-        sandbox.api = request.getfixturevalue("haulwork_api")
-        sandbox.task_dir = request.getfixturevalue("haulwork_task_dir")
-        request.getfixturevalue("haulwork_db")
+            routes = find_routes(node.path.parent) or find_routes(self.config.rootpath)
+            sandbox = Sandbox(self.session, self.session.project(routes or self.config.rootpath / "routes"))
+        else:
+            sandbox = Sandbox(self.session, files.project)
+            if self.has_overrides or "haulwork_task_dir" in getattr(node, "fixturenames", ()):
+                sandbox.copy_task_folder(files.task.folder)
         before = self.config.stash.get(ENVIRONMENT, {})
         sandbox.environment = lambda name: value if (value := os.environ.get(name)) != before.get(name) else None
         return sandbox

@@ -38,7 +38,7 @@ class ScenarioRun:
     def __init__(self, sandbox: Sandbox, files: TaskFiles, scenario: Scenario, lasting: bool = False) -> None:
         self.sandbox, self.files, self.scenario, self.session = sandbox, files, scenario, sandbox.session
         self.store = ScratchStore(sandbox, files, scenario.setup, lasting)
-        self.store.warm_up()
+        self.store.warm_up(scenario.kind == "live")
         self.fault: Fault | None = None
         self.made_up: MadeUpData | None = None
         self.fakes: list[Fake] = []

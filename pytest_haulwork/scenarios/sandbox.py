@@ -42,7 +42,7 @@ class Sandbox:
     def made_task_dir(self) -> Path:
         if self.task_dir is None:
             self.task_dir = self.new_path()
-            self.task_dir.mkdir()
+            self.task_dir.mkdir(exist_ok=True)
         return self.task_dir
 
     def copy_task_folder(self, folder: Path) -> None:
@@ -65,7 +65,8 @@ class Sandbox:
     def workspace(self, task: Task) -> ScratchWorkspace:
         """The first task to run gets `task_dir` as its folder."""
         if self._workspace is None:
-            self._workspace = ScratchWorkspace(self.project, task.folder, self.made_task_dir(), self.new_path())
+            self.task_dir = self.task_dir or self.new_path()
+            self._workspace = ScratchWorkspace(self.project, task.folder, self.task_dir, self.new_path())
         return self._workspace
 
     def memory_table(self, task: Task) -> MemoryTable:
@@ -93,7 +94,7 @@ class Sandbox:
         copy = Sandbox(self.session, self.project)
         self._copies.append(copy)
         copy.api, copy.environment = self.api.fresh_copy(), self.environment
-        if self.task_dir:
+        if self.task_dir and self.task_dir.exists():
             copy.copy_task_folder(self.task_dir)
         if self._database and self._database_name:
             self._database.connection.close()  # a database in use cannot be copied
@@ -109,13 +110,8 @@ class Sandbox:
             self.session.postgres.databases().discard(self._database_name)
             self._database = self._database_name = None
         self._memory.clear()
-        for folder in self._folders:
-            try:
-                os.rmdir(folder)
-            except FileNotFoundError:
-                continue
-            except OSError:
-                shutil.rmtree(folder, ignore_errors=True)
+        while self._folders:
+            self.session.release(self._folders.pop())
 
     def _move_rows_from_memory(self, database: "Database") -> None:
         for task, table in self._memory.values():

@@ -46,6 +46,7 @@ class Session:
         self._network: Network | None = None
         self._scratch: str | None = None
         self._folders = 0
+        self._empty_folders: list[Path] = []
         self._last_rows: tuple[Path | None, list[dict[str, Any]]] = None, []
 
     def project(self, routes: Path) -> Project:
@@ -81,10 +82,19 @@ class Session:
         return self._last_rows[1]
 
     def scratch_path(self) -> Path:
-        """A new name in this run's temporary folder."""
+        """A folder, maybe not yet made, in this run's temporary one."""
+        if self._empty_folders:
+            return self._empty_folders.pop()
         self._scratch = self._scratch or tempfile.mkdtemp(prefix="haulwork-")
         self._folders += 1
         return Path(f"{self._scratch}{os.sep}{self._folders}")
+
+    def release(self, folder: Path) -> None:
+        """Most come back empty, and making and removing a folder costs as much as a request."""
+        if os.path.exists(folder) and os.listdir(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+        else:
+            self._empty_folders.insert(0, folder)
 
     def close(self) -> None:
         try:

@@ -50,9 +50,11 @@ class ScratchStore:
     def in_postgres(self) -> bool:
         return self._needs_sql or self._sandbox.has_database
 
-    def warm_up(self) -> None:
+    def warm_up(self, is_live: bool) -> None:
         if self._needs_sql and (self._has_runsql or self._files.task.loads):
             self._postgres.start()
+            if is_live:
+                self._postgres.prepare_meanwhile(self._ddl)
 
     def table(self) -> Table:
         if not self.in_postgres:

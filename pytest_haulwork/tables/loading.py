@@ -4,11 +4,14 @@ Rows go straight into the table while none can collide. The others are staged an
 What PostgreSQL refuses is halved until one row is left, so the record is named in any server's language.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import psycopg
+from msgspec import Struct
 from psycopg import errors
 
 from pytest_haulwork.core.findings import DataFault, Fault
@@ -22,6 +25,7 @@ from pytest_haulwork.tables.postgres import PostgresTable
 from pytest_haulwork.tables.table import Batch, Origins, refusal, unconverted
 from pytest_haulwork.tables.values import BadValue
 
+_BATCHES_PER_COPY = 20
 _STAGE = "pg_temp.haulwork_stage"
 _REMEDIES = {
     "22001": "widen the column in a new ver/ file, or make it text",
@@ -34,6 +38,19 @@ _REMEDIES = {
 _OTHER_REMEDY = "correct the path or the column's type"
 
 
+class _Part(Struct):
+    batch: Batch
+    fields: list[list[str]]
+
+    @property
+    def rows(self) -> range:
+        return range(self.batch.first_row, self.batch.first_row + self.batch.size)
+
+    @property
+    def numbered(self) -> list[list[str]]:
+        return [list(map(str, self.rows)), *self.fields]
+
+
 class Loader:
     def __init__(self, table: PostgresTable, load: JsonLoad) -> None:
         self.table, self.load = table, load
@@ -44,6 +61,7 @@ class Loader:
         self.unique = None if load.strategy == "append" else self.constraints.get(table.task.constraint)
         self.key = self.unique.columns if self.unique else () if load.strategy == "append" else load.keys
         self.updated = [column for column in load.columns if column.name not in load.keys]
+        self._staged_names = ["haulwork_row", *self.staged_as.values()]
         self.origins = Origins()
         self.staged = range(0)
 
@@ -51,16 +69,23 @@ class Loader:
         check_fit(self.table, self.targets, self.load, self._on_conflict())
         if self.load.strategy == "replace":
             self.execute(f"DELETE FROM {self.table.sql_name}")
-        direct = self._can_copy_directly()
-        for batch in batches:
-            self.origins = batch.origins
-            pairs = zip(self.columns, batch.columns, strict=True)
-            fields = [copy_fields(values, column.type, self.targets[column.name]) for column, values in pairs]
-            direct = direct and self._copy_directly(fields)
-            if not direct:
-                self._stage(batch, fields)
+        direct, parts = self._can_copy_directly(), map(self._encoded, batches)
+        for first in parts:
+            sent = [first]
+            rest = islice(parts, _BATCHES_PER_COPY - 1)
+            # A refused COPY uses up serial numbers, so one that is sure to be refused is not tried.
+            direct = direct and not self._has_duplicates(first)
+            if direct and not self._refusal(partial(self._stream, sent, rest, staging=False)):
+                continue
+            direct = False
+            self._stage(sent, rest)
         if self.staged:
             self._merge()
+
+    def _encoded(self, batch: Batch) -> _Part:
+        self.origins = batch.origins
+        pairs = zip(self.columns, batch.columns, strict=True)
+        return _Part(batch, [copy_fields(values, column.type, self.targets[column.name]) for column, values in pairs])
 
     def _can_copy_directly(self) -> bool:
         if len(self.columns) < len(self.load.columns):
@@ -71,16 +96,26 @@ class Loader:
             return False
         return not self.execute(f"SELECT FROM {self.table.sql_name} LIMIT 1").rowcount
 
-    def _copy_directly(self, fields: list[list[str]]) -> bool:
-        keys = [texts for column, texts in zip(self.columns, fields, strict=True) if column.name in self.key]
-        if keys and len(set(keys[0] if len(keys) == 1 else zip(*keys, strict=True))) < len(keys[0]):
-            return False  # a refused COPY would use up serial numbers
-        names = [quoted(column.name) for column in self.columns]
-        return self._refusal(lambda: self._copy(self.table.sql_name, names, fields)) is None
+    def _has_duplicates(self, part: _Part) -> bool:
+        keys = [texts for column, texts in zip(self.columns, part.fields, strict=True) if column.name in self.key]
+        return bool(keys) and len(set(zip(*keys, strict=True))) < part.batch.size
 
-    def _copy(self, table: str, names: Iterable[str], fields: Sequence[Sequence[str]]) -> None:
-        with self.connection.cursor().copy(f"COPY {table} ({', '.join(names)}) FROM STDIN".encode()) as copy:
-            copy.write(copy_data(fields))
+    def _stream(self, sent: list[_Part], rest: Iterator[_Part], staging: bool) -> None:
+        """The server stores one batch while the next is converted. `sent` keeps them, in case it refuses one."""
+        names = self._staged_names if staging else [quoted(column.name) for column in self.columns]
+        with self._copying(_STAGE if staging else self.table.sql_name, names) as copy:
+            for part in sent:
+                copy.write(copy_data(part.numbered if staging else part.fields))
+            for part in rest:
+                sent.append(part)
+                copy.write(copy_data(part.numbered if staging else part.fields))
+
+    def _copying(self, table: str, names: Iterable[str]) -> AbstractContextManager[psycopg.Copy]:
+        return self.connection.cursor().copy(f"COPY {table} ({', '.join(names)}) FROM STDIN".encode())
+
+    def _copy_to_stage(self, names: list[str], fields: Sequence[Sequence[str]], rows: range) -> None:
+        with self._copying(_STAGE, names) as copy:
+            copy.write(copy_data([texts[rows.start : rows.stop] for texts in fields]))
 
     def _refusal(self, attempt: Callable[[], object]) -> psycopg.Error | None:
         try:
@@ -101,28 +136,24 @@ class Loader:
         middle = len(rows) // 2
         return self._first_refused(rows[:middle], attempt) or self._first_refused(rows[middle:], attempt)
 
-    def _stage(self, batch: Batch, fields: list[list[str]]) -> None:
+    def _stage(self, sent: list[_Part], rest: Iterator[_Part]) -> None:
         if not self.staged:
             typed = "".join(f", {quoted(name)} AS {staged}" for name, staged in self.staged_as.items())
             self.execute(
                 f"CREATE TEMP TABLE haulwork_stage AS SELECT 0 AS haulwork_row, 0 AS haulwork_pass{typed} "
                 f"FROM {self.table.sql_name} WITH NO DATA"
             )
-        end = batch.first_row + batch.size
-        self.staged = range(self.staged.start if self.staged else batch.first_row, end)
-        numbered = [list(map(str, range(batch.first_row, end))), *fields]
-
-        def copy(rows: range) -> None:
-            part = [texts[rows.start : rows.stop] for texts in numbered]
-            self._copy(_STAGE, ["haulwork_row", *self.staged_as.values()], part)
-
-        if refused := self._first_refused(range(batch.size), copy):
-            raise self._bad_value(batch, fields, *refused)
+        if self._refusal(partial(self._stream, sent, rest, staging=True)):
+            for part in sent:
+                attempt = partial(self._copy_to_stage, self._staged_names, part.numbered)
+                if refused := self._first_refused(range(part.batch.size), attempt):
+                    raise self._bad_value(part.batch, part.fields, *refused)
+        self.staged = range(self.staged.start if self.staged else sent[0].rows.start, sent[-1].rows.stop)
 
     def _bad_value(self, batch: Batch, fields: list[list[str]], index: int, error: psycopg.Error) -> Fault:
         origin = self.origins.describe(batch.first_row + index)
         for column, values, texts in zip(self.columns, batch.columns, fields, strict=True):
-            own = self._refusal(partial(self._copy, _STAGE, [self.staged_as[column.name]], [[texts[index]]]))
+            own = self._refusal(partial(self._copy_to_stage, [self.staged_as[column.name]], [[texts[index]]], range(1)))
             if own and own.diag.message_primary == error.diag.message_primary:
                 return self._column_fault(column, unconverted(column, values[index]), own, origin)
         return fault_from(error, self.load.where, f"PostgreSQL refuses {origin}", _OTHER_REMEDY)

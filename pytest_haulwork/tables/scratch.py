@@ -30,11 +30,14 @@ class ScratchDatabases:
         self._met_roles = False
         self.ddl_faults: dict[ProjectDdl, dict[str, Fault]] = {}  # of the databases that hold every table
 
-    def shared(self, ddl: ProjectDdl) -> Database:
-        """The base database, inside a transaction for `release_shared` to roll back."""
+    def base(self, ddl: ProjectDdl) -> Database:
         if ddl not in self._shared or self._shared[ddl][0].connection.closed:
             self._shared[ddl] = self._open_base(ddl)
-        database, _ = self._shared[ddl]
+        return self._shared[ddl][0]
+
+    def shared(self, ddl: ProjectDdl) -> Database:
+        """The base database, inside a transaction for `release_shared` to roll back."""
+        database = self.base(ddl)
         database.execute("BEGIN")
         return database
 

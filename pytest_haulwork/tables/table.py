@@ -75,7 +75,7 @@ class Table(Protocol):
     def columns(self) -> dict[str, TableColumn]: ...
 
     def load(self, load: JsonLoad, batches: Iterable[Batch]) -> None:
-        """Store every row or, if anything raises, none."""
+        """Store every row or, if anything raises, none. Once it has given a batch, `batches` must not use the table."""
 
     def has_constraint(self, name: str) -> bool: ...
 
