@@ -1,7 +1,11 @@
 """What a feature adds or saves: the same work without it and with it."""
 
-from benchmarks.harness import Job, environment
-from benchmarks.projects import write
+import json
+from functools import partial
+
+from benchmarks.api import record
+from benchmarks.harness import Job, environment, ours
+from benchmarks.projects import actions, project, write
 from benchmarks.scaling import many_tasks
 
 HEADER = "| Work | Without | With | Difference | Ratio |\n|---|---|---|---|---|"
@@ -14,19 +18,22 @@ def unrelated_run(bench):
     return Job([*pytest, "-p", "no:haulwork"], folder, "1 passed"), Job(pytest, folder, "1 passed")
 
 
-def two_workers(bench):
-    options = ("--haulwork-faults",)
-    jobs = [many_tasks(bench, 200, *options, *more, ddl=True, venv="haulwork-xdist") for more in ((), ("-n", "2"))]
-    for job in jobs:
-        for definition in job.folder.glob("routes/*/*/*/haulwork.yaml"):
-            definition.write_text(definition.read_text().replace("api: api\n", "api: api\n    retry: 1\n"))
-    return jobs
+def two_workers(make_job):
+    return make_job(venv="haulwork-xdist"), make_job("-n", "2", venv="haulwork-xdist")
+
+
+def long_suite(bench, tasks=150, rows=20_000):
+    test = {"scenarios": {"all": {"fakes": [{"reply": {"file": "../../rows.json"}}], "expect": {"row_count": rows}}}}
+    folder = project(bench.new_folder(), bench.api, actions("/items"), tasks=tasks, test=test)
+    write(folder / "routes/bench/rows.json", json.dumps([record(number) for number in range(rows)]))
+    return partial(ours, folder, rows=tasks * rows)
 
 
 WORK = {
     "The plugin, in an unrelated run": unrelated_run,
     "DDL, in 500 tasks": lambda bench: (many_tasks(bench, 500), many_tasks(bench, 500, ddl=True)),
-    "`-n 2`, on 200 tasks with DDL and `--haulwork-faults`": two_workers,
+    "`-n 2`, on 150 tasks of 20,000 rows": lambda bench: two_workers(long_suite(bench)),
+    "`-n 2`, on 2,000 tasks of one row": lambda bench: two_workers(partial(many_tasks, bench, 2000)),
 }
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import shutil
 from contextlib import closing
 
@@ -79,7 +80,7 @@ def test_mutated_files(tmp_path, server_url, name):
     path, text = routes / name, (routes / name).read_text()
     with closing(Session(Options(db=server_url))) as session:
 
-        @settings(max_examples=settings().max_examples // 2)
+        @settings(max_examples=int(os.environ.get("HAULWORK_MUTATIONS", 50)))
         @given(st.data())
         def check(data):
             path.write_bytes(

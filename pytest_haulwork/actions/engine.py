@@ -32,7 +32,7 @@ def attempt(
     outcome = context.outcome = Outcome(name)
     # Parsed JSON has no cycles, and looking for them every 700 objects takes a third of a large load's time.
     thresholds = gc.get_threshold()
-    gc.set_threshold(200_000)
+    gc.set_threshold(500_000, 100)
     try:
         with context.secrets.active():
             work()

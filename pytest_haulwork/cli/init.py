@@ -7,7 +7,7 @@ from typing import Any
 
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.outcome import Outcome
-from pytest_haulwork.contracts.written import plain
+from pytest_haulwork.contracts.written import plain_rows
 from pytest_haulwork.core.findings import short_path
 from pytest_haulwork.definitions.model import TEST_FILE, RestApi
 from pytest_haulwork.definitions.project import TaskFiles
@@ -101,7 +101,7 @@ def _scenario(run: ScenarioRun, replies: _Replies, outcomes: list[Outcome], ran_
         yield from yaml_lines({"fakes": [_fake(key, listed) for key, listed in replies.fakes.items()]}, "    ")
     expect: dict[str, Any] = {"requests": sum(outcome.requests for outcome in outcomes)}
     if ran_whole and (names := run.files.task.loaded_columns):
-        rows = [dict(zip(names, map(plain, row), strict=True)) for row in run.store.table().rows(names)]
+        rows = plain_rows(run.store.table(), names)
         expect |= {"rows": rows} if len(rows) <= 20 else {"row_count": len(rows)}
     yield "    # `rows` is the whole table, in any order, on the listed columns."
     yield from yaml_lines({"expect": expect}, "    ")

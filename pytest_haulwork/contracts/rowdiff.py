@@ -5,15 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pytest_haulwork.contracts.tablechecks import named_column
-from pytest_haulwork.contracts.written import comparable_rows, plain, show_row, written_key
+from pytest_haulwork.contracts.written import UNLISTED, comparable_rows, plain, show_row, written_keys
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.tables.table import Row, Table, TableColumn
 
 MAX_SHOWN = 10
-
-_UNLISTED: Any = type("Unlisted", (), {})()
 
 
 def diff_rows(table: Table, expected: Sequence[dict[str, Any]], key: Sequence[str], where: Position) -> list[str]:
@@ -22,13 +20,16 @@ def diff_rows(table: Table, expected: Sequence[dict[str, Any]], key: Sequence[st
     written = list(dict.fromkeys(name for row in expected for name in row))
     columns = [named_column(known, name, where) for name in written] or list(known.values())
     names = [column.name for column in columns]
-    wanted = [tuple(row.get(name, _UNLISTED) for name in written or names) for row in expected]
+    cells = [[row.get(name, UNLISTED) for row in expected] for name in written or names]
+    wanted = list(zip(*cells, strict=True))
     actual = table.rows(names)
-    wanted_keys, actual_keys = _written_keys(columns, wanted), comparable_rows(columns, actual)
+    wanted_keys = list(zip(*map(written_keys, columns, cells), strict=True))
+    actual_keys = comparable_rows(columns, actual)
     if any(len(row) < len(names) for row in expected):
         missing, extra = _unmatched(wanted_keys, actual_keys)
     else:
-        missing, extra = surplus(wanted_keys, actual_keys), surplus(actual_keys, wanted_keys)
+        missing = surplus(wanted_keys, actual_keys)
+        extra = surplus(actual_keys, wanted_keys) if missing or len(actual) != len(wanted) else []
     return _lines(
         names,
         [(wanted[index], wanted_keys[index]) for index in missing],
@@ -46,6 +47,8 @@ def diff_stored(columns: list[TableColumn], before: list[Row], after: list[Row],
 
 def surplus(rows: list[Row], others: list[Row]) -> list[int]:
     """The places of the rows that `others` has too few of."""
+    if rows == others:
+        return []
     spare, places = Counter(others), []
     for index, row in enumerate(rows):
         if spare[row]:
@@ -55,21 +58,13 @@ def surplus(rows: list[Row], others: list[Row]) -> list[int]:
     return places
 
 
-def _written_keys(columns: list[TableColumn], rows: list[Row]) -> list[Row]:
-    keyed = [
-        [value if value is _UNLISTED else read(value) for value in values]
-        for read, values in zip(map(written_key, columns), zip(*rows, strict=True), strict=False)
-    ]
-    return list(zip(*keyed, strict=True))
-
-
 def _unmatched(wanted: list[Row], actual: list[Row]) -> tuple[list[int], list[int]]:
     """Rows that list different columns compete for the same stored row, so this is a bipartite matching."""
-    masks = {tuple(value is _UNLISTED for value in row) for row in wanted}
+    masks = {tuple(value is UNLISTED for value in row) for row in wanted}
     fitting: dict[Row, list[int]] = {}
     for index, row in enumerate(actual):
         for mask in masks:
-            fitting.setdefault(tuple(_UNLISTED if hide else v for hide, v in zip(mask, row, strict=True)), []).append(
+            fitting.setdefault(tuple(UNLISTED if hide else v for hide, v in zip(mask, row, strict=True)), []).append(
                 index
             )
     untried = {row: iter(places) for row, places in fitting.items()}
@@ -112,7 +107,7 @@ def _lines(
         if likeness and (max(likeness) > 0 or len(missing) == len(extra) == 1):
             lines += _changed(names, (row, wanted), extra.pop(likeness.index(max(likeness))), places)
         else:
-            listed = [index for index, value in enumerate(row) if value is not _UNLISTED]
+            listed = [index for index, value in enumerate(row) if value is not UNLISTED]
             lines.append(f"- missing {show_row((names[i] for i in listed), (row[i] for i in listed))}")
     lines += [f"+ extra   {show_row(names, row)}" for row, _ in extra[:MAX_SHOWN]]
     hidden = len(missing) - shown + max(len(extra) - MAX_SHOWN, 0)
@@ -120,14 +115,14 @@ def _lines(
 
 
 def _likeness(wanted: Row, found: Row, key: list[int]) -> int:
-    if key and all(wanted[index] is not _UNLISTED for index in key):
+    if key and all(wanted[index] is not UNLISTED for index in key):
         return int(all(wanted[index] == found[index] for index in key))
     same = sum(one == other for one, other in zip(wanted, found, strict=True))
-    return same if same * 2 >= sum(value is not _UNLISTED for value in wanted) else 0
+    return same if same * 2 >= sum(value is not UNLISTED for value in wanted) else 0
 
 
 def _changed(names: list[str], wanted: tuple[Row, Row], found: tuple[Row, Row], key: list[int]) -> Iterator[str]:
-    differing = [i for i, value in enumerate(wanted[1]) if value is not _UNLISTED and value != found[1][i]]
+    differing = [i for i, value in enumerate(wanted[1]) if value is not UNLISTED and value != found[1][i]]
     same = [index for index in key or range(len(names)) if index not in differing][:3]
     yield f"~ changed {show_row((names[i] for i in same), (found[0][i] for i in same)) if same else 'row'}"
     for index in differing:

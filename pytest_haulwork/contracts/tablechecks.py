@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.contracts.written import comparable_rows, show_row, stored_keys, written_key
+from pytest_haulwork.contracts.written import comparable_rows, show_row, stored_keys, written_keys
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted, suggest
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.tables.scripts import read_script, target_placeholders
@@ -91,7 +91,7 @@ class TableChecks:
 
     def _accepted(self, name: str, accepted: list[object], where: Position) -> Iterator[Finding]:
         names, (column,), rows = self._read([name], where)
-        allowed = {None, *map(written_key(column), accepted)}
+        allowed = {None, *written_keys(column, accepted)}
         keys = stored_keys(column, (row[0] for row in rows))
         if bad := [row for row, key in zip(rows, keys, strict=True) if key not in allowed]:
             message = f"`{name}` is outside {show(accepted)} in {len(bad):,} of {counted(len(rows), 'row')}"

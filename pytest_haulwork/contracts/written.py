@@ -4,14 +4,23 @@ import csv
 from collections.abc import Callable, Iterable
 from datetime import date, datetime, time
 from decimal import Decimal
+from types import NoneType
 from typing import Any
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.tables.moments import MOMENT_KINDS, parse_moment
-from pytest_haulwork.tables.table import Row, TableColumn
+from pytest_haulwork.tables.table import Row, Table, TableColumn
 from pytest_haulwork.tables.values import parse_number
 
+UNLISTED: Any = type("Unlisted", (), {})()  # a column that an expected row leaves out
+
+_AS_STORED: dict[str, set[type]] = {
+    "text": {str, NoneType},
+    "bool": {bool, NoneType},
+    "int": {int, NoneType},
+    "decimal": {int, Decimal, NoneType},
+}
 _TRUTH = {"true": True, "t": True, "false": False, "f": False}
 
 
@@ -34,7 +43,7 @@ def show_row(names: Iterable[str], row: Iterable[Any]) -> str:
 
 
 def stored_keys(column: TableColumn, values: Iterable[Any]) -> Iterable[Any]:
-    """Stored values in a hashable form that `written_key` also gives."""
+    """Stored values in a hashable form that `written_keys` also gives."""
     if column.kind == "json" or column.is_array:
         return map(jsontext.frozen, values)
     if column.base == "bpchar":
@@ -50,28 +59,32 @@ def comparable_rows(columns: list[TableColumn], rows: list[Row]) -> list[Row]:
     return list(zip(*map(stored_keys, columns, zip(*rows, strict=True)), strict=True))
 
 
-def written_key(column: TableColumn) -> Callable[[Any], Any]:
+def written_keys(column: TableColumn, values: list[Any]) -> list[Any]:
     """Never rounds or trims to fit: what is no value of the column equals nothing in it."""
-    scalar = _scalar_reader(column)
+    if not column.is_array and column.base != "bpchar" and set(map(type, values)) <= _AS_STORED.get(column.kind, set()):
+        return values
+    read = _scalar_reader(column)
 
-    def item(value: Any) -> Any:
-        if value is None:
-            return None
-        return [item(inner) for inner in value] if isinstance(value, list) and column.kind != "json" else scalar(value)
+    def items(value: Any) -> Any:
+        is_nested = isinstance(value, list) and column.kind != "json"
+        return None if value is None else list(map(items, value)) if is_nested else read(value)
 
     def array(value: Any) -> Any:
-        if isinstance(value, Cell):
-            value = _array_in_a_cell(value)
-        return jsontext.frozen([item(inner) for inner in value]) if isinstance(value, list) else _unequal(value)
+        value = _array_in_a_cell(value) if isinstance(value, Cell) else value
+        return list(map(items, value)) if isinstance(value, list) else _unequal(value)
 
-    read = (
-        array
-        if column.is_array
-        else (lambda value: jsontext.frozen(scalar(value)))
-        if column.kind == "json"
-        else scalar
-    )
-    return lambda value: None if value is None else read(value)
+    convert = array if column.is_array else read
+    keys = [value if value is None or value is UNLISTED else convert(value) for value in values]
+    return list(map(jsontext.frozen, keys)) if column.is_array or column.kind == "json" else keys
+
+
+def plain_rows(table: Table, names: list[str]) -> list[dict[str, Any]]:
+    known, cells = table.columns(), zip(*table.rows(names), strict=True)
+    columns = [
+        map(plain, values) if known[name].kind in (*MOMENT_KINDS, "decimal") else values
+        for name, values in zip(names, cells, strict=False)
+    ]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _unequal(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """JSON with every digit kept: fractions are Decimal, never float."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -10,6 +10,7 @@ import msgspec
 BOM = b"\xef\xbb\xbf"
 TOO_DEEP = "it is nested too deeply"
 
+_HASHABLE = frozenset([str, int, Decimal, type(None)])
 _decoder = msgspec.json.Decoder(float_hook=Decimal)
 _checker = msgspec.json.Decoder(msgspec.Raw)
 _encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
@@ -33,6 +34,11 @@ def loads(data: bytes | str, decoder: msgspec.json.Decoder[Any] = _decoder) -> A
         raise NotJson("it holds a number with an exponent out of range") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise _explained(str(error), data.encode() if isinstance(data, str) else data) from None
+
+
+def loads_each(texts: Iterable[str | None]) -> list[Any]:
+    values: list[Any] = loads(f"[{','.join([text or 'null' for text in texts])}]")
+    return values
 
 
 def check(data: bytes) -> None:
@@ -65,9 +71,10 @@ def kind_of(value: Any) -> str:
 def frozen(value: Any) -> Any:
     """A hashable form that is equal exactly when the JSON values are: `true` is not `1`."""
     if isinstance(value, dict):
-        return frozenset((key, frozen(item)) for key, item in value.items())
+        is_flat = _HASHABLE.issuperset(map(type, value.values()))
+        return frozenset(value.items() if is_flat else zip(value, map(frozen, value.values()), strict=True))
     if isinstance(value, list):
-        return tuple(map(frozen, value))
+        return tuple(value if _HASHABLE.issuperset(map(type, value)) else map(frozen, value))
     return (bool, value) if isinstance(value, bool) else value
 
 

@@ -98,7 +98,7 @@ def pytest_configure_node(node: Any) -> None:
 class _Summary:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._results: list[Any] = []
+        self._results: list[str] = []
         self._lines: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -96,7 +96,7 @@ class _Reporting(pytest.Item):
     def conclude(self, outcome: Outcome) -> None:
         state = state_of(self.config)
         outcome = self._as_configured(outcome)
-        self.stash[RESULT] = self._result(outcome).to_plain()
+        self.stash[RESULT] = self._result(outcome).to_json()
         if not state.strict:
             state.warn((*outcome.warnings, *outcome.tolerated), self.nodeid)
         if outcome.status == "failed":

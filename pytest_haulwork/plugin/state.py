@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Generator, Iterable
 from pathlib import Path
-from typing import Any
 
 import pytest
 
@@ -19,7 +18,7 @@ from pytest_haulwork.scenarios.gate import check_definition
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Options, Session
 
-RESULT = pytest.StashKey[Any]()
+RESULT = pytest.StashKey[str]()
 TASK = pytest.StashKey[TaskFiles]()
 
 

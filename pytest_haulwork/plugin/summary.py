@@ -1,7 +1,6 @@
 """The end of a run: the summary's lines, annotations and the report."""
 
 import os
-from typing import Any
 
 import pytest
 
@@ -10,8 +9,8 @@ from pytest_haulwork.reports.results import ItemResult
 from pytest_haulwork.reports.terminal import annotations, summary_lines
 
 
-def finish(session: pytest.Session, plain_results: list[Any]) -> list[str]:
-    config, results = session.config, [ItemResult.from_plain(plain) for plain in plain_results]
+def finish(session: pytest.Session, texts: list[str]) -> list[str]:
+    config, results = session.config, list(map(ItemResult.from_json, texts))
     lines = list(summary_lines(results))
     if name := setting(config, "report"):
         from pytest_haulwork.reports.document import write_report

@@ -1,6 +1,4 @@
-"""What reports are made from. It travels from xdist's workers as plain JSON values."""
-
-from typing import Any
+"""What reports are made from. It travels from xdist's workers as JSON text."""
 
 import msgspec
 from msgspec import Struct
@@ -35,12 +33,12 @@ class ItemResult(Struct, omit_defaults=True):
     table_unknown: bool = False
     details: TaskDetails | None = None
 
-    def to_plain(self) -> Any:
-        return msgspec.to_builtins(self)
+    def to_json(self) -> str:
+        return msgspec.json.encode(self).decode()
 
     @staticmethod
-    def from_plain(plain: Any) -> "ItemResult":
-        return msgspec.convert(plain, ItemResult)
+    def from_json(text: str) -> "ItemResult":
+        return msgspec.json.decode(text, type=ItemResult)
 
 
 def details_of(files: TaskFiles) -> TaskDetails:

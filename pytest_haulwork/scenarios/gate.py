@@ -1,5 +1,6 @@
 """The `definition` item: every rule, on one task."""
 
+import os
 from collections.abc import Iterator
 
 from pytest_haulwork.actions.engine import as_fault
@@ -60,7 +61,7 @@ def _findings(session: Session, files: TaskFiles) -> Iterator[Finding]:
     except Exception as error:
         yield from as_fault(error, files.task.where).findings
     for scenario in files.tests.written:
-        if isinstance(name := scenario.expect.get("rows"), str) and (scenario.folder / name).is_file():
+        if isinstance(name := scenario.expect.get("rows"), str) and os.path.isfile(scenario.folder / name):
             try:
                 session.expected_rows(scenario)
             except Fault as fault:

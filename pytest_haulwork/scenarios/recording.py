@@ -6,7 +6,7 @@ from typing import Any
 
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.contracts.rowdiff import diff_rows
-from pytest_haulwork.contracts.written import plain
+from pytest_haulwork.contracts.written import plain_rows
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, counted, short_path
 from pytest_haulwork.definitions.model import RestApi
@@ -138,7 +138,7 @@ def _expectation(run: ScenarioRun, file: RecordingFile) -> dict[str, Any]:
     task, expect = run.files.task, {"failed_params": run.context.failed_params}
     if not (names := task.loaded_columns):
         return expect
-    rows = [dict(zip(names, map(plain, row), strict=True)) for row in run.store.table().rows(names)]
+    rows = plain_rows(run.store.table(), names)
     key = [name for load in task.loads for name in load.keys if name in names] or names
     rows.sort(key=lambda row: [(0, v, "") if type(v) in (int, Decimal) else (1, 0, str(v)) for v in map(row.get, key)])
     return {**expect, "rows": file.aside(rows) or rows}
@@ -205,7 +205,7 @@ def _reply(fetch: RestApi, exchange: Exchange, scrubber: Scrubber, file: Recordi
         return listed | {"json": made_up_login(fetch)}
     if (value := _json_of(reply)) is None and not reply.ok:
         return listed
-    value = scrubber.value(value)
+    value = scrubber.reply(value)
     return listed | ({"file": name} if (name := file.aside(value)) else {"json": value})
 
 

@@ -47,6 +47,7 @@ class Scrubber:
             tuple(re.sub(r"\[\*?\]|\"", "", path).strip(".").split(".")): (path, where)
             for path, where in context.files.tests.live.source.entries("redact")
         }
+        self._last_keys = {keys[-1] for keys in self._paths}
         self._matched: set[tuple[str, ...]] = set()
         self._keys_seen: set[str] = set()
         self._redacted: dict[Any, Any] = {}
@@ -101,16 +102,20 @@ class Scrubber:
             number = len(self._redacted) + 1
             self._redacted[key] = stand_in_like(value, number)
 
-    def value(self, value: Any, keys: tuple[str, ...] = (), inside: bool = False) -> Any:
+    def reply(self, value: Any) -> Any:
+        text = jsontext.dumps(value).decode()
+        return self._value(value) if self._paths or self.text(text) != text or "\\" in text else value
+
+    def _value(self, value: Any, keys: tuple[str, ...] = (), inside: bool = False) -> Any:
         if isinstance(value, dict):
             return {
-                key if key in self._kept_keys else self.text(key): self.value(
+                key if key in self._kept_keys else self.text(key): self._value(
                     item, (*keys, key), inside or self._is_redacted((*keys, key))
                 )
                 for key, item in value.items()
             }
         if isinstance(value, list):
-            return [self.value(item, keys, inside) for item in value]
+            return [self._value(item, keys, inside) for item in value]
         if inside:
             return self._redacted.get(jsontext.frozen(value), value)
         if type(value) is int and (digits := self._context.secrets.substitute(str(value), self._stand_in)) != str(
@@ -133,6 +138,8 @@ class Scrubber:
                 self._context.outcome.add(Finding(where, message, "check the name", warning=True))
 
     def _is_redacted(self, keys: tuple[str, ...]) -> bool:
+        if keys[-1] not in self._last_keys:
+            return False
         matching = [path for path in self._paths if keys[-len(path) :] == path]
         self._matched.update(matching)
         return bool(matching)

@@ -105,6 +105,8 @@ class MemoryTable:
 
     def _read(self, name: str, limit: int | None) -> list[Any]:
         column, values = self._columns[name], self._values[name][:limit]
+        if column.kind == "json" and not column.is_array:
+            return jsontext.loads_each(values)
         convert = _READERS.get(column.kind)
         return each(_for_items(convert) if column.is_array else convert, values) if convert else values
 

@@ -6,6 +6,7 @@ from typing import Any
 import psycopg
 from msgspec import Struct
 
+from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, listing
 from pytest_haulwork.definitions.model import JsonLoad, Task
 from pytest_haulwork.tables.database import Database, fault_from
@@ -112,4 +113,6 @@ def _parsed(column: TableColumn, values: Sequence[Any]) -> Sequence[Any]:
     kind = column.kind
     if kind not in (*MOMENT_KINDS, "json"):
         return values
+    if kind == "json" and not column.is_array:
+        return jsontext.loads_each(values)
     return [from_text(kind, value) if type(value) is str else value and _parsed(column, value) for value in values]
