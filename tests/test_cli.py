@@ -221,3 +221,30 @@ def test_infer_lists_conflicts(project, haulwork):
         for text in ("names date", "has `type: int`, but `id` is text", "did you mean `names`?")
         if text not in output
     ] == []
+
+
+def test_a_table_is_created_whole_or_not_at_all(project, api, run, sql):
+    api.routes["/items"] = reply(TWO)
+    project.write(task=SIMPLE, ddl=f"BEGIN; {DDL} COMMIT;", files={"ver/002.sql": "ALTER TABLE items ADD z itn"})
+    assert (run()[0], sql("SELECT to_regclass('items')")) == (1, [(None,)])
+    project.write(files={"ver/002.sql": "ALTER TABLE items ADD z hstore"})
+    assert (run()[0], sql("SELECT count(*) FROM items WHERE z IS NULL")) == (0, [(2,)])
+
+
+def test_a_table_from_several_files_of_the_project(project, api, run, sql):
+    api.routes["/items"] = reply(TWO)
+    sql("CREATE TABLE there (id int)")
+    texts = ["CREATE EXTENSION citext", "CREATE TABLE items (id int)", "ALTER TABLE items ADD name citext"]
+    texts.append("ALTER TABLE there ADD item int; COMMENT ON TABLE items IS ''")
+    files = {f"/ver/{n}.sql": text for n, text in enumerate(texts)}
+    project.write(task=SIMPLE, files=files | {"/ver/changes.yaml": {"files": [{"file": name[5:]} for name in files]}})
+    assert run()[0] == 0
+    assert sql("SELECT count(*) FROM information_schema.columns WHERE table_name = 'there'") == [(1,)]
+
+
+def test_replies_that_a_failed_run_left(project, api, run, sql):
+    api.routes = {"/items/1": [reply({"name": "\0"}), reply({"name": "a"})], "*": reply({"name": "b"})}
+    project.write(task=task(repeat(1, 2), load(*BY_PARAM, index=True)))
+    assert (run()[0], "which an earlier run left" in run()[1]) == (1, True)
+    project.write(task=task(repeat(1), load(*BY_PARAM, index=True, strategy="replace")))
+    assert (run()[0], sql("TABLE items"), replies_in(project)) == (0, [(1, "a")], [])

@@ -84,6 +84,7 @@ def test_refused_values_are_named(one_value, kind, value):
         ("bool", "true", "1"),
         ("text", '""', "null"),
         ("text", '"007"', "7"),
+        ("text", r'"a\u0303"', "ã"),
         ("decimal", "0.33", "0.333"),
         ("jsonb", "[1]", "[true]"),
         ("jsonb", '"1"', "1"),
@@ -111,7 +112,13 @@ def test_rows_may_list_different_columns(project):
 
 
 @pytest.mark.parametrize(
-    "text", ["id,name\n1,Tänav\n2,\n", "\ufeffid;name;\r\n1;Tänav;\r\n\r\n2;;\r\n", '"id"\t"name"\n"1"\t"Tänav"\n2\t']
+    "text",
+    [
+        "id,name\n1,Tänav\n2,\n",
+        "sep=,\nid, name\n1, Tänav\n,\n  \n2, \n",
+        "\ufeffid;name;\r\n1;Tänav;\r\n\r\n2;;\r\n",
+        '"id"\t"name"\n"1"\t"Tänav"\n2\t',
+    ],
 )
 def test_csv_as_people_save_it(project, text):
     test = scenario(fake([TWO[0], {"id": 2, "name": None}]), rows="rows.csv")

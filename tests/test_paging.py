@@ -114,3 +114,29 @@ def test_failed_page_saves_none_of_its_request(project):
     project.run(task=task(action, load(col("id", "int"), index=True, strategy="replace"))).fails(
         "s::2-json", "1 tolerated failure"
     )
+
+
+@pytest.mark.parametrize(
+    ("pagination", "page", "said"),
+    [
+        ({"type": "next_url", "next_url_header": "Lnik"}, {}, "did you mean `Link`?"),
+        ({"type": "cursor", "cursor_path": "meta.cursor"}, {"paging": {"after": "a"}}, "did you mean `paging.after`?"),
+        (CURSOR | {"has_more_path": "more"}, {"more": 1}, "says that there is more"),
+    ],
+)
+def test_a_mistyped_way_on_is_not_the_end(project, pagination, page, said):
+    headers = {"Link": '</2>; rel="next"'} if not page else {}
+    test = scenario({"reply": {"json": {"items": [{"id": 1}], **page}, "headers": headers}})
+    project.run(route=OWN, task=paged(pagination), test=test).says("[paging-cut-short]", said)
+
+
+def test_a_lone_page_needs_no_cursor(project):
+    project.run(
+        route=OWN, task=paged(CURSOR), test=scenario(pages({"items": [{"id": 1, "next": 2}], "total": 1}))
+    ).is_quiet()
+
+
+def test_a_filter_ends_nothing(project):
+    action = fetch(records_path="items[?id > `1`]", pagination={"type": "offset"})
+    fakes = [fake({"items": items}, query={"offset": n}) for n, items in enumerate([[{"id": 1}], [{"id": 2}], []])]
+    project.run(route=OWN, task=task(action, APPEND), test=scenario(*fakes, rows=[{"id": 2}])).is_quiet()

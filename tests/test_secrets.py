@@ -6,7 +6,7 @@ from urllib.parse import quote, quote_plus
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import DDL, fetch, load, reply, task
+from kit import DDL, OWN, fetch, load, repeat, reply, scenario, task
 
 from pytest_haulwork.core.masking import Secrets, excerpt
 
@@ -114,3 +114,19 @@ def test_planted_secrets_reach_no_output(project, api, haulwork, database_url, m
     assert [line for line in output.splitlines() if MARK in line] == []
     assert base64.b64encode(f"me:{env['PASSWORD']}".encode("latin-1")).decode() not in output
     assert api.seen or mode in ("offline", "broken")
+
+
+@pytest.mark.parametrize("place", ["repeat", "repeat_sql", "next", "redirect"])
+def test_tokens_in_params_and_in_the_apis_urls(project, place):
+    url = f"/v1/more?access_token={MARK}-12345"
+    source = {"headers": {"Authorization": "Bearer {{ n }}"}, "pagination": {"type": "next_url"}}
+    action = repeat(f"{MARK}-param" if place == "repeat" else "other", path="/items", source=source)
+    if place == "repeat_sql":
+        action |= {"repeat": [], "repeat_sql": {"file": "q.sql", "mapping": {"n": 1}}}
+    first = {
+        "next": {"json": [], "headers": {"Link": f'<{url}>; rel="next"'}},
+        "redirect": {"status": 302, "headers": {"Location": url}},
+    }
+    test = scenario({"reply": [first.get(place, {"status": 401}), {"status": 401}]})
+    run = project.run(route=OWN, task=task(action), test=test, files={"q.sql": f"SELECT '{MARK}-sql'"})
+    run.fails("s::1-restapi", "401", "***").never_says(MARK)

@@ -165,3 +165,27 @@ def test_broken_sql_is_found_behind_an_action_that_is_not_run(project):
         "synthetic::2-runsql"
     )
     project.run(files={"up.sql": "SELECT 1;\nDELETE FORM x"}).fails("synthetic::2-runsql", "up.sql:2")
+
+
+def test_every_query_of_a_check_counts(project):
+    test = scenario(fake(TWO), contract={"sql": ["c.sql"]})
+    project.run(task=SIMPLE, test=test, files={"c.sql": "TABLE items; SELECT 1 WHERE false"}).fails(
+        "s::result", "2 violations"
+    )
+
+
+def test_a_trigger_that_drops_every_row(project):
+    trigger = """CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE TRIGGER t BEFORE INSERT ON items FOR EACH ROW EXECUTE FUNCTION f()"""
+    project.run(task=SIMPLE, ddl=DDL + trigger, test=scenario(fake(TWO))).fails("s::2-json", "is empty")
+
+
+def test_extensions_and_database_grants(project):
+    files = {
+        "/routes/shop/ref/a/haulwork.yaml": task(),
+        "/routes/shop/ref/a/ver/1.sql": "CREATE EXTENSION citext; GRANT CONNECT ON DATABASE warehouse TO bi",
+        "/routes/shop/ref/b/haulwork.yaml": task(),
+        "/routes/shop/ref/b/ver/1.sql": "SELECT 1 AS n INTO helper",
+        "up.sql": "SELECT n::text::citext FROM helper",
+    }
+    project.run(task=task(RUN), files=files).is_quiet()

@@ -102,3 +102,11 @@ def test_replies_come_from_the_schema(project):
     }
     ddl = DDL + "ALTER TABLE items ADD CHECK (id + length(name) >= 502 AND name ~ '^[A-Z]')"
     project.run(task=SIMPLE, ddl=ddl, test={"contract": {"response_schema": schema}}).is_quiet()
+
+
+def test_faults_that_no_data_could_avoid(project):
+    project.run(task=task(repeat(1, None))).fails("synthetic::1-restapi", "n is null")
+    project.run(task=SIMPLE, ddl=DDL.replace("(id)", "(id) DEFERRABLE")).fails("synthetic::2-json", "deferrable")
+    project.write(task=task({"do": "runsql", "file": "a.sql"}), ddl=DDL)
+    project.run(files={"a.sql": "INSERT INTO items (name) VALUES ('a')"}).fails("synthetic::1-runsql", "not-null")
+    project.run(files={"a.sql": "SELECT 1 / count(*) FROM items"}).skips("synthetic::1-runsql")

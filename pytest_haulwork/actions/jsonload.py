@@ -1,14 +1,17 @@
 """The json action: response files into the table, in one transaction."""
 
 import filecmp
+import os
 from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.filecopy import existing_file
 from pytest_haulwork.actions.index import Entry, mark_partial, partial_reason, read_index
 from pytest_haulwork.actions.records import RowReader
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Fault, Finding, short_path
+from pytest_haulwork.core.findings import Fault, Finding, NothingToDo, counted, short_path
 from pytest_haulwork.definitions.model import JsonLoad, Pointer
 from pytest_haulwork.definitions.rules.codes import rule
 from pytest_haulwork.tables.ddl import quoted
@@ -24,7 +27,15 @@ def run_json(context: ActionContext, load: JsonLoad) -> None:
         message = f"`strategy: replace` would lose rows, because the read {reason}; the old rows stay"
         raise Fault(load.source.at("strategy"), message, "make the read complete, or use `strategy: merge`")
     reader = RowReader(context, load)
-    table.load(load, _checked_batches(context, load, table, reader, _without_superseded(context, load, entries)))
+    current = _without_superseded(context, load, entries)
+    try:
+        table.load(load, _checked_batches(context, load, table, reader, current))
+    except Fault as fault:
+        fault.findings = tuple(_with_leftover_hint(context, finding, current) for finding in fault.findings)
+        raise
+    if reader.rows and not context.may_load_nothing and table.is_empty():
+        message = f"{counted(reader.rows, 'row')} went in, but {context.task.table_name} is empty"
+        raise NothingToDo(load.where, message, "check the table's triggers, or set `contract.min_rows: 0`")
     context.outcome.rows = reader.rows
     # The index goes first: after a kill here, a stray file is harmless and a listed but missing one is not.
     for done in dict.fromkeys([path, *(entry.file for entry in entries)]):
@@ -67,15 +78,24 @@ def _indexed(context: ActionContext, origin: Pointer, path: str) -> list[Entry]:
 
 def _without_superseded(context: ActionContext, load: JsonLoad, entries: list[Entry]) -> list[Entry]:
     """A run that failed leaves its replies, and this run has fetched them again: loading both would double rows."""
-    if all(entry.file in context.saved_files for entry in entries):
+    fresh = [entry for entry in entries if entry.file in context.saved_files]
+    if len(fresh) in (0, len(entries)):
         return entries
-    fresh = {jsontext.frozen(entry.params): entry.file for entry in entries if entry.file in context.saved_files}
+    if load.strategy == "replace":
+        return fresh
+    newer = {jsontext.frozen(entry.params): entry.file for entry in fresh}
 
     def is_superseded(entry: Entry) -> bool:
-        newer = entry.file not in context.saved_files and fresh.get(jsontext.frozen(entry.params))
-        if not newer or load.strategy == "replace":
-            return bool(newer)
-        old, new = (context.workspace.readable(path) or path for path in (entry.file, newer))
+        if entry.file in context.saved_files or not (file := newer.get(jsontext.frozen(entry.params))):
+            return False
+        old, new = (context.workspace.readable(path) or path for path in (entry.file, file))
         return filecmp.cmp(old, new, shallow=False)
 
     return [entry for entry in entries if not is_superseded(entry)]
+
+
+def _with_leftover_hint(context: ActionContext, finding: Finding, entries: list[Entry]) -> Finding:
+    old = (entry.file for entry in entries if context.saved_files and entry.file not in context.saved_files)
+    if (file := next((file for file in old if os.path.basename(file) in finding.text), None)) is None:
+        return finding
+    return replace(finding, remedy=f"{finding.remedy}; or delete {short_path(file)}, which an earlier run left")

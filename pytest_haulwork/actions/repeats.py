@@ -9,6 +9,7 @@ from pytest_haulwork.core.findings import Fault, NothingToDo, counted
 from pytest_haulwork.definitions.model import Repeat, RestApi, SqlFile
 from pytest_haulwork.definitions.rules.codes import rule
 from pytest_haulwork.definitions.rules.dapu_requests import check_path_values
+from pytest_haulwork.definitions.secrets import secret_params
 from pytest_haulwork.tables.scripts import read_script, target_placeholders
 
 
@@ -29,7 +30,7 @@ def collect_repeats(context: ActionContext, fetch: RestApi) -> list[Repeat]:
 
 
 def _from_sql(context: ActionContext, fetch: RestApi, file: SqlFile) -> list[Repeat]:
-    names, rows = context.store.database().query(read_script(file, target_placeholders(context.task.id)))
+    names, rows = context.store.database().queries(read_script(file, target_placeholders(context.task.id)))[-1]
     mapping = fetch.source.child("repeat_sql").child("mapping")
     for name, place in fetch.mapping.items():
         if place > len(names):
@@ -39,6 +40,8 @@ def _from_sql(context: ActionContext, fetch: RestApi, file: SqlFile) -> list[Rep
             message = f"dapu would fail to write `{name}`, a decimal, to its index"
             context.report(rule("dapu-param-type", mapping.at(name), message, f"cast it to text in {file.path.name}"))
     repeats = [Repeat({name: _as_json(row[n - 1]) for name, n in fetch.mapping.items()}, file.named_at) for row in rows]
+    for _, secret, _ in secret_params(fetch, repeats):
+        context.secrets.add(secret)
     for repeat in repeats if context.task.runner == "dapu" else ():
         for finding in check_path_values(fetch, repeat.params, repeat.where):
             context.report(finding, once=True)

@@ -46,6 +46,10 @@ def run_restapi(context: ActionContext, fetch: RestApi) -> None:
     if fetch.repeated:
         _Repeater(context, fetch, fetcher, path).run()
         return
+    if not context.workspace.is_scratch and context.workspace.readable(path) and context.task.loads_of(fetch):
+        message = f"{fetch.output.place.file} was never loaded by an earlier run, and is fetched anew"
+        remedy = "if that run had another window, run it again with --start and --end"
+        context.report(Finding(fetch.output.where, message, remedy, warning=True))
     partial = fetcher.save({}, path)
     if partial is not None:
         mark_partial(context.workspace, path, _CUT_SHORT if partial else None)

@@ -1,5 +1,6 @@
 """Comparing a table with expected rows, in any order, and showing only what differs."""
 
+import unicodedata
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -128,4 +129,7 @@ def _changed(names: list[str], wanted: tuple[Row, Row], found: tuple[Row, Row], 
     for index in differing:
         one, other = (plain(str(v) if isinstance(v, str) else v) for v in (wanted[0][index], found[0][index]))
         most = 160 if jsontext.spaced(one)[:150] != jsontext.spaced(other)[:150] else 2000
-        yield f"    {names[index]}: expected {show(one, most)}, found {show(other, most)}"
+        shown = [show(one, most), show(other, most)]
+        if len({unicodedata.normalize("NFKC", text) for text in shown}) == 1:  # they look the same
+            shown = [text.encode("ascii", "backslashreplace").decode() for text in shown]
+        yield f"    {names[index]}: expected {shown[0]}, found {shown[1]}"

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,13 @@ def read_rows(path: Path, named_at: Position) -> list[dict[str, Any]]:
 
 def _csv_rows(path: Path, text: str) -> list[dict[str, Any]]:
     """Column names hold no separator, so the header tells which one a spreadsheet used."""
+    text = re.sub(r"\Asep=.", "", text)  # Excel's hint
     header = next((line for line in text.splitlines()[:100] if line.strip()), "")
     separator = max(",;\t|", key=header.count)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
+    is_spaced = f"{separator} " in header
+    reader = csv.reader(
+        io.StringIO(text.rstrip("\r\n"), newline=""), delimiter=separator, skipinitialspace=is_spaced, strict=True
+    )
     limit = csv.field_size_limit(MAX_DATA_BYTES)
     try:
         names = [name.strip() for name in next((cells for cells in reader if any(cells)), [])]
@@ -35,7 +40,9 @@ def _csv_rows(path: Path, text: str) -> list[dict[str, Any]]:
         if not names or "" in names or len(set(names)) < len(names):
             raise Fault(where, "the first row does not name each column once", "start the file with the columns' names")
         rows = []
-        for cells in filter(None, reader):
+        for cells in (cells or [""] for cells in reader):
+            if len(names) > 1 and not "".join(cells).strip():  # spreadsheets leave such rows
+                continue
             if len(cells) < len(names) or any(cells[len(names) :]):
                 message = f"the row has {counted(len(cells), 'cell')}, but line {where.line} names {len(names)}"
                 remedy = f"start with the columns' names, and put quotes around a value that holds {separator!r}"

@@ -60,8 +60,7 @@ class TableChecks:
             yield from self._accepted(name, accepted, listed.at(name))
         for file in self._context.files.tests.sql_checks:
             script = read_script(file, target_placeholders(self._context.task.id))
-            names, rows = self._context.store.database().query(script)
-            if rows:
+            for names, rows in filter(lambda result: result[1], self._context.store.database().queries(script)):
                 message = f"{file.path.name} finds {counted(len(rows), 'violation')}"
                 yield Finding(file.named_at, message, "correct the load, or the check", (*sample_lines(names, rows),))
 

@@ -60,6 +60,7 @@ class DataFault(Fault):
 
     columns: tuple[str, ...] = ()
     sqlstate: str = ""
+    depends_on_tables = True
 
 
 class NothingToDo(DataFault):
@@ -68,6 +69,10 @@ class NothingToDo(DataFault):
 
 class RequestFault(Fault):
     """One request failed. This alone is what `continue_on_error` tolerates."""
+
+
+class UnbuildableRequest(RequestFault):
+    """Its params are at fault, not the API."""
 
 
 class SetupFault(Fault):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import cache, lru_cache
 from html.entities import codepoint2name
 from typing import Any
 
@@ -49,9 +49,11 @@ class Secrets:
         return self._labels[secret]
 
     def substitute(self, text: str, stand_in: Callable[[str], str]) -> str:
-        if not self._labels:
+        # An API can send a new cookie with each of thousands of replies, and one pattern for all would be slow to make.
+        likely = tuple(secret for secret in list(self._labels) if any(trace in text for trace in _traces(secret)))
+        if not likely:
             return text
-        pattern, secrets = _pattern(tuple(self._labels))
+        pattern, secrets = _pattern(likely)
         return pattern.sub(lambda match: stand_in(secrets[(match.lastindex or 1) - 1]), text)
 
     def mask_finding(self, finding: Finding) -> Finding:
@@ -84,6 +86,13 @@ def show(value: Any, most: int = 160) -> str:
     return excerpt(jsontext.spaced(value), most)
 
 
+@cache
+def _traces(secret: str) -> tuple[str, ...]:
+    """One of these stands unchanged in any spelling of the secret."""
+    forms = (secret, *_base64_cores(secret))
+    return tuple(max(re.findall(r"[A-Za-z0-9]*", form), key=len) for form in forms)
+
+
 @lru_cache(maxsize=256)
 def _pattern(secrets: tuple[str, ...]) -> tuple[re.Pattern[str], list[str]]:
     longest_first = sorted(secrets, key=len, reverse=True)
@@ -94,7 +103,8 @@ def _spellings(secret: str) -> str:
     plain = "".join(map(_character_spellings, secret))
     if len(secret) < LONG_ENOUGH:
         return rf"(?:(?<![^\W_])|(?<=%[0-9A-F]{{2}})){plain}(?![^\W_])"
-    return "|".join([plain, *_base64_spellings(secret.encode(errors="replace"))])
+    cores = (core.replace("+", "(?:[+-]|%2B)").replace("/", r"(?:\\?/|_|%2F)") for core in _base64_cores(secret))
+    return "|".join([plain, *cores])
 
 
 def _character_spellings(character: str) -> str:
@@ -112,9 +122,8 @@ def _character_spellings(character: str) -> str:
     return rf"(?:(?i:{'|'.join(forms)})|\\{{0,3}}{re.escape(character)})"
 
 
-def _base64_spellings(secret: bytes) -> Iterator[str]:
+def _base64_cores(secret: str) -> Iterator[str]:
     """The characters that depend on the secret alone, at each of the three alignments."""
+    data = secret.encode(errors="replace")
     for shift in range(3):
-        encoded = base64.b64encode(bytes(shift) + secret).decode()
-        middle = encoded[(shift * 4 + 2) // 3 : (shift + len(secret)) * 4 // 3]
-        yield middle.replace("+", "(?:[+-]|%2B)").replace("/", r"(?:\\?/|_|%2F)")
+        yield base64.b64encode(bytes(shift) + data).decode()[(shift * 4 + 2) // 3 : (shift + len(data)) * 4 // 3]

@@ -62,7 +62,7 @@ class _Builder:
             return None
         if source.get("type") == "fs":
             return Pointer(Place(False, source.get("dir", "."), os.path.normpath(file)), source)
-        return Pointer(Place(True, source.get("dir", self.task_id).lower(), os.path.normpath(file)), source)
+        return Pointer(Place(True, source.get("dir", "").lower() or self.task_id, os.path.normpath(file)), source)
 
     def restapi(self, number: int, source: Map) -> RestApi:
         api_source, repeat_sql, index = map(source.child, ("api_source", "repeat_sql", "repeat_index"))

@@ -1,5 +1,6 @@
 """Templates that do more than name a value, in Jinja's sandbox."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, lru_cache
@@ -62,7 +63,7 @@ def _as_template_error() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # an expression can raise whatever Python can
-        raise TemplateError(str(error)) from None
+        raise TemplateError(re.sub(r"'[\w.]+ object'", "the value", str(error))) from None
 
 
 @cache

@@ -1,12 +1,12 @@
 """Finding the secrets that are written in a task's files."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.masking import Secrets, names_a_secret
-from pytest_haulwork.definitions.model import RestApi, Setting, Task
+from pytest_haulwork.definitions.model import Repeat, RestApi, Setting, Task
 
 _PLACEHOLDER = re.compile(r"%[A-Za-z_]\w{2,}%|^%\w+%$|\{\{")
 _IN_TEXT = re.compile(r"""(?:^|[?&{,\s])"?([\w-]+)(?:=|"\s*:\s*")([^&"#\s]+)""")
@@ -21,6 +21,7 @@ def holds_secret(key: str, setting: Setting) -> bool:
 
 def literal_secrets(fetch: RestApi) -> Iterator[tuple[str, str, Position]]:
     """Each secret written out in full: its key, its value and its line."""
+    yield from secret_params(fetch, fetch.repeats)
     for setting in fetch.settings:
         numeric = [(setting.key, str(setting.value), setting.where)] if type(setting.value) is int else []
         for key, text, where in [*setting.texts(), *numeric]:
@@ -32,6 +33,19 @@ def literal_secrets(fetch: RestApi) -> Iterator[tuple[str, str, Position]]:
             for name, value in found:
                 if value and not _PLACEHOLDER.search(value):
                     yield name, value if name == key else unquote(value), where
+
+
+def secret_params(fetch: RestApi, repeats: Iterable[Repeat]) -> Iterator[tuple[str, str, Position]]:
+    """The params that are named like a credential, or fill one. A plain `key` is usually a record's."""
+    texts = [(key, text) for setting in fetch.request.settings for key, text, _ in setting.texts() if "{{" in text]
+    filling = {name for key, text in texts if names_a_secret(key) for name in re.findall(r"\{\{\W*(\w+)", text)}
+    filling |= {
+        name for _, text in texts for key, name in re.findall(r"([\w-]+)=\{\{\W*(\w+)", text) if names_a_secret(key)
+    }
+    for repeat in repeats:
+        for name, value in repeat.params.items():
+            if isinstance(value, str) and name != "key" and (name in filling or names_a_secret(name)):
+                yield name, value, repeat.where
 
 
 def secrets_in_text(text: str) -> list[tuple[str, str]]:

@@ -146,6 +146,8 @@ class _Explainer:
             remedy = f"{_reading(surprise)}: {'put quotes around it' if 'string' in types else remedy}"
         elif "string" in types and found in ("a number", "a boolean"):
             remedy = "put quotes around it"
+        elif isinstance(value, str) and "\xa0" in value:
+            remedy = "replace the no-break spaces with plain spaces"
         elif self.schema is schemas.ROUTE and len(path) == 1:
             remedy = suggest(path[0], schemas.ROUTE_SCALARS, "an API alias is a mapping with `url`")
         return Finding(where, f"{_name(path)} is {found}, not {wanted}", remedy, code="wrong-type")

@@ -110,7 +110,9 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str, file: str) -> Fault:
         return Fault(Position(file, number), f"nesting is deeper than the limit of {MAX_DEPTH} levels", "flatten it")
     if "\t" in line:
         remedy = "indent with spaces, not tabs"
-    elif "\xa0" in line:
+    elif line.startswith("```"):
+        remedy = "remove the Markdown fence"
+    elif "\xa0" in "".join(lines[max(number - 3, 0) : number]):
         remedy = "replace the no-break spaces with plain spaces"
     elif re.search(r"[:-]\s+[%@`]|\{\{", line):
         remedy = "put quotes around a value that starts with %, @ or ` or holds {{ }}"

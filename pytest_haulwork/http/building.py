@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Fault, Position, RequestFault
+from pytest_haulwork.core.findings import Fault, Position, UnbuildableRequest
 from pytest_haulwork.core.masking import excerpt, show
 from pytest_haulwork.definitions.model import RequestSpec, Setting
 from pytest_haulwork.definitions.templates import Escape, Lookup, TemplateError, template
@@ -31,7 +31,7 @@ def with_header(headers: dict[str, str], name: str, value: str, where: Position)
         raise Fault(where, f"`{excerpt(name)}` cannot be a header's name", "use letters, digits and -")
     if _UNFIT_FOR_HEADER.search(value := value.strip(" \t")):
         message = f"the header `{name}` would hold a line break, or a character beyond Latin-1"
-        raise RequestFault(where, message, "check the value for a trailing line break, or add `| urlencode`")
+        raise UnbuildableRequest(where, message, "check the value for a trailing line break, or add `| urlencode`")
     return {key: old for key, old in headers.items() if key.lower() != name.lower()} | {name: value}
 
 
@@ -103,7 +103,7 @@ class RequestBuilder:
             return parsed.render(values, lookup, escape)
         except TemplateError as error:
             remedy = "give it a value, or a default as in {{ x | default('a', true) }}"
-            raise RequestFault(setting.where, f"cannot fill {show(text)}: {error}", remedy) from None
+            raise UnbuildableRequest(setting.where, f"cannot fill {show(text)}: {error}", remedy) from None
 
 
 def _in_url(text: str) -> str:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from http import HTTPStatus
-from urllib.parse import urljoin
+from urllib.parse import unquote, urljoin
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from pytest_haulwork.core.findings import RequestFault
 from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets, excerpt, names_a_secret
 from pytest_haulwork.definitions.model import RequestSpec
+from pytest_haulwork.definitions.secrets import secrets_in_text
 from pytest_haulwork.http.auth import Authenticator
 from pytest_haulwork.http.messages import Reply, Request, Transport, TransportError, origin_of, sendable
 
@@ -74,6 +75,12 @@ class Client:
             self._wait(wait)
             attempt += 1
 
+    def mask_query(self, url: str) -> None:
+        """A URL that the API gives may carry a token or a signature of its own."""
+        for _, value in secrets_in_text(url):
+            if len(value) >= LONG_ENOUGH:
+                self._secrets.add(unquote(value))
+
     def _wait(self, seconds: float) -> None:
         if self._transport.is_real and seconds > 0:
             self.stopping.wait(seconds)
@@ -101,6 +108,7 @@ class Client:
                     name: value for name, value in request.headers.items() if name.lower() in _HEADERS_FOR_ANYONE
                 }
                 request = replace(request, headers=headers)
+            self.mask_query(target)
             request = replace(request, url=target)
         return request.url, TransportError(f"it redirects more than {MAX_REDIRECTS} times", "check the URL", False)
 

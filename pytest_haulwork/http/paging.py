@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urljoin
 
 from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Finding, RequestFault, counted, nearest
+from pytest_haulwork.core.findings import Finding, RequestFault, counted
 from pytest_haulwork.core.masking import excerpt, show
 from pytest_haulwork.definitions.model import RestApi
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
-from pytest_haulwork.definitions.reads import Sighting, sighted_missing
+from pytest_haulwork.definitions.reads import sighted_missing
 from pytest_haulwork.definitions.rules.codes import rule
 from pytest_haulwork.definitions.yamlfile import Map
 from pytest_haulwork.http.client import Client, status_text
@@ -21,6 +22,8 @@ from pytest_haulwork.http.messages import Reply, Request, origin_of, sendable, w
 MAX_PAGES = 10_000
 
 _LINK = re.compile(r'<([^>]*)>((?:[^,"<]|"[^"]*")*)')
+_LEADS_ON = re.compile(r"(?i)next|cursor|after$|continuation|page_?token")
+_LEADS_BACK = re.compile(r"(?i)prev|before|start|current|self|sync")
 _REL = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;]+))', re.IGNORECASE)
 
 
@@ -45,6 +48,25 @@ def next_url_in(header: str, value: str) -> str | None:
         if any("next" in (quoted or bare).lower().split() for quoted, bare in _REL.findall(parameters)):
             return str(url)
     return None
+
+
+def _ways_on(reply: Reply) -> Iterator[str]:
+    """The headers, and the fields outside lists, that look as if they lead to a next page."""
+    for name, value in reply.headers:
+        if next_url_in(name, value) and (name == "link" or _LEADS_ON.search(name)):
+            yield name.title()
+    objects = [("", reply.json)] if isinstance(reply.json, dict) else []
+    for path, fields in objects:
+        for name, value in fields.items():
+            if isinstance(value, dict):
+                objects.append((f"{path}{name}.", value))
+            elif (
+                value
+                and type(value) in (str, int)
+                and _LEADS_ON.search(path + name)
+                and not _LEADS_BACK.search(path + name)
+            ):
+                yield path + name
 
 
 class Pages:
@@ -75,9 +97,10 @@ class Pages:
             except jsontext.NotJson as reason:
                 raise not_json(self._fetch, self._request, reply, reason) from None
             records = self._records(page)
-            self._offset += len(records)
+            received = self._count_before_filter(page, records)
+            self._offset += received
             yield records
-            url = self._next_url(answered_at, reply, bool(records)) if self._kind else None
+            url = self._next_url(answered_at, reply, received > 0) if self._kind else None
             if url is not None and not self._may_go_on(url):
                 return
 
@@ -107,6 +130,9 @@ class Pages:
     def _records(self, page: Any) -> list[Any]:
         source, path = self._fetch.request.source, self._fetch.records_path
         records = self._search(source, "records_path", page) if path else page
+        if path and page is None:
+            message = f"the reply to {self._request} is null, so it has no `{path}`"
+            raise RequestFault(source.at("records_path"), message, "check the API")
         is_unexplained = records is None and not (page == {} and self._count > 1)
         if path and is_unexplained and (missing := sighted_missing(json_path(path).reads, [page])):
             message = f"the reply to {self._request} has no `{path}`"
@@ -120,18 +146,27 @@ class Pages:
         message = f"the records in the reply to {self._request} are {jsontext.kind_of(records)}, not a list"
         raise RequestFault(source.at("records_path"), message, "point `records_path` at the list of records")
 
+    def _count_before_filter(self, page: Any, records: list[Any]) -> int:
+        """A page is not empty just because a filter in `records_path` took nothing from it."""
+        source, filtered, _ = (self._fetch.records_path or "").partition("[?")
+        with suppress(*SEARCH_ERRORS):
+            if filtered and isinstance(items := json_path(source or "@").search(page), list):
+                return len(items)
+        return len(records)
+
     def _next_url(self, answered_at: str, reply: Reply, had_records: bool) -> str | None:
         has_more = self._search(self._rules, "has_more_path", reply.json) if "has_more_path" in self._rules else None
         if has_more in (False, "false"):
             return None
+        says_more = has_more in (True, "true")
         if self._kind in ("page_number", "offset"):
-            if not had_records and has_more is True:
+            if not had_records and says_more:
                 self._cut("has_more_path", "a page has no records, though it says that there are more", "check the API")
             return self._numbered_url() if had_records else None
         key = "cursor_path" if self._kind == "cursor" else "next_url_path"
         token = self._search(self._rules, key, reply.json) if key in self._rules else self._from_header(reply)
         if token is None or token == "" or token is False:
-            self._check_the_end(key, reply.json, has_more is True)
+            self._check_the_end(key, reply, says_more)
             return None
         if isinstance(token, dict | list | bool) or (self._kind == "next_url" and not isinstance(token, str)):
             message = f"`{key}` gives {jsontext.kind_of(token)} in the reply to {self._request}: {show(token)}"
@@ -144,18 +179,23 @@ class Pages:
         header = self._rules.get("next_url_header", "Link")
         return next_url_in(header, reply.header(header) or "")
 
-    def _check_the_end(self, key: str, page: Any, has_more: bool) -> None:
-        """A mistyped path looks just like the last page."""
-        missing: Sighting | None = None
-        if key in self._rules and self._count == 1:
-            missing = sighted_missing(json_path(self._rules[key]).reads, [page])
+    def _check_the_end(self, key: str, reply: Reply, has_more: bool) -> None:
+        """A mistyped name looks just like the last page, unless the page shows another way on."""
+        if key in self._rules:
+            missing = sighted_missing(json_path(self._rules[key]).reads, [reply.json])
+            name, is_absent = self._rules[key], missing is not None
+        else:
+            key, name = "next_url_header", self._rules.get("next_url_header", "Link")
+            is_absent = reply.header(name) is None
+        lead = next(_ways_on(reply), None) if is_absent else None
+        remedy = f"did you mean `{lead}`?" if lead else f"check `{key}`"
         if has_more:
-            remedy = missing.hint() if missing else f"check `{key}`"
             self._cut(key, "the API says that there is more, but gives no way to the next page", remedy)
-        elif missing and (nearest(str(missing.step), missing.keys) or nearest("next", missing.keys, 0.5)):
-            self._cut(key, f"the first page has no `{self._rules[key]}`", missing.hint())
+        elif lead and self._count == 1:
+            self._cut(key, f"the first page has no `{name}`", remedy)
 
     def _within_origin(self, answered_at: str, given: str) -> str:
+        self._client.mask_query(given)
         try:
             url = sendable(urljoin(answered_at, given.strip()))
             if origin_of(url) == origin_of(self._first.url):

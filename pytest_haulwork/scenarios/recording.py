@@ -53,10 +53,9 @@ class Recorder(Observer):
                 _require_replay(replay)
                 recording["expect"] = _expectation(replay, file)
             file.save(recording)
-        replies = counted(
-            sum(len(fake["reply"]) if isinstance(fake["reply"], list) else 1 for fake in recording["fakes"]), "answer"
+        run.context.outcome.notes.append(
+            f"recorded {counted(len(self._exchanges), 'request')} in {short_path(file.path)}"
         )
-        run.context.outcome.notes.append(f"recorded {replies} in {short_path(file.path)}")
 
     def _without_rows(self, file: RecordingFile) -> dict[str, Any]:
         context, live = self._run.context, self._run.scenario.source

@@ -67,7 +67,9 @@ class Scrubber:
             self._stand_ins.setdefault(origin, stand_in)
             # A next URL that is relative to the host makes sense only under the same path.
             stand_in += parts.path.rstrip("/") * (follows_urls and not use.is_secret)
-        elif stand_in == stand_in_for(name) and (len(value) < len(stand_in) or not re.search(r"[g-zG-Z]", value)):
+        elif stand_in == stand_in_for(name) and (
+            not re.search(r"[g-zG-Z]", value) or (len(value) < len(stand_in) and not use.is_secret)
+        ):
             stand_in = stand_in_like(value, 90_000_001 + len(self._stand_ins))
         return self._stand_ins.setdefault(value.strip(), stand_in)
 

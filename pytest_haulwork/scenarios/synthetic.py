@@ -11,13 +11,13 @@ from pytest_haulwork.contracts.makeup import Targets, made_up_params, make_up, w
 from pytest_haulwork.contracts.schema import ReplySchema
 from pytest_haulwork.contracts.sources import Contracts, SchemaShape
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import DataFault, Fault, RequestFault
+from pytest_haulwork.core.findings import DataFault, Fault, RequestFault, UnbuildableRequest
 from pytest_haulwork.definitions.model import Action, FileCopy, JsonLoad, Repeat, RestApi
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.reads import Steps
 from pytest_haulwork.http.messages import Reply, Request
 
-_FOREIGN_KEY = "23503"
+_FOREIGN_KEY, _DUPLICATE = "23503", "23505"
 
 
 def targets_of(context: ActionContext) -> Targets:
@@ -104,13 +104,13 @@ class MadeUpData(Observer):
 
     def may_be_to_blame(self, action: Action, fault: Fault) -> bool:
         if isinstance(fault, RequestFault):
-            return self._has_made_up_params or (self._context.outcome.requests > 0 and self._has_made_up_rows)
+            return self._has_made_up_params or (self._has_made_up_rows and not isinstance(fault, UnbuildableRequest))
         if not isinstance(fault, DataFault):
             return False
         if fault.sqlstate == _FOREIGN_KEY:  # the other table is empty here
             return True
         if not isinstance(action, JsonLoad):
-            return self._has_made_up_rows or not fault.sqlstate.startswith("22")
+            return fault.depends_on_tables or (self._has_made_up_rows and fault.sqlstate == _DUPLICATE)
         columns = [column for column in action.columns if column.name in fault.columns]
         if any((target := self._targets.columns.get(c.name)) and target.is_array > c.type.is_array for c in columns):
             return False

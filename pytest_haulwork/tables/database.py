@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -27,6 +27,8 @@ Cursor = psycopg.Cursor[tuple[Any, ...]]
 _DATA_CLASSES = ("21", "22", "23", "44", "54", "P0")  # SQLSTATE classes that depend on the rows
 _MAY_NAME_WHAT_IS_MISSING = {"create", "alter", "grant", "revoke", "comment", "do", "drop", "reassign"}
 _READ_AS_TEXT = ("date", "time", "timetz", "timestamp", "timestamptz", "interval", "inet", "bytea")
+_OPENS_OR_COMMITS = {"begin", "start", "commit", "end"}
+_ABOUT_A_DATABASE = re.compile(r"(?is)(?:(?:grant|revoke|comment)\b[^']*?\bon|alter)\s+database\s")
 _NEW_ROLE = re.compile(r'\bcreate\s+(?:role|group|user(?!\s+mapping))\s+("[^"]+"|\w+)', re.IGNORECASE)
 _QUOTED_NAME = re.compile(r'["«»]\s?(.+?)\s?["»«]')
 
@@ -55,11 +57,16 @@ def fault_from(error: psycopg.Error, where: Position, lead: str, remedy: str, *d
         details = (*details, excerpt(error.diag.message_detail, 300))
     message = f"{lead}: {reason_of(error)}"
     remedy = error.diag.message_hint or remedy
-    if error.diag.statement_position or not sqlstate.startswith(_DATA_CLASSES):  # a position means the text is wrong
+    if not is_about_data(error):
         return Fault(where, message, remedy, *details)
     fault = DataFault(where, message, remedy, *details)
     fault.sqlstate = sqlstate
     return fault
+
+
+def is_about_data(error: psycopg.Error) -> bool:
+    """An error with a position is about the statement's own text."""
+    return (error.sqlstate or "").startswith(_DATA_CLASSES) and not error.diag.statement_position
 
 
 def reason_of(error: psycopg.Error) -> str:
@@ -84,23 +91,22 @@ class Database:
             OR EXISTS (SELECT FROM pg_proc WHERE pronamespace = n.oid AND proname = %s))"""
         return self.execute(query, (schema, name, name, name)).rowcount > 0
 
-    def run(self, script: Script) -> Cursor | None:
-        """Run a file as one transaction, as dapu does, and give the last result that has columns."""
-        result = None
-        with self._whole_file(script):
+    def run(self, script: Script) -> list[Cursor]:
+        """Run a file as one transaction, as dapu does, and give its queries' results."""
+        cursors = []
+        with self._whole_file(script) as is_outermost:
             for statement in script.statements:
                 if self._is_idle:  # the file has a COMMIT of its own
                     self.execute("BEGIN")
-                cursor = self._run_statement(script, statement)
-                result = cursor if cursor and cursor.description is not None else result
-        return result
+                if is_outermost or statement.verb not in _OPENS_OR_COMMITS:
+                    cursors.append(self._run_statement(script, statement))
+        return [cursor for cursor in cursors if cursor and cursor.description is not None]
 
-    def query(self, script: Script) -> tuple[list[str], list[tuple[Any, ...]]]:
-        """What JSON has no type for comes as PostgreSQL spells it, as under dapu."""
-        cursor = self.run(script)
-        if cursor is None or cursor.description is None:
+    def queries(self, script: Script) -> list[tuple[list[str], list[tuple[Any, ...]]]]:
+        """Each query's names and rows. What JSON has no type for comes as PostgreSQL spells it, as under dapu."""
+        if not (cursors := self.run(script)):
             raise Fault(script.position(0), "the file holds no query", "write a SELECT")
-        return [column.name for column in cursor.description], cursor.fetchall()
+        return [([column.name for column in cursor.description or ()], cursor.fetchall()) for cursor in cursors]
 
     def check_syntax(self, script: Script) -> None:
         """PostgreSQL parses a whole text before it runs any of it, so a first statement that fails stops the rest."""
@@ -132,6 +138,12 @@ class Database:
             if not (faults and progressed):
                 return faults
 
+    def try_each(self, scripts: list[Script]) -> None:
+        """For extensions: one that the server lacks fails only the SQL that needs it."""
+        for script in scripts:
+            with suppress(Fault):
+                self.run(script)
+
     def apply_file(self, script: Script) -> None:
         self.run(script)
         if re.search(r"(?i)\bset\s+(role|session|search_path)|set_config", script.text):
@@ -142,12 +154,12 @@ class Database:
         return self.connection.info.transaction_status == TransactionStatus.IDLE
 
     @contextmanager
-    def _whole_file(self, script: Script) -> Iterator[None]:
+    def _whole_file(self, script: Script) -> Iterator[bool]:
         """Not psycopg's transaction block, which a COMMIT in the file would upset."""
         outermost = self._is_idle
         try:
             self.execute("BEGIN" if outermost else "SAVEPOINT haulwork_file")
-            yield
+            yield outermost
             if not self._is_idle:
                 self.execute("COMMIT" if outermost else "RELEASE haulwork_file")
         except BaseException as error:
@@ -160,6 +172,8 @@ class Database:
     def _run_statement(self, script: Script, statement: Statement) -> Cursor | None:
         if statement.verb == "copy" and re.search(r"(?i)\b(stdin|stdout)\b", statement.text):
             raise Fault(script.position(statement.offset), "COPY with STDIN or STDOUT works only in psql", "use INSERT")
+        if self._create_role and _ABOUT_A_DATABASE.match(statement.text):
+            return None  # it names production's database, which is absent here or must not be touched
         is_set_role = statement.verb == "set" and re.search(r"(?i)\b(role|authorization)\b", statement.text)
         try:
             if statement.verb in _MAY_NAME_WHAT_IS_MISSING or is_set_role:
@@ -171,6 +185,8 @@ class Database:
             return cursor.execute(statement.text.encode())
         except psycopg.Error as error:
             fault = _script_fault(error, script, statement.offset)
+            if isinstance(fault, DataFault):
+                fault.depends_on_tables = bool(re.search(r"(?i)\b(from|update|merge|call|do)\b", statement.text))
             if isinstance(error, errors.UndefinedTable | errors.UndefinedColumn):
                 fault.findings += tuple(self.broken_ddl[:3])
             raise fault from None
@@ -189,7 +205,7 @@ class Database:
             except errors.DuplicateSchema:
                 return
             except errors.DuplicateObject:
-                if not new_roles:
+                if not (new_roles or re.match(r"(?i)create\s+extension", sql)):
                     raise
                 return
             except (errors.InvalidSchemaName, errors.UndefinedObject, errors.InvalidParameterValue) as error:
@@ -218,4 +234,5 @@ class Database:
 def _script_fault(error: psycopg.Error, script: Script, offset: int) -> Fault:
     offset = min(offset + int(error.diag.statement_position or 1) - 1, len(script.text.rstrip()))
     line = script.text[script.text.rfind("\n", 0, offset) + 1 :].partition("\n")[0].strip()
-    return fault_from(error, script.position(offset), "PostgreSQL refuses this", "correct the SQL", excerpt(line))
+    remedy = "create it in the database, or correct the name" if error.sqlstate == "42704" else "correct the SQL"
+    return fault_from(error, script.position(offset), "PostgreSQL refuses this", remedy, excerpt(line))

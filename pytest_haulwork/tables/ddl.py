@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from msgspec import Struct
+
 from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.model import SqlFile, Task
@@ -24,6 +26,12 @@ _CREATED = re.compile(
     rf"(?:if\s+not\s+exists\s+)?{_NAME}|\brename\s+to\s+({_PART})",
     re.IGNORECASE,
 )
+_SELECTED_INTO = re.compile(rf"(?:\A|;)\s*select\b[^;]*?\binto\s+(?:table\s+)?{_NAME}", re.IGNORECASE)
+_CHANGED = re.compile(
+    rf"\b(?:(?:alter|drop)\s+\w+|insert\s+into|update|delete\s+from|truncate|on)\s+(?:(?:if\s+exists|only|table)\s+)*{_NAME}",
+    re.IGNORECASE,
+)
+_EXTENSION = re.compile(r"\bcreate\s+extension\b[^;]*", re.IGNORECASE)
 _TOUCHED = re.compile(rf"\b(?:references|on|table|exists|only|into|from|join)\s+(?={_NAME})", re.IGNORECASE)
 
 
@@ -54,10 +62,15 @@ def table_from_cols(task: Task) -> Script | None:
 def created_names(scripts: Iterable[Script], schema: str) -> set[Name]:
     names: set[Name] = set()
     for script in scripts:
+        names.update(_name(*parts) for parts in _SELECTED_INTO.findall(script.text))
         for first, second, renamed in _CREATED.findall(script.text):
             bare = second == "" and ("search_path" in script.text or renamed)
             names.add((schema, sql_name(first or renamed)) if bare else _name(first, second))
     return names
+
+
+def changed_names(scripts: Iterable[Script]) -> set[Name]:
+    return {_name(*parts) for script in scripts for parts in _CHANGED.findall(script.text)}
 
 
 def mentioned_names(texts: Iterable[str]) -> set[Name]:
@@ -71,6 +84,12 @@ def mentioned_names(texts: Iterable[str]) -> set[Name]:
 
 def _name(first: str, second: str, default: str = "public") -> Name:
     return (sql_name(first), sql_name(second)) if second else (default, sql_name(first))
+
+
+class _Index(Struct):
+    providers: dict[str, dict[str, list[str]]]  # the tasks that create a name, by name and schema
+    users: dict[Name, list[str]]  # the tasks that build on it
+    extensions: list[str]
 
 
 class ProjectDdl:
@@ -88,11 +107,21 @@ class ProjectDdl:
             self._needs_commits[changes_rows] = acts_across_commits(self.project_scripts("owner"), changes_rows)
         return self._needs_commits[changes_rows]
 
+    def extensions(self) -> list[Script]:
+        """An extension serves the whole database, whichever file creates it."""
+        found = (text for script in self.project_scripts("owner") for text in _EXTENSION.findall(script.text))
+        texts = ["CREATE EXTENSION pgcrypto", "CREATE EXTENSION hstore", *found, *self._index.extensions]
+        return [Script("", text) for text in dict.fromkeys(texts)]
+
+    def other_routes(self, task: Task) -> list[str]:
+        """The tasks that load the same table."""
+        return [other for other in self._tasks_by_table.get((task.schema, task.table), []) if other != task.id]
+
     def defines(self, task: Task) -> bool:
         """Whether the task's real table is known: from its ver/, the project's, or that of another route."""
         if self.project.versions(task.id) or (task.schema, task.table) in self._project_creates:
             return True
-        return any(self.project.versions(other) for other in self._tasks_by_table.get((task.schema, task.table), []))
+        return any(map(self.project.versions, self.other_routes(task)))
 
     def scripts(self, task_id: str) -> list[Script]:
         files = self.project.files(task_id)
@@ -109,7 +138,7 @@ class ProjectDdl:
         chosen = {task.id: self.scripts(task.id)}
         created = created_names(chosen[task.id], task.schema)
         wanted = [*mentioned_names([*texts, *(script.text for script in chosen[task.id])]), table]
-        neighbours = [*filter(self.project.has_task, task.depends), *self._index[1].get(table, [])]
+        neighbours = [*filter(self.project.has_task, task.depends), *self._index.users.get(table, [])]
         pending = neighbours if with_neighbours else []
         while wanted or pending:
             name = None if pending else wanted.pop()
@@ -139,7 +168,7 @@ class ProjectDdl:
         return scripts
 
     def _providers(self, name: Name) -> list[str]:
-        by_schema = self._index[0].get(name[1], {})
+        by_schema = self._index.providers.get(name[1], {})
         if name[0] == "*":
             return [task_id for tasks in by_schema.values() for task_id in tasks]
         return by_schema.get(name[0], [])
@@ -160,10 +189,10 @@ class ProjectDdl:
         return tasks
 
     @cached_property
-    def _index(self) -> tuple[dict[str, dict[str, list[str]]], dict[Name, list[str]]]:
-        """The tasks that create each name, and those that build on it."""
+    def _index(self) -> _Index:
         providers: dict[str, dict[str, list[str]]] = {}
         users: dict[Name, list[str]] = {}
+        extensions = []
         for task_id, scripts in self._every_ver():
             _, schema, table = task_id.split(".")
             created = created_names(scripts, schema)
@@ -171,7 +200,8 @@ class ProjectDdl:
                 providers.setdefault(name, {}).setdefault(name_schema, []).append(task_id)
             for touched in {_name(*parts) for script in scripts for parts in _TOUCHED.findall(script.text)} - created:
                 users.setdefault(touched, []).append(task_id)
-        return providers, users
+            extensions += [text for script in scripts for text in _EXTENSION.findall(script.text)]
+        return _Index(providers, users, extensions)
 
     def _every_ver(self) -> Iterator[tuple[str, list[Script]]]:
         """Tasks with DDL come first, so that a real table wins over one made from `cols`."""

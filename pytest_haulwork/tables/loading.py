@@ -18,7 +18,7 @@ from pytest_haulwork.core.findings import DataFault, Fault
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.model import Column, JsonLoad
 from pytest_haulwork.tables.copytext import copy_data, copy_fields
-from pytest_haulwork.tables.database import fault_from, reason_of
+from pytest_haulwork.tables.database import fault_from, is_about_data, reason_of
 from pytest_haulwork.tables.ddl import quoted
 from pytest_haulwork.tables.fit import check_fit, expression_of
 from pytest_haulwork.tables.postgres import PostgresTable
@@ -94,7 +94,7 @@ class Loader:
             return True
         if self.unique is None or self.unique.deferrable:
             return False
-        return not self.execute(f"SELECT FROM {self.table.sql_name} LIMIT 1").rowcount
+        return self.table.is_empty()
 
     def _has_duplicates(self, part: _Part) -> bool:
         keys = [texts for column, texts in zip(self.columns, part.fields, strict=True) if column.name in self.key]
@@ -213,6 +213,8 @@ class Loader:
         return f"ON CONFLICT ON CONSTRAINT {quoted(self.table.task.constraint)} DO {action}"
 
     def _bad_row(self, row: int, error: psycopg.Error) -> Fault:
+        if not is_about_data(error):
+            raise error
         origin, name = self.origins.describe(row), error.diag.column_name
         is_own_table = error.diag.table_name == self.table.task.table
         if isinstance(error, errors.NotNullViolation) and is_own_table and name not in self.staged_as:

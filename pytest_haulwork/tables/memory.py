@@ -60,6 +60,9 @@ class MemoryTable:
     def limits(self) -> dict[str, str]:
         return {}
 
+    def is_empty(self) -> bool:
+        return not self._count
+
     def count(self) -> int:
         return self._count
 

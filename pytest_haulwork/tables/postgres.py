@@ -68,6 +68,9 @@ class PostgresTable:
             lead = f"PostgreSQL refuses the load into {self.task.table_name}"
             raise fault_from(error, load.where, lead, "correct the table's DDL, or `cols`") from None
 
+    def is_empty(self) -> bool:
+        return not self.database.execute(f"SELECT FROM {self.sql_name} LIMIT 1").rowcount
+
     def count(self) -> int:
         self.columns()
         return int(self.database.execute(f"SELECT count(*) FROM {self.sql_name}").fetchall()[0][0])

@@ -90,9 +90,8 @@ class ScratchDatabases:
     def _build(self, ddl: ProjectDdl) -> Database:
         database = self.copy("template0")
         try:
-            for statement in ("EXTENSION pgcrypto", "EXTENSION hstore", "SCHEMA meta"):
-                with suppress(psycopg.Error):  # a server without contrib fails only the SQL that needs it
-                    database.execute(f"CREATE {statement}")
+            database.execute("CREATE SCHEMA meta")
+            database.try_each(ddl.extensions())
             for script in ddl.project_scripts(quoted(database.connection.info.user)):
                 database.apply_file(script)
         except BaseException:

@@ -1,0 +1,71 @@
+"""The manual's examples. A block that starts with a file's name is written; a console block is run."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+import yaml
+from kit import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"(?ms)^```(\w*)\n(.*?)^```", page.read_text())
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.stem
+)
+def test_examples(project, haulwork, monkeypatch, page):
+    shutil.rmtree(project.root / "routes")
+    if "demo_api.py" in page.read_text():
+        shutil.copytree(ROOT / "routes", project.root / "routes", ignore=shutil.ignore_patterns("haulwork.recorded*"))
+    with ExitStack() as servers:
+        ports = {}
+
+        def run(command, *words):
+            if command == "python":
+                demo = [sys.executable, ROOT / words[0], "--port", "0", *words[3:-1]]
+                server = servers.enter_context(subprocess.Popen(demo, stdout=subprocess.PIPE, text=True))
+                servers.callback(server.kill)
+                ports[words[2]] = re.search(r":(\d+)", server.stdout.readline())[1]
+            for name, value in (word.split("=") for word in words) if command == "export" else ():
+                monkeypatch.setenv(name, re.sub(r"(?<=:)\d+", lambda port: ports[port[0]], value))
+            if command == "pytest":
+                return project.run(*words[1:], target=words[0] if words else ".").output
+            return haulwork(*words)[1] if command == "haulwork" else ""
+
+        for language, text in blocks(page):
+            if name := re.match(r"(?:#|--) ([\w/.]+\.\w+)\n", text):
+                project.write(files={f"/{name[1]}": text})
+            for step in text.split("$ ")[1:] if language == "console" else ():
+                command, *shown = step.splitlines()
+                output = run(*shlex.split(command))
+                assert [line for line in shown if line not in output] == [], output
+
+
+def test_the_readme_shows_a_real_fault(project):
+    ddl = shutil.copytree(ROOT / "routes/edu", project.root / "routes/edu") / "register/schools/ver/001.sql"
+    ddl.write_text(ddl.read_text().replace("varchar(120)", "varchar(16)"))
+    project.run(target="routes/edu/register/schools").says(blocks(ROOT / "README.md")[0][1])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_and_yaml(page):
+    for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text())):
+        path = page.parent / target if target else page
+        assert os.path.exists(path), target
+        headings = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else [""]
+        assert anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
+    assert all(yaml.safe_load(text) for language, text in blocks(page) if language == "yaml")
+
+
+def test_examples_pass_every_check(project):
+    shutil.copytree(ROOT / "routes", project.root / "routes", dirs_exist_ok=True)
+    project.run("--haulwork-strict", "--haulwork-fuzz", "--haulwork-faults").is_quiet()
