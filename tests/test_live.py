@@ -181,3 +181,42 @@ def test_drift(project, api, record, breaks, said):
     project.run(RECORD, task=task(fetch(), load(col("id", "int"), col("label", data="name")))).is_green()
     api.routes["/items"] = reply([record])
     assert project.run(LIVE).says(said)["live::2-json"] == ("failed" if breaks else "passed")
+
+
+@pytest.mark.parametrize(
+    ("column", "before", "after", "said"),
+    [
+        (col("v", "text[]"), {"v": ["a"]}, {"v": [{"x": "a"}]}, "`v[]` was text and is now an object"),
+        (col("v", data="name || 'x'"), {"name": "a"}, {"nom": "a"}, "likely `nom`"),
+    ],
+)
+def test_drift_inside_lists_and_behind_defaults(project, api, column, before, after, said):
+    api.routes = {"/items": reply({"id": 1, **before}), "/meta": reply([])}
+    project.run(RECORD, task=task(fetch(), load(col("id", "int"), column))).is_green()
+    api.routes["/items"] = reply({"id": 1, **after})
+    project.run(LIVE, task=task(fetch("/meta"), fetch(), load(col("id", "int"), column))).fails("live::3-json", said)
+
+
+def test_redacted_values_survive_nowhere(project, api):
+    record = {
+        "id": 1,
+        "note": "Call Mari Maasikas.",
+        "name": "Mari Maasikas",
+        "code": 38001010011,
+        "pin": "49001010022",
+    }
+    record |= {
+        "url": "/p/38001010011",
+        "copy": 38001010011,
+        "by_mail": {"mari@kool.example": {"n": 1}},
+        "password": "hunter-22",
+    }
+    api.routes = {"/items/1": reply(record), "/items/2": reply(body=b"<html>Maasikas")}
+    schema = {"properties": {"id": {}, "name": {"pattern": " "}}}
+    contract = {"accepted_values": {"name": ["Mari Maasikas"]}, "response_schema": schema}
+    test = {"live": {"redact": ["name", "code", "pin", "by_mail"]}, "contract": contract}
+    actions = task(repeat(1, 2, continue_on_error=True), load(index=True))
+    assert project.run(RECORD, "--haulwork-report=r.json", task=actions, test=test).status == 0
+    assert [text for text in ("Maasikas", "3800", "4900", "mari@", "hunter") if text in recorded(project)] == []
+    assert '"name": "Mari' not in (project.root / "r.json").read_text()
+    project.run().is_quiet()

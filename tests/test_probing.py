@@ -38,6 +38,9 @@ def fuzzed(project, field, sql, kind="text", required=("id", "v"), **more):
         ({"type": "integer", "minimum": 0, "maximum": 9}, "int CHECK (v > 0)", "int", "cannot hold 0"),
         ({"type": "integer", "minimum": 1, "maximum": 500}, "int CHECK (v % 7 <> 5)", "int", "cannot hold 5"),
         ({"type": "string"}, "date", "date", "type date"),
+        ({}, "text NOT NULL", "text", "cannot hold null"),
+        ({"type": "string", "format": "date-time"}, "varchar(20)", "text", "+02:00"),
+        ({"type": "number", "minimum": 0, "exclusiveMaximum": 1000}, "numeric(5, 2)", "decimal", "999.999"),
         ({"type": "array", "items": {"type": "number", "minimum": 0, "maximum": 1}}, "int[]", "int[]", "[0.5]"),
     ],
 )
@@ -146,3 +149,8 @@ def parents(haulwork_db):
 """
     ddl = DDL + "CREATE TABLE parents (id int PRIMARY KEY); ALTER TABLE items ADD FOREIGN KEY (id) REFERENCES parents"
     project.run(FAULTS, task=STURDY, ddl=ddl, test=scenario(fake(TWO)), files={"/conftest.py": conftest}).is_quiet()
+
+
+def test_a_trailing_action_that_is_not_run_hides_nothing(project):
+    actions = task(fetch(), load(), {"do": "export"})
+    project.run(FAULTS, task=actions, test=scenario(fake(TWO))).fails("s::faults", "add `retry: 2`")

@@ -52,6 +52,10 @@ def test_dialects(project, api):
         ({"allOf": [{"$ref": "#/s"}], "nullable": True}, None, 5),
         ({"enum": ["NO", "2026-01-02"], "nullable": True}, None, "x"),
         ({"type": "string", "x-nullable": True}, None, 5),
+        ({"allOf": [{"$ref": "#/s"}, {"nullable": True}]}, None, 5),
+        ({"oneOf": [{"type": "string", "nullable": True}, {"type": "array", "nullable": True}]}, None, 5),
+        ({"oneOf": [{"type": "object"}, {"type": "object"}], "discriminator": {"propertyName": "a"}}, {}, 5),
+        ({"pattern": r"^[\w-.]+$"}, "a-b.c", "a b"),
         ({"type": "number", "minimum": 1, "exclusiveMinimum": True}, 1.5, 1),
         ({"type": "number", "multipleOf": 0.01}, 19.99, 19.999),
         ({"properties": {"nullable": {"type": "string"}, "$ref": {"type": "string"}}}, {"nullable": "a"}, {"$ref": 1}),
@@ -132,3 +136,14 @@ def test_a_response_schema_for_each_action(project):
     run = project.run(route=OWN, task=task(fetch("/a"), fetch()), test=test, files={"item.json": draft})
     assert run.fails("s::2-restapi", "name: 5")["s::1-restapi"] == "passed"
     project.run(files={"item.json": TWO[0]}).fails("definition", "would check nothing")
+
+
+def test_a_reference_to_itself_checks_nothing(project):
+    checked(project, document({"200": answers({"$ref": "#/a"})}, a={"$ref": "#/a"})).fails(
+        "definition", "back to itself"
+    )
+
+
+def test_items_without_a_type_may_describe_an_object(project):
+    api = document({"200": answers({"type": "array", "items": {"items": {"anyOf": [ITEM]}}})})
+    checked(project, api, fake(TWO)).is_quiet()

@@ -1,6 +1,6 @@
 """What an action works with. Tests, live checks and `haulwork run` differ only in what they put here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pytest_haulwork.actions.outcome import Outcome
@@ -68,6 +68,7 @@ class ActionContext:
         self.limit = 0  # sample this many repeats and pages; 0 for all
         self.concurrency: int | None = None
         self.may_load_nothing = files.tests.contract.get("min_rows") == 0
+        self.redacted: Collection[tuple[str, ...]] = ()
         self.ignored = files.ignored
         self.outcome = Outcome("")
         self.sampled = False
@@ -75,6 +76,11 @@ class ActionContext:
         self.saved_files: set[str] = set()
         self.partial_reads: dict[str, str] = {}
         self._reported: set[tuple[str, Position]] = set()
+
+    def holds_stand_in(self, steps: Iterable[str | int]) -> bool:
+        """Whether a recording has redacted this field, so that its value says nothing."""
+        keys = tuple(step for step in steps if isinstance(step, str))
+        return any(keys[start : start + len(path)] == path for path in self.redacted for start in range(len(keys)))
 
     def applies(self, code: str) -> bool:
         return code not in self.ignored and (self.task.runner == "dapu" or not code.startswith("dapu-"))

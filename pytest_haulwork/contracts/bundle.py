@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,6 +13,7 @@ from pytest_haulwork.definitions.yamlfile import Map
 
 Schema = dict[str, Any]
 
+_LONGEST_CHAIN = 50
 _ONE = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
 _ONE |= {"unevaluatedItems", "unevaluatedProperties"}
 _LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
@@ -46,11 +48,11 @@ class Resolver:
 
     def resolved(self, node: Any, location: str) -> tuple[Any, str]:
         """An OpenAPI object that may be only a reference to one."""
-        for _ in range(20):
+        for _ in range(_LONGEST_CHAIN):
             if not (isinstance(node, dict) and isinstance(node.get("$ref"), str)):
-                break
+                return node, location
             node, location = self.follow(node["$ref"], location, self.position(node))
-        return node, location
+        raise Fault(self.position(node), f"`$ref: {node['$ref']}` only leads back to itself", "point it at a schema")
 
     def position(self, node: Any) -> Position:
         return node.at("$ref") if isinstance(node, Map) and not is_url(node.file) else self.named_at
@@ -84,9 +86,20 @@ class Bundle:
         schema = {} if reference and self._ref_stands_alone else self._keywords(_modernized(node), location)
         if reference:
             schema |= self._reference(reference, location, self._resolver.position(node))
-        if node.get("nullable") is True or node.get("x-nullable") is True:
+        if self._is_nullable(node, location):
             return {"if": {"type": "null"}, "else": schema}  # unlike anyOf, this keeps the inner error
         return schema
+
+    def _is_nullable(self, node: Schema, location: str) -> bool:
+        """One nullable member makes the whole so, as generators mean it."""
+        members = [node]
+        for member in (member for key in ("allOf", "oneOf") if isinstance(node.get(key), list) for member in node[key]):
+            with suppress(Unchecked):
+                members += [member, self._resolver.resolved(member, location)[0]]
+        return any(
+            isinstance(member, dict) and True in (member.get("nullable"), member.get("x-nullable"))
+            for member in members
+        )
 
     def _keywords(self, node: Schema, location: str) -> Schema:
         schema: Schema = {}
@@ -104,6 +117,7 @@ class Bundle:
     def _reference(self, reference: str, location: str, where: Position) -> Schema:
         try:
             target, location = self._resolver.follow(reference, location, where)
+            self._resolver.resolved(target, location)
         except Unchecked as reason:
             self.unchecked.append(f"`$ref` {reason}")
             return {}
@@ -126,6 +140,10 @@ def _modernized(node: Schema) -> Schema:
         node.setdefault("dependentRequired" if isinstance(needs, list) else "dependentSchemas", {})[name] = needs
     if isinstance(node.get("type"), list):
         node["type"] = [name or "null" for name in node["type"]]  # YAML reads an unquoted null as nothing
+    if "discriminator" in node and "oneOf" in node and "anyOf" not in node:
+        node["anyOf"] = node.pop("oneOf")  # its branches may overlap, since a field tells them apart
+    if isinstance(node.get("pattern"), str):  # JavaScript allows [\w-.], and the validator does not
+        node["pattern"] = re.sub(r"(\[[^\]]*\\[wds])-", r"\1\\-", node["pattern"])
     if node.get("type") == "file":
         del node["type"]
     if isinstance(node.get("required"), bool):

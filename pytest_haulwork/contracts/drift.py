@@ -81,13 +81,18 @@ class Drift:
         return None
 
     def _first_change(self, feed: Feed) -> Steps | None:
-        steps = any_item(feed.steps)
-        may_be_absent = feed.read.optional or feed.column is None or feed.column.name in self._optional
+        steps = any_item(feed.steps) + (ITEM,) * bool(feed.column and feed.column.type.is_array)
         for depth in range(min(len(self._record), len(steps)), len(steps) + 1):
             change = self._change(steps[:depth])
-            if change and change != "is new" and not (change == "is gone" and may_be_absent):
+            if change and change != "is new" and not (change == "is gone" and self._may_be_gone(feed, steps[:depth])):
                 return steps[:depth]
         return None
+
+    def _may_be_gone(self, feed: Feed, steps: Steps) -> bool:
+        """A sample may lack a field that is allowed to be absent. But with a successor there, it was renamed."""
+        if feed.column is None or feed.column.name in self._optional:
+            return self._namesake(steps) is None
+        return feed.read.optional and self._successor(steps) is None
 
     def _name(self, steps: Steps) -> str:
         inside = len(steps) > len(self._record) and steps[: len(self._record)] == self._record
@@ -102,11 +107,22 @@ class Drift:
             remedy = f"it is likely `{self._name(successor)}` now: {remedy}"
         return Finding(where, f"`{self._name(steps)}` {self._change(steps)}; it feeds {fed}", remedy)
 
+    def _new_fields(self) -> list[Steps]:
+        return [
+            steps
+            for steps in self._live.kinds
+            if steps not in self._recorded.kinds and steps and isinstance(steps[-1], str)
+        ]
+
+    def _namesake(self, gone: Steps) -> Steps | None:
+        by_name, name = {str(steps[-1]): steps for steps in reversed(self._new_fields())}, str(gone[-1])
+        match = nearest(name, by_name) or next((other for other in by_name if name.lower() in other.lower()), None)
+        return by_name[match] if match else None
+
     def _successor(self, gone: Steps) -> Steps | None:
         """A new field with a similar name, or else the only new one beside it that holds the same kind of value."""
-        new = [steps for steps in self._live.kinds if steps not in self._recorded.kinds and isinstance(steps[-1], str)]
-        by_name = {str(steps[-1]): steps for steps in reversed(new)}
-        name = str(gone[-1])
-        match = nearest(name, by_name) or next((other for other in by_name if name.lower() in other.lower()), None)
-        alike = [s for s in new if s[:-1] == gone[:-1] and self._live.kinds_at(s) == self._recorded.kinds_at(gone)]
-        return by_name[match] if match else alike[0] if len(alike) == 1 else None
+        kinds = self._recorded.kinds_at(gone)
+        alike = [
+            steps for steps in self._new_fields() if steps[:-1] == gone[:-1] and self._live.kinds_at(steps) == kinds
+        ]
+        return self._namesake(gone) or (alike[0] if len(alike) == 1 else None)

@@ -43,6 +43,8 @@ def _numbers(form: Schema, column: TableColumn | None, limits: str) -> Iterator[
         yield 10**column.length
     yield from (int(number) + offset for number in _limit_numbers(limits) for offset in (0, 1, -1))
     if form.get("type") != "integer":
+        if column and column.scale and (bounds := column.bounds):  # rounds up past the greatest that fits
+            yield bounds[1] + 1 - Decimal(10) ** -(column.scale + 1)
         step = form.get("multipleOf", Decimal("0.5"))
         yield from (start + step for start in (0, low, None if high is None else high - 1) if start is not None)
     yield from (number for number in (0, 1, 2, -1, low, high) if number is not None)
@@ -52,6 +54,7 @@ def _texts(form: Schema, column: TableColumn | None, limits: str) -> Iterator[st
     usual = [text for text in allowed_scalars(form, "string", 1) if isinstance(text, str)]
     if form.get("format") in _FIXED_FORMATS:
         yield usual[0]
+        yield from (usual[0].replace("Z", ending) for ending in ("+02:00", ".123+02:00") if usual[0].endswith("Z"))
         return
     lengths = [column.length + 1] if column and column.length else []
     lengths += [int(number) + 1 for number in _limit_numbers(limits) if "length" in limits]

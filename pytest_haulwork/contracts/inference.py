@@ -31,7 +31,8 @@ class Field(Struct, frozen=True):
     @property
     def name(self) -> str:
         words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W+", "_", "_".join(self.keys)).strip("_").lower() or "value"
-        return f"n_{words}" if words[0].isdigit() else words
+        is_unfit = words[0].isdigit() or words in ("cmax", "cmin", "ctid", "tableoid", "xmax", "xmin")
+        return (f"f_{words}" if is_unfit else words).encode()[:50].decode(errors="ignore")
 
 
 def fields_in_values(records: list[Any], keys: tuple[str, ...] = ()) -> Iterator[Field]:

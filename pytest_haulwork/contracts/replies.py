@@ -35,13 +35,15 @@ class ReplyChecker(Observer):
         # A reply that is not JSON fails its request anyway.
         with suppress(jsontext.NotJson, Unchecked):
             schema = self._contracts.response_schema(context.files, fetch) if reply.ok else None
-            if schema and (finding := _mismatch(fetch, request, reply, schema, "`response_schema`")):
+            if schema and (finding := _mismatch(context, fetch, request, reply, schema, "`response_schema`")):
                 context.report(replace(finding, warning=False))
         with suppress(jsontext.NotJson, Unchecked):
-            if fetch.validation != "off" and (finding := self._against_openapi(fetch, request, reply)):
+            if fetch.validation != "off" and (finding := self._against_openapi(context, fetch, request, reply)):
                 context.report(finding, once=True)
 
-    def _against_openapi(self, fetch: RestApi, request: Request, reply: Reply) -> Finding | None:
+    def _against_openapi(
+        self, context: ActionContext, fetch: RestApi, request: Request, reply: Reply
+    ) -> Finding | None:
         assert fetch.openapi
         api, usual = self._contracts.operation(fetch)
         base, path = url_path(request.base).rstrip("/"), request.path
@@ -59,13 +61,15 @@ class ReplyChecker(Observer):
         except Unchecked as reason:
             is_news = reply.ok and (operation is not usual or reply.status != api.success_status(operation))
             return unchecked(fetch.request.where, reason) if is_news else None
-        mismatch = _mismatch(fetch, request, reply, schema, f"{api.name} ({operation}, {reply.status})")
+        mismatch = _mismatch(context, fetch, request, reply, schema, f"{api.name} ({operation}, {reply.status})")
         return mismatch and with_severity(mismatch, fetch)
 
 
-def _mismatch(fetch: RestApi, request: Request, reply: Reply, schema: ReplySchema, name: str) -> Finding | None:
+def _mismatch(
+    context: ActionContext, fetch: RestApi, request: Request, reply: Reply, schema: ReplySchema, name: str
+) -> Finding | None:
     try:
-        problems = schema.mismatches(reply.json, _SHOWN)
+        problems = schema.mismatches(reply.json, _SHOWN, context.holds_stand_in)
     except jsontext.NotJson:
         raise
     except ValueError as error:  # the validator has a nesting limit of its own

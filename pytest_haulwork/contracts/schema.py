@@ -1,6 +1,6 @@
 """A reply's schema: validating with it, and seeing what it allows at a path."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -35,7 +35,8 @@ class ReplySchema:
             return _compiled(self.root)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             path = "/".join(map(str, getattr(error, "instance_path", [])))
-            message = f"the schema is invalid{f' at {path}' if path else ''}: {excerpt(str(error).splitlines()[0])}"
+            reason = str(error).splitlines()[0].replace(_PLACEHOLDER, show(getattr(error, "instance", "a value"), 80))
+            message = f"the schema is invalid{f' at {path}' if path else ''}: {excerpt(reason, 300)}"
             raise Fault(self.where, message, "correct the schema") from None
 
     def allows(self, form: Any, value: Any) -> bool:
@@ -45,18 +46,18 @@ class ReplySchema:
             self._validators[id(form)] = form, _compiled({**form, "$defs": self.root["$defs"]})
         return self._validators[id(form)][1].is_valid(value)
 
-    def mismatches(self, value: Any, most: int = 5) -> list[str]:
+    def mismatches(self, value: Any, most: int, is_exempt: Callable[[list[Any]], bool]) -> list[str]:
         if self.validator.is_valid(value):
             return []
-        return list(islice(self._explained(value), most + 1))
+        return list(islice(self._explained(value, is_exempt), most + 1))
 
-    def _explained(self, value: Any) -> Iterator[str]:
+    def _explained(self, value: Any, is_exempt: Callable[[list[Any]], bool]) -> Iterator[str]:
         # The validator gathers all errors before it gives one, so a long list is narrowed down first.
         errors = self.validator.iter_errors(value) if len(jsontext.dumps(value)) < 2**20 else self._first_error(value)
         seen = set()
         for error in map(_deepest, errors):
             path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.instance_path)
-            if (kind := tuple(error.schema_path)) not in seen:
+            if (kind := tuple(error.schema_path)) not in seen and not is_exempt(error.instance_path):
                 seen.add(kind)
                 message = error.message.replace(_PLACEHOLDER, show(_at(value, error.instance_path), 80))
                 yield f"{path.removeprefix('.') or 'the reply'}: {excerpt(message, 300)}"
@@ -79,6 +80,9 @@ class ReplySchema:
         own = {key: value for key, value in schema.items() if key not in _COMBINING}
         types = own.get("type")
         factors = [[own | {"type": name} for name in types] if isinstance(types, list) else [own]]
+        if types is None and "items" in own and "properties" not in own:
+            # Without a `type` this allows objects too, and some documents, Slack's for one, describe them so.
+            factors[0] += [form for form in self.forms(own["items"], depth + 1) if type_of(form) == "object"]
         if "$ref" in schema:
             factors.append(self.forms(self.root["$defs"][schema["$ref"].rpartition("/")[2]], depth + 1))
         factors += [self.forms(part, depth + 1) for part in schema.get("allOf", [])]

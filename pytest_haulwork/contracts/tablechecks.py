@@ -7,6 +7,8 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.contracts.written import comparable_rows, show_row, stored_keys, written_keys
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted, suggest
 from pytest_haulwork.core.masking import show
+from pytest_haulwork.definitions.coltypes import sql_name
+from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.tables.scripts import read_script, target_placeholders
 from pytest_haulwork.tables.table import Row, Table, TableColumn, find_column
 
@@ -57,12 +59,20 @@ class TableChecks:
         for key, where in self._contract.entries("unique"):
             yield from self._unique([key] if isinstance(key, str) else list(filter(None, key)), where)
         for name, accepted in (listed := self._contract.child("accepted_values")).items():
-            yield from self._accepted(name, accepted, listed.at(name))
+            if not self._is_redacted(name):
+                yield from self._accepted(name, accepted, listed.at(name))
         for file in self._context.files.tests.sql_checks:
             script = read_script(file, target_placeholders(self._context.task.id))
             for names, rows in filter(lambda result: result[1], self._context.store.database().queries(script)):
                 message = f"{file.path.name} finds {counted(len(rows), 'violation')}"
                 yield Finding(file.named_at, message, "correct the load, or the check", (*sample_lines(names, rows),))
+
+    def _is_redacted(self, name: str) -> bool:
+        columns = (
+            column for load in self._context.task.loads for column in load.columns if column.name == sql_name(name)
+        )
+        reads = (read for column in columns if column.path for read in json_path(column.path).reads)
+        return any(self._context.holds_stand_in(read.steps) for read in reads)
 
     def _read(self, wanted: list[str], where: Position) -> tuple[list[str], list[TableColumn], list[Row]]:
         """The wanted columns first, then a few that tell the rows apart."""

@@ -1,10 +1,12 @@
 """The model of haulwork.test.yaml and haulwork.recorded.yaml."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from msgspec import Struct
 
+from pytest_haulwork.core.findings import Position
 from pytest_haulwork.definitions.build import sql_files
 from pytest_haulwork.definitions.model import SqlFile
 from pytest_haulwork.definitions.templates import WINDOW_NAMES
@@ -84,6 +86,12 @@ class Tests(Struct, frozen=True):
     @property
     def live(self) -> Scenario:
         return Scenario("live", self.source.child("live"), self.folder, "live")
+
+    @property
+    def redacted(self) -> dict[tuple[str, ...], Position]:
+        """The keys that lead to each field of `live.redact`."""
+        listed = self.live.source.entries("redact")
+        return {tuple(re.sub(r'\[\*?\]|"', "", path).strip(".").split(".")): where for path, where in listed}
 
     @property
     def recorded(self) -> Scenario | None:

@@ -122,7 +122,12 @@ class _Fuzzer:
             if depth == len(steps) and usual is not ABSENT:  # of a field that the schema lacks, the gate speaks
                 edges = [ABSENT] if steps and isinstance(steps[-1], str) else []
                 edges += (value for form in forms for value in self._edges(form, names))
+                if forms == [{}] and steps and self._is_listed(steps):  # of any type
+                    edges += [None, "a"]
                 yield _Field(steps, forms, names, [*edges, usual])
+
+    def _is_listed(self, steps: Steps) -> bool:
+        return any(steps[-1] in form.get("properties", {}) for form in self._schema.forms_at(steps[:-1])[0])
 
     def _edges(self, form: Schema, names: set[str]) -> Iterator[Any]:
         for name in sorted(names) or [""]:

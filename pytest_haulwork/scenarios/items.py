@@ -67,7 +67,7 @@ def _steps(run: ScenarioRun, names: list[str]) -> list[Outcome]:
     updates = options.update and run.scenario.kind == "recorded" and "result" in names
     actions = run.run_actions(len([name for name in names if name not in ("result", "record")]))
     outcomes = list(actions)
-    if options.keeps_samples:
+    if options.keeps_samples and not (run.scenario.kind == "live" and run.files.tests.redacted):
         _keep_sample(run, actions)
     for name in names[len(actions) :]:
         if stopper := next((outcome for outcome in outcomes if outcome.status in ("failed", "skipped")), None):

@@ -96,7 +96,10 @@ class Prober:
         return diff_stored(self._columns, before, after, self._key)
 
     def _once(self, run: ScenarioRun) -> list[Row]:
-        for outcome in run.run_actions():
+        last_load = max((load.number for load in self._task.loads), default=0)
+        for action, outcome in zip(self._task.actions, run.run_actions(), strict=True):
+            if action.number > last_load > 0 and not run.session.plugins.action(action.do):
+                break  # what only dapu can run comes after all that is compared
             if outcome.status == "failed":
                 raise Fault.of(
                     [Finding(self._task.where, f"the scenario itself fails at {outcome.name}"), *outcome.errors]

@@ -18,6 +18,7 @@ from pytest_haulwork.definitions.yamlfile import parse_yaml
 from pytest_haulwork.http.client import PASSING_STATUSES, Exchange
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.scenarios.recordfile import RecordingFile
+from pytest_haulwork.scenarios.redaction import Redactor, may_hold_credentials
 from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.scrubbing import Scrubber
 from pytest_haulwork.scenarios.synthetic import made_up_login
@@ -63,10 +64,12 @@ class Recorder(Observer):
         follows_urls = any(300 <= reply.status < 400 for reply in replies) or any(
             fetch.pagination and fetch.pagination["type"] == "next_url" for fetch in self._task.fetches
         )
-        scrubber = Scrubber(context, follows_urls, self._keys_read())
-        for reply in replies if scrubber.redacts else ():
-            scrubber.learn(_json_of(reply))
-        scrubber.check_redactions()
+        redactor = Redactor(context.files.tests.redacted)
+        for reply in replies:
+            if redactor.paths or may_hold_credentials(reply.body):
+                redactor.learn(_json_of(reply))
+        context.outcome.add(*redactor.check())
+        scrubber = Scrubber(context, redactor, follows_urls, self._keys_read())
         stamps = list(context.window.values().values())
         parts = {
             "format": RECORDING_FORMAT,
@@ -202,8 +205,8 @@ def _reply(fetch: RestApi, exchange: Exchange, scrubber: Scrubber, file: Recordi
         listed["headers"] = headers
     if exchange.request.is_login:
         return listed | {"json": made_up_login(fetch)}
-    if (value := _json_of(reply)) is None and not reply.ok:
-        return listed
+    if (value := _json_of(reply)) is None and reply.body.strip() != b"null":
+        return listed  # a body that is not JSON cannot be redacted, and an empty one fails just the same
     value = scrubber.reply(value)
     return listed | ({"file": name} if (name := file.aside(value)) else {"json": value})
 

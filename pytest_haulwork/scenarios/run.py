@@ -19,7 +19,7 @@ from pytest_haulwork.definitions.templates import template
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.http.messages import Request
 from pytest_haulwork.scenarios.fakes import Fake, FakeTransport
-from pytest_haulwork.scenarios.live import DriftWatcher, LiveGuard
+from pytest_haulwork.scenarios.live import LiveGuard
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.store import ScratchStore
 
@@ -91,6 +91,8 @@ class ScenarioRun:
             context.progress = session.progress
             context.observers.append(LiveGuard(files))
             if files.tests.recording:
+                from pytest_haulwork.scenarios.driftwatch import DriftWatcher
+
                 context.observers.append(DriftWatcher(files, may_break=not session.options.record))
         else:
             context.transport = self._fake_transport(context)
@@ -110,6 +112,7 @@ class ScenarioRun:
         ]
         transport = FakeTransport(self.sandbox.api, self.fakes, scenario.folder, self._position)
         if is_recorded:
+            context.redacted = self.files.tests.redacted
             transport.remedy = "the task has changed since it was recorded: run --haulwork-record"
         if scenario.kind == "synthetic":
             from pytest_haulwork.scenarios.synthetic import MadeUpData
