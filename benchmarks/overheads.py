@@ -39,4 +39,5 @@ WORK = {
 
 def row(bench, name):
     without, with_it = (timing.seconds for timing in bench.time(*WORK[name](bench)))
-    return f"| {name} | {without:.3f} s | {with_it:.3f} s | {(with_it - without) * 1000:+,.0f} ms | {without / with_it:.2f}x |"
+    change = f"{(with_it - without) * 1000:+,.0f} ms | {without / with_it:.2f}x"
+    return f"| {name} | {without:.3f} s | {with_it:.3f} s | {change} |"

@@ -108,7 +108,8 @@ def test_overlapping_windows_add_no_duplicate(project, api, run, sql):
 @pytest.mark.parametrize("strategy", ["merge", "append", "replace"])
 def test_kill_during_the_load_loses_nothing(project, api, run, start, sql, strategy):
     sql("""CREATE TABLE items (id int, name text); INSERT INTO items VALUES (9, 'old');
-        CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END';
+        CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END';
         CREATE TRIGGER stall BEFORE INSERT ON items FOR EACH ROW WHEN (NEW.id = 3) EXECUTE FUNCTION stall();
         SELECT pg_advisory_lock(1)""")
     api.routes["*"] = reply({"name": "new"})

@@ -111,7 +111,8 @@ def test_whole_columns_convert_as_single_values(kind, column):
     assert result(lambda: convert_column(declared, column)) == result(lambda: each(converter(declared), column))
 
 
-FORMS = "{}.a|{}.b|{}[0]|{}[-1]|{}[]|{}[*].a|{}[1:]|{}.*|{}[?{}]|({} || {})|({} && {})|(!{})|({} == {})|({} != {})|({} > {})"
+FORMS = "{}.a|{}.b|{}[0]|{}[-1]|{}[]|{}[*].a|{}[1:]|{}.*|{}[?{}]|({} || {})|({} && {})|(!{})"
+FORMS += "|({} == {})|({} != {})|({} > {})"
 FORMS += "|[{}, {}]|{{x: {}}}|length({})|not_null({}, {})|sum({})|to_string({})|max_by({}, &a)|abs({})"
 expressions = st.recursive(
     st.sampled_from(["a", "b", "c", "@", "`1`", "'x'", "`true`"]),

@@ -226,7 +226,11 @@ status: active
 run: {keep_pause: 2 hours, morning: yes, priority: 2}
 actions:
   - do: restapi
-    api_source: {api: shop, path: "/a/{{ n }}/{{ m | default('x') }}", params: {page_token: abcdefghi, q: "50%"}, timeout: {read: 5}}
+    api_source:
+      api: shop
+      path: /a/{{ n }}/{{ m | default('x') }}
+      params: {page_token: abcdefghi, q: "50%"}
+      timeout: {read: 5}
     repeat: [params: {n: a b}]
     continue_on_error: yes
   - {do: json, origin: {dir: shop.public.items, file: unprocessed_files.json, file_is_index: on}, cols: [*id]}
@@ -246,7 +250,8 @@ def test_annotations_are_escaped(project, monkeypatch):
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     run = project.run("-n", "2", task=task({"do": "100%\n::error::x"}))
     assert [line for line in run.output.splitlines() if line.lstrip().startswith("::")] == [
-        "::error file=routes/shop/public/items/haulwork.yaml,line=2,title=haulwork::unknown action `100%25\\n::error::x` "
+        "::error file=routes/shop/public/items/haulwork.yaml,line=2,title=haulwork::"
+        "unknown action `100%25\\n::error::x` "
         "[unknown-action]%0A    fix: use one of restapi, json, runsql, filecopy, export, excel, stream, shadow, history"
     ]
 
@@ -269,3 +274,7 @@ def test_pre_commit_hook(project):
     project.write(task=task({"do": "restpai"}))
     result = project.pytester.runpytest_inprocess(*hook["entry"].split()[1:])
     result.assert_outcomes(failed=1, deselected=1)
+
+
+def test_any_other_status_skips_with_a_warning(project):
+    project.run(task="status: no\nactions: [do: x]").skips("definition", "[unknown-status]")

@@ -52,7 +52,8 @@ def test_recording_holds_no_secret_and_replays_anywhere(project, api, monkeypatc
 
     def page(request):
         number = int(request.query.get("page", 1))
-        url = f"{api.url * (way != 'relative')}/v1/12345678901/items?page={number + 1}&key=k%2By%2F98765%3D&t=literal-9876"
+        url = f"{api.url * (way != 'relative')}/v1/12345678901/items?page={number + 1}"
+        url += "&key=k%2By%2F98765%3D&t=literal-9876"
         item = {
             "id": number,
             "name": f"user{number}@corp.example",

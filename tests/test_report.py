@@ -50,7 +50,8 @@ def test_page_in_a_browser(mixed, tmp_path):
     )
     page = mixed.root / "report.html"
     assert not re.search(r"""(src|href)=["'](?!#)|@import|url\((?!#)""", page.read_text())
-    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    quiet = "--disable-gpu --disable-quic --no-first-run"
+    quiet += " --disable-background-networking --disable-component-update --disable-sync"
     flags = ["--headless", *quiet.split(), f"--user-data-dir={tmp_path}", *["--no-sandbox"] * (os.geteuid() == 0)]
     dom = subprocess.run(
         [browser, *flags, "--dump-dom", f"{page.as_uri()}#shop.public.t3"], capture_output=True, text=True, timeout=120

@@ -145,5 +145,5 @@ def test_a_reference_to_itself_checks_nothing(project):
 
 
 def test_items_without_a_type_may_describe_an_object(project):
-    api = document({"200": answers({"type": "array", "items": {"items": {"anyOf": [ITEM]}}})})
+    api = document({"200": answers({"type": "array", "items": {"items": [ITEM, {"type": "null"}]}})})
     checked(project, api, fake(TWO)).is_quiet()

@@ -85,7 +85,7 @@ def test_tables_and_functions_of_other_tasks_are_there(project):
     files = {
         "/routes/shop/ref/kinds/haulwork.yaml": SIMPLE,
         "/routes/shop/ref/tools/haulwork.yaml": task(),
-        "/routes/shop/ref/tools/ver/1.sql": "CREATE FUNCTION util.one() RETURNS bigint RETURN (SELECT count(*) FROM ref.kinds)",
+        "/routes/shop/ref/tools/ver/1.sql": "CREATE FUNCTION util.one() RETURNS int RETURN (SELECT id FROM ref.kinds)",
         "up.sql": "SELECT util.one(), digest('a', 'md5'), 'a=>1'::hstore, 1 / (upper('õ') = 'Õ')::int",
     }
     project.run(task=task(RUN), files=files).is_quiet()
@@ -128,7 +128,7 @@ def test_given_server_is_left_as_it_was(project, server_url, database_url):
     before = state()
     ddl = (
         DDL
-        + 'CREATE ROLE made_here; GRANT SELECT ON items TO made_here, "Never Made"; ALTER TABLE items OWNER TO etl; COMMIT;'
+        + 'CREATE ROLE made_here; GRANT ALL ON items TO made_here, "Not Made"; ALTER TABLE items OWNER TO etl; COMMIT;'
     )
     project.run(f"--haulwork-db={database_url}", task=SIMPLE, ddl=ddl, test=two_scenarios({}, row_count=2)).is_quiet()
     assert state() == before

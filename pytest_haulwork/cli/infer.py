@@ -117,7 +117,7 @@ def _lines(files: TaskFiles, fetch: RestApi, load: JsonLoad | None, inferred: _I
     yield f"# {files.task.id}, action {fetch.name}: from {inferred.source}"
     for field in inferred.fields["data"] if not (load and load.extract) else ():
         if field.type == "jsonb":
-            yield f"# If `{field.path}` is a list whose items are the rows, set `extract: {field.path}` and infer again."
+            yield f"# If `{field.path}` is a list of the rows, set `extract: {field.path}` and infer again."
     yield "cols:"
     for name, (origin, field) in columns.items():
         parts = {"name": _sql(name), "from": origin, "data": field.path, "type": field.type}

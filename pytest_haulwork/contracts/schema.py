@@ -82,7 +82,8 @@ class ReplySchema:
         factors = [[own | {"type": name} for name in types] if isinstance(types, list) else [own]]
         if types is None and "items" in own and "properties" not in own:
             # Without a `type` this allows objects too, and some documents, Slack's for one, describe them so.
-            factors[0] += [form for form in self.forms(own["items"], depth + 1) if type_of(form) == "object"]
+            members = (form for part in own.get("prefixItems", [own["items"]]) for form in self.forms(part, depth + 1))
+            factors[0] += [form for form in members if type_of(form) == "object"]
         if "$ref" in schema:
             factors.append(self.forms(self.root["$defs"][schema["$ref"].rpartition("/")[2]], depth + 1))
         factors += [self.forms(part, depth + 1) for part in schema.get("allOf", [])]

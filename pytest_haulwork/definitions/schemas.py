@@ -266,7 +266,7 @@ DEFINITION = _document(
                 "allOf": [_when("do", [name], schema) for name, schema in _ACTIONS.items()],
             },
         ),
-        status=_text("Anything but `active` skips the task.", examples=["active", "draft", "old"]),
+        status={"description": "Anything but `active` skips the task.", "examples": ["active", "draft", "old"]},
         depends=_names("Ids of the tasks that come first."),
         run=_mapping(
             "When dapu runs the task.",

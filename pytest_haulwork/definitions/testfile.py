@@ -10,7 +10,7 @@ from pytest_haulwork.core.findings import Position
 from pytest_haulwork.definitions.build import sql_files
 from pytest_haulwork.definitions.model import SqlFile
 from pytest_haulwork.definitions.templates import WINDOW_NAMES
-from pytest_haulwork.definitions.yamlfile import Map
+from pytest_haulwork.definitions.yamlfile import Map, empty_map
 
 TABLE_CHECKS = ("min_rows", "max_rows", "not_null", "unique", "accepted_values", "sql")
 
@@ -104,7 +104,7 @@ class Tests(Struct, frozen=True):
 
     @property
     def synthetic(self) -> Scenario:
-        return Scenario("synthetic", self.source.child("synthetic scenario"), self.folder, "synthetic")
+        return Scenario("synthetic", empty_map(self.source.at()), self.folder, "synthetic")
 
     @property
     def offline(self) -> list[Scenario]:

@@ -55,7 +55,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if setting(config, "update") and (setting(config, "live") or setting(config, "record")):
         raise pytest.UsageError("--haulwork-update works offline: leave out --haulwork-live and --haulwork-record")
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(_Summary(config))
+        config.pluginmanager.register(_Summary())
 
 
 def state_of(config: pytest.Config) -> "State":
@@ -67,11 +67,12 @@ def state_of(config: pytest.Config) -> "State":
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.name not in ("haulwork.yaml", "haulwork.yml"):
+    is_misnamed = file_path.name == "haulwork.yml" and file_path.parts[-5:-4] == ("routes",)
+    if file_path.name != "haulwork.yaml" and not is_misnamed:
         return None
-    from pytest_haulwork.plugin import collector
+    from pytest_haulwork.plugin.startup import speed_up
 
-    collector.pause(parent.config)
+    speed_up(parent.config)
     from pytest_haulwork.plugin.nodes import TaskFile
 
     return TaskFile.from_parent(parent, path=file_path)
@@ -96,8 +97,7 @@ def pytest_configure_node(node: Any) -> None:
 
 
 class _Summary:
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
+    def __init__(self) -> None:
         self._results: list[str] = []
         self._lines: list[str] = []
 

@@ -118,6 +118,8 @@ class _Fuzzer:
                 fed.update([feed.column.name] if feed.column and depth >= len(feed.steps) else [])
         for steps, names in columns.items():
             forms, depth = self._schema.forms_at(steps)
+            if any(type_of(form) == "object" for form in forms):  # then `items` without a type means no list
+                forms = [form for form in forms if "type" in form or "items" not in form]
             usual = value_at(self._sound, steps)
             if depth == len(steps) and usual is not ABSENT:  # of a field that the schema lacks, the gate speaks
                 edges = [ABSENT] if steps and isinstance(steps[-1], str) else []

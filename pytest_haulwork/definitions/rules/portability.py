@@ -31,8 +31,8 @@ def check_portability(files: TaskFiles, known_actions: set[str]) -> Iterator[Fin
     task = files.task
     for date in files.definition.dates:
         if date.path[:1] == ("actions",):
-            message = f"{date.written} is a date to YAML, and dapu would fail to register the task's actions and stop its worker"
-            yield rule("dapu-date", date.where, message, "put quotes around it")
+            message = f"{date.written} is a date to YAML, and dapu would fail to register the task's actions"
+            yield rule("dapu-date", date.where, f"{message} and stop its worker", "put quotes around it")
     for action in task.actions:
         if isinstance(action, RestApi):
             yield from check_request(action, task.id)
