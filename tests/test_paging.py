@@ -140,3 +140,10 @@ def test_a_filter_ends_nothing(project):
     action = fetch(records_path="items[?id > `1`]", pagination={"type": "offset"})
     fakes = [fake({"items": items}, query={"offset": n}) for n, items in enumerate([[{"id": 1}], [{"id": 2}], []])]
     project.run(route=OWN, task=task(action, APPEND), test=scenario(*fakes, rows=[{"id": 2}])).is_quiet()
+
+
+def test_a_page_in_params_is_where_the_read_starts(project):
+    actions = task(fetch(records_path="items", params={"page": 0}, pagination={"type": "page_number"}), APPEND)
+    project.run(route=OWN, task=actions).is_quiet()
+    fakes = (fake({"items": [{"id": 1}]}, query={"page": 0}), fake({"items": []}, query={"page": 1}))
+    project.run(test=scenario(*fakes, row_count=1)).is_quiet()

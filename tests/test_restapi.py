@@ -236,3 +236,8 @@ def test_session_keeps_cookies_and_token(project):
     }
     wanted = fake(TWO, headers={"Cookie": "a=1; b=2", "Authorization": "Bearer tok-12345"})
     project.run(route=route(auth=auth), task=SIMPLE, test=scenario(login, wanted, requests=2)).is_quiet()
+
+
+def test_a_variable_may_hold_several_segments(project):
+    test = scenario(fake({}, "/api/v2/items", query={"k": "api/v2"}), stage={"env": {"BASE": "api/v2"}})
+    project.run(route=OWN, task=task(fetch("/%BASE%/items", params={"k": "%BASE%"})), test=test).is_quiet()

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
@@ -92,15 +93,22 @@ class RequestBuilder:
             return [self._filled(setting, item, values) for item in value]
         return self._text(setting, value, values, None) if isinstance(value, str) else value
 
+    def _variable(self, setting: Setting, escape: Escape, name: str) -> str:
+        """In a string body it stands as it is, as under dapu. In a path it may be several segments."""
+        value = self._lookup(name)
+        if setting is self._spec.body:
+            return value
+        if setting is self._spec.path and "?" not in setting.value.partition(f"%{name}%")[0]:
+            return "/".join(map(escape, value.split("/")))
+        return escape(value)
+
     def _text(self, setting: Setting, text: str, values: Mapping[str, Any], escape: Escape | None = str) -> Any:
         """Without `escape`, a lone `{{ x }}` keeps its type."""
         try:
             parsed = template(text, setting.any_case, setting.jinja)
             if escape is None:
                 return parsed.evaluate(values, self._lookup)
-            # In a string body a variable stands as it is, as under dapu.
-            lookup = self._lookup if setting.key == "body" else lambda name: escape(self._lookup(name))
-            return parsed.render(values, lookup, escape)
+            return parsed.render(values, partial(self._variable, setting, escape), escape)
         except TemplateError as error:
             remedy = "give it a value, or a default as in {{ x | default('a', true) }}"
             raise UnbuildableRequest(setting.where, f"cannot fill {show(text)}: {error}", remedy) from None

@@ -112,12 +112,14 @@ class Pages:
         if self._kind == "offset":
             given = self._first.query.get(rules.get("offset_param", "offset"), [""])[0]
             self._offset = int(given) if given.isdecimal() else 0
+        given = self._first.query.get(rules.get("page_param", "page"), [""])[0]
+        self._first_page = int(rules.get("start_page", given if given.isdecimal() else 1))
         return self._numbered_url() if self._kind in ("page_number", "offset") else url
 
     def _numbered_url(self) -> str:
         if self._kind == "offset":
             return with_params(self._start, {self._rules.get("offset_param", "offset"): self._offset})
-        number = int(self._rules.get("start_page", 1)) + self._count
+        number = self._first_page + self._count
         return with_params(self._start, {self._rules.get("page_param", "page"): number})
 
     def _search(self, source: Map, key: str, page: Any) -> Any:

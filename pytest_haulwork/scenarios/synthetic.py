@@ -15,7 +15,7 @@ from pytest_haulwork.core.findings import DataFault, Fault, RequestFault, Unbuil
 from pytest_haulwork.definitions.model import Action, FileCopy, JsonLoad, Repeat, RestApi
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.reads import Steps
-from pytest_haulwork.http.messages import Reply, Request
+from pytest_haulwork.http.messages import Reply, Request, with_params
 
 _FOREIGN_KEY, _DUPLICATE = "23503", "23505"
 
@@ -50,6 +50,7 @@ class MadeUpData(Observer):
     def __init__(self, context: ActionContext, contracts: Contracts) -> None:
         self._context, self._contracts, self._task = context, contracts, context.task
         self.numbers: dict[object, int] = {}
+        self._first_pages: dict[object, str] = {}
         self.most_distinct = 2**31
         self._has_made_up_files = False
         self._has_made_up_params = self._has_made_up_rows = self.was_blamed = False
@@ -78,7 +79,7 @@ class MadeUpData(Observer):
         record, loads = record_steps(fetch, shape) or (), self._task.loads_of(fetch)
         wanted = wanted_rows(feeds_of(self._task, fetch, shape), loads, record, shape, self._targets, number)
         reply = with_last_page_marks(fetch, make_up(wanted, schema, number))
-        return without_records(reply, record) if request and _is_later_page(fetch, request) else reply
+        return without_records(reply, record) if request and self._is_later_page(fetch, request) else reply
 
     def found_no_params(self, context: ActionContext, fetch: RestApi) -> list[Repeat]:
         self._has_made_up_params = True
@@ -119,6 +120,13 @@ class MadeUpData(Observer):
             any(made_up.get(c.origin, self._has_made_up_rows) for c in columns) if columns else self._has_made_up_rows
         )
 
+    def _is_later_page(self, fetch: RestApi, request: Request) -> bool:
+        if not fetch.pagination:
+            return False
+        name = {"page_number": "page"}.get(kind := fetch.pagination["type"], kind)
+        without_place = with_params(request.url, {fetch.pagination.get(f"{name}_param", name): None})
+        return self._first_pages.setdefault((without_place, request.body), request.url) != request.url
+
     def _number(self, request: Request) -> int:
         """The same for the same request, so that a rerun meets the same data."""
         number = self.numbers.setdefault((request.action, request.url, request.body), len(self.numbers) + 1)
@@ -149,15 +157,3 @@ def made_up_login(fetch: RestApi) -> Any:
     for step in reversed(steps):
         value = {step: value} if isinstance(step, str) else [value] * (step + 1 if step >= 0 else -step)
     return value
-
-
-def _is_later_page(fetch: RestApi, request: Request) -> bool:
-    rules = fetch.request.source.child("pagination")
-    kind = rules.get("type")
-    if kind not in ("cursor", "page_number", "offset"):
-        return False
-    name = "page" if kind == "page_number" else kind
-    parameter = rules.get(f"{name}_param", name)
-    given = fetch.request.params.value.get(parameter) if isinstance(fetch.request.params.value, dict) else None
-    first = rules.get("start_page", 1) if kind == "page_number" else given or (0 if kind == "offset" else given)
-    return request.query.get(parameter, []) != ([] if first is None else [jsontext.as_text(first)])

@@ -130,7 +130,10 @@ LOADS = {
         ),
         3,
     ),
-    "whole_record": (Task(load={"cols": [col("id", "int"), {"name": "v", "from": "data"}]}), 1),
+    "whole_record": (
+        Task(load={"cols": [col("id", "int"), {"name": "v", "from": "data"}]}, replies=[Reply({"id": 1, "w": "a"})]),
+        1,
+    ),
     "jmespath": (
         Task(
             load={"cols": [col("id", "int", "length(tags)"), col("v", data="a.missing || join('+', tags)")]},
