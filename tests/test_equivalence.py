@@ -11,6 +11,7 @@ from jmespath.visitor import Options
 from kit import OWN, col, load, task
 
 from pytest_haulwork.actions.datafiles import DataReader, write_pages
+from pytest_haulwork.contracts.written import UNLISTED, written_keys
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault
 from pytest_haulwork.definitions import jinja
@@ -25,7 +26,7 @@ from pytest_haulwork.tables.database import Database, connect
 from pytest_haulwork.tables.ddl import table_from_cols
 from pytest_haulwork.tables.memory import MemoryTable, fits_in_memory
 from pytest_haulwork.tables.postgres import PostgresTable
-from pytest_haulwork.tables.table import Batch, Origins
+from pytest_haulwork.tables.table import Batch, Origins, TableColumn
 from pytest_haulwork.tables.values import BadValue, convert_column, converter, each
 
 texts = st.text(st.characters(codec="utf-8"), max_size=6) | st.text('\\N\t\n\r",{}. ', max_size=4)
@@ -180,3 +181,15 @@ def test_large_files_read_in_parts_as_whole(tmp_path_factory, pages, is_paged):
     parts = list(DataReader().parts(str(path)))
     assert len(parts) > 1
     assert [item for part in parts for item in part] == jsontext.loads(path.read_bytes())
+
+
+@given(st.sampled_from(["text", "boolean", "bigint", "numeric"]), st.lists(scalars, max_size=3))
+def test_expected_values_that_skip_conversion_need_none(kind, column):
+    target = TableColumn("v", kind, kind)
+    assert written_keys(target, column) == written_keys(target, [*column, UNLISTED])[:-1]
+
+
+@given(st.lists(st.none() | values.map(jsontext.spaced)))
+def test_a_column_of_json_parses_as_its_values(column):
+    one_by_one = [None if text is None else jsontext.loads(text) for text in column]
+    assert jsontext.frozen(jsontext.loads_each(column)) == jsontext.frozen(one_by_one)

@@ -11,7 +11,6 @@ from pytest_haulwork.actions.index import Entry
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, NothingToDo, counted, short_path
 from pytest_haulwork.core.masking import excerpt, show
-from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.model import Column, JsonLoad
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.reads import Sighting, first_missing
@@ -43,7 +42,7 @@ class RowReader:
         """Loading nothing, or nothing but NULLs, is how a wrong path looks."""
         if not self.rows and not (self._context.may_load_nothing or self._context.sampled):
             raise self._nothing_loaded()
-        optional = {sql_name(name) for name, _ in self._context.files.tests.contract.entries("optional")}
+        optional = self._context.files.tests.optional
         absent = {
             column.name: _absent(column, missing, self.rows)
             for column in self._load.value_columns

@@ -10,7 +10,7 @@ from pytest_haulwork.definitions.model import Repeat, RestApi, SqlFile
 from pytest_haulwork.definitions.rules.codes import rule
 from pytest_haulwork.definitions.rules.dapu_requests import check_path_values
 from pytest_haulwork.definitions.secrets import secret_params
-from pytest_haulwork.tables.scripts import read_script, target_placeholders
+from pytest_haulwork.tables.scripts import read_task_script
 
 
 def collect_repeats(context: ActionContext, fetch: RestApi) -> list[Repeat]:
@@ -30,7 +30,7 @@ def collect_repeats(context: ActionContext, fetch: RestApi) -> list[Repeat]:
 
 
 def _from_sql(context: ActionContext, fetch: RestApi, file: SqlFile) -> list[Repeat]:
-    names, rows = context.store.database().queries(read_script(file, target_placeholders(context.task.id)))[-1]
+    names, rows = context.store.database().queries(read_task_script(file, context.task.id))[-1]
     mapping = fetch.source.child("repeat_sql").child("mapping")
     for name, place in fetch.mapping.items():
         if place > len(names):

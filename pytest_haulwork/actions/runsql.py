@@ -2,12 +2,12 @@
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.definitions.model import RunSql, Task
-from pytest_haulwork.tables.scripts import Script, read_script, target_placeholders
+from pytest_haulwork.tables.scripts import Script, read_task_script
 
 
 def scripts_of(task: Task, action: RunSql) -> list[Script]:
     lists = {f"{{{{{key}}}}}": ", ".join(action.source.get(key) or []) for key in ("key_columns", "data_columns")}
-    return [read_script(file, target_placeholders(task.id) | lists) for file in action.files]
+    return [read_task_script(file, task.id, lists) for file in action.files]
 
 
 def run_runsql(context: ActionContext, action: RunSql) -> None:

@@ -14,7 +14,7 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply
 from pytest_haulwork.scenarios.gate import check_definition
-from pytest_haulwork.scenarios.recordfile import flow, yaml_lines
+from pytest_haulwork.scenarios.recordfile import flow, in_turn, yaml_lines
 from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
@@ -81,7 +81,7 @@ def _test_file(session: Session, files: TaskFiles) -> str | Outcome:
 
 def _preamble(files: TaskFiles) -> Iterator[str]:
     columns = files.task.loaded_columns
-    key = [name for load in files.task.loads for name in load.keys] or columns[:1] or ["id"]
+    key = files.task.keys or columns[:1] or ["id"]
     yield f"# Tests for {files.task.id}. Run them with: pytest {short_path(files.task.folder)}"
     yield ""
     yield "# What holds in every scenario, and live. Uncomment what applies."
@@ -108,6 +108,4 @@ def _scenario(run: ScenarioRun, replies: _Replies, outcomes: list[Outcome], ran_
 
 
 def _fake(key: tuple[str, str, str], replies: list[Any]) -> dict[str, Any]:
-    while len(replies) > 1 and replies[-1] == replies[-2]:
-        replies.pop()
-    return {"path": key[0], "api": key[1], "method": key[2], "reply": replies if len(replies) > 1 else replies[0]}
+    return {"path": key[0], "api": key[1], "method": key[2], "reply": in_turn(replies)}

@@ -6,7 +6,6 @@ from typing import Any
 from pytest_haulwork.contracts.feeds import ITEM, Feed, Shape, feeds_of, record_steps
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, nearest
-from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.model import JsonLoad, RestApi
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.reads import Steps, any_item, spelled
@@ -46,7 +45,7 @@ class Drift:
         self._files, self._recorded, self._live = files, recorded, live
         self._feeds = feeds_of(files.task, fetch, recorded)
         self._record = record_steps(fetch, recorded) or ()
-        self._optional = {sql_name(name) for name, _ in files.tests.contract.entries("optional")}
+        self._optional = files.tests.optional
 
     def breaks(self, load: JsonLoad) -> Iterator[Finding]:
         reported = set()

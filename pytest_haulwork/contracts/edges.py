@@ -9,7 +9,7 @@ from hypothesis import strategies
 
 from pytest_haulwork.contracts.bundle import Schema
 from pytest_haulwork.contracts.patterns import CHARACTERS, matching
-from pytest_haulwork.contracts.samples import allowed_scalars, in_format, number_range
+from pytest_haulwork.contracts.samples import allowed_scalars, in_format, limit_numbers, number_range
 from pytest_haulwork.contracts.schema import type_of
 from pytest_haulwork.tables.table import TableColumn
 
@@ -31,17 +31,13 @@ def edge_values(form: Schema, column: TableColumn | None, limits: str) -> Iterat
         yield from _FEW_VALUES.get(kind, [])
 
 
-def _limit_numbers(limits: str) -> list[Decimal]:
-    return [Decimal(text) for text in re.findall(r"(?<![\w.])-?\d+(?:\.\d+)?", limits)]
-
-
 def _numbers(form: Schema, column: TableColumn | None, limits: str) -> Iterator[Any]:
     low, high = number_range(form)
     if column and (bounds := column.bounds):
         yield from (bounds[1] + 1, bounds[0] - 1)
     if column and column.length and column.length < 100:
         yield 10**column.length
-    yield from (int(number) + offset for number in _limit_numbers(limits) for offset in (0, 1, -1))
+    yield from (int(number) + offset for number in limit_numbers(limits) for offset in (0, 1, -1))
     if form.get("type") != "integer":
         if column and column.scale and (bounds := column.bounds):  # rounds up past the greatest that fits
             yield bounds[1] + 1 - Decimal(10) ** -(column.scale + 1)
@@ -57,7 +53,7 @@ def _texts(form: Schema, column: TableColumn | None, limits: str) -> Iterator[st
         yield from (usual[0].replace("Z", ending) for ending in ("+02:00", ".123+02:00") if usual[0].endswith("Z"))
         return
     lengths = [column.length + 1] if column and column.length else []
-    lengths += [int(number) + 1 for number in _limit_numbers(limits) if "length" in limits]
+    lengths += [int(number) + 1 for number in limit_numbers(limits) if "length" in limits]
     seeds = usual[:1] if in_format(form, 1) else ["a", *usual]
     for length in (*lengths, *([int(form["maxLength"])] if lengths and "maxLength" in form else [])):
         for seed in filter(None, seeds) if length <= _LONGEST else ():

@@ -74,9 +74,13 @@ def fitting_values(declared: ColumnType, target: TableColumn | None, limits: str
     return [[value] for value in values] if declared.is_array or (target and target.is_array) else values
 
 
+def limit_numbers(limits: str) -> list[Decimal]:
+    return [Decimal(text) for text in re.findall(r"(?<![\w.])-?\d+(?:\.\d+)?", limits)]
+
+
 def _within_limits(kind: str, limits: str, number: int) -> Iterator[Any]:
     if kind in ("int", "decimal"):
-        bounds = [int(Decimal(text)) for text in re.findall(r"(?<![\w.])-?\d+(?:\.\d+)?", limits)]
+        bounds = list(map(int, limit_numbers(limits)))
         if bounds and "ANY" not in limits:
             inside = min(bounds) + number
             yield inside if inside < max(bounds) or (len(bounds) == 1 and ">" in limits) else min(bounds) + 1

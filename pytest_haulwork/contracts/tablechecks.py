@@ -9,7 +9,7 @@ from pytest_haulwork.core.findings import Fault, Finding, Position, counted, sug
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.paths import json_path
-from pytest_haulwork.tables.scripts import read_script, target_placeholders
+from pytest_haulwork.tables.scripts import read_task_script
 from pytest_haulwork.tables.table import Row, Table, TableColumn, find_column
 
 SAMPLE = 5
@@ -62,7 +62,7 @@ class TableChecks:
             if not self._is_redacted(name):
                 yield from self._accepted(name, accepted, listed.at(name))
         for file in self._context.files.tests.sql_checks:
-            script = read_script(file, target_placeholders(self._context.task.id))
+            script = read_task_script(file, self._context.task.id)
             for names, rows in filter(lambda result: result[1], self._context.store.database().queries(script)):
                 message = f"{file.path.name} finds {counted(len(rows), 'violation')}"
                 yield Finding(file.named_at, message, "correct the load, or the check", (*sample_lines(names, rows),))
@@ -78,7 +78,7 @@ class TableChecks:
         """The wanted columns first, then a few that tell the rows apart."""
         known, task = self._table.columns(), self._context.task
         columns = [named_column(known, name, where) for name in wanted]
-        telling = [name for load in task.loads for name in load.keys] or task.loaded_columns[:2] or list(known)[:2]
+        telling = task.keys or task.loaded_columns[:2] or list(known)[:2]
         names = [column.name for column in columns]
         names += [name for name in dict.fromkeys(telling) if name in known and name not in names]
         return names, columns, self._table.rows(names)

@@ -240,6 +240,10 @@ class Task(Struct, frozen=True):
         """The columns whose values follow from the replies."""
         return list(dict.fromkeys(column.name for load in self.loads for column in load.value_columns))
 
+    @property
+    def keys(self) -> list[str]:
+        return [name for load in self.loads for name in load.keys]
+
     def place_of(self, name: str) -> Place:
         """Where a scenario's `files` puts a name."""
         if os.path.isabs(name):

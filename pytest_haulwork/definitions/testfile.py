@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.definitions.build import sql_files
+from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.model import SqlFile
 from pytest_haulwork.definitions.templates import WINDOW_NAMES
 from pytest_haulwork.definitions.yamlfile import Map, empty_map
@@ -78,6 +79,10 @@ class Tests(Struct, frozen=True):
     @property
     def has_table_contract(self) -> bool:
         return any(key in self.contract for key in TABLE_CHECKS)
+
+    @property
+    def optional(self) -> set[str]:
+        return {sql_name(name) for name, _ in self.contract.entries("optional")}
 
     @property
     def sql_checks(self) -> tuple[SqlFile, ...]:

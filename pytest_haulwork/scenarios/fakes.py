@@ -54,15 +54,19 @@ class FakeApi:
 class FakeTransport:
     is_real = False
 
-    def __init__(self, api: FakeApi, own: list[Fake], folder: Path, where: Callable[[Request], Position]) -> None:
+    def __init__(self, api: FakeApi, folder: Path, where: Callable[[Request], Position]) -> None:
         self._api, self._folder, self._where = api, folder, where
-        self._fakes = [*own, *api.fakes]
+        self._fakes: list[Fake] = []
         self._index: dict[tuple[Selector, ...], dict[tuple[Any, ...], list[int]]] = {}
+        self.otherwise: Callable[[Request], Reply] | None = None
+        self.remedy = ""
+
+    def serve(self, own: list[Fake]) -> None:
+        """A scenario's own fakes come before those that fixtures added."""
+        self._fakes = [*own, *self._api.fakes]
         for number, fake in enumerate(self._fakes):
             conditions = fake.pattern.conditions
             self._index.setdefault(tuple(conditions), {}).setdefault(tuple(conditions.values()), []).append(number)
-        self.otherwise: Callable[[Request], Reply] | None = None
-        self.remedy = ""
 
     def send(self, request: Request) -> Reply:
         self._api.requests.append(request)

@@ -38,7 +38,7 @@ def step_names(session: Session, files: TaskFiles, scenario: Scenario) -> list[s
 def task_check_names(session: Session, files: TaskFiles) -> list[str]:
     """Items that belong to no scenario. `ver` is for DDL that no action would reach."""
     actions = files.task.actions
-    reaches_ddl = bool(actions) and any(isinstance(action, JsonLoad | RunSql) for action in actions)
+    reaches_ddl = any(isinstance(action, JsonLoad | RunSql) for action in actions)
     reaches_ddl = reaches_ddl and all(session.plugins.action(action.do) for action in actions)
     names = ["ver"] if files.versions and not reaches_ddl else []
     return names + ["fuzz"] * (session.options.fuzz and files.has_schema)

@@ -65,7 +65,7 @@ class _Attempts(Observer):
 class Prober:
     def __init__(self, sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> None:
         self._sandbox, self._files, self._scenario, self._task = sandbox, files, scenario, files.task
-        self._key = [name for load in self._task.loads for name in load.keys]
+        self._key = self._task.keys
         self._appends = any(load.strategy == "append" for load in self._task.loads)
         self._columns: list[TableColumn] = []
         self._attempts = _Attempts()

@@ -28,6 +28,14 @@ def flow(value: Any) -> str:
     return _UNFIT_FOR_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", jsontext.spaced(value))
 
 
+def in_turn(replies: list[Any]) -> Any:
+    """A fake's `reply`. The last one repeats anyway, and a single one needs no list."""
+    end = len(replies)
+    while end > 1 and replies[end - 1] == replies[end - 2]:
+        end -= 1
+    return replies[:end] if end > 1 else replies[0]
+
+
 def yaml_lines(value: dict[str, Any], indent: str = "") -> Iterator[str]:
     for key, item in value.items():
         name = key if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]*", key) else flow(key)

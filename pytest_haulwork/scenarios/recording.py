@@ -17,7 +17,7 @@ from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.definitions.yamlfile import parse_yaml
 from pytest_haulwork.http.client import PASSING_STATUSES, Exchange
 from pytest_haulwork.http.messages import Reply, Request
-from pytest_haulwork.scenarios.recordfile import RecordingFile
+from pytest_haulwork.scenarios.recordfile import RecordingFile, in_turn
 from pytest_haulwork.scenarios.redaction import Redactor, may_hold_credentials
 from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.scrubbing import Scrubber
@@ -92,10 +92,7 @@ class Recorder(Observer):
                 fake.setdefault("restapi", self._task.fetches.index(fetch) + 1)
             fake["reply"].append(_reply(fetch, exchange, scrubber, file))
         for fake in fakes.values():
-            replies = fake.pop("reply")
-            while len(replies) > 1 and replies[-1] == replies[-2]:
-                replies.pop()
-            fake["reply"] = replies if len(replies) > 1 else replies[0]
+            fake["reply"] = in_turn(fake.pop("reply"))
         # The first fake that matches answers, so page two must stand above the plainer page one.
         return sorted(fakes.values(), key=_plainness)
 
@@ -120,7 +117,7 @@ def update_recording(run: ScenarioRun) -> None:
         f"+ column {name}" for name in names if old and name not in old[0]
     ]
     kept = [{name: value for name, value in row.items() if name not in gone} for row in old]
-    key = [name for load in run.files.task.loads for name in load.keys]
+    key = run.files.task.keys
     changes += diff_rows(table, kept, key, run.scenario.expect.at("rows")) if names else []
     if changes or run.context.failed_params != run.scenario.expect.get("failed_params"):
         with file.tidied_afterwards():
@@ -141,7 +138,7 @@ def _expectation(run: ScenarioRun, file: RecordingFile) -> dict[str, Any]:
     if not (names := task.loaded_columns):
         return expect
     rows = plain_rows(run.store.table(), names)
-    key = [name for load in task.loads for name in load.keys if name in names] or names
+    key = [name for name in task.keys if name in names] or names
     rows.sort(key=lambda row: [(0, v, "") if type(v) in (int, Decimal) else (1, 0, str(v)) for v in map(row.get, key)])
     return {**expect, "rows": file.aside(rows) or rows}
 

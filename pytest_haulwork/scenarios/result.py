@@ -9,17 +9,14 @@ from pytest_haulwork.contracts.rowdiff import diff_rows
 from pytest_haulwork.contracts.tablechecks import TableChecks
 from pytest_haulwork.core.findings import Fault, Finding, NotRun, counted
 from pytest_haulwork.core.masking import show
-from pytest_haulwork.scenarios.run import ScenarioRun, params_key
+from pytest_haulwork.scenarios.run import ScenarioRun, made_up_reason, params_key
 
 
 def judge_result(run: ScenarioRun, actions: list[Outcome], only_contract: bool = False) -> Outcome:
     def judge() -> None:
         findings = [*(() if only_contract else _expectations(run, actions)), *_contract(run)]
         if findings and run.made_up:
-            first = findings[0]
-            raise NotRun(
-                f"made-up data may be to blame, so add a scenario with real replies. {first.where}: {first.message}"
-            )
+            raise NotRun(made_up_reason(findings[0]))
         run.context.outcome.add(*findings)
 
     return attempt(run.context, "result", run.scenario.source.at("expect"), judge)[0]
@@ -29,7 +26,7 @@ def _expectations(run: ScenarioRun, actions: list[Outcome]) -> Iterator[Finding]
     expect, task = run.scenario.expect, run.files.task
     is_recorded = run.scenario.kind == "recorded"
     if (rows := run.session.expected_rows(run.scenario)) is not None:
-        key = [name for load in task.loads for name in load.keys]
+        key = task.keys
         table = run.store.table()
         if rows and not table.columns():
             raise Fault(expect.at("rows"), "rows are expected, but the task has no table", "add a `json` action")

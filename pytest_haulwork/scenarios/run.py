@@ -76,17 +76,17 @@ class ScenarioRun:
 
     def _new_context(self) -> ActionContext:
         session, files, scenario = self.session, self.files, self.scenario
-        is_live = scenario.kind == "live"
+        offline = None if scenario.kind == "live" else FakeTransport(self.sandbox.api, scenario.folder, self._position)
         context = ActionContext(
             files,
             session.plugins,
-            session.network() if is_live else FakeTransport(self.sandbox.api, [], files.task.folder, self._position),
+            offline or session.network(),
             self.sandbox.workspace(files.task),
             self.store,
             self._variable,
             scenario.window,
         )
-        if is_live:
+        if offline is None:
             context.limit, context.concurrency = session.options.limit, session.options.concurrency
             context.progress = session.progress
             context.observers.append(LiveGuard(files))
@@ -95,7 +95,7 @@ class ScenarioRun:
 
                 context.observers.append(DriftWatcher(files, may_break=not session.options.record))
         else:
-            context.transport = self._fake_transport(context)
+            self._serve_fakes(context, offline)
             context.limit = int(scenario.source.get("limit", 0))
         if files.has_schema:
             from pytest_haulwork.contracts.replies import ReplyChecker
@@ -103,14 +103,14 @@ class ScenarioRun:
             context.observers.append(ReplyChecker(session.contracts))
         return context
 
-    def _fake_transport(self, context: ActionContext) -> FakeTransport:
+    def _serve_fakes(self, context: ActionContext, transport: FakeTransport) -> None:
         scenario = self.scenario
         is_recorded = scenario.kind == "recorded"
         self.fakes = [
             Fake(listed if is_recorded else _expanded(listed, context), where, scenario.folder)
             for listed, where in scenario.source.entries("fakes")
         ]
-        transport = FakeTransport(self.sandbox.api, self.fakes, scenario.folder, self._position)
+        transport.serve(self.fakes)
         if is_recorded:
             context.redacted = self.files.tests.redacted
             transport.remedy = "the task has changed since it was recorded: run --haulwork-record"
@@ -120,7 +120,6 @@ class ScenarioRun:
             self.made_up = MadeUpData(context, self.session.contracts)
             transport.otherwise = self.made_up.reply_to
             context.observers.append(self.made_up)
-        return transport
 
     def _variable(self, name: str) -> str | None:
         if name in (given := self.scenario.source.child("env")):
@@ -157,10 +156,8 @@ class ScenarioRun:
         if action.number == self.scenario.failing_action:
             self._judge_expected_error(action, outcome)
         elif self.fault and self.made_up and self.made_up.may_be_to_blame(action, self.fault):
-            first, outcome.errors, self.made_up.was_blamed = outcome.errors[0], [], True
-            outcome.skip(
-                f"made-up data may be to blame, so add a scenario with real replies. {first.where}: {first.message}"
-            )
+            outcome.skip(made_up_reason(outcome.errors[0]))
+            outcome.errors, self.made_up.was_blamed = [], True
         self._judge_tolerated(outcome, self.context.failed_params[failed_before:])
         return outcome
 
@@ -207,6 +204,10 @@ class ScenarioRun:
 
             return attempt(self.context, action.name, action.where, check_syntax)[0]
         return outcome
+
+
+def made_up_reason(finding: Finding) -> str:
+    return f"made-up data may be to blame, so add a scenario with real replies. {finding.where}: {finding.message}"
 
 
 def after(stopper: Outcome, name: str) -> Outcome:

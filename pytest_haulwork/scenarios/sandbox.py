@@ -24,16 +24,14 @@ class Sandbox:
     def __init__(self, session: Session, project: Project) -> None:
         self.session, self.project = session, project
         self.api = FakeApi()
-        self.environment: Callable[[str], str | None] = lambda _: (
-            None
-        )  # what fixtures have set; the real one is not read offline
+        # What fixtures have set. The real environment is not read offline.
+        self.environment: Callable[[str], str | None] = lambda _: None
         self.task_dir: Path | None = None
         self._folders: list[Path] = []
         self._copies: list[Sandbox] = []
         self._workspace: ScratchWorkspace | None = None
         self._memory: dict[str, tuple[Task, MemoryTable]] = {}
         self._database: Database | None = None
-        self._database_name: str | None = None
 
     def new_path(self) -> Path:
         self._folders.append(self.session.scratch_path())
@@ -76,17 +74,16 @@ class Sandbox:
 
     @property
     def has_database(self) -> bool:
-        return self._database_name is not None
+        return self._database is not None
 
     def database(self) -> "Database":
         """A database for fixtures, which may do anything in it: it holds every table, and is dropped afterwards."""
         databases = self.session.postgres.databases()
-        if self._database_name is None:
+        if self._database is None:
             self._database = databases.own(self.session.ddl(self.project), with_every_table=True)
-            self._database_name = self._database.connection.info.dbname
             self._move_rows_from_memory(self._database)
-        if self._database is None or self._database.connection.closed:
-            self._database = databases.open(self._database_name)
+        elif self._database.connection.closed:
+            self._database = databases.open(self._database.name)
         return self._database
 
     def fresh_copy(self) -> "Sandbox":
@@ -96,19 +93,17 @@ class Sandbox:
         copy.api, copy.environment = self.api.fresh_copy(), self.environment
         if self.task_dir and self.task_dir.exists():
             copy.copy_task_folder(self.task_dir)
-        if self._database and self._database_name:
+        if self._database:
             self._database.connection.close()  # a database in use cannot be copied
-            copy._database = self.session.postgres.databases().copy(self._database_name)
-            copy._database_name = copy._database.connection.info.dbname
+            copy._database = self.session.postgres.databases().copy(self._database.name)
         return copy
 
     def close(self) -> None:
         while self._copies:
             self._copies.pop().close()
-        if self._database and self._database_name:
-            self._database.connection.close()
-            self.session.postgres.databases().discard(self._database_name)
-            self._database = self._database_name = None
+        if self._database:
+            self.session.postgres.databases().discard(self._database)
+            self._database = None
         self._memory.clear()
         while self._folders:
             self.session.release(self._folders.pop())

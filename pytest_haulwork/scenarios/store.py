@@ -9,7 +9,7 @@ from pytest_haulwork.definitions.model import Action, RunSql, SqlFile
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.tables.memory import fits_in_memory
-from pytest_haulwork.tables.scripts import Script, needs_real_commits, read_script, target_placeholders
+from pytest_haulwork.tables.scripts import Script, needs_real_commits, read_task_script
 from pytest_haulwork.tables.table import Table
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def scripts_run_by(files: TaskFiles) -> list[Script]:
     task = files.task
-    queries = [read_script(f.repeat_sql, target_placeholders(task.id)) for f in task.fetches if f.repeat_sql]
+    queries = [read_task_script(f.repeat_sql, task.id) for f in task.fetches if f.repeat_sql]
     return [*queries, *(s for action in task.actions if isinstance(action, RunSql) for s in scripts_of(task, action))]
 
 
@@ -80,13 +80,13 @@ class ScratchStore:
 
     def _prepare(self) -> "Database":
         task, databases = self._files.task, self._postgres.databases()
-        setup = [read_script(file, target_placeholders(task.id)) for file in self._setup]
+        setup = [read_task_script(file, task.id) for file in self._setup]
         # A plugin's action may run any SQL, and name any table.
         if self._lasting or self._sandbox.has_database or not self._needs_sql:
             database = self._sandbox.database()
             faults = databases.ddl_faults[self._ddl]
         else:
-            checks = [read_script(file, target_placeholders(task.id)) for file in self._files.tests.sql_checks]
+            checks = [read_task_script(file, task.id) for file in self._files.tests.sql_checks]
             scripts = [*setup, *checks, *scripts_run_by(self._files)]
             raw = [Script("", text) for text in raw_expressions(self._files)]
             ddl = self._ddl.needed_by(task, (script.text for script in (*scripts, *raw)))
@@ -105,13 +105,7 @@ class ScratchStore:
         project_needs = self._ddl.project_needs_commits(self._has_runsql)
         if has_plugin_action or project_needs or needs_real_commits(scripts, self._has_runsql):
             database = databases.own(self._ddl)
-            name = database.connection.info.dbname
-
-            def release() -> None:
-                database.connection.close()
-                databases.discard(name)
-
-            self._release = release
+            self._release = lambda: databases.discard(database)
             return database
         database = databases.shared(self._ddl)
         self._release = lambda: databases.release_shared(self._ddl)

@@ -77,7 +77,7 @@ class Database:
     """`create_role` is given on a scratch server, where roles that the DDL names need not exist."""
 
     def __init__(self, connection: Connection, create_role: Callable[[str], None] | None = None) -> None:
-        self.connection = connection
+        self.connection, self.name = connection, connection.info.dbname
         self._create_role = create_role
         self.broken_ddl: list[Finding] = []  # other tasks', which may be why a table is missing
 

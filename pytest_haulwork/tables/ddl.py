@@ -14,7 +14,7 @@ from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.model import SqlFile, Task
 from pytest_haulwork.definitions.project import Project, Version
 from pytest_haulwork.tables.memory import key_of
-from pytest_haulwork.tables.scripts import Script, acts_across_commits, read_script, target_placeholders
+from pytest_haulwork.tables.scripts import Script, acts_across_commits, read_script, read_task_script
 
 Name = tuple[str, str]  # schema and object
 
@@ -214,4 +214,4 @@ class ProjectDdl:
 
 def _read_versions(task_id: str, versions: list[Version]) -> list[Script]:
     files = (SqlFile(version.path, Position(str(version.path))) for version in versions)
-    return [read_script(file, target_placeholders(task_id)) for file in files]
+    return [read_task_script(file, task_id) for file in files]

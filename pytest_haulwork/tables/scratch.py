@@ -51,7 +51,7 @@ class ScratchDatabases:
             database = self._build(ddl)
             if with_every_table:
                 self.ddl_faults[ddl] = database.apply(ddl.everything())
-            self._templates[ddl, with_every_table] = database.connection.info.dbname
+            self._templates[ddl, with_every_table] = database.name
             database.connection.close()
         return self.copy(self._templates[ddl, with_every_table])
 
@@ -72,8 +72,9 @@ class ScratchDatabases:
     def open(self, name: str) -> Database:
         return Database(self._connect(name), self._create_role)
 
-    def discard(self, name: str) -> None:
-        self._discarded.append(name)
+    def discard(self, database: Database) -> None:
+        database.connection.close()
+        self._discarded.append(database.name)
 
     def close(self, clean_up: bool) -> None:
         for database, _ in self._shared.values():
@@ -95,8 +96,7 @@ class ScratchDatabases:
             for script in ddl.project_scripts(quoted(database.connection.info.user)):
                 database.apply_file(script)
         except BaseException:
-            self.discard(database.connection.info.dbname)
-            database.connection.close()
+            self.discard(database)
             raise
         return database
 

@@ -54,9 +54,9 @@ def read_script(file: SqlFile, replacements: Mapping[str, str]) -> Script:
     return Script(str(file.path), text)
 
 
-def target_placeholders(task_id: str) -> dict[str, str]:
+def read_task_script(file: SqlFile, task_id: str, more: Mapping[str, str] | None = None) -> Script:
     _, schema, table = task_id.split(".")
-    return {"{{target_schema}}": schema, "{{target_table}}": table}
+    return read_script(file, {"{{target_schema}}": schema, "{{target_table}}": table, **(more or {})})
 
 
 def needs_real_commits(scripts: list[Script], changes_rows: bool) -> bool:
