@@ -249,3 +249,12 @@ def test_replies_that_a_failed_run_left(project, api, run, sql):
     assert (run()[0], "which an earlier run left" in run()[1]) == (1, True)
     project.write(task=task(repeat(1), load(*BY_PARAM, index=True, strategy="replace")))
     assert (run()[0], sql("TABLE items"), replies_in(project)) == (0, [(1, "a")], [])
+
+
+def test_replace_keeps_the_old_rows_when_a_trigger_drops_the_new(project, api, run, sql):
+    sql("""CREATE TABLE items (id int, name text); INSERT INTO items VALUES (9, 'old');
+        CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE TRIGGER t BEFORE INSERT ON items FOR EACH ROW EXECUTE FUNCTION f()""")
+    api.routes["/items"] = reply(TWO)
+    project.write(task=task(fetch(), load(strategy="replace")))
+    assert (run()[0], sql("TABLE items")) == (1, [(9, "old")])

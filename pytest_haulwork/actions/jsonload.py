@@ -28,14 +28,17 @@ def run_json(context: ActionContext, load: JsonLoad) -> None:
         raise Fault(load.source.at("strategy"), message, "make the read complete, or use `strategy: merge`")
     reader = RowReader(context, load)
     current = _without_superseded(context, load, entries)
+
+    def require_rows() -> None:
+        if reader.rows and not context.may_load_nothing and table.is_empty():
+            message = f"{counted(reader.rows, 'row')} went in, but {context.task.table_name} is empty"
+            raise NothingToDo(load.where, message, "check the table's triggers, or set `contract.min_rows: 0`")
+
     try:
-        table.load(load, _checked_batches(context, load, table, reader, current))
+        table.load(load, _checked_batches(context, load, table, reader, current), require_rows)
     except Fault as fault:
         fault.findings = tuple(_with_leftover_hint(context, finding, current) for finding in fault.findings)
         raise
-    if reader.rows and not context.may_load_nothing and table.is_empty():
-        message = f"{counted(reader.rows, 'row')} went in, but {context.task.table_name} is empty"
-        raise NothingToDo(load.where, message, "check the table's triggers, or set `contract.min_rows: 0`")
     context.outcome.rows = reader.rows
     # The index goes first: after a kill here, a stray file is harmless and a listed but missing one is not.
     for done in dict.fromkeys([path, *(entry.file for entry in entries)]):

@@ -73,7 +73,7 @@ class MemoryTable:
         """The values by column, in forms that PostgreSQL takes as parameters."""
         return self._values
 
-    def load(self, load: JsonLoad, batches: Iterable[Batch]) -> None:
+    def load(self, load: JsonLoad, batches: Iterable[Batch], verify: Callable[[], None] = lambda: None) -> None:
         incoming: dict[str, list[Any]] = {column.name: [] for column in load.columns}
         for batch in batches:
             for column, values in zip(load.columns, batch.columns, strict=True):
@@ -85,6 +85,7 @@ class MemoryTable:
         if load.strategy == "replace":
             self._values, self._row_of, self._count = {name: [] for name in self._columns}, {}, 0
         self._merge(incoming, len(incoming[load.columns[0].name]))
+        verify()
 
     def _merge(self, incoming: dict[str, list[Any]], size: int) -> None:
         added = [] if self._key else list(range(size))

@@ -1,6 +1,6 @@
 """A task's table in PostgreSQL: what it looks like, and reading it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import psycopg
@@ -58,12 +58,13 @@ class PostgresTable:
             FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = to_regclass(%s) AND attnum > 0"""
         return dict(self.database.execute(query, (self.sql_name,)).fetchall())
 
-    def load(self, load: JsonLoad, batches: Iterable[Batch]) -> None:
+    def load(self, load: JsonLoad, batches: Iterable[Batch], verify: Callable[[], None] = lambda: None) -> None:
         from pytest_haulwork.tables.loading import Loader
 
         try:
             with self.database.connection.transaction():
                 Loader(self, load).run(batches)
+                verify()
         except psycopg.Error as error:
             lead = f"PostgreSQL refuses the load into {self.task.table_name}"
             raise fault_from(error, load.where, lead, "correct the table's DDL, or `cols`") from None

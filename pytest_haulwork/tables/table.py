@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -74,8 +74,11 @@ class Batch(Struct):
 class Table(Protocol):
     def columns(self) -> dict[str, TableColumn]: ...
 
-    def load(self, load: JsonLoad, batches: Iterable[Batch]) -> None:
-        """Store every row or, if anything raises, none. Once it has given a batch, `batches` must not use the table."""
+    def load(self, load: JsonLoad, batches: Iterable[Batch], verify: Callable[[], None] = lambda: None) -> None:
+        """Store every row or, if anything raises, none. `verify` sees the table before that is final.
+
+        Once it has given a batch, `batches` must not use the table.
+        """
 
     def has_constraint(self, name: str) -> bool: ...
 
