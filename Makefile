@@ -3,7 +3,7 @@ DAPU_PYTHON ?= python3.12
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: routes test lint test-dapu benchmarks postgres
+.PHONY: routes test lint test-dapu test-peers benchmarks postgres
 
 routes: $(VENV)/installed postgres  ## run the example pipelines as tests
 	$(BIN)/pytest routes/ -v -p no:randomly
@@ -20,11 +20,14 @@ lint: $(VENV)/installed
 test-dapu: $(VENV)/installed $(VENV)/dapu/installed postgres  ## check every claim about dapu against dapu
 	HAULWORK_DAPU_PYTHON=$(abspath $(VENV))/dapu/bin/python $(BIN)/pytest -m dapu tests/dapu
 
+test-peers: $(VENV)/installed postgres  ## try the product beside real API servers and other tools
+	$(BIN)/pytest -m peers tests
+
 benchmarks: $(VENV)/installed postgres
 	$(BIN)/python -m benchmarks
 
 postgres: $(VENV)/installed
-	@$(BIN)/python -c 'from pytest_haulwork.tables.server import find_programs; exit(not find_programs())' \
+	@$(BIN)/python -c 'from pytest_haulwork.warehouse.server import find_programs; exit(not find_programs())' \
 		|| sh .ci/install postgresql
 
 $(VENV)/installed: pyproject.toml

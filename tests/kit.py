@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +17,14 @@ OWN = {"runner": "haulwork", "shop": {"url": URL}}
 DDL = """CREATE TABLE {{target_schema}}.{{target_table}} (
     id int NOT NULL, name varchar(8), CONSTRAINT ak_{{target_table}}_4_uniq UNIQUE (id));"""
 TWO = [{"id": 1, "name": "Tänav"}, {"id": 2, "name": "O'Neil"}]
+CURSOR = {"type": "cursor", "cursor_path": "next"}
+KINDS = {
+    "cursor": CURSOR,
+    "next_url": {"type": "next_url", "next_url_path": "url"},
+    "link": {"type": "next_url", "next_url_header": "Link"},
+    "page_number": {"type": "page_number", "start_page": 0},
+    "offset": {"type": "offset", "limit": 5},
+}
 
 _NAMED = {
     "route": "/routes/shop/route.yaml",
@@ -67,6 +76,13 @@ def scenario(*fakes, contract=None, stage=(), **expect):
 
 
 SIMPLE = task(fetch(), load())
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 class Run:

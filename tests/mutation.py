@@ -3,8 +3,8 @@
 from contextlib import closing
 
 from pytest_haulwork.definitions.project import Project
-from pytest_haulwork.scenarios import items
-from pytest_haulwork.scenarios.gate import check_definition
+from pytest_haulwork.scenarios import steps
+from pytest_haulwork.scenarios.definition import check_definition
 from pytest_haulwork.scenarios.sandbox import Sandbox
 
 
@@ -28,7 +28,7 @@ def outcomes_of(session, routes, changed):
         if changed.is_relative_to(folder) or folder.is_relative_to(changed.parent):
             files = project.files(task_id)
             yield (definition := check_definition(session, files))
-            for scenario in items.scenarios_of(session, files):
-                if (names := items.step_names(session, files, scenario)) and definition.status == "passed":
+            for scenario in steps.scenarios_of(session, files):
+                if (names := steps.step_names(session, files, scenario)) and definition.status == "passed":
                     with closing(Sandbox(session, project)) as sandbox:
-                        yield from items.run_steps(sandbox, files, scenario, names).values()
+                        yield from steps.run_steps(sandbox, files, scenario, names).values()

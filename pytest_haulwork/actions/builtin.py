@@ -1,7 +1,8 @@
 """The built-in actions and auth methods, as a plugin."""
 
+from pytest_haulwork.actions.context import ActionRunner
 from pytest_haulwork.actions.filecopy import run_filecopy
-from pytest_haulwork.actions.hooks import ActionRunner, AuthFactory, hookimpl
+from pytest_haulwork.actions.hooks import hookimpl
 from pytest_haulwork.actions.jsonload import run_json
 from pytest_haulwork.actions.restapi import run_restapi
 from pytest_haulwork.actions.runsql import run_runsql
@@ -21,5 +22,5 @@ def haulwork_action(name: str) -> ActionRunner | None:
 
 
 @hookimpl
-def haulwork_auth(method: str) -> AuthFactory | None:
+def haulwork_auth(method: str) -> auth.AuthFactory | None:
     return auth.BUILT_IN.get(method)

@@ -1,23 +1,27 @@
 """What an action works with. Tests, live checks and `haulwork run` differ only in what they put here."""
 
 from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Final, Protocol
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core.findings import Fault, Finding, Position
-from pytest_haulwork.definitions.model import Action, Repeat, RestApi
+from pytest_haulwork.definitions.actions.base import Action
+from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.secrets import secrets_of
-from pytest_haulwork.definitions.testfile import Window
+from pytest_haulwork.definitions.window import Window
+from pytest_haulwork.http.auth import AuthFactory
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.http.variables import Variables
 from pytest_haulwork.tables.table import Table
 
 if TYPE_CHECKING:
-    from pytest_haulwork.actions.hooks import Plugins
-    from pytest_haulwork.tables.database import Database
+    from pytest_haulwork.sql.database import Database
 
 Progress = Callable[[str], None]
 
@@ -48,48 +52,92 @@ class Observer:
         return []
 
 
+class Suppliers(Protocol):
+    """Where actions and auth methods come from."""
+
+    def action(self, name: str) -> "ActionRunner | None": ...
+
+    def auth(self, method: str) -> AuthFactory | None: ...
+
+
+class RunSettings(Struct, frozen=True, kw_only=True):
+    """How one run of a task is to go."""
+
+    window: Window
+    environment: Callable[[str], str | None]  # the value of a %VARIABLE%
+    limit: int = 0  # sample this many repeats and pages; 0 for all
+    concurrency: int | None = None
+    progress: Progress | None = None
+    may_load_nothing: bool = False
+    redacted: Collection[tuple[str, ...]] = ()  # the fields that hold a recording's stand-ins
+    ignored: frozenset[str] = frozenset()  # rules that are off, beside those in the task's `ignore`
+    lenient: frozenset[str] = frozenset()  # errors that only warn, because the scenario states their outcome
+
+
+class RunState(Struct):
+    """What one action leaves for the next."""
+
+    outcome: Outcome = field(default_factory=lambda: Outcome(""))  # of the action that is running
+    sampled: bool = False
+    failed_params: list[dict[str, Any]] = []
+    saved_files: set[str] = set()
+    partial_reads: dict[str, str] = {}
+    reported: set[tuple[str, Position]] = set()
+
+
 class ActionContext:
+    """What an action works with. Only `state` changes during a run."""
+
     def __init__(
         self,
         files: TaskFiles,
-        plugins: "Plugins",
+        settings: RunSettings,
+        *,
+        plugins: Suppliers,
         transport: Transport,
         workspace: Workspace,
         store: Store,
-        environment: Callable[[str], str | None],
-        window: Window,
+        observers: Iterable[Observer] = (),
     ) -> None:
-        self.files, self.task, self.plugins = files, files.task, plugins
-        self.transport, self.workspace, self.store, self.window = transport, workspace, store, window
-        self.secrets = secrets_of(self.task)
-        self.variables = Variables(self.task, environment, self.secrets)
-        self.observers: list[Observer] = []
-        self.progress: Progress | None = None
-        self.limit = 0  # sample this many repeats and pages; 0 for all
-        self.concurrency: int | None = None
-        self.may_load_nothing = files.tests.contract.get("min_rows") == 0
-        self.redacted: Collection[tuple[str, ...]] = ()
-        self.ignored = files.ignored
-        self.outcome = Outcome("")
-        self.sampled = False
-        self.failed_params: list[dict[str, Any]] = []
-        self.saved_files: set[str] = set()
-        self.partial_reads: dict[str, str] = {}
-        self._reported: set[tuple[str, Position]] = set()
+        self.files: Final = files
+        self.task: Final = files.task
+        self.settings: Final = settings
+        self.plugins: Final = plugins
+        self.transport: Final = transport
+        self.workspace: Final = workspace
+        self.store: Final = store
+        self.observers: Final = tuple(observers)
+        self.secrets: Final = secrets_of(files.task)
+        self.variables: Final = Variables(files.task, settings.environment, self.secrets)
+        self.state: Final = RunState()
+        self._ignored = files.ignored | settings.ignored
+
+    @property
+    def may_load_nothing(self) -> bool:
+        return self.settings.may_load_nothing or self.files.tests.contract.get("min_rows") == 0
 
     def holds_stand_in(self, steps: Iterable[str | int]) -> bool:
         """Whether a recording has redacted this field, so that its value says nothing."""
         keys = tuple(step for step in steps if isinstance(step, str))
-        return any(keys[start : start + len(path)] == path for path in self.redacted for start in range(len(keys)))
+        starts = range(len(keys))
+        return any(keys[start : start + len(path)] == path for path in self.settings.redacted for start in starts)
 
     def applies(self, code: str) -> bool:
-        return code not in self.ignored and (self.task.runner == "dapu" or not code.startswith("dapu-"))
+        if code in self._ignored:
+            return False
+        return self.task.runner == "dapu" or not code.startswith("dapu-")
 
     def report(self, finding: Finding, once: bool = False) -> None:
         """Note a warning or raise an error, unless its rule is off. `once` keeps one for each rule and line."""
-        if not self.applies(finding.code) or (once and (finding.code, finding.where) in self._reported):
+        place = (finding.code, finding.where)
+        if not self.applies(finding.code) or (once and place in self.state.reported):
             return
+        if finding.code in self.settings.lenient:
+            finding = replace(finding, warning=True)
         if not finding.warning:
             raise Fault.of([finding])
-        self._reported.add((finding.code, finding.where))
-        self.outcome.add(finding)
+        self.state.reported.add(place)
+        self.state.outcome.add(finding)
+
+
+ActionRunner = Callable[[ActionContext, Any], None]

@@ -7,8 +7,8 @@ from typing import Any
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.masking import show
-from pytest_haulwork.definitions.model import Column
-from pytest_haulwork.definitions.rules.codes import rule
+from pytest_haulwork.definitions.actions.jsonload import Column
+from pytest_haulwork.rules.codes import rule
 
 Problem = tuple[str, str, str]  # the rule, what dapu would do, and the remedy
 

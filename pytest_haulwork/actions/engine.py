@@ -1,35 +1,83 @@
-"""Running one action, and turning whatever happens into an outcome."""
+"""Running a task's actions, and turning whatever happens into an outcome."""
 
 import gc
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.outcome import Outcome
-from pytest_haulwork.core.findings import Fault, NoDatabase, NotRun, Position, SetupFault, short_path
-from pytest_haulwork.definitions.model import Action
+from pytest_haulwork.core.findings import (
+    CheckedOnly,
+    Fault,
+    NoDatabase,
+    NotRun,
+    OnlyInProduction,
+    Position,
+    SetupFault,
+    short_path,
+)
+from pytest_haulwork.definitions.actions.base import Action
+
+
+class Referee:
+    """Has the last word on each action's outcome."""
+
+    def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
+        """`outcome` holds no error yet: those are in `fault`."""
+        return outcome.add(*fault.findings) if fault else outcome
+
+    def stopped(self, action: Action, stopper: Outcome) -> Outcome:
+        """The outcome of an action after one that failed or was skipped."""
+        return after(stopper, action.name)
+
+
+def run_task(context: ActionContext, actions: Iterable[Action], referee: Referee) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    stopper: Outcome | None = None
+    for action in actions:
+        if stopper is not None:
+            outcomes.append(referee.stopped(action, stopper))
+            continue
+        outcome = referee.judge(action, *run_action(context, action))
+        if outcome.status in ("failed", "skipped") and not outcome.lets_others_run:
+            stopper = outcome
+        outcomes.append(outcome)
+    return outcomes
+
+
+def after(stopper: Outcome, name: str) -> Outcome:
+    if stopper.status == "failed":
+        return Outcome(name, "skipped", f"{stopper.name} failed", blocked_by=stopper.name)
+    reason = f"{stopper.name} is skipped: {stopper.reason}"
+    return Outcome(name, "skipped", reason, needs_database=stopper.needs_database)
 
 
 def run_action(context: ActionContext, action: Action) -> tuple[Outcome, Fault | None]:
     def run() -> None:
         runner = context.plugins.action(action.do)
         if runner is None:
-            raise NotRun(f"`{action.do}` is valid, but only dapu or a plugin can run it")
+            raise OnlyInProduction(f"`{action.do}` is valid, but only dapu or a plugin can run it")
         for observer in context.observers:
             observer.before(context, action)
         runner(context, action)
         for observer in context.observers:
             observer.after(context, action)
 
-    return attempt(context, action.name, action.where, run)
+    return _caught(context, action.name, action.where, run)
 
 
-def attempt(
-    context: ActionContext, name: str, where: Position, work: Callable[[], None]
+def attempt(context: ActionContext, name: str, where: Position, work: Callable[[], object]) -> Outcome:
+    """The outcome of work that is no action."""
+    outcome, fault = _caught(context, name, where, work)
+    return outcome.add(*fault.findings) if fault else outcome
+
+
+def _caught(
+    context: ActionContext, name: str, where: Position, work: Callable[[], object]
 ) -> tuple[Outcome, Fault | None]:
     """The outcome is not masked yet: a later action may reveal a secret that it holds."""
-    outcome = context.outcome = Outcome(name)
+    outcome = context.state.outcome = Outcome(name)
     # Parsed JSON has no cycles, and looking for them every 700 objects takes a third of a large load's time.
     thresholds = gc.get_threshold()
     gc.set_threshold(500_000, 100)
@@ -38,10 +86,11 @@ def attempt(
             work()
     except NotRun as reason:
         outcome.needs_database = isinstance(reason, NoDatabase)
+        outcome.not_run = isinstance(reason, OnlyInProduction)
+        outcome.lets_others_run = isinstance(reason, CheckedOnly)
         return outcome.skip(str(reason)), None
     except Exception as error:
-        fault = as_fault(error, where)
-        return outcome.add(*fault.findings), fault
+        return outcome, as_fault(error, where)
     finally:
         gc.set_threshold(*thresholds)
     return outcome, None

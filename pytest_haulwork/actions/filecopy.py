@@ -6,7 +6,8 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.index import mark_partial, partial_reason
 from pytest_haulwork.core.findings import Fault, short_path
 from pytest_haulwork.core.textfiles import replacing
-from pytest_haulwork.definitions.model import FileCopy, Pointer
+from pytest_haulwork.definitions.actions.base import Pointer
+from pytest_haulwork.definitions.actions.filecopy import FileCopy
 
 
 def existing_file(context: ActionContext, origin: Pointer) -> tuple[str, str]:

@@ -12,9 +12,10 @@ from pytest_haulwork.actions.index import Entry, mark_partial, partial_reason, r
 from pytest_haulwork.actions.records import RowReader
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, NothingToDo, counted, short_path
-from pytest_haulwork.definitions.model import JsonLoad, Pointer
-from pytest_haulwork.definitions.rules.codes import rule
-from pytest_haulwork.tables.ddl import quoted
+from pytest_haulwork.definitions.actions.base import Pointer
+from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.tables.table import Batch, Table
 
 
@@ -39,12 +40,12 @@ def run_json(context: ActionContext, load: JsonLoad) -> None:
     except Fault as fault:
         fault.findings = tuple(_with_leftover_hint(context, finding, current) for finding in fault.findings)
         raise
-    context.outcome.rows = reader.rows
+    context.state.outcome.rows = reader.rows
     # The index goes first: after a kill here, a stray file is harmless and a listed but missing one is not.
     for done in dict.fromkeys([path, *(entry.file for entry in entries)]):
         workspace.delete(done)
     mark_partial(workspace, path, None)
-    context.partial_reads.pop(path, None)
+    context.state.partial_reads.pop(path, None)
 
 
 def _checked_batches(
@@ -75,13 +76,15 @@ def _indexed(context: ActionContext, origin: Pointer, path: str) -> list[Entry]:
         if context.workspace.is_scratch:
             raise Fault(origin.where, message, "supply the file; a load deletes it, so a copied index is no use")
         # dapu deletes a file before its entry, so a kill leaves this behind. Failing would block the task for good.
-        context.outcome.add(Finding(origin.where, message, "fetch it again if its rows are missing", warning=True))
+        context.state.outcome.add(
+            Finding(origin.where, message, "fetch it again if its rows are missing", warning=True)
+        )
     return entries
 
 
 def _without_superseded(context: ActionContext, load: JsonLoad, entries: list[Entry]) -> list[Entry]:
     """A run that failed leaves its replies, and this run has fetched them again: loading both would double rows."""
-    fresh = [entry for entry in entries if entry.file in context.saved_files]
+    fresh = [entry for entry in entries if entry.file in context.state.saved_files]
     if len(fresh) in (0, len(entries)):
         return entries
     if load.strategy == "replace":
@@ -89,7 +92,7 @@ def _without_superseded(context: ActionContext, load: JsonLoad, entries: list[En
     newer = {jsontext.frozen(entry.params): entry.file for entry in fresh}
 
     def is_superseded(entry: Entry) -> bool:
-        if entry.file in context.saved_files or not (file := newer.get(jsontext.frozen(entry.params))):
+        if entry.file in context.state.saved_files or not (file := newer.get(jsontext.frozen(entry.params))):
             return False
         old, new = (context.workspace.readable(path) or path for path in (entry.file, file))
         return filecmp.cmp(old, new, shallow=False)
@@ -98,7 +101,7 @@ def _without_superseded(context: ActionContext, load: JsonLoad, entries: list[En
 
 
 def _with_leftover_hint(context: ActionContext, finding: Finding, entries: list[Entry]) -> Finding:
-    old = (entry.file for entry in entries if context.saved_files and entry.file not in context.saved_files)
+    old = (entry.file for entry in entries if context.state.saved_files and entry.file not in context.state.saved_files)
     if (file := next((file for file in old if os.path.basename(file) in finding.text), None)) is None:
         return finding
     return replace(finding, remedy=f"{finding.remedy}; or delete {short_path(file)}, which an earlier run left")

@@ -11,10 +11,10 @@ from pytest_haulwork.actions.index import Entry
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, NothingToDo, counted, short_path
 from pytest_haulwork.core.masking import excerpt, show
-from pytest_haulwork.definitions.model import Column, JsonLoad
+from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
-from pytest_haulwork.definitions.reads import Sighting, first_missing
-from pytest_haulwork.definitions.rules.codes import rule
+from pytest_haulwork.definitions.reads import Presence, first_missing
+from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.tables.table import Batch, Origins, refusal
 from pytest_haulwork.tables.values import BadValue, convert_column
 
@@ -25,8 +25,8 @@ class RowReader:
         self._reader = DataReader()
         self._origins = Origins()
         self._pending: dict[str, list[Any]] = {"data": [], "params": [], "extract": []}
-        self._sightings = {column.name: _sightings(column.path) for column in load.value_columns}
-        self._extract_sightings = _sightings(load.extract)
+        self._presences = {column.name: _presences(column.path) for column in load.value_columns}
+        self._extract_presences = _presences(load.extract)
         self.records = self.rows = 0
         self._dapu = DapuValues(context) if context.task.runner == "dapu" else None
 
@@ -40,13 +40,13 @@ class RowReader:
 
     def check_totals(self) -> None:
         """Loading nothing, or nothing but NULLs, is how a wrong path looks."""
-        if not self.rows and not (self._context.may_load_nothing or self._context.sampled):
+        if not self.rows and not (self._context.may_load_nothing or self._context.state.sampled):
             raise self._nothing_loaded()
         optional = self._context.files.tests.optional
         absent = {
             column.name: _absent(column, missing, self.rows)
             for column in self._load.value_columns
-            if column.name not in optional and (missing := first_missing(self._sightings[column.name]))
+            if column.name not in optional and (missing := first_missing(self._presences[column.name]))
         }
         if absent:
             fault = DataFault.of(absent.values())
@@ -90,8 +90,8 @@ class RowReader:
             pending["data"] += records
             numbers.extend(range(first, first + len(records)))
         else:
-            for sighting in self._extract_sightings:
-                sighting.look(records)
+            for presence in self._extract_presences:
+                presence.look(records)
             for number, record in enumerate(records, first):
                 children = self._children(record, number, self._load.extract)
                 pending["extract"] += children
@@ -120,8 +120,8 @@ class RowReader:
         )
         self.rows += size
         self._pending = {origin: [] for origin in self._pending}
-        if self._context.progress:
-            self._context.progress(counted(self.rows, "row"))
+        if self._context.settings.progress:
+            self._context.settings.progress(counted(self.rows, "row"))
         return batch
 
     def _column(self, column: Column, size: int) -> list[Any]:
@@ -147,13 +147,13 @@ class RowReader:
             values = path.search_each(sources)
         except SEARCH_ERRORS:
             raise self._search_fault(column, sources) from None
-        sightings = self._sightings[column.name]
-        has_fallback = all(sighting.read.optional for sighting in sightings)
-        for sighting in sightings:
-            if not sighting.found:
-                sighting.found = any(value is not None for value in values) if has_fallback else False
-                sighting.found |= len(sightings) == 1 and sighting.read.is_result and any(values)
-                sighting.look(sources)
+        presences = self._presences[column.name]
+        has_fallback = all(presence.read.optional for presence in presences)
+        for presence in presences:
+            if not presence.found:
+                presence.found = any(value is not None for value in values) if has_fallback else False
+                presence.found |= len(presences) == 1 and presence.read.is_result and any(values)
+                presence.look(sources)
         return values
 
     def _search_fault(self, column: Column, sources: list[Any]) -> DataFault:
@@ -175,18 +175,18 @@ class RowReader:
         load, otherwise = self._load, "If no rows are fine, set `contract.min_rows: 0` in haulwork.test.yaml."
         if not (load.extract and self.records):
             return NothingToDo(load.where, "no row was loaded: there are no records", f"check the request. {otherwise}")
-        missing = first_missing(self._extract_sightings)
+        missing = first_missing(self._extract_presences)
         message = f"no row was loaded: `{load.extract}` gives no children in {counted(self.records, 'record')}"
         return NothingToDo(
             load.source.at("extract"), message, f"{missing.hint() if missing else 'check it.'} {otherwise}"
         )
 
 
-def _sightings(path: str | None) -> list[Sighting]:
-    return [Sighting(read) for read in json_path(path).reads] if path else []
+def _presences(path: str | None) -> list[Presence]:
+    return [Presence(read) for read in json_path(path).reads] if path else []
 
 
-def _absent(column: Column, missing: Sighting, rows: int) -> Finding:
+def _absent(column: Column, missing: Presence, rows: int) -> Finding:
     return Finding(
         column.source.at("data"),
         f"column `{column.name}` reads `{column.path}`, which is absent from every record ({counted(rows, 'row')})",

@@ -6,11 +6,12 @@ from typing import Any
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, NothingToDo, counted
-from pytest_haulwork.definitions.model import Repeat, RestApi, SqlFile
-from pytest_haulwork.definitions.rules.codes import rule
-from pytest_haulwork.definitions.rules.dapu_requests import check_path_values
+from pytest_haulwork.definitions.actions.base import SqlFile
+from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.secrets import secret_params
-from pytest_haulwork.tables.scripts import read_task_script
+from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.dapu.restapi import check_path_values
+from pytest_haulwork.sql.scripts import read_task_script
 
 
 def collect_repeats(context: ActionContext, fetch: RestApi) -> list[Repeat]:
@@ -20,12 +21,12 @@ def collect_repeats(context: ActionContext, fetch: RestApi) -> list[Repeat]:
     if not repeats:
         remedy = "fill the table that it reads: in a scenario, with `setup`"
         raise NothingToDo(fetch.source.at("repeat_sql"), "there are no params: `repeat_sql` gave no row", remedy)
-    if 0 < context.limit < len(repeats):
-        context.sampled = True
-        context.outcome.notes.append(
-            f"sampled the first {context.limit} of {len(repeats):,} repeats (--haulwork-limit)"
+    if 0 < context.settings.limit < len(repeats):
+        context.state.sampled = True
+        context.state.outcome.notes.append(
+            f"sampled the first {context.settings.limit} of {len(repeats):,} repeats (--haulwork-limit)"
         )
-        return repeats[: context.limit]
+        return repeats[: context.settings.limit]
     return repeats
 
 

@@ -20,14 +20,14 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, RequestFault, counted
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.core.textfiles import replacing
-from pytest_haulwork.definitions.model import Repeat, RestApi, Setting
-from pytest_haulwork.definitions.rules.codes import rule
+from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi, Setting
 from pytest_haulwork.definitions.templates import template
 from pytest_haulwork.http.auth import AuthContext
 from pytest_haulwork.http.building import RequestBuilder
 from pytest_haulwork.http.client import Client, Exchange, Stopped
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.paging import Pages, has_no_content, not_json
+from pytest_haulwork.rules.codes import rule
 
 _CUT_SHORT = "was cut short before its last page"
 
@@ -58,7 +58,7 @@ def run_restapi(context: ActionContext, fetch: RestApi) -> None:
 class _Fetcher:
     def __init__(self, context: ActionContext, fetch: RestApi) -> None:
         self._context, self._fetch = context, fetch
-        self._window = context.window.values()
+        self._window = context.settings.window.values()
         self._builder = RequestBuilder(fetch.request, fetch.number, context.variables)
         self._lock = threading.Lock()
         self.was_cut_short = self._was_sampled = False
@@ -92,15 +92,17 @@ class _Fetcher:
 
     def _save_pages(self, request: Request, stored: str) -> bool | None:
         context = self._context
-        pages = Pages(self._fetch, self.client, request, context.limit)
+        pages = Pages(self._fetch, self.client, request, context.settings.limit)
         with replacing(stored) as file:
             write_pages(file, pages)
         if pages.no_content:
             os.unlink(stored)
             return None
         if pages.sampled and not self._was_sampled:
-            context.sampled = self._was_sampled = True
-            context.outcome.notes.append(f"sampled the first {counted(context.limit, 'page')} (--haulwork-limit)")
+            context.state.sampled = self._was_sampled = True
+            context.state.outcome.notes.append(
+                f"sampled the first {counted(context.settings.limit, 'page')} (--haulwork-limit)"
+            )
         if pages.cut_short:
             self.was_cut_short = True
             context.report(pages.cut_short)
@@ -114,7 +116,7 @@ class _Fetcher:
         return template(jsontext.as_text(value), True, False).render({}, self._context.variables)
 
     def _observe(self, exchange: Exchange) -> None:
-        context, outcome = self._context, self._context.outcome
+        context, outcome = self._context, self._context.state.outcome
         request, reply = exchange.request, exchange.reply
         with self._lock:
             outcome.requests += 1
@@ -122,8 +124,8 @@ class _Fetcher:
             if len(outcome.log) < MAX_LOGGED_REQUESTS * (2 if failed else 1):
                 status = str(reply.status) if isinstance(reply, Reply) else reply.kind
                 outcome.log.append(LoggedRequest(request.method, request.url, status, round(exchange.seconds * 1000)))
-            if context.progress:
-                context.progress(counted(outcome.requests, "request"))
+            if context.settings.progress:
+                context.settings.progress(counted(outcome.requests, "request"))
             for observer in context.observers:
                 observer.exchanged(context, self._fetch, exchange)
 
@@ -153,7 +155,7 @@ class _Repeater:
         repeats = collect_repeats(context, fetch)
         writer = IndexWriter(workspace, self._index, self._earlier_entries())
         mark_partial(workspace, self._index, "was interrupted")
-        threads = (context.concurrency or fetch.concurrency) if context.transport.is_real else 1
+        threads = (context.settings.concurrency or fetch.concurrency) if context.transport.is_real else 1
         successes, stopper = 0, None
         results = in_order(self._attempt, repeats, min(threads, len(repeats)), self._fetcher.client.stopping)
         with closing(writer), closing(results):
@@ -161,10 +163,10 @@ class _Repeater:
                 successes += result.succeeded
                 if result.file:
                     writer.add(Entry(result.file, result.repeat.params))
-                    context.saved_files.add(result.file)
+                    context.state.saved_files.add(result.file)
                 elif self._tolerates(result.fault):
-                    context.failed_params.append(result.repeat.params)
-                    context.outcome.tolerated.append(_with_params(result, tolerated=True))
+                    context.state.failed_params.append(result.repeat.params)
+                    context.state.outcome.tolerated.append(_with_params(result, tolerated=True))
                 elif result.fault and stopper is None:
                     stopper = result
         if stopper and stopper.fault:
@@ -174,16 +176,16 @@ class _Repeater:
 
     def _finish(self, successes: int) -> None:
         context = self._context
-        if tolerated := context.outcome.tolerated:
-            context.partial_reads[self._index] = f"had {counted(len(tolerated), 'tolerated failure')}"
+        if tolerated := context.state.outcome.tolerated:
+            context.state.partial_reads[self._index] = f"had {counted(len(tolerated), 'tolerated failure')}"
         elif self._fetcher.was_cut_short:
-            context.partial_reads[self._index] = _CUT_SHORT
+            context.state.partial_reads[self._index] = _CUT_SHORT
         if not successes:
-            first, context.outcome.tolerated = tolerated[0], []
+            first, context.state.outcome.tolerated = tolerated[0], []
             message = f"no param succeeded, which `continue_on_error` does not tolerate; {len(tolerated):,} failed"
             remedy = "check `path` and the params"
             raise RequestFault(self._fetch.where, message, remedy, f"the first: {first.message}", *first.details)
-        mark_partial(context.workspace, self._index, context.partial_reads.get(self._index))
+        mark_partial(context.workspace, self._index, context.state.partial_reads.get(self._index))
 
     def _earlier_entries(self) -> list[Entry]:
         assert self._fetch.output
@@ -193,7 +195,7 @@ class _Repeater:
             return entries
         for path in (self._index, *(entry.file for entry in entries)):
             workspace.delete(path)
-        self._context.partial_reads.pop(self._index, None)
+        self._context.state.partial_reads.pop(self._index, None)
         return []
 
     def _tolerates(self, fault: Fault | None) -> bool:

@@ -1,8 +1,9 @@
 """The runsql action."""
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.definitions.model import RunSql, Task
-from pytest_haulwork.tables.scripts import Script, read_task_script
+from pytest_haulwork.definitions.actions.runsql import RunSql
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.sql.scripts import Script, read_task_script
 
 
 def scripts_of(task: Task, action: RunSql) -> list[Script]:

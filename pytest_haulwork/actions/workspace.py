@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from pytest_haulwork.definitions.model import Place
+from pytest_haulwork.definitions.actions.base import Place
 from pytest_haulwork.definitions.project import Project
 
 

@@ -8,22 +8,23 @@ from msgspec import Struct
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.context import ActionContext, Observer
-from pytest_haulwork.contracts.feeds import child_steps, record_steps
-from pytest_haulwork.contracts.inference import Field, fields_in_schema, fields_in_values
-from pytest_haulwork.contracts.sources import SchemaShape
 from pytest_haulwork.core.findings import Finding, suggest
+from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.coltypes import column_type, kind_of_type
-from pytest_haulwork.definitions.model import Column, JsonLoad, RestApi
+from pytest_haulwork.definitions.feeds import child_steps, record_steps
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.rules.portability import needs_quotes
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply
-from pytest_haulwork.scenarios.gate import check_definition
-from pytest_haulwork.scenarios.recordfile import flow
-from pytest_haulwork.scenarios.run import ScenarioRun
+from pytest_haulwork.recordings.file import flow
+from pytest_haulwork.rules.dapu.tasks import needs_quotes
+from pytest_haulwork.scenarios.definition import check_definition
+from pytest_haulwork.scenarios.runner import ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
+from pytest_haulwork.schemas.fields import Field, fields_in_schema, fields_in_values
+from pytest_haulwork.schemas.sources import SchemaShape
 
 _FITS = {
     "int": ("int", "decimal"),
@@ -102,8 +103,10 @@ def _replies(session: Session, files: TaskFiles, fetch: RestApi) -> list[Any]:
     """Running the scenarios is the one sure way to know which fakes answer this action."""
     seen, recorded = _Seen(fetch), files.tests.recorded
     for scenario in [recorded] if recorded else [s for s in files.tests.written if not s.failing_action]:
-        with closing(Sandbox(session, files.project)) as sandbox, closing(ScenarioRun(sandbox, files, scenario)) as run:
-            run.context.observers.append(seen)
+        with (
+            closing(Sandbox(session, files.project)) as sandbox,
+            closing(ScenarioRun(sandbox, files, scenario, observers=[seen])) as run,
+        ):
             run.run_actions(fetch.number)
     return seen.values
 

@@ -7,15 +7,17 @@ from typing import Any
 
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.outcome import Outcome
-from pytest_haulwork.contracts.written import plain_rows
+from pytest_haulwork.contracts.cells import plain_rows
 from pytest_haulwork.core.findings import short_path
-from pytest_haulwork.definitions.model import TEST_FILE, RestApi
+from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.task import TEST_FILE
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply
-from pytest_haulwork.scenarios.gate import check_definition
-from pytest_haulwork.scenarios.recordfile import flow, in_turn, yaml_lines
-from pytest_haulwork.scenarios.run import ScenarioRun
+from pytest_haulwork.recordings.file import flow, in_turn, yaml_lines
+from pytest_haulwork.scenarios.definition import check_definition
+from pytest_haulwork.scenarios.kinds.synthetic import Synthetic
+from pytest_haulwork.scenarios.runner import ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 
@@ -58,19 +60,19 @@ class _Replies(Observer):
 
 
 def _test_file(session: Session, files: TaskFiles) -> str | Outcome:
+    replies = _Replies()
     with (
         closing(Sandbox(session, files.project)) as sandbox,
-        closing(ScenarioRun(sandbox, files, files.tests.synthetic)) as run,
+        closing(ScenarioRun(sandbox, files, files.tests.synthetic, observers=[replies])) as run,
     ):
-        assert run.made_up
-        run.made_up.most_distinct = _SHOWN_REPLIES
-        run.context.observers.append(replies := _Replies())
+        assert isinstance(run.kind, Synthetic)
+        run.kind.made_up.most_distinct = _SHOWN_REPLIES
         outcomes = [outcome.mask(run.context.secrets) for outcome in run.run_actions()]
         if failed := next((outcome for outcome in outcomes if outcome.errors), None):
             return failed
         ran_whole = all(outcome.status == "passed" for outcome in outcomes)
         # Made-up params and files have no place in a scenario, and made-up rows that were refused would fail it.
-        can_pass = not (run.made_up.was_blamed or run.made_up.has_made_up_inputs)
+        can_pass = not (run.kind.was_blamed or run.kind.made_up.has_made_up_inputs)
         scenario = list(_scenario(run, replies, outcomes, ran_whole))
     lines = list(_preamble(files))
     if can_pass:

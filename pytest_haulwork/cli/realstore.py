@@ -2,10 +2,11 @@
 
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.tables.database import Database
-from pytest_haulwork.tables.ddl import ProjectDdl, changed_names, created_names, mentioned_names, quoted
+from pytest_haulwork.sql.database import Database
+from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.sql.scripts import Script
 from pytest_haulwork.tables.postgres import PostgresTable
-from pytest_haulwork.tables.scripts import Script
+from pytest_haulwork.warehouse.ddl import ProjectDdl, changed_names, created_names, mentioned_names
 
 
 class RealStore:

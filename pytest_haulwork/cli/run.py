@@ -10,20 +10,20 @@ from pathlib import Path
 from msgspec import Struct
 
 from pytest_haulwork import HaulworkError
-from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.engine import attempt, run_action
+from pytest_haulwork.actions.context import ActionContext, RunSettings
+from pytest_haulwork.actions.engine import Referee, attempt, run_task
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.cli.realstore import RealStore
 from pytest_haulwork.core.findings import Fault, Finding, counted
 from pytest_haulwork.core.locks import locked_folder
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.rules.flow import pointers_of
-from pytest_haulwork.definitions.testfile import Window
+from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.reports.progress import ProgressLine
-from pytest_haulwork.scenarios.gate import check_definition
+from pytest_haulwork.rules.flow import pointers_of
+from pytest_haulwork.scenarios.definition import check_definition
 from pytest_haulwork.scenarios.session import Session
-from pytest_haulwork.tables.database import Database, connect
+from pytest_haulwork.sql.database import Database, connect
 
 
 class _Tally(Struct):
@@ -96,25 +96,34 @@ class _TaskRun:
             # A connection for each task, so that no SET or temporary table reaches the next.
             database = Database(stack.enter_context(connect(url)))
             store = RealStore(database, session.ddl(files.project), files)
-            workspace = Workspace(files.project)
-            context = ActionContext(
-                files, session.plugins, session.network(), workspace, store, os.environ.get, self._window
-            )
-            context.concurrency = self._concurrency
-            context.progress = self._progress if sys.stderr.isatty() else None
-            if files.has_schema:
-                from pytest_haulwork.contracts.replies import ReplyChecker
-
-                context.observers.append(ReplyChecker(session.contracts))
-            outcomes = [attempt(context, "start", files.task.where, lambda: self._prepare(context, store, stack))[0]]
-            for action in files.task.actions:
-                if outcomes[-1].status == "passed":
-                    self._progress.start(f"{files.task.id} {action.name}:")
-                    outcomes.append(run_action(context, action)[0])
-                    self._progress.clear()
+            context = self._context(store)
+            outcomes = [attempt(context, "start", files.task.where, lambda: self._prepare(context, store, stack))]
+            if outcomes[0].status == "passed":
+                outcomes += run_task(context, files.task.actions, Referee())
+            self._progress.clear()
         _print_findings([outcome.mask(context.secrets) for outcome in outcomes])
-        status = "ok" if outcomes[-1].status == "passed" else f"failed at {outcomes[-1].name}"
+        stopper = next((outcome for outcome in outcomes if outcome.status != "passed"), None)
+        status = f"failed at {stopper.name}" if stopper else "ok"
         return _Tally(status, outcomes, time.monotonic() - started)
+
+    def _context(self, store: RealStore) -> ActionContext:
+        session, files = self._session, self._files
+        self._progress.start(f"{files.task.id}:")
+        settings = RunSettings(
+            window=self._window,
+            environment=os.environ.get,
+            concurrency=self._concurrency,
+            progress=self._progress if sys.stderr.isatty() else None,
+        )
+        return ActionContext(
+            files,
+            settings,
+            plugins=session.plugins,
+            transport=session.network(),
+            workspace=Workspace(files.project),
+            store=store,
+            observers=session.reply_checks(files),
+        )
 
     def _prepare(self, context: ActionContext, store: RealStore, stack: ExitStack) -> None:
         """Whatever would stop the task halfway stops it here, before any request."""

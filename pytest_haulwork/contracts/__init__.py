@@ -1,1 +1,1 @@
-"""JSON Schema, OpenAPI, table checks, drift and generated replies."""
+"""What a table must hold: table checks and expected rows."""

@@ -5,8 +5,8 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pytest_haulwork.contracts.cells import UNLISTED, comparable_rows, plain, show_row, written_keys
 from pytest_haulwork.contracts.tablechecks import named_column
-from pytest_haulwork.contracts.written import UNLISTED, comparable_rows, plain, show_row, written_keys
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.masking import show

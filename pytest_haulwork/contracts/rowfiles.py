@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pytest_haulwork.contracts.written import Cell
+from pytest_haulwork.contracts.cells import Cell
 from pytest_haulwork.core.findings import Fault, Position, counted
 from pytest_haulwork.core.textfiles import MAX_DATA_BYTES, read_json, read_text
 from pytest_haulwork.definitions.yamlfile import load_yaml

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.contracts.written import comparable_rows, show_row, stored_keys, written_keys
+from pytest_haulwork.contracts.cells import comparable_rows, show_row, stored_keys, written_keys
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted, suggest
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.paths import json_path
-from pytest_haulwork.tables.scripts import read_task_script
+from pytest_haulwork.sql.scripts import read_task_script
 from pytest_haulwork.tables.table import Row, Table, TableColumn, find_column
 
 SAMPLE = 5

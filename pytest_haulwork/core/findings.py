@@ -83,6 +83,14 @@ class NotRun(HaulworkError):
     """An action cannot be tried here. The text is the reason."""
 
 
+class OnlyInProduction(NotRun):
+    """Nothing here supplies the action."""
+
+
+class CheckedOnly(OnlyInProduction):
+    """The action was checked as far as it can be without its source, so the actions after it run."""
+
+
 class NoDatabase(NotRun):
     """There is no PostgreSQL to run SQL on."""
 

@@ -10,19 +10,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from pytest_haulwork.core.findings import Position
+from pytest_haulwork.definitions.actions.base import Place, SqlFile
+from pytest_haulwork.definitions.actions.filecopy import FileCopy
+from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.build import build_task
-from pytest_haulwork.definitions.model import (
-    DEFINITION_FILE,
-    RECORDING_FILE,
-    TEST_FILE,
-    FileCopy,
-    Place,
-    RestApi,
-    SqlFile,
-    Task,
-)
-from pytest_haulwork.definitions.shape import CheckedFile, check_file
+from pytest_haulwork.definitions.task import DEFINITION_FILE, RECORDING_FILE, TEST_FILE, Task
 from pytest_haulwork.definitions.testfile import Tests
+from pytest_haulwork.definitions.validation import CheckedFile, check_file
 from pytest_haulwork.definitions.yamlfile import empty_map
 
 

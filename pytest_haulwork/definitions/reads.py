@@ -134,7 +134,7 @@ class _Tracer:
         return None
 
 
-class Sighting:
+class Presence:
     """Whether any of many values holds a path. A null or an empty list on the way says nothing either way."""
 
     def __init__(self, read: Read) -> None:
@@ -188,16 +188,16 @@ def lacking(reads: Iterable[Read], is_missing: dict[Steps, bool]) -> Iterator[Re
     return (read for read in reads if is_missing[read.steps] and (all_missing or not read.optional))
 
 
-def first_missing(sightings: list[Sighting]) -> Sighting | None:
-    if all(sighting.found for sighting in sightings):
+def first_missing(presences: list[Presence]) -> Presence | None:
+    if all(presence.found for presence in presences):
         return None
-    missing = {sighting.read.steps: sighting.missing for sighting in sightings}
-    read = next(lacking((sighting.read for sighting in sightings), missing), None)
-    return next((sighting for sighting in sightings if sighting.read is read), None)
+    missing = {presence.read.steps: presence.missing for presence in presences}
+    read = next(lacking((presence.read for presence in presences), missing), None)
+    return next((presence for presence in presences if presence.read is read), None)
 
 
-def sighted_missing(reads: Iterable[Read], values: list[Any]) -> Sighting | None:
-    sightings = [Sighting(read) for read in reads]
-    for sighting in sightings:
-        sighting.look(values)
-    return first_missing(sightings)
+def missing_from(reads: Iterable[Read], values: list[Any]) -> Presence | None:
+    presences = [Presence(read) for read in reads]
+    for presence in presences:
+        presence.look(values)
+    return first_missing(presences)

@@ -6,7 +6,8 @@ from urllib.parse import unquote
 
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.masking import Secrets, names_a_secret
-from pytest_haulwork.definitions.model import Repeat, RestApi, Setting, Task
+from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi, Setting
+from pytest_haulwork.definitions.task import Task
 
 _PLACEHOLDER = re.compile(r"%[A-Za-z_]\w{2,}%|^%\w+%$|\{\{")
 _IN_TEXT = re.compile(r"""(?:^|[?&{,\s])"?([\w-]+)(?:=|"\s*:\s*")([^&"#\s]+)""")

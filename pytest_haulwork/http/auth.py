@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, RequestFault
 from pytest_haulwork.core.masking import Secrets, names_a_secret
-from pytest_haulwork.definitions.model import RestApi
+from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.templates import Lookup
 from pytest_haulwork.http.building import FORM, RequestBuilder, basic_credentials, checked_url, with_header
@@ -46,6 +46,9 @@ class Authenticator:
 
     def with_header(self, request: Request, name: str, value: str) -> Request:
         return replace(request, headers=with_header(request.headers, name, value, self.context.fetch.auth.source.at()))
+
+
+AuthFactory = Callable[[AuthContext], Authenticator]
 
 
 class Basic(Authenticator):
@@ -157,7 +160,7 @@ class OAuth2(_Login):
         return self.token_from(login, "access_token")
 
 
-class Session(_Login):
+class SessionLogin(_Login):
     def __init__(self, context: AuthContext) -> None:
         from pytest_haulwork.http.cookies import Cookies
 
@@ -191,5 +194,5 @@ BUILT_IN: dict[str, type[Authenticator]] = {
     "bearer": Bearer,
     "api_key": ApiKey,
     "oauth2": OAuth2,
-    "session": Session,
+    "session": SessionLogin,
 }

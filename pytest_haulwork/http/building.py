@@ -10,7 +10,7 @@ from urllib.parse import quote, quote_plus, unquote
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, UnbuildableRequest
 from pytest_haulwork.core.masking import excerpt, show
-from pytest_haulwork.definitions.model import RequestSpec, Setting
+from pytest_haulwork.definitions.actions.restapi import RequestSpec, Setting
 from pytest_haulwork.definitions.templates import Escape, Lookup, TemplateError, template
 from pytest_haulwork.http.messages import Request, encoded, origin_of, sendable, with_query
 

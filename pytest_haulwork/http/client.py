@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import RequestFault
 from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets, excerpt, names_a_secret
-from pytest_haulwork.definitions.model import RequestSpec
+from pytest_haulwork.definitions.actions.restapi import RequestSpec
 from pytest_haulwork.definitions.secrets import secrets_in_text
 from pytest_haulwork.http.auth import Authenticator
 from pytest_haulwork.http.messages import Reply, Request, Transport, TransportError, origin_of, sendable
 
-PASSING_STATUSES = (429, 500, 502, 503, 504)
+TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
 MAX_WAIT_SECONDS = 60
 MAX_REDIRECTS = 20
 
@@ -66,12 +66,12 @@ class Client:
                 if outcome.status == 401 and not renewed and self.auth.renew(request):
                     renewed = True
                     continue
-            passing = outcome.status in PASSING_STATUSES if isinstance(outcome, Reply) else outcome.passing
-            wait = _seconds_to_wait(outcome, attempt) if passing else 0
+            transient = outcome.status in TRANSIENT_STATUSES if isinstance(outcome, Reply) else outcome.transient
+            wait = _seconds_to_wait(outcome, attempt) if transient else 0
             if isinstance(outcome, Reply) and outcome.status == 429:
                 self._paused_until = max(self._paused_until, time.monotonic() + wait)
-            if not passing or attempt > self._spec.retry:
-                raise self._failure(replace(request, url=url), outcome, attempt, passing)
+            if not transient or attempt > self._spec.retry:
+                raise self._failure(replace(request, url=url), outcome, attempt, transient)
             self._wait(wait)
             attempt += 1
 
@@ -139,13 +139,15 @@ class Client:
                 if len(value) >= LONG_ENOUGH or (len(value) > 3 and (names_a_secret(name) or "sid" in name.lower())):
                     self._secrets.add(value.strip('"'))
 
-    def _failure(self, request: Request, outcome: Reply | TransportError, attempts: int, passing: bool) -> RequestFault:
+    def _failure(
+        self, request: Request, outcome: Reply | TransportError, attempts: int, transient: bool
+    ) -> RequestFault:
         after = f" after {attempts} attempts" if attempts > 1 else ""
         retry = "raise `retry`, or run it later" if attempts > 1 else "add `retry: 2` to `api_source`"
         if isinstance(outcome, TransportError):
-            remedy = f"{outcome.remedy}; if it passes, {retry}" if passing else outcome.remedy
+            remedy = f"{outcome.remedy}; if it passes, {retry}" if transient else outcome.remedy
             return RequestFault(self._spec.where, f"{request} failed{after}: {outcome}", remedy)
-        remedy = retry if passing else _REMEDIES.get(outcome.status, "change the request as the reply says")
+        remedy = retry if transient else _REMEDIES.get(outcome.status, "change the request as the reply says")
         details = [f"reply: {outcome.start()}"] if outcome.body.strip() else []
         return RequestFault(self._spec.where, f"{request} got {status_text(outcome.status)}{after}", remedy, *details)
 

@@ -96,9 +96,9 @@ class Reply:
 class TransportError(Exception):
     """No reply came. The text is one plain sentence."""
 
-    def __init__(self, reason: str, remedy: str, passing: bool = True, kind: str = "connection") -> None:
+    def __init__(self, reason: str, remedy: str, transient: bool = True, kind: str = "connection") -> None:
         super().__init__(reason)
-        self.remedy, self.passing, self.kind = remedy, passing, kind
+        self.remedy, self.transient, self.kind = remedy, transient, kind
 
 
 class Transport(Protocol):

@@ -87,7 +87,7 @@ def _read(response: urllib3.BaseHTTPResponse) -> bytes:
     if too_large:
         response.close()
         reason = f"the reply is larger than the limit of {MAX_DATA_BYTES // MEGABYTE} MB"
-        raise TransportError(reason, "ask for less at a time, with `pagination` or `repeat`", passing=False)
+        raise TransportError(reason, "ask for less at a time, with `pagination` or `repeat`", transient=False)
     response.release_conn()
     return b"".join(chunks)
 
@@ -101,7 +101,7 @@ def _tls_context() -> ssl.SSLContext:
         context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
     except OSError:
         remedy = f"correct {next(filter(os.environ.get, _CA_VARIABLES), 'the installation of certifi')}"
-        raise TransportError(f"the CA bundle {bundle} cannot be read", remedy, passing=False) from None
+        raise TransportError(f"the CA bundle {bundle} cannot be read", remedy, transient=False) from None
     return context
 
 
@@ -141,12 +141,12 @@ def _explained(error: BaseException, host: str, timeout: tuple[float, float]) ->
             )
         case exceptions.SSLError() if isinstance(cause, ssl.CertificateError):
             reason = f"the TLS certificate of {host} is not trusted: {getattr(cause, 'verify_message', cause)}"
-            return TransportError(reason, "name your CA's file in SSL_CERT_FILE or REQUESTS_CA_BUNDLE", passing=False)
+            return TransportError(reason, "name your CA's file in SSL_CERT_FILE or REQUESTS_CA_BUNDLE", transient=False)
         case exceptions.SSLError():
             return TransportError(f"the TLS connection to {host} failed", "check that this port speaks https")
         case exceptions.DecodeError():
             return TransportError("the reply's compression is damaged", "set the header `Accept-Encoding: identity`")
         case ValueError():
-            return TransportError("the URL is not valid", "check the alias's `url` and `path`", passing=False)
+            return TransportError("the URL is not valid", "check the alias's `url` and `path`", transient=False)
     cut_off = "IncompleteRead" in repr(error) or "ended prematurely" in str(error)
     return TransportError("the reply was cut off" if cut_off else "the connection was lost", "check the API")

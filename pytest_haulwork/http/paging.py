@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, RequestFault, counted
 from pytest_haulwork.core.masking import excerpt, show
-from pytest_haulwork.definitions.model import RestApi
+from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
-from pytest_haulwork.definitions.reads import sighted_missing
-from pytest_haulwork.definitions.rules.codes import rule
+from pytest_haulwork.definitions.reads import missing_from
 from pytest_haulwork.definitions.yamlfile import Map
 from pytest_haulwork.http.client import Client, status_text
 from pytest_haulwork.http.messages import Reply, Request, origin_of, sendable, with_params
+from pytest_haulwork.rules.codes import rule
 
 MAX_PAGES = 10_000
 
@@ -136,7 +136,7 @@ class Pages:
             message = f"the reply to {self._request} is null, so it has no `{path}`"
             raise RequestFault(source.at("records_path"), message, "check the API")
         is_unexplained = records is None and not (page == {} and self._count > 1)
-        if path and is_unexplained and (missing := sighted_missing(json_path(path).reads, [page])):
+        if path and is_unexplained and (missing := missing_from(json_path(path).reads, [page])):
             message = f"the reply to {self._request} has no `{path}`"
             remedy = f"{missing.hint()} If the API leaves out an empty list, add || `[]` to the path."
             raise RequestFault(source.at("records_path"), message, remedy, f"reply: {show(page, 300)}")
@@ -184,7 +184,7 @@ class Pages:
     def _check_the_end(self, key: str, reply: Reply, has_more: bool) -> None:
         """A mistyped name looks just like the last page, unless the page shows another way on."""
         if key in self._rules:
-            missing = sighted_missing(json_path(self._rules[key]).reads, [reply.json])
+            missing = missing_from(json_path(self._rules[key]).reads, [reply.json])
             name, is_absent = self._rules[key], missing is not None
         else:
             key, name = "next_url_header", self._rules.get("next_url_header", "Link")

@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets, names_a_secret
-from pytest_haulwork.definitions.model import RestApi, Task
+from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.secrets import holds_secret, secrets_in_text
+from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.templates import template
 
 

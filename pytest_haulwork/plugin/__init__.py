@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from pytest_haulwork.fakes.api import FakeApi
     from pytest_haulwork.plugin.fixtures import LazyConnection, RunTask
     from pytest_haulwork.plugin.state import State
-    from pytest_haulwork.scenarios.fakes import FakeApi
     from pytest_haulwork.scenarios.sandbox import Sandbox
 
 _FLAGS = {
@@ -25,6 +25,8 @@ _VALUES = {
     "db": ("URL", "make scratch databases on this disposable server instead of starting one (also HAULWORK_DB)"),
     "limit": ("N", "sample the first N repeats and pages when live (default 25; 0 for all)"),
     "concurrency": ("N", "override `concurrency`"),
+    "audit": ("URL", "hold the tables of this database to their DDL and contracts, and change nothing in it"),
+    "sql_timeout": ("SECONDS", "how long one SQL statement of a test may run (default 60; 0 for no limit)"),
     "report": ("FILE", "write an HTML report, or JSON if FILE ends in .json"),
 }
 _STATE = pytest.StashKey["State"]()
@@ -38,7 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(f"--haulwork-{name}", action="store_true", help=about)
         parser.addini(f"haulwork_{name}", about, type="bool", default=False)
     for name, (metavar, about) in _VALUES.items():
-        group.addoption(f"--haulwork-{name}", metavar=metavar, help=about)
+        group.addoption(f"--haulwork-{name.replace('_', '-')}", metavar=metavar, help=about)
         parser.addini(f"haulwork_{name}", about)
 
 
@@ -49,9 +51,11 @@ def setting(config: pytest.Config, name: str) -> Any:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "haulwork_definition: a task's `definition` item, which needs no database")
-    for name, least in (("limit", 0), ("concurrency", 1)):
+    for name, least in (("limit", 0), ("concurrency", 1), ("sql_timeout", 0)):
         if (value := setting(config, name)) and not (value.isdecimal() and int(value) >= least):
-            raise pytest.UsageError(f"--haulwork-{name} takes a whole number from {least}, not {value!r}")
+            raise pytest.UsageError(
+                f"--haulwork-{name.replace('_', '-')} takes a whole number from {least}, not {value!r}"
+            )
     if setting(config, "update") and (setting(config, "live") or setting(config, "record")):
         raise pytest.UsageError("--haulwork-update works offline: leave out --haulwork-live and --haulwork-record")
     if not hasattr(config, "workerinput"):

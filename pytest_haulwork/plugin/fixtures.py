@@ -12,7 +12,7 @@ from pytest_haulwork.core.findings import NoDatabase, suggest
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.definitions.yamlfile import empty_map
 from pytest_haulwork.plugin.state import State
-from pytest_haulwork.scenarios.run import ScenarioRun
+from pytest_haulwork.scenarios.runner import ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
 
 
@@ -73,7 +73,7 @@ class RunTask:
             has_table = files.task.loads or run.store.knows_table
             names = list(run.store.table().columns()) if has_table else []
             rows = [dict(zip(names, row, strict=True)) for row in run.store.table().rows(names)] if names else []
-        return TaskRun(rows, run.context.failed_params)
+        return TaskRun(rows, run.context.state.failed_params)
 
     def _check(self, outcome: Outcome) -> None:
         __tracebackhide__ = True

@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.definitions.project import TaskFiles, locate
-from pytest_haulwork.definitions.rules.layout import misplaced
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.plugin import state_of
 from pytest_haulwork.plugin.sharing import once_among_workers
 from pytest_haulwork.plugin.state import RESULT, TASK
+from pytest_haulwork.probes import items
 from pytest_haulwork.reports.results import ItemResult, details_of
-from pytest_haulwork.scenarios import items
+from pytest_haulwork.rules.layout import misplaced
+from pytest_haulwork.scenarios import steps
 from pytest_haulwork.scenarios.sandbox import Sandbox
 
 _SELECTED = pytest.StashKey[bool]()
@@ -45,7 +46,7 @@ class TaskFile(pytest.Module):
         if files and files.task.status == "active":
             for name in items.task_check_names(session, files):
                 yield _step_item(self, name)
-            for scenario in items.scenarios_of(session, files):
+            for scenario in steps.scenarios_of(session, files):
                 yield ScenarioNode.from_parent(self, name=scenario.name, scenario=scenario)
 
     def setup(self) -> None:
@@ -65,7 +66,7 @@ class ScenarioNode(pytest.Collector):
     def collect(self) -> Iterator[pytest.Item]:
         assert isinstance(self.parent, TaskFile)
         assert self.parent.files
-        for name in items.step_names(state_of(self.config).session, self.parent.files, self.scenario):
+        for name in steps.step_names(state_of(self.config).session, self.parent.files, self.scenario):
             yield _step_item(self, name)
 
 
@@ -172,7 +173,7 @@ class StepItem(_Reporting, pytest.Function):
 
     def _in_scenario(self, node: ScenarioNode, files: TaskFiles) -> Outcome:
         """The first of a scenario's items to run does the work of all, so each is right alone and in any order."""
-        if self.name in items.PROBES:
+        if self.name in steps.PROBES:
             return items.run_probe(self._sandbox(), files, node.scenario, self.name)
         if self.name not in node.outcomes:
             wanted = {self.name, *(name for scenario, name in self.task_file.selected if scenario == node.name)}
@@ -180,7 +181,7 @@ class StepItem(_Reporting, pytest.Function):
             if progress:
                 progress.start(files.task.id)
             node.outcomes = once_among_workers(
-                self.config, node.nodeid, lambda: items.run_steps(self._sandbox(), files, node.scenario, wanted)
+                self.config, node.nodeid, lambda: steps.run_steps(self._sandbox(), files, node.scenario, wanted)
             )
             if progress:
                 progress.clear()

@@ -14,7 +14,7 @@ from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.project import TaskFiles, find_routes
 from pytest_haulwork.plugin import ENVIRONMENT, setting
 from pytest_haulwork.reports.progress import ProgressLine
-from pytest_haulwork.scenarios.gate import check_definition
+from pytest_haulwork.scenarios.definition import check_definition
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Options, Session
 
@@ -114,5 +114,7 @@ def _options(config: pytest.Config) -> Options:
         fuzz=setting(config, "fuzz"),
         faults=setting(config, "faults"),
         seed=config.getoption("hypothesis_seed", None),
+        audit=setting(config, "audit") or None,
+        sql_timeout=int(setting(config, "sql_timeout") or Options().sql_timeout),
         keeps_samples=bool(setting(config, "report")),
     )

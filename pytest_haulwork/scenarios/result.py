@@ -7,24 +7,23 @@ from pytest_haulwork.actions.engine import attempt
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.contracts.rowdiff import diff_rows
 from pytest_haulwork.contracts.tablechecks import TableChecks
-from pytest_haulwork.core.findings import Fault, Finding, NotRun, counted
+from pytest_haulwork.core.findings import Fault, Finding, counted
 from pytest_haulwork.core.masking import show
-from pytest_haulwork.scenarios.run import ScenarioRun, made_up_reason, params_key
+from pytest_haulwork.scenarios.kinds.written import params_key
+from pytest_haulwork.scenarios.runner import ScenarioRun
 
 
 def judge_result(run: ScenarioRun, actions: list[Outcome], only_contract: bool = False) -> Outcome:
     def judge() -> None:
         findings = [*(() if only_contract else _expectations(run, actions)), *_contract(run)]
-        if findings and run.made_up:
-            raise NotRun(made_up_reason(findings[0]))
-        run.context.outcome.add(*findings)
+        run.kind.check_result(findings)
+        run.context.state.outcome.add(*findings)
 
-    return attempt(run.context, "result", run.scenario.source.at("expect"), judge)[0]
+    return attempt(run.context, "result", run.scenario.source.at("expect"), judge)
 
 
 def _expectations(run: ScenarioRun, actions: list[Outcome]) -> Iterator[Finding]:
     expect, task = run.scenario.expect, run.files.task
-    is_recorded = run.scenario.kind == "recorded"
     if (rows := run.session.expected_rows(run.scenario)) is not None:
         key = task.keys
         table = run.store.table()
@@ -34,10 +33,7 @@ def _expectations(run: ScenarioRun, actions: list[Outcome]) -> Iterator[Finding]
             message = (
                 f"{task.table_name} differs from the expected rows ({len(rows):,} expected, {table.count():,} found)"
             )
-            remedy = (
-                "if the change is meant, run --haulwork-update" if is_recorded else "correct the task, or `expect.rows`"
-            )
-            yield Finding(expect.at("rows"), message, remedy, tuple(lines))
+            yield Finding(expect.at("rows"), message, run.kind.remedy_for_rows, tuple(lines))
     if "row_count" in expect and (count := run.store.table().count()) != expect["row_count"]:
         message = f"{task.table_name} has {counted(count, 'row')}, not {expect['row_count']:,}"
         yield Finding(expect.at("row_count"), message, "check `pkcols` and the fakes, or correct `row_count`")
@@ -50,7 +46,7 @@ def _expectations(run: ScenarioRun, actions: list[Outcome]) -> Iterator[Finding]
 
 
 def _failed_params(run: ScenarioRun) -> Iterator[Finding]:
-    declared, failed = run.scenario.expect["failed_params"], run.context.failed_params
+    declared, failed = run.scenario.expect["failed_params"], run.context.state.failed_params
     shown = {params_key(params): show(params) for params in (*declared, *failed)}
     wanted, found = Counter(map(params_key, declared)), Counter(map(params_key, failed))
     lines = [f"- did not fail: {shown[key]}" for key in wanted - found] + [
@@ -65,8 +61,8 @@ def _failed_params(run: ScenarioRun) -> Iterator[Finding]:
 
 def _contract(run: ScenarioRun) -> Iterator[Finding]:
     checks = TableChecks(run.context)
-    if not (run.context.sampled or run.scenario.failing_action):
-        yield from checks.row_counts(run.expects_no_rows)
+    if not (run.context.state.sampled or run.scenario.failing_action):
+        yield from checks.row_counts(run.session.expects_no_rows(run.scenario))
     yield from checks.values()
     if run.session.plugins.has_checks and run.files.task.loads:
         yield from run.session.plugins.check(run.files.task, run.store.table())

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_haulwork.actions.workspace import ScratchWorkspace
-from pytest_haulwork.definitions.model import Task
 from pytest_haulwork.definitions.project import Project
-from pytest_haulwork.scenarios.fakes import FakeApi
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.fakes.api import FakeApi
 from pytest_haulwork.scenarios.session import Session
-from pytest_haulwork.tables.ddl import quoted, quoted_table
+from pytest_haulwork.sql.names import quoted, quoted_table
 from pytest_haulwork.tables.memory import MemoryTable
 
 if TYPE_CHECKING:
-    from pytest_haulwork.tables.database import Database
+    from pytest_haulwork.sql.database import Database
 
 
 class Sandbox:

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from pytest_haulwork.actions.context import Progress
-from pytest_haulwork.actions.hooks import Plugins
-from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.actions.context import Observer, Progress
+from pytest_haulwork.actions.plugins import Plugins
+from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.http.messages import Transport
-from pytest_haulwork.tables.ddl import ProjectDdl
-from pytest_haulwork.tables.provider import Postgres
+from pytest_haulwork.warehouse.ddl import ProjectDdl
+from pytest_haulwork.warehouse.provider import Postgres
 
 if TYPE_CHECKING:
-    from pytest_haulwork.contracts.sources import Contracts
     from pytest_haulwork.http.network import Network
+    from pytest_haulwork.schemas.sources import Contracts
 
 
 class Options(Struct, frozen=True):
@@ -33,6 +33,8 @@ class Options(Struct, frozen=True):
     faults: bool = False
     seed: str | None = None
     keeps_samples: bool = False
+    audit: str | None = None  # the URL of production
+    sql_timeout: int = 60
 
 
 class Session:
@@ -65,10 +67,17 @@ class Session:
 
     @cached_property
     def contracts(self) -> "Contracts":
-        from pytest_haulwork.contracts.documents import Documents
-        from pytest_haulwork.contracts.sources import Contracts
+        from pytest_haulwork.schemas.documents import Documents
+        from pytest_haulwork.schemas.sources import Contracts
 
         return Contracts(Documents(self.network if self.options.live else None))
+
+    def reply_checks(self, files: TaskFiles) -> list[Observer]:
+        if not files.has_schema:
+            return []
+        from pytest_haulwork.schemas.replycheck import ReplyChecker
+
+        return [ReplyChecker(self.contracts)]
 
     def expected_rows(self, scenario: Scenario) -> list[dict[str, Any]] | None:
         rows: list[dict[str, Any]] | str | None = scenario.expect.get("rows")
@@ -80,6 +89,9 @@ class Session:
         if self._last_rows[0] != (path := scenario.folder / rows):
             self._last_rows = path, read_rows(path, scenario.expect.at("rows"))
         return self._last_rows[1]
+
+    def expects_no_rows(self, scenario: Scenario) -> bool:
+        return scenario.expect.get("row_count") == 0 or self.expected_rows(scenario) == []
 
     def scratch_path(self) -> Path:
         """A folder, maybe not yet made, in this run's temporary one."""

@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING
 
 from pytest_haulwork.actions.runsql import scripts_of
 from pytest_haulwork.core.findings import Fault, SetupFault
-from pytest_haulwork.definitions.model import Action, RunSql, SqlFile
+from pytest_haulwork.definitions.actions.base import Action, SqlFile
+from pytest_haulwork.definitions.actions.runsql import RunSql
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.scenarios.sandbox import Sandbox
+from pytest_haulwork.sql.scripts import Script, needs_real_commits, read_task_script
 from pytest_haulwork.tables.memory import fits_in_memory
-from pytest_haulwork.tables.scripts import Script, needs_real_commits, read_task_script
 from pytest_haulwork.tables.table import Table
 
 if TYPE_CHECKING:
-    from pytest_haulwork.tables.database import Database
+    from pytest_haulwork.sql.database import Database
 
 
 def scripts_run_by(files: TaskFiles) -> list[Script]:
@@ -50,11 +51,13 @@ class ScratchStore:
     def in_postgres(self) -> bool:
         return self._needs_sql or self._sandbox.has_database
 
-    def warm_up(self, is_live: bool) -> None:
+    def warm_up(self) -> None:
         if self._needs_sql and (self._has_runsql or self._files.task.loads):
             self._postgres.start()
-            if is_live:
-                self._postgres.prepare_meanwhile(self._ddl)
+
+    def prepare_meanwhile(self) -> None:
+        if self._needs_sql and (self._has_runsql or self._files.task.loads):
+            self._postgres.prepare_meanwhile(self._ddl)
 
     def table(self) -> Table:
         if not self.in_postgres:

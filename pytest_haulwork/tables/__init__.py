@@ -1,1 +1,1 @@
-"""Value conversion, the in-process table, and PostgreSQL."""
+"""Column kinds, the in-process table, and loading into PostgreSQL."""

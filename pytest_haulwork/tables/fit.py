@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import psycopg
 
 from pytest_haulwork.core.findings import Fault, Finding, suggest
+from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.coltypes import kind_of_type
-from pytest_haulwork.definitions.model import Column, JsonLoad
-from pytest_haulwork.tables.database import fault_from
-from pytest_haulwork.tables.ddl import quoted
-from pytest_haulwork.tables.moments import MOMENT_KINDS
+from pytest_haulwork.sql.database import fault_from
+from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.tables.isotime import MOMENT_KINDS
 from pytest_haulwork.tables.postgres import PostgresTable
 from pytest_haulwork.tables.table import TableColumn
 

@@ -16,10 +16,10 @@ from psycopg import errors
 
 from pytest_haulwork.core.findings import DataFault, Fault
 from pytest_haulwork.core.masking import show
-from pytest_haulwork.definitions.model import Column, JsonLoad
+from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.sql.database import fault_from, is_about_data, reason_of
+from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.tables.copytext import copy_data, copy_fields
-from pytest_haulwork.tables.database import fault_from, is_about_data, reason_of
-from pytest_haulwork.tables.ddl import quoted
 from pytest_haulwork.tables.fit import check_fit, expression_of
 from pytest_haulwork.tables.postgres import PostgresTable
 from pytest_haulwork.tables.table import Batch, Origins, refusal, unconverted

@@ -6,8 +6,9 @@ from decimal import Decimal
 from typing import Any
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.definitions.model import Column, JsonLoad, Task
-from pytest_haulwork.tables.moments import MOMENT_KINDS, parse_moment
+from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.tables.isotime import MOMENT_KINDS, parse_moment
 from pytest_haulwork.tables.table import Batch, Row, TableColumn, refusal, unconverted
 from pytest_haulwork.tables.values import BadValue, each
 

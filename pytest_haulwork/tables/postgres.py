@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, listing
-from pytest_haulwork.definitions.model import JsonLoad, Task
-from pytest_haulwork.tables.database import Database, fault_from
-from pytest_haulwork.tables.ddl import quoted, quoted_table
-from pytest_haulwork.tables.moments import MOMENT_KINDS
+from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.sql.database import Database, fault_from
+from pytest_haulwork.sql.names import quoted, quoted_table
+from pytest_haulwork.tables.isotime import MOMENT_KINDS
 from pytest_haulwork.tables.table import Batch, Row, TableColumn, from_text
 
 

@@ -10,9 +10,9 @@ from msgspec import Struct
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault
 from pytest_haulwork.core.masking import show
+from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.coltypes import kind_of_type, sql_name
-from pytest_haulwork.definitions.model import Column, JsonLoad
-from pytest_haulwork.tables.moments import MOMENT_KINDS, parse_moment
+from pytest_haulwork.tables.isotime import MOMENT_KINDS, parse_moment
 from pytest_haulwork.tables.values import BadValue
 
 Row = tuple[Any, ...]

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from dapu_lab import Api, Lab
 
-from pytest_haulwork.tables.server import PrivateServer
+from pytest_haulwork.warehouse.server import PrivateServer
 
 DAPU_VERSION = "0.8.10"
 REMEDY = f"run `make test-dapu`, or set HAULWORK_DAPU_PYTHON to a Python 3.12 that has dapu=={DAPU_VERSION}"

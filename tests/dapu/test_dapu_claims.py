@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 from dapu_lab import Reply, Task, col, create_table, one_value, repeat
 
-from pytest_haulwork.definitions.rules.codes import CODES, WARNINGS
+from pytest_haulwork.rules.codes import LEVELS, Level
 
 pytestmark = pytest.mark.dapu
 
@@ -365,7 +365,7 @@ def test_dapu_does_what_we_say(name, runs):
 @pytest.mark.parametrize("name", CLAIMS)
 def test_the_plugin_says_so(name, verdicts):
     claim, verdict = CLAIMS[name], verdicts[name]
-    warns = claim.code in WARNINGS
+    warns = LEVELS[claim.code] is Level.WARNING
     ending = f"[{claim.code}]" if claim.code else ""
     findings = verdict.warnings if warns else verdict.errors
     matching = [finding for finding in findings if claim.says in finding and finding.endswith(ending)]
@@ -375,7 +375,7 @@ def test_the_plugin_says_so(name, verdicts):
 
 
 def test_every_rule_about_dapu_has_a_claim():
-    about_dapu = {code for code in CODES if code.startswith("dapu-")} | {"no-route"}
+    about_dapu = {code for code in LEVELS if code.startswith("dapu-")} | {"no-route"}
     assert about_dapu - {claim.code for claim in CLAIMS.values()} == set()
 
 

@@ -1,0 +1,200 @@
+"""The model of a restapi action."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Position
+from pytest_haulwork.definitions.actions.base import Action, Pointer, SqlFile, Surroundings, sql_files
+from pytest_haulwork.definitions.yamlfile import Map, empty_map
+
+_AUTH_SYNONYMS = {"public": "none", "token": "bearer", "bearer_token": "bearer"}
+
+
+class Setting(Struct, frozen=True):
+    """A value that may hold templates and variables."""
+
+    key: str
+    value: Any
+    where: Position
+    any_case: bool = False  # whether a lower-case %name% is a variable here
+    jinja: bool = True
+
+    def texts(self) -> Iterator[tuple[str, str, Position]]:
+        """Each text inside the value, with its nearest key and its line."""
+        pending = [(self.key, self.value, self.where)]
+        while pending:
+            key, value, where = pending.pop()
+            if isinstance(value, str):
+                yield key, value, where
+            elif isinstance(value, Map):
+                pending += [(name, item, value.at(name)) for name, item in reversed(value.items())]
+            elif isinstance(value, list):
+                pending += [(key, item, where) for item in reversed(value)]
+
+
+class RequestSpec(Struct, frozen=True):
+    """An `api_source` or a login, merged with its alias."""
+
+    api: str
+    method: str
+    url: Setting
+    path: Setting
+    params: Setting
+    headers: tuple[Setting, ...]
+    body: Setting
+    timeout: tuple[float, float]
+    retry: int
+    source: Map
+    alias: Map
+
+    @property
+    def where(self) -> Position:
+        return self.path.where
+
+    @property
+    def settings(self) -> tuple[Setting, ...]:
+        return self.url, self.path, self.params, *self.headers, self.body
+
+    @property
+    def content_type(self) -> str:
+        header = next((header for header in self.headers if header.key.lower() == "content-type"), None)
+        return jsontext.as_text(header.value).lower() if header else ""
+
+
+class Auth(Struct, frozen=True):
+    method: str
+    source: Map
+    login: RequestSpec | None = None
+
+    @property
+    def settings(self) -> tuple[Setting, ...]:
+        keys = {
+            "none": (),
+            "basic": ("username", "password"),
+            "bearer": ("token",),
+            "api_key": ("name", "value"),
+            "oauth2": ("token_url", "client_id", "client_secret", "scope"),
+            "session": (),
+        }.get(self.method, tuple(self.source))
+        source = self.source
+        return tuple(Setting(key, source[key], source.at(key), True, False) for key in keys if key in source)
+
+
+class Repeat(Struct, frozen=True):
+    params: dict[str, Any]
+    where: Position
+
+
+class RestApi(Action, frozen=True):
+    request: RequestSpec
+    auth: Auth
+    records_path: str | None
+    pagination: Map | None
+    concurrency: int
+    openapi: Map | None
+    repeated: bool
+    repeats: tuple[Repeat, ...]
+    repeat_sql: SqlFile | None
+    mapping: dict[str, int]
+    output: Pointer | None  # the reply's file, or the index of a repeat
+    override: bool
+    continue_on_error: bool
+
+    @property
+    def validation(self) -> str:
+        """What a mismatch with the OpenAPI document does: warn, error or off."""
+        if not (self.openapi and self.openapi.keys() & {"file", "url"}):
+            return "off"
+        return self.openapi.get("validation", "warn") or "off"  # YAML 1.1 reads off as false
+
+    @property
+    def settings(self) -> tuple[Setting, ...]:
+        login = self.auth.login.settings if self.auth.login else ()
+        return *self.request.settings, *self.auth.settings, *login
+
+
+def read_restapi(number: int, source: Map, around: Surroundings) -> RestApi:
+    api_source, repeat_sql, index = map(source.child, ("api_source", "repeat_sql", "repeat_index"))
+    request = _request(around.route, api_source.get("api", ""), api_source)
+    repeated = "repeat" in source or "repeat_sql" in source
+    if repeated:
+        output = around.pointer(index, "unprocessed_files.json")
+    else:
+        output = around.pointer(source.child("single_destination"))
+    return RestApi(
+        number,
+        "restapi",
+        source,
+        request=request,
+        auth=_auth(around.route, request),
+        records_path=api_source.get("records_path"),
+        pagination=api_source.get("pagination"),
+        concurrency=int(api_source.get("concurrency", 1)),
+        openapi=_merged_openapi(request.alias, api_source),
+        repeated=repeated,
+        repeats=tuple(Repeat(item["params"], at) for item, at in source.entries("repeat") if "params" in item),
+        repeat_sql=next(iter(sql_files(repeat_sql, "file", around.folder)), None),
+        mapping={name: int(place) for name, place in repeat_sql.child("mapping").items()},
+        output=output,
+        override=index.get("mode") == "override",
+        continue_on_error=source.get("continue_on_error", False),
+    )
+
+
+def _request(route: Map, api: str, source: Map, inherits: bool = True) -> RequestSpec:
+    alias = route.child(api)
+
+    def owner(key: str) -> Map:
+        return source if key in source or not (inherits or key == "timeout") else alias
+
+    def setting(key: str, any_case: bool) -> Setting:
+        return Setting(key, owner(key).get(key), owner(key).at(key), any_case)
+
+    headers = {
+        name.lower(): Setting(name, value, holder.child("headers").at(name), any_case=holder is alias)
+        for holder in (alias, source)
+        for name, value in holder.child("headers").items()
+    }
+    return RequestSpec(
+        api,
+        method=owner("method").get("method", "GET").upper(),
+        url=Setting("url", alias.get("url", ""), alias.at("url"), any_case=True, jinja=False),
+        path=Setting("path", source.get("path") or "", source.at("path")),
+        params=setting("params", any_case=False),
+        headers=tuple(header for header in headers.values() if header.value is not None),
+        body=setting("body", any_case=True),
+        timeout=_timeout(owner("timeout").get("timeout", 30)),
+        retry=int(owner("retry").get("retry", 0)),
+        source=source,
+        alias=alias,
+    )
+
+
+def _auth(route: Map, request: RequestSpec) -> Auth:
+    source = request.alias.child("auth")
+    method = source.get("method", "public").lower()
+    login = None
+    if method == "session":
+        # The alias's method, params and body describe its data requests, not the login.
+        login = _request(route, source.child("login").get("api", request.api), source.child("login"), inherits=False)
+    return Auth(_AUTH_SYNONYMS.get(method, method), source, login)
+
+
+def _timeout(value: Any) -> tuple[float, float]:
+    if isinstance(value, dict):
+        return float(value.get("connect", 10)), float(value.get("read", 50))
+    return float(value), float(value)
+
+
+def _merged_openapi(alias: Map, source: Map) -> Map | None:
+    """An action may give only `operation_id` or `validation`, and take the document from its alias."""
+    own, inherited = source.child("openapi"), alias.child("openapi")
+    if "file" in own or "url" in own or not inherited:
+        return own or None
+    merged = empty_map(inherited.at())
+    merged.update({**inherited, **own})
+    merged.lines = inherited.lines
+    return merged

@@ -1,0 +1,1 @@
+"""The JSON Schemas of users' files: what the gate checks and `haulwork schema` prints."""

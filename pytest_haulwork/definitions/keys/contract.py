@@ -1,0 +1,19 @@
+"""The keys of a test file's `contract`."""
+
+from pytest_haulwork.definitions.keys.parts import count, file_names, list_of, mapping_of, names, typed
+
+CONTRACT = mapping_of(
+    "What holds in every scenario, and live.",
+    response_schema=typed(
+        "object string array",
+        "JSON Schema, a file or inline; a list gives one per restapi action.",
+        items={"type": ["object", "string", "null"]},
+    ),
+    min_rows=count("1 by default."),
+    max_rows=count("The most rows."),
+    optional=names("Columns whose path may be absent from every record."),
+    not_null=names("Columns without NULL."),
+    unique=list_of("Columns, or lists of them, without duplicates.", file_names("A column or a list.")),
+    accepted_values=typed("object null", "Values by column.", additionalProperties={"type": "array"}),
+    sql=file_names("Queries whose every row is a violation.") | {"minItems": 0},
+)

@@ -1,0 +1,71 @@
+"""The words in which the schemas of users' files are written."""
+
+from typing import Any
+
+Schema = dict[str, Any]
+
+
+def mapping_of(about: str, *required: str, **properties: Schema) -> Schema:
+    return {
+        "description": about,
+        "type": "object" if required else ["object", "null"],
+        "required": list(required),
+        "properties": {name.removesuffix("_"): schema for name, schema in properties.items()},
+        "patternProperties": {"^x-": {}},
+        "additionalProperties": False,
+    }
+
+
+def typed(types: str, about: str, **more: Any) -> Schema:
+    return {"description": about, "type": types.split() if " " in types else types, **more}
+
+
+def text(about: str, **more: Any) -> Schema:
+    return typed("string", about, minLength=1, **more)
+
+
+def count(about: str, minimum: int = 0) -> Schema:
+    return typed("integer", about, minimum=minimum)
+
+
+def choice(about: str, *values: Any) -> Schema:
+    return {"description": about, "enum": list(values)}
+
+
+def list_of(about: str, items: Schema, **more: Any) -> Schema:
+    return typed("array null", about, items=items, **more)
+
+
+def names(about: str) -> Schema:
+    return list_of(about, {"type": "string", "minLength": 1})
+
+
+def file_names(about: str) -> Schema:
+    return typed("string array", about, minLength=1, minItems=1, items={"type": "string", "minLength": 1})
+
+
+def when(key: str, values: list[str], then: Schema) -> Schema:
+    return {"if": {"type": "object", "required": [key], "properties": {key: {"enum": values}}}, "then": then}
+
+
+def any_case(*words: str) -> list[str]:
+    return list(dict.fromkeys(form for change in (str, str.lower, str.upper, str.title) for form in map(change, words)))
+
+
+def document(title: str, schema: Schema) -> Schema:
+    return {"$schema": "http://json-schema.org/draft-07/schema#", "title": title, **schema}
+
+
+def pointer(about: str, *required: str, **more: Schema) -> Schema:
+    keys = mapping_of(
+        about,
+        *required,
+        type=choice("`task` (default) for a task's folder, `fs` for any folder.", "task", "fs"),
+        dir=text("Another task's id, or with `type: fs` a folder."),
+        file=text("The file's name."),
+        **more,
+    )
+    return keys | when("type", ["fs"], {"required": ["dir"]})
+
+
+SCALAR = {"type": ["string", "number", "boolean", "null"]}

@@ -1,0 +1,71 @@
+"""The keys of test files and recordings."""
+
+from pytest_haulwork.definitions.keys.contract import CONTRACT
+from pytest_haulwork.definitions.keys.fakes import FAKE
+from pytest_haulwork.definitions.keys.parts import (
+    Schema,
+    count,
+    document,
+    file_names,
+    list_of,
+    mapping_of,
+    names,
+    text,
+    typed,
+)
+from pytest_haulwork.definitions.keys.route import METHOD
+
+RECORDING_FORMAT = 1
+_STAGE: dict[str, Schema] = {
+    "window": mapping_of("The run's window, in ISO 8601.", "start", "end", start=text("From."), end=text("Until.")),
+    "setup": file_names("SQL files that run after ver/.") | {"minItems": 0},
+    "files": typed("object null", "Files to place, each with its source.", additionalProperties=text("A file.")),
+}
+_SCENARIO = mapping_of(
+    "One run against fakes.",
+    env=typed("object null", "Variables' values.", additionalProperties={"type": ["string", "number", "boolean"]}),
+    fakes=list_of("The first that matches answers.", FAKE),
+    expect=mapping_of(
+        "What must hold afterwards.",
+        rows=typed("array string", "The whole table, or a .json, .yaml or .csv file.", items={"type": "object"}),
+        row_count=count("Rows in the table."),
+        requests=count("Requests sent, attempts included."),
+        failed_params=typed("array", "Exactly the params that fail.", items={"type": "object"}),
+        error=mapping_of(
+            "The action that must fail.",
+            "action",
+            action=count("Its number, from 1.", 1),
+            match=typed("string integer", "Text, or a regular expression, that the failure holds."),
+        ),
+    ),
+    **_STAGE,
+)
+_IGNORE = names("Codes of the rules to switch off.")
+TEST = document(
+    "haulwork.test.yaml",
+    mapping_of(
+        "A task's contract and scenarios.",
+        ignore=_IGNORE,
+        contract=CONTRACT,
+        live=mapping_of(
+            "How the task meets the real API.",
+            allow=list_of("Methods other than GET that may be sent.", METHOD),
+            redact=names("Fields that recordings replace with stand-ins."),
+            keep=names("Fields that recordings keep, though they look personal."),
+            skip=typed("boolean", "Keep the task offline."),
+            **_STAGE,
+        ),
+        scenarios=typed("object null", "Scenarios by name.", additionalProperties=_SCENARIO),
+    ),
+)
+PROJECT_TEST = mapping_of("What holds for every task.", ignore=_IGNORE)
+_RECORDED_FAKE = FAKE | {
+    "properties": FAKE["properties"] | {"restapi": count("Which restapi action asked, from 1.", 1)}
+}
+RECORDING = mapping_of(
+    "The scenario `recorded`.",
+    "format",
+    format=count("The format's version.", 1),
+    limit=count("The repeats and pages that were sampled."),
+    **_SCENARIO["properties"] | {"fakes": list_of("The replies.", _RECORDED_FAKE)},
+)

@@ -1,1 +1,0 @@
-"""The gate's rules. Each function yields findings for one task."""

@@ -1,0 +1,1 @@
+"""Recording, redacting and replaying live runs, and drift from them."""

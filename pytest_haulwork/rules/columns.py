@@ -1,0 +1,64 @@
+"""Rules for json actions."""
+
+from collections.abc import Iterator
+
+from pytest_haulwork.core.findings import Finding, nearest, suggest
+from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.coltypes import COMMON_TYPES, TYPE_SYNTAX, kind_of_type, sql_name
+from pytest_haulwork.definitions.paths import json_path
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.restapi import check_paths
+
+
+def check_load(task: Task, load: JsonLoad) -> Iterator[Finding]:
+    yield from check_paths(load.source, "extract")
+    names: set[str] = set()
+    for column in load.columns:
+        if column.name in names:
+            yield rule("duplicate-column", column.where, f"column `{column.name}` is listed twice", "keep one")
+        names.add(column.name)
+        yield from _type(column)
+        if column.origin != "const":
+            yield from list(check_paths(column.source, "data")) or _source(task, load, column)
+    for key, where in load.source.entries("pkcols"):
+        if names and sql_name(key) not in names:
+            yield rule(
+                "pkcol-not-in-cols", where, f"`pkcols` names `{key}`, which is not in `cols`", suggest(key, names)
+            )
+
+
+def _type(column: Column) -> Iterator[Finding]:
+    name, where = column.type.name, column.source.at("type")
+    base = name.removesuffix("[]")
+    if not TYPE_SYNTAX.fullmatch(name):
+        yield rule("bad-type", where, f"`{name}` is not a type's name", suggest(name, COMMON_TYPES, "use `text`"))
+    elif column.type.conversion == "raw" and column.origin not in ("const", ""):
+        message = f"`type: {name}` would run the API's text as SQL"
+        yield rule("raw-from-data", where, message, "use it only with `from: const`, or choose another type")
+    elif base not in COMMON_TYPES and base.isalpha() and (match := nearest(base, COMMON_TYPES, 0.8)):
+        message = f"`{base}` is no common type, so the value is passed as text"
+        yield rule("unknown-type", where, message, f"did you mean `{match}`?")
+
+
+def _source(task: Task, load: JsonLoad, column: Column) -> Iterator[Finding]:
+    where = column.source.at("from")
+    if column.origin == "extract" and "extract" not in load.source.lines:
+        message = f"column `{column.name}` is `from: extract`, but the action has no `extract`"
+        yield rule("column-source", where, message, "add `extract`, or use `from: data`")
+    takes_objects = kind_of_type(column.type.sql) in ("text", "json", "other") and not column.type.is_array
+    if column.origin in ("data", "params") and "data" not in column.source.lines and not takes_objects:
+        message = f"column `{column.name}` has no `data`, so it gets a whole object, which is no {column.type.name}"
+        yield rule("column-source", column.where, message, f"add `data: {column.name}`, or the field's path")
+    if column.origin != "params":
+        return
+    if not load.is_index:
+        message = f"column `{column.name}` is `from: params`, but only an index holds params"
+        yield rule("column-source", where, message, "load a repeat's index with `file_is_index: true`")
+        return
+    given = {name for fetch in task.fetches_for(load) for repeat in fetch.repeats for name in repeat.params}
+    given.update(name for fetch in task.fetches_for(load) for name in fetch.mapping)
+    for read in json_path(column.path).reads if column.path and given else ():
+        if not read.optional and (name := str(read.steps[0])) not in given:
+            message = f"column `{column.name}` reads the param `{name}`, which no repeat gives"
+            yield rule("missing-param", column.source.at("data"), message, suggest(name, given))

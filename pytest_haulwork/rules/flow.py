@@ -1,0 +1,98 @@
+"""Rules for the files that pass from action to action."""
+
+import os
+from collections.abc import Iterator
+
+from pytest_haulwork.core.findings import Finding, suggest
+from pytest_haulwork.definitions.actions.base import Action, Place, Pointer
+from pytest_haulwork.definitions.actions.filecopy import FileCopy
+from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions.runsql import RunSql
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.rules.codes import rule
+
+
+def leaves_its_folder(name: str) -> bool:
+    return os.path.isabs(name) or os.path.normpath(name).split(os.sep)[0] in ("..", ".") or "\0" in name
+
+
+def pointers_of(action: Action) -> list[Pointer]:
+    pointers = (getattr(action, name, None) for name in ("origin", "output", "destination"))
+    return [pointer for pointer in pointers if pointer]
+
+
+def check_flow(files: TaskFiles) -> Iterator[Finding]:
+    flow = _Flow(files)
+    for action in files.task.actions:
+        for pointer in pointers_of(action):
+            yield from _pointer(files, pointer)
+        yield from flow.follow(action)
+
+
+def _pointer(files: TaskFiles, pointer: Pointer) -> Iterator[Finding]:
+    place = pointer.place
+    if leaves_its_folder(place.file) or "\0" in place.folder:
+        remedy = "name a file inside it; `dir` chooses another task, or with `type: fs` any folder"
+        yield rule("pointer-escapes", pointer.where, f"`{place.file}` leaves its folder", remedy)
+    if place.in_task and place.folder != files.task.id and not files.project.has_task(place.folder):
+        remedy = suggest(place.folder, files.project.task_ids, "give a task's id, or add `type: fs` for a folder")
+        yield rule("unknown-dependency", pointer.source.at("dir"), f"there is no task `{place.folder}`", remedy)
+
+
+class _Flow:
+    def __init__(self, files: TaskFiles) -> None:
+        self.files = files
+        self.is_index: dict[Place, bool | None] = {}
+        self.consumed: dict[Place, Action] = {}
+        self.anything_may_exist = False
+
+    def follow(self, action: Action) -> Iterator[Finding]:
+        if isinstance(action, RestApi) and action.output:
+            self.is_index[action.output.place] = action.repeated
+        elif isinstance(action, FileCopy) and action.origin and action.destination:
+            yield from self.read(action.origin)
+            self.is_index[action.destination.place] = self.is_index.get(action.origin.place)
+        elif isinstance(action, JsonLoad) and action.origin:
+            yield from self.read(action.origin)
+            yield from _index_mismatch(action, action.origin, self.is_index.pop(action.origin.place, None))
+            self.consumed[action.origin.place] = action
+        elif not isinstance(action, RunSql | JsonLoad):
+            self.anything_may_exist = True
+
+    def read(self, origin: Pointer) -> Iterator[Finding]:
+        place = origin.place
+        if place in self.is_index or self.anything_may_exist or leaves_its_folder(place.file):
+            return
+        if place in self.consumed:
+            message = f"`{place.file}` is gone by now: action {self.consumed[place].name} deletes it after loading"
+            yield rule("missing-origin", origin.where, message, "`filecopy` it first, and load the copy here")
+        elif place.in_task and self.files.project.has_task(place.folder) and not self.supplied(place):
+            written = [known.file for known in self.is_index]
+            remedy = suggest(place.file, written, "write it in an earlier action, or add it to a scenario's `files`")
+            yield rule(
+                "missing-origin", origin.where, f"no action, task, file or scenario supplies `{place.file}`", remedy
+            )
+
+    def supplied(self, place: Place) -> bool:
+        project, task, tests = self.files.project, self.files.task, self.files.tests
+        if os.path.exists(project.folder_of(place.folder) / place.file):
+            return True
+        scenarios = (*tests.offline, tests.live)
+        if any(task.place_of(name) == place for scenario in scenarios for name in scenario.source.child("files")):
+            return True
+        kinds = {is_index for writer, is_index in project.written_places.get(place, []) if writer != task.id}
+        if len(kinds) == 1:
+            self.is_index[place] = next(iter(kinds))
+        owner = project.files(place.folder).task
+        return bool(kinds) or (owner is not task and any(type(action) is Action for action in owner.actions))
+
+
+def _index_mismatch(load: JsonLoad, origin: Pointer, is_index: bool | None) -> Iterator[Finding]:
+    name = origin.place.file
+    if is_index and not load.is_index:
+        message = f"`{name}` is a repeat's index, but it is read as data"
+        yield rule("index-mismatch", origin.where, message, "add `file_is_index: true` to `origin`")
+    elif is_index is False and load.is_index:
+        message = f"`{name}` is a single reply, but it is read as an index"
+        yield rule("index-mismatch", origin.source.at("file_is_index"), message, "remove `file_is_index`")

@@ -1,0 +1,137 @@
+"""Rules for restapi actions."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from pytest_haulwork.core.findings import Finding, Position, short_path, suggest
+from pytest_haulwork.definitions.actions.restapi import RequestSpec, RestApi
+from pytest_haulwork.definitions.keys.restapi import PAGINATION_KEYS
+from pytest_haulwork.definitions.keys.route import AUTH_KEYS
+from pytest_haulwork.definitions.paths import PathError, json_path
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.secrets import literal_secrets
+from pytest_haulwork.definitions.templates import WINDOW_NAMES, TemplateError, template
+from pytest_haulwork.definitions.yamlfile import Map
+from pytest_haulwork.rules.codes import rule
+
+
+def check_fetch(files: TaskFiles, fetch: RestApi, knows_auth: Callable[[str], bool]) -> Iterator[Finding]:
+    for request in filter(None, (fetch.request, fetch.auth.login)):
+        yield from _alias(files, request)
+        yield from _body(request)
+    yield from _auth(fetch, knows_auth)
+    yield from _destination(fetch)
+    yield from _templates(fetch)
+    yield from check_paths(fetch.request.source, "records_path")
+    if fetch.pagination:
+        yield from _pagination(fetch.pagination)
+    if fetch.openapi and not fetch.openapi.keys() & {"file", "url"}:
+        yield rule("missing-key", fetch.openapi.at(), "`openapi` names no document", "add `file` or `url`")
+    for key, _, where in literal_secrets(fetch):
+        yield rule("literal-secret", where, f"`{key}` is a secret written in the file", "write it as %VARIABLE%")
+
+
+def check_paths(source: Map, *keys: str) -> Iterator[Finding]:
+    for key in keys:
+        if isinstance(source.get(key), str):
+            try:
+                json_path(source[key])
+            except PathError as error:
+                yield rule("bad-jmespath", source.at(key), str(error), error.remedy)
+
+
+def _alias(files: TaskFiles, request: RequestSpec) -> Iterator[Finding]:
+    route, url = files.route.content, request.url.value
+    aliases = [name for name, value in route.items() if isinstance(value, Map)]
+    if request.api and request.api not in aliases and (aliases or files.route.whole):
+        message = f"{short_path(route.file)} has no alias `{request.api}`"
+        remedy = suggest(request.api, aliases, "" if aliases else "add it there, with its `url`")
+        yield rule("unknown-alias", request.source.at("api"), message, remedy)
+    if "{{" in url:
+        yield rule("bad-url", request.url.where, "{{ }} is not filled in `url`", "move that part to `path`")
+    elif url and not re.match(r"https?://[^/\s]|%\w+%", url, re.IGNORECASE):
+        yield rule("bad-url", request.url.where, "`url` is not a web address", "start it with https://")
+    if re.match(r"https?://", request.path.value):
+        message = "`path` is a whole URL, but it is joined to the alias's `url`"
+        yield rule("bad-url", request.where, message, "keep only the part after the alias's `url`")
+
+
+def _body(request: RequestSpec) -> Iterator[Finding]:
+    body = request.body.value
+    if isinstance(body, dict | list) and "json" not in request.content_type and not _is_flat(body):
+        remedy = "add the header `Content-Type: application/json`, or flatten the body"
+        yield rule("nested-form", request.body.where, "a nested `body` cannot be sent as a form", remedy)
+
+
+def _is_flat(body: object) -> bool:
+    if not isinstance(body, dict):
+        return False
+    items = (item for value in body.values() for item in (value if isinstance(value, list) else [value]))
+    return not any(isinstance(item, dict | list) for item in items)
+
+
+def _auth(fetch: RestApi, knows_auth: Callable[[str], bool]) -> Iterator[Finding]:
+    source = fetch.auth.source
+    if not knows_auth(fetch.auth.method):
+        method = fetch.auth.method.split(" ")[0]
+        yield rule("unknown-auth", source.at("method"), f"unknown auth method `{method}`", suggest(method, AUTH_KEYS))
+    elif source and "method" not in source:
+        message = "`auth` has no `method`, so its credentials are never sent"
+        yield rule("unused-key", source.at(), message, "add `method`, such as `bearer` or `basic`")
+    yield from check_paths(source, "token_path")
+
+
+def _destination(fetch: RestApi) -> Iterator[Finding]:
+    source = fetch.source
+    if not fetch.repeated and "single_destination" not in source.lines:
+        remedy = "add `single_destination: {type: task, file: reply.json}`, or `repeat`"
+        yield rule("missing-key", fetch.where, "a single request lacks `single_destination`", remedy)
+    if fetch.repeated and not source.get("repeat") and "repeat_sql" not in source.lines:
+        yield rule("no-params", source.at("repeat"), "`repeat` is empty, so the action fails", "add `- params: {...}`")
+    for key in ("single_destination",) if fetch.repeated else ("repeat_index", "continue_on_error"):
+        if source.get(key):
+            message = f"`{key}` does nothing in a {'repeated' if fetch.repeated else 'single'} request"
+            yield rule("unused-key", source.at(key), message, "remove it")
+
+
+def _templates(fetch: RestApi) -> Iterator[Finding]:
+    login = fetch.auth.login.settings if fetch.auth.login else ()
+    for setting in (*fetch.request.settings, *login):
+        for _, text, where in setting.texts():
+            try:
+                required = template(text, setting.any_case, setting.jinja).required
+            except TemplateError as error:
+                yield rule("bad-template", where, f"invalid template: {error}", "correct the text between {{ and }}")
+                continue
+            for name in sorted(required.difference(WINDOW_NAMES)):
+                yield from _missing_param(
+                    fetch, name, where, setting in login and setting not in fetch.request.settings
+                )
+
+
+def _missing_param(fetch: RestApi, name: str, used_at: Position, in_login: bool) -> Iterator[Finding]:
+    if in_login or not fetch.repeated:
+        remedy = suggest(name, WINDOW_NAMES, "values come from `repeat` or `repeat_sql`, and reach no login")
+        yield rule("missing-param", used_at, f"{{{{ {name} }}}} has no value", remedy)
+        return
+    givers = [(repeat.params, repeat.where, "these params lack") for repeat in fetch.repeats]
+    if fetch.mapping:
+        givers.append((fetch.mapping, fetch.source.child("repeat_sql").at("mapping"), "`mapping` lacks"))
+    lacking = [giver for giver in givers if name not in giver[0]]
+    for params, where, subject in lacking[:1] if len(lacking) == len(givers) else lacking:
+        everywhere = len(lacking) == len(givers)
+        message = f"{{{{ {name} }}}} has no value: {subject} `{name}` (see {where if everywhere else used_at})"
+        remedy = suggest(name, params, f"add `{name}`") if everywhere else f"add `{name}` beside {', '.join(params)}"
+        yield rule("missing-param", used_at if everywhere else where, message, remedy)
+
+
+def _pagination(source: Map) -> Iterator[Finding]:
+    yield from check_paths(source, "next_url_path", "cursor_path", "has_more_path")
+    for kind, keys in PAGINATION_KEYS.items():
+        for key in keys:
+            if key in source and source.get("type", kind) != kind:
+                message = f"`{key}` belongs to `type: {kind}`, not `{source['type']}`"
+                yield rule("bad-pagination", source.at(key), message, "remove it, or change `type`")
+    if source.get("type") == "next_url" and "next_url_path" in source and "next_url_header" in source:
+        message = "the next URL cannot be both in the body and in a header"
+        yield rule("bad-pagination", source.at("next_url_header"), message, "keep one of the two keys")

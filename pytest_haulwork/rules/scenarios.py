@@ -1,0 +1,105 @@
+"""Rules for haulwork.test.yaml and the recording."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pytest_haulwork.core.findings import Finding, Position, counted, suggest
+from pytest_haulwork.definitions.coltypes import sql_name
+from pytest_haulwork.definitions.keys.tests import RECORDING_FORMAT
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.testfile import Scenario
+from pytest_haulwork.definitions.window import Window
+from pytest_haulwork.definitions.yamlfile import Map
+from pytest_haulwork.rules.codes import LEVELS, rule
+from pytest_haulwork.rules.flow import leaves_its_folder
+from pytest_haulwork.rules.layout import check_exists
+
+_RESERVED_NAMES = ("definition", "fuzz", "live", "recorded", "synthetic", "ver")
+
+
+def check_tests(files: TaskFiles) -> Iterator[Finding]:
+    tests = files.tests
+    for holder in (tests.source, files.project.settings.content):
+        for code, where in holder.entries("ignore"):
+            if code not in LEVELS:
+                yield rule("unknown-rule", where, f"there is no rule `{code}`", suggest(code, LEVELS))
+    for name in (named := tests.source.child("scenarios")):
+        if name in _RESERVED_NAMES or not name.isprintable() or re.search(r"[\[\]]|::|^$", name):
+            remedy = f"rename it: avoid [, ] and ::, and the names {', '.join(_RESERVED_NAMES)}"
+            yield rule("bad-scenario", named.at(name), f"`{name}` cannot be a scenario's name", remedy)
+    if tests.recording and tests.recording.get("format", 0) > RECORDING_FORMAT:
+        message = f"the recording has format {tests.recording['format']}; this release reads up to {RECORDING_FORMAT}"
+        yield rule("bad-scenario", tests.recording.at("format"), message, "upgrade pytest-haulwork")
+    yield from _contract(files)
+    for scenario in (*tests.offline, tests.live):
+        yield from _stage(scenario)
+        yield from _expect(files, scenario)
+        for fake, _ in scenario.source.entries("fakes"):
+            yield from _fake(files, fake)
+
+
+def reply_problem(reply: dict[str, Any]) -> str | None:
+    bodies = [key for key in ("json", "file", "text", "error") if key in reply]
+    return f"a reply has both `{bodies[0]}` and `{bodies[1]}`" if len(bodies) > 1 else None
+
+
+def _contract(files: TaskFiles) -> Iterator[Finding]:
+    contract, task = files.tests.contract, files.task
+    columns = [column.name for load in task.loads for column in load.columns]
+    for name, where in contract.entries("optional"):
+        if files.definition.whole and sql_name(name) not in columns:
+            yield rule(
+                "bad-scenario", where, f"`optional` names `{name}`, which is not in `cols`", suggest(name, columns)
+            )
+    if contract.get("min_rows", 0) > contract.get("max_rows", float("inf")):
+        yield rule("bad-scenario", contract.at("max_rows"), "`max_rows` is below `min_rows`", "correct one of them")
+    schemas = contract.get("response_schema")
+    if files.definition.whole and schemas is not None:
+        given, needed = len(schemas) if isinstance(schemas, list) else None, len(task.fetches)
+        if not needed or given not in (None, needed):
+            message = f"`response_schema` gives {counted(given or 1, 'schema')} for {counted(needed, 'restapi action')}"
+            yield rule(
+                "bad-scenario", contract.at("response_schema"), message, "list one for each; null checks nothing"
+            )
+
+
+def _stage(scenario: Scenario) -> Iterator[Finding]:
+    window = scenario.source.child("window")
+    if "start" in window and "end" in window:
+        try:
+            Window.parse(window["start"], window["end"])
+        except ValueError as error:
+            remedy = "write `start` and a later `end` as 2026-07-09 or 2026-07-09T08:00:00Z"
+            yield rule("bad-scenario", scenario.source.at("window"), f"invalid window: {error}", remedy)
+    for name, source in (placed := scenario.source.child("files")).items():
+        yield from check_exists(scenario.folder / source, placed.at(name))
+        if leaves_its_folder(name.lstrip("/")):
+            remedy = "name a file in the task's folder, or an absolute path for a `type: fs` file"
+            yield rule("pointer-escapes", placed.at(name), f"`{name}` leaves its folder", remedy)
+
+
+def _expect(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:
+    expect, count = scenario.expect, len(files.task.actions)
+    if isinstance(rows := expect.get("rows"), str):
+        yield from check_exists(scenario.folder / rows, expect.at("rows"))
+        if Path(rows).suffix.lower() not in (".json", ".yaml", ".yml", ".csv"):
+            yield rule(
+                "bad-scenario", expect.at("rows"), f"rows cannot be read from {rows}", "use .json, .yaml or .csv"
+            )
+    if files.definition.whole and (scenario.failing_action or 0) > count:
+        message = f"action {scenario.failing_action} is expected to fail, but the task has {counted(count, 'action')}"
+        yield rule("bad-scenario", expect.child("error").at("action"), message, "count the actions from 1")
+
+
+def _fake(files: TaskFiles, fake: Map) -> Iterator[Finding]:
+    where: Position
+    if "api" in fake and files.route.whole and fake["api"] not in files.route.content:
+        message = f"route.yaml has no alias `{fake['api']}`"
+        yield rule("unknown-alias", fake.at("api"), message, suggest(fake["api"], files.route.content))
+    for reply, where in fake.entries("reply"):
+        if problem := reply_problem(reply):
+            yield rule("bad-scenario", where, problem, "keep one; a list of replies answers in turn")
+        if "file" in reply:
+            yield from check_exists(files.task.folder / reply["file"], reply.at("file"))

@@ -1,0 +1,1 @@
+"""One class a kind of scenario. Each says how it is served and judged."""

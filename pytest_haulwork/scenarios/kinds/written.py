@@ -1,0 +1,109 @@
+"""A scenario of haulwork.test.yaml: its fakes answer, and it may expect a failure."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from pytest_haulwork.actions.context import ActionContext, RunSettings
+from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Fault, Finding, SetupFault
+from pytest_haulwork.definitions.actions.base import Action
+from pytest_haulwork.fakes.api import Fake, FakeTransport
+from pytest_haulwork.fakes.listed import fakes_of
+from pytest_haulwork.http.messages import Transport
+from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.scenarios.kinds.base import Kind
+
+_SHOWN_BY_A_COUNT = frozenset({"key-collision", "null-key"})
+_SHOWN_BY_ROWS = _SHOWN_BY_A_COUNT | {"lossy-value"}
+
+
+def params_key(params: dict[str, Any]) -> Any:
+    """As text, because a definition and a test file read some scalars differently."""
+    return frozenset((name, jsontext.as_text(value)) for name, value in params.items())
+
+
+class Written(Kind):
+    remedy_for_unused_fake = "remove it, or move it above a fake that hides it"
+
+    def settings(self) -> RunSettings:
+        return RunSettings(
+            window=self.scenario.window,
+            environment=self.variable,
+            may_load_nothing=self.session.expects_no_rows(self.scenario),
+            lenient=self._stated_outcomes(),
+        )
+
+    def variable(self, name: str) -> str | None:
+        given = self.scenario.source.child("env")
+        if name in given:
+            return jsontext.as_text(given[name])
+        return self.sandbox.api.env.get(name, self.sandbox.environment(name))
+
+    def transport(self) -> Transport:
+        self.fake_transport = FakeTransport(self.sandbox.api, self.files.task)
+        return self.fake_transport
+
+    def begin(self, context: ActionContext) -> None:
+        super().begin(context)
+        self._fakes = self.own_fakes()
+        self._judged_params = 0
+        self.fake_transport.serve(self._fakes)
+
+    def own_fakes(self) -> list[Fake]:
+        return fakes_of(self.scenario, self.context.variables)
+
+    def unused_fakes(self) -> list[Finding]:
+        if not self.context.applies("unused-fake"):
+            return []
+        unused = (fake for fake in self._fakes if fake not in self.sandbox.api.turns)
+        return [
+            rule("unused-fake", fake.where, "no request used this fake", self.remedy_for_unused_fake) for fake in unused
+        ]
+
+    def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
+        self._set_declared_failures_apart(outcome)
+        if action.number != self.scenario.failing_action or isinstance(fault, SetupFault):
+            return super().judge(action, outcome, fault)
+        outcome = super().judge(action, outcome, self._unexpected(action, outcome, fault))
+        self.fault = fault
+        return outcome
+
+    def _stated_outcomes(self) -> frozenset[str]:
+        if "rows" in self.scenario.expect:
+            return _SHOWN_BY_ROWS
+        return _SHOWN_BY_A_COUNT if "row_count" in self.scenario.expect else frozenset()
+
+    def _unexpected(self, action: Action, outcome: Outcome, fault: Fault | None) -> Fault | None:
+        """What is wrong with how the action that should fail has ended."""
+        expected = self.scenario.expect.child("error")
+        if outcome.status == "skipped":
+            return None
+        if fault is None:
+            message = f"action {action.name} is expected to fail, but it passed"
+            return Fault(expected.at("action"), message, "correct the fakes, or remove `expect.error`")
+        match = str(expected.get("match", ""))
+        said = "\n".join(line for found in fault.findings for line in (found.message, *found.details, found.code))
+        if _holds(said, match):
+            outcome.tolerated.clear()
+            return None
+        message = f"action {action.name} fails, but not with {match!r}"
+        mismatch = Finding(expected.at("match"), message, "correct `match`, or the failure below")
+        return Fault.of([mismatch, *fault.findings])
+
+    def _set_declared_failures_apart(self, outcome: Outcome) -> None:
+        failed = self.context.state.failed_params[self._judged_params :]
+        self._judged_params += len(failed)
+        declared = Counter(map(params_key, self.scenario.expect.get("failed_params", [])))
+        pairs = zip(outcome.tolerated, failed, strict=False)
+        outcome.declared = [finding for finding, params in pairs if params_key(params) in declared]
+        known = set(outcome.declared)
+        outcome.tolerated = [finding for finding in outcome.tolerated if finding not in known]
+
+
+def _holds(text: str, match: str) -> bool:
+    try:
+        return match in text or re.search(match, text) is not None
+    except re.error:
+        return False

@@ -1,0 +1,1 @@
+"""JSON Schema and OpenAPI, for replies."""

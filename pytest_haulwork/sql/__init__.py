@@ -1,0 +1,1 @@
+"""Users' SQL files, and a connection that runs them."""

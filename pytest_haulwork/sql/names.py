@@ -1,0 +1,11 @@
+"""Names as they stand in SQL."""
+
+from pytest_haulwork.definitions.task import Task
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def quoted_table(task: Task) -> str:
+    return f"{quoted(task.schema)}.{quoted(task.table)}"

@@ -1,0 +1,1 @@
+"""PostgreSQL: the server, applying ver/, what the catalog says, and scratch copies."""

@@ -1,0 +1,187 @@
+import json
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from kit import DDL, SIMPLE, TASK, TWO, col, fetch, load, repeat, reply, task, wait_for
+
+from pytest_haulwork.sql.database import connect
+
+ITEMS = "shop.public.items"
+BY_PARAM = (col("id", "int", "n", "params"), col("name"))
+
+
+@pytest.fixture
+def sql(database_url):
+    def run(statement):
+        cursor = connection.execute(statement)
+        return sorted(cursor.fetchall()) if cursor.description else None
+
+    with connect(database_url) as connection:
+        yield run
+
+
+@pytest.fixture
+def run(haulwork, database_url):
+    return lambda *words: haulwork("run", *(words or [ITEMS]), "--db", database_url)
+
+
+@pytest.fixture
+def start(project, database_url):
+    command = [Path(sys.executable).with_name("haulwork"), "run", ITEMS, "--db", database_url]
+    return lambda: subprocess.Popen(command, cwd=project.root, stdout=subprocess.DEVNULL)
+
+
+def replies_in(project):
+    return sorted(path.name for path in project.task_dir.iterdir() if path.name.startswith(("restapi_", "unprocessed")))
+
+
+def test_run_in_dependency_order(project, api, run, sql):
+    api.routes = {"/items": reply(TWO), "*": reply({"name": "more"})}
+    detail = {
+        "do": "restapi",
+        "api_source": {"api": "shop", "path": "/{{ n }}"},
+        "repeat_sql": {"file": "q.sql", "mapping": {"n": 1}},
+    }
+    files = {
+        "/routes/shop/a/details/haulwork.yaml": task(detail, load(*BY_PARAM, index=True), depends=[ITEMS]),
+        "/routes/shop/a/details/q.sql": "SELECT id FROM items",
+        "/ver/changes.yaml": {"files": [{"file": "a.sql"}, {"file": "b.sql"}]},
+        "/ver/a.sql": "CREATE DOMAIN label AS text",
+        "/ver/b.sql": "CREATE TABLE unrelated ()",
+    }
+    before = project.write(task=SIMPLE, ddl=DDL.replace("varchar(8)", "label"), files=files).contents()
+    status, output = run("routes")
+    assert (status, sql("TABLE a.details"), sql("SELECT to_regclass('unrelated')")) == (
+        0,
+        [(1, "more"), (2, "more")],
+        [(None,)],
+    ), output
+    assert [line.split()[:5] for line in output.splitlines()[-2:]] == [
+        [ITEMS, "2", "rows", "1", "request"],
+        ["shop.a.details", "2", "rows", "2", "requests"],
+    ]
+    assert project.contents() == before
+    api.routes["/items"] = reply(status=500)
+    status, output = run("shop.a.details", TASK)
+    assert (status, f"not run: {ITEMS} did not complete" in output) == (1, True)
+
+
+def test_run_never_alters_a_table(project, api, run, sql):
+    api.routes["/items"] = reply(TWO)
+    sql("CREATE TABLE items (id int)")
+    project.write(task=SIMPLE, ddl=DDL, files={"ver/002.sql": "ALTER TABLE items ADD name text"})
+    status, output = run()
+    assert (status, "has no column `name`" in output, (project.task_dir / "r.json").exists()) == (1, True, True)
+
+
+@pytest.mark.parametrize(
+    ("definition", "said"),
+    [
+        (task(fetch(), load(pkcols=["x"])), "pkcol-not-in-cols"),
+        (task(fetch(), {"do": "export"}), "cannot run `export`"),
+        (task(fetch("/%UNSET%")), "UNSET is not set"),
+    ],
+)
+def test_run_refuses_before_any_request(project, api, run, definition, said):
+    project.write(task=definition)
+    status, output = run()
+    assert (status, said in output, api.seen) == (1, True, [])
+
+
+def test_overlapping_windows_add_no_duplicate(project, api, run, sql):
+    api.routes["/items"] = lambda request: reply(
+        [{"id": day, "name": request.query["a"]} for day in (int(request.query["a"][-1]), 5)]
+    )
+    project.write(task=task(fetch(params={"a": "{{ start_date }}"}), load()))
+    for day in "121":
+        assert run(ITEMS, "--start", f"2026-07-0{day}", "--end", "2026-07-09")[0] == 0
+    assert sql("TABLE items") == [(1, "2026-07-01"), (2, "2026-07-02"), (5, "2026-07-01")]
+    assert run(ITEMS, "--start", "2026-07-01")[0] == 2
+
+
+@pytest.mark.parametrize("strategy", ["merge", "append", "replace"])
+def test_kill_during_the_load_loses_nothing(project, api, run, start, sql, strategy):
+    sql("""CREATE TABLE items (id int, name text); INSERT INTO items VALUES (9, 'old');
+        CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END';
+        CREATE TRIGGER stall BEFORE INSERT ON items FOR EACH ROW WHEN (NEW.id = 3) EXECUTE FUNCTION stall();
+        SELECT pg_advisory_lock(1)""")
+    api.routes["*"] = reply({"name": "new"})
+    project.write(task=task(repeat(1, 2, 3), load(*BY_PARAM, index=True, strategy=strategy)))
+    process = start()
+    wait_for(lambda: sql("SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
+    process.kill()
+    process.wait()
+    sql("SELECT pg_advisory_unlock(1)")
+    assert (sql("TABLE items"), len(replies_in(project))) == ([(9, "old")], 4)
+    assert run()[0] == 0
+    assert sql("TABLE items") == [(1, "new"), (2, "new"), (3, "new"), (9, "old")][: 3 if strategy == "replace" else 4]
+    assert replies_in(project) == []
+
+
+def test_kill_during_the_requests_leaves_a_whole_index(project, api, run, start, sql):
+    release = threading.Event()
+    api.routes = {
+        "/items/3": [lambda _: release.wait(30) and reply({}), reply({"name": "a"})],
+        "*": reply({"name": "a"}),
+    }
+    project.write(task=task(repeat(1, 2, 3), load(*BY_PARAM, index=True, strategy="replace")))
+    process = start()
+    wait_for(lambda: len(api.seen) == 3)
+    process.kill()
+    process.wait()
+    release.set()
+    index = json.loads((project.task_dir / "unprocessed_files.json").read_text())
+    assert [(entry["params"], Path(entry["file"]).exists()) for entry in index] == [({"n": 1}, True), ({"n": 2}, True)]
+    whole = (project.task_dir / "haulwork.yaml").read_text()
+    project.write(task=task(load(*BY_PARAM, index=True, strategy="replace")))
+    assert "the read was interrupted" in run()[1]
+    project.write(task=whole)
+    assert (run()[0], sql("SELECT id FROM items"), replies_in(project)) == (0, [(1,), (2,), (3,)], [])
+
+
+def test_two_runs_at_once(project, api, start):
+    api.routes["*"] = reply({})
+    project.write(task=task(repeat(*range(100))))
+    assert [process.wait() for process in [start(), start()]] == [0, 0]
+    index = json.loads((project.task_dir / "unprocessed_files.json").read_text())
+    assert [entry["params"]["n"] for entry in index] == [*range(100)] * 2
+
+
+def test_a_table_is_created_whole_or_not_at_all(project, api, run, sql):
+    api.routes["/items"] = reply(TWO)
+    project.write(task=SIMPLE, ddl=f"BEGIN; {DDL} COMMIT;", files={"ver/002.sql": "ALTER TABLE items ADD z itn"})
+    assert (run()[0], sql("SELECT to_regclass('items')")) == (1, [(None,)])
+    project.write(files={"ver/002.sql": "ALTER TABLE items ADD z hstore"})
+    assert (run()[0], sql("SELECT count(*) FROM items WHERE z IS NULL")) == (0, [(2,)])
+
+
+def test_a_table_from_several_files_of_the_project(project, api, run, sql):
+    api.routes["/items"] = reply(TWO)
+    sql("CREATE TABLE there (id int)")
+    texts = ["CREATE EXTENSION citext", "CREATE TABLE items (id int)", "ALTER TABLE items ADD name citext"]
+    texts.append("ALTER TABLE there ADD item int; COMMENT ON TABLE items IS ''")
+    files = {f"/ver/{n}.sql": text for n, text in enumerate(texts)}
+    project.write(task=SIMPLE, files=files | {"/ver/changes.yaml": {"files": [{"file": name[5:]} for name in files]}})
+    assert run()[0] == 0
+    assert sql("SELECT count(*) FROM information_schema.columns WHERE table_name = 'there'") == [(1,)]
+
+
+def test_replies_that_a_failed_run_left(project, api, run, sql):
+    api.routes = {"/items/1": [reply({"name": "\0"}), reply({"name": "a"})], "*": reply({"name": "b"})}
+    project.write(task=task(repeat(1, 2), load(*BY_PARAM, index=True)))
+    assert (run()[0], "which an earlier run left" in run()[1]) == (1, True)
+    project.write(task=task(repeat(1), load(*BY_PARAM, index=True, strategy="replace")))
+    assert (run()[0], sql("TABLE items"), replies_in(project)) == (0, [(1, "a")], [])
+
+
+def test_replace_keeps_the_old_rows_when_a_trigger_drops_the_new(project, api, run, sql):
+    sql("""CREATE TABLE items (id int, name text); INSERT INTO items VALUES (9, 'old');
+        CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE TRIGGER t BEFORE INSERT ON items FOR EACH ROW EXECUTE FUNCTION f()""")
+    api.routes["/items"] = reply(TWO)
+    project.write(task=task(fetch(), load(strategy="replace")))
+    assert (run()[0], sql("TABLE items")) == (1, [(9, "old")])

@@ -1,0 +1,149 @@
+import pytest
+from kit import OWN, SIMPLE, TWO, URL, col, fake, fetch, load, repeat, reply, scenario, task
+
+from pytest_haulwork.schemas import documents
+
+ITEM = {"type": "object", "required": ["id"], "properties": {"id": {"type": "integer"}, "name": {"type": "string"}}}
+BAD = {"id": 1, "name": 5}
+
+
+def answers(schema, media="application/json"):
+    return {"content": {media: {"schema": schema}}}
+
+
+def document(responses, path="/items", **more):
+    return {"openapi": "3.0.3", "paths": {path: {"get": {"responses": responses}}}, **more}
+
+
+def checked(project, api, *fakes, actions=SIMPLE, files=(), **settings):
+    route = {
+        "runner": "haulwork",
+        "shop": {"url": URL, "openapi": {"file": "api.yaml", "validation": "error", **settings}},
+    }
+    return project.run(
+        route=route, task=actions, test=scenario(*fakes), files={"/routes/shop/api.yaml": api, **dict(files)}
+    )
+
+
+@pytest.mark.parametrize(
+    "api",
+    [
+        document({"200": answers(ITEM)}),
+        document({"2XX": answers(ITEM, "application/geo+json; charset=utf-8"), "default": answers({})}),
+        document({"default": {"$ref": "#/x/a~1b"}}, x={"a/b": answers({"$ref": "parts/item.json#/Item"})}),
+        document({"200": answers(ITEM)}, "/v1/items"),
+        document(
+            {"200": answers(ITEM)}, servers=[{"url": "https://{host}/{v}", "variables": {"v": {"default": "v2"}}}]
+        ),
+        {"swagger": "2.0", "basePath": "/v1", "paths": {"/items": {"get": {"responses": {"200": {"schema": ITEM}}}}}},
+        document({"200": answers({"oneOf": [{"type": "array"}, ITEM]})}) | {"openapi": "3.1.0"},
+    ],
+)
+def test_dialects(project, api):
+    files = {"/routes/shop/parts/item.json": {"Item": {"$ref": "#/Real"}, "Real": ITEM}}
+    checked(project, api, fake(TWO[0]), files=files).is_quiet()
+    checked(project, api, fake(BAD)).fails("s::1-restapi", 'name: 5 is not of type "string"')
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ({"$ref": "#/s", "nullable": True}, None, 5),
+        ({"allOf": [{"$ref": "#/s"}], "nullable": True}, None, 5),
+        ({"enum": ["NO", "2026-01-02"], "nullable": True}, None, "x"),
+        ({"type": "string", "x-nullable": True}, None, 5),
+        ({"allOf": [{"$ref": "#/s"}, {"nullable": True}]}, None, 5),
+        ({"oneOf": [{"type": "string", "nullable": True}, {"type": "array", "nullable": True}]}, None, 5),
+        ({"oneOf": [{"type": "object"}, {"type": "object"}], "discriminator": {"propertyName": "a"}}, {}, 5),
+        ({"pattern": r"^[\w-.]+$"}, "a-b.c", "a b"),
+        ({"type": "number", "minimum": 1, "exclusiveMinimum": True}, 1.5, 1),
+        ({"type": "number", "multipleOf": 0.01}, 19.99, 19.999),
+        ({"properties": {"nullable": {"type": "string"}, "$ref": {"type": "string"}}}, {"nullable": "a"}, {"$ref": 1}),
+        ({"required": ["a", "b"], "properties": {"a": {"writeOnly": True}}}, {"b": 1}, {"a": 1}),
+    ],
+)
+def test_keywords(project, name, good, bad):
+    api = document({"200": answers({"properties": {"id": {}, "name": name}})}, s={"type": "string"})
+    checked(project, api, fake({"id": 1, "name": good})).is_quiet()
+    checked(project, api, fake({"id": 1, "name": bad})).fails("s::1-restapi", "[reply-mismatch]")
+
+
+def test_exact_path_wins_and_the_real_status_counts(project):
+    api = document({"200": answers(ITEM), "404": answers({"required": ["error"]})}, "/items/{id}")
+    api["paths"]["/items/count"] = {"get": {"responses": {"200": answers({"required": ["count"]})}}}
+    actions = task(repeat(1, "count", continue_on_error=True))
+    checked(project, api, fake({"count": 1}, "/items/count"), fake(TWO[0], "/items/1"), actions=actions).is_quiet()
+    checked(project, api, {"reply": {"status": 404, "json": {}}}, actions=actions).fails(
+        "s::1-restapi", '"error" is a required'
+    )
+    checked(project, api, {"reply": {"status": 201, "json": {}}}, actions=actions).fails(
+        "s::1-restapi", "does not list"
+    )
+
+
+def test_operation_id(project):
+    api = document({"200": answers(ITEM)}, "/elsewhere")
+    api["paths"]["/elsewhere"]["get"]["operationId"] = "listItems"
+    checked(project, api, fake(BAD), operation_id="listItems").fails("s::1-restapi", "name: 5")
+    checked(project, api, fake(BAD), operation_id="listItem").fails("definition", "did you mean `listItems`?")
+
+
+@pytest.mark.parametrize(
+    "response", [{"description": "no schema"}, answers({"$ref": "https://elsewhere.example.com/a.json"})]
+)
+def test_a_check_that_cannot_be_made_is_reported(project, response):
+    checked(project, document({"200": response}), fake(BAD)).is_green().says("[unchecked]")
+
+
+def test_paths_are_followed_through_pages_and_children(project):
+    page = {
+        "properties": {"items": {"type": "array", "items": {"properties": {"kids": {"type": "array", "items": ITEM}}}}}
+    }
+    source = fetch(records_path="items", pagination={"type": "page_number"})
+
+    def with_columns(path):
+        return task(
+            source, load(col("id", "int", origin="extract"), col("name", data=path, origin="extract"), extract="kids")
+        )
+
+    pages = {"reply": [{"json": {"items": [{"kids": TWO}]}}, {"json": {"items": [{"kids": [BAD]}]}}]}
+    api = document({"200": answers(page)})
+    checked(project, api, pages, actions=with_columns("name")).fails("s::1-restapi", "page=2", "items[0].kids[0].name")
+    checked(project, api, pages, actions=with_columns("nmae")).fails("definition", "did you mean `name`?")
+
+
+def test_a_document_is_parsed_once_and_its_url_only_live(project, api, monkeypatch):
+    reads, real = [], documents._read
+    monkeypatch.setattr(documents, "_read", lambda path, where: reads.append(path) or real(path, where))
+    others = {f"/routes/shop/public/t{n}/haulwork.yaml": SIMPLE for n in range(3)}
+    checked(project, document({"200": answers(ITEM)}), fake(TWO[0]), files=others).is_quiet()
+    assert len(reads) == 1
+    api.routes = {"/api.json": reply(document({"200": answers(ITEM)})), "/items": reply(BAD)}
+    route = {"shop": {"url": "%SHOP_URL%", "openapi": {"url": f"{api.url}/api.json", "validation": "error"}}}
+    project.run(route=route).is_green()
+    assert api.seen == []
+    project.run("--haulwork-live").fails("items/haulwork.yaml::live::1-restapi", "name: 5")
+    assert [request.path for request in api.seen].count("/api.json") == 1
+
+
+def test_a_response_schema_for_each_action(project):
+    test = scenario(fake(1, "/a"), fake(BAD), contract={"response_schema": [None, "item.json"]})
+    draft = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "$ref": "#/definitions/a",
+        "definitions": {"a": ITEM},
+    }
+    run = project.run(route=OWN, task=task(fetch("/a"), fetch()), test=test, files={"item.json": draft})
+    assert run.fails("s::2-restapi", "name: 5")["s::1-restapi"] == "passed"
+    project.run(files={"item.json": TWO[0]}).fails("definition", "would check nothing")
+
+
+def test_a_reference_to_itself_checks_nothing(project):
+    checked(project, document({"200": answers({"$ref": "#/a"})}, a={"$ref": "#/a"})).fails(
+        "definition", "back to itself"
+    )
+
+
+def test_items_without_a_type_may_describe_an_object(project):
+    api = document({"200": answers({"type": "array", "items": {"items": [ITEM, {"type": "null"}]}})})
+    checked(project, api, fake(TWO)).is_quiet()
