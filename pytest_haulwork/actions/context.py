@@ -48,8 +48,9 @@ class Observer:
     def exchanged(self, context: "ActionContext", fetch: RestApi, exchange: Exchange) -> None:
         """With `concurrency`, calls come from several threads, one at a time."""
 
-    def found_no_params(self, context: "ActionContext", fetch: RestApi) -> list[Repeat]:
-        return []
+    def queried(self, context: "ActionContext", fetch: RestApi, repeats: list[Repeat]) -> list[Repeat]:
+        """Gives the params to use in place of those that `repeat_sql` found."""
+        return repeats
 
 
 class Suppliers(Protocol):

@@ -15,11 +15,14 @@ from pytest_haulwork.sql.scripts import read_task_script
 
 
 def collect_repeats(context: ActionContext, fetch: RestApi) -> list[Repeat]:
-    repeats = [*fetch.repeats, *(_from_sql(context, fetch, fetch.repeat_sql) if fetch.repeat_sql else ())]
-    for observer in context.observers:
-        repeats = repeats or observer.found_no_params(context, fetch)
+    repeats = list(fetch.repeats)
+    if fetch.repeat_sql:
+        queried = _from_sql(context, fetch, fetch.repeat_sql)
+        for observer in context.observers:
+            queried = observer.queried(context, fetch, queried)
+        repeats += queried
     if not repeats:
-        remedy = "fill the table that it reads: in a scenario, with `setup`"
+        remedy = "fill the table that it reads: in a scenario, with `given` or `setup`"
         raise NothingToDo(fetch.source.at("repeat_sql"), "there are no params: `repeat_sql` gave no row", remedy)
     if 0 < context.settings.limit < len(repeats):
         context.state.sampled = True

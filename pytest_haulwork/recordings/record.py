@@ -5,7 +5,6 @@ from typing import Any
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.keys.tests import RECORDING_FORMAT
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.templates import WINDOW_NAMES, template
@@ -50,7 +49,7 @@ class Recorder(Observer):
         scrubber = Scrubber(context, redactor, follows_urls, self._keys_read())
         stamps = list(context.settings.window.values().values())
         parts = {
-            "format": RECORDING_FORMAT,
+            "format": 1,
             "limit": context.settings.limit,
             "window": {"start": stamps[0], "end": stamps[1]} if self._uses_window() else None,
             "env": scrubber.env,

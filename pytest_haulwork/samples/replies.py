@@ -86,7 +86,9 @@ class MadeUpData(Observer):
         reply = with_last_page_marks(fetch, make_up(wanted, schema, number))
         return without_records(reply, record) if request and self._is_later_page(fetch, request) else reply
 
-    def found_no_params(self, context: ActionContext, fetch: RestApi) -> list[Repeat]:
+    def queried(self, context: ActionContext, fetch: RestApi, repeats: list[Repeat]) -> list[Repeat]:
+        if repeats or fetch.repeats:
+            return repeats
         self.has_made_up_params = True
         params = made_up_params(self._task.loads_of(fetch), fetch.mapping, self.targets, 1)
         return [Repeat(params, fetch.source.at("repeat_sql"))]

@@ -84,6 +84,12 @@ class Database:
     def execute(self, sql: str, params: tuple[Any, ...] | None = None) -> Cursor:
         return self.connection.execute(sql.encode(), params)
 
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Whatever commits goes through here, so that a scratch database can undo it."""
+        with self.connection.transaction():
+            yield
+
     def exists(self, schema: str, name: str) -> bool:
         query = """SELECT FROM pg_namespace n WHERE nspname = %s AND (
             EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid AND relname = %s)

@@ -63,7 +63,7 @@ class PostgresTable:
         from pytest_haulwork.tables.loading import Loader
 
         try:
-            with self.database.connection.transaction():
+            with self.database.transaction():
                 Loader(self, load).run(batches)
                 verify()
         except psycopg.Error as error:

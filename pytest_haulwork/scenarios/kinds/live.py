@@ -53,7 +53,9 @@ class LiveGuard(Observer):
             if not (is_own or workspace.readable(workspace.path_of(place))):
                 raise NotRun(f"{place.file} comes from outside the task: supply it with `live.files`")
 
-    def found_no_params(self, context: ActionContext, fetch: RestApi) -> list[Repeat]:
+    def queried(self, context: ActionContext, fetch: RestApi, repeats: list[Repeat]) -> list[Repeat]:
+        if repeats or fetch.repeats:
+            return repeats
         raise NotRun("`repeat_sql` finds its scratch table empty: fill it with `live.setup` in haulwork.test.yaml")
 
     def _check_request(self, context: ActionContext, fetch: RestApi) -> None:
