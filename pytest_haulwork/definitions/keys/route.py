@@ -43,6 +43,8 @@ REQUEST: dict[str, Schema] = {
     | {"type": ["number", "object"], **_SECONDS},
     "retry": count("Further attempts after a timeout, a lost connection, 429, 500, 502, 503 or 504.")
     | {"maximum": 1000},
+    "retry_on": typed("array", "More statuses to retry.", items={"type": "integer", "minimum": 100, "maximum": 599}),
+    "error_path": text("JMESPath to an error in a 2xx reply. A value there fails the request."),
 }
 OPENAPI = mapping_of(
     "An OpenAPI document that replies must keep to.",
@@ -64,6 +66,7 @@ _AUTH = mapping_of(
     login=mapping_of("The request that opens a session.", api=text("Another alias."), path=PATH, **REQUEST)
     | {"type": "object"},
     token_path=text("JMESPath to the bearer token in the login's reply."),
+    token_prefix=typed("string", "What stands before that token in Authorization; `Bearer` by default."),
 )
 _ALIAS = mapping_of(
     "An API that actions name in `api_source.api`.",
