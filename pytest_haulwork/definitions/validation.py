@@ -38,7 +38,7 @@ class CheckedFile(Struct, frozen=True):
 
 def check_file(path: Path, schema: str) -> CheckedFile:
     try:
-        document = load_yaml(path, as_dapu=schema in ("definition", "route"))
+        document = load_yaml(path, as_dapu=schema in ("definition", "route", "conf"))
     except Fault as fault:
         finding = fault.findings[0]
         findings = (Finding(finding.where, finding.message, finding.remedy, code="yaml"),)
@@ -181,4 +181,7 @@ def _wrong_value(where: Position, name: str, value: Any, keyword: str, schema: p
     if keyword in _BOUNDS:
         bound = f"{_BOUNDS[keyword]} {schema[keyword]}"
         return Finding(where, f"{name} is {value}, not {bound}", f"make it {bound}", code="wrong-value")
+    if keyword == "pattern":
+        remedy = "use letters, digits and _, and start with no digit"
+        return Finding(where, f"{name} is no plain SQL name", remedy, code="wrong-value")
     return Finding(where, f"{name} is empty", "fill it in", code="wrong-value")

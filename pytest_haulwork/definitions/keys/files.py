@@ -2,7 +2,7 @@
 
 from pytest_haulwork.definitions.keys.fakes import FAKE
 from pytest_haulwork.definitions.keys.parts import Schema
-from pytest_haulwork.definitions.keys.project import AGENTS, CHANGES
+from pytest_haulwork.definitions.keys.project import AGENTS, CHANGES, CONF
 from pytest_haulwork.definitions.keys.route import ROUTE
 from pytest_haulwork.definitions.keys.task import DEFINITION
 from pytest_haulwork.definitions.keys.tests import PROJECT_TEST, RECORDING, TEST
@@ -15,5 +15,6 @@ BY_NAME: dict[str, Schema] = {
     "recording": RECORDING,
     "changes": CHANGES,
     "agents": AGENTS,
+    "conf": CONF,
     "fake": FAKE,
 }

@@ -24,6 +24,13 @@ def text(about: str, **more: Any) -> Schema:
     return typed("string", about, minLength=1, **more)
 
 
+def plain_name(about: str, or_empty: bool = False) -> Schema:
+    """A name that SQL takes without quotes."""
+    name = r"[A-Za-z_\u0080-\uffff][A-Za-z0-9_$\u0080-\uffff]*"
+    repeats = "?" if or_empty else ""
+    return typed("string", about, pattern=f"^ *({name}){repeats} *$")
+
+
 def count(about: str, minimum: int = 0) -> Schema:
     return typed("integer", about, minimum=minimum)
 
