@@ -1,6 +1,6 @@
 """The keys of a test file's `contract`."""
 
-from pytest_haulwork.definitions.keys.parts import count, file_names, list_of, mapping_of, names, typed
+from pytest_haulwork.definitions.keys.parts import count, file_names, list_of, mapping_of, names, text, typed
 
 CONTRACT = mapping_of(
     "What holds in every scenario, and live.",
@@ -16,4 +16,12 @@ CONTRACT = mapping_of(
     unique=list_of("Columns, or lists of them, without duplicates.", file_names("A column or a list.")),
     accepted_values=typed("object null", "Values by column.", additionalProperties={"type": "array"}),
     sql=file_names("Queries whose every row is a violation.") | {"minItems": 0},
+    odcs=text("A file in the Open Data Contract Standard 3 that the table keeps to."),
+    fresh=mapping_of(
+        "In the audit, how old the newest row may be.",
+        "column",
+        "within",
+        column=text("A date or timestamp column."),
+        within=text("An interval, such as `26 hours` or `2 days`."),
+    ),
 )
