@@ -8,6 +8,7 @@ from pytest_haulwork.contracts.cells import comparable_rows, show_row, stored_ke
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted, suggest
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.coltypes import sql_name
+from pytest_haulwork.definitions.contract import read_contract
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.sql.scripts import read_task_script
 from pytest_haulwork.tables.table import Row, Table, TableColumn, find_column
@@ -30,7 +31,7 @@ class TableChecks:
     """Yields what the rows violate, and raises Fault where a check itself is wrong."""
 
     def __init__(self, context: ActionContext) -> None:
-        self._context, self._contract = context, context.files.tests.contract
+        self._context, self._contract = context, context.files.tests.source.child("contract")
 
     @property
     def _table(self) -> Table:
@@ -61,7 +62,7 @@ class TableChecks:
         for name, accepted in (listed := self._contract.child("accepted_values")).items():
             if not self._is_redacted(name):
                 yield from self._accepted(name, accepted, listed.at(name))
-        for file in self._context.files.tests.sql_checks:
+        for file in read_contract(self._contract, self._context.task.folder).sql:
             script = read_task_script(file, self._context.task.id)
             for names, rows in filter(lambda result: result[1], self._context.store.database().queries(script)):
                 message = f"{file.path.name} finds {counted(len(rows), 'violation')}"

@@ -89,6 +89,13 @@ class Contract(Struct, frozen=True, kw_only=True):
     sql: tuple[SqlFile, ...] = ()
     odcs: OdcsFile | None = None
     fresh: Freshness | None = None
+    source: Any = None
+
+    def get(self, key: str) -> Any:
+        return self.source.get(key) if self.source else None
+
+    def at(self, key: str) -> Any:
+        return self.source.at(key) if self.source else None
 
     @property
     def has_table_checks(self) -> bool:
@@ -127,6 +134,7 @@ def read_contract(source: Map, folder: Path) -> Contract:
         sql=sql_files(source, "sql", folder),
         odcs=OdcsFile(folder / source["odcs"], source.at("odcs")) if "odcs" in source else None,
         fresh=_freshness(source),
+        source=source,
     )
 
 
