@@ -38,7 +38,7 @@ class _Inferred(Struct):
     fields: dict[str, list[Field]]  # by `from`
 
 
-def infer_tasks(session: Session, tasks: list[TaskFiles]) -> int:
+def infer_tasks(session: Session, tasks: list[TaskFiles], write: bool = False) -> int:
     for files in tasks:
         if not all(checked.whole for checked in files.checked):
             raise HaulworkError("\n".join(["correct these first:", *map(str, check_definition(session, files).errors)]))
