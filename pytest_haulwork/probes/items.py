@@ -1,32 +1,64 @@
-"""Which items a task has, and working out their outcomes."""
+"""Which items a task has besides `definition` and its scenarios' steps, and the function that runs each."""
+
+from collections.abc import Callable
+from pkgutil import resolve_name
+
+from msgspec import Struct
 
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
-from pytest_haulwork.probes.ver import needs_ver, run_ver
+from pytest_haulwork.probes.ver import needs_ver
+from pytest_haulwork.scenarios import steps
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 
 
+class _TaskCheck(Struct, frozen=True):
+    """An item that belongs to no scenario."""
+
+    applies: Callable[[Session, TaskFiles], bool]
+    function: str  # below `probes`, named as text so that it is imported only if the item runs
+    in_audit: bool = False  # an audit has these items and no others
+
+
+def _always(session: Session, files: TaskFiles) -> bool:
+    return True
+
+
+def _can_be_fuzzed(session: Session, files: TaskFiles) -> bool:
+    return session.options.fuzz and files.has_schema
+
+
+_TASK_CHECKS = {
+    "ver": _TaskCheck(needs_ver, "ver:run_ver"),
+    "fuzz": _TaskCheck(_can_be_fuzzed, "fuzz:run_fuzz"),
+    "audit": _TaskCheck(_always, "audit:run_audit", in_audit=True),
+}
+
+
 def task_check_names(session: Session, files: TaskFiles) -> list[str]:
-    """Items that belong to no scenario."""
-    names = []
-    if needs_ver(session, files):
-        names.append("ver")
-    if session.options.fuzz and files.has_schema:
-        names.append("fuzz")
-    return names
+    """The items of an active task that belong to no scenario."""
+    is_audit = bool(session.options.audit)
+    return [
+        name for name, check in _TASK_CHECKS.items() if check.in_audit == is_audit and check.applies(session, files)
+    ]
 
 
-def run_probe(sandbox: Sandbox, files: TaskFiles, scenario: Scenario, name: str) -> Outcome:
-    from pytest_haulwork.probes.faults import Prober
-
-    return Prober(sandbox, files, scenario).outcome(name)
+def scenarios_of(session: Session, files: TaskFiles) -> list[Scenario]:
+    """The scenarios of an active task that get items."""
+    if session.options.audit:
+        return []
+    return steps.scenarios_of(session, files)
 
 
 def run_task_check(sandbox: Sandbox, files: TaskFiles, name: str) -> Outcome:
-    if name == "fuzz":
-        from pytest_haulwork.probes.fuzz import run_fuzz
+    run: Callable[[Sandbox, TaskFiles], Outcome] = resolve_name(f"{__package__}.{_TASK_CHECKS[name].function}")
+    return run(sandbox, files)
 
-        return run_fuzz(sandbox, files)
-    return run_ver(sandbox, files)
+
+def run_probe(sandbox: Sandbox, files: TaskFiles, scenario: Scenario, name: str) -> Outcome:
+    """Run a scenario's `rerun` or `faults`."""
+    from pytest_haulwork.probes.faults import Prober
+
+    return Prober(sandbox, files, scenario).outcome(name)
