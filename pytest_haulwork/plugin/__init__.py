@@ -20,46 +20,83 @@ _FLAGS = {
     "update": "rewrite each recording's rows from its replies, offline",
     "fuzz": "look for replies that keep to the schema and still break the table",
     "faults": "run each scenario again, and with the API failing",
+    "changed": "keep only the tasks with a file that differs from the base, and those that depend on them",
 }
 _VALUES = {
     "db": ("URL", "make scratch databases on this disposable server instead of starting one (also HAULWORK_DB)"),
+    "base": ("REF", "the branch that production runs, or `none` (default: the pull request's target, else main)"),
     "limit": ("N", "sample the first N repeats and pages when live (default 25; 0 for all)"),
     "concurrency": ("N", "override `concurrency`"),
     "audit": ("URL", "hold the tables of this database to their DDL and contracts, and change nothing in it"),
     "sql_timeout": ("SECONDS", "how long one SQL statement of a test may run (default 60; 0 for no limit)"),
     "report": ("FILE", "write an HTML report, or JSON if FILE ends in .json"),
 }
+_LEAST = {"limit": 0, "concurrency": 1, "sql_timeout": 0}
+_NOT_IN_AUDIT = ("live", "record", "update")
+_TASK_DEPTH = 3  # routes/<route>/<schema>/<table>
+_SHARED_FOLDER = pytest.StashKey[str]()
 _STATE = pytest.StashKey["State"]()
 ENVIRONMENT = pytest.StashKey[dict[str, str]]()
-SHARED_FOLDER = pytest.StashKey[str]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("haulwork", "API-to-table pipelines")
     for name, about in _FLAGS.items():
-        group.addoption(f"--haulwork-{name}", action="store_true", help=about)
+        group.addoption(_flag(name), action="store_true", help=about)
         parser.addini(f"haulwork_{name}", about, type="bool", default=False)
     for name, (metavar, about) in _VALUES.items():
-        group.addoption(f"--haulwork-{name.replace('_', '-')}", metavar=metavar, help=about)
+        group.addoption(_flag(name), metavar=metavar, help=about)
         parser.addini(f"haulwork_{name}", about)
 
 
+def _flag(name: str) -> str:
+    return f"--haulwork-{name.replace('_', '-')}"
+
+
 def setting(config: pytest.Config, name: str) -> Any:
-    from_environment = os.environ.get("HAULWORK_DB") if name == "db" else None
-    return config.getoption(f"haulwork_{name}") or from_environment or config.getini(f"haulwork_{name}")
+    return config.getoption(f"haulwork_{name}")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "haulwork_definition: a task's `definition` item, which needs no database")
-    for name, least in (("limit", 0), ("concurrency", 1), ("sql_timeout", 0)):
-        if (value := setting(config, name)) and not (value.isdecimal() and int(value) >= least):
-            raise pytest.UsageError(
-                f"--haulwork-{name.replace('_', '-')} takes a whole number from {least}, not {value!r}"
-            )
-    if setting(config, "update") and (setting(config, "live") or setting(config, "record")):
-        raise pytest.UsageError("--haulwork-update works offline: leave out --haulwork-live and --haulwork-record")
+    _complete_options(config)
+    _check_options(config)
+    config.pluginmanager.register(_Environment(), "haulwork-environment")
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(_Summary())
+
+
+def _complete_options(config: pytest.Config) -> None:
+    """Fill in what the command line left out, so that `config.option` alone holds every setting."""
+    options = config.option
+    # In CI this is a variable that is not set, and a run that audits nothing would pass.
+    if options.haulwork_audit == "":
+        raise pytest.UsageError("--haulwork-audit is empty: give the URL of the database")
+    options.haulwork_db = options.haulwork_db or os.environ.get("HAULWORK_DB")
+    options.haulwork_report_folder = str(config.invocation_params.dir if options.haulwork_report else config.rootpath)
+    for name in (*_FLAGS, *_VALUES):
+        key = f"haulwork_{name}"
+        if not getattr(options, key) and config.getini(key):
+            setattr(options, key, config.getini(key))
+
+
+def _check_options(config: pytest.Config) -> None:
+    options = config.option
+    for name, least in _LEAST.items():
+        value = config.getoption(f"haulwork_{name}")
+        if value and not (value.isdecimal() and int(value) >= least):
+            raise pytest.UsageError(f"{_flag(name)} takes a whole number from {least}, not {value!r}")
+    if options.haulwork_update and _is_live(config):
+        raise pytest.UsageError("--haulwork-update works offline: leave out --haulwork-live and --haulwork-record")
+    for name in _NOT_IN_AUDIT:
+        if options.haulwork_audit and config.getoption(f"haulwork_{name}"):
+            raise pytest.UsageError(f"--haulwork-audit runs no scenario: leave out {_flag(name)}")
+    if options.haulwork_changed and options.haulwork_base == "none":
+        raise pytest.UsageError("--haulwork-changed needs a base: leave out --haulwork-base=none")
+
+
+def _is_live(config: pytest.Config) -> bool:
+    return bool(config.option.haulwork_live or config.option.haulwork_record)
 
 
 def state_of(config: pytest.Config) -> "State":
@@ -70,37 +107,61 @@ def state_of(config: pytest.Config) -> "State":
     return config.stash[_STATE]
 
 
+def pytest_collectstart(collector: pytest.Collector) -> None:
+    if isinstance(collector, pytest.Directory) and (levels := _levels_above_tasks(collector.path)):
+        from pytest_haulwork.plugin.folders import miss_no_task
+
+        miss_no_task(collector.config, collector.path, levels)
+
+
+def _levels_above_tasks(folder: Path) -> int | None:
+    """How far below a project's routes folder, or a route's, its tasks lie."""
+    if folder.name == "routes":
+        if any(folder.glob("*/route.yaml")) or any(folder.glob("*/*/*/haulwork.yaml")):
+            return _TASK_DEPTH
+    elif os.path.exists(folder / "route.yaml") and any(folder.glob("*/*/haulwork.yaml")):
+        return _TASK_DEPTH - 1
+    return None
+
+
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     is_misnamed = file_path.name == "haulwork.yml" and file_path.parts[-5:-4] == ("routes",)
     if file_path.name != "haulwork.yaml" and not is_misnamed:
         return None
-    from pytest_haulwork.plugin.startup import speed_up
+    from pytest_haulwork.plugin.folders import task_collector
 
-    speed_up(parent.config)
-    from pytest_haulwork.plugin.nodes import TaskFile
-
-    return TaskFile.from_parent(parent, path=file_path)
-
-
-def pytest_collection_finish(session: pytest.Session) -> None:
-    session.config.stash[ENVIRONMENT] = dict(os.environ)  # what differs later was set by a fixture
+    return task_collector(file_path, parent)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     """xdist's workers share a folder, so that a live scenario runs in one of them only."""
     config = node.config
-    if setting(config, "live") or setting(config, "record"):
+    if not _is_live(config):
+        return
+    if _SHARED_FOLDER not in config.stash:
         import tempfile
 
-        if SHARED_FOLDER not in config.stash:
-            folder = tempfile.TemporaryDirectory(prefix="haulwork-")
-            config.add_cleanup(folder.cleanup)
-            config.stash[SHARED_FOLDER] = folder.name
-        node.workerinput["haulwork_folder"] = config.stash[SHARED_FOLDER]
+        folder = tempfile.TemporaryDirectory(prefix="haulwork-")
+        config.add_cleanup(folder.cleanup)
+        config.stash[_SHARED_FOLDER] = folder.name
+    node.workerinput["haulwork_folder"] = config.stash[_SHARED_FOLDER]
+
+
+class _Environment:
+    """The variables before any test ran. What differs later was set by a fixture."""
+
+    def __init__(self) -> None:
+        self.before_tests: dict[str, str] = {}
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.before_tests = dict(os.environ)
+        session.config.stash[ENVIRONMENT] = self.before_tests
 
 
 class _Summary:
+    """Gathers the items' results, also from xdist's workers, and closes the run with them."""
+
     def __init__(self) -> None:
         self._results: list[str] = []
         self._lines: list[str] = []
@@ -111,7 +172,11 @@ class _Summary:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._results:
+        if not self._results:
+            return
+        from pytest_haulwork.plugin.startup import plain_imports
+
+        with plain_imports():
             from pytest_haulwork.plugin.summary import finish
 
             self._lines = finish(session, self._results)
@@ -161,5 +226,6 @@ def haulwork_run(
     """`haulwork_run("route.schema.table")` runs a task offline, and returns `.rows` and `.failed_params`, or raises."""
     from pytest_haulwork.plugin.fixtures import RunTask
 
-    _haulwork_sandbox.api, _haulwork_sandbox.task_dir = haulwork_api, haulwork_task_dir
+    _haulwork_sandbox.api = haulwork_api
+    _haulwork_sandbox.task_dir = haulwork_task_dir
     return RunTask(state_of(request.config), _haulwork_sandbox, request.node)

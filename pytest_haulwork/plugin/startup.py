@@ -1,36 +1,68 @@
-"""Getting to the first task quickly."""
+"""Starting and ending quickly, in ways that no other test can see."""
 
+import atexit
 import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
 
 import pytest
 
-_has_started = False
+_PACKAGE = "pytest_haulwork."
+_PLUGIN_NAME = "haulwork-startup"
 
 
 def speed_up(config: pytest.Config) -> None:
-    """Once a process, because each freeze also keeps the garbage of any pytest run before it."""
-    global _has_started
-    if _has_started:
-        return
-    _has_started = True
-    sys.meta_path.insert(0, _OwnModules())
-    if gc.isenabled():
-        gc.disable()  # what collection builds lives until the run ends
-        config.add_cleanup(gc.enable)
-        config.pluginmanager.register(_ResumeCollector())
+    if not config.pluginmanager.has_plugin(_PLUGIN_NAME):
+        config.pluginmanager.register(_Shortcuts(), _PLUGIN_NAME)
+
+
+@contextmanager
+def plain_imports() -> Iterator[None]:
+    """Import our modules from Python's own bytecode.
+
+    pytest would rewrite their asserts, as it does for any plugin, and so compile them again in each fresh CI job.
+    """
+    finders = sys.meta_path
+    own = _OwnModules()
+    # A list of its own, because another thread may be walking the old one.
+    sys.meta_path = [own, *finders]
+    try:
+        yield
+    finally:
+        finders[:] = [finder for finder in sys.meta_path if finder is not own]
+        sys.meta_path = finders
 
 
 class _OwnModules:
-    """pytest rewrites the asserts of a plugin's modules, and does so on every run where it cannot cache bytecode."""
-
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, path) if name.startswith("pytest_haulwork.") else None
+        if name.startswith(_PACKAGE):
+            return PathFinder.find_spec(name, path)
+        return None
 
 
-class _ResumeCollector:
-    def pytest_collection_finish(self) -> None:
-        gc.freeze()
-        gc.enable()
+class _Shortcuts:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, object, object]:
+        return (yield from _around(collector))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
+        return (yield from _around(item))
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if all(map(_is_ours, session.items)):
+            # Spares the exiting interpreter its last searches for garbage, a tenth of a short run.
+            atexit.register(gc.freeze)
+
+
+def _around(node: object) -> Generator[None, object, object]:
+    if not _is_ours(node):
+        return (yield)
+    with plain_imports():
+        return (yield)
+
+
+def _is_ours(node: object) -> bool:
+    return type(node).__module__.startswith(_PACKAGE)

@@ -59,6 +59,58 @@ def test_plain():
     result.stdout.no_fnmatch_line("*= haulwork =*")
 
 
+def test_a_neighbouring_test_sees_no_shortcut(project):
+    check = """
+import gc, sys
+
+def untouched():
+    assert gc.isenabled() and not gc.get_freeze_count()
+    assert not [finder for finder in sys.meta_path if "haulwork" in repr(finder)]
+
+untouched()
+
+def test_plain():
+    untouched()
+    assert "@pytest_ar" not in vars(sys.modules["pytest_haulwork.scenarios.definition"])
+"""
+    project.write(task=SIMPLE, files={"/test_plain.py": check})
+    result = project.pytester.runpytest_subprocess("-p", "no:randomly", "routes", "test_plain.py")
+    result.assert_outcomes(passed=4)
+
+
+@pytest.mark.parametrize("target", ["routes", "."])
+def test_norecursedirs_hides_no_task(project, target):
+    hidden = ["shop/public/build", "shop/dist/items", "venv/public/node_modules"]
+    left_out = ["shop/public/dist", "shop/build/items", "shop/public/.old"]
+    files = {f"/routes/{folder}/haulwork.yaml": "actionz: []" for folder in (*hidden, *left_out)}
+    files["/routes/conftest.py"] = "collect_ignore = ['shop/build']"
+    files["/build/test_other.py"] = "def test_other(): pass"
+    run = project.run("-m", "haulwork_definition", "--ignore=routes/shop/public/dist", target=target, files=files)
+    assert run.items == {f"routes/{folder}/haulwork.yaml::definition": "failed" for folder in hidden}
+    project.run("--collect-only", target=target).never_says("test_other")
+
+
+@pytest.mark.parametrize("link", [FILE, TASK, "routes/crm"])
+def test_a_broken_link_in_place_of_a_task_fails(project, link):
+    path = project.root / link
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to("moved")
+    run = project.run().says(f"{link}:1: ")
+    assert run.items == {f"{link}::definition": "failed"}
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        (["--haulwork-audit="], "is empty"),
+        (["--haulwork-audit=postgresql:///x", "--haulwork-record"], "leave out --haulwork-record"),
+        (["--haulwork-changed", "--haulwork-base=none"], "needs a base"),
+    ],
+)
+def test_options_that_make_no_sense(project, options, text):
+    assert project.run(*options, task=SIMPLE).says(text).status == pytest.ExitCode.USAGE_ERROR
+
+
 def test_conftest_adds_fakes_variables_files_and_sql(project):
     conftest = """
 import pytest
