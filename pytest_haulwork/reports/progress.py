@@ -8,13 +8,15 @@ class ProgressLine:
     """Written after the cursor and erased again, so that what the line held stays."""
 
     def __init__(self, write: Callable[[str], None], quiet_seconds: float = 0.5) -> None:
-        self._write, self._quiet_seconds = write, quiet_seconds
+        self._write = write
+        self._quiet_seconds = quiet_seconds
         self._due = 0.0
         self._shown = 0
         self.label = ""
 
     def start(self, label: str) -> None:
-        self.label, self._due = label, time.monotonic() + self._quiet_seconds
+        self.label = label
+        self._due = time.monotonic() + self._quiet_seconds
 
     def __call__(self, text: str) -> None:
         if (now := time.monotonic()) >= self._due:
