@@ -7,10 +7,21 @@ from contextlib import closing
 from pytest_haulwork import HaulworkError
 
 
+class _PrintVersion(argparse.Action):
+    """argparse's own wants the text beforehand, and looking it up would slow every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"haulwork {version('pytest-haulwork')}")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="haulwork", description="Tools for haulwork.yaml tasks. To test: pytest routes/"
     )
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(dest="command", required=True)
     task = "a task's id (route.schema.table) or its path"
 
@@ -22,6 +33,9 @@ def _parser() -> argparse.ArgumentParser:
 
     infer = commands.add_parser("infer", help="print cols and DDL from a task's schema, recording or fakes")
     infer.add_argument("tasks", nargs=1, metavar="TASK", help=task)
+    infer.add_argument(
+        "--write", action="store_true", help="add new columns to `cols` and a next ver/ file; conflicts are only listed"
+    )
 
     run = commands.add_parser("run", help="load tasks from the real API into a database")
     run.add_argument("tasks", nargs="+", metavar="TASK", help=f"{task}; a folder stands for the tasks in it")
@@ -67,7 +81,7 @@ def _dispatch(options: argparse.Namespace) -> int:
         if options.command == "infer":
             from pytest_haulwork.cli.infer import infer_tasks
 
-            return infer_tasks(session, tasks)
+            return infer_tasks(session, tasks, write=options.write)
         from pytest_haulwork.cli.run import run_tasks
 
         return run_tasks(session, tasks, options.db, options.start, options.end, options.concurrency)
