@@ -1,6 +1,5 @@
 """Response files, read a part at a time so that memory follows the part and not the file."""
 
-import os
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any, BinaryIO
@@ -14,6 +13,7 @@ PART_SIZE = 1000  # so that a batch fits in a socket's buffer, and sending it do
 
 # Ordinary JSON with a page on each line. This odd first line is what says so.
 _PAGED = b"[ \t \n"
+_SMALL = 2**16
 _EXACT_IN_A_FLOAT = 15
 _split = msgspec.json.Decoder(list[msgspec.Raw])
 
@@ -21,27 +21,33 @@ _split = msgspec.json.Decoder(list[msgspec.Raw])
 def write_pages(file: BinaryIO, pages: Iterable[list[Any]]) -> None:
     file.write(_PAGED)
     for number, records in enumerate(filter(None, pages)):
-        file.write(b"%b%b\n" % (b"," if number else b"", jsontext.dumps(records)[1:-1]))
+        separator = b"," if number else b""
+        file.write(b"%b%b\n" % (separator, jsontext.dumps(records)[1:-1]))
     file.write(b"]\n")
 
 
 class DataReader:
     def __init__(self) -> None:
-        self.met_long_fraction = self.met_bom = False
+        self.met_long_fraction = False
+        self.met_bom = False
+        self.page = 0  # counts the replies and pages so far; a large one comes in several parts
         self._decoder = msgspec.json.Decoder(float_hook=self._fraction)
 
     def parts(self, path: str) -> Iterator[Any]:
         """A list's items in several lists, or any other value whole. Raises NotJson."""
-        is_large = os.path.getsize(path) > MEGABYTE
-        if is_large:
-            with open(path, "rb") as file:
-                if file.read(len(_PAGED)) == _PAGED:
-                    yield from self._pages(file)
-                    return
-        data = read_bytes(path)
+        with open(path, "rb") as file:
+            start = file.read(_SMALL)
+            if start.startswith(_PAGED):
+                file.seek(len(_PAGED))
+                yield from self._pages(file)
+                return
+        data = start if len(start) < _SMALL else read_bytes(path)
         self.met_bom |= data.startswith(jsontext.BOM)
-        data = data.removeprefix(jsontext.BOM)
-        if is_large and data[:100].lstrip().startswith(b"["):
+        yield from self._page(data.removeprefix(jsontext.BOM))
+
+    def _page(self, data: bytes) -> Iterator[Any]:
+        self.page += 1
+        if len(data) > MEGABYTE and data[:100].lstrip().startswith(b"["):
             yield from self._in_parts(data)
         else:
             yield jsontext.loads(data, self._decoder)
@@ -55,8 +61,7 @@ class DataReader:
         for line in file:
             if line.rstrip() == b"]":
                 return
-            page = b"[%b]" % line.removeprefix(b",")
-            yield from self._in_parts(page) if len(page) > MEGABYTE else [jsontext.loads(page, self._decoder)]
+            yield from self._page(b"[%b]" % line.removeprefix(b","))
         raise jsontext.NotJson("it is cut off")
 
     def _fraction(self, text: str) -> Decimal:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.pagination import Mark
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.reads import Read, Steps
 from pytest_haulwork.definitions.task import Task
@@ -40,7 +41,7 @@ def rows_at(path: str | None, start: Steps, shape: Shape, usually_list: bool) ->
 
 
 def record_steps(fetch: RestApi | None, shape: Shape) -> Steps | None:
-    is_paged = bool(fetch and (fetch.records_path or fetch.pagination))
+    is_paged = bool(fetch and (fetch.records_path or fetch.paging))
     return rows_at(fetch.records_path if fetch else None, (), shape, is_paged or not (fetch and fetch.repeated))
 
 
@@ -55,6 +56,12 @@ def feeds_of(task: Task, fetch: RestApi, shape: Shape) -> list[Feed]:
     if (record := record_steps(fetch, shape)) is not None:
         feeds += (feed for load in task.loads_of(fetch) for feed in load_feeds(load, record, shape))
     return feeds
+
+
+def paging_reads(fetch: RestApi) -> dict[Mark, tuple[Read, ...]]:
+    """What each path of `pagination` reads, from the top of the reply."""
+    marks = fetch.paging.paths if fetch.paging else []
+    return {mark: json_path(mark.name).reads for mark in marks}
 
 
 def load_feeds(load: JsonLoad, record: Steps, shape: Shape) -> Iterator[Feed]:

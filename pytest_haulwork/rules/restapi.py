@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 from pytest_haulwork.core.findings import Finding, Position, short_path, suggest
 from pytest_haulwork.definitions.actions.restapi import RequestSpec, RestApi
-from pytest_haulwork.definitions.keys.restapi import PAGINATION_KEYS
 from pytest_haulwork.definitions.keys.route import AUTH_KEYS
+from pytest_haulwork.definitions.pagination import TYPES, Pagination
 from pytest_haulwork.definitions.paths import PathError, json_path
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.secrets import literal_secrets
@@ -23,10 +23,13 @@ def check_fetch(files: TaskFiles, fetch: RestApi, knows_auth: Callable[[str], bo
     yield from _destination(fetch)
     yield from _templates(fetch)
     yield from check_paths(fetch.request.source, "records_path")
-    if fetch.pagination:
-        yield from _pagination(fetch.pagination)
-    if fetch.openapi and not fetch.openapi.keys() & {"file", "url"}:
-        yield rule("missing-key", fetch.openapi.at(), "`openapi` names no document", "add `file` or `url`")
+    if error_path := fetch.request.error_path:
+        yield from _path(error_path.value, error_path.where)
+    if fetch.paging:
+        yield from _pagination(fetch.paging)
+        yield from _paging_in_body(fetch.paging, fetch.request)
+    if fetch.document and not fetch.document.is_named:
+        yield rule("missing-key", fetch.document.where, "`openapi` names no document", "add `file` or `url`")
     for key, _, where in literal_secrets(fetch):
         yield rule("literal-secret", where, f"`{key}` is a secret written in the file", "write it as %VARIABLE%")
 
@@ -34,10 +37,14 @@ def check_fetch(files: TaskFiles, fetch: RestApi, knows_auth: Callable[[str], bo
 def check_paths(source: Map, *keys: str) -> Iterator[Finding]:
     for key in keys:
         if isinstance(source.get(key), str):
-            try:
-                json_path(source[key])
-            except PathError as error:
-                yield rule("bad-jmespath", source.at(key), str(error), error.remedy)
+            yield from _path(source[key], source.at(key))
+
+
+def _path(text: str, where: Position) -> Iterator[Finding]:
+    try:
+        json_path(text)
+    except PathError as error:
+        yield rule("bad-jmespath", where, str(error), error.remedy)
 
 
 def _alias(files: TaskFiles, request: RequestSpec) -> Iterator[Finding]:
@@ -125,13 +132,29 @@ def _missing_param(fetch: RestApi, name: str, used_at: Position, in_login: bool)
         yield rule("missing-param", used_at if everywhere else where, message, remedy)
 
 
-def _pagination(source: Map) -> Iterator[Finding]:
-    yield from check_paths(source, "next_url_path", "cursor_path", "has_more_path")
-    for kind, keys in PAGINATION_KEYS.items():
-        for key in keys:
-            if key in source and source.get("type", kind) != kind:
-                message = f"`{key}` belongs to `type: {kind}`, not `{source['type']}`"
+def _pagination(paging: Pagination) -> Iterator[Finding]:
+    source = paging.source
+    for mark in paging.paths:
+        yield from _path(mark.name, mark.where)
+    if paging.needs_one_of and not any(key in source.lines for key in paging.needs_one_of):
+        wanted = " or ".join(f"`{key}`" for key in paging.needs_one_of)
+        yield rule("missing-key", paging.where, f"`pagination` lacks {wanted}", "add one of them")
+    for kind in TYPES.values():
+        for key in kind.own_keys:
+            if key in source and key not in paging.own_keys:
+                message = f"`{key}` belongs to `type: {kind.type}`, not `{paging.type}`"
                 yield rule("bad-pagination", source.at(key), message, "remove it, or change `type`")
-    if source.get("type") == "next_url" and "next_url_path" in source and "next_url_header" in source:
-        message = "the next URL cannot be both in the body and in a header"
-        yield rule("bad-pagination", source.at("next_url_header"), message, "keep one of the two keys")
+    for mark in paging.paths:
+        header_key = mark.key.replace("_path", "_header")
+        if header_key in source:
+            message = f"`{mark.key}` and `{header_key}` name two places for one value"
+            yield rule("bad-pagination", source.at(header_key), message, "keep one of the two keys")
+
+
+def _paging_in_body(paging: Pagination, request: RequestSpec) -> Iterator[Finding]:
+    is_text = isinstance(request.body.value, str)
+    has_fields = "json" in request.content_type or "form-urlencoded" in request.content_type
+    if paging.in_body and is_text and not has_fields:
+        message = "`in: body` needs a body of JSON or a form, and Content-Type says neither"
+        remedy = "add the header `Content-Type: application/json`"
+        yield rule("bad-pagination", paging.source.at("in"), message, remedy)

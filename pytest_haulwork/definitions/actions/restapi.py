@@ -8,6 +8,7 @@ from msgspec import Struct
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.definitions.actions.base import Action, Pointer, SqlFile, Surroundings, sql_files
+from pytest_haulwork.definitions.pagination import Pagination, read_pagination
 from pytest_haulwork.definitions.yamlfile import Map, empty_map
 
 _AUTH_SYNONYMS = {"public": "none", "token": "bearer", "bearer_token": "bearer"}
@@ -49,10 +50,16 @@ class RequestSpec(Struct, frozen=True):
     retry: int
     source: Map
     alias: Map
+    retry_on: frozenset[int] = frozenset()  # statuses to retry, beside the usual ones
+    error_path: Setting | None = None
 
     @property
     def where(self) -> Position:
         return self.path.where
+
+    @property
+    def is_write(self) -> bool:
+        return self.method != "GET"
 
     @property
     def settings(self) -> tuple[Setting, ...]:
@@ -68,6 +75,17 @@ class Auth(Struct, frozen=True):
     method: str
     source: Map
     login: RequestSpec | None = None
+
+    @property
+    def token_path(self) -> str | None:
+        """Where a session's login gives its token."""
+        path: str | None = self.source.get("token_path")
+        return path
+
+    @property
+    def token_prefix(self) -> str:
+        prefix: str = self.source.get("token_prefix", "Bearer")
+        return prefix
 
     @property
     def settings(self) -> tuple[Setting, ...]:
@@ -88,6 +106,24 @@ class Repeat(Struct, frozen=True):
     where: Position
 
 
+class ApiDocument(Struct, frozen=True):
+    """An action's `openapi`, merged with its alias's."""
+
+    file: str | None  # relative to `source.file`
+    url: str | None
+    operation_id: str | None
+    validation: str  # warn, error or off
+    source: Map  # the mapping that names the document
+
+    @property
+    def where(self) -> Position:
+        return self.source.at()
+
+    @property
+    def is_named(self) -> bool:
+        return bool(self.file or self.url)
+
+
 class RestApi(Action, frozen=True):
     request: RequestSpec
     auth: Auth
@@ -102,13 +138,21 @@ class RestApi(Action, frozen=True):
     output: Pointer | None  # the reply's file, or the index of a repeat
     override: bool
     continue_on_error: bool
+    paging: Pagination | None
+    document: ApiDocument | None
 
     @property
     def validation(self) -> str:
         """What a mismatch with the OpenAPI document does: warn, error or off."""
-        if not (self.openapi and self.openapi.keys() & {"file", "url"}):
-            return "off"
-        return self.openapi.get("validation", "warn") or "off"  # YAML 1.1 reads off as false
+        if self.document and self.document.is_named:
+            return self.document.validation
+        return "off"
+
+    @property
+    def headers_read(self) -> list[str]:
+        """The reply headers that decide where a read ends, and so must be recorded."""
+        own = self.paging.headers if self.paging else []
+        return [*own, "Content-Range"]
 
     @property
     def settings(self) -> tuple[Setting, ...]:
@@ -141,6 +185,8 @@ def read_restapi(number: int, source: Map, around: Surroundings) -> RestApi:
         output=output,
         override=index.get("mode") == "override",
         continue_on_error=source.get("continue_on_error", False),
+        paging=read_pagination(api_source.child("pagination")),
+        document=_document(api_source.child("openapi"), request.alias.child("openapi")),
     )
 
 
@@ -158,6 +204,7 @@ def _request(route: Map, api: str, source: Map, inherits: bool = True) -> Reques
         for holder in (alias, source)
         for name, value in holder.child("headers").items()
     }
+    error_path = setting("error_path", any_case=False)
     return RequestSpec(
         api,
         method=owner("method").get("method", "GET").upper(),
@@ -170,6 +217,8 @@ def _request(route: Map, api: str, source: Map, inherits: bool = True) -> Reques
         retry=int(owner("retry").get("retry", 0)),
         source=source,
         alias=alias,
+        retry_on=frozenset(int(status) for status, _ in owner("retry_on").entries("retry_on")),
+        error_path=error_path if error_path.value else None,
     )
 
 
@@ -187,6 +236,22 @@ def _timeout(value: Any) -> tuple[float, float]:
     if isinstance(value, dict):
         return float(value.get("connect", 10)), float(value.get("read", 50))
     return float(value), float(value)
+
+
+def _document(own: Map, inherited: Map) -> ApiDocument | None:
+    """An action may give only `operation_id` or `validation`, and take the document from its alias."""
+    stands_alone = "file" in own or "url" in own or not inherited
+    source = own if stands_alone else inherited
+    keys = {**source, **own}
+    if not keys:
+        return None
+    return ApiDocument(
+        file=keys.get("file"),
+        url=keys.get("url"),
+        operation_id=keys.get("operation_id"),
+        validation=keys.get("validation", "warn") or "off",  # YAML 1.1 reads off as false
+        source=source,
+    )
 
 
 def _merged_openapi(alias: Map, source: Map) -> Map | None:

@@ -1,31 +1,24 @@
 """The keys of a restapi action."""
 
-from pytest_haulwork.definitions.keys.parts import choice, count, list_of, mapping_of, pointer, text, typed, when
+from pytest_haulwork.definitions.keys.parts import choice, count, list_of, mapping_of, pointer, text, typed
 from pytest_haulwork.definitions.keys.route import OPENAPI, PATH, REQUEST
+from pytest_haulwork.definitions.pagination import TYPES
 
-PAGINATION_KEYS = {
-    "next_url": ("next_url_path", "next_url_header"),
-    "cursor": ("cursor_param", "cursor_path"),
-    "page_number": ("page_param", "start_page"),
-    "offset": ("offset_param",),
-}
-
+_STATUS = {"type": "integer", "minimum": 200, "maximum": 599}
 _PAGINATION = mapping_of(
     "How to read all pages.",
     "type",
-    type=choice("How the API tells the next page.", *PAGINATION_KEYS),
-    next_url_path=text("JMESPath to the next page's URL."),
-    next_url_header=text("`Link`, or a header that holds the next page's URL."),
-    cursor_param=text("The cursor's parameter; `cursor` by default."),
-    cursor_path=text("JMESPath to the next cursor."),
-    page_param=text("The page number's parameter; `page` by default."),
-    start_page=count("The first page's number; 1 by default."),
-    offset_param=text("The offset's parameter; `offset` by default."),
+    type=choice("How the API tells the next page.", *TYPES),
+    **{key: schema for kind in TYPES.values() for key, schema in kind.own_keys.items()},
+    in_=choice("Where the paging params go; `query` by default.", "query", "body"),
     limit=count("The page size to ask for.", 1),
     limit_param=text("The page size's parameter; `limit` by default."),
-    has_more_path=text("JMESPath to a flag whose false ends the read."),
+    has_more_path=text("JMESPath to a value whose false or null ends the read."),
+    total_path=text("JMESPath to the number of items on all pages."),
+    total_header=text("The header that holds the number of items on all pages."),
+    end_status=list_of("Statuses that end the read after its first page.", _STATUS),
     max_pages=count("Stop after this many pages, with a warning.", 1),
-) | when("type", ["cursor"], {"required": ["cursor_path"]})
+)
 RESTAPI = mapping_of(
     "Call an API and save its replies.",
     "api_source",

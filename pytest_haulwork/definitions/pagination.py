@@ -1,0 +1,183 @@
+"""How an API pages, with one class for each `type`. A new type needs its class here and its place in TYPES."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from pytest_haulwork.core.findings import Position
+from pytest_haulwork.definitions.keys.parts import Schema, count, text
+from pytest_haulwork.definitions.yamlfile import Map
+
+
+class Mark(Struct, frozen=True):
+    """Where a page says something about the read: at a JMESPath, or in a header."""
+
+    key: str  # of `pagination`
+    name: str  # the path or the header
+    is_header: bool
+    where: Position
+
+
+class Pagination(ABC):
+    """The keys that all types share. A *place* is what asks for one page: a number, a cursor or a URL."""
+
+    type: ClassVar[str]
+    own_keys: ClassVar[dict[str, Schema]]
+    needs_one_of: ClassVar[tuple[str, ...]] = ()
+    follows_urls: ClassVar[bool] = False
+
+    param: str | None = None  # the parameter that takes the place
+    param_key: ClassVar[str] = ""  # the key that names it
+    lead: Mark | None = None  # where a page gives the next place; without it, an empty page ends the read
+
+    def __init__(self, source: Map) -> None:
+        self.source = source
+        self.in_body = source.get("in") == "body"
+        self.limit = int(source["limit"]) if "limit" in source else None
+        self.limit_param: str = source.get("limit_param", "limit")
+        self.has_more = _mark(source, "has_more_path")
+        self.total = _mark(source, "total_path") or _mark(source, "total_header")
+        self.end_status = frozenset(int(status) for status, _ in source.entries("end_status"))
+        self.max_pages = int(source["max_pages"]) if "max_pages" in source else None
+
+    @property
+    def where(self) -> Position:
+        return self.source.at()
+
+    @property
+    def marks(self) -> list[Mark]:
+        return [mark for mark in (self.lead, self.has_more, self.total) if mark]
+
+    @property
+    def paths(self) -> list[Mark]:
+        """What is read from a page's body."""
+        return [mark for mark in self.marks if not mark.is_header]
+
+    @property
+    def headers(self) -> list[str]:
+        """The reply headers that are read, and so must be recorded."""
+        return [mark.name for mark in self.marks if mark.is_header]
+
+    @property
+    def params(self) -> list[str]:
+        """The names that paging adds to the query, or with `in_body` to the body."""
+        names = [self.param] if self.param else []
+        if self.limit is not None:
+            names.append(self.limit_param)
+        return names
+
+    @property
+    def ends_at_empty_page(self) -> bool:
+        return self.lead is None
+
+    def last_page(self, items: int) -> dict[Mark, Any]:
+        """What a made-up page says in order to be the only one."""
+        values = ((self.lead, None), (self.has_more, False), (self.total, items))
+        return {mark: value for mark, value in values if mark}
+
+    def first_place(self, given: int | None) -> Any:
+        """`given` is the number that the request already has in `param`. None leaves the request as it is."""
+        return None
+
+    def items_before(self, first_place: Any, page_size: int) -> int:
+        """How many of the total's items come before the first page that is read."""
+        return 0
+
+    @abstractmethod
+    def next_place(self, place: Any, items: int, lead: Any) -> Any:
+        """The place after a page that had so many items, and that value at `lead`. None ends the read."""
+
+
+class NextUrl(Pagination):
+    type = "next_url"
+    own_keys: ClassVar = {
+        "next_url_path": text("JMESPath to the next page's URL."),
+        "next_url_header": text("`Link`, or a header that holds the next page's URL."),
+    }
+    follows_urls = True
+
+    def __init__(self, source: Map) -> None:
+        super().__init__(source)
+        link = Mark("next_url_header", "Link", is_header=True, where=source.at())
+        self.lead = _mark(source, "next_url_path") or _mark(source, "next_url_header") or link
+
+    def next_place(self, place: Any, items: int, lead: Any) -> Any:
+        return lead
+
+
+class Cursor(Pagination):
+    type = "cursor"
+    own_keys: ClassVar = {
+        "cursor_param": text("The cursor's parameter; `cursor` by default."),
+        "cursor_path": text("JMESPath to the next cursor."),
+        "cursor_header": text("The header that holds the next cursor."),
+    }
+    needs_one_of = ("cursor_path", "cursor_header")
+    param_key = "cursor_param"
+
+    def __init__(self, source: Map) -> None:
+        super().__init__(source)
+        self.param = source.get(self.param_key, "cursor")
+        self.lead = _mark(source, "cursor_path") or _mark(source, "cursor_header")
+
+    def next_place(self, place: Any, items: int, lead: Any) -> Any:
+        return lead
+
+
+class PageNumber(Pagination):
+    type = "page_number"
+    own_keys: ClassVar = {
+        "page_param": text("The page number's parameter; `page` by default."),
+        "start_page": count("The first page's number; 1 by default."),
+    }
+    param_key = "page_param"
+
+    def __init__(self, source: Map) -> None:
+        super().__init__(source)
+        self.param = source.get(self.param_key, "page")
+        self.start_page = int(source["start_page"]) if "start_page" in source else None
+
+    def first_place(self, given: int | None) -> int:
+        return next(number for number in (self.start_page, given, 1) if number is not None)
+
+    def items_before(self, first_place: int, page_size: int) -> int:
+        return max(first_place - 1, 0) * page_size
+
+    def next_place(self, place: int, items: int, lead: Any) -> int | None:
+        return place + 1 if items else None
+
+
+class Offset(Pagination):
+    type = "offset"
+    own_keys: ClassVar = {"offset_param": text("The offset's parameter; `offset` by default.")}
+    param_key = "offset_param"
+
+    def __init__(self, source: Map) -> None:
+        super().__init__(source)
+        self.param = source.get(self.param_key, "offset")
+
+    def first_place(self, given: int | None) -> int:
+        return given or 0
+
+    def items_before(self, first_place: int, page_size: int) -> int:
+        # 1 is where some APIs start to count. Taking it for a skipped item would end the read one item early.
+        return 0 if first_place == 1 else first_place
+
+    def next_place(self, place: int, items: int, lead: Any) -> int | None:
+        return place + items if items else None
+
+
+TYPES: dict[str, type[Pagination]] = {kind.type: kind for kind in (NextUrl, Cursor, PageNumber, Offset)}
+
+
+def read_pagination(source: Map) -> Pagination | None:
+    """None also where `type` is invalid, which the gate reports."""
+    kind = TYPES.get(source.get("type", ""))
+    return kind(source) if kind else None
+
+
+def _mark(source: Map, key: str) -> Mark | None:
+    if key not in source:
+        return None
+    return Mark(key, source[key], is_header=key.endswith("_header"), where=source.at(key))
