@@ -4,7 +4,7 @@ from typing import Any
 
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.templates import WINDOW_NAMES, template
@@ -17,13 +17,22 @@ from pytest_haulwork.samples.replies import made_up_login
 
 
 class Recorder(Observer):
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, keeps_params: bool = False) -> None:
+        """`keeps_params` stores what `repeat_sql` found, for a replay that will not find it again."""
         self._task = task
+        self._keeps_params = keeps_params
+        self._queried: dict[int, list[dict[str, Any]]] = {}
         self._exchanges: list[tuple[RestApi, Exchange]] = []
 
     @property
     def requests(self) -> int:
         return len(self._exchanges)
+
+    def queried(self, context: ActionContext, fetch: RestApi, repeats: list[Repeat]) -> list[Repeat]:
+        limit = context.settings.limit
+        sampled = repeats[: max(limit - len(fetch.repeats), 0)] if limit else repeats
+        self._queried[self._task.fetches.index(fetch) + 1] = [repeat.params for repeat in sampled]
+        return repeats
 
     def exchanged(self, context: ActionContext, fetch: RestApi, exchange: Exchange) -> None:
         # An attempt that was then repeated is weather, not part of the API.
@@ -48,13 +57,16 @@ class Recorder(Observer):
         context.state.outcome.add(*redactor.check())
         scrubber = Scrubber(context, redactor, follows_urls, self._keys_read())
         stamps = list(context.settings.window.values().values())
+        found = self._queried.items() if self._keeps_params else ()
+        queried = [{"restapi": place, "params": scrubber.reply(params)} for place, params in found]
         parts = {
-            "format": 1,
+            "format": 2 if queried else 1,
             "limit": context.settings.limit,
             "window": {"start": stamps[0], "end": stamps[1]} if self._uses_window() else None,
             "env": scrubber.env,
             "setup": live.get("setup"),
             "files": live.get("files"),
+            "queried": queried,
         }
         return {key: value for key, value in parts.items() if value or key == "limit"} | {
             "fakes": self._fakes(scrubber, file)
