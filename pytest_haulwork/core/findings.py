@@ -25,6 +25,7 @@ class Finding(Struct, frozen=True):
     details: tuple[str, ...] = ()
     code: str = ""  # set where a rule found it, which can then be switched off
     warning: bool = False
+    structural: bool = False  # any rows would meet it, so made-up ones are no excuse, and one report is enough
 
     def __str__(self) -> str:
         return f"{self.where}: {self.text}"
@@ -40,6 +41,9 @@ class Finding(Struct, frozen=True):
 
 class Fault(HaulworkError):
     """Stops an action. This class blames the task's files; subclasses blame something else."""
+
+    sqlstate = ""  # PostgreSQL's code for it, where there is one
+    missing = ""  # the name of what PostgreSQL did not find
 
     def __init__(self, where: Position, message: str, remedy: str = "", *details: str) -> None:
         super().__init__(message)
@@ -59,7 +63,6 @@ class DataFault(Fault):
     """Other data might have passed, so made-up data proves nothing by causing it."""
 
     columns: tuple[str, ...] = ()
-    sqlstate: str = ""
     depends_on_tables = True
 
 

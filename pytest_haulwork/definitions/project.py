@@ -3,6 +3,7 @@
 import os
 import re
 from collections import deque
+from collections.abc import Iterable
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -136,6 +137,39 @@ class Project:
 
     def depends(self, task_id: str) -> list[str]:
         return [other for other in self.files(task_id).task.depends if self.has_task(other)]
+
+    @cached_property
+    def active_task_ids(self) -> list[str]:
+        return [task_id for task_id in self.task_ids if self.files(task_id).task.status == "active"]
+
+    @cached_property
+    def tasks_by_table(self) -> dict[tuple[str, str], list[str]]:
+        """Several routes may load one table."""
+        tasks: dict[tuple[str, str], list[str]] = {}
+        for task_id in self.task_ids:
+            _, schema, table = task_id.split(".")
+            tasks.setdefault((schema, table), []).append(task_id)
+        return tasks
+
+    def in_dependency_order(self, task_ids: Iterable[str]) -> list[str]:
+        """Each after those that it depends on, at any distance, and otherwise as given. A cycle is cut anywhere."""
+        wanted = dict.fromkeys(task_ids)
+        return [task_id for task_id in self.with_dependencies(wanted) if task_id in wanted]
+
+    def with_dependencies(self, task_ids: Iterable[str]) -> list[str]:
+        """These tasks and all that they depend on, in dependency order."""
+        ordered = []
+        seen = set()
+        pending = [(task_id, False) for task_id in reversed(list(task_ids))]
+        while pending:
+            task_id, is_ready = pending.pop()
+            if is_ready:
+                ordered.append(task_id)
+            elif task_id not in seen:
+                seen.add(task_id)
+                pending.append((task_id, True))
+                pending += [(other, False) for other in reversed(self.depends(task_id))]
+        return ordered
 
     def cycle_through(self, task_id: str) -> list[str] | None:
         came_from: dict[str, str] = {}
