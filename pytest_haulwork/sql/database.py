@@ -28,6 +28,8 @@ Connection = psycopg.Connection[tuple[Any, ...]]
 Cursor = psycopg.Cursor[tuple[Any, ...]]
 
 FIRST_USER_OID = 16384
+# How text becomes a date or a time, unless the project's `setup` says otherwise.
+READING_SETTINGS = {"TimeZone": "UTC", "DateStyle": "ISO, MDY", "IntervalStyle": "postgres"}
 
 _READ_AS_TEXT = ("date", "time", "timetz", "timestamp", "timestamptz", "interval", "inet", "bytea")
 LOCKS_QUERY = f"""SELECT relation, mode FROM pg_catalog.pg_lock_status()
@@ -175,11 +177,10 @@ class Database:
     def run_statement(self, script: Script, statement: Statement) -> Cursor:
         if statement.verb == "copy" and {"stdin", "stdout"}.intersection(statement.words):
             raise Fault(script.position(statement.offset), "COPY with STDIN or STDOUT works only in psql", "use INSERT")
-        cursor = self.connection.cursor().execute(statement.text.encode())
-        if cursor.description is not None:
-            for name in _READ_AS_TEXT:
-                cursor.adapters.register_loader(name, TextLoader)
-        return cursor
+        cursor = self.connection.cursor()
+        for name in _READ_AS_TEXT:
+            cursor.adapters.register_loader(name, TextLoader)
+        return cursor.execute(statement.text.encode())
 
     def fault_for(self, script: Script, refusal: Refused) -> Fault:
         offset = refusal.statement.offset if refusal.statement else len(script.text)

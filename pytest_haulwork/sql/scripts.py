@@ -1,14 +1,14 @@
 """Users' SQL files: their placeholders, their statements, and what they could do to a surrounding transaction."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 
 from msgspec import Struct
 
 from pytest_haulwork.core import sqltext
-from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.core.findings import Position
+from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.actions.base import SqlFile
 
@@ -82,5 +82,3 @@ def acts_across_commits(scripts: list[Script], changes_rows: bool) -> bool:
     """`now()` stands still in a transaction, which matters once SQL can compare times."""
     patterns = (_NEEDS_COMMITS, _READS_THE_CLOCK) if changes_rows else (_NEEDS_COMMITS,)
     return any(pattern.search(script.text) for script in scripts for pattern in patterns)
-
-
