@@ -115,7 +115,7 @@ class ActionContext:
 
     @property
     def may_load_nothing(self) -> bool:
-        return self.settings.may_load_nothing or self.files.tests.contract.get("min_rows") == 0
+        return self.settings.may_load_nothing or self.files.tests.contract.may_be_empty
 
     def holds_stand_in(self, steps: Iterable[str | int]) -> bool:
         """Whether a recording has redacted this field, so that its value says nothing."""

@@ -15,6 +15,8 @@ from pytest_haulwork.definitions.actions.base import Place, SqlFile
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.build import build_task
+from pytest_haulwork.definitions.conf import Conf, read_conf
+from pytest_haulwork.definitions.contract import read_contract
 from pytest_haulwork.definitions.task import DEFINITION_FILE, RECORDING_FILE, TEST_FILE, Task
 from pytest_haulwork.definitions.testfile import Tests
 from pytest_haulwork.definitions.validation import CheckedFile, check_file
@@ -43,7 +45,9 @@ class TaskFiles(Struct, frozen=True):
 
     @property
     def has_schema(self) -> bool:
-        return "response_schema" in self.tests.contract or any(fetch.validation != "off" for fetch in self.task.fetches)
+        return bool(self.tests.contract.response_schema) or any(
+            fetch.validation != "off" for fetch in self.task.fetches
+        )
 
     @property
     def versions(self) -> list[Version]:
@@ -94,13 +98,27 @@ class Project:
         test = _optional(folder / TEST_FILE, "test")
         recording = check_file(path, "recording") if os.path.exists(path := folder / RECORDING_FILE) else None
         task = build_task(task_id, folder, definition.content, route.content)
-        tests = Tests(test.content, folder, recording.content if recording else None)
-        checked = (definition, route, test, self.settings, self.changes, self.agents, *filter(None, [recording]))
+        contract = read_contract(test.content.child("contract"), folder)
+        tests = Tests(test.content, folder, recording.content if recording else None, contract)
+        checked = (
+            definition,
+            route,
+            test,
+            self.settings,
+            self.changes,
+            self.agents,
+            self.conf.file,
+            *filter(None, [recording]),
+        )
         return TaskFiles(self, task, tests, definition, route, checked)
 
     @cached_property
     def settings(self) -> CheckedFile:
         return _optional(self.routes / TEST_FILE, "project")
+
+    @cached_property
+    def conf(self) -> Conf:
+        return read_conf(self.root)
 
     @cached_property
     def agents(self) -> CheckedFile:

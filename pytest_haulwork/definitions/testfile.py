@@ -7,11 +7,9 @@ from msgspec import Struct
 
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.definitions.actions.base import SqlFile, sql_files
-from pytest_haulwork.definitions.coltypes import sql_name
+from pytest_haulwork.definitions.contract import Contract
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.definitions.yamlfile import Map, empty_map
-
-TABLE_CHECKS = ("min_rows", "max_rows", "not_null", "unique", "accepted_values", "sql")
 
 
 class Scenario(Struct, frozen=True):
@@ -43,22 +41,15 @@ class Tests(Struct, frozen=True):
     source: Map
     folder: Path
     recording: Map | None
-
-    @property
-    def contract(self) -> Map:
-        return self.source.child("contract")
-
-    @property
-    def has_table_contract(self) -> bool:
-        return any(key in self.contract for key in TABLE_CHECKS)
+    contract: Contract
 
     @property
     def optional(self) -> set[str]:
-        return {sql_name(name) for name, _ in self.contract.entries("optional")}
+        return self.contract.optional_columns
 
     @property
     def sql_checks(self) -> tuple[SqlFile, ...]:
-        return sql_files(self.contract, "sql", self.folder)
+        return self.contract.sql
 
     @property
     def live(self) -> Scenario:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from pytest_haulwork.core.findings import Finding, Position, counted, suggest
-from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.keys.tests import RECORDING_FORMAT
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.definitions.yamlfile import Map
 from pytest_haulwork.rules.codes import LEVELS, rule
+from pytest_haulwork.rules.contract import check_contract
 from pytest_haulwork.rules.flow import leaves_its_folder
 from pytest_haulwork.rules.layout import check_exists
 
@@ -32,7 +32,7 @@ def check_tests(files: TaskFiles) -> Iterator[Finding]:
     if tests.recording and tests.recording.get("format", 0) > RECORDING_FORMAT:
         message = f"the recording has format {tests.recording['format']}; this release reads up to {RECORDING_FORMAT}"
         yield rule("bad-scenario", tests.recording.at("format"), message, "upgrade pytest-haulwork")
-    yield from _contract(files)
+    yield from check_contract(files)
     for scenario in (*tests.offline, tests.live):
         yield from _stage(scenario)
         yield from _expect(files, scenario)
@@ -43,26 +43,6 @@ def check_tests(files: TaskFiles) -> Iterator[Finding]:
 def reply_problem(reply: dict[str, Any]) -> str | None:
     bodies = [key for key in ("json", "file", "text", "error") if key in reply]
     return f"a reply has both `{bodies[0]}` and `{bodies[1]}`" if len(bodies) > 1 else None
-
-
-def _contract(files: TaskFiles) -> Iterator[Finding]:
-    contract, task = files.tests.contract, files.task
-    columns = [column.name for load in task.loads for column in load.columns]
-    for name, where in contract.entries("optional"):
-        if files.definition.whole and sql_name(name) not in columns:
-            yield rule(
-                "bad-scenario", where, f"`optional` names `{name}`, which is not in `cols`", suggest(name, columns)
-            )
-    if contract.get("min_rows", 0) > contract.get("max_rows", float("inf")):
-        yield rule("bad-scenario", contract.at("max_rows"), "`max_rows` is below `min_rows`", "correct one of them")
-    schemas = contract.get("response_schema")
-    if files.definition.whole and schemas is not None:
-        given, needed = len(schemas) if isinstance(schemas, list) else None, len(task.fetches)
-        if not needed or given not in (None, needed):
-            message = f"`response_schema` gives {counted(given or 1, 'schema')} for {counted(needed, 'restapi action')}"
-            yield rule(
-                "bad-scenario", contract.at("response_schema"), message, "list one for each; null checks nothing"
-            )
 
 
 def _stage(scenario: Scenario) -> Iterator[Finding]:

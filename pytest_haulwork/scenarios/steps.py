@@ -30,7 +30,7 @@ def scenarios_of(session: Session, files: TaskFiles) -> list[Scenario]:
 def step_names(session: Session, files: TaskFiles, scenario: Scenario) -> list[str]:
     task, options = files.task, session.options
     names = [action.name for action in task.actions[: scenario.failing_action]]
-    if scenario.expect or files.tests.has_table_contract or (task.loads and session.plugins.has_checks):
+    if scenario.expect or files.tests.contract.has_table_checks or (task.loads and session.plugins.has_checks):
         names.append("result")
     if options.record and task.fetches:
         names.append("record")
