@@ -12,9 +12,11 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from markupsafe import Markup
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.definitions.templates import Escape, TemplateError, value_as_text
+from pytest_haulwork.definitions.templatefilters import FILTERS
+from pytest_haulwork.definitions.templatevalues import Escape, TemplateError, Usage, value_as_text
 
 _MAX_FACTOR = 100_000
+_GUARDS = ("default", "d", "defined", "undefined")
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -23,29 +25,30 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         """`9**9**9` would hang the run."""
         if operator == "**":
-            too_large = abs(right) * len(str(left)) > _MAX_FACTOR
+            size = abs(right) * len(str(left))
         else:
-            pairs = ((left, right), (right, left))
-            too_large = any(isinstance(one, str | list) and len(one) * other > _MAX_FACTOR for one, other in pairs)
-        if too_large:
-            raise TemplateError(f"the result of {operator} is too large")
+            size = max(_repeated_length(left, right), _repeated_length(right, left))
+        if size > _MAX_FACTOR:
+            raise TemplateError(f"the result of {operator} is too large", "correct the expression")
         return super().call_binop(context, operator, left, right)
 
 
-def names_in(source: str) -> tuple[frozenset[str], frozenset[str]]:
-    """The names that a template reads, and those of them that it cannot do without."""
+def _repeated_length(value: Any, times: Any) -> Any:
+    return len(value) * times if isinstance(value, str | list) else 0
+
+
+def usage_of(source: str) -> Usage:
     with _as_template_error():
         _compiled(source, str)
         tree = _sandbox(str).parse(source)
         names = frozenset(meta.find_undeclared_variables(tree)) - {"_variables"}
-    guarded = {
-        node.node.name
-        for node in tree.find_all((nodes.Filter, nodes.Test))
-        if isinstance(node, nodes.Filter | nodes.Test)
-        and node.name in ("default", "d", "defined", "undefined")
-        and isinstance(node.node, nodes.Name)
-    }
-    return names, names - guarded
+    filters = list(tree.find_all(nodes.Filter))
+    calls: list[nodes.Filter | nodes.Test] = [*filters, *tree.find_all(nodes.Test)]
+    guarded = set()
+    for call in calls:
+        if call.name in _GUARDS and isinstance(call.node, nodes.Name):
+            guarded.add(call.node.name)
+    return Usage(names, names - guarded, frozenset(call.name for call in filters))
 
 
 def render(source: str, values: Mapping[str, Any], escape: Escape) -> str:
@@ -62,6 +65,8 @@ def evaluate(expression: str, values: Mapping[str, Any]) -> Any:
 def _as_template_error() -> Iterator[None]:
     try:
         yield
+    except TemplateError:
+        raise
     except Exception as error:  # an expression can raise whatever Python can
         raise TemplateError(re.sub(r"'[\w.]+ object'", "the value", str(error))) from None
 
@@ -75,6 +80,7 @@ def _sandbox(escape: Escape) -> _Sandbox:
         return escape(value_as_text(_as_json(value)))
 
     sandbox = _Sandbox(undefined=StrictUndefined, finalize=finalize, keep_trailing_newline=True)
+    sandbox.filters.update(FILTERS)
     urlencode = sandbox.filters["urlencode"]
     sandbox.filters["urlencode"] = lambda value: Markup(urlencode(value))  # so that it is encoded once
     sandbox.policies["json.dumps_function"] = lambda value, **_: jsontext.spaced(_as_json(value))

@@ -1,20 +1,20 @@
 """JMESPath on exact numbers. The library parses; its tree is compiled to closures, which run several times faster."""
 
 import operator
-from collections.abc import Callable
-from decimal import Decimal, InvalidOperation
+from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 from itertools import repeat
 from typing import Any
 
 import jmespath
-from jmespath import functions
 from jmespath.exceptions import JMESPathError
 from jmespath.visitor import Options, TreeInterpreter
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import suggest
-from pytest_haulwork.definitions.reads import Node, Read, reads_of
+from pytest_haulwork.definitions.pathfunctions import NUMBERS, ExactFunctions
+from pytest_haulwork.definitions.pathsource import source_of
+from pytest_haulwork.definitions.reads import Node, Read, reads_of, up_to_maps
 
 Search = Callable[[Any], Any]
 
@@ -22,43 +22,13 @@ Search = Callable[[Any], Any]
 SEARCH_ERRORS = (JMESPathError, TypeError, ValueError, ArithmeticError)
 
 _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
-_ORDERED = (int, Decimal, float, str)
+_ORDERED = (*NUMBERS, str)
 
 
 class PathError(ValueError):
     def __init__(self, message: str, remedy: str) -> None:
         super().__init__(message)
         self.remedy = remedy
-
-
-class ExactFunctions(functions.Functions):
-    """The standard functions, which know float but not Decimal."""
-
-    def _get_allowed_pytypes(self, types: list[str]) -> tuple[list[str], list[list[str]]]:
-        allowed, subtypes = super()._get_allowed_pytypes(types)  # type: ignore[misc]
-        return _with_decimal(allowed), [_with_decimal(names) for names in subtypes]
-
-    def _convert_to_jmespath_type(self, pyobject: str) -> str:
-        name: str = super()._convert_to_jmespath_type(pyobject)  # type: ignore[misc]
-        return "number" if pyobject == "Decimal" else name
-
-    @functions.signature({"types": []})
-    def _func_to_number(self, value: Any) -> Any:
-        if type(value) is not str:
-            return value if type(value) in _ORDERED else None
-        try:
-            number = Decimal(value)
-        except InvalidOperation:
-            return None
-        return int(value) if value.lstrip("-").isdecimal() else number if number.is_finite() else None
-
-    @functions.signature({"types": []})
-    def _func_to_string(self, value: Any) -> str:
-        return value if type(value) is str else jsontext.dumps(value).decode()
-
-    @functions.signature({"types": []})
-    def _func_type(self, value: Any) -> str:
-        return self._convert_to_jmespath_type(type(value).__name__).replace("unknown", "null")
 
 
 _FUNCTIONS: Any = ExactFunctions()
@@ -78,7 +48,28 @@ class JsonPath:
 
     @cached_property
     def reads(self) -> tuple[Read, ...]:
+        """A map that `items` takes apart counts as one value."""
+        return up_to_maps(self.reads_into_maps)
+
+    @cached_property
+    def reads_into_maps(self) -> tuple[Read, ...]:
         return reads_of(self._tree)
+
+    @cached_property
+    def functions(self) -> frozenset[str]:
+        calls = (node for node in _nodes(self._tree) if node["type"] == "function_expression")
+        return frozenset(call["value"] for call in calls)
+
+    @cached_property
+    def reads_any_key(self) -> bool:
+        """Whether it takes an object's keys for data."""
+        has_wildcard = any(node["type"] == "value_projection" for node in _nodes(self._tree))
+        return has_wildcard or not self.functions.isdisjoint(["items", "keys", "values"])
+
+    @cached_property
+    def search_source(self) -> Search:
+        """Finds the list that the result is made from, before any filter, slice or flattening."""
+        return _compile(source_of(self._tree))
 
     def search_each(self, values: list[Any]) -> list[Any]:
         steps = self._tree["children"] if self._tree["type"] == "subexpression" else [self._tree]
@@ -98,8 +89,11 @@ def json_path(text: str) -> JsonPath:
     return JsonPath(text)
 
 
-def _with_decimal(names: Any) -> list[str]:
-    return [*names, "Decimal"] if "float" in names else list(names)
+def _nodes(node: Node) -> Iterator[Node]:
+    yield node
+    if node["type"] != "slice":  # whose children are numbers
+        for child in node["children"]:
+            yield from _nodes(child)
 
 
 def _checked(node: Any) -> Node:
@@ -109,7 +103,8 @@ def _checked(node: Any) -> Node:
     if node["type"] == "slice":
         return dict(node)
     if node["type"] == "function_expression":
-        name, given = node["value"], len(node["children"])
+        name = node["value"]
+        given = len(node["children"])
         if name not in _FUNCTIONS.FUNCTION_TABLE:
             raise PathError(f"JMESPath has no function `{name}`", suggest(name, _FUNCTIONS.FUNCTION_TABLE))
         wanted = _FUNCTIONS.FUNCTION_TABLE[name]["signature"]
@@ -119,7 +114,7 @@ def _checked(node: Any) -> Node:
 
 
 def _is_true(value: Any) -> bool:
-    return bool(value) or type(value) in (int, Decimal, float)
+    return bool(value) or type(value) in NUMBERS
 
 
 def _equal(left: Any, right: Any) -> bool:
@@ -145,7 +140,13 @@ def _project(base: Search, each: Search, keep: Search | None = None) -> Search:
 def _flatten(items: Any) -> Any:
     if not isinstance(items, list):
         return None
-    return [inner for item in items for inner in (item if isinstance(item, list) else (item,))]
+    flat = []
+    for item in items:
+        if isinstance(item, list):
+            flat += item
+        else:
+            flat.append(item)
+    return flat
 
 
 def _compare(name: str, left: Search, right: Search) -> Search:
@@ -153,14 +154,18 @@ def _compare(name: str, left: Search, right: Search) -> Search:
         return lambda value: _equal(left(value), right(value)) == (name == "eq")
 
     def search(value: Any) -> Any:
-        one, other = left(value), right(value)
-        return _ORDERINGS[name](one, other) if type(one) in _ORDERED and type(other) in _ORDERED else None
+        one = left(value)
+        other = right(value)
+        if type(one) in _ORDERED and type(other) in _ORDERED:
+            return _ORDERINGS[name](one, other)
+        return None
 
     return search
 
 
 def _compile(node: Node) -> Search:
-    kind, own = node["type"], node.get("value", "")
+    kind = node["type"]
+    own = node.get("value", "")
     parts = [] if kind == "slice" else [_compile(child) for child in node["children"]]
     match kind:
         case "field":

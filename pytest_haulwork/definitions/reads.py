@@ -11,12 +11,15 @@ from pytest_haulwork.core.findings import listing, nearest
 Node = dict[str, Any]
 Steps = tuple[str | int, ...]  # a key, or a place in a list; 0 also stands for every item
 
+PAIRS = "\0pairs"  # the step from a map to the list that `items` makes of it
+
+_A_MAP = {"a": "a"}
 _EXAMPLES: dict[str, Any] = {
     **dict.fromkeys(["abs", "ceil", "floor"], 1),
     **dict.fromkeys(["avg", "max", "min", "sum"], (1,)),
     **dict.fromkeys(["contains", "join", "length", "reverse", "sort"], ("a",)),
     **dict.fromkeys(["ends_with", "starts_with"], "a"),
-    **{name: {"a": "a"} for name in ("keys", "merge", "values")},
+    **dict.fromkeys(["keys", "merge", "values"], _A_MAP),
     "to_number": "1",
 }
 
@@ -28,6 +31,9 @@ class Read(Struct, frozen=True):
     in_list: bool = False
     example: Any = None  # a value that the expression needs here
 
+    def __hash__(self) -> int:
+        return hash(self.steps)  # an example may be a list or an object
+
 
 class _Place(Struct, frozen=True):
     """Where an expression's result comes from: `lists` projections around the value at `steps`."""
@@ -36,7 +42,9 @@ class _Place(Struct, frozen=True):
     lists: int = 0
 
     def item(self, index: int = 0) -> "_Place":
-        return _Place(self.steps, self.lists - 1) if self.lists else _Place((*self.steps, index))
+        if self.lists:
+            return _Place(self.steps, self.lists - 1)
+        return _Place((*self.steps, index))
 
 
 def reads_of(tree: Node) -> tuple[Read, ...]:
@@ -45,20 +53,41 @@ def reads_of(tree: Node) -> tuple[Read, ...]:
     return tuple(reads)
 
 
+def up_to_maps(reads: Iterable[Read]) -> tuple[Read, ...]:
+    """What is read among a map's pairs becomes a read of the map."""
+    shortened: list[Read] = []
+    for read in reads:
+        if PAIRS not in read.steps:
+            shortened.append(read)
+            continue
+        of_map = Read(read.steps[: read.steps.index(PAIRS)], read.optional, example=_A_MAP)
+        if of_map.steps and of_map not in shortened:
+            shortened.append(of_map)
+    return tuple(shortened)
+
+
 def any_item(steps: Steps) -> Steps:
     return tuple(0 if isinstance(step, int) else step for step in steps)
 
 
 def spelled(steps: Steps) -> str:
-    return "".join("[]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".") or "@"
+    parts = ["[]" if isinstance(step, int) else f".{step}" for step in steps]
+    return "".join(parts).removeprefix(".") or "@"
+
+
+def offers_alternatives(node: Node) -> bool:
+    if node["type"] == "function_expression":
+        return bool(node["value"] == "not_null")
+    return bool(node["type"] == "or_expression")
 
 
 class _Tracer:
     def __init__(self, reads: list[Read], optional: bool = False) -> None:
-        self.reads, self.optional = reads, optional
+        self.reads = reads
+        self.optional = optional
 
     def use(self, node: Node, base: _Place | None, is_result: bool = False, example: Any = None) -> None:
-        if node["type"] == "or_expression" or (node["type"], node.get("value")) == ("function_expression", "not_null"):
+        if offers_alternatives(node):
             for child in node["children"]:
                 _Tracer(self.reads, optional=True).use(child, base, is_result, example)
         else:
@@ -87,11 +116,13 @@ class _Tracer:
                 return base
             case "flatten":
                 place = self.trace(children[0], base)
-                return place and (place.item() if place.lists > 1 else _Place((*place.steps, 0), 1))
+                if place and place.lists > 1:
+                    return place.item()
+                return place and _Place((*place.steps, 0), 1)
             case "projection" | "filter_projection":
                 return self.project(self.trace(children[0], base), *children[1:])
             case "value_projection":
-                self.use(children[0], base, example={"a": "a"})
+                self.use(children[0], base, example=_A_MAP)
             case "comparator":
                 self.compare(node, base)
             case "or_expression" | "and_expression" | "not_expression":
@@ -121,9 +152,18 @@ class _Tracer:
         for child in node["children"]:
             self.use(child, base, example=literal)
 
+    def pairs(self, argument: Node, base: _Place) -> _Place | None:
+        if offers_alternatives(argument):
+            self.use(argument, base, example=_A_MAP)
+            return None
+        place = self.trace(argument, base)
+        return place and _Place((*place.steps, PAIRS))
+
     def call(self, name: str, arguments: list[Node], base: _Place) -> _Place | None:
         if name == "map" and arguments[0]["type"] == "expref":
             return self.project(self.trace(arguments[1], base), arguments[0]["children"][0])
+        if name == "items":
+            return self.pairs(arguments[0], base)
         if name in ("sort_by", "max_by", "min_by") and arguments[1]["type"] == "expref":
             items = self.trace(arguments[0], base)
             self.use(arguments[1]["children"][0], items and items.item())
@@ -156,13 +196,16 @@ class Presence:
         return self.read.steps[self.missed_at or 0]
 
     def hint(self) -> str:
-        depth, step, keys = self.missed_at or 0, self.step, list(self.keys)
-        if isinstance(step, str) and (match := nearest(step, keys)):
-            return f"did you mean `{spelled((*self.read.steps[:depth], match, *self.read.steps[depth + 1 :]))}`?"
-        place = f"`{spelled(self.read.steps[:depth])}`" if depth else "the data"
-        if keys:
-            return f"correct the path: {place} has {listing(keys, 12)}."
-        return f"correct the path: {place} is not {'a list' if isinstance(step, int) else 'an object with keys'}."
+        depth = self.missed_at or 0
+        before = self.read.steps[:depth]
+        after = self.read.steps[depth + 1 :]
+        if isinstance(self.step, str) and (match := nearest(self.step, self.keys)):
+            return f"did you mean `{spelled((*before, match, *after))}`?"
+        place = f"`{spelled(before)}`" if before else "the data"
+        if self.keys:
+            return f"correct the path: {place} has {listing(self.keys, 12)}."
+        wanted = "a list" if isinstance(self.step, int) else "an object with keys"
+        return f"correct the path: {place} is not {wanted}."
 
     def _holds(self, value: Any, depth: int) -> bool:
         if depth == len(self.read.steps):
@@ -174,7 +217,8 @@ class Presence:
             return self._holds(value[step], depth + 1)
         if value is not None and depth >= (self.missed_at or 0):
             if depth != self.missed_at:
-                self.missed_at, self.keys = depth, {}
+                self.missed_at = depth
+                self.keys = {}
             if isinstance(value, dict) and len(self.keys) < 200:
                 self.keys.update(dict.fromkeys(value))
         return False

@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from pytest_haulwork.core import jsontext
+from pytest_haulwork.definitions.templatevalues import Escape as Escape
+from pytest_haulwork.definitions.templatevalues import TemplateError as TemplateError
+from pytest_haulwork.definitions.templatevalues import Usage, value_as_text
+from pytest_haulwork.definitions.window import WINDOW_NAMES as WINDOW_NAMES
 
-Escape = Callable[[str], str]
 Lookup = Callable[[str], str]
 
-WINDOW_NAMES = ("start_timestamp", "end_timestamp", "start_date", "end_date")
+OWN_FILTERS = frozenset(["epoch", "strftime", "shift", "tz"])  # those that plain Jinja lacks
 
 _JINJA = r"\{\{.*?\}\}|\{%.*?%\}"
 # A character in UTF-8, or two escapes in a row, is percent-encoding even where it reads like a name.
@@ -18,10 +20,7 @@ _ESCAPES = r"(?i:%[c-f][0-9a-f](?:%[89ab][0-9a-f])+|%[0-9a-f]{2}(?:%[0-9a-f]{2}(
 _TOKEN = re.compile(rf"{_JINJA}|{_ESCAPES}|%([A-Za-z_][A-Za-z0-9_]*)%", re.DOTALL)
 _PLAIN_NAME = re.compile(r"\{\{ *(?!(?:[Tt]rue|[Ff]alse|[Nn]one|not|self)\b)([A-Za-z_][A-Za-z0-9_]*) *\}\}")
 _ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\{\{|\}\}).)*)\}\}", re.DOTALL)
-
-
-class TemplateError(ValueError):
-    pass
+_NEEDS_JINJA = re.compile(r"\{[{%#]|\{$")
 
 
 class Template:
@@ -30,28 +29,43 @@ class Template:
     def __init__(self, text: str, any_case: bool, jinja: bool = True) -> None:
         self.text = text
         self.variables: list[str] = []
-        self._literals = self._split_at_variables(any_case)
         self.has_values = jinja and ("{{" in text or "{%" in text)
-        self._pieces = [_PLAIN_NAME.split(literal) if jinja else [literal] for literal in self._literals]
-        self.names = self.required = frozenset(name for pieces in self._pieces for name in pieces[1::2])
-        self._source = None
-        # Jinja is slow to import and to call, and most templates only name values.
-        if self.has_values and any(re.search(r"\{[{%#]|\{$", text) for p in self._pieces for text in p[::2]):
-            from pytest_haulwork.definitions import jinja as full
-
-            self._source = self._literals[0] + "".join(
-                f"{{{{ _variables[{index}] | safe }}}}{literal}" for index, literal in enumerate(self._literals[1:])
-            )
-            self.names, self.required = full.names_in(self._source)
+        literals = self._split_at_variables(any_case)
+        # Between two variables, text and the names of values take turns.
+        self._pieces = [_PLAIN_NAME.split(literal) if jinja else [literal] for literal in literals]
+        self._source = self._jinja_source(literals)
+        usage = self._usage()
+        self.names = usage.names
+        self.required = usage.required
+        self.filters = usage.filters
 
     def _split_at_variables(self, any_case: bool) -> list[str]:
-        literals, start = [], 0
+        literals = []
+        start = 0
         for match in _TOKEN.finditer(self.text):
             if (name := match[1]) and (any_case or name.isupper()):
                 literals.append(self.text[start : match.start()])
                 self.variables.append(name)
                 start = match.end()
         return [*literals, self.text[start:]]
+
+    def _jinja_source(self, literals: list[str]) -> str | None:
+        """None where values are only named, as in most templates: Jinja is slow to import and to call."""
+        texts = (text for pieces in self._pieces for text in pieces[::2])
+        if not (self.has_values and any(map(_NEEDS_JINJA.search, texts))):
+            return None
+        source = literals[0]
+        for index, literal in enumerate(literals[1:]):
+            source += f"{{{{ _variables[{index}] | safe }}}}{literal}"
+        return source
+
+    def _usage(self) -> Usage:
+        if self._source is None:
+            names = frozenset(name for pieces in self._pieces for name in pieces[1::2])
+            return Usage(names, required=names)
+        from pytest_haulwork.definitions import jinja
+
+        return jinja.usage_of(self._source)
 
     def render(self, values: Mapping[str, Any], lookup: Lookup, escape: Escape = str) -> str:
         """`escape` is for values. A variable goes in as `lookup` gives it."""
@@ -64,8 +78,10 @@ class Template:
         for number, pieces in enumerate(self._pieces):
             if number:
                 parts.append(variables[number - 1])
-            for index, piece in enumerate(pieces):
-                parts.append(escape(value_as_text(_value(values, piece), piece)) if index % 2 else piece)
+            parts.append(pieces[0])
+            for name, text in zip(pieces[1::2], pieces[2::2], strict=True):
+                parts.append(escape(value_as_text(_value(values, name), name)))
+                parts.append(text)
         return "".join(parts)
 
     def evaluate(self, values: Mapping[str, Any], lookup: Lookup) -> Any:
@@ -82,12 +98,6 @@ class Template:
 @lru_cache(maxsize=4096)
 def template(text: str, any_case: bool = False, jinja: bool = True) -> Template:
     return Template(text, any_case, jinja)
-
-
-def value_as_text(value: Any, name: str = "a value") -> str:
-    if value is None:
-        raise TemplateError(f"{name} is null")
-    return jsontext.as_text(value)
 
 
 def _value(values: Mapping[str, Any], name: str) -> Any:

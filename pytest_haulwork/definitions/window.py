@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
 
-from pytest_haulwork.definitions.templates import WINDOW_NAMES
+WINDOW_NAMES = ("start_timestamp", "end_timestamp", "start_date", "end_date")
 
 
 class Window(Struct, frozen=True):
@@ -13,10 +13,9 @@ class Window(Struct, frozen=True):
 
     @staticmethod
     def parse(start: str, end: str) -> "Window":
-        """Raises ValueError. A time without a zone is in UTC."""
-        moments = [datetime.fromisoformat(text) for text in (start, end)]
+        """Raises ValueError."""
         try:
-            window = Window(*(moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC) for moment in moments))
+            window = Window(parse_time(start).astimezone(UTC), parse_time(end).astimezone(UTC))
         except OverflowError as error:
             raise ValueError(error) from None
         if window.end < window.start:
@@ -29,5 +28,17 @@ class Window(Struct, frozen=True):
         return Window(midnight - timedelta(days=1), midnight)
 
     def values(self) -> dict[str, str]:
-        stamps = [moment.isoformat(timespec="microseconds").replace("+00:00", "Z") for moment in (self.start, self.end)]
-        return dict(zip(WINDOW_NAMES, [*stamps, *(stamp[:10] for stamp in stamps)], strict=True))
+        """What templates see."""
+        start = timestamp_text(self.start)
+        end = timestamp_text(self.end)
+        return dict(zip(WINDOW_NAMES, (start, end, start[:10], end[:10]), strict=True))
+
+
+def parse_time(text: str) -> datetime:
+    """Raises ValueError. A date is its midnight, and a time without a zone is in UTC."""
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+def timestamp_text(moment: datetime) -> str:
+    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")

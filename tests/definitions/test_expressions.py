@@ -1,16 +1,20 @@
-"""Each fast path gives what the plain way gives."""
+"""Paths and templates. Each fast path gives what the plain way gives."""
 
 from decimal import Decimal
 
 import jmespath
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jmespath.visitor import Options
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.definitions import jinja
-from pytest_haulwork.definitions.paths import SEARCH_ERRORS, ExactFunctions, json_path
+from pytest_haulwork.definitions.pathfunctions import ExactFunctions
+from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.templates import template
+from pytest_haulwork.definitions.templatevalues import TemplateError
+from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.http.building import _in_url
 
 texts = st.text(st.characters(codec="utf-8"), max_size=6) | st.text('\\N\t\n\r",{}. ', max_size=4)
@@ -60,3 +64,91 @@ def test_path_functions_keep_numbers_exact():
 )
 def test_plain_templates_agree_with_jinja(text, x, y):
     assert template(text).render({"x": x, "y": y}, str, _in_url) == jinja.render(text, {"x": x, "y": y}, _in_url)
+
+
+@pytest.mark.parametrize(
+    ("path", "found"),
+    [
+        ("sum([avg(marks), half])", "2.0"),
+        ("[floor(avg(marks)), ceil(half), floor(`-0.5`), ceil(tiny)]", "[1, 1, -1, 1]"),
+        ("[floor(huge), ceil(huge), abs(huge)]", "[1E+9999999, 1E+9999999, 1E+9999999]"),
+        ("sum([long, half])", "12345678901234567890123456789012.6"),
+        ("abs(long)", "12345678901234567890123456789012.1"),
+        ("avg([huge, half]) > long", "true"),
+        ("items(map)", '[["a", 1], ["b", null]]'),
+    ],
+)
+def test_arithmetic_is_exact_and_ends(path, found):
+    record = jsontext.loads(
+        """{"marks": [1, 2], "half": 0.5, "huge": 1e9999999, "tiny": 1e-9999999,
+        "long": 12345678901234567890123456789012.1, "map": {"a": 1, "b": null}}"""
+    )
+    assert jsontext.spaced(json_path(path).search(record)) == found
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "data.orders",
+        "data.orders[].lines[]",
+        "data.orders[*].lines[?n > `1`][]",
+        "data.orders | [?id > `2`]",
+        "data | orders[?id > `2`] | [0]",
+        "data.orders[1:]",
+        "data.orders[].gone",
+        "(data.orders || `[]`)[?id > `2`]",
+        "gone[].lines[] || data.orders[].lines[]",
+        "sort_by(data.orders[?id > `2`], &id)",
+        "map(&lines, data.orders)[]",
+        "data.*[]",
+        "wrapped[0].orders[].lines[]",
+        '"odd[?key"[?id > `2`]',
+        "by_id.*.lines[]",
+        "values(by_id)[?id > `2`]",
+    ],
+)
+def test_the_source_of_a_path_is_the_list_of_the_api(path):
+    orders = [{"id": n, "lines": [{"n": 1}, {"n": 2}]} for n in (1, 2, 3)]
+    page = {"data": {"orders": orders}, "wrapped": [{"orders": orders}], "odd[?key": orders}
+    page["by_id"] = {str(order["id"]): order for order in orders}
+    assert json_path(path).search_source(page) == orders
+
+
+WINDOW = Window.parse("2026-03-29T21:00:00Z", "2026-03-31").values()
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("start_timestamp | epoch", 1774818000),
+        ("(start_date | epoch) * 1000", 1774742400000),
+        ("start_timestamp | tz('Asia/Tokyo') | strftime('%s %%s %d.%m.%Y')", "1774818000 %s 30.03.2026"),
+        ("end_date | shift(months=-1)", "2026-02-28"),
+        ("end_date | shift(hours=-1)", "2026-03-30T23:00:00.000000Z"),
+        # The clocks of Tallinn went forward in between.
+        ("start_timestamp | tz('Europe/Tallinn') | shift(days=-1)", "2026-03-29T00:00:00.000000+02:00"),
+        ("start_timestamp | tz('Europe/Tallinn') | shift(hours=-24)", "2026-03-28T23:00:00.000000+02:00"),
+        ("['12' | int, '1.9' | int, 'x' | int(0), 'ff' | int(base=16), '0.5' | float]", [12, 1, 0, 255, 0.5]),
+    ],
+)
+def test_filters(expression, value):
+    assert template(f"{{{{ {expression} }}}}").evaluate(WINDOW, str) == value
+
+
+@pytest.mark.parametrize(
+    ("expression", "said"),
+    [
+        ("start_timestamp | int", "`| epoch`"),
+        ("none | float", "no number"),
+        ("huge | int", "too large"),
+        ("nope | epoch", "'nope' is undefined"),
+        ("start_date | epoch | shift(days=1)", "no date or time"),
+        ("start_date | shift(-2)", "name the unit"),
+        ("start_date | shift(years=9000)", "out of range"),
+        ("start_date | tz('../Tallinn')", "no time zone"),
+    ],
+)
+def test_filters_refuse_what_they_cannot_read(expression, said):
+    with pytest.raises(TemplateError) as raised:
+        template(f"{{{{ {expression} }}}}").render({**WINDOW, "huge": Decimal("1e999999")}, str)
+    assert said in f"{raised.value} {raised.value.remedy}"

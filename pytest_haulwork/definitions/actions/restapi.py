@@ -52,6 +52,7 @@ class RequestSpec(Struct, frozen=True):
     alias: Map
     retry_on: frozenset[int] = frozenset()  # statuses to retry, beside the usual ones
     error_path: Setting | None = None
+    runner: str = "dapu"  # the route's, so that a remedy names only keys that work there
 
     @property
     def where(self) -> Position:
@@ -81,6 +82,12 @@ class Auth(Struct, frozen=True):
         """Where a session's login gives its token."""
         path: str | None = self.source.get("token_path")
         return path
+
+    @property
+    def place(self) -> str | None:
+        """Where an API key or OAuth2's client goes."""
+        place: str | None = self.source.get("in")
+        return place
 
     @property
     def token_prefix(self) -> str:
@@ -190,6 +197,10 @@ def read_restapi(number: int, source: Map, around: Surroundings) -> RestApi:
     )
 
 
+def runner_of(route: Map) -> str:
+    return "haulwork" if route.get("runner") == "haulwork" else "dapu"
+
+
 def _request(route: Map, api: str, source: Map, inherits: bool = True) -> RequestSpec:
     alias = route.child(api)
 
@@ -217,6 +228,7 @@ def _request(route: Map, api: str, source: Map, inherits: bool = True) -> Reques
         retry=int(owner("retry").get("retry", 0)),
         source=source,
         alias=alias,
+        runner=runner_of(route),
         retry_on=frozenset(int(status) for status, _ in owner("retry_on").entries("retry_on")),
         error_path=error_path if error_path.value else None,
     )
