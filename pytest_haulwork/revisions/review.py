@@ -1,0 +1,71 @@
+"""What a reviewer is told of a change. It travels from xdist's workers as JSON text."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from msgspec import Struct
+
+from pytest_haulwork.core.findings import Fault
+from pytest_haulwork.core.textfiles import read_text
+from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.revisions.base import Base, active_task
+
+_DELETIONS = "tasks_to_delete.txt"
+
+
+class Change(Struct, frozen=True, order=True):
+    """One thing that readers of the warehouse will see."""
+
+    subject: str  # a table's name, or a task's id
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.text}"
+
+
+class Review(Struct):
+    """What is said of one project."""
+
+    base: str  # a sentence that names the base, or says why there is none
+    changes: list[Change] = []
+    left_out: int = 0  # the tasks that --haulwork-changed did not keep
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+def merged(texts: Iterable[str]) -> list[Review]:
+    """Each worker tells of the same base, but only one that ran an `upgrade` has seen the catalog."""
+    reviews: dict[str, Review] = {}
+    for text in texts:
+        review = msgspec.json.decode(text, type=Review)
+        known = reviews.setdefault(review.base, review)
+        known.changes = list(dict.fromkeys([*known.changes, *review.changes]))
+    for review in reviews.values():
+        review.changes.sort(key=lambda change: change.subject)
+    return list(reviews.values())
+
+
+def changes_to_tasks(base: Base, tables_gone: set[str]) -> Iterator[Change]:
+    """The tasks that production runs and the project no longer has, and the tables that they leave."""
+    project = base.project
+    for task_id in base.changed_task_ids():
+        deployed = None if active_task(project, task_id) else base.deployed(task_id)
+        if deployed is None:
+            continue
+        task = deployed.task
+        text = "the task is no longer active" if project.has_task(task_id) else "the task is removed"
+        if task.runner == "dapu" and task_id not in _unregistered(project):
+            text += f", but dapu goes on running it until routes/{_DELETIONS} lists it"
+        yield Change(task_id, text)
+        has_table = bool(deployed.versions or task.loads) and task.table_name not in tables_gone
+        loaders = project.tasks_by_table.get((task.schema, task.table), [])
+        if has_table and not any(active_task(project, other) for other in loaders):
+            yield Change(task.table_name, "the table is left without a task")
+
+
+def _unregistered(project: Project) -> list[str]:
+    try:
+        return read_text(project.routes / _DELETIONS).split()
+    except Fault:
+        return []
