@@ -40,8 +40,9 @@ from pytest_haulwork.samples.skeleton import (
 )
 from pytest_haulwork.scenarios.runner import ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
-from pytest_haulwork.schemas.bundle import Schema
-from pytest_haulwork.schemas.replyschema import ReplySchema, type_of
+from pytest_haulwork.schemas.forms import type_of
+from pytest_haulwork.schemas.keywords import Schema
+from pytest_haulwork.schemas.replyschema import ReplySchema
 from pytest_haulwork.schemas.sources import SchemaShape
 from pytest_haulwork.sql.names import quoted, quoted_table
 from pytest_haulwork.tables.memory import MemoryTable

@@ -9,8 +9,8 @@ from hypothesis import strategies
 
 from pytest_haulwork.samples.patterns import CHARACTERS, matching
 from pytest_haulwork.samples.values import allowed_scalars, in_format, limit_numbers, number_range
-from pytest_haulwork.schemas.bundle import Schema
-from pytest_haulwork.schemas.replyschema import type_of
+from pytest_haulwork.schemas.forms import type_of
+from pytest_haulwork.schemas.keywords import Schema
 from pytest_haulwork.tables.table import TableColumn
 
 _FEW_VALUES: dict[str, list[Any]] = {"null": [None], "boolean": [True, False], "array": [[]]}

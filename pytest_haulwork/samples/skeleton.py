@@ -8,8 +8,9 @@ from pytest_haulwork.definitions.feeds import Feed, Shape, child_steps
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.reads import Steps
 from pytest_haulwork.samples.values import allowed_scalars, fitting_values, in_format
-from pytest_haulwork.schemas.bundle import Schema
-from pytest_haulwork.schemas.replyschema import ReplySchema, part_of, type_of
+from pytest_haulwork.schemas.forms import part_of, type_of
+from pytest_haulwork.schemas.keywords import Schema
+from pytest_haulwork.schemas.replyschema import ReplySchema
 from pytest_haulwork.tables.table import TableColumn
 
 ABSENT: Any = type("Absent", (), {})()

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from pytest_haulwork.definitions.coltypes import ColumnType, kind_of_type
-from pytest_haulwork.schemas.bundle import Schema
+from pytest_haulwork.schemas.keywords import Schema
 from pytest_haulwork.tables.table import TableColumn
 
 _BY_TYPE = {

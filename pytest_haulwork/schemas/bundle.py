@@ -4,164 +4,146 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Fault, Position, short_path
-from pytest_haulwork.definitions.yamlfile import Map
-from pytest_haulwork.schemas.documents import Documents, Unchecked, beside, is_url
+from pytest_haulwork.schemas.documents import Unchecked
+from pytest_haulwork.schemas.keywords import (
+    HOLD_LISTS,
+    HOLD_MAPS,
+    HOLD_ONE,
+    HOLD_VALUES,
+    Schema,
+    list_at,
+    mapping_at,
+    modernized,
+    reference_in,
+)
+from pytest_haulwork.schemas.references import References, Scope
 
-Schema = dict[str, Any]
+_SAME_VALUE = ("allOf", "anyOf", "oneOf", "then", "else")  # their schemas describe the value that their holder does
 
-_LONGEST_CHAIN = 50
-_ONE = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
-_ONE |= {"unevaluatedItems", "unevaluatedProperties"}
-_LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
-_MAPS = {"properties", "patternProperties", "dependentSchemas"}
-_VALUES = {"type", "enum", "const", "required", "format", "pattern", "multipleOf", "dependentRequired", "uniqueItems"}
-_VALUES |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "example", "examples"}
-_VALUES |= {bound + what for bound in ("min", "max") for what in ("Length", "Items", "Properties", "Contains")}
-_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
-KEYWORDS = _ONE | _LISTS | _MAPS | _VALUES | set(_REFERENCES)
-
-
-class Resolver:
-    """Follows `$ref` from one root document, which may be inline."""
-
-    def __init__(self, documents: Documents, location: str, root: Any, named_at: Position) -> None:
-        self._documents, self.named_at = documents, named_at
-        self._roots = {location: root}
-
-    def follow(self, reference: str, location: str, where: Position) -> tuple[Any, str]:
-        address, _, fragment = reference.partition("#")
-        if address:
-            location = self._locate(address, location, where)
-        node = self._roots[location]
-        try:
-            if fragment and not fragment.startswith("/"):
-                return next(part for part in _objects(node) if fragment in _anchors(part)), location
-            for step in unquote(fragment).split("/")[1:]:
-                node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, ValueError, TypeError, StopIteration):
-            raise Fault(where, f"`$ref: {reference}` leads nowhere in {short_path(location)}", "correct it") from None
-        return node, location
-
-    def resolved(self, node: Any, location: str) -> tuple[Any, str]:
-        """An OpenAPI object that may be only a reference to one."""
-        for _ in range(_LONGEST_CHAIN):
-            if not (isinstance(node, dict) and isinstance(node.get("$ref"), str)):
-                return node, location
-            node, location = self.follow(node["$ref"], location, self.position(node))
-        raise Fault(self.position(node), f"`$ref: {node['$ref']}` only leads back to itself", "point it at a schema")
-
-    def position(self, node: Any) -> Position:
-        return node.at("$ref") if isinstance(node, Map) and not is_url(node.file) else self.named_at
-
-    def _locate(self, address: str, location: str, where: Position) -> str:
-        target = beside(location, address)
-        if target not in self._roots:
-            named = (part for part in _objects(self._roots[location]) if part.get("$id") in (address, target))
-            self._roots[target] = next(named, None) or self._documents.load(target, where)
-        return target
+Names = frozenset[str]
+_NO_NAMES: Names = frozenset()
 
 
 class Bundle:
-    """`unchecked` lists the references that could not be followed; anything passes there."""
+    """Replies are made up from this form, and checked against it unless their schema is plain JSON Schema."""
 
-    def __init__(self, resolver: Resolver, node: Any, location: str, ref_stands_alone: bool) -> None:
-        self._resolver, self._ref_stands_alone = resolver, ref_stands_alone
-        self._names: dict[int, str] = {}
-        self._pending: list[tuple[str, Any, str]] = []
-        self.unchecked: list[str] = []
-        root, definitions = self._convert(node, location), {}
+    def __init__(self, references: References, node: Any, scope: Scope) -> None:
+        self.unchecked: list[str] = []  # what could not be followed or understood; anything passes there
+        self.keywords: set[str] = set()  # as written
+        self.speaks_openapi = False  # whether a keyword had a meaning that JSON Schema does not give it
+        self._references = references
+        self._names: dict[tuple[int, Names], str] = {}
+        self._pending: list[tuple[str, Any, Scope, Names]] = []
+        if scope.draft == 3:
+            self.unchecked.append("draft 3 of JSON Schema is read as draft 4, without its `required` and `extends`")
+        root = self._convert(node, scope, _NO_NAMES)
+        definitions = {}
         while self._pending:
-            name, target, target_location = self._pending.pop()
-            definitions[name] = self._convert(target, target_location)
-        self.schema: Schema = {**(root if isinstance(root, dict) else {"allOf": [root]}), "$defs": definitions}
+            name, target, target_scope, hidden = self._pending.pop()
+            definitions[name] = self._convert(target, target_scope, hidden)
+        if not isinstance(root, dict):
+            root = {"allOf": [root]}
+        self.schema: Schema = root | {"$defs": definitions}
 
-    def _convert(self, node: Any, location: str) -> Any:
+    def _convert(self, node: Any, scope: Scope, hidden: Names) -> Any:
+        """`hidden` names the value's fields that an enclosing schema says no reply holds."""
         if not isinstance(node, dict):
             return node
-        reference = next((node[key] for key in _REFERENCES if isinstance(node.get(key), str)), None)
-        schema = {} if reference and self._ref_stands_alone else self._keywords(_modernized(node), location)
+        self.keywords.update(node)
+        reference = reference_in(node)
+        if reference and scope.draft <= 7:  # there a reference stands alone
+            schema = {"writeOnly": True} if node.get("writeOnly") is True else {}
+        else:
+            hidden |= self._write_only_fields(node, scope)
+            schema = self._keywords(self._for_replies(modernized(node), hidden), scope, hidden)
         if reference:
-            schema |= self._reference(reference, location, self._resolver.position(node))
-        if self._is_nullable(node, location):
+            schema |= self._reference(reference, node, scope, hidden)
+        if self._is_nullable(node, scope):
+            self.speaks_openapi = True
             return {"if": {"type": "null"}, "else": schema}  # unlike anyOf, this keeps the inner error
         return schema
 
-    def _is_nullable(self, node: Schema, location: str) -> bool:
-        """One nullable member makes the whole so, as generators mean it."""
-        members = [node]
-        for member in (member for key in ("allOf", "oneOf") if isinstance(node.get(key), list) for member in node[key]):
-            with suppress(Unchecked):
-                members += [member, self._resolver.resolved(member, location)[0]]
-        return any(
-            isinstance(member, dict) and True in (member.get("nullable"), member.get("x-nullable"))
-            for member in members
-        )
+    def _for_replies(self, node: Schema, hidden: Names) -> Schema:
+        if "discriminator" in node and "oneOf" in node and "anyOf" not in node:
+            self.speaks_openapi = True
+            node["anyOf"] = node.pop("oneOf")  # its branches may overlap, since a field tells them apart
+        required = list_at(node, "required")
+        kept = [name for name in required if not (isinstance(name, str) and name in hidden)]
+        if kept != required:
+            self.speaks_openapi = True
+            node["required"] = kept
+        return node
 
-    def _keywords(self, node: Schema, location: str) -> Schema:
+    def _keywords(self, node: Schema, scope: Scope, hidden: Names) -> Schema:
+        def converted(key: str, part: Any) -> Any:
+            still_hidden = hidden if key in _SAME_VALUE else _NO_NAMES
+            return self._convert(part, self._references.inside(part, scope), still_hidden)
+
         schema: Schema = {}
         for key, value in node.items():
-            if key in _ONE:
-                schema[key] = self._convert(value, location)
-            elif key in _LISTS and isinstance(value, list):
-                schema[key] = [self._convert(item, location) for item in value]
-            elif key in _MAPS and isinstance(value, dict):
-                schema[key] = {name: self._convert(item, location) for name, item in value.items()}
-            elif key in KEYWORDS and key not in _REFERENCES:
-                schema[key] = jsontext.loads(jsontext.dumps(value))  # the validator takes no list with lines
+            if key in HOLD_LISTS and isinstance(value, list):
+                schema[key] = [converted(key, part) for part in value]
+            elif key in HOLD_MAPS and isinstance(value, dict):
+                schema[key] = {name: converted(key, part) for name, part in value.items()}
+            elif key in HOLD_ONE:
+                schema[key] = converted(key, value)
+            elif key in HOLD_VALUES or key in HOLD_LISTS or key in HOLD_MAPS:
+                schema[key] = plain_copy(value)
         return schema
 
-    def _reference(self, reference: str, location: str, where: Position) -> Schema:
+    def _reference(self, reference: str, node: Schema, scope: Scope, hidden: Names) -> Schema:
         try:
-            target, location = self._resolver.follow(reference, location, where)
-            self._resolver.resolved(target, location)
+            target, scope = self._references.follow(reference, scope, self._references.position(node))
+            self._references.resolved(target, scope)
         except Unchecked as reason:
             self.unchecked.append(f"`$ref` {reason}")
             return {}
-        if id(target) not in self._names:
+        key = (id(target), hidden)
+        if key not in self._names:
             label = re.sub(r"[^A-Za-z0-9]", "", reference.rpartition("/")[2])
-            self._names[id(target)] = f"{label}_{len(self._names)}"
-            self._pending.append((self._names[id(target)], target, location))
-        return {"$ref": f"#/$defs/{self._names[id(target)]}"}
+            self._names[key] = f"{label}_{len(self._names)}"
+            self._pending.append((self._names[key], target, scope, hidden))
+        return {"$ref": f"#/$defs/{self._names[key]}"}
+
+    def _is_nullable(self, node: Schema, scope: Scope) -> bool:
+        """One nullable member makes the whole so, as generators mean it."""
+        members = [node]
+        for member in (*list_at(node, "allOf"), *list_at(node, "oneOf")):
+            members.append(member)
+            with suppress(Unchecked):
+                members.append(self._references.resolved(member, self._references.inside(member, scope))[0])
+        schemas = (member for member in members if isinstance(member, dict))
+        return any(schema.get("nullable") is True or schema.get("x-nullable") is True for schema in schemas)
+
+    def _write_only_fields(self, node: Schema, scope: Scope) -> Names:
+        if not node.keys() & {"required", "properties", "allOf"}:
+            return _NO_NAMES
+        names = set()
+        for holder, holder_scope in self._conjuncts(node, scope):
+            for name, part in mapping_at(holder, "properties").items():
+                conjuncts = self._conjuncts(part, self._references.inside(part, holder_scope))
+                if any(conjunct.get("writeOnly") is True for conjunct, _ in conjuncts):
+                    names.add(name)
+        return frozenset(names)
+
+    def _conjuncts(self, node: Any, scope: Scope) -> Iterator[tuple[Schema, Scope]]:
+        """A schema, and those that hold with it through `$ref` and `allOf`."""
+        pending = [(node, scope)]
+        seen = set()
+        while pending:
+            node, scope = pending.pop()
+            if not isinstance(node, dict) or id(node) in seen:
+                continue
+            seen.add(id(node))
+            yield node, scope
+            pending += [(member, self._references.inside(member, scope)) for member in list_at(node, "allOf")]
+            if isinstance(node.get("$ref"), str):
+                with suppress(Unchecked):
+                    pending.append(self._references.follow(node["$ref"], scope, self._references.position(node)))
 
 
-def _modernized(node: Schema) -> Schema:
-    """Drafts 4 to 7, Swagger 2 and OpenAPI 3.0 spell some keywords in older ways."""
-    node = dict(node)
-    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-        if isinstance(node.get(exclusive), bool) and node.pop(exclusive) and bound in node:
-            node[exclusive] = node.pop(bound)
-    if isinstance(node.get("items"), list):
-        node["prefixItems"], node["items"] = node["items"], node.get("additionalItems", True)
-    for name, needs in node["dependencies"].items() if isinstance(node.get("dependencies"), dict) else ():
-        node.setdefault("dependentRequired" if isinstance(needs, list) else "dependentSchemas", {})[name] = needs
-    if isinstance(node.get("type"), list):
-        node["type"] = [name or "null" for name in node["type"]]  # YAML reads an unquoted null as nothing
-    if "discriminator" in node and "oneOf" in node and "anyOf" not in node:
-        node["anyOf"] = node.pop("oneOf")  # its branches may overlap, since a field tells them apart
-    if isinstance(node.get("pattern"), str):  # JavaScript allows [\w-.], and the validator does not
-        node["pattern"] = re.sub(r"(\[[^\]]*\\[wds])-", r"\1\\-", node["pattern"])
-    if node.get("type") == "file":
-        del node["type"]
-    if isinstance(node.get("required"), bool):
-        del node["required"]
-    if not isinstance(node.get("examples", []), list):
-        del node["examples"]
-    if isinstance(node.get("required"), list) and isinstance(properties := node.get("properties"), dict):
-        hidden = [name for name, part in properties.items() if isinstance(part, dict) and part.get("writeOnly")]
-        node["required"] = [name for name in node["required"] if name not in hidden]
-    return node
-
-
-def _objects(node: Any) -> Iterator[Schema]:
-    if isinstance(node, dict):
-        yield node
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        yield from _objects(child)
-
-
-def _anchors(node: Schema) -> list[Any]:
-    return [node.get("$anchor"), node.get("$dynamicAnchor"), str(node.get("$id", "")).removeprefix("#")]
+def plain_copy(value: Any) -> Any:
+    """The validator takes no mapping or list that remembers its lines."""
+    return jsontext.loads(jsontext.dumps(value)) if isinstance(value, dict | list) else value

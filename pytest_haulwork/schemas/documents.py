@@ -8,8 +8,9 @@ from urllib.parse import unquote, urljoin
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, short_path, suggest
-from pytest_haulwork.core.masking import excerpt
+from pytest_haulwork.core.masking import Secrets, excerpt
 from pytest_haulwork.core.textfiles import read_json
+from pytest_haulwork.definitions.templates import template
 from pytest_haulwork.definitions.yamlfile import load_yaml, parse_yaml
 from pytest_haulwork.http.messages import Request, Transport, TransportError
 
@@ -22,30 +23,51 @@ def is_url(location: str) -> bool:
     return location.startswith(("http://", "https://"))
 
 
-def beside(location: str, reference: str) -> str:
-    if is_url(location) or is_url(reference):
-        return urljoin(location, reference)
-    return os.path.normpath(os.path.join(os.path.dirname(location), unquote(reference)))
+def beside(file: str, name: str) -> str:
+    """The location of what a file names."""
+    if is_url(name):
+        return name
+    return os.path.normpath(os.path.join(os.path.dirname(file), unquote(name)))
 
 
 class Documents:
+    """Without `network`, a document at a URL is out of reach."""
+
     def __init__(self, network: Callable[[], Transport] | None) -> None:
-        self.network = network  # None offline
+        self.network = network
         self._loaded: dict[str, Any] = {}
+        self._secrets = Secrets()
+
+    def expanded(self, url: str) -> str:
+        """A URL with its %VARIABLES% filled in. Messages go on showing their names."""
+        if self.network is None:
+            raise _offline(url)
+        filled = template(url, any_case=True, jinja=False).render({}, self._variable)
+        if not is_url(filled):
+            raise Unchecked(f"{url} does not start with http:// or https://")
+        return filled
 
     def load(self, location: str, named_at: Position) -> Any:
         if location not in self._loaded:
             try:
                 self._loaded[location] = self._fetch(location) if is_url(location) else _read(location, named_at)
             except Unchecked as reason:
-                self._loaded[location] = reason
-        if isinstance(document := self._loaded[location], Unchecked):
+                self._loaded[location] = Unchecked(self._secrets.mask(str(reason)))
+        document = self._loaded[location]
+        if isinstance(document, Unchecked):
             raise document.with_traceback(None)
         return document
 
+    def _variable(self, name: str) -> str:
+        value = os.environ.get(name)
+        if not value:
+            raise Unchecked(f"the variable {name} is not set")
+        self._secrets.add(value, f"%{name}%")
+        return value
+
     def _fetch(self, url: str) -> Any:
         if self.network is None:
-            raise Unchecked(f"{url} is fetched only when live")
+            raise _offline(url)
         try:
             for _ in range(5):
                 reply = self.network().send(Request("GET", url, {}))
@@ -54,16 +76,24 @@ class Documents:
                 url = urljoin(url, location)
             if not reply.ok:
                 raise Unchecked(f"GET {url} got {reply.status}")
-            return reply.json if reply.utf8.lstrip().startswith(b"{") else parse_yaml(reply.utf8.decode(), url).value
+            if reply.utf8.lstrip().startswith(b"{"):
+                return reply.json
+            return parse_yaml(reply.utf8.decode(), url).value
         except (TransportError, jsontext.NotJson, Fault) as error:
-            raise Unchecked(f"{url} could not be read: {excerpt(str(error).splitlines()[0])}") from None
+            reason = self._secrets.mask(str(error)).splitlines()[0]
+            raise Unchecked(f"{url} could not be read: {excerpt(reason)}") from None
+
+
+def _offline(url: str) -> Unchecked:
+    return Unchecked(f"{url} is fetched only when live")
 
 
 def _read(path: str, named_at: Position) -> Any:
     if not os.path.isfile(path):
-        siblings = os.listdir(folder) if os.path.isdir(folder := os.path.dirname(path)) else []
+        folder = os.path.dirname(path)
+        siblings = os.listdir(folder) if os.path.isdir(folder) else []
         remedy = suggest(os.path.basename(path), siblings, "name it relative to the file that refers to it")
         raise Fault(named_at, f"there is no file {short_path(path)}", remedy)
-    return (
-        read_json(path, named_at) if Path(path).suffix.lower() == ".json" else load_yaml(path, named_at=named_at).value
-    )
+    if Path(path).suffix.lower() == ".json":
+        return read_json(path, named_at)
+    return load_yaml(path, named_at=named_at).value

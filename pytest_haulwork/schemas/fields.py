@@ -8,8 +8,9 @@ from typing import Any
 from msgspec import Struct
 
 from pytest_haulwork.definitions.reads import Steps
-from pytest_haulwork.schemas.bundle import Schema
-from pytest_haulwork.schemas.replyschema import ReplySchema, type_of
+from pytest_haulwork.schemas.forms import type_of
+from pytest_haulwork.schemas.keywords import Schema
+from pytest_haulwork.schemas.replyschema import ReplySchema
 from pytest_haulwork.tables.isotime import parse_moment
 
 _MAX_DEPTH = 3

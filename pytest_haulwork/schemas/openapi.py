@@ -1,146 +1,165 @@
-"""Finding a request's operation, and a reply's schema, in Swagger 2 and OpenAPI 3."""
+"""A request's operation, its parameters and its replies' schemas, in Swagger 2 and OpenAPI 3."""
 
 import re
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from pytest_haulwork.core.findings import Fault, Position, short_path
-from pytest_haulwork.schemas.bundle import Bundle, Resolver
+from pytest_haulwork.core.findings import Fault, Position
+from pytest_haulwork.schemas.bundle import Bundle
 from pytest_haulwork.schemas.documents import Documents, Unchecked
+from pytest_haulwork.schemas.keywords import list_at, mapping_at
+from pytest_haulwork.schemas.mediatypes import chosen_media_type
+from pytest_haulwork.schemas.parameters import Parameter
+from pytest_haulwork.schemas.pathmatching import PathFinder
+from pytest_haulwork.schemas.references import LATEST, References, Scope
 from pytest_haulwork.schemas.replyschema import ReplySchema
 
-ANY_SEGMENT = "\0"  # in a path to look up, a part that is known only at run time
-
 _METHODS = ("get", "post", "put", "patch", "delete")
-_PARAMETER = re.compile(r"\{[^{}/]*\}")
+_SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|", "ssv": " ", "tsv": "\t", "pipes": "|"}
 
 
-class Operation(Struct, frozen=True):
+class Operation(Struct, frozen=True, eq=False):
     method: str
     path: str
-    bases: tuple[str, ...]
+    spellings: tuple[str, ...]  # the path behind each server's base path, and alone
     node: dict[str, Any]
-    location: str
+    path_item: dict[str, Any]
+    scope: Scope
 
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
 
+    @property
+    def id(self) -> str | None:
+        return str(self.node["operationId"]) if "operationId" in self.node else None
+
+    @property
+    def success_status(self) -> int:
+        listed = (int(code) for code in mapping_at(self.node, "responses") if re.fullmatch(r"2\d\d", code))
+        return min(listed, default=200)
+
+    def response(self, status: int) -> Any:
+        """None where the status is not listed."""
+        responses = {code.upper(): value for code, value in mapping_at(self.node, "responses").items()}
+        codes = (str(status), f"{status // 100}XX", "DEFAULT")
+        return next((responses[code] for code in codes if code in responses), None)
+
+
+def is_openapi(document: Any) -> bool:
+    return isinstance(document, dict) and bool(document.keys() & {"openapi", "swagger"})
+
+
+def draft_in(document: dict[str, Any]) -> int:
+    """The draft whose rules for references a document's schemas follow."""
+    return LATEST if str(document.get("openapi", "2")) >= "3.1" else 7
+
 
 class OpenApi:
-    def __init__(self, documents: Documents, location: str, named_at: Position) -> None:
+    def __init__(self, documents: Documents, location: str, name: str, named_at: Position) -> None:
+        self.name = name
         self._root = documents.load(location, named_at)
-        self.name, self._location = short_path(location), location
-        if not (isinstance(self._root, dict) and self._root.keys() & {"openapi", "swagger"}):
-            raise Fault(named_at, f"{self.name} is no OpenAPI document: it lacks `openapi` or `swagger`", "name one")
-        self._resolver = Resolver(documents, location, self._root, named_at)
-        self._schemas: dict[int, ReplySchema] = {}
-        self._found: dict[tuple[str, str, str], Operation | None] = {}
+        if not is_openapi(self._root):
+            raise Fault(named_at, f"{name} is no OpenAPI document: it lacks `openapi` or `swagger`", "name one")
+        self._references = References(documents, location, self._root, named_at, draft_in(self._root))
+        self._schemas: dict[int, tuple[Any, ReplySchema]] = {}  # keeps the node, so that its id stays its own
+        self._parameters: dict[Operation, list[Parameter]] = {}
+        self._finders: dict[str, PathFinder[Operation]] = {}
 
     @cached_property
     def operations(self) -> list[Operation]:
-        """Exact paths come before templates."""
         operations = []
-        for path, listed in _mapping(self._root, "paths").items():
+        for path, listed in mapping_at(self._root, "paths").items():
             try:
-                item, location = self._resolver.resolved(listed, self._location)
+                item, scope = self._references.resolved(listed, self._references.scope)
             except Unchecked:
                 continue
             for method in _METHODS:
                 if isinstance(item, dict) and isinstance(node := item.get(method), dict):
-                    operations.append(Operation(method.upper(), path, self._bases(node, item), node, location))
-        return sorted(operations, key=lambda found: [_vagueness(part) for part in found.path.split("/")])
+                    spellings = tuple(base + path for base in (*self._bases(node, item), ""))
+                    operations.append(Operation(method.upper(), path, spellings, node, item, scope))
+        return operations
+
+    @cached_property
+    def query_credentials(self) -> set[str]:
+        """The names under which any operation may get an API key."""
+        components = mapping_at(self._root, "components")
+        schemes = mapping_at(self._root, "securityDefinitions") | mapping_at(components, "securitySchemes")
+        resolved = (self._references.resolved(scheme, self._references.scope)[0] for scheme in schemes.values())
+        return {str(node.get("name")) for node in resolved if isinstance(node, dict) and node.get("in") == "query"}
 
     def by_id(self, operation_id: str) -> Operation | None:
-        return next((found for found in self.operations if found.node.get("operationId") == operation_id), None)
+        return next((found for found in self.operations if found.id == operation_id), None)
 
     def find(self, method: str, base: str, path: str) -> Operation | None:
         """`base` is the path of the alias's URL, which may be a stand-in or a gateway's; `path` follows it."""
-        if (method, base, path) not in self._found:
-            self._found[method, base, path] = self._find(method, _segments(base), _segments(path))
-        return self._found[method, base, path]
+        if method not in self._finders:
+            operations = [operation for operation in self.operations if operation.method == method]
+            self._finders[method] = PathFinder({operation: operation.spellings for operation in operations})
+        return self._finders[method].find(base, path)
 
-    def _find(self, method: str, base: list[str], path: list[str]) -> Operation | None:
-        candidates = [operation for operation in self.operations if operation.method == method]
-        for start in range(len(base) + 1):
-            wanted = [*base[start:], *path]
-            for with_base in (True, False):
-                for operation in candidates:
-                    prefixes = operation.bases if with_base else ("",)
-                    if any(_matches(_segments(prefix + operation.path), wanted) for prefix in prefixes):
-                        return operation
-        return None
-
-    def success_status(self, operation: Operation) -> int:
-        listed = (int(code) for code in _mapping(operation.node, "responses") if re.fullmatch(r"2\d\d", code))
-        return min(listed, default=200)
-
-    def describes(self, operation: Operation, status: int) -> bool:
-        return self._response(operation, status) is not None
-
-    def schema_for(self, operation: Operation, status: int, content_type: str = "") -> ReplySchema:
-        response, location = self._resolver.resolved(self._response(operation, status), operation.location)
-        holder = response if "swagger" in self._root else _media(_mapping(response, "content"), content_type)
-        node = holder.get("schema") if isinstance(holder, dict) else None
-        if node is None:
+    def schema_for(self, operation: Operation, status: int, accept: str, content_type: str = "") -> ReplySchema:
+        holder, scope = self._references.resolved(operation.response(status), operation.scope)
+        if "swagger" not in self._root:
+            content = mapping_at(holder, "content")
+            holder = content.get(chosen_media_type(content, content_type, accept) or "")
+        if not isinstance(holder, dict) or holder.get("schema") is None:
             raise Unchecked(f"{self.name} gives no JSON schema for a {status} to {operation}")
-        if id(node) not in self._schemas:
-            is_modern = str(self._root.get("openapi", "2")) >= "3.1"
-            bundle = Bundle(self._resolver, node, location, ref_stands_alone=not is_modern)
-            self._schemas[id(node)] = ReplySchema(bundle, self._resolver.position(node))
-        return self._schemas[id(node)]
+        return self._schema(holder["schema"], scope)
 
-    def _response(self, operation: Operation, status: int) -> Any:
-        responses = {code.upper(): value for code, value in _mapping(operation.node, "responses").items()}
-        return next(
-            (responses[code] for code in (str(status), f"{status // 100}XX", "DEFAULT") if code in responses), None
+    def parameters(self, operation: Operation) -> list[Parameter]:
+        """Those in the query and in headers. An operation's own replace its path's."""
+        if operation not in self._parameters:
+            by_place = {}
+            for listed in (*list_at(operation.path_item, "parameters"), *list_at(operation.node, "parameters")):
+                node, scope = self._references.resolved(listed, operation.scope)
+                if isinstance(node, dict) and "name" in node and node.get("in") in ("query", "header"):
+                    by_place[node["in"], str(node["name"])] = self._parameter(node, scope)
+            self._parameters[operation] = list(by_place.values())
+        return self._parameters[operation]
+
+    def _parameter(self, node: dict[str, Any], scope: Scope) -> Parameter:
+        style = str(node.get("style", node.get("collectionFormat", "form")))
+        # In Swagger 2 a parameter is its own schema.
+        schema = self._schema(node if "swagger" in self._root else node.get("schema", True), scope)
+        try:
+            _ = schema.validator
+        except Fault:  # a flaw here is no reason to stop checking replies
+            schema = self._schema(True, scope)
+        return Parameter(
+            name=str(node["name"]),
+            place=node["in"],
+            is_required=node.get("required") is True,
+            schema=schema,
+            separator=_SEPARATORS.get(style),
+            is_spread=style == "form" and node.get("explode") is not False,
+            may_be_empty=node.get("allowEmptyValue") is True,
         )
 
-    def _bases(self, *holders: dict[str, Any]) -> tuple[str, ...]:
-        servers: Any = next((holder["servers"] for holder in (*holders, self._root) if holder.get("servers")), [])
-        urls = [_server_url(server) for server in servers if isinstance(server, dict)]
-        return tuple(url.rstrip("/") for url in urls or [str(self._root.get("basePath", ""))])
+    def _schema(self, node: Any, scope: Scope) -> ReplySchema:
+        if id(node) not in self._schemas:
+            bundle = Bundle(self._references, node, self._references.inside(node, scope))
+            self._schemas[id(node)] = node, ReplySchema(bundle, self._references.position(node))
+        return self._schemas[id(node)][1]
+
+    def _bases(self, *holders: dict[str, Any]) -> list[str]:
+        listed = (list_at(holder, "servers") for holder in (*holders, self._root))
+        servers: list[Any] = next(filter(None, listed), [])
+        urls = [_server_path(server) for server in servers if isinstance(server, dict)]
+        return [url.rstrip("/") for url in urls or [str(self._root.get("basePath", ""))]]
 
 
-def _mapping(node: Any, key: str) -> dict[str, Any]:
-    value = node.get(key) if isinstance(node, dict) else None
-    return value if isinstance(value, dict) else {}
-
-
-def _server_url(server: dict[str, Any]) -> str:
-    """The URL's path. A variable that stands for one segment stays a template."""
+def _server_path(server: dict[str, Any]) -> str:
+    """A variable that stands for one segment stays a template."""
     url = str(server.get("url", ""))
-    for name, variable in _mapping(server, "variables").items():
+    for name, variable in mapping_at(server, "variables").items():
         default = str(variable.get("default", "")) if isinstance(variable, dict) else ""
-        if "/" in default or f"/{{{name}}}" not in url or f"//{{{name}}}" in url:
+        is_segment = f"/{{{name}}}" in url and f"//{{{name}}}" not in url and "/" not in default
+        if not is_segment:
             url = url.replace(f"{{{name}}}", default)
     return re.sub(r"^[^/]*//[^/]*", "", url)
-
-
-def _media(content: dict[str, Any], content_type: str) -> Any:
-    by_type = {name.partition(";")[0].strip().lower(): media for name, media in content.items()}
-    exact = content_type.partition(";")[0].strip().lower()
-    names = [exact] if "json" in exact else []
-    names += ["application/json", *(name for name in by_type if name.endswith("json")), "application/*", "*/*"]
-    return next((by_type[name] for name in names if name in by_type), None)
-
-
-def _segments(path: str) -> list[str]:
-    return [unquote(part) for part in path.split("/") if part]
-
-
-def _vagueness(segment: str) -> int:
-    return 2 if _PARAMETER.fullmatch(segment) else int("{" in segment)
-
-
-def _matches(templates: list[str], segments: list[str]) -> bool:
-    return len(templates) == len(segments) and all(
-        template == segment
-        or ("{" in template and re.fullmatch(".+".join(map(re.escape, _PARAMETER.split(template))), segment, re.DOTALL))
-        for template, segment in zip(templates, segments, strict=True)
-    )
 
 
 def url_path(url: str) -> str:

@@ -1,4 +1,4 @@
-"""Checking every reply, real or fake, against its schemas."""
+"""Checking every exchange, real or fake, against its schemas."""
 
 from contextlib import suppress
 
@@ -11,11 +11,12 @@ from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.schemas.definitioncheck import unchecked, with_severity
 from pytest_haulwork.schemas.documents import Unchecked
-from pytest_haulwork.schemas.openapi import url_path
+from pytest_haulwork.schemas.openapi import OpenApi, Operation, url_path
 from pytest_haulwork.schemas.replyschema import ReplySchema
+from pytest_haulwork.schemas.requestcheck import RequestCheck
 from pytest_haulwork.schemas.sources import Contracts
+from pytest_haulwork.schemas.verdicts import unchecked, with_severity
 
 _SHOWN = 5
 
@@ -25,59 +26,91 @@ class ReplyChecker(Observer):
 
     def __init__(self, contracts: Contracts) -> None:
         self._contracts = contracts
+        self._usual: dict[int, tuple[OpenApi, Operation | None]] = {}
+        self._request_checks: dict[tuple[int, Operation], RequestCheck] = {}
 
     def exchanged(self, context: ActionContext, fetch: RestApi, exchange: Exchange) -> None:
-        request, reply = exchange.request, exchange.reply
-        if request.is_login or not isinstance(reply, Reply) or reply.is_made_up:
-            return
-        if 300 <= reply.status < 400 or reply.status == 204:
+        request = exchange.request
+        reply = exchange.reply
+        if request.is_login or not isinstance(reply, Reply) or 300 <= reply.status < 400:
             return
         # A reply that is not JSON fails its request anyway.
         with suppress(jsontext.NotJson, Unchecked):
-            schema = self._contracts.response_schema(context.files, fetch) if reply.ok else None
+            schema = self._contracts.response_schema(context.files, fetch) if reply.ok and _has_content(reply) else None
             if schema and (finding := _mismatch(context, fetch, request, reply, schema, "`response_schema`")):
                 context.report(replace(finding, warning=False))
-        with suppress(jsontext.NotJson, Unchecked):
-            if fetch.validation != "off" and (finding := self._against_openapi(context, fetch, request, reply)):
-                context.report(finding, once=True)
+        if fetch.validation != "off":
+            with suppress(jsontext.NotJson, Unchecked):
+                self._against_openapi(context, fetch, request, reply)
 
-    def _against_openapi(
-        self, context: ActionContext, fetch: RestApi, request: Request, reply: Reply
-    ) -> Finding | None:
-        assert fetch.openapi
-        api, usual = self._contracts.operation(fetch)
-        base, path = url_path(request.base).rstrip("/"), request.path
-        operation = usual
-        if "operation_id" not in fetch.openapi and path.startswith(base):
-            operation = api.find(request.method, base, path.removeprefix(base)) or usual
+    def _against_openapi(self, context: ActionContext, fetch: RestApi, request: Request, reply: Reply) -> None:
+        if fetch.number not in self._usual:
+            self._usual[fetch.number] = self._contracts.operation(fetch)
+        api, usual = self._usual[fetch.number]
+        operation = _called(api, fetch, request) or usual
         if operation is None:
-            return None
-        if not api.describes(operation, reply.status):
-            message = f"{request} got {reply.status}, which {api.name} does not list for {operation}"
-            finding = rule("reply-mismatch", fetch.request.where, message, "correct the document, or the fake")
-            return with_severity(finding, fetch) if reply.ok else None
+            return
+        has_stand_in_params = fetch.repeat_sql and (reply.is_made_up or context.settings.redacted)
+        if not has_stand_in_params:
+            check = self._request_check(api, operation, fetch)
+            for wrong in check.sent(request, lambda name: name in context.variables.values):
+                context.report(wrong, once=True)
+        is_said = ("reply-mismatch", fetch.request.where) in context.state.reported
+        if is_said or not _has_content(reply):
+            return
         try:
-            schema = api.schema_for(operation, reply.status, reply.header("content-type") or "")
+            if finding := _against_operation(context, fetch, request, reply, api, operation):
+                context.report(with_severity(finding, fetch), once=True)
         except Unchecked as reason:
-            is_news = reply.ok and (operation is not usual or reply.status != api.success_status(operation))
-            return unchecked(fetch.request.where, reason) if is_news else None
-        mismatch = _mismatch(context, fetch, request, reply, schema, f"{api.name} ({operation}, {reply.status})")
-        return mismatch and with_severity(mismatch, fetch)
+            is_news = operation is not usual or reply.status != operation.success_status
+            if reply.ok and reply.body and is_news:
+                context.report(unchecked(fetch.request.where, reason), once=True)
+
+    def _request_check(self, api: OpenApi, operation: Operation, fetch: RestApi) -> RequestCheck:
+        key = (fetch.number, operation)
+        if key not in self._request_checks:
+            self._request_checks[key] = RequestCheck(api, operation, fetch)
+        return self._request_checks[key]
+
+
+def _has_content(reply: Reply) -> bool:
+    return not reply.is_made_up and reply.status != 204
+
+
+def _called(api: OpenApi, fetch: RestApi, request: Request) -> Operation | None:
+    """A value in the path may select another operation than the files suggest."""
+    assert fetch.document
+    base = url_path(request.base).rstrip("/")
+    path = request.path
+    if fetch.document.operation_id is not None or not path.startswith(base):
+        return None
+    return api.find(request.method, base, path.removeprefix(base))
+
+
+def _against_operation(
+    context: ActionContext, fetch: RestApi, request: Request, reply: Reply, api: OpenApi, operation: Operation
+) -> Finding | None:
+    if operation.response(reply.status) is None:
+        message = f"{request} got {reply.status}, which {api.name} does not list for {operation}"
+        unlisted = rule("reply-mismatch", fetch.request.where, message, "correct the document, or the fake")
+        return unlisted if reply.ok else None
+    accept = request.header("accept") or ""
+    schema = api.schema_for(operation, reply.status, accept, reply.header("content-type") or "")
+    return _mismatch(context, fetch, request, reply, schema, f"{api.name} ({operation}, {reply.status})")
 
 
 def _mismatch(
     context: ActionContext, fetch: RestApi, request: Request, reply: Reply, schema: ReplySchema, name: str
 ) -> Finding | None:
+    value = reply.json
     try:
-        problems = schema.mismatches(reply.json, _SHOWN, context.holds_stand_in)
-    except jsontext.NotJson:
-        raise
+        problems = schema.mismatches(value, _SHOWN + 1, context.holds_stand_in)
     except ValueError as error:  # the validator has a nesting limit of its own
         return unchecked(fetch.request.where, error)
     if not problems:
         return None
-    details = [*problems[:_SHOWN], *["and more"] * (len(problems) > _SHOWN)]
+    if len(problems) > _SHOWN:
+        problems[_SHOWN] = "and more"
+    message = f"the reply to {request} does not match {name}"
     remedy = f"if the reply is right, correct the schema ({schema.where}); if it is a fake, correct that"
-    return rule(
-        "reply-mismatch", fetch.request.where, f"the reply to {request} does not match {name}", remedy, *details
-    )
+    return rule("reply-mismatch", fetch.request.where, message, remedy, *problems)

@@ -4,19 +4,25 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_haulwork.core.findings import Fault, Position
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Fault, Position, short_path
+from pytest_haulwork.definitions.actions.restapi import ApiDocument, RestApi
 from pytest_haulwork.definitions.feeds import Shape
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.reads import Steps
 from pytest_haulwork.definitions.templates import TemplateError, template
-from pytest_haulwork.definitions.yamlfile import Map, Seq
-from pytest_haulwork.schemas.bundle import KEYWORDS, Bundle, Resolver
+from pytest_haulwork.schemas.bundle import Bundle
 from pytest_haulwork.schemas.documents import Documents, Unchecked, beside
-from pytest_haulwork.schemas.openapi import ANY_SEGMENT, OpenApi, Operation, url_path
-from pytest_haulwork.schemas.replyschema import ReplySchema, type_of
+from pytest_haulwork.schemas.forms import type_of
+from pytest_haulwork.schemas.keywords import KEYWORDS
+from pytest_haulwork.schemas.openapi import OpenApi, Operation, draft_in, is_openapi, url_path
+from pytest_haulwork.schemas.pathmatching import ANY_SEGMENT
+from pytest_haulwork.schemas.references import LATEST, References, draft_of
+from pytest_haulwork.schemas.replyschema import ReplySchema
+from pytest_haulwork.schemas.validators import as_written
 
-_ANNOTATIONS = {"$schema", "$id", "title", "description"}
+_ANNOTATIONS = {"$schema", "$id", "$comment", "title", "description"}
+_ANNOTATIONS |= {"contentEncoding", "contentMediaType", "contentSchema"}
 _FILLED_LATER = re.compile(r"\{\{.*?\}\}|%[A-Z_][A-Z0-9_]+%")
 
 
@@ -27,7 +33,9 @@ class SchemaShape(Shape):
     def is_list(self, steps: Steps, usually: bool) -> bool:
         forms, depth = self._schema.forms_at(steps)
         types = {type_of(form) for form in forms} - {"null", None}
-        return usually if depth < len(steps) or not types or types >= {"array", "object"} else "array" in types
+        if depth < len(steps) or not types or types >= {"array", "object"}:
+            return usually
+        return "array" in types
 
 
 class Contracts:
@@ -39,45 +47,56 @@ class Contracts:
         self._apis: dict[str, OpenApi] = {}
 
     def response_schema(self, files: TaskFiles, fetch: RestApi) -> ReplySchema | None:
-        contract = files.tests.contract
-        given, where = contract.get("response_schema"), contract.at("response_schema")
-        if isinstance(given, Seq):
-            index = files.task.fetches.index(fetch)
-            given, where = (given[index], given.at(index)) if index < len(given) else (None, where)
-        if given is None:
+        schemas = files.tests.contract.response_schema
+        schema = schemas.of_fetch(files.task.fetches.index(fetch)) if schemas else None
+        if schema is None:
             return None
+        given = schema.value
+        where = schema.where
         key = beside(where.file, given) if isinstance(given, str) else (where, id(given))
         if key not in self._schemas:
-            self._schemas[key] = self._read_schema(given, where)
+            self._schemas[key] = self.read_schema(given, where)
         return self._schemas[key]
 
-    def _read_schema(self, given: Any, where: Position) -> ReplySchema:
-        location, root, node = where.file, given, given
+    def read_schema(self, given: Any, where: Position) -> ReplySchema:
+        """`given` is a schema, or the name of its file."""
+        location = where.file
+        root = given
+        fragment = ""
         if isinstance(given, str):
             name, _, fragment = given.partition("#")
             location = beside(where.file, name)
             root = self._documents.load(location, where)
-            node = {"$ref": f"#{fragment}"} if fragment else root
+        node = {"$ref": f"#{fragment}"} if fragment else root
         if not isinstance(node, dict) or not (node.keys() & KEYWORDS or node.keys() <= _ANNOTATIONS):
             raise Fault(where, "`response_schema` is no JSON Schema, so it would check nothing", "give it a `type`")
-        is_old = bool(re.search(r"draft-0[3-7]", str(root.get("$schema")))) if isinstance(root, dict) else False
-        return ReplySchema(Bundle(Resolver(self._documents, location, root, where), node, location, is_old), where)
+        draft = draft_in(root) if is_openapi(root) else draft_of(root, LATEST)
+        references = References(self._documents, location, root, where, draft)
+        bundle = Bundle(references, node, references.scope)
+        written = None if is_openapi(root) else as_written(references, fragment, bundle)
+        return ReplySchema(bundle, where, written)
 
-    def api(self, settings: Map) -> OpenApi:
-        key = "url" if "url" in settings and (self._documents.network or "file" not in settings) else "file"
-        location = beside(settings.file, settings[key])
+    def api(self, document: ApiDocument) -> OpenApi:
+        if document.url and (self._documents.network or not document.file):
+            location = self._documents.expanded(document.url)
+            name = document.url
+            where = document.source.at("url")
+        else:
+            location = beside(document.source.file, document.file or "")
+            name = short_path(location)
+            where = document.source.at("file")
         if location not in self._apis:
-            self._apis[location] = OpenApi(self._documents, location, settings.at(key))
+            self._apis[location] = OpenApi(self._documents, location, name, where)
         return self._apis[location]
 
     def operation(self, fetch: RestApi) -> tuple[OpenApi, Operation | None]:
         """The operation that an action calls, as far as its files tell."""
-        assert fetch.openapi
-        api = self.api(fetch.openapi)
-        if "operation_id" in fetch.openapi:
-            return api, api.by_id(fetch.openapi["operation_id"])
-        url = fetch.request.url.value
-        base = url_path(_FILLED_LATER.sub(ANY_SEGMENT, re.sub(r"^%\w+%(?!:)", "https://host", url)))
+        assert fetch.document
+        api = self.api(fetch.document)
+        if fetch.document.operation_id is not None:
+            return api, api.by_id(fetch.document.operation_id)
+        url = re.sub(r"^%\w+%(?!:)", "https://host", fetch.request.url.value)
+        base = url_path(_FILLED_LATER.sub(ANY_SEGMENT, url))
         found = (api.find(fetch.request.method, base, path.partition("?")[0]) for path in _paths(fetch))
         return api, next(filter(None, found), None)
 
@@ -95,7 +114,12 @@ class Contracts:
         if fetch.validation == "off":
             return None
         api, operation = self.operation(fetch)
-        return api.schema_for(operation, api.success_status(operation)) if operation else None
+        return api.schema_for(operation, operation.success_status, _accept(fetch)) if operation else None
+
+
+def _accept(fetch: RestApi) -> str:
+    values = (header.value for header in fetch.request.headers if header.key.lower() == "accept")
+    return jsontext.as_text(next(values, ""))
 
 
 def _paths(fetch: RestApi) -> Iterator[str]:
