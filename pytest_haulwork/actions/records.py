@@ -8,6 +8,8 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.dapuvalues import DapuValues
 from pytest_haulwork.actions.datafiles import PART_SIZE, DataReader
 from pytest_haulwork.actions.index import Entry
+from pytest_haulwork.columns.kind import BadValue
+from pytest_haulwork.columns.texts import TEXT
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, NothingToDo, counted, short_path
 from pytest_haulwork.core.masking import excerpt, show
@@ -16,7 +18,6 @@ from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.reads import Presence, first_missing
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.tables.table import Batch, Origins, refusal
-from pytest_haulwork.tables.values import BadValue, convert_column
 
 
 class RowReader:
@@ -28,6 +29,7 @@ class RowReader:
         self._presences = {column.name: _presences(column.path) for column in load.value_columns}
         self._extract_presences = _presences(load.extract)
         self.records = self.rows = 0
+        self._targets = context.store.table().columns()
         self._dapu = DapuValues(context) if context.task.runner == "dapu" else None
 
     def batches(self, entries: Iterable[Entry]) -> Iterator[Batch]:
@@ -127,7 +129,7 @@ class RowReader:
     def _column(self, column: Column, size: int) -> list[Any]:
         values = [column.data] * size if column.origin == "const" else self._values(column)
         try:
-            converted = convert_column(column.type, values)
+            converted = column.type.convert_column(values, self._targets[column.name])
         except BadValue as error:
             raise refusal(column, values[error.index], error, self._origin(error.index)) from None
         if self._dapu and (converted is not values or self._reader.met_long_fraction or column.origin == "const"):
@@ -137,7 +139,7 @@ class RowReader:
     def _values(self, column: Column) -> list[Any]:
         sources = self._pending[column.origin]
         if column.path is None:
-            if column.type.conversion == "text" and isinstance(sources[0], dict) and column.name in sources[0]:
+            if column.type.converter is TEXT and isinstance(sources[0], dict) and column.name in sources[0]:
                 message = f"column `{column.name}` has no `data`, so it gets the whole object as text"
                 remedy = f'add `data: {column.name}`, or `data: "@"` if the whole is meant'
                 self._context.report(rule("whole-record", column.where, message, remedy), once=True)

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
+from pytest_haulwork.columns.kinds import COMMON_TYPES, KINDS
+from pytest_haulwork.columns.moments import Moment
+from pytest_haulwork.columns.types import TYPE_SYNTAX
 from pytest_haulwork.core.findings import Finding, nearest, suggest
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
-from pytest_haulwork.definitions.coltypes import COMMON_TYPES, TYPE_SYNTAX, kind_of_type, sql_name
+from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import rule
@@ -19,6 +22,7 @@ def check_load(task: Task, load: JsonLoad) -> Iterator[Finding]:
             yield rule("duplicate-column", column.where, f"column `{column.name}` is listed twice", "keep one")
         names.add(column.name)
         yield from _type(column)
+        yield from _format(column)
         if column.origin != "const":
             yield from list(check_paths(column.source, "data")) or _source(task, load, column)
     for key, where in load.source.entries("pkcols"):
@@ -33,7 +37,7 @@ def _type(column: Column) -> Iterator[Finding]:
     base = name.removesuffix("[]")
     if not TYPE_SYNTAX.fullmatch(name):
         yield rule("bad-type", where, f"`{name}` is not a type's name", suggest(name, COMMON_TYPES, "use `text`"))
-    elif column.type.conversion == "raw" and column.origin not in ("const", ""):
+    elif column.type.is_raw and column.origin not in ("const", ""):
         message = f"`type: {name}` would run the API's text as SQL"
         yield rule("raw-from-data", where, message, "use it only with `from: const`, or choose another type")
     elif base not in COMMON_TYPES and base.isalpha() and (match := nearest(base, COMMON_TYPES, 0.8)):
@@ -41,12 +45,27 @@ def _type(column: Column) -> Iterator[Finding]:
         yield rule("unknown-type", where, message, f"did you mean `{match}`?")
 
 
+def _format(column: Column) -> Iterator[Finding]:
+    written_as = column.type.format
+    if written_as is None:
+        return
+    where = column.source.at("format")
+    kind = column.type.kind
+    if not isinstance(kind, Moment):
+        message = f"`format` is for dates and times, but column `{column.name}` has `type: {column.type.name}`"
+        fitting = ", ".join(other.name for other in KINDS if isinstance(other, Moment))
+        yield rule("bad-type", where, message, f"set `type` to one of {fitting}; or remove `format`")
+    elif flaw := written_as.flaw(needs_day=kind.has_day):
+        remedy = 'use `epoch`, `epoch_ms`, or a strptime pattern such as "%d.%m.%Y %H:%M"'
+        yield rule("bad-type", where, f"`{written_as.text}` is no usable `format`: {flaw}", remedy)
+
+
 def _source(task: Task, load: JsonLoad, column: Column) -> Iterator[Finding]:
     where = column.source.at("from")
     if column.origin == "extract" and "extract" not in load.source.lines:
         message = f"column `{column.name}` is `from: extract`, but the action has no `extract`"
         yield rule("column-source", where, message, "add `extract`, or use `from: data`")
-    takes_objects = kind_of_type(column.type.sql) in ("text", "json", "other") and not column.type.is_array
+    takes_objects = column.type.kind.takes_any_text and not column.type.is_array
     if column.origin in ("data", "params") and "data" not in column.source.lines and not takes_objects:
         message = f"column `{column.name}` has no `data`, so it gets a whole object, which is no {column.type.name}"
         yield rule("column-source", column.where, message, f"add `data: {column.name}`, or the field's path")

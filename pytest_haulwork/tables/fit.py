@@ -4,16 +4,13 @@ from collections.abc import Iterator
 
 import psycopg
 
+from pytest_haulwork.columns.texts import TEXT
 from pytest_haulwork.core.findings import Fault, Finding, suggest
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
-from pytest_haulwork.definitions.coltypes import kind_of_type
 from pytest_haulwork.sql.database import fault_from
 from pytest_haulwork.sql.names import quoted
-from pytest_haulwork.tables.isotime import MOMENT_KINDS
 from pytest_haulwork.tables.postgres import PostgresTable
 from pytest_haulwork.tables.table import TableColumn
-
-_TYPE_FOR = {"int": "int", "decimal": "decimal", "bool": "bool", "json": "jsonb", "text": "text"}
 
 
 def expression_of(column: Column) -> str:
@@ -28,7 +25,7 @@ def check_fit(table: PostgresTable, columns: dict[str, TableColumn], load: JsonL
         return
     for column in load.columns:
         if own_error := _plan(table, (column,), ""):
-            if column.type.conversion != "raw" and own_error.sqlstate == "42804":
+            if not column.type.is_raw and own_error.sqlstate == "42804":
                 findings.append(_wrong_type(column, columns[column.name]))
             else:
                 lead = f"column `{column.name}` cannot be written"
@@ -47,20 +44,12 @@ def _mismatches(table: PostgresTable, columns: dict[str, TableColumn], load: Jso
             if any(name != column.name == name.lower() for name in unfilled):
                 remedy += " A name with capitals is written '\"Name\"'."
             yield Finding(column.where, f"{table.task.table_name} has no column `{column.name}`", remedy)
-        elif column.type.conversion == "text" and _never_fits(column, target):
+        elif column.type.converter is TEXT and not target.kind.may_hold(column.type.kind):
             yield _wrong_type(column, target)
 
 
-def _never_fits(column: Column, target: TableColumn) -> bool:
-    """These pass as text, so PostgreSQL would object only when a value comes."""
-    groups = [("int", "decimal"), ("date", "timestamp", "timestamptz"), ("time",), ("uuid",), ("bool",)]
-    kinds = {kind_of_type(column.type.sql), target.kind}
-    strict = kinds <= {"int", "decimal", "bool", "uuid", *MOMENT_KINDS}
-    return strict and not any(kinds.issubset(group) for group in groups) and kinds != {"timestamp", "time"}
-
-
 def _wrong_type(column: Column, target: TableColumn) -> Finding:
-    fitting = _TYPE_FOR.get(target.kind, target.base) + "[]" * target.is_array
+    fitting = (target.kind.type_name or target.base) + "[]" * target.is_array
     message = f"column `{column.name}` has `type: {column.type.name}`, but in the table it is {target.declared}"
     return Finding(column.source.at("type"), message, f"use `type: {fitting}`, or change the table")
 
@@ -78,7 +67,7 @@ def _plan(table: PostgresTable, columns: tuple[Column, ...], on_conflict: str) -
 
 
 def _typed_null(column: Column) -> str:
-    if column.type.conversion == "raw":
+    if column.type.is_raw:
         return expression_of(column)
-    is_typed = column.type.conversion != "text" or column.type.sql in ("text[]", "varchar[]")
+    is_typed = column.type.converter is not TEXT or column.type.sql in ("text[]", "varchar[]")
     return f"NULL::{column.type.sql}" if is_typed else "NULL"

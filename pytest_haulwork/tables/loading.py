@@ -14,6 +14,7 @@ import psycopg
 from msgspec import Struct
 from psycopg import errors
 
+from pytest_haulwork.columns.kind import BadValue
 from pytest_haulwork.core.findings import DataFault, Fault
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
@@ -23,7 +24,6 @@ from pytest_haulwork.tables.copytext import copy_data, copy_fields
 from pytest_haulwork.tables.fit import check_fit, expression_of
 from pytest_haulwork.tables.postgres import PostgresTable
 from pytest_haulwork.tables.table import Batch, Origins, refusal, unconverted
-from pytest_haulwork.tables.values import BadValue
 
 _BATCHES_PER_COPY = 20
 _STAGE = "pg_temp.haulwork_stage"
@@ -85,7 +85,7 @@ class Loader:
     def _encoded(self, batch: Batch) -> _Part:
         self.origins = batch.origins
         pairs = zip(self.columns, batch.columns, strict=True)
-        return _Part(batch, [copy_fields(values, column.type, self.targets[column.name]) for column, values in pairs])
+        return _Part(batch, [copy_fields(values, column.type) for column, values in pairs])
 
     def _can_copy_directly(self) -> bool:
         if len(self.columns) < len(self.load.columns):

@@ -1,23 +1,13 @@
 """The table of a task that has no SQL: held in the process, typed by `cols`."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
-from decimal import Decimal
+from functools import partial
 from typing import Any
 
-from pytest_haulwork.core import jsontext
+from pytest_haulwork.columns.kind import BadValue
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.tables.isotime import MOMENT_KINDS, parse_moment
-from pytest_haulwork.tables.table import Batch, Row, TableColumn, refusal, unconverted
-from pytest_haulwork.tables.values import BadValue, each
-
-_JUDGED_HERE = re.compile(
-    r"(?P<base>text|bigint|smallint|numeric|boolean|jsonb?|date|time|timestamp(?:tz| with(?:out)? time zone)?)(\[\])?"
-    r"|(?P<text>varchar|character varying)(?: ?\((?P<length>[1-9][0-9]{0,5})\))?(\[\])?"
-)
-_NUL_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
-_READERS: dict[str, Callable[[Any], Any]] = {"json": jsontext.loads, "decimal": Decimal}
+from pytest_haulwork.tables.table import Batch, Row, TableColumn, by_item, refusal, unconverted
 
 
 def key_of(task: Task) -> tuple[str, ...]:
@@ -35,11 +25,11 @@ def fits_in_memory(task: Task) -> bool:
             return False
         for column in load.columns:
             kind = column.type
-            if kind.conversion == "raw" or not _JUDGED_HERE.fullmatch(kind.sql):
+            if not kind.is_judged_in_process:
                 return False
             if types.setdefault(column.name, kind.sql) != kind.sql:
                 return False
-            if column.name in key and (kind.is_array or kind.conversion == "json"):
+            if column.name in key and (kind.is_array or not kind.kind.can_be_key):
                 return False
     return True
 
@@ -108,71 +98,15 @@ class MemoryTable:
                 stored[row] = values[index]
         self._count += len(added)
 
-    def _read(self, name: str, limit: int | None) -> list[Any]:
-        column, values = self._columns[name], self._values[name][:limit]
-        if column.kind == "json" and not column.is_array:
-            return jsontext.loads_each(values)
-        convert = _READERS.get(column.kind)
-        return each(_for_items(convert) if column.is_array else convert, values) if convert else values
+    def _read(self, name: str, limit: int | None) -> Sequence[Any]:
+        column = self._columns[name]
+        return by_item(column, column.kind.restore, self._values[name][:limit])
 
 
 def _described(column: Column) -> TableColumn:
-    match = _JUDGED_HERE.fullmatch(column.type.sql)
-    assert match, "fits_in_memory was not asked"
-    length = int(match["length"]) if match["length"] else None
-    return TableColumn(column.name, column.type.sql, match["base"] or match["text"], column.type.is_array, length)
+    declared = column.type
+    return TableColumn(column.name, declared.sql, declared.base, declared.is_array, declared.length)
 
 
-def _for_items(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda items: each(convert, items)
-
-
-def _stored(column: TableColumn, values: list[Any]) -> list[Any]:
-    judge = _judge(column)
-    return each(_for_items(judge) if column.is_array else judge, values) if judge else values
-
-
-def _judge(column: TableColumn) -> Callable[[Any], Any] | None:
-    kind = column.kind
-    if bounds := column.bounds:
-        return lambda value: _whole_number(value, bounds, column.base)
-    if length := column.length:
-        return lambda value: _short_text(value, length)
-    if kind in MOMENT_KINDS:
-        return lambda value: _moment(value, kind)
-    return _numeric if column.base == "numeric" else _jsonb if column.base == "jsonb" else None
-
-
-def _whole_number(value: int | str, bounds: tuple[int, int], name: str) -> int:
-    if isinstance(value, str) and not re.fullmatch(r"\s*[-+]?[0-9]{1,100}\s*", value, re.ASCII):
-        raise BadValue("it is not a whole number", "correct the path, or use `type: text`")
-    if not bounds[0] <= (number := int(value)) <= bounds[1]:
-        raise BadValue(f"it is out of range for {name}", "use `type: decimal`", "22003")
-    return number
-
-
-def _numeric(value: int | Decimal) -> int | Decimal:
-    if isinstance(value, Decimal) and not -16_383 <= value.adjusted() < 131_072:
-        raise BadValue("it overflows PostgreSQL's numeric", "use `type: text`", "22003")
-    return value
-
-
-def _short_text(value: str, length: int) -> str:
-    if len(value.rstrip(" ")) > length:
-        raise BadValue(f"it is longer than {length} characters", "use a longer type, or `type: text`", "22001")
-    return value[:length]
-
-
-def _jsonb(value: str) -> str:
-    if "\\u0000" in value and _NUL_ESCAPE.search(value):
-        raise BadValue("it holds a NUL character, which jsonb cannot store", "use `type: json`")
-    return value
-
-
-def _moment(value: str, kind: str) -> Any:
-    if (moment := parse_moment(kind, value)) is None:
-        remedy = "add the table's DDL in ver/ for PostgreSQL to judge it, or use `type: text`"
-        raise BadValue(
-            f"it is no {kind} in ISO 8601", remedy if value else 'read "" as NULL: add || `null` to the path'
-        )
-    return moment
+def _stored(column: TableColumn, values: list[Any]) -> Sequence[Any]:
+    return by_item(column, partial(column.kind.store, target=column), values)

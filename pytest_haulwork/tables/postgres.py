@@ -1,19 +1,16 @@
 """A task's table in PostgreSQL: what it looks like, and reading it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import psycopg
 from msgspec import Struct
 
-from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, listing
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.sql.database import Database, fault_from
 from pytest_haulwork.sql.names import quoted, quoted_table
-from pytest_haulwork.tables.isotime import MOMENT_KINDS
-from pytest_haulwork.tables.table import Batch, Row, TableColumn, from_text
+from pytest_haulwork.tables.table import Batch, Row, TableColumn, by_item
 
 
 class Constraint(Struct, frozen=True):
@@ -82,9 +79,9 @@ class PostgresTable:
         columns = [known[name] for name in names]
         query = f"SELECT {', '.join(map(_readable, columns))} FROM {self.sql_name} LIMIT {limit or 'ALL'}"
         rows = self.database.execute(query).fetchall()
-        if not (rows and any(column.kind in (*MOMENT_KINDS, "json") for column in columns)):
-            return rows
-        return list(zip(*map(_parsed, columns, zip(*rows, strict=True)), strict=True))
+        cells = map(list, zip(*rows, strict=True))
+        parsed = [by_item(column, column.kind.parse, values) for column, values in zip(columns, cells, strict=False)]
+        return list(zip(*parsed, strict=True)) if parsed else rows
 
     def _column(self, described: psycopg.Column, name: str, declared: str, required: bool) -> TableColumn:
         known = self.database.connection.adapters.types.get(described.type_code)
@@ -107,17 +104,5 @@ class PostgresTable:
 
 
 def _readable(column: TableColumn) -> str:
-    """Numbers exactly, and the rest as text: Python has no date `infinity`, and people write intervals as text."""
-    name, brackets = quoted(column.name), "[]" * column.is_array
-    if column.kind in ("int", "bool"):
-        return name
-    return f"{name}::text{brackets}" + (f"::numeric{brackets}" if column.kind == "decimal" else "")
-
-
-def _parsed(column: TableColumn, values: Sequence[Any]) -> Sequence[Any]:
-    kind = column.kind
-    if kind not in (*MOMENT_KINDS, "json"):
-        return values
-    if kind == "json" and not column.is_array:
-        return jsontext.loads_each(values)
-    return [from_text(kind, value) if type(value) is str else value and _parsed(column, value) for value in values]
+    brackets = "[]" if column.is_array else ""
+    return quoted(column.name) + "".join(f"::{cast}{brackets}" for cast in column.kind.read_through)

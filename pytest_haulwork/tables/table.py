@@ -7,17 +7,14 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from pytest_haulwork.core import jsontext
+from pytest_haulwork.columns.kind import BadValue, Kind, each
+from pytest_haulwork.columns.kinds import kind_of_type
 from pytest_haulwork.core.findings import DataFault
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
-from pytest_haulwork.definitions.coltypes import kind_of_type, sql_name
-from pytest_haulwork.tables.isotime import MOMENT_KINDS, parse_moment
-from pytest_haulwork.tables.values import BadValue
+from pytest_haulwork.definitions.coltypes import sql_name
 
 Row = tuple[Any, ...]
-
-_INT_BITS = {"smallint": 16, "int2": 16, "integer": 32, "int4": 32, "bigint": 64, "int8": 64}
 
 
 class TableColumn(Struct, frozen=True):
@@ -31,18 +28,13 @@ class TableColumn(Struct, frozen=True):
     required: bool = False  # NOT NULL, with no default
 
     @property
-    def kind(self) -> str:
+    def kind(self) -> Kind:
         return kind_of_type(self.base)
 
     @property
     def bounds(self) -> tuple[int, int] | None:
         """The least and the greatest whole number that fit."""
-        if bits := _INT_BITS.get(self.base):
-            return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
-        if self.precision is None:
-            return None
-        greatest = 10 ** max(self.precision - (self.scale or 0), 0) - 1
-        return -greatest, greatest
+        return self.kind.bounds(self)
 
 
 class Origins:
@@ -98,7 +90,7 @@ def find_column(columns: dict[str, TableColumn], written: str) -> TableColumn | 
 
 def unconverted(column: Column, value: Any) -> Any:
     """A converted value as the reply had it, for messages."""
-    return jsontext.loads(value) if column.type.conversion == "json" and isinstance(value, str) else value
+    return column.type.converter.unconverted(value)
 
 
 def refusal(column: Column, value: Any, why: BadValue, origin: str) -> DataFault:
@@ -109,9 +101,14 @@ def refusal(column: Column, value: Any, why: BadValue, origin: str) -> DataFault
     return fault
 
 
-def from_text(kind: str, text: str) -> Any:
-    """The Python value of what a table keeps as text."""
-    if kind == "json":
-        return jsontext.loads(text)
-    moment = parse_moment(kind, text) if kind in MOMENT_KINDS else None
-    return text if moment is None else moment
+def by_item(column: TableColumn, change: Callable[[list[Any]], Sequence[Any]], values: list[Any]) -> Sequence[Any]:
+    """Apply what a kind does to a column of values, also to the items of arrays."""
+    if not column.is_array:
+        return change(values)
+
+    def change_items(items: list[Any]) -> list[Any]:
+        if items and isinstance(items[0], list):  # a further dimension
+            return each(change_items, items)
+        return list(change(items))
+
+    return each(change_items, values)

@@ -6,17 +6,17 @@ from hypothesis import strategies as st
 from kit import OWN, col, load, task
 
 from pytest_haulwork.actions.datafiles import DataReader, write_pages
+from pytest_haulwork.columns.kind import BadValue, each
+from pytest_haulwork.columns.types import column_type
 from pytest_haulwork.contracts.cells import UNLISTED, written_keys
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault
-from pytest_haulwork.definitions.coltypes import column_type
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.sql.database import Database, connect
 from pytest_haulwork.tables.fromcols import table_from_cols
 from pytest_haulwork.tables.memory import MemoryTable, fits_in_memory
 from pytest_haulwork.tables.postgres import PostgresTable
 from pytest_haulwork.tables.table import Batch, Origins, TableColumn
-from pytest_haulwork.tables.values import BadValue, convert_column, converter, each
 
 texts = st.text(st.characters(codec="utf-8"), max_size=6) | st.text('\\N\t\n\r",{}. ', max_size=4)
 decimals = st.decimals(-1000, 1000, places=2)
@@ -64,7 +64,8 @@ def test_both_tables_give_the_same_rows(project, database_url, kind):
         origins.record_numbers.extend(range(len(rows)))
         try:
             converted = [
-                convert_column(c.type, list(v)) for c, v in zip(step.columns, zip(*rows, strict=True), strict=True)
+                c.type.convert_column(list(v), c.type)
+                for c, v in zip(step.columns, zip(*rows, strict=True), strict=True)
             ]
             table.load(step, [Batch(converted, 0, len(rows), origins)])
         except (BadValue, DataFault):
@@ -98,7 +99,9 @@ def test_whole_columns_convert_as_single_values(kind, column):
         return [text and jsontext.spaced(jsontext.loads(text)) for text in converted] if kind == "jsonb" else converted
 
     declared = column_type(kind)
-    assert result(lambda: convert_column(declared, column)) == result(lambda: each(converter(declared), column))
+    assert result(lambda: declared.convert_column(column, declared)) == result(
+        lambda: each(declared.conversion_to(declared), column)
+    )
 
 
 FORMS = "{}.a|{}.b|{}[0]|{}[-1]|{}[]|{}[*].a|{}[1:]|{}.*|{}[?{}]|({} || {})|({} && {})|(!{})"

@@ -4,9 +4,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from pytest_haulwork.columns.types import ColumnType, column_type
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.definitions.actions.base import Action, Pointer, Surroundings
-from pytest_haulwork.definitions.coltypes import ColumnType, column_type, sql_name
+from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.yamlfile import Map
 
 
@@ -37,15 +38,11 @@ class JsonLoad(Action, frozen=True):
     @property
     def value_columns(self) -> tuple[Column, ...]:
         """The columns that get a value, as opposed to an SQL expression."""
-        return tuple(column for column in self.columns if column.type.conversion != "raw")
+        return tuple(column for column in self.columns if not column.type.is_raw)
 
 
 def read_json_load(number: int, source: Map, around: Surroundings) -> JsonLoad:
-    columns = tuple(
-        Column(sql_name(col["name"]), col.get("from", ""), col.get("data"), column_type(col.get("type", "text")), col)
-        for col, _ in source.entries("cols")
-        if "name" in col
-    )
+    columns = tuple(_read_column(entry) for entry, _ in source.entries("cols") if "name" in entry)
     return JsonLoad(
         number,
         "json",
@@ -56,4 +53,14 @@ def read_json_load(number: int, source: Map, around: Surroundings) -> JsonLoad:
         columns=columns,
         keys=tuple(dict.fromkeys(sql_name(name) for name, _ in source.entries("pkcols"))),
         strategy=source.get("strategy", "merge"),
+    )
+
+
+def _read_column(source: Map) -> Column:
+    return Column(
+        name=sql_name(source["name"]),
+        origin=source.get("from", ""),
+        data=source.get("data"),
+        type=column_type(source.get("type", "text"), source.get("format")),
+        source=source,
     )

@@ -10,6 +10,7 @@ _COLUMN = mapping_of(
     from_=choice("The record, the request's params, the child, or a constant.", "data", "params", "extract", "const"),
     data={"description": "A JMESPath, or the literal for `const`. Absent means the whole value."},
     type=text("How the value is converted; `text` by default.", examples=["int", "decimal", "bool", "jsonb", "date"]),
+    format=text("How the API spells a date or time.", examples=["epoch", "epoch_ms", "%d.%m.%Y"]),
 ) | when("from", ["data", "params", "extract"], {"properties": {"data": {"type": ["string", "null"]}}})
 JSON = mapping_of(
     "Load JSON files into the table.",

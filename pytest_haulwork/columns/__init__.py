@@ -1,0 +1,1 @@
+"""The kinds of value that a column can hold: one class a kind."""

@@ -1,0 +1,78 @@
+"""json and jsonb."""
+
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from types import MappingProxyType
+from typing import Any
+
+from pytest_haulwork.columns.kind import BadValue, Kind, Target, each
+from pytest_haulwork.columns.numbers import overflows
+from pytest_haulwork.core import jsontext
+
+_NUL_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
+_LARGE_EXPONENT = re.compile(r"E[-+]\d{4}")
+_FEW_DIGITS = 10_000  # in a shorter text, only a large exponent can overflow
+
+
+class Json(Kind):
+    name = "json"
+    type_name = "jsonb"
+    sql_types = ("json", "jsonb")
+    converted_types = MappingProxyType({"json": "json", "jsonb": "jsonb"})
+    takes_any_text = True
+    can_be_key = False
+    in_process = ("json", "jsonb")
+
+    def convert(self, value: Any, target: Target) -> str:
+        return jsontext.spaced(value)
+
+    def convert_at_once(self, values: list[Any], target: Target) -> list[Any] | None:
+        if target.base != "jsonb":  # which alone drops the spaces
+            return None
+        lines = jsontext.dump_lines(values).decode().split("\n")
+        lines.pop()
+        if "null" not in lines:
+            return lines
+        return [None if line == "null" else line for line in lines]
+
+    def unconverted(self, value: Any) -> Any:
+        return jsontext.loads(value) if isinstance(value, str) else value
+
+    def store(self, values: list[Any], target: Target) -> list[Any]:
+        return each(_judge_jsonb, values) if target.base == "jsonb" else values
+
+    def restore(self, values: Sequence[Any]) -> Sequence[Any]:
+        return self.parse(values)
+
+    def parse(self, values: Sequence[Any]) -> Sequence[Any]:
+        return jsontext.loads_each(values)
+
+    def comparable(self, values: Iterable[Any], target: Target) -> Iterable[Any]:
+        return map(jsontext.frozen, values)
+
+    def read_written(self, value: Any, target: Target) -> Any:
+        return jsontext.frozen(value)
+
+    def read_cell(self, text: str) -> Any:
+        try:
+            return jsontext.loads(text)
+        except jsontext.NotJson:
+            return text
+
+    def sample(self, number: int) -> Any:
+        return {"n": number}
+
+
+def _judge_jsonb(text: str) -> str:
+    if "\\u0000" in text and _NUL_ESCAPE.search(text):
+        raise BadValue("it holds a NUL character, which jsonb cannot store", "use `type: json`")
+    if len(text) > _FEW_DIGITS or _LARGE_EXPONENT.search(text):
+        for _, leaf in jsontext.leaves(jsontext.loads(text)):
+            if isinstance(leaf, Decimal) and overflows(leaf):
+                raise BadValue("it holds a number that overflows PostgreSQL's numeric", "use `type: json`", "22003")
+    return text
+
+
+JSON = Json()
+KINDS = (JSON,)

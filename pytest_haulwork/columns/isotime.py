@@ -1,0 +1,88 @@
+"""ISO 8601 dates and times, read as PostgreSQL reads them in UTC."""
+
+import re
+from datetime import UTC, date, datetime, time, timedelta
+
+from msgspec import Struct
+
+_DAY = r"(?P<day>\d{4}-\d\d-\d\d|\d{8})"
+_SECONDS = r"(?P<seconds>\d\d)(?P<fraction>\.\d{1,30})?"
+_CLOCK = rf"(?P<hours>\d\d)(?P<colon>:?)(?P<minutes>\d\d)(?:(?P=colon){_SECONDS})?"
+_OFFSET = r"(?P<sign>[-+])(?P<zone_hours>0\d|1[0-5])(?::?(?P<zone_minutes>[0-5]\d))?"
+_ZONE = rf" ?(?P<zone>[Zz]|UTC|{_OFFSET})?"
+_MOMENT = re.compile(rf"{_DAY}(?:[Tt ]{_CLOCK}{_ZONE})?", re.ASCII)
+_TIME = re.compile(rf"(?:{_DAY} |T)?{_CLOCK}{_ZONE}", re.ASCII)
+_MICROSECOND_DIGITS = len(".999999")
+
+
+class Reading(Struct, frozen=True):
+    """What a text says."""
+
+    day: date
+    clock: timedelta  # up to a whole day, as in 24:00
+    offset: timedelta | None
+    is_rounded: bool  # it had more than microseconds
+
+    def local(self) -> datetime | str:
+        """The day and the clock, without the offset."""
+        try:
+            return datetime.combine(self.day, time()) + self.clock
+        except OverflowError:
+            return self._beyond_python(self.clock, "")
+
+    def in_utc(self) -> datetime | str:
+        """The instant. Without an offset, the clock is UTC's."""
+        since_midnight = self.clock - (self.offset or timedelta())
+        try:
+            return datetime.combine(self.day, time(), UTC) + since_midnight
+        except OverflowError:
+            return self._beyond_python(since_midnight, "+00")
+
+    def _beyond_python(self, since_midnight: timedelta, zone: str) -> str:
+        """.NET's least and greatest times end up a day outside the years 1 to 9999."""
+        clock = (datetime(2000, 1, 1) + since_midnight).time()
+        shown = clock.isoformat().rstrip("0") if clock.microsecond else clock.isoformat()
+        if self.day == date.max:
+            return f"10000-01-01 {shown}{zone}"
+        return f"0001-12-31 {shown}{zone} BC"
+
+
+def read_moment(text: str) -> Reading | None:
+    """A day, with or without a time."""
+    return _reading(_MOMENT.fullmatch(text.strip()))
+
+
+def read_clock(text: str) -> Reading | None:
+    """A time, with or without a day."""
+    return _reading(_TIME.fullmatch(text.strip()))
+
+
+def _reading(match: re.Match[str] | None) -> Reading | None:
+    if match is None:
+        return None
+    clock = _clock(match)
+    if clock is None:
+        return None
+    try:
+        day = date.fromisoformat(match["day"] or "2000-01-01")
+    except ValueError:
+        return None
+    fraction = (match["fraction"] or "").rstrip("0")
+    return Reading(day, clock, _offset(match), is_rounded=len(fraction) > _MICROSECOND_DIGITS)
+
+
+def _clock(match: re.Match[str]) -> timedelta | None:
+    minutes = int(match["minutes"] or 0)
+    seconds = int(match["seconds"] or 0)
+    microseconds = round(float(match["fraction"] or 0) * 10**6)  # PostgreSQL too rounds a float
+    clock = timedelta(hours=int(match["hours"] or 0), minutes=minutes, seconds=seconds, microseconds=microseconds)
+    if minutes >= 60 or seconds > 60 or clock > timedelta(days=1):
+        return None
+    return clock
+
+
+def _offset(match: re.Match[str]) -> timedelta | None:
+    if not match["zone"]:
+        return None
+    offset = timedelta(hours=int(match["zone_hours"] or 0), minutes=int(match["zone_minutes"] or 0))
+    return -offset if match["sign"] == "-" else offset

@@ -1,0 +1,184 @@
+"""What a kind of column must say about itself. The defaults pass text, and leave the judging to PostgreSQL."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType, NoneType
+from typing import Any, Protocol
+
+from pytest_haulwork.core import jsontext
+
+USE_TEXT = "correct the path, or use `type: text`"
+EMPTY_AS_NULL = 'read "" as NULL: add || `null` to the path'
+
+
+class BadValue(ValueError):
+    """A value that its column cannot hold. `sqlstate` is the code that PostgreSQL would give."""
+
+    index = 0  # its place among the column's values
+
+    def __init__(self, reason: str, remedy: str, sqlstate: str = "22P02") -> None:
+        super().__init__(reason)
+        self.remedy = remedy
+        self.sqlstate = sqlstate
+
+
+class Target(Protocol):
+    """The column of a table that gets the values."""
+
+    @property
+    def kind(self) -> "Kind": ...
+
+    @property
+    def base(self) -> str: ...
+
+    @property
+    def length(self) -> int | None: ...
+
+    @property
+    def precision(self) -> int | None: ...
+
+    @property
+    def scale(self) -> int | None: ...
+
+
+class Kind(str):
+    """A family of SQL types that are converted, judged, read, compared and made up alike."""
+
+    name: str
+    type_name = ""  # the `type` that suits such a column, where that is not its SQL type
+    sql_types: tuple[str, ...] = ()
+    converted_types: Mapping[str, str] = MappingProxyType({})  # each `type` that this kind converts, with its SQL type
+    string_format = ""  # JSON Schema's `format` for such values
+    wider: tuple[str, ...] = ()  # the names of the kinds that hold each value of this one
+    also_read_by: tuple[str, ...] = ()  # the names of other kinds that take some of its values
+    takes_any_text = False  # true too where only PostgreSQL knows
+    is_number = False
+    can_be_key = True  # whether Python tells stored values apart as PostgreSQL does
+
+    def __new__(cls) -> "Kind":
+        return super().__new__(cls, cls.name)
+
+    def __repr__(self) -> str:
+        return f"<kind {self.name}>"
+
+    def holds(self, other: "Kind") -> bool:
+        """Whether a column of this kind takes every value of the other."""
+        return self is other or self.takes_any_text or self.name in other.wider
+
+    def may_hold(self, other: "Kind") -> bool:
+        """Whether a column of this kind takes some value of the other, when that is passed as text."""
+        return self.holds(other) or other.holds(self) or self.name in other.also_read_by
+
+    def bounds(self, target: Target) -> tuple[int, int] | None:
+        """The least and the greatest whole number that fit."""
+        return None
+
+    # From a reply to the table
+
+    def convert(self, value: Any, target: Target) -> Any:
+        """A JSON value as a number, a boolean, text or None. Raises BadValue."""
+        return target.kind.as_text(value)
+
+    def convert_at_once(self, values: list[Any], target: Target) -> list[Any] | None:
+        """A quicker way to `convert` each value, or None where these values allow none."""
+        if types_in(values) <= {str} and "\0" not in "".join(filter(None, values)):
+            return values
+        return None
+
+    def unconverted(self, value: Any) -> Any:
+        """A converted value as the reply had it, for messages."""
+        return value
+
+    def as_text(self, value: Any) -> str:
+        """The text that a column of this kind gets for a JSON value."""
+        text = jsontext.as_text(value)
+        if "\0" in text:
+            raise BadValue("it holds a NUL character, which PostgreSQL cannot store", "use `type: json` for this field")
+        return text
+
+    def format_for(self, value: Any) -> str | None:
+        """The `format` that would make sense of a refused value."""
+        return None
+
+    # The in-process table
+
+    in_process: tuple[str, ...] = ()  # the SQL types that `store` judges as PostgreSQL does
+    in_process_with_length: tuple[str, ...] = ()
+
+    def store(self, values: list[Any], target: Target) -> list[Any]:
+        """Converted values as the table keeps them. Raises BadValue with the value's index."""
+        return values
+
+    def restore(self, values: Sequence[Any]) -> Sequence[Any]:
+        """What `store` gave, as `parse` gives it."""
+        return values
+
+    def width(self, target: Target) -> int | None:
+        """The bytes that a value takes in a row, where all take the same."""
+        return None
+
+    # Reading from PostgreSQL
+
+    read_through: tuple[str, ...] = (
+        "text",
+    )  # casts; Python has no date `infinity`, and people write intervals as text
+
+    def parse(self, values: Sequence[Any]) -> Sequence[Any]:
+        """The Python values of what the casts give."""
+        return values
+
+    # Comparing
+
+    is_plain = True  # whether its Python values are JSON as they are
+
+    def comparable(self, values: Iterable[Any], target: Target) -> Iterable[Any]:
+        """Stored values in a hashable form."""
+        return values
+
+    def needs_no_reading(self, target: Target) -> set[type]:
+        """The types of written values that are comparable as they are."""
+        return set()
+
+    def read_written(self, value: Any, target: Target) -> Any:
+        """An expected value as the table would hold it. What is no value of the column equals nothing in it."""
+        return written_text(value)
+
+    def read_cell(self, text: str) -> Any:
+        """The written value that a CSV cell stands for."""
+        return text
+
+    # Making up
+
+    def sample(self, number: int) -> Any:
+        """A JSON value that differs for each number, as far as the kind allows."""
+        return str(number)
+
+    def sample_for(self, target: Target, number: int) -> Any:
+        """The same, within the size of a column."""
+        return self.sample(number)
+
+
+def types_in(values: Iterable[Any]) -> set[type]:
+    """The types of the values that are not NULL."""
+    return set(map(type, values)) - {NoneType}
+
+
+def each(convert: Callable[[Any], Any], values: Iterable[Any]) -> list[Any]:
+    """Convert all but the NULLs. A BadValue gets the index of its value."""
+    converted: list[Any] = []
+    try:
+        for value in values:
+            converted.append(None if value is None else convert(value))
+    except BadValue as error:
+        error.index = len(converted)
+        raise
+    return converted
+
+
+def written_text(value: Any) -> str:
+    """An expected value as text."""
+    return value if isinstance(value, str) else jsontext.as_text(value)
+
+
+def unequal(value: Any) -> Any:
+    """Stands for an expected value that the column cannot hold."""
+    return ("no value of this column", jsontext.as_text(value))
