@@ -7,11 +7,15 @@ from typing import Any
 from msgspec import Struct
 
 from pytest_haulwork.core.findings import Position
-from pytest_haulwork.definitions.actions.base import Action, Place
+from pytest_haulwork.definitions.actions.base import Action, Place, SqlFile
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
+from pytest_haulwork.definitions.actions.imports import Import
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions.runsql import SqlAction
+from pytest_haulwork.definitions.actions.shadow import Shadow
 from pytest_haulwork.definitions.coltypes import sql_name
+from pytest_haulwork.definitions.schedule import Schedule, read_schedule
 from pytest_haulwork.definitions.yamlfile import Map
 
 DEFINITION_FILE = "haulwork.yaml"
@@ -26,6 +30,10 @@ class Task(Struct, frozen=True):
     actions: tuple[Action, ...]
     depends: tuple[str, ...]
     source: Map
+
+    @property
+    def route(self) -> str:
+        return self.id.partition(".")[0]
 
     @property
     def schema(self) -> str:
@@ -48,6 +56,24 @@ class Task(Struct, frozen=True):
         return self.source.get("status", "active")
 
     @property
+    def is_active(self) -> bool:
+        return bool(self.status == "active")
+
+    @property
+    def schedule(self) -> Schedule:
+        return read_schedule(self.source)
+
+    @property
+    def last_version(self) -> int | None:
+        """The last ver/ number to apply, where `upgrade` gives one."""
+        return self.source.get("upgrade")
+
+    @property
+    def upgrade_after(self) -> int | None:
+        """The ver/ number that dapu starts after at each change, in place of the one that it has recorded."""
+        return self.source.get("upgrade_after")
+
+    @property
     def where(self) -> Position:
         return self.source.at("actions")
 
@@ -58,6 +84,27 @@ class Task(Struct, frozen=True):
     @property
     def loads(self) -> list[JsonLoad]:
         return [action for action in self.actions if isinstance(action, JsonLoad)]
+
+    @property
+    def sql_actions(self) -> list[SqlAction]:
+        """The runsql, shadow and history actions."""
+        return [action for action in self.actions if isinstance(action, SqlAction)]
+
+    @property
+    def imports(self) -> list[Import]:
+        """The export and excel actions."""
+        return [action for action in self.actions if isinstance(action, Import)]
+
+    @property
+    def sql_files(self) -> list[SqlFile]:
+        """The files that the actions run in the warehouse."""
+        queries = [fetch.repeat_sql for fetch in self.fetches if fetch.repeat_sql]
+        return queries + [file for action in self.sql_actions for file in action.files]
+
+    @property
+    def makes_table(self) -> bool:
+        """Whether an action creates the table, so that it needs no ver/ file."""
+        return any(isinstance(action, Shadow) for action in self.actions)
 
     @property
     def loaded_columns(self) -> list[str]:
@@ -79,7 +126,8 @@ class Task(Struct, frozen=True):
         held: dict[Place, list[RestApi]] = {}
         for action in self.actions[: self.actions.index(load)]:
             if isinstance(action, RestApi) and action.output:
-                earlier = held.get(action.output.place, []) if action.repeated and not action.override else []
+                appends = action.repeated and not action.override
+                earlier = held.get(action.output.place, []) if appends else []
                 held[action.output.place] = [*earlier, action]
             elif isinstance(action, FileCopy) and action.origin and action.destination:
                 held[action.destination.place] = held.get(action.origin.place, [])

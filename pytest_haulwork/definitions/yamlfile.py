@@ -4,6 +4,7 @@ Values are built from the parser's events, so that limits apply before anything 
 """
 
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
@@ -11,10 +12,13 @@ from typing import Any
 
 import yaml
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.core.textfiles import read_text
+
+YamlPath = tuple[str | int, ...]
 
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
@@ -67,11 +71,17 @@ class Seq(list[Any]):
 class Surprise(Struct, frozen=True):
     """An unquoted scalar that YAML 1.1 does not read the way it looks."""
 
-    path: tuple[str | int, ...]
+    path: YamlPath  # of the value; for a key, of its mapping and then ""
     where: Position
     written: str
-    value: Any
+    value: Any  # a date stays text
     is_date: bool
+
+    @property
+    def reading(self) -> str:
+        if "auth" in self.path:  # a secret
+            return f"YAML 1.1 reads this unquoted value as {jsontext.kind_of(self.value)}, which changes it"
+        return f"YAML 1.1 reads {self.written} as {jsontext.as_text(self.value)}"
 
 
 class Document(Struct):
@@ -82,8 +92,29 @@ class Document(Struct):
 
 def empty_map(where: Position) -> Map:
     mapping = Map()
-    mapping.file, mapping.line, mapping.lines = where.file, where.line, {}
+    mapping.file = where.file
+    mapping.line = where.line
+    mapping.lines = {}
     return mapping
+
+
+def value_at(root: Any, path: Iterable[str | int]) -> Any:
+    """The value that a path leads to, or None."""
+    value = root
+    try:
+        for step in path:
+            value = value[step]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
+def _empty_seq(where: Position) -> Seq:
+    items = Seq()
+    items.file = where.file
+    items.line = where.line
+    items.lines = []
+    return items
 
 
 def load_yaml(path: str | Path, *, as_dapu: bool = False, named_at: Position | None = None) -> Document:
@@ -144,45 +175,81 @@ def _dapu_scalar(text: str) -> tuple[Any, str]:
         value = Decimal(repr(value))
         if not value.is_finite():
             return text, ""
-    return value, "" if text in _WORDS or jsontext.as_text(value) == text else kind
+    looks_the_same = text in _WORDS or jsontext.as_text(value) == text
+    return value, "" if looks_the_same else kind
 
 
 class _Open:
     """A mapping or list whose end has not been reached."""
 
-    __slots__ = ("anchor", "depth", "key", "key_line", "merges", "size", "value")
+    __slots__ = ("anchor", "depth", "first_surprise", "key", "key_line", "merges", "size", "value")
 
-    def __init__(self, value: Map | Seq, anchor: str | None) -> None:
-        self.value, self.anchor = value, anchor
+    def __init__(self, value: Map | Seq, anchor: str | None, first_surprise: int) -> None:
+        self.value = value
+        self.anchor = anchor
+        self.first_surprise = first_surprise
         self.key: Any = _NO_KEY
-        self.key_line = self.depth = 0
+        self.key_line = 0
+        self.depth = 0
         self.size = 1
         self.merges: list[Any] = []
 
 
+class _Anchored(Struct, frozen=True):
+    value: Any
+    size: int
+    depth: int
+    surprises: list[Surprise]  # with paths from the value
+
+
 class _Builder:
     def __init__(self, file: str, as_dapu: bool) -> None:
-        self.file, self.as_dapu = file, as_dapu
+        self.file = file
+        self.as_dapu = as_dapu
         self.document = Document(None, [], [])
         self.stack: list[_Open] = []
-        self.anchors: dict[str, tuple[Any, int, int]] = {}
+        self.anchors: dict[str, _Anchored] = {}
         self.aliased = 0
 
     def build(self, parser: Any) -> Document:
+        surprises = self.document.surprises
         while event := parser.get_event():
-            kind, line = type(event), event.start_mark.line + 1
+            kind = type(event)
+            line = event.start_mark.line + 1
             if kind is yaml.ScalarEvent:
-                self.place(self.scalar(event, line), line, event.anchor)
+                first_surprise = len(surprises)
+                value = self.scalar(event, line)
+                if event.anchor:
+                    self.anchor(event.anchor, _Anchored(value, 1, 0, surprises[first_surprise:]))
+                self.place(value, line)
             elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
                 self.open(event, line)
             elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
                 self.close()
             elif kind is yaml.AliasEvent:
                 self.alias(event.anchor, line)
+        self.document.surprises = [surprise for surprise in surprises if not self.is_overridden(surprise)]
         return self.document
 
     def fault(self, line: int, message: str, remedy: str) -> Fault:
         return Fault(Position(self.file, line), message, remedy)
+
+    def next_path(self) -> YamlPath:
+        """Where the next value will lie. What `<<` merges lies in the mapping itself."""
+        path: list[str | int] = []
+        is_merged = False
+        for level in self.stack:
+            if type(level.value) is Seq:
+                if not is_merged:
+                    path.append(len(level.value))
+            elif level.key is not _MERGE:
+                path.append("" if level.key is _NO_KEY else level.key)
+            is_merged = level.key is _MERGE
+        return tuple(path)
+
+    def is_overridden(self, surprise: Surprise) -> bool:
+        is_key = surprise.path[-1:] == ("",)
+        return not is_key and value_at(self.document.value, surprise.path) is not surprise.value
 
     def scalar(self, event: Any, line: int) -> Any:
         text = event.value
@@ -200,18 +267,18 @@ class _Builder:
             return _MERGE
         if not self.as_dapu:
             return text if is_key else _json_scalar(text)
-        value, surprise = _dapu_scalar(text)
-        if surprise:
-            path = tuple(len(level.value) if type(level.value) is Seq else level.key for level in self.stack)
-            self.document.surprises.append(Surprise(path, Position(self.file, line), text, value, surprise == "date"))
+        value, kind = _dapu_scalar(text)
+        if kind:
+            surprise = Surprise(self.next_path(), Position(self.file, line), text, value, is_date=kind == "date")
+            self.document.surprises.append(surprise)
         return value
 
     def open(self, event: Any, line: int) -> None:
         if len(self.stack) >= MAX_DEPTH:
             raise self.fault(line, f"nesting is deeper than the limit of {MAX_DEPTH} levels", "flatten it")
-        value: Any = Map() if type(event) is yaml.MappingStartEvent else Seq()
-        value.file, value.line, value.lines = self.file, line, {} if type(value) is Map else []
-        self.stack.append(_Open(value, event.anchor))
+        where = Position(self.file, line)
+        value = empty_map(where) if type(event) is yaml.MappingStartEvent else _empty_seq(where)
+        self.stack.append(_Open(value, event.anchor, len(self.document.surprises)))
 
     def close(self) -> None:
         level = self.stack.pop()
@@ -221,23 +288,34 @@ class _Builder:
                 raise self.fault(value.line, "`<<` merges only mappings", "point it at an anchored mapping")
             for key in merged:
                 if key not in value:
-                    value[key], value.lines[key] = merged[key], merged.lines[key]
-        self.place(value, value.line, level.anchor, level.size, level.depth + 1)
+                    value[key] = merged[key]
+                    value.lines[key] = merged.lines[key]
+        depth = level.depth + 1
+        if level.anchor:
+            surprises = self.document.surprises[level.first_surprise :]
+            self.anchor(level.anchor, _Anchored(value, level.size, depth, surprises))
+        self.place(value, value.line, level.size, depth)
+
+    def anchor(self, name: str, anchored: _Anchored) -> None:
+        start = len(self.next_path())
+        surprises = [replace(surprise, path=surprise.path[start:]) for surprise in anchored.surprises]
+        self.anchors[name] = replace(anchored, surprises=surprises)
 
     def alias(self, name: str, line: int) -> None:
         if name not in self.anchors:
             remedy = "define the anchor before its use, or put quotes around a value that starts with *"
             raise self.fault(line, "invalid YAML: an alias has no finished anchor above it", remedy)
-        value, size, depth = self.anchors[name]
-        self.aliased += size
-        if self.aliased > MAX_ALIASED_VALUES or len(self.stack) + depth > MAX_DEPTH:
+        anchored = self.anchors[name]
+        self.aliased += anchored.size
+        if self.aliased > MAX_ALIASED_VALUES or len(self.stack) + anchored.depth > MAX_DEPTH:
             message = f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values or {MAX_DEPTH} levels"
             raise self.fault(line, message, "use fewer aliases inside aliases")
-        self.place(value, line, None, size, depth)
+        # Whether a surprise matters depends on where the value is used.
+        path = self.next_path()
+        self.document.surprises += [replace(surprise, path=path + surprise.path) for surprise in anchored.surprises]
+        self.place(anchored.value, line, anchored.size, anchored.depth)
 
-    def place(self, value: Any, line: int, anchor: str | None, size: int = 1, depth: int = 0) -> None:
-        if anchor:
-            self.anchors[anchor] = value, size, depth
+    def place(self, value: Any, line: int, size: int = 1, depth: int = 0) -> None:
         if not self.stack:
             if self.document.value is None:
                 self.document.value = value
@@ -253,7 +331,8 @@ class _Builder:
             parent.append(value)
             parent.lines.append(line)
         elif level.key is _NO_KEY:
-            level.key, level.key_line = value if type(value) is str else self.odd_key(value, line), line
+            level.key = value if type(value) is str else self.odd_key(value, line)
+            level.key_line = line
         else:
             self.assign(level, parent, value)
 
@@ -263,7 +342,8 @@ class _Builder:
         return value if value is _MERGE else jsontext.as_text(value)
 
     def assign(self, level: _Open, parent: Map, value: Any) -> None:
-        key, level.key = level.key, _NO_KEY
+        key = level.key
+        level.key = _NO_KEY
         if key is _MERGE:
             level.merges += value if isinstance(value, Seq) else [value]
             return
@@ -271,4 +351,5 @@ class _Builder:
             message = f"duplicate key `{key}`: it silently replaces the one on line {parent.lines[key]}"
             where = Position(self.file, level.key_line)
             self.document.duplicates.append(Finding(where, message, "keep one of them", code="duplicate-key"))
-        parent[key], parent.lines[key] = value, level.key_line
+        parent[key] = value
+        parent.lines[key] = level.key_line

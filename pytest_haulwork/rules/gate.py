@@ -4,45 +4,70 @@ from collections.abc import Callable, Iterator
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, suggest
+from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.keys.task import ACTIONS_NOT_RUN, BUILT_IN_ACTIONS
+from pytest_haulwork.definitions.keys.task import ACTIONS, REPLACEABLE_ACTIONS, STATUSES
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.codes import rule, with_level
 from pytest_haulwork.rules.columns import check_load
-from pytest_haulwork.rules.dapu.tasks import check_portability
+from pytest_haulwork.rules.dapu.actions import broken_stream, check_keys
+from pytest_haulwork.rules.dapu.portability import check_portability
 from pytest_haulwork.rules.flow import check_flow
-from pytest_haulwork.rules.layout import check_layout
+from pytest_haulwork.rules.layout import check_layout, check_links
 from pytest_haulwork.rules.restapi import check_fetch
 from pytest_haulwork.rules.scenarios import check_tests
+from pytest_haulwork.rules.sqlfiles import check_sql_files
+from pytest_haulwork.rules.surprises import check_surprises
 
 Knows = Callable[[str], bool]
 
 
 def check_status(files: TaskFiles) -> Iterator[Finding]:
+    """The rules for a task that is not active."""
+    yield from check_links(files)
     status = jsontext.as_text(files.task.status)
-    if status not in ("active", "draft", "old"):
-        message = f"`status: {status}` skips the task, as anything but `active` does"
-        yield rule(
-            "unknown-status", files.task.source.at("status"), message, suggest(status, ("active", "draft", "old"))
-        )
+    if status not in STATUSES:
+        message = f"`status: {status}` is not known, and would switch the task off as anything but `active` does"
+        yield rule("unknown-status", files.task.source.at("status"), message, suggest(status, STATUSES))
 
 
-def check_task(files: TaskFiles, knows_action: Knows, knows_auth: Knows) -> Iterator[Finding]:
-    task = files.task
+def check_task(files: TaskFiles, plugin_supplies: Knows, knows_auth: Knows) -> Iterator[Finding]:
+    """The rules for an active task. `plugin_supplies` is true of an action that a user's plugin runs."""
+    if broken_links := list(check_links(files)):
+        yield from broken_links
+        if any(finding.where.file == files.task.source.file for finding in broken_links):
+            return
     for checked in files.checked:
-        yield from checked.findings
+        yield from map(with_level, checked.findings)
+    yield from check_surprises(files)
     yield from check_layout(files)
-    listed = (*BUILT_IN_ACTIONS, *ACTIONS_NOT_RUN, *files.project.agents.content)
-    known = {action.do for action in task.actions if action.do in listed or knows_action(action.do)}
-    for action in task.actions:
-        if isinstance(action, RestApi):
-            yield from check_fetch(files, action, knows_auth)
-        elif isinstance(action, JsonLoad):
-            yield from check_load(task, action)
-        elif action.do and action.do not in known:
-            yield rule("unknown-action", action.where, f"unknown action `{action.do}`", suggest(action.do, listed))
+    actions = [action for action in files.task.actions if not _has_own_keys(files, action, plugin_supplies)]
+    for action in actions:
+        yield from _check_action(files, action, knows_auth)
+    yield from check_sql_files(files, actions)
     yield from check_flow(files)
     yield from check_tests(files)
-    if task.runner == "dapu":
-        yield from check_portability(files, known)
+    if files.task.runner == "dapu":
+        yield from check_portability(files, actions, plugin_supplies, knows_auth)
+
+
+def _has_own_keys(files: TaskFiles, action: Action, plugin_supplies: Knows) -> bool:
+    """Whether an agent or a plugin gives the action its meaning, so that we cannot judge it."""
+    if action.do in ACTIONS and action.do not in REPLACEABLE_ACTIONS:
+        return False
+    return action.do in files.project.agents.content or plugin_supplies(action.do)
+
+
+def _check_action(files: TaskFiles, action: Action, knows_auth: Knows) -> Iterator[Finding]:
+    if isinstance(action, RestApi):
+        yield from check_fetch(files, action, knows_auth)
+    elif isinstance(action, JsonLoad):
+        yield from check_load(files.task, action)
+    elif action.do in REPLACEABLE_ACTIONS:
+        yield from check_keys(action)
+    elif action.do == "stream":
+        yield broken_stream(action)
+    elif action.do and action.do not in ACTIONS:
+        remedy = suggest(action.do, [*ACTIONS, *files.project.agents.content])
+        yield rule("unknown-action", action.where, f"unknown action `{action.do}`", remedy)

@@ -1,4 +1,4 @@
-"""Rules for a task's place in the project, and for the files that it names."""
+"""Rules for a task's place in the project, and for the files in its folder."""
 
 import os
 import re
@@ -6,43 +6,36 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
-from pytest_haulwork.core.findings import Fault, Finding, Position, short_path, suggest
-from pytest_haulwork.core.textfiles import read_text
+from pytest_haulwork.core.findings import Finding, Position, short_path, suggest
 from pytest_haulwork.definitions.actions.base import SqlFile
-from pytest_haulwork.definitions.actions.runsql import RunSql
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.task import DEFINITION_FILE, RECORDING_FILE, TEST_FILE
+from pytest_haulwork.definitions.task import DEFINITION_FILE, TEST_FILE, Task
 from pytest_haulwork.rules.codes import rule
 
-_TARGET = ("target_schema", "target_table")
+_MAX_NAME_BYTES = 63
+_ROUTE_NAME = re.compile(r"[\w-]+")
+_SQL_NAME = re.compile(r"[^\W\d]\w*")
+_LIKE_TEST_FILE = re.compile(r"haulwork[._-]tests?\.ya?ml", re.IGNORECASE)
 
 
 def misplaced(path: Path) -> Finding:
+    """What is wrong with a definition that gives no task, or with a link where a task's folder could be."""
     where = Position(str(path))
+    if not os.path.exists(path):
+        return _broken_link(str(path))
     if path.name != DEFINITION_FILE:
         return rule("task-folder", where, f"{path.name} is never read", f"rename it to {DEFINITION_FILE}")
     has_dot = any("." in name for name in path.parts[-4:-1])
-    message = f"the folder {'has a dot in its name' if has_dot else 'is at the wrong depth'}, so it gives no task id"
+    problem = "has a dot in its name" if has_dot else "is at the wrong depth"
+    message = f"the folder {problem}, so it gives no task id"
     return rule("task-folder", where, message, "move it to routes/<route>/<schema>/<table>/")
 
 
 def check_layout(files: TaskFiles) -> Iterator[Finding]:
-    task = files.task
-    for name, pattern in zip(task.id.split("."), (r"[\w-]+", r"[^\W\d]\w*", r"[^\W\d]\w*"), strict=True):
-        if name != name.lower() or not re.fullmatch(pattern, name):
-            remedy = "rename it with lower-case letters, digits and _; a schema or table starts with no digit"
-            yield rule(
-                "task-folder", task.source.at(), f"the folder name `{name}` cannot be part of a task's id", remedy
-            )
-    if not task.fetches and files.route.whole and not files.route.content:
-        message = "the route has no route.yaml with any content, without which dapu registers none of its tasks"
-        yield rule(
-            "no-route", task.source.at(), message, f"create {short_path(files.route.content.file)} with a `name`"
-        )
-    yield from _misnamed_test_files(task.folder)
+    yield from _folder_names(files.task)
+    yield from _misnamed_test_files(files.task.folder)
     yield from _depends(files)
     yield from _versions(files)
-    yield from _sql_files(files)
 
 
 def check_exists(path: Path, named_at: Position) -> Iterator[Finding]:
@@ -53,22 +46,65 @@ def check_exists(path: Path, named_at: Position) -> Iterator[Finding]:
 
 
 def task_sql_files(files: TaskFiles) -> list[SqlFile]:
-    """The SQL that production runs for a task."""
-    actions = [file for action in files.task.actions if isinstance(action, RunSql) for file in action.files]
-    queries = [fetch.repeat_sql for fetch in files.task.fetches if fetch.repeat_sql]
-    return [*(SqlFile(version.path, Position(str(version.path))) for version in files.versions), *actions, *queries]
+    versions = [SqlFile(version.path, Position(str(version.path))) for version in files.versions]
+    return versions + files.task.sql_files
+
+
+def check_links(files: TaskFiles) -> Iterator[Finding]:
+    """A broken link would pass for a file that is not there, and most files are optional."""
+    shared = [checked.content.file for checked in files.checked if not checked.content]
+    for path in dict.fromkeys([*_links_in(str(files.task.folder)), *filter(os.path.islink, shared)]):
+        if not os.path.exists(path):
+            yield _broken_link(path)
+
+
+def _links_in(folder: str) -> Iterator[str]:
+    pending = [folder]
+    followed = set()
+    while pending:
+        try:
+            entries = list(os.scandir(pending.pop()))
+        except OSError:  # whatever needs a file in it says so
+            continue
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                pending.append(entry.path)
+            elif entry.is_symlink():
+                yield entry.path
+                target = os.path.realpath(entry.path)
+                if os.path.isdir(target) and target not in followed:
+                    followed.add(target)
+                    pending.append(entry.path)
+
+
+def _broken_link(path: str) -> Finding:
+    message = f"{os.path.basename(path)} is a broken link to {os.readlink(path)}"
+    return rule("broken-link", Position(path), message, "restore what it points to, or delete the link")
+
+
+def _folder_names(task: Task) -> Iterator[Finding]:
+    where = task.source.at()
+    for name, pattern in ((task.route, _ROUTE_NAME), (task.schema, _SQL_NAME), (task.table, _SQL_NAME)):
+        if name != name.lower() or not pattern.fullmatch(name):
+            remedy = "rename it with lower-case letters, digits and _; a schema or table starts with no digit"
+            yield rule("task-folder", where, f"the folder name `{name}` cannot be part of a task's id", remedy)
+    for kind, name in (("schema", task.schema), ("table", task.table)):
+        size = len(os.fsencode(name))
+        if size > _MAX_NAME_BYTES:
+            message = f"the {kind}'s name has {size} bytes, and PostgreSQL would cut it to {_MAX_NAME_BYTES}"
+            yield rule("task-folder", where, message, f"give the folder `{name}` a shorter name")
 
 
 def _misnamed_test_files(folder: Path) -> Iterator[Finding]:
     for name in os.listdir(folder):
-        if name not in (TEST_FILE, RECORDING_FILE) and re.fullmatch(r"(?i)haulwork[._-]tests?\.ya?ml", name):
-            yield rule(
-                "task-folder", Position(str(folder / name)), f"{name} is never read", f"rename it to {TEST_FILE}"
-            )
+        if name != TEST_FILE and _LIKE_TEST_FILE.fullmatch(name):
+            where = Position(str(folder / name))
+            yield rule("task-folder", where, f"{name} is never read", f"rename it to {TEST_FILE}")
 
 
 def _depends(files: TaskFiles) -> Iterator[Finding]:
-    project, task = files.project, files.task
+    project = files.project
+    task = files.task
     for name, where in task.source.entries("depends"):
         if not project.has_task(name.lower()):
             remedy = suggest(name, project.task_ids, "give a task's id, as route.schema.table")
@@ -84,37 +120,11 @@ def _versions(files: TaskFiles) -> Iterator[Finding]:
         if earlier.number == later.number:
             message = f"ver/{later.path.name} has the same number as ver/{earlier.path.name}"
             yield rule("duplicate-version", Position(str(later.path)), message, "give it the next free number")
-    folder, applied = files.task.folder / "ver", {version.path.name for version in versions}
-    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
-        if name.lower().endswith(".sql") and name not in applied:
-            message = f"ver/{name} is never applied"
-            yield rule("unnumbered-version", Position(str(folder / name)), message, "name it like 002.sql or 002_x.sql")
-
-
-def _sql_files(files: TaskFiles) -> Iterator[Finding]:
-    tests = files.tests
-    placeholders = {
-        file: (*_TARGET, *(key for key in ("key_columns", "data_columns") if action.source.get(key)))
-        for action in files.task.actions
-        if isinstance(action, RunSql)
-        for file in action.files
-    }
-    setups = [file for scenario in (*tests.offline, tests.live) for file in scenario.setup]
-    for file in files.project.sql_files:
-        yield from check_exists(file.path, file.named_at)
-    for file in (*task_sql_files(files), *tests.sql_checks, *setups):
-        yield from list(check_exists(file.path, file.named_at)) or _sql_text(file, placeholders.get(file, _TARGET))
-
-
-def _sql_text(file: SqlFile, known: tuple[str, ...]) -> Iterator[Finding]:
-    try:
-        text = read_text(file.path)
-    except Fault as fault:
-        yield from fault.findings
+    folder = files.task.folder / "ver"
+    if not os.path.isdir(folder):
         return
-    # Comments and strings are passed over: '{{a}}' is an array.
-    for match in re.finditer(r"--.*|/\*[\s\S]*?\*/|'[^']*'|\{\{( *\w+ *)\}\}", text):
-        if (name := match[1]) and name not in known:
-            where = Position(str(file.path), text.count("\n", 0, match.start()) + 1)
-            remedy = f"list `{name}` in the runsql action" if name.endswith("_columns") else suggest(name, known)
-            yield rule("sql-placeholder", where, f"nothing fills {match[0]}", remedy)
+    numbered = {version.path.name for version in versions}
+    for name in sorted(os.listdir(folder)):
+        if name.lower().endswith(".sql") and name not in numbered:
+            where = Position(str(folder / name))
+            yield rule("unnumbered-version", where, f"ver/{name} is never applied", "name it like 002.sql or 002_x.sql")

@@ -6,6 +6,7 @@ Schema = dict[str, Any]
 
 
 def mapping_of(about: str, *required: str, **properties: Schema) -> Schema:
+    """A mapping with only these keys. A trailing _ lets a key be one of Python's words, as in `in_`."""
     return {
         "description": about,
         "type": "object" if required else ["object", "null"],
@@ -17,6 +18,7 @@ def mapping_of(about: str, *required: str, **properties: Schema) -> Schema:
 
 
 def typed(types: str, about: str, **more: Any) -> Schema:
+    """A value of any of `types`, which are separated by spaces."""
     return {"description": about, "type": types.split() if " " in types else types, **more}
 
 
@@ -28,7 +30,8 @@ def plain_name(about: str, or_empty: bool = False) -> Schema:
     """A name that SQL takes without quotes."""
     name = r"[A-Za-z_\u0080-\uffff][A-Za-z0-9_$\u0080-\uffff]*"
     repeats = "?" if or_empty else ""
-    return typed("string", about, pattern=f"^ *({name}){repeats} *$")
+    form = "a name of letters, digits and _ that starts with no digit"
+    return typed("string", about, pattern=f"^ *({name}){repeats} *$", patternErrorMessage=form)
 
 
 def count(about: str, minimum: int = 0) -> Schema:
@@ -52,11 +55,16 @@ def file_names(about: str) -> Schema:
 
 
 def when(key: str, values: list[str], then: Schema) -> Schema:
+    """`then` applies to a mapping whose `key` has one of `values`."""
     return {"if": {"type": "object", "required": [key], "properties": {key: {"enum": values}}}, "then": then}
 
 
 def any_case(*words: str) -> list[str]:
-    return list(dict.fromkeys(form for change in (str, str.lower, str.upper, str.title) for form in map(change, words)))
+    """The words as they are, and in the cases that people write them in."""
+    forms = list(words)
+    for change in (str.lower, str.upper, str.title):
+        forms += map(change, words)
+    return list(dict.fromkeys(forms))
 
 
 def document(title: str, schema: Schema) -> Schema:

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from pytest_haulwork.definitions.conf import read_conf
 from pytest_haulwork.definitions.project import Project
 
 # dapu grants rights to these when it first starts, so every warehouse of its has them.
 DAPU_ROLES = ("tools_bitool", "human_developer")
+SMALLINTS = range(-(2**15), 2**15)  # what it can keep as a priority, or as a ver/ number
 
 _EXTENSIONS = ("pgcrypto", "hstore")
 _OWN_FILES = ("v001_schema", "v002_registry", "v003_stopper", "v004_paused", "v005_route_weight", "v006_reg_disabled")
@@ -112,8 +112,7 @@ _TABLES = {
 
 def meta_place(project: Project) -> MetaPlace:
     """Where `conf/conf.yaml` puts dapu's tables."""
-    conf = read_conf(project.root)
-    return MetaPlace(conf.schema, conf.prefix)
+    return MetaPlace(project.conf.schema, project.conf.prefix)
 
 
 def meta_ddl(place: MetaPlace) -> str:

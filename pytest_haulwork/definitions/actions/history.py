@@ -1,0 +1,33 @@
+"""The model of a history action."""
+
+from pytest_haulwork.definitions.actions.base import Surroundings
+from pytest_haulwork.definitions.actions.runsql import SqlAction
+from pytest_haulwork.definitions.writtennames import WrittenName, written_names
+from pytest_haulwork.definitions.yamlfile import Map
+
+
+class History(SqlAction, frozen=True):
+    """Keeps, in the task's table, every version of the rows of `origin`."""
+
+    origin: WrittenName | None  # with its schema
+    columns: tuple[WrittenName, ...]
+
+
+def read_history(number: int, source: Map, around: Surroundings) -> History:
+    return History(
+        number,
+        "history",
+        source,
+        files=(),
+        placeholders={},
+        origin=_origin(source, around),
+        columns=written_names(source, "key_columns") + written_names(source, "data_columns"),
+    )
+
+
+def _origin(source: Map, around: Surroundings) -> WrittenName | None:
+    for table in written_names(source, "imp") + written_names(source, "curr"):
+        if "." in table.text:
+            return table
+        return WrittenName(f"{around.folder.parent.name}.{table.text}", table.where)
+    return None

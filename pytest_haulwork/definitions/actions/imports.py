@@ -1,0 +1,49 @@
+"""The models of the export and excel actions, whose sources only production reaches."""
+
+from pytest_haulwork.definitions.actions.base import Action, SqlFile, Surroundings, sql_files
+from pytest_haulwork.definitions.writtennames import WrittenName, written_names
+from pytest_haulwork.definitions.yamlfile import Map
+
+
+class Import(Action, frozen=True):
+    """Fills the task's table from a source that no test has."""
+
+    columns: tuple[WrittenName, ...]
+    keys: tuple[WrittenName, ...]  # none where rows are only inserted
+
+
+class Export(Import, frozen=True):
+    query: SqlFile | None  # for the source's database, in its dialect
+    is_direct: bool
+    is_incremental: bool
+
+
+class Excel(Import, frozen=True):
+    date_column: WrittenName | None  # where old rows are deleted by their period
+
+
+def read_export(number: int, source: Map, around: Surroundings) -> Export:
+    return Export(
+        number,
+        "export",
+        source,
+        columns=written_names(source, "cols"),
+        keys=written_names(source, "pkcols"),
+        query=next(iter(sql_files(source, "file", around.folder)), None),
+        is_direct=source.get("to") == "direct",
+        is_incremental=source.get("changedetection") == "ts",
+    )
+
+
+def read_excel(number: int, source: Map, around: Surroundings) -> Excel:
+    filled = [column for column, _ in source.entries("cols") if "from" in column]
+    deletes_a_period = source.get("delete", "month") in ("day", "month", "year")
+    date_columns = written_names(source, "delete_date_column") if deletes_a_period else ()
+    return Excel(
+        number,
+        "excel",
+        source,
+        columns=tuple(name for column in filled for name in written_names(column, "name")),
+        keys=(),
+        date_column=next(iter(date_columns), None),
+    )

@@ -1,0 +1,34 @@
+"""The model of a shadow action."""
+
+from pytest_haulwork.definitions.actions.base import SqlFile, Surroundings, sql_files
+from pytest_haulwork.definitions.actions.runsql import SqlAction
+from pytest_haulwork.definitions.keys.sqlactions import SHADOW_STEPS
+from pytest_haulwork.definitions.writtennames import WrittenName, written_names
+from pytest_haulwork.definitions.yamlfile import Map
+
+
+class Shadow(SqlAction, frozen=True):
+    """Builds a table beside the task's, and puts it in its place."""
+
+    table: str  # the name of that table
+    query: SqlFile | None
+    keys: tuple[WrittenName, ...]
+    steps: dict[str, tuple[SqlFile, ...]]  # by their key, such as `afternew`
+
+
+def read_shadow(number: int, source: Map, around: Surroundings) -> Shadow:
+    table = f"{around.folder.name}__shadow"
+    queries = sql_files(source, "input", around.folder)[:1]
+    steps = {step: sql_files(source, step, around.folder) for step in SHADOW_STEPS}
+    step_files = [file for files in steps.values() for file in files]
+    return Shadow(
+        number,
+        "shadow",
+        source,
+        files=(*queries, *step_files),
+        placeholders={"target_table_shadow": table},
+        table=table,
+        query=next(iter(queries), None),
+        keys=written_names(source, "pkcol"),
+        steps=steps,
+    )

@@ -1,0 +1,124 @@
+"""Rules for the keys of dapu's shadow, history, export, excel and stream."""
+
+from collections.abc import Iterator
+
+from pytest_haulwork.core.findings import Finding, suggest
+from pytest_haulwork.definitions.actions.base import Action
+from pytest_haulwork.definitions.actions.history import History
+from pytest_haulwork.definitions.actions.imports import Excel, Export, Import
+from pytest_haulwork.definitions.actions.runsql import COLUMN_LISTS
+from pytest_haulwork.definitions.validation import check_action
+from pytest_haulwork.definitions.writtennames import WrittenName
+from pytest_haulwork.definitions.yamlfile import Map
+from pytest_haulwork.rules.codes import rule, with_level
+from pytest_haulwork.rules.dapu.names import check_column_name
+
+_MAY_NOT_BE_EMPTY = {"json": ("pkcols",), "export": ("pkcols",), "runsql": COLUMN_LISTS, "history": COLUMN_LISTS}
+_ONE_FILE = {"shadow": "input", "export": "file"}
+_TRANSFORMS = ("to_date", "to_hash")
+_NEVER_READ_IN_A_COLUMN = {
+    "action": "write `transform: to_date` or `transform: to_hash`",
+    "fixed": "give the column a DEFAULT in a ver/ file",
+    "value": "give the column a DEFAULT in a ver/ file",
+}
+
+
+def broken_stream(action: Action) -> Finding:
+    message = "nothing can run `stream`: dapu's module for it does not compile"
+    return rule("unknown-action", action.where, message, "use `export` with `to: direct`")
+
+
+def check_keys(action: Action) -> Iterator[Finding]:
+    """Whoever runs the route, the keys of these actions mean what they mean to dapu."""
+    checked = check_action(action.source)
+    yield from map(with_level, checked.findings)
+    if not checked.whole:
+        return
+    if key := _ONE_FILE.get(action.do):
+        for name, where in action.source.entries(key)[1:]:
+            yield rule("unused-key", where, f"only the first file of `{key}` is read, not {name}", "name one file")
+    if isinstance(action, History):
+        yield from _history(action)
+    elif isinstance(action, Export):
+        yield from _export(action)
+    elif isinstance(action, Excel):
+        yield from _excel(action)
+
+
+def check_empty_keys(action: Action) -> Iterator[Finding]:
+    for key in _MAY_NOT_BE_EMPTY.get(action.do, ()):
+        yield from check_not_empty(action.source, key)
+
+
+def check_not_empty(holder: Map, key: str, effect: str = "fail") -> Iterator[Finding]:
+    """dapu takes its default only where the key is absent."""
+    if key in holder and holder[key] is None:
+        yield rule("dapu-empty-key", holder.at(key), f"with an empty `{key}:`, dapu would {effect}", "remove the key")
+
+
+def check_import(action: Import) -> Iterator[Finding]:
+    for column in action.columns:
+        yield from check_column_name(column.text, column.where)
+    if isinstance(action, Export) and not action.is_direct:
+        message = "without `to: direct`, dapu would fail to save the rows to its temporary file"
+        yield rule("dapu-differs", action.source.at("to"), message, "write `to: direct`")
+
+
+def _history(history: History) -> Iterator[Finding]:
+    source = history.source
+    if history.origin is None:
+        remedy = "add `imp`, the table with today's rows"
+        yield rule("missing-key", history.where, "the history action lacks `imp` and `curr`", remedy)
+    elif "imp" in source and "curr" in source:
+        yield rule("unused-key", source.at("curr"), "`curr` does nothing beside `imp`", "keep one of them")
+    if not history.columns:
+        message = "the history action has no column to copy"
+        yield rule("missing-key", history.where, message, "add `key_columns` and `data_columns`")
+    yield from _duplicates(history.columns)
+
+
+def _export(export: Export) -> Iterator[Finding]:
+    source = export.source
+    yield from _duplicates(export.columns)
+    names = [column.name for column in export.columns]
+    for key in export.keys:
+        if key.name not in names:
+            message = f"`pkcols` names `{key.text}`, which is not in `cols`"
+            yield rule("pkcol-not-in-cols", key.where, message, suggest(key.text, names))
+    if "pkcol" in source:
+        yield rule("unused-key", source.at("pkcol"), "`pkcol` does nothing in an export", "write `pkcols`")
+    if "ts_col" in source and not export.is_incremental:
+        message = "`ts_col` does nothing without `changedetection: ts`"
+        yield rule("unused-key", source.at("ts_col"), message, "add that, or remove the key")
+
+
+def _excel(excel: Excel) -> Iterator[Finding]:
+    yield from _duplicates(excel.columns)
+    for column, _ in excel.source.entries("cols"):
+        yield from _excel_column(column)
+    names = [column.text for column in excel.columns]
+    date_column = excel.date_column
+    if date_column and date_column.text not in names:
+        message = f"the sheet fills no column `{date_column.text}`, so no old row would be deleted"
+        yield rule("wrong-value", date_column.where, message, suggest(date_column.text, names))
+
+
+def _excel_column(column: Map) -> Iterator[Finding]:
+    unread = [key for key in _NEVER_READ_IN_A_COLUMN if key in column]
+    for key in unread:
+        yield rule("unused-key", column.at(key), f"`{key}` does nothing in a column", _NEVER_READ_IN_A_COLUMN[key])
+    if "from" not in column and not unread:
+        message = f"column `{column['name']}` has no `from`, so it is not filled"
+        yield rule("unused-key", column.at("name"), message, "add `from` with the letter of the sheet's column")
+    transform = column.get("transform")
+    if transform and transform.strip() not in _TRANSFORMS:
+        message = f"`transform: {transform}` does nothing, so the cell is stored as it is"
+        yield rule("unused-key", column.at("transform"), message, suggest(transform, _TRANSFORMS))
+
+
+def _duplicates(columns: tuple[WrittenName, ...]) -> Iterator[Finding]:
+    seen = set()
+    for column in columns:
+        if column.name in seen:
+            yield rule("duplicate-column", column.where, f"column `{column.name}` is listed twice", "keep one")
+        seen.add(column.name)

@@ -1,0 +1,47 @@
+"""The portability rules for json actions."""
+
+from collections.abc import Iterator
+
+from pytest_haulwork.core.findings import Finding, Position
+from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.paths import PathError, json_path
+from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.dapu.names import check_column_name
+from pytest_haulwork.rules.dapu.table import all_keys
+from pytest_haulwork.rules.dapu.wording import OR_SWITCH, unsupported
+
+_ARRAY_TYPES = {"text", "varchar", "int", "integer", "dec", "decimal", "numeric", "float", "bool", "boolean"}
+_OUR_FUNCTIONS = {"items"}
+
+
+def check_load(load: JsonLoad) -> Iterator[Finding]:
+    if "strategy" in load.source:
+        yield unsupported(load.source.at("strategy"), "`strategy`", "merge the rows")
+    if load.columns and all(column.name in load.keys for column in load.columns):
+        yield all_keys(load.source.at("pkcols"))
+    yield from _functions(load.extract, load.source.at("extract"), "load no row")
+    for column in load.columns:
+        yield from _column(column)
+
+
+def _column(column: Column) -> Iterator[Finding]:
+    source = column.source
+    yield from check_column_name(source["name"], column.where)
+    yield from _functions(column.path, source.at("data"), "store NULL")
+    if "format" in source:
+        yield unsupported(source.at("format"), "`format`", "pass the value to PostgreSQL as it is")
+    if column.type.is_array and column.type.name.removesuffix("[]") not in _ARRAY_TYPES:
+        message = f"dapu lacks the array type `{column.type.name}`, and would fail the action"
+        remedy = f"use text[], int[], decimal[] (also for bigint), bool[] or jsonb, {OR_SWITCH}"
+        yield rule("dapu-array-type", source.at("type"), message, remedy)
+
+
+def _functions(path: str | None, where: Position, instead: str) -> Iterator[Finding]:
+    if not isinstance(path, str) or "(" not in path:
+        return
+    try:
+        functions = json_path(path).functions
+    except PathError:  # bad-jmespath reports it
+        return
+    for name in sorted(_OUR_FUNCTIONS.intersection(functions)):
+        yield unsupported(where, f"the function {name}()", instead, "do without it")

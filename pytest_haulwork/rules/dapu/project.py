@@ -1,0 +1,92 @@
+"""The files that stop dapu before it reaches a task: the project's ver/, and route.yaml."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from pytest_haulwork.core import sqltext
+from pytest_haulwork.core.findings import Finding, Position, short_path
+from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.validation import CheckedFile
+from pytest_haulwork.definitions.yamlfile import Map, YamlPath
+from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.dapu.sqlfiles import check_bom, text_of
+
+_STOPS = "dapu would stop before any task"
+_UNREGISTERED = "dapu would register none of the route's tasks"
+# The sizes of the columns that dapu keeps them in.
+_MOST_CHARACTERS = {"alias": 100, "file": 200}
+_MOST_IN_ROUTE = {"name": 200, "type": 50, "alias": 50}
+_MOST_IN_ROUTE_FOLDER = 50
+
+_found: WeakKeyDictionary[Project, list[Finding]] = WeakKeyDictionary()
+
+
+def check_project(project: Project) -> list[Finding]:
+    """The same for each task, so it is worked out once."""
+    if project not in _found:
+        _found[project] = [*_changes(project.changes), *_sql_files(project)]
+    return _found[project]
+
+
+def check_route(files: TaskFiles) -> Iterator[Finding]:
+    task = files.task
+    route = files.route.content
+    if not task.fetches and files.route.whole and not route:  # with a fetch, unknown-alias says more
+        message = "the route has no route.yaml with any content, without which dapu registers none of its tasks"
+        yield rule("no-route", task.source.at(), message, f"create {short_path(route.file)} with a `name`")
+    yield from _length("the route's folder name", task.route, _MOST_IN_ROUTE_FOLDER, route.at(), _UNREGISTERED)
+    for key, most in _MOST_IN_ROUTE.items():
+        if isinstance(route.get(key), Map):
+            message = f"`{key}` describes the route to dapu; with an API of that name, {_UNREGISTERED}"
+            yield rule("dapu-differs", route.at(key), message, "give the API another name")
+        else:
+            yield from _length(f"`{key}`", route.get(key, ""), most, route.at(key), _UNREGISTERED)
+
+
+def _changes(changes: CheckedFile) -> Iterator[Finding]:
+    content = changes.content
+    if not (content and changes.whole):  # absent, or reported already
+        return
+    dates = {surprise.path for surprise in changes.surprises if surprise.is_date}
+    if not _is_text(content.get("alias"), ("alias",), dates) or not content["alias"].strip("' "):
+        remedy = "add `alias: NAME` as text, and keep it: dapu remembers the applied files under it"
+        yield rule("dapu-changes", content.at("alias"), f"without an `alias`, {_STOPS}", remedy)
+    else:
+        yield from _length("`alias`", content["alias"], _MOST_CHARACTERS["alias"], content.at("alias"), _STOPS)
+    if not content["files"]:
+        remedy = "list a file, if only one that holds `SELECT 1`"
+        yield rule("dapu-changes", content.at("files"), f"with no `files`, {_STOPS}", remedy)
+    for index, (step, _) in enumerate(content.entries("files")):
+        yield from _length("the file's name", step["file"], _MOST_CHARACTERS["file"], step.at("file"), _STOPS)
+        if not _is_text(step.get("remarks", ""), ("files", index, "remarks"), dates):
+            message = f"`remarks` is empty or not text, so {_STOPS}"
+            yield rule("dapu-changes", step.at("remarks"), message, "write a remark in quotes, or remove the key")
+
+
+def _is_text(value: Any, path: YamlPath, dates: set[YamlPath]) -> bool:
+    return isinstance(value, str) and path not in dates
+
+
+def _sql_files(project: Project) -> Iterator[Finding]:
+    seen = set()
+    for file in project.sql_files:
+        name = os.path.basename(file.path)
+        if file.path in seen:
+            message = f"{name} is listed twice: it would be applied twice, and then {_STOPS}"
+            yield rule("dapu-changes", file.named_at, message, "list it once")
+        seen.add(file.path)
+        text = text_of(file)
+        if text is None:
+            continue
+        yield from check_bom(file, text)
+        if not any(sqltext.statements(text)):
+            message = f"{name} holds no statement, so {_STOPS}"
+            yield rule("dapu-changes", file.named_at, message, "put `SELECT 1` in it, or take it off the list")
+
+
+def _length(subject: str, text: str, most: int, where: Position, effect: str) -> Iterator[Finding]:
+    if len(text) > most:
+        message = f"{subject} has {len(text)} characters, too many for dapu's table, so {effect}"
+        yield rule("dapu-too-large", where, message, f"shorten it to {most}")

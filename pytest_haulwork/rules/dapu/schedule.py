@@ -1,0 +1,61 @@
+"""Whether, and how often, dapu would start a task."""
+
+from collections.abc import Iterator
+
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Finding
+from pytest_haulwork.definitions.intervals import Reading, read_interval
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.schedule import Schedule
+from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.dapu.actions import check_not_empty
+from pytest_haulwork.rules.dapu.meta import SMALLINTS
+from pytest_haulwork.rules.dapu.wording import STOPS_WORKER
+
+_WITH_UNITS = "write numbers with their units, such as `15 minutes` or `1 day 6 hours`"
+
+
+def check_schedule(files: TaskFiles) -> Iterator[Finding]:
+    schedule = files.task.schedule
+    yield from check_not_empty(files.task.source, "run", STOPS_WORKER)
+    yield from _pause(schedule)
+    yield from _never_runs(files, schedule)
+    if schedule.priority not in SMALLINTS:
+        message = f"`priority` does not fit dapu's table, so it would {STOPS_WORKER}"
+        yield rule("dapu-too-large", schedule.source.at("priority"), message, "use a small number; the default is 3")
+
+
+def _pause(schedule: Schedule) -> Iterator[Finding]:
+    pause = schedule.keep_pause
+    where = schedule.source.at("keep_pause")
+    if not isinstance(pause, str):
+        problem = "is empty" if pause is None else "has no unit"
+        yield rule("dapu-interval", where, f"`keep_pause` {problem}, so dapu would {STOPS_WORKER}", _WITH_UNITS)
+        return
+    reading = read_interval(pause)
+    if reading is Reading.NO_INTERVAL:
+        message = f"`keep_pause: {pause}` is no interval, so dapu would wait 23 hours instead"
+        yield rule("dapu-interval", where, message, _WITH_UNITS)
+    elif reading is Reading.BARE_SECONDS:
+        message = f"`keep_pause: {pause}` has a number with no unit, which dapu would take for seconds"
+        yield rule("dapu-interval", where, message, _WITH_UNITS)
+
+
+def _never_runs(files: TaskFiles, schedule: Schedule) -> Iterator[Finding]:
+    project = files.project
+    source = files.task.source
+    dependencies = [(name.lower(), where) for name, where in source.entries("depends")]
+    for task_id, where in dependencies:
+        if project.has_task(task_id) and not (other := project.files(task_id).task).is_active:
+            status = jsontext.as_text(other.status)
+            message = f"{task_id} has the status {status}, so dapu would not register it, and never start this task"
+            yield rule("dapu-never-runs", where, message, f"make {task_id} active, or take it out of `depends`")
+    if dependencies or schedule.parts_of_the_day or not files.definition.whole:
+        return
+    if "depends" in source:
+        message = "with an empty `depends`, dapu would wait for nothing and never start the task"
+        yield rule("dapu-never-runs", source.at("depends"), message, "remove the key")
+    else:
+        message = "no part of the day is allowed and `depends` names no task, so dapu would never start this one"
+        remedy = "set `morning`, `workhours` or `evening` to true, or write `status: draft`"
+        yield rule("dapu-never-runs", source.at("run"), message, remedy)

@@ -1,0 +1,106 @@
+"""The portability rules that only the data can show: values that we load, and dapu would drop or change."""
+
+from collections.abc import Callable, Iterator
+from decimal import ROUND_HALF_UP, Context, Decimal
+from typing import Any, NamedTuple
+
+from pytest_haulwork.columns.documents import JSON
+from pytest_haulwork.columns.kind import Kind, Target
+from pytest_haulwork.columns.numbers import BOOL, DECIMAL, INT
+from pytest_haulwork.columns.texts import TEXT
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Finding
+from pytest_haulwork.core.masking import show
+from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.dapu.wording import OR_SWITCH
+
+# The rules that a single odd value can set off.
+ABOUT_VALUES = frozenset(["dapu-number-text", "dapu-rounding", "dapu-value-type", "dapu-differs"])
+
+_FLOAT_TYPES = ("real", "double precision", "float4", "float8")
+_INTEGERS = range(-(2**31), 2**31)
+_AS_POSTGRESQL_ROUNDS = Context(prec=2000, rounding=ROUND_HALF_UP, traps=[])
+
+
+class _Problem(NamedTuple):
+    code: str
+    effect: str  # what dapu would do
+    remedy: str
+
+
+def file_with_bom(load: JsonLoad, name: str) -> Finding:
+    message = f"{name} starts with a BOM, so dapu would refuse it as not JSON"
+    return rule("dapu-bom", load.source.at("origin"), message, "save it without a BOM")
+
+
+def check_values(
+    column: Column, target: Target, values: list[Any], may_round: bool, origin: Callable[[int], str]
+) -> Iterator[Finding]:
+    """The first value that breaks each rule. `may_round` says that some number has more digits than a float."""
+    may_round = may_round and target.base not in _FLOAT_TYPES
+    if column.type.converter in (JSON, BOOL, DECIMAL) and not (may_round or column.type.is_array):
+        return
+    reported = set()
+    for index, value in enumerate(values):
+        for problem in _problems(column, target, value, may_round):
+            if problem.code not in reported:
+                reported.add(problem.code)
+                message = f"for column `{column.name}`, dapu would {problem.effect}"
+                yield rule(problem.code, column.where, message, problem.remedy, f"in {origin(index)}")
+
+
+def _problems(column: Column, target: Target, value: Any, may_round: bool) -> Iterator[_Problem]:
+    converter = column.type.converter
+    if column.type.is_array:
+        for item in value or ():
+            yield from _item_problems(converter, item)
+    elif converter is INT and isinstance(value, str) and value.lower() not in ("", "none"):
+        yield from _number_text(value, int)
+    elif converter is TEXT and isinstance(value, int | Decimal):  # booleans too
+        yield from _unquoted(target, value)
+    if may_round:
+        yield from _rounding(target, value)
+
+
+def _unquoted(target: Target, value: int | Decimal) -> Iterator[_Problem]:
+    kinds = (TEXT, BOOL) if isinstance(value, bool) else (TEXT, INT, DECIMAL)
+    if target.kind not in kinds and target.base not in ("citext", "money"):
+        effect = f"write {show(value)} without quotes, which {target.base} refuses, and drop the row"
+        remedy = f"use `type: bool` or `type: jsonb`, or to_string() in `data`, {OR_SWITCH}"
+        yield _Problem("dapu-value-type", effect, remedy)
+
+
+def _item_problems(converter: Kind, item: Any) -> Iterator[_Problem]:
+    if converter is INT and isinstance(item, str):
+        yield from _number_text(item, int)
+    elif converter is DECIMAL and isinstance(item, str):
+        yield from _number_text(item, float)
+    elif converter is INT and item is not None and int(item) not in _INTEGERS:
+        yield _Problem("dapu-value-type", f"cast {show(item)} to integer, and drop the row", "use `type: decimal[]`")
+    elif converter is TEXT and isinstance(item, bool | dict | list):
+        yield _Problem("dapu-differs", f"store {show(item)} as Python spells it", f"use `type: jsonb`, {OR_SWITCH}")
+
+
+def _number_text(text: str, read: Callable[[str], object]) -> Iterator[_Problem]:
+    try:
+        read(text)
+    except ValueError:
+        remedy = "use `type: decimal`, or to_number() in `data`"
+        yield _Problem("dapu-number-text", f"not read {show(text)} as a number", remedy)
+
+
+def _rounding(target: Target, value: Any) -> Iterator[_Problem]:
+    for _, leaf in jsontext.leaves(value):
+        if not isinstance(leaf, Decimal):
+            continue
+        as_float = repr(float(leaf))
+        if _as_stored(target, Decimal(as_float)) != _as_stored(target, leaf):
+            remedy = f"have the API send it as text, or give the column a scale or a floating type, {OR_SWITCH}"
+            yield _Problem("dapu-rounding", f"round {leaf} to {as_float}", remedy)
+
+
+def _as_stored(target: Target, number: Decimal) -> Decimal:
+    if target.scale is None:
+        return number
+    return number.quantize(Decimal(1).scaleb(-target.scale), context=_AS_POSTGRESQL_ROUNDS)

@@ -1,0 +1,14 @@
+"""What several findings about dapu say."""
+
+from pytest_haulwork.core.findings import Finding, Position
+from pytest_haulwork.rules.codes import rule
+
+OR_SWITCH = "or set `runner: haulwork` in route.yaml and load with `haulwork run`"
+LOADS_NOTHING = "load no row and report success"
+# A task that is registered without its actions is queued all the same, and the worker gives up at it.
+STOPS_WORKER = "fail to register the task's actions and stop its worker"
+
+
+def unsupported(where: Position, what: str, instead: str, remedy: str = "remove it") -> Finding:
+    """For a key or a use that needs `runner: haulwork`."""
+    return rule("dapu-unsupported", where, f"dapu does not know {what}: it would {instead}", f"{remedy}, {OR_SWITCH}")

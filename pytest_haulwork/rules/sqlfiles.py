@@ -1,0 +1,93 @@
+"""Rules for the SQL files that a task names: each exists, is text, and holds only placeholders that are filled."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from pytest_haulwork.core import sqltext
+from pytest_haulwork.core.findings import Fault, Finding, Position, suggest
+from pytest_haulwork.core.textfiles import read_text
+from pytest_haulwork.definitions.actions.base import Action, SqlFile
+from pytest_haulwork.definitions.actions.imports import Export
+from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions.runsql import COLUMN_LISTS, SqlAction
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.layout import check_exists
+
+_PLACEHOLDER = re.compile(r"\{\{( *\w+ *)\}\}")
+_EVERYWHERE = ("target_schema", "target_table")
+_ONLY_IN = {
+    "target_table_shadow": "use it only in the files of a shadow action",
+    "ts_column": "use it only in an export with `changedetection: ts`",
+    "last_ts_value": "use it only in an export with `changedetection: ts`",
+    **{name: f"list `{name}` in the runsql action" for name in COLUMN_LISTS},
+}
+
+
+def check_sql_files(files: TaskFiles, actions: list[Action]) -> Iterator[Finding]:
+    tests = files.tests
+    for file in files.project.sql_files:
+        yield from check_exists(file.path, file.named_at)
+    setups = [file for scenario in (*tests.offline, tests.live) for file in scenario.setup]
+    for file in (*version_files(files), *tests.sql_checks, *setups):
+        yield from _check_file(file, _EVERYWHERE)
+    for action in actions:
+        for file in files_of(action):
+            yield from _check_file(file, (*_EVERYWHERE, *_placeholders_of(action)))
+
+
+def version_files(files: TaskFiles) -> list[SqlFile]:
+    return [SqlFile(version.path, Position(str(version.path))) for version in files.versions]
+
+
+def files_of(action: Action) -> tuple[SqlFile, ...]:
+    """The SQL files that an action reads, for the warehouse or for its source."""
+    if isinstance(action, SqlAction):
+        return action.files
+    if isinstance(action, RestApi) and action.repeat_sql:
+        return (action.repeat_sql,)
+    if isinstance(action, Export) and action.query:
+        return (action.query,)
+    return ()
+
+
+def placeholders_in(file: SqlFile, text: str) -> Iterator[tuple[str, Position]]:
+    """The names in `{{ }}`, outside comments. In a string only those that mean something count: '{{a}}' is an array."""
+    if "{{" not in text:
+        return
+    quiet = (token for token in sqltext.tokens(text) if token.kind in ("comment", "string"))
+    token = next(quiet, None)
+    for match in _PLACEHOLDER.finditer(text):
+        while token and token.end <= match.start():
+            token = next(quiet, None)
+        if token is None or token.offset > match.start() or _counts_inside(token, match[1].strip()):
+            yield match[1], Position(str(file.path), text.count("\n", 0, match.start()) + 1)
+
+
+def _counts_inside(token: sqltext.Token, name: str) -> bool:
+    return token.kind == "string" and (name in _EVERYWHERE or name in _ONLY_IN)
+
+
+def _placeholders_of(action: Action) -> list[str]:
+    if isinstance(action, SqlAction):
+        return [name for name, value in action.placeholders.items() if value]
+    if isinstance(action, Export) and action.is_incremental:
+        return ["ts_column", "last_ts_value"]
+    return []
+
+
+def _check_file(file: SqlFile, filled: Collection[str]) -> Iterator[Finding]:
+    if missing := list(check_exists(file.path, file.named_at)):
+        yield from missing
+        return
+    try:
+        text = read_text(file.path)
+    except Fault as fault:
+        yield from fault.findings
+        return
+    if all(name in filled for name in _PLACEHOLDER.findall(text)):  # as in most files, which need no tokenising then
+        return
+    for name, where in placeholders_in(file, text):
+        if name not in filled:
+            remedy = _ONLY_IN.get(name) or suggest(name, filled)
+            yield rule("sql-placeholder", where, f"nothing fills {{{{{name}}}}}", remedy)
