@@ -1,18 +1,39 @@
 """The built-in actions and auth methods, as a plugin."""
 
-from pytest_haulwork.actions.context import ActionRunner
+from pytest_haulwork.actions.context import ActionContext, ActionRunner
 from pytest_haulwork.actions.filecopy import run_filecopy
+from pytest_haulwork.actions.history import run_history
 from pytest_haulwork.actions.hooks import hookimpl
+from pytest_haulwork.actions.imports import check_import
 from pytest_haulwork.actions.jsonload import run_json
 from pytest_haulwork.actions.restapi import run_restapi
 from pytest_haulwork.actions.runsql import run_runsql
+from pytest_haulwork.actions.shadow import run_shadow
+from pytest_haulwork.core.findings import OnlyInProduction
+from pytest_haulwork.definitions.actions.base import Action
+from pytest_haulwork.definitions.actions.imports import Import
 from pytest_haulwork.http import auth
+
+_REPLACEABLE: dict[str, ActionRunner] = {
+    "shadow": run_shadow,
+    "history": run_history,
+    "export": check_import,
+    "excel": check_import,
+}
+
+
+def _run_replaceable(context: ActionContext, action: Action) -> None:
+    if _has_agent(context, action):
+        raise OnlyInProduction(f"conf/agents.yaml replaces `{action.do}`, so only dapu or a plugin can run it")
+    _REPLACEABLE[action.do](context, action)
+
 
 _ACTIONS: dict[str, ActionRunner] = {
     "restapi": run_restapi,
     "json": run_json,
     "runsql": run_runsql,
     "filecopy": run_filecopy,
+    **dict.fromkeys(_REPLACEABLE, _run_replaceable),
 }
 
 
@@ -24,3 +45,20 @@ def haulwork_action(name: str) -> ActionRunner | None:
 @hookimpl
 def haulwork_auth(method: str) -> auth.AuthFactory | None:
     return auth.BUILT_IN.get(method)
+
+
+def is_from_plugin(runner: ActionRunner | None) -> bool:
+    """Whether a user's plugin supplies this, as opposed to us or nothing."""
+    return runner is not None and runner not in _ACTIONS.values()
+
+
+def can_run(context: ActionContext, action: Action) -> bool:
+    """Whether the action would really run here, and not be skipped or only checked."""
+    runner = context.plugins.action(action.do)
+    if runner is _run_replaceable:
+        return not (isinstance(action, Import) or _has_agent(context, action))
+    return runner is not None
+
+
+def _has_agent(context: ActionContext, action: Action) -> bool:
+    return action.do in context.files.project.agents.content

@@ -1,0 +1,87 @@
+"""The history action: close the versions of rows that have gone or changed, and add the new ones."""
+
+from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.core.findings import Position
+from pytest_haulwork.definitions.actions.history import History
+from pytest_haulwork.definitions.writtennames import WrittenName
+from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.sql.scripts import Script
+
+_NO_WORKER = 0  # dapu writes its worker's number, which starts at 1
+_SAME_KEY = "today.dwh_hash_pk = kept.dwh_hash_pk"
+
+Lines = list[tuple[str, Position]]
+
+
+def run_history(context: ActionContext, action: History) -> None:
+    assert action.origin
+    database = context.store.database()
+    (unkeyed,) = database.run(_script(_count_unkeyed(action.origin)))
+    if count := unkeyed.fetchall()[0][0]:
+        message = f"dwh_hash_pk is NULL in {count:,} of the rows of {action.origin.text}, so each run adds them again"
+        remedy = "fill it first, such as with md5() of the key columns"
+        context.report(rule("null-key", action.origin.where, message, remedy))
+    moment = database.execute("SELECT quote_literal(clock_timestamp())").fetchall()[0][0]
+    table = f"{quoted(context.task.schema)}.{quoted(context.task.table)}"
+    steps = _Steps(action, action.origin, table, moment)
+    # In dapu's order. The second insert adds the new versions of the changed rows.
+    database.run(_script([*steps.close_gone(), *steps.insert(), *steps.close_changed(), *steps.insert()]))
+
+
+def _count_unkeyed(origin: WrittenName) -> Lines:
+    return [(f"SELECT count(*) FROM {origin.text} WHERE dwh_hash_pk IS NULL", origin.where)]
+
+
+def _script(lines: Lines) -> Script:
+    """Each line of SQL stands for the line of the definition that it was made from."""
+    text = "\n".join(sql.replace("\n", " ") for sql, _ in lines)
+    return Script(lines[0][1].file, text, tuple(where.line for _, where in lines))
+
+
+class _Steps:
+    """`today` is the origin, and `kept` the task's table."""
+
+    def __init__(self, action: History, origin: WrittenName, table: str, moment: str) -> None:
+        self._columns = action.columns
+        self._where = action.where
+        self._today = (f"FROM {origin.text} today", origin.where)
+        self._table = table
+        self._moment = moment
+
+    def close_gone(self) -> Lines:
+        return [
+            self._close("D"),
+            self._line("WHERE kept.dwh_effective_current AND NOT EXISTS (SELECT"),
+            self._today,
+            self._line(f"WHERE {_SAME_KEY});"),
+        ]
+
+    def close_changed(self) -> Lines:
+        return [
+            self._close("U"),
+            self._today,
+            self._line(f"WHERE kept.dwh_effective_current AND kept.dwh_effective_from < {self._moment}"),
+            self._line(f"AND {_SAME_KEY} AND today.dwh_hash_data <> kept.dwh_hash_data;"),
+        ]
+
+    def insert(self) -> Lines:
+        return [
+            self._line(f"INSERT INTO {self._table} ("),
+            *((f"{column.text},", column.where) for column in self._columns),
+            self._line("dwh_hash_pk, dwh_hash_data,"),
+            self._line("dwh_effective_current, dwh_effective_from, dwh_reason_start, dwh_worker_start) SELECT"),
+            *((f"today.{column.text},", column.where) for column in self._columns),
+            self._line("today.dwh_hash_pk, today.dwh_hash_data,"),
+            self._line(f"true, {self._moment}, 'I', {_NO_WORKER}"),
+            self._today,
+            self._line(f"WHERE NOT EXISTS (SELECT FROM {self._table} kept"),
+            self._line(f"WHERE kept.dwh_effective_current AND {_SAME_KEY});"),
+        ]
+
+    def _close(self, reason: str) -> tuple[str, Position]:
+        ending = f"dwh_effective_to = {self._moment}, dwh_reason_end = '{reason}', dwh_worker_end = {_NO_WORKER}"
+        return self._line(f"UPDATE {self._table} kept SET dwh_effective_current = false, {ending}")
+
+    def _line(self, sql: str) -> tuple[str, Position]:
+        return sql, self._where
