@@ -5,6 +5,7 @@ import sys
 from contextlib import closing
 
 from pytest_haulwork import HaulworkError
+from pytest_haulwork.core.signals import sigterm_as_interrupt
 
 
 class _PrintVersion(argparse.Action):
@@ -15,6 +16,12 @@ class _PrintVersion(argparse.Action):
 
         print(f"haulwork {version('pytest-haulwork')}")
         parser.exit()
+
+
+def _concurrency(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= 256):
+        raise argparse.ArgumentTypeError("give a number from 1 to 256")
+    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,14 +45,20 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     run = commands.add_parser("run", help="load tasks from the real API into a database")
-    run.add_argument("tasks", nargs="+", metavar="TASK", help=f"{task}; a folder stands for the tasks in it")
-    run.add_argument(
-        "--db", metavar="URL", required=True, help="the database to load; PGPASSWORD can hold its password"
+    deploy = commands.add_parser("deploy", help="apply the ver/ files that a database has not had")
+    for command in (run, deploy):
+        command.add_argument("tasks", nargs="+", metavar="TASK", help=f"{task}; a folder stands for the tasks in it")
+        command.add_argument(
+            "--db", metavar="URL", required=True, help="the database; PGPASSWORD can hold its password"
+        )
+    deploy.add_argument("--dry-run", action="store_true", help="list the pending files, and change nothing")
+    deploy.add_argument(
+        "--assume-applied", action="store_true", help="record the files of tables from before the ledger as done"
     )
     run.add_argument("--start", metavar="T", help="the window's start, in ISO 8601; by default it is the previous day")
     run.add_argument("--end", metavar="T", help="the window's end")
-    run.add_argument("--concurrency", metavar="N", type=int, choices=range(1, 257), help="override `concurrency`")
-    for command in (init, infer, run):
+    run.add_argument("--concurrency", metavar="N", type=_concurrency, help="override `concurrency`")
+    for command in (init, infer, run, deploy):
         command.add_argument("--plugin", metavar="MODULE", action="append", default=[], help="a module with hooks")
     return parser
 
@@ -53,7 +66,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: list[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        return _dispatch(options)
+        with sigterm_as_interrupt():
+            return _dispatch(options)
     except HaulworkError as error:
         print(f"haulwork: {error}", file=sys.stderr)
         return 2
@@ -82,6 +96,13 @@ def _dispatch(options: argparse.Namespace) -> int:
             from pytest_haulwork.cli.infer import infer_tasks
 
             return infer_tasks(session, tasks, write=options.write)
-        from pytest_haulwork.cli.run import run_tasks
+        if options.command == "deploy":
+            from pytest_haulwork.cli.deploy import deploy_tasks
 
-        return run_tasks(session, tasks, options.db, options.start, options.end, options.concurrency)
+            return deploy_tasks(
+                session, tasks, options.db, dry_run=options.dry_run, assume_applied=options.assume_applied
+            )
+        from pytest_haulwork.cli.run import RunOptions, run_tasks, window_from
+
+        window = window_from(options.start, options.end)
+        return run_tasks(session, tasks, RunOptions(url=options.db, window=window, concurrency=options.concurrency))

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from contextlib import ExitStack
-from graphlib import CycleError, TopologicalSorter
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,16 +14,25 @@ from pytest_haulwork.actions.context import ActionContext, RunSettings
 from pytest_haulwork.actions.engine import Referee, attempt, run_task
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.actions.workspace import Workspace
-from pytest_haulwork.cli.realstore import RealStore
-from pytest_haulwork.core.findings import Fault, Finding, counted
+from pytest_haulwork.cli.output import pass_the_gate, print_outcomes, remark, say
+from pytest_haulwork.core.findings import Fault, Finding, counted, short_path
 from pytest_haulwork.core.locks import locked_folder
-from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.window import Window
+from pytest_haulwork.production.readiness import make_ready
+from pytest_haulwork.production.realdatabase import RealDatabase, real_database
+from pytest_haulwork.production.store import RealStore
+from pytest_haulwork.production.turns import turn
 from pytest_haulwork.reports.progress import ProgressLine
 from pytest_haulwork.rules.flow import pointers_of
-from pytest_haulwork.scenarios.definition import check_definition
 from pytest_haulwork.scenarios.session import Session
-from pytest_haulwork.sql.database import Database, connect
+from pytest_haulwork.sql.database import READING_SETTINGS, connect
+
+
+class RunOptions(Struct, frozen=True, kw_only=True):
+    url: str
+    window: Window
+    concurrency: int | None
 
 
 class _Tally(Struct):
@@ -32,33 +41,7 @@ class _Tally(Struct):
     seconds: float = 0
 
 
-def run_tasks(
-    session: Session, tasks: list[TaskFiles], url: str, start: str | None, end: str | None, concurrency: int | None
-) -> int:
-    window = _window(start, end)
-    gates = {files.task.id: check_definition(session, files) for files in tasks}
-    _print_findings(list(gates.values()))
-    if any(gate.errors for gate in gates.values()):
-        print("haulwork: nothing was run, because a definition has faults", file=sys.stderr)
-        return 1
-    connect(url).close()
-    tallies: dict[str, _Tally] = {}
-    unsound: set[str] = set()
-    for files in _in_dependency_order(tasks):
-        task = files.task
-        if blocker := next((name for name in task.depends if name in unsound), None):
-            tallies[task.id] = _Tally(f"not run: {blocker} did not complete")
-        elif gates[task.id].status == "skipped":
-            tallies[task.id] = _Tally(f"skipped: {gates[task.id].reason}")
-        else:
-            tallies[task.id] = _TaskRun(session, files, window, concurrency).run(url)
-        if tallies[task.id].status != "ok" and (task.status == "active" or blocker):
-            unsound.add(task.id)
-    _print_totals(tallies)
-    return int(bool(unsound))
-
-
-def _window(start: str | None, end: str | None) -> Window:
+def window_from(start: str | None, end: str | None) -> Window:
     if start is None and end is None:
         return Window.previous_day()
     if start is None or end is None:
@@ -69,50 +52,73 @@ def _window(start: str | None, end: str | None) -> Window:
         raise HaulworkError(f"invalid window: {error}; write 2026-07-09 or 2026-07-09T08:00:00Z") from None
 
 
+def run_tasks(session: Session, tasks: list[TaskFiles], options: RunOptions) -> int:
+    gates = pass_the_gate(session, tasks)
+    if gates is None:
+        return 1
+    connect(options.url).close()
+    tallies: dict[str, _Tally] = {}
+    unsound: set[str] = set()
+    try:
+        for files in _in_dependency_order(tasks):
+            task = files.task
+            blocker = next((name for name in task.depends if name in unsound), None)
+            if blocker:
+                tally = _Tally(f"not run: {blocker} did not complete")
+            elif gates[task.id].status == "skipped":
+                tally = _Tally(f"skipped: {gates[task.id].reason}")
+            else:
+                tally = _TaskRun(session, files, options).run()
+            if tally.status != "ok" and (task.status == "active" or blocker):
+                unsound.add(task.id)
+            tallies[task.id] = tally
+    finally:
+        _print_totals(tallies)  # also after an interruption, when it matters most which tasks are done
+    return 1 if unsound else 0
+
+
 def _in_dependency_order(tasks: list[TaskFiles]) -> list[TaskFiles]:
     """Also through tasks that were not asked for, which are not run."""
-    chosen = {files.task.id: files for files in tasks}
-    graph: dict[str, list[str]] = {}
-    pending = [(files.project, name) for name, files in reversed(chosen.items())]
-    while pending:
-        project, name = pending.pop()
-        if name not in graph:
-            graph[name] = project.depends(name)
-            pending += [(project, other) for other in graph[name]]
-    try:
-        return [chosen[name] for name in TopologicalSorter(graph).static_order() if name in chosen]
-    except CycleError as cycle:
-        raise HaulworkError(f"dependency cycle: {' -> '.join(cycle.args[1])}") from None
+    by_project: dict[Project, list[str]] = {}
+    for files in tasks:
+        by_project.setdefault(files.project, []).append(files.task.id)
+    ordered = []
+    for project, task_ids in by_project.items():
+        ordered += [project.files(task_id) for task_id in project.in_dependency_order(task_ids)]
+    return ordered
 
 
 class _TaskRun:
-    def __init__(self, session: Session, files: TaskFiles, window: Window, concurrency: int | None) -> None:
-        self._session, self._files, self._window, self._concurrency = session, files, window, concurrency
+    def __init__(self, session: Session, files: TaskFiles, options: RunOptions) -> None:
+        self._session = session
+        self._files = files
+        self._options = options
         self._progress = ProgressLine(lambda text: print(text, end="", file=sys.stderr, flush=True), 0)
 
-    def run(self, url: str) -> _Tally:
-        session, files, started = self._session, self._files, time.monotonic()
+    def run(self) -> _Tally:
+        task = self._files.task
+        started = time.monotonic()
         with ExitStack() as stack:
             # A connection for each task, so that no SET or temporary table reaches the next.
-            database = Database(stack.enter_context(connect(url)))
-            store = RealStore(database, session.ddl(files.project), files)
-            context = self._context(store)
-            outcomes = [attempt(context, "start", files.task.where, lambda: self._prepare(context, store, stack))]
+            database = stack.enter_context(real_database(self._options.url, "haulwork run", READING_SETTINGS))
+            stack.callback(self._progress.clear)
+            context = self._context(database)
+            outcomes = [attempt(context, "start", task.where, lambda: self._prepare(context, database, stack))]
             if outcomes[0].status == "passed":
-                outcomes += run_task(context, files.task.actions, Referee())
-            self._progress.clear()
-        _print_findings([outcome.mask(context.secrets) for outcome in outcomes])
+                outcomes += run_task(context, task.actions, Referee())
+        print_outcomes([outcome.mask(context.secrets) for outcome in outcomes])
         stopper = next((outcome for outcome in outcomes if outcome.status != "passed"), None)
         status = f"failed at {stopper.name}" if stopper else "ok"
         return _Tally(status, outcomes, time.monotonic() - started)
 
-    def _context(self, store: RealStore) -> ActionContext:
-        session, files = self._session, self._files
+    def _context(self, database: RealDatabase) -> ActionContext:
+        session = self._session
+        files = self._files
         self._progress.start(f"{files.task.id}:")
         settings = RunSettings(
-            window=self._window,
+            window=self._options.window,
             environment=os.environ.get,
-            concurrency=self._concurrency,
+            concurrency=self._options.concurrency,
             progress=self._progress if sys.stderr.isatty() else None,
         )
         return ActionContext(
@@ -121,39 +127,46 @@ class _TaskRun:
             plugins=session.plugins,
             transport=session.network(),
             workspace=Workspace(files.project),
-            store=store,
+            store=RealStore(database, files),
             observers=session.reply_checks(files),
         )
 
-    def _prepare(self, context: ActionContext, store: RealStore, stack: ExitStack) -> None:
+    def _prepare(self, context: ActionContext, database: RealDatabase, stack: ExitStack) -> None:
         """Whatever would stop the task halfway stops it here, before any request."""
-        task = context.task
-        findings = context.variables.missing(task.fetches) + [
-            Finding(action.where, f"`haulwork run` cannot run `{action.do}`", "use dapu, or a plugin that supplies it")
-            for action in task.actions
-            if not context.plugins.action(action.do)
-        ]
-        if findings:
-            raise Fault.of(findings)
-        places = (pointer.place for action in task.actions for pointer in pointers_of(action))
-        folders = {task.folder, *(Path(context.workspace.path_of(place)).parent for place in places)}
-        for folder in sorted({folder.resolve() for folder in folders}):
-            stack.enter_context(locked_folder(folder))
-        if store.create_if_missing():
-            print(f"created {task.table_name}")
+        _check_that_it_can_run(context)
+        context.state.outcome.add(*make_ready(database, self._files, say, remark))
+        stack.enter_context(turn(database.connection, context.task.table_name, remark))
+        for folder in _folders_of(context):
+            waiting = f"waiting for the folder {short_path(folder)}, which another run is using"
+            stack.enter_context(locked_folder(folder, partial(remark, waiting)))
 
 
-def _print_findings(outcomes: list[Outcome]) -> None:
-    findings = (finding for outcome in outcomes for finding in (*outcome.warnings, *outcome.tolerated, *outcome.errors))
-    for finding in dict.fromkeys(findings):
-        print(f"{finding.where}: {'warning: ' * finding.warning}{finding.text}", file=sys.stderr)
+def _check_that_it_can_run(context: ActionContext) -> None:
+    task = context.task
+    findings = context.variables.missing(task.fetches)
+    for action in task.actions:
+        if not context.plugins.action(action.do):
+            message = f"`haulwork run` cannot run `{action.do}`"
+            findings.append(Finding(action.where, message, "use dapu, or a plugin that supplies it"))
+    if findings:
+        raise Fault.of(findings)
+
+
+def _folders_of(context: ActionContext) -> list[Path]:
+    """Sorted, so that no two runs each hold what the other waits for."""
+    folders = {context.task.folder}
+    for action in context.task.actions:
+        for pointer in pointers_of(action):
+            folders.add(Path(context.workspace.path_of(pointer.place)).parent)
+    return sorted({folder.resolve() for folder in folders})
 
 
 def _print_totals(tallies: dict[str, _Tally]) -> None:
-    width = max(map(len, tallies))
+    width = max(map(len, tallies), default=0)
     for name, tally in tallies.items():
         rows = counted(sum(outcome.rows or 0 for outcome in tally.outcomes), "row")
         requests = counted(sum(outcome.requests for outcome in tally.outcomes), "request")
-        tolerated = sum(len(outcome.tolerated) for outcome in tally.outcomes)
-        status = tally.status + (f", {counted(tolerated, 'tolerated param')}" if tolerated else "")
-        print(f"{name:<{width}}  {rows:>14}  {requests:>15}  {tally.seconds:6.1f} s  {status}")
+        status = tally.status
+        if tolerated := sum(len(outcome.tolerated) for outcome in tally.outcomes):
+            status += f", {counted(tolerated, 'tolerated param')}"
+        say(f"{name:<{width}}  {rows:>14}  {requests:>15}  {tally.seconds:6.1f} s  {status}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.findings import suggest
-from pytest_haulwork.definitions.project import TaskFiles, find_routes, locate
+from pytest_haulwork.definitions.project import Project, TaskFiles, find_routes, locate
 from pytest_haulwork.definitions.task import DEFINITION_FILE
 from pytest_haulwork.scenarios.session import Options, Session
 
@@ -33,6 +33,12 @@ def select_tasks(session: Session, words: list[str]) -> list[TaskFiles]:
         for files in _named_by(session, word):
             by_folder[files.task.folder] = files
     return list(by_folder.values())
+
+
+def only_project(tasks: list[TaskFiles]) -> Project:
+    if len({files.project for files in tasks}) > 1:
+        raise HaulworkError("these tasks belong to several projects: name those of one")
+    return tasks[0].project
 
 
 def _named_by(session: Session, word: str) -> list[TaskFiles]:

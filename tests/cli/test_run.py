@@ -155,7 +155,7 @@ def test_a_table_is_created_whole_or_not_at_all(project, api, run, sql):
     api.routes["/items"] = reply(TWO)
     project.write(task=SIMPLE, ddl=f"BEGIN; {DDL} COMMIT;", files={"ver/002.sql": "ALTER TABLE items ADD z itn"})
     assert (run()[0], sql("SELECT to_regclass('items')")) == (1, [(None,)])
-    project.write(files={"ver/002.sql": "ALTER TABLE items ADD z hstore"})
+    project.write(files={"ver/002.sql": "CREATE EXTENSION hstore; ALTER TABLE items ADD z hstore"})
     assert (run()[0], sql("SELECT count(*) FROM items WHERE z IS NULL")) == (0, [(2,)])
 
 

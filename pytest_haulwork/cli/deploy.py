@@ -1,0 +1,67 @@
+"""`haulwork deploy`: the pending ver/ files of some tasks, applied to the given database."""
+
+from contextlib import nullcontext
+
+from pytest_haulwork.cli.output import pass_the_gate, print_findings, remark, say
+from pytest_haulwork.cli.selection import only_project
+from pytest_haulwork.core.findings import Fault, counted, short_path
+from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.production.deployment import Deployer, Deployment
+from pytest_haulwork.production.realdatabase import RealDatabase, real_database
+from pytest_haulwork.production.turns import DDL, turn
+from pytest_haulwork.scenarios.session import Session
+from pytest_haulwork.sql.database import READING_SETTINGS
+
+
+def deploy_tasks(session: Session, tasks: list[TaskFiles], url: str, *, dry_run: bool, assume_applied: bool) -> int:
+    project = only_project(tasks)
+    gates = pass_the_gate(session, tasks)
+    if gates is None:
+        return 1
+    task_ids = []
+    for task_id, gate in gates.items():
+        if gate.status == "skipped":
+            say(f"skipped {task_id}: {gate.reason}")
+        else:
+            task_ids.append(task_id)
+    with (
+        real_database(url, "haulwork deploy", READING_SETTINGS) as database,
+        nullcontext() if dry_run else turn(database.connection, DDL, remark),
+    ):
+        deployment = Deployment(database, project, task_ids, assume_applied)
+        if deployment.refusals:
+            print_findings(deployment.refusals)
+            remark("nothing was applied")
+            return 1
+        for note in deployment.notes:
+            say(note)
+        if not (deployment.to_apply or deployment.to_assume):
+            say("nothing to apply")
+            return 0
+        return _show(deployment) if dry_run else _carry_out(database, project, deployment)
+
+
+def _show(deployment: Deployment) -> int:
+    for step in deployment.to_assume:
+        say(f"would assume {short_path(step.file.path)}")
+    for steps in deployment.to_apply.values():
+        for step in steps:
+            say(f"would apply {short_path(step.file.path)}")
+    return 0
+
+
+def _carry_out(database: RealDatabase, project: Project, deployment: Deployment) -> int:
+    deployer = Deployer(database, project, say, remark)
+    try:
+        faults = list(deployer.carry_out(deployment).values())
+    except Fault as fault:
+        faults = [fault]
+    print_findings(finding for fault in faults for finding in fault.findings)
+    totals = [f"{counted(deployer.applied, 'file')} applied"]
+    if deployment.to_assume:
+        totals.append(f"{len(deployment.to_assume):,} assumed")
+    if faults:
+        pending = sum(map(len, deployment.to_apply.values())) - deployer.applied
+        totals.append(f"{pending:,} still pending")
+    say(", ".join(totals))
+    return 1 if faults else 0

@@ -1,0 +1,174 @@
+"""Applying one ver/ file to the real database, together with its line in the ledger."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+
+import psycopg
+from msgspec.structs import replace
+
+from pytest_haulwork.core.findings import Fault, Position
+from pytest_haulwork.definitions.actions.base import SqlFile
+from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.task import DEFINITION_FILE, Task
+from pytest_haulwork.production.footprint import Footprint, watching
+from pytest_haulwork.production.ledger import LEDGER, How, Line, hash_of, read_ledger
+from pytest_haulwork.production.realdatabase import RealDatabase
+from pytest_haulwork.sql.errors import fault_from, remedy_for
+from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.sql.scripts import Script
+from pytest_haulwork.tables.fromcols import table_from_cols
+from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step
+from pytest_haulwork.warehouse.rounds import apply_in_rounds
+
+NEEDS_A_COMMIT = "55P04"  # an enum's new value is used in the transaction that added it
+_NO_SCHEMA = "3F000"
+
+
+class GeneratedStep(Step, frozen=True):
+    """A step whose SQL is not simply its file's."""
+
+    sql: Script | None = None
+
+    def script(self) -> Script:
+        assert self.sql is not None
+        return self.sql
+
+
+class ChangesOldTable(Fault):
+    """The file would work, but is not for this command to apply."""
+
+
+def cols_steps(files: TaskFiles) -> list[Step]:
+    """The step that makes the table from `cols`, where no route has files for it."""
+    task = files.task
+    routes = map(files.project.files, files.project.tasks_by_table[task.schema, task.table])
+    if any(route.versions and route.task.status == "active" for route in routes):
+        return []
+    script = table_from_cols(task)
+    if script is None:
+        return []
+    file = SqlFile(task.folder / DEFINITION_FILE, task.where)
+    return [GeneratedStep(task.id, DEFINITION_FILE, file, sql=script)]
+
+
+def is_from_cols(step: Step) -> bool:
+    return step.task_id != PROJECT and step.name == DEFINITION_FILE
+
+
+def line_for(project: Project, step: Step, tables: list[str], how: How) -> Line:
+    if is_from_cols(step):
+        return Line(step.task_id, step.name, None, "", tuple(tables), how)
+    versions = [] if step.task_id == PROJECT else project.versions(step.task_id)
+    number = next((version.number for version in versions if version.path.name == step.name), None)
+    return Line(step.task_id, step.name, number, hash_of(step), tuple(tables), how)
+
+
+def seems_to_create(step: Step, task: Task) -> bool:
+    """A hint from the text, for a file that PostgreSQL cannot be asked about."""
+    heads = (statement.tokens[:10] for statement in step.script().statements if statement.verb == "create")
+    pairs = (pair for head in heads for pair in pairwise(head))
+    return any(name.identifier == task.table and (after.text == "(" or after.word == "as") for name, after in pairs)
+
+
+def refuse_changes(step: Step, footprint: Footprint) -> None:
+    if footprint.changed_tables:
+        names = ", ".join(sorted(footprint.changed_tables))
+        message = f"this file changes {names}, which was there before, so it was rolled back"
+        remedy = "apply it with `haulwork deploy`, or move that change to a file of its own"
+        raise ChangesOldTable(Position(str(step.file.path)), message, remedy)
+
+
+class Applier:
+    """As in the warehouse, a task's schema and a table from `cols` are made only once no file has made them."""
+
+    def __init__(self, database: RealDatabase, project: Project, how: How) -> None:
+        self._database = database
+        self._project = project
+        self._how: How = how
+        self._makes_up = True
+        self._is_late = False
+        self._failed: dict[Step, Fault] = {}  # of the project's files
+        self.created: set[int] = set()  # the relations that were not there before
+
+    def in_rounds(self, queues: Queues, apply: Callable[[Step], None], makes_up: bool = True) -> dict[str, Fault]:
+        def after_first_round() -> None:
+            self._is_late = makes_up
+
+        self._makes_up = makes_up
+        self._is_late = False
+        return apply_in_rounds(queues, apply, after_first_round)
+
+    @contextmanager
+    def transaction(self, step: Step) -> Iterator[None]:
+        """Around a file and its line. Within it, a COMMIT in the file commits nothing."""
+        try:
+            try:
+                with self._database.transaction():
+                    yield
+            except psycopg.Error as error:
+                where = Position(str(step.file.path))
+                raise fault_from(error, where, "PostgreSQL refuses this file", remedy_for(error)) from None
+        except Fault as fault:
+            if step.task_id == PROJECT:
+                self._failed[step] = fault
+            raise
+        self._failed.pop(step, None)
+
+    def run(self, step: Step, may_change_old: bool) -> Line | None:
+        """Gives the line to record; none for a table from `cols` that a file has made meanwhile."""
+        database = self._database
+        task = None if step.task_id == PROJECT else self._project.files(step.task_id).task
+        if task and is_from_cols(step):
+            if database.has_table(task):
+                return None
+            self._check_that_no_file_makes(task)
+        with watching(database.connection, self.created) as footprint:
+            self._run_with_schema(step.script(), task)
+            # Deferred triggers belong to this file, also where the transaction goes on.
+            database.execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
+        database.reset_session()
+        if not may_change_old:
+            refuse_changes(step, footprint)
+        self.created |= footprint.created
+        tables = footprint.new_tables
+        if task and task.table_name not in tables and database.has_table(task):
+            tables.append(task.table_name)
+        return line_for(self._project, step, tables, self._how)
+
+    def _check_that_no_file_makes(self, task: Task) -> None:
+        if not self._is_late:
+            raise Fault(task.where, f"{task.table_name} waits for the files that might create it")
+        for step, fault in self._failed.items():
+            if seems_to_create(step, task):
+                raise Fault.of(fault.findings)
+        for line in read_ledger(self._database.connection, task.id).naming(task.table_name):
+            if line.source == PROJECT:
+                message = f"{task.table_name} is gone, and it was the project's ver/{line.file} that created it"
+                remedy = f"restore the table, or delete that file's line in {LEDGER} to have it applied again"
+                raise Fault(task.where, message, remedy)
+
+    def _run_with_schema(self, script: Script, task: Task | None) -> None:
+        database = self._database
+        if task is None or database.has_schema(task.schema):
+            self._run_whole(script)
+            return
+        if not (task.runner == "dapu" and self._makes_up):  # dapu creates it before the first file
+            try:
+                with database.transaction():
+                    self._run_whole(script)
+                return
+            except Fault as fault:
+                if fault.sqlstate != _NO_SCHEMA or not self._is_late:
+                    raise
+        database.execute(f"CREATE SCHEMA {quoted(task.schema)}")
+        self._run_whole(script)
+
+    def _run_whole(self, script: Script) -> None:
+        try:
+            self._database.run(script)
+        except Fault as fault:
+            if fault.sqlstate == NEEDS_A_COMMIT:
+                remedy = "use the value in a later file: a file is one transaction, whatever COMMIT it holds"
+                fault.findings = tuple(replace(finding, remedy=remedy) for finding in fault.findings)
+            raise

@@ -1,0 +1,177 @@
+"""Bringing the real database up to the ver/ files of some tasks."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+
+import psycopg
+
+from pytest_haulwork import HaulworkError
+from pytest_haulwork.core.findings import Fault, Finding, counted, short_path
+from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.production.applying import Applier, cols_steps, line_for
+from pytest_haulwork.production.ledger import LEDGER, forget, open_for_writing, read_ledger, record
+from pytest_haulwork.production.realdatabase import RealDatabase
+from pytest_haulwork.production.standing import project_standing, task_standing
+from pytest_haulwork.production.turns import turn
+from pytest_haulwork.rules.dapu.meta import meta_place
+from pytest_haulwork.sql.errors import reason_of
+from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step, project_steps
+
+# While an ALTER waits for a long query, every other reader of the table waits behind it.
+_LIMIT_WAITING = "SELECT set_config('lock_timeout', '30s', true) WHERE current_setting('lock_timeout') = '0'"
+_GAVE_UP_WAITING = "55P03"
+
+
+class Deployment:
+    """What is to be done, found without changing anything. Nothing may be done while there are `refusals`."""
+
+    def __init__(self, database: RealDatabase, project: Project, task_ids: list[str], assumes: bool) -> None:
+        self._database = database
+        self._project = project
+        self._assumes = assumes
+        self._ledger = read_ledger(database.connection)
+        self._with_tables = database.with_tables(project.task_ids)
+        self.refusals: list[Finding] = []
+        self.notes: list[str] = []
+        self.to_assume: list[Step] = []
+        self.to_apply: Queues = {}
+        self.dropped: set[str] = set()  # the tasks whose table has to be made again
+        registered = self._registered()
+        self._plan_project(is_dapus=bool(registered))
+        for task_id in project.in_dependency_order(task_ids):
+            if task_id in registered:
+                self._refuse_registered(project.files(task_id))
+            else:
+                self._plan_task(project.files(task_id))
+
+    def _registered(self) -> set[str]:
+        try:
+            return self._database.registered_by_dapu(self._project)
+        except psycopg.errors.InsufficientPrivilege as error:
+            registry = meta_place(self._project).table("registry")
+            message = f"cannot tell which tasks dapu has registered: {reason_of(error)}"
+            raise HaulworkError(f"{message}; let this user read {registry}") from None
+
+    def _refuse_registered(self, files: TaskFiles) -> None:
+        registry = meta_place(self._project).table("registry")
+        message = f"dapu has registered {files.task.id}, and applies its ver/ files itself"
+        remedy = f"leave the task out; or take it from dapu, delete its row in {registry}, and use --assume-applied"
+        self.refusals.append(Finding(files.task.where, message, remedy))
+
+    def _plan_project(self, is_dapus: bool) -> None:
+        steps = project_steps(self._project, self._database.owner)
+        if is_dapus:
+            if steps:
+                self.notes.append("the project's own ver/ files are left to dapu, which runs on this database")
+            return
+        standing = project_standing(self._project, steps, self._ledger)
+        self.refusals += standing.edited + standing.removed
+        if not standing.pending:
+            return
+        if not self._is_older_than_the_ledger():
+            self.to_apply[PROJECT] = standing.pending
+        elif self._assumes:
+            self.to_assume += standing.pending
+        else:
+            message = "the database has tables from before the ledger, so it may have had the project's files too"
+            remedy = f"if it has had all {counted(len(standing.pending), 'file')}, record that with --assume-applied"
+            self.refusals.append(Finding(standing.pending[0].file.named_at, message, remedy))
+
+    def _is_older_than_the_ledger(self) -> bool:
+        """The first deploy settles which of the project's files the database has had."""
+        if any(line.how != "run" for line in self._ledger.lines):
+            return False
+        return any(not self._ledger.naming(task_id.partition(".")[2]) for task_id in self._with_tables)
+
+    def _plan_task(self, files: TaskFiles) -> None:
+        task = files.task
+        table_exists = task.id in self._with_tables
+        standing = task_standing(files, self._ledger, table_exists)
+        self.refusals += standing.edited + standing.removed
+        steps = standing.pending
+        if not (steps or table_exists):
+            steps = cols_steps(files)
+        if not steps:
+            return
+        if standing.is_dropped:
+            self.dropped.add(task.id)
+            self.notes.append(f"{task.table_name} has been dropped, so it is created again")
+        if not standing.is_unrecorded:
+            self.to_apply[task.id] = steps
+        elif self._assumes:
+            self.to_assume += steps
+        else:
+            message = f"{task.table_name} exists, but the ledger does not say which of these files it has had"
+            remedy = f"if it has had all, up to {steps[-1].name}, record that with --assume-applied"
+            self.refusals.append(Finding(steps[0].file.named_at, message, remedy))
+
+
+class Deployer:
+    """Carries a deployment out, a file at a time."""
+
+    def __init__(
+        self, database: RealDatabase, project: Project, say: Callable[[str], None], say_waiting: Callable[[str], None]
+    ) -> None:
+        self._database = database
+        self._project = project
+        self._say = say
+        self._say_waiting = say_waiting
+        self._applier = Applier(database, project, "deploy")
+        self._dropped: set[str] = set()
+        self._forgotten: set[str] = set()
+        self._failed: dict[Step, tuple[Fault, int]] = {}  # with the number of files that were applied by then
+        self.applied = 0
+
+    def carry_out(self, deployment: Deployment) -> dict[str, Fault]:
+        """Gives the fault of each task, and of the project, that has a file left."""
+        self._dropped = deployment.dropped
+        try:
+            open_for_writing(self._database.connection)
+        except (psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction) as error:
+            remedy = "it needs CREATE on the database or on the schema haulwork, or the right to write that table"
+            raise HaulworkError(f"this user cannot keep {LEDGER}: {reason_of(error)}; {remedy}") from None
+        self._assume(deployment.to_assume)
+        return self._applier.in_rounds(deployment.to_apply, self._apply_if_promising)
+
+    def _assume(self, steps: list[Step]) -> None:
+        """All at once, since files that a kill had left out would count as pending."""
+        with self._database.transaction():
+            for step in steps:
+                tables = [] if step.task_id == PROJECT else [_table_of(step)]
+                record(self._database.connection, line_for(self._project, step, tables, "assumed"))
+        for step in steps:
+            self._say(f"assumed {short_path(step.file.path)}")
+
+    def _apply_if_promising(self, step: Step) -> None:
+        """A failed file may have rewritten a large table, so it is tried again only after something has changed."""
+        if step in self._failed:
+            fault, applied_by_then = self._failed[step]
+            if applied_by_then == self.applied or fault.sqlstate == _GAVE_UP_WAITING:
+                raise fault
+        try:
+            self._apply(step)
+        except Fault as fault:
+            if fault.sqlstate:
+                self._failed[step] = (fault, self.applied)
+            raise
+
+    def _apply(self, step: Step) -> None:
+        connection = self._database.connection
+        starts_over = step.task_id in self._dropped
+        tables_turn = nullcontext() if step.task_id == PROJECT else turn(connection, _table_of(step), self._say_waiting)
+        with tables_turn, self._applier.transaction(step):
+            connection.execute(_LIMIT_WAITING)
+            if starts_over and step.task_id not in self._forgotten:
+                forget(connection, step.task_id)
+            # What such files did to other tables has been done once already.
+            line = self._applier.run(step, may_change_old=not starts_over)
+            if line is None:
+                return
+            record(connection, line)
+        self._forgotten.add(step.task_id)
+        self.applied += 1
+        self._say(f"applied {short_path(step.file.path)}")
+
+
+def _table_of(step: Step) -> str:
+    return step.task_id.partition(".")[2]

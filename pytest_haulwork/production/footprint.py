@@ -1,0 +1,106 @@
+"""What a file did to the database, as PostgreSQL tells it before the commit."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from msgspec import Struct
+
+from pytest_haulwork.sql.database import FIRST_USER_OID, Connection
+
+_TABLE_KINDS = "rpfmv"
+
+# Only catalog rows, and no function that looks a name up: that would not heed an older snapshot.
+# Left out are rights, comments, and the internal triggers by which a foreign key to the table works.
+_STRUCTURE = """ROW(relname, relnamespace, relfilenode, relowner, relpersistence, relrowsecurity, relforcerowsecurity,
+    relreplident, reloptions,
+    ARRAY(SELECT ROW(attnum, attname, atttypid, atttypmod, attnotnull, attidentity, attgenerated, attcollation)
+        FROM pg_attribute WHERE attrelid = c.oid ORDER BY attnum),
+    ARRAY(SELECT ROW(oid, xmin) FROM pg_attrdef WHERE adrelid = c.oid ORDER BY oid),
+    ARRAY(SELECT ROW(oid, xmin) FROM pg_constraint WHERE conrelid = c.oid ORDER BY oid),
+    ARRAY(SELECT ROW(oid, xmin) FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal ORDER BY oid),
+    ARRAY(SELECT ROW(oid, xmin) FROM pg_policy WHERE polrelid = c.oid ORDER BY oid),
+    ARRAY(SELECT ROW(oid, xmin) FROM pg_rewrite WHERE ev_class = c.oid ORDER BY oid),
+    ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid ORDER BY 1),
+    ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid ORDER BY 1))::text"""
+
+_ROWS_WRITTEN = """pg_stat_get_xact_tuples_inserted({0}) + pg_stat_get_xact_tuples_updated({0})
+    + pg_stat_get_xact_tuples_deleted({0})"""
+
+_WATCHED = f"""SELECT c.oid, (SELECT nspname FROM pg_namespace WHERE oid = relnamespace) || '.' || relname, relkind,
+        relpersistence = 't', {_STRUCTURE}
+    FROM pg_class c WHERE c.oid = ANY((SELECT current_setting('haulwork.watched', true))::oid[])"""
+
+_LOCKED = f"""SELECT relation, bool_or(mode = 'RowExclusiveLock'),
+        {_ROWS_WRITTEN.format("relation")} > 0 OR NOT current_setting('track_counts')::bool
+    FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation' AND relation >= {FIRST_USER_OID}
+        AND mode NOT IN ('AccessShareLock', 'RowShareLock')
+    GROUP BY relation"""
+
+_OBJECTS = f"""SELECT oid FROM (SELECT oid FROM pg_class UNION ALL SELECT oid FROM pg_type
+    UNION ALL SELECT oid FROM pg_proc UNION ALL SELECT oid FROM pg_namespace) objects WHERE oid >= {FIRST_USER_OID}"""
+
+_STATES = f"""SELECT oid, ROW({_STRUCTURE}, relacl, {_ROWS_WRITTEN.format("c.oid")})::text
+        FROM pg_class c WHERE oid = ANY(%(oids)s::oid[])
+    UNION ALL SELECT oid, ROW(xmin, ARRAY(SELECT ROW(oid, xmin) FROM pg_enum WHERE enumtypid = t.oid ORDER BY oid),
+            ARRAY(SELECT oid FROM pg_constraint WHERE contypid = t.oid ORDER BY oid))::text
+        FROM pg_type t WHERE oid = ANY(%(oids)s::oid[])
+    UNION ALL SELECT oid, xmin::text FROM pg_proc WHERE oid = ANY(%(oids)s::oid[])
+    UNION ALL SELECT oid, xmin::text FROM pg_namespace WHERE oid = ANY(%(oids)s::oid[])"""
+
+
+class Footprint(Struct):
+    created: set[int] = set()  # relations of every kind
+    new_tables: list[str] = []
+    changed_tables: list[str] = []  # in rows or structure, of those that were there
+
+
+class _Relation(Struct, frozen=True):
+    name: str
+    kind: str
+    is_temporary: bool
+    structure: str
+
+
+@contextmanager
+def watching(connection: Connection, ignored: Collection[int] = ()) -> Iterator[Footprint]:
+    """Use it inside a transaction, and roll that back on an error. The footprint is filled in when the block ends.
+
+    The locks say which relations to look at, but not what happened to them: a foreign key takes the same locks as a
+    trigger or an ALTER. So they are compared with what a cursor sees, which keeps the catalog as it was when it was
+    declared, and reads which relations are wanted only when it is fetched.
+    """
+    footprint = Footprint()
+    connection.execute(f"DECLARE haulwork_before NO SCROLL CURSOR FOR {_WATCHED}")
+    yield footprint
+    locks = {oid: (may_write, has_written) for oid, may_write, has_written in connection.execute(_LOCKED)}
+    watched = [oid for oid in locks if oid not in ignored]
+    connection.execute("SELECT set_config('haulwork.watched', %s::oid[]::text, true)", (watched,))
+    before = _relations(connection, "FETCH ALL haulwork_before; CLOSE haulwork_before")
+    after = _relations(connection, _WATCHED)
+    for oid, relation in after.items():
+        if oid not in before:
+            footprint.created.add(oid)
+            if relation.kind in _TABLE_KINDS and not relation.is_temporary:
+                footprint.new_tables.append(relation.name)
+    for oid, relation in before.items():
+        may_write, has_written = locks[oid]
+        is_written = may_write and (has_written or relation.kind == "f")  # a foreign table's rows are not counted
+        is_dropped = oid not in after
+        if relation.kind == "v" and not is_dropped:
+            continue  # a view holds no rows, and may be replaced to take a new table in
+        if is_written or after.get(oid) != relation:
+            footprint.changed_tables.append(relation.name)
+
+
+def _relations(connection: Connection, query: str) -> dict[int, _Relation]:
+    return {oid: _Relation(*facts) for oid, *facts in connection.execute(query)}
+
+
+def objects(connection: Connection) -> set[int]:
+    """Every relation, type, function and schema that is not PostgreSQL's own."""
+    return {oid for (oid,) in connection.execute(_OBJECTS)}
+
+
+def states(connection: Connection, oids: Collection[int]) -> dict[int, str]:
+    """For each of these objects, a text that is another once the open transaction has changed it or its rows."""
+    return dict(connection.execute(_STATES, {"oids": list(oids)}).fetchall())

@@ -1,0 +1,130 @@
+"""The table in the real database that says which ver/ files it has had. docs/running.md describes its format."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+from msgspec import Struct
+
+from pytest_haulwork import HaulworkError
+from pytest_haulwork.core.sqltext import code_of
+from pytest_haulwork.core.textfiles import read_text
+from pytest_haulwork.warehouse.plan import PROJECT, Step
+
+if TYPE_CHECKING:
+    from pytest_haulwork.sql.database import Connection
+
+FORMAT = 1
+LEDGER = "haulwork.ledger"
+
+How = Literal["deploy", "run", "assumed"]
+
+_STATE = """SELECT c.oid IS NOT NULL, has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
+    FROM pg_namespace n LEFT JOIN pg_class c ON relnamespace = n.oid AND relname = 'ledger'
+    WHERE nspname = 'haulwork'"""
+
+# Everybody may read it, so that a role which only loads still hears of pending files.
+_CREATE = f"""CREATE TABLE {LEDGER} (
+        source text NOT NULL,
+        file text NOT NULL,
+        number numeric,
+        hash text NOT NULL,
+        tables text[] NOT NULL,
+        how text NOT NULL,
+        format smallint NOT NULL,
+        recorded_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+        recorded_by text NOT NULL DEFAULT session_user,
+        PRIMARY KEY (source, file));
+    CREATE INDEX ON {LEDGER} USING gin (tables) WITH (fastupdate = off);
+    COMMENT ON TABLE {LEDGER} IS 'The ver/ files that pytest-haulwork has applied';
+    GRANT SELECT ON {LEDGER} TO PUBLIC"""
+
+_INSERT = f"""INSERT INTO {LEDGER} (source, file, number, hash, tables, how, format)
+    VALUES (%s, %s, %s, %s, %s, %s, {FORMAT})"""
+
+
+class Line(Struct, frozen=True):
+    """One file that the database has had."""
+
+    source: str  # a task's id, or PROJECT
+    file: str
+    number: int | None  # None for the project's files, and for a table made from `cols`
+    hash: str
+    tables: tuple[str, ...]  # those that the file created, and its task's own if that was there afterwards
+    how: How
+
+    @property
+    def is_from_cols(self) -> bool:
+        return self.source != PROJECT and self.number is None
+
+
+class Ledger:
+    """Lines, as they were when they were read."""
+
+    def __init__(self, lines: Iterable[Line] = ()) -> None:
+        self.lines = list(lines)
+        self._by_source: dict[str, list[Line]] = {}
+        self._by_table: dict[str, list[Line]] = {}
+        for line in self.lines:
+            self._by_source.setdefault(line.source, []).append(line)
+            for table in line.tables:
+                self._by_table.setdefault(table, []).append(line)
+
+    def of(self, source: str) -> list[Line]:
+        """The lines of a task or of the project, oldest first."""
+        return self._by_source.get(source, [])
+
+    def naming(self, table: str) -> list[Line]:
+        return self._by_table.get(table, [])
+
+
+def read_ledger(connection: "Connection", task_id: str | None = None) -> Ledger:
+    """Every line, or those of a task, its table and the project. It is empty where this user may not read it."""
+    state = connection.execute(_STATE).fetchone()
+    if state != (True, True):
+        return Ledger()
+    query = f"SELECT to_jsonb(line) FROM {LEDGER} line"
+    if task_id is None:
+        rows = connection.execute(f"{query} ORDER BY recorded_at")
+    else:
+        table = task_id.partition(".")[2]
+        query += " WHERE source IN (%s, %s) OR tables @> ARRAY[%s::text] ORDER BY recorded_at"
+        rows = connection.execute(query, (task_id, PROJECT, table))
+    return Ledger(_line(fields) for (fields,) in rows)
+
+
+def _line(fields: dict[str, object]) -> Line:
+    if fields.get("format") != FORMAT:
+        known = f"this version of pytest-haulwork knows only format {FORMAT}"
+        raise HaulworkError(f"{LEDGER} has format {fields.get('format')}, and {known}: upgrade it")
+    try:
+        return msgspec.convert(fields, Line)
+    except msgspec.ValidationError as error:
+        raise HaulworkError(f"{LEDGER} has a line that cannot be read: {error}; correct or delete it") from None
+
+
+def open_for_writing(connection: "Connection") -> None:
+    """Create the ledger if it is missing. Raises psycopg's error where this user may not read and write it."""
+    with connection.transaction():
+        state = connection.execute(_STATE).fetchone()
+        if state is None:
+            connection.execute("CREATE SCHEMA haulwork; GRANT USAGE ON SCHEMA haulwork TO PUBLIC")
+        if state is None or not state[0]:
+            connection.execute(_CREATE)
+        connection.execute(f"INSERT INTO {LEDGER} SELECT * FROM {LEDGER} WHERE false")
+
+
+def record(connection: "Connection", line: Line) -> None:
+    connection.execute(_INSERT, (line.source, line.file, line.number, line.hash, list(line.tables), line.how))
+
+
+def forget(connection: "Connection", source: str) -> None:
+    connection.execute(f"DELETE FROM {LEDGER} WHERE source = %s", (source,))
+
+
+def hash_of(step: Step) -> str:
+    """Of the file before its placeholders are filled, since `{owner}` depends on who connects."""
+    text = read_text(step.file.path, step.file.named_at).replace("\r\n", "\n")
+    return hashlib.sha256(json.dumps(code_of(text)).encode()).hexdigest()

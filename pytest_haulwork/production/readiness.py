@@ -1,0 +1,93 @@
+"""Whether the real table is the one that the tests showed, so that `haulwork run` may load it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import psycopg
+from msgspec.structs import replace
+
+from pytest_haulwork.core.findings import Fault, Finding, Position, counted
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.production.creation import Creation
+from pytest_haulwork.production.ledger import Ledger, read_ledger
+from pytest_haulwork.production.realdatabase import RealDatabase
+from pytest_haulwork.production.standing import Standing, project_standing, task_standing
+from pytest_haulwork.production.turns import DDL, turn
+from pytest_haulwork.warehouse.plan import PROJECT, Step, project_steps
+
+
+def make_ready(
+    database: RealDatabase, files: TaskFiles, say: Callable[[str], None], say_waiting: Callable[[str], None]
+) -> list[Finding]:
+    """Create the table if it is missing. Gives warnings, and raises Fault where files are pending or edited."""
+    findings = _findings(database, files)
+    if database.has_table(files.task) and all(finding.warning for finding in findings):
+        return findings
+    # A deploy may be under way, or another run may be creating the table.
+    with turn(database.connection, DDL, say_waiting):
+        findings = _findings(database, files)
+        if errors := [finding for finding in findings if not finding.warning]:
+            raise Fault.of(errors)
+        if database.has_table(files.task):
+            return findings
+        creation = Creation(database, files)
+        creation.create()
+    for table in dict.fromkeys(table for line in creation.applied for table in line.tables):
+        say(f"created {table}")
+    return findings + creation.warnings
+
+
+def _findings(database: RealDatabase, files: TaskFiles) -> list[Finding]:
+    ledger = read_ledger(database.connection, files.task.id)
+    findings = _against_the_ledger(database, files, ledger)
+    with suppress(psycopg.errors.InsufficientPrivilege):
+        if findings and files.task.id in database.registered_by_dapu(files.project):
+            return []  # dapu applies its files now, and keeps its own record
+    return findings
+
+
+def _against_the_ledger(database: RealDatabase, files: TaskFiles, ledger: Ledger) -> list[Finding]:
+    task = files.task
+    table_exists = database.has_table(task)
+    standing = task_standing(files, ledger, table_exists)
+    has_lines = bool(ledger.of(task.id))
+    if standing.is_unrecorded and not has_lines:
+        return []
+    findings = _conflicts(standing)
+    if standing.pending and not standing.is_dropped and (table_exists or has_lines):
+        findings.append(_pending(standing.pending, f"run `haulwork deploy {task.id} --db URL` first"))
+    return findings + _of_the_project(database, files, ledger)
+
+
+def _of_the_project(database: RealDatabase, files: TaskFiles, ledger: Ledger) -> list[Finding]:
+    """Until a first deploy, the project's files are applied only as tables need them, and the rest are no fault."""
+    steps = project_steps(files.project, database.owner)
+    standing = project_standing(files.project, steps, ledger)
+    findings = _conflicts(standing)
+    if not standing.pending:
+        return findings
+    pending = _pending(standing.pending, f"run `haulwork deploy {files.task.id} --db URL` first")
+    if any(line.how != "run" for line in ledger.lines):
+        if not _is_dapus(database, files):
+            findings.append(pending)
+    elif any(line.source == PROJECT for line in ledger.naming(files.task.table_name)):
+        findings.append(replace(pending, warning=True))
+    return findings
+
+
+def _is_dapus(database: RealDatabase, files: TaskFiles) -> bool:
+    """Whether dapu applies the project's own files here. A registry that this user may not read counts."""
+    try:
+        return bool(database.registered_by_dapu(files.project))
+    except psycopg.errors.InsufficientPrivilege:
+        return True
+
+
+def _conflicts(standing: Standing) -> list[Finding]:
+    """An older checkout may go on loading while a newer one is being rolled out."""
+    return standing.edited + [replace(finding, warning=True) for finding in standing.removed]
+
+
+def _pending(steps: list[Step], remedy: str) -> Finding:
+    later = f", nor {counted(len(steps) - 1, 'later one')}" if len(steps) > 1 else ""
+    return Finding(Position(str(steps[0].file.path)), f"the database has not had this file{later}", remedy)

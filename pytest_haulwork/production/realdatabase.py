@@ -1,0 +1,73 @@
+"""The connection of `haulwork run` and `haulwork deploy`."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+import psycopg
+
+from pytest_haulwork import HaulworkError
+from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.rules.dapu.meta import meta_place
+from pytest_haulwork.sql.database import Connection, Database, connect
+from pytest_haulwork.sql.errors import reason_of
+from pytest_haulwork.sql.names import quoted
+
+# From the catalog's rows, because `to_regclass` fails in a schema that this user may not use.
+_EXISTING = """SELECT place FROM unnest(%s::name[], %s::name[]) WITH ORDINALITY AS wanted (schema, name, place)
+    WHERE EXISTS (SELECT FROM pg_class WHERE relname = name
+        AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = schema))"""
+
+
+class RealDatabase(Database):
+    def __init__(self, connection: Connection, settings: Mapping[str, str]) -> None:
+        super().__init__(connection)
+        self._settings = settings
+        self.reset_session()
+        self.owner = quoted(self.execute("SELECT current_user").fetchall()[0][0])
+
+    def reset_session(self) -> None:
+        """Undo what a file has set, as if the next had a connection of its own."""
+        self.execute("SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; DISCARD TEMP")
+        query = "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS setting (name, value)"
+        self.execute(query, (list(self._settings), list(self._settings.values())))
+
+    def with_tables(self, task_ids: Iterable[str]) -> set[str]:
+        """Those of the tasks whose table exists."""
+        task_ids = list(task_ids)
+        schemas = [task_id.split(".")[1] for task_id in task_ids]
+        tables = [task_id.split(".")[2] for task_id in task_ids]
+        return {task_ids[place - 1] for (place,) in self.execute(_EXISTING, (schemas, tables))}
+
+    def has_table(self, task: Task) -> bool:
+        return bool(self.with_tables([task.id]))
+
+    def has_schema(self, name: str) -> bool:
+        return self.execute("SELECT FROM pg_namespace WHERE nspname = %s", (name,)).rowcount > 0
+
+    def registered_by_dapu(self, project: Project) -> set[str]:
+        """The project's tasks in dapu's registry. Raises psycopg's error where this user may not read that."""
+        registry = meta_place(project).table("registry")
+        try:
+            rows = self.execute(f"SELECT task_id FROM {registry}").fetchall()
+        except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn):
+            return set()
+        return {task_id for (task_id,) in rows if project.has_task(task_id)}
+
+
+@contextmanager
+def real_database(url: str, program: str, settings: Mapping[str, str]) -> Iterator[RealDatabase]:
+    """`program` is what others are told that they wait for. An error that no file explains becomes HaulworkError."""
+    with connect(url, fallback_application_name=program) as connection:
+        try:
+            yield RealDatabase(connection, {**settings, **_noticing_a_kill(connection)})
+        except psycopg.Error as error:
+            raise HaulworkError(f"PostgreSQL stopped `{program}`: {reason_of(error)}") from None
+
+
+def _noticing_a_kill(connection: Connection) -> dict[str, str]:
+    """Without this setting, the statement of a killed command runs to its end and keeps its locks."""
+    with suppress(psycopg.Error):  # not before PostgreSQL 14, nor on Windows
+        connection.execute("SET client_connection_check_interval = '1s'")
+        return {"client_connection_check_interval": "1s"}
+    return {}

@@ -1,0 +1,76 @@
+"""Where a task's ver/ files, or the project's, stand against the ledger."""
+
+from msgspec import Struct
+
+from pytest_haulwork.core.findings import Finding, Position
+from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.production.ledger import Ledger, Line, hash_of
+from pytest_haulwork.warehouse.plan import PROJECT, Step, task_steps
+
+
+class Standing(Struct):
+    pending: list[Step] = []
+    edited: list[Finding] = []  # applied files that have changed, and new ones among them
+    removed: list[Finding] = []  # applied files that this checkout lacks
+    is_unrecorded: bool = False  # the table is there, and the ledger does not say that these files made it
+    is_dropped: bool = False  # the files made a table that is gone, so all of them are pending again
+
+
+def task_standing(files: TaskFiles, ledger: Ledger, table_exists: bool) -> Standing:
+    task = files.task
+    steps = task_steps(files)
+    lines = ledger.of(task.id)
+    if lines and task.table_name in lines[-1].tables and not table_exists:
+        return Standing(steps, is_dropped=True)
+    applied = {line.number: line for line in lines if line.number is not None}
+    if not applied:
+        return Standing(steps, is_unrecorded=table_exists and not _is_made_by_others(files, steps, ledger))
+    standing = Standing()
+    latest = max(applied)
+    for version, step in zip(files.versions, steps, strict=True):
+        line = applied.get(version.number)
+        if line is None and version.number < latest:
+            message = f"this file is new, but the database has already had {applied[latest].file}"
+            standing.edited.append(Finding(step.file.named_at, message, f"give it a number above {latest}"))
+        elif line is None:
+            standing.pending.append(step)
+        elif line.hash != hash_of(step):
+            standing.edited.append(_edited(step))
+    present = {version.number for version in files.project.versions(task.id)}
+    standing.removed = [_removed(line, task.where) for number, line in applied.items() if number not in present]
+    return standing
+
+
+def project_standing(project: Project, steps: list[Step], ledger: Ledger) -> Standing:
+    """The project's files are known by name. `haulwork run` applies only those that it needs, so there may be gaps."""
+    standing = Standing()
+    applied = {line.file: line for line in ledger.of(PROJECT)}
+    for step in steps:
+        line = applied.pop(step.name, None)
+        if line is None:
+            standing.pending.append(step)
+        elif line.hash != hash_of(step):
+            standing.edited.append(_edited(step))
+    changes = Position(project.changes.content.file)
+    standing.removed = [_removed(line, changes) for line in applied.values()]
+    return standing
+
+
+def _is_made_by_others(files: TaskFiles, steps: list[Step], ledger: Ledger) -> bool:
+    """Whether recorded files of the project or of another task made the table, so that these have yet to change it."""
+    lines = ledger.naming(files.task.table_name)
+    if any(line.how == "assumed" or line.is_from_cols for line in lines):
+        return False
+    if steps and any(line.hash == hash_of(steps[0]) for line in lines):
+        return False  # a copy of the same history, as after renaming the route
+    return any(line.source == PROJECT or files.project.has_task(line.source) for line in lines)
+
+
+def _edited(step: Step) -> Finding:
+    where = Position(str(step.file.path))
+    return Finding(where, "this file was edited after it was applied", "restore it, and put the change in a new file")
+
+
+def _removed(line: Line, where: Position) -> Finding:
+    message = f"ver/{line.file} has been applied, but is removed or renumbered here"
+    return Finding(where, message, "update this checkout, or restore the file and undo it in a new one")

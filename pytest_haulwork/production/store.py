@@ -1,0 +1,22 @@
+"""The table that `haulwork run` loads."""
+
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.production.applying import cols_steps
+from pytest_haulwork.sql.database import Database
+from pytest_haulwork.tables.postgres import PostgresTable
+
+
+class RealStore:
+    def __init__(self, database: Database, files: TaskFiles) -> None:
+        self._database = database
+        self._files = files
+
+    @property
+    def knows_table(self) -> bool:
+        return not cols_steps(self._files)
+
+    def table(self) -> PostgresTable:
+        return PostgresTable(self._database, self._files.task)
+
+    def database(self) -> Database:
+        return self._database

@@ -1,0 +1,45 @@
+"""Locks in the database, by which commands take turns from any checkout and any machine."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import psycopg
+
+from pytest_haulwork import HaulworkError
+from pytest_haulwork.sql.database import Connection
+from pytest_haulwork.sql.errors import reason_of
+
+DDL = "the ledger"  # held while files are applied; always taken before a table's lock
+
+_OURS = int.from_bytes(b"haul")  # the first half of each key, which keeps ours apart from other programs'
+_HOLDER = """SELECT pid, usename, application_name, host(client_addr)
+    FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND granted AND (classid, objid, objsubid) = (%s::oid, %s::oid, 2)
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+
+
+@contextmanager
+def turn(connection: Connection, name: str, say: Callable[[str], None]) -> Iterator[None]:
+    """Hold the lock of a table, or DDL. It belongs to the connection, so a kill releases it."""
+    key = (_OURS, int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) >> 1)
+    if connection.execute("SELECT pg_try_advisory_lock(%s, %s)", key).fetchone() != (True,):
+        say(f"waiting for {name}, which {_holder(connection, key)} is using")
+        try:
+            connection.execute("SELECT pg_advisory_lock(%s, %s)", key)
+        except psycopg.Error as error:
+            raise HaulworkError(f"gave up waiting for {name}: {reason_of(error)}") from None
+    try:
+        yield
+    finally:
+        if connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+            connection.execute("SELECT pg_advisory_unlock(%s, %s)", key)
+
+
+def _holder(connection: Connection, key: tuple[int, int]) -> str:
+    found = connection.execute(_HOLDER, key).fetchone()
+    if found is None:
+        return "another command"
+    process, user, program, address = found
+    origin = f" from {address}" if address else ""
+    return f"`{program}` (user {user}{origin}, server process {process})"
