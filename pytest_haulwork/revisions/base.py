@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
+from msgspec import Struct
+
 from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE
@@ -12,7 +14,18 @@ from pytest_haulwork.revisions.branch import find_revision
 from pytest_haulwork.revisions.downstream import Downstream
 from pytest_haulwork.revisions.git import NoBase, Repository
 from pytest_haulwork.revisions.mirror import Mirror
-from pytest_haulwork.rules.layout import task_sql_files
+from pytest_haulwork.rules.sqlfiles import files_of
+
+
+class Change(Struct, frozen=True):
+    """One thing that readers of the warehouse will see."""
+
+    subject: str  # a table's name, or a task's id
+    text: str
+    ends_subject: bool = False  # nothing has that name any more
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.text}"
 
 
 class Base:
@@ -31,6 +44,7 @@ class Base:
         )
         self._changed_folders = {folder for path in self.changed for folder in path.parents}
         self._affected = Downstream(self._differs, project.depends)
+        self.changes_to_tables: list[Change] = []  # known once the upgrade has been tried
 
     def is_affected(self, task_id: str) -> bool:
         """Whether the definition, route or SQL differs, of this task or of one that it depends on."""
@@ -53,9 +67,9 @@ class Base:
     def repeats_versions(self, files: TaskFiles) -> bool:
         """Whenever any file in a task's folder changes, dapu applies the files after `upgrade_after`."""
         task = files.task
-        if task.runner != "dapu" or task.source.get("upgrade_after") is None:
+        if task.runner != "dapu" or task.upgrade_after is None:
             return False
-        has_later_file = any(version.number > task.source["upgrade_after"] for version in files.versions)
+        has_later_file = any(version.number > task.upgrade_after for version in files.versions)
         return has_later_file and real_path(task.folder) in self._changed_folders
 
     def changed_task_ids(self) -> list[str]:
@@ -91,7 +105,8 @@ class Base:
         files = self.project.files(task_id)
         if self.project_sql_differs or self.versions_differ(files) or self.repeats_versions(files):
             return True
-        paths = [Path(files.route.content.file), *(file.path for file in task_sql_files(files))]
+        sql_paths = [file.path for action in files.task.actions for file in files_of(action)]
+        paths = [Path(files.route.content.file), *sql_paths]
         return any(map(self._has_changed, paths))
 
     def _has_changed(self, path: Path) -> bool:
@@ -122,7 +137,7 @@ class Bases:
 
 
 def active_task(project: Project, task_id: str) -> TaskFiles | None:
-    if project.has_task(task_id) and project.files(task_id).task.status == "active":
+    if project.has_task(task_id) and project.files(task_id).task.is_active:
         return project.files(task_id)
     return None
 

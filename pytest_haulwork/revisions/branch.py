@@ -63,7 +63,7 @@ def _candidates(ref: str, target: str) -> list[str]:
         return [ref, f"origin/{ref}"]
     if not target:
         return list(_USUAL_BRANCHES)
-    # GitLab fetches no target branch, but names the merge base, which a deep enough clone has.
+    # GitLab's shallow clone lacks the target branch, but may reach back to the merge base, which GitLab names.
     merge_base = os.environ.get("CI_MERGE_REQUEST_DIFF_BASE_SHA")
     return [f"origin/{target}", target, *filter(None, [merge_base])]
 

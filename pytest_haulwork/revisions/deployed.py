@@ -51,12 +51,12 @@ def _last_applied(base: Base, files: TaskFiles) -> int:
     task = files.task
     if deployed := base.deployed(task.id):
         last = _last_number(deployed.versions)
-        return min(last, task.source.get("upgrade_after") or 0) if base.repeats_versions(files) else last
+        return min(last, task.upgrade_after or 0) if base.repeats_versions(files) else last
     moved = predecessor(base, files)
     if moved is None:
         return _NONE_APPLIED
     if task.runner == "dapu":  # it knows a task by its id, and starts a new one from its first file
-        return min(_last_number(moved.versions), task.source.get("upgrade_after") or _NONE_APPLIED)
+        return min(_last_number(moved.versions), task.upgrade_after or _NONE_APPLIED)
     return _last_number(moved.versions)
 
 

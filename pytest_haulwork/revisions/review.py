@@ -1,6 +1,7 @@
 """What a reviewer is told of a change. It travels from xdist's workers as JSON text."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
@@ -8,19 +9,10 @@ from msgspec import Struct
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.project import Project
-from pytest_haulwork.revisions.base import Base, active_task
+from pytest_haulwork.revisions.base import Base, Change, active_task
 
+_LEFT_WITHOUT_TASK = "the table is left without a task"
 _DELETIONS = "tasks_to_delete.txt"
-
-
-class Change(Struct, frozen=True, order=True):
-    """One thing that readers of the warehouse will see."""
-
-    subject: str  # a table's name, or a task's id
-    text: str
-
-    def __str__(self) -> str:
-        return f"{self.subject}: {self.text}"
 
 
 class Review(Struct):
@@ -42,11 +34,21 @@ def merged(texts: Iterable[str]) -> list[Review]:
         known = reviews.setdefault(review.base, review)
         known.changes = list(dict.fromkeys([*known.changes, *review.changes]))
     for review in reviews.values():
-        review.changes.sort(key=lambda change: change.subject)
+        gone = {Change(change.subject, _LEFT_WITHOUT_TASK) for change in review.changes if change.ends_subject}
+        kept = [change for change in review.changes if change not in gone]
+        review.changes = sorted(kept, key=lambda change: change.subject)
     return list(reviews.values())
 
 
-def changes_to_tasks(base: Base, tables_gone: set[str]) -> Iterator[Change]:
+def changes_of(base: Base) -> list[Change]:
+    """What the catalog has shown, if an `upgrade` item ran, and what the files show."""
+    changes = list(base.changes_to_tables)
+    with suppress(Fault):  # the base cannot be read, which the items say
+        changes += _changes_to_tasks(base)
+    return changes
+
+
+def _changes_to_tasks(base: Base) -> Iterator[Change]:
     """The tasks that production runs and the project no longer has, and the tables that they leave."""
     project = base.project
     for task_id in base.changed_task_ids():
@@ -58,10 +60,10 @@ def changes_to_tasks(base: Base, tables_gone: set[str]) -> Iterator[Change]:
         if task.runner == "dapu" and task_id not in _unregistered(project):
             text += f", but dapu goes on running it until routes/{_DELETIONS} lists it"
         yield Change(task_id, text)
-        has_table = bool(deployed.versions or task.loads) and task.table_name not in tables_gone
+        has_table = bool(deployed.versions or task.loads)
         loaders = project.tasks_by_table.get((task.schema, task.table), [])
         if has_table and not any(active_task(project, other) for other in loaders):
-            yield Change(task.table_name, "the table is left without a task")
+            yield Change(task.table_name, _LEFT_WITHOUT_TASK)
 
 
 def _unregistered(project: Project) -> list[str]:

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Iterator
 
+from pytest_haulwork.actions.builtin import is_from_plugin
 from pytest_haulwork.actions.engine import as_fault
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Fault, Finding
+from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.secrets import secrets_of
 from pytest_haulwork.rules.codes import is_fatal
@@ -16,31 +17,59 @@ from pytest_haulwork.scenarios.session import Session
 
 def check_definition(session: Session, files: TaskFiles) -> Outcome:
     """Where this has not passed, nothing else of the task runs."""
-    outcome, secrets, ignored = Outcome("definition"), secrets_of(files.task), files.ignored
-    is_active = files.task.status == "active"
+    task = files.task
+    secrets = secrets_of(task)
     with secrets.active():
-        findings = list(dict.fromkeys(_findings(session, files) if is_active else check_status(files)))
-    kept = (finding for finding in findings if finding.code not in ignored)
-    outcome.add(*sorted(kept, key=lambda finding: (finding.where.file != files.task.source.file, finding.where)))
-    if not is_active:
-        outcome.skip(f"the task's status is {jsontext.as_text(files.task.status)}")
-    elif not outcome.errors and (fatal := next(filter(is_fatal, findings), None)):
-        outcome.skip(f"`{fatal.code}` is switched off, but the task cannot run: {fatal.where}: {fatal.message}")
+        findings = list(dict.fromkeys(_findings(session, files)))
+
+    def definition_first(finding: Finding) -> tuple[bool, Position]:
+        return finding.where.file != task.source.file, finding.where
+
+    ignored = files.ignored
+    kept = [finding for finding in findings if finding.code not in ignored]
+    outcome = Outcome("definition").add(*sorted(kept, key=definition_first))
+    if not outcome.errors and (reason := _why_it_cannot_run(files, findings)):
+        outcome.skip(reason)
     return outcome.mask(secrets)
 
 
-def _findings(session: Session, files: TaskFiles) -> Iterator[Finding]:
+def gate_findings(session: Session, files: TaskFiles) -> Iterator[Finding]:
+    """What the rules say of an active task's own files."""
     plugins = session.plugins
-    try:
-        yield from check_task(files, lambda name: bool(plugins.action(name)), lambda name: bool(plugins.auth(name)))
-        if files.has_schema:
-            from pytest_haulwork.schemas.definitioncheck import check_contracts
 
-            yield from check_contracts(session.contracts, files)
-    except Exception as error:
-        yield from as_fault(error, files.task.where).findings
+    def is_plugins_action(name: str) -> bool:
+        return is_from_plugin(plugins.action(name))
+
+    yield from check_task(files, is_plugins_action, lambda name: bool(plugins.auth(name)))
+    if files.has_schema:
+        from pytest_haulwork.schemas.definitioncheck import check_contracts
+
+        yield from check_contracts(session.contracts, files)
+
+
+def _why_it_cannot_run(files: TaskFiles, findings: list[Finding]) -> str:
+    if not files.task.is_active:
+        return f"the task's status is {jsontext.as_text(files.task.status)}"
+    if fatal := next(filter(is_fatal, findings), None):
+        return f"`{fatal.code}` is switched off, but the task cannot run: {fatal.where}: {fatal.message}"
+    return ""
+
+
+def _findings(session: Session, files: TaskFiles) -> Iterator[Finding]:
+    if not files.task.is_active:
+        yield from check_status(files)
+        return
+    for check in (gate_findings, _unreadable_rows):
+        try:
+            yield from check(session, files)
+        except Exception as error:
+            yield from as_fault(error, files.task.where).findings
+
+
+def _unreadable_rows(session: Session, files: TaskFiles) -> Iterator[Finding]:
     for scenario in files.tests.written:
-        if isinstance(name := scenario.expect.get("rows"), str) and os.path.isfile(scenario.folder / name):
+        name = scenario.expect.get("rows")
+        if isinstance(name, str) and os.path.isfile(scenario.folder / name):
             try:
                 session.expected_rows(scenario)
             except Fault as fault:
