@@ -45,8 +45,10 @@ def database_url(server_url):
 @pytest.fixture
 def project(pytester, monkeypatch, server_url):
     for name in list(os.environ):
-        if name in ("CI", "GITHUB_ACTIONS", "GITHUB_WORKSPACE") or name.lower().endswith("_proxy") or "XDIST" in name:
+        is_from_ci = name == "CI" or name.startswith(("CI_", "GITHUB_", "GIT_"))
+        if is_from_ci or name.lower().endswith("_proxy") or "XDIST" in name:
             monkeypatch.delenv(name)
+    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(pytester.path.parent))  # even with --basetemp in a checkout
     monkeypatch.setenv("HAULWORK_DB", server_url)
     monkeypatch.setenv("COLUMNS", "200")
     return Project(pytester)

@@ -1,6 +1,7 @@
 """What an action works with. Tests, live checks and `haulwork run` differ only in what they put here."""
 
 from collections.abc import Callable, Collection, Iterable
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Final, Protocol
 
 from msgspec import Struct, field
@@ -18,6 +19,7 @@ from pytest_haulwork.http.auth import AuthFactory
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.http.variables import Variables
+from pytest_haulwork.rules.codes import applies_to
 from pytest_haulwork.tables.table import Table
 
 if TYPE_CHECKING:
@@ -79,6 +81,7 @@ class RunState(Struct):
     """What one action leaves for the next."""
 
     outcome: Outcome = field(default_factory=lambda: Outcome(""))  # of the action that is running
+    started: datetime = field(default_factory=lambda: datetime.now(UTC))
     sampled: bool = False
     failed_params: list[dict[str, Any]] = []
     saved_files: set[str] = set()
@@ -124,9 +127,7 @@ class ActionContext:
         return any(keys[start : start + len(path)] == path for path in self.settings.redacted for start in starts)
 
     def applies(self, code: str) -> bool:
-        if code in self._ignored:
-            return False
-        return self.task.runner == "dapu" or not code.startswith("dapu-")
+        return code not in self._ignored and applies_to(self.task.runner, code)
 
     def report(self, finding: Finding, once: bool = False) -> None:
         """Note a warning or raise an error, unless its rule is off. `once` keeps one for each rule and line."""

@@ -58,7 +58,21 @@ class Tests(Struct, frozen=True):
     @property
     def redacted(self) -> dict[tuple[str, ...], Position]:
         """The keys that lead to each field of `live.redact`."""
-        listed = self.live.source.entries("redact")
+        return self._fields("redact")
+
+    @property
+    def kept(self) -> dict[tuple[str, ...], Position]:
+        """The same for `live.keep`."""
+        return self._fields("keep")
+
+    @property
+    def stand_ins(self) -> list[tuple[str, ...]]:
+        """The fields whose values the recording has replaced."""
+        unasked = self.recording.entries("redacted") if self.recording else []
+        return [*self.redacted, *((name,) for name, _ in unasked)]
+
+    def _fields(self, key: str) -> dict[tuple[str, ...], Position]:
+        listed = self.live.source.entries(key)
         return {tuple(re.sub(r'\[\*?\]|"', "", path).strip(".").split(".")): where for path, where in listed}
 
     @property

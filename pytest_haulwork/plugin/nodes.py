@@ -13,9 +13,8 @@ from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.definitions.project import TaskFiles, locate
 from pytest_haulwork.definitions.testfile import Scenario
-from pytest_haulwork.plugin import state_of
 from pytest_haulwork.plugin.sharing import once_among_workers
-from pytest_haulwork.plugin.state import RESULT, TASK
+from pytest_haulwork.plugin.state import RESULT, TASK, state_of
 from pytest_haulwork.probes import items
 from pytest_haulwork.reports.results import ItemResult, details_of
 from pytest_haulwork.rules.layout import misplaced
@@ -46,7 +45,7 @@ class TaskFile(pytest.Module):
         if files and files.task.status == "active":
             for name in items.task_check_names(session, files):
                 yield _step_item(self, name)
-            for scenario in steps.scenarios_of(session, files):
+            for scenario in items.scenarios_of(session, files):
                 yield ScenarioNode.from_parent(self, name=scenario.name, scenario=scenario)
 
     def setup(self) -> None:

@@ -4,15 +4,14 @@ import os
 import warnings
 from collections.abc import Generator, Iterable
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from pytest_haulwork import HaulworkWarning
-from pytest_haulwork import plugin as entry_point
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.project import TaskFiles, find_routes
-from pytest_haulwork.plugin import ENVIRONMENT, setting
 from pytest_haulwork.reports.progress import ProgressLine
 from pytest_haulwork.scenarios.definition import check_definition
 from pytest_haulwork.scenarios.sandbox import Sandbox
@@ -20,12 +19,14 @@ from pytest_haulwork.scenarios.session import Options, Session
 
 RESULT = pytest.StashKey[str]()
 TASK = pytest.StashKey[TaskFiles]()
+_STATE = pytest.StashKey["State"]()
+_FIXTURE_TYPE = type(pytest.fixture(lambda: None))
 
 
 class State:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
-        self.strict: bool = setting(config, "strict")
+        self.strict: bool = config.option.haulwork_strict
         self.requires_database = self.strict or os.environ.get("CI", "").lower() not in ("", "0", "false")
         self.session = Session(_options(config))
         self.progress = self.session.progress = self._progress_line()
@@ -37,11 +38,11 @@ class State:
     def pytest_plugin_registered(self, plugin: object) -> None:
         """A conftest.py may implement haulwork's hooks, and override its fixtures."""
         members = {**vars(type(plugin)), **getattr(plugin, "__dict__", {})}
-        if plugin is entry_point:
+        if getattr(plugin, "__name__", None) == __package__:  # the entry point
             return
         if any(name.startswith("haulwork_") for name in members):
             self.session.plugins.register(plugin)
-        fixtures = (value for value in members.values() if type(value) is type(entry_point.haulwork_api))
+        fixtures = (value for value in members.values() if type(value) is _FIXTURE_TYPE)
         self.has_overrides |= any(
             str(getattr(fixture, "name", "haulwork_")).startswith("haulwork_") for fixture in fixtures
         )
@@ -69,7 +70,8 @@ class State:
             sandbox = Sandbox(self.session, files.project)
             if self.has_overrides or "haulwork_task_dir" in getattr(node, "fixturenames", ()):
                 sandbox.copy_task_folder(files.task.folder)
-        before = self.config.stash.get(ENVIRONMENT, {})
+        watcher: Any = self.config.pluginmanager.get_plugin("haulwork-environment")
+        before = watcher.before_tests
         sandbox.environment = lambda name: value if (value := os.environ.get(name)) != before.get(name) else None
         return sandbox
 
@@ -102,19 +104,27 @@ class State:
         return ProgressLine(write)
 
 
+def state_of(config: pytest.Config) -> State:
+    if _STATE not in config.stash:
+        config.stash[_STATE] = State(config)
+    return config.stash[_STATE]
+
+
 def _options(config: pytest.Config) -> Options:
-    limit, concurrency = setting(config, "limit"), setting(config, "concurrency")
+    given = config.option
+    defaults = Options()
     return Options(
-        db=setting(config, "db") or None,
-        live=setting(config, "live") or setting(config, "record"),
-        record=setting(config, "record"),
-        update=setting(config, "update"),
-        limit=int(limit) if limit else Options().limit,
-        concurrency=int(concurrency) if concurrency else None,
-        fuzz=setting(config, "fuzz"),
-        faults=setting(config, "faults"),
+        db=given.haulwork_db or None,
+        live=given.haulwork_live or given.haulwork_record,
+        record=given.haulwork_record,
+        update=given.haulwork_update,
+        limit=int(given.haulwork_limit or defaults.limit),
+        concurrency=int(given.haulwork_concurrency) if given.haulwork_concurrency else None,
+        fuzz=given.haulwork_fuzz,
+        faults=given.haulwork_faults,
         seed=config.getoption("hypothesis_seed", None),
-        audit=setting(config, "audit") or None,
-        sql_timeout=int(setting(config, "sql_timeout") or Options().sql_timeout),
-        keeps_samples=bool(setting(config, "report")),
+        audit=given.haulwork_audit,
+        sql_timeout=int(given.haulwork_sql_timeout or defaults.sql_timeout),
+        base=given.haulwork_base or "",
+        keeps_samples=bool(given.haulwork_report),
     )

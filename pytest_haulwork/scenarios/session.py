@@ -14,6 +14,7 @@ from pytest_haulwork.actions.plugins import Plugins
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.http.messages import Transport
+from pytest_haulwork.revisions.base import Bases
 from pytest_haulwork.warehouse.ddl import ProjectDdl
 from pytest_haulwork.warehouse.provider import Postgres
 
@@ -35,6 +36,7 @@ class Options(Struct, frozen=True):
     keeps_samples: bool = False
     audit: str | None = None  # the URL of production
     sql_timeout: int = 60
+    base: str = "none"  # as for --haulwork-base; empty to have the branch found
 
 
 class Session:
@@ -43,6 +45,7 @@ class Session:
         self.plugins = Plugins()
         self.postgres = Postgres(options.db)
         self.progress: Progress | None = None
+        self.bases = Bases(options.base, self.scratch_path)
         self._projects: dict[Path, Project] = {}
         self._ddl: dict[Project, ProjectDdl] = {}
         self._network: Network | None = None

@@ -52,6 +52,12 @@ class Lock(Struct, frozen=True):
         return self.mode in ("RowExclusiveLock", "ExclusiveLock", "AccessExclusiveLock")
 
 
+class QueryResult(Struct, frozen=True):
+    names: list[str]
+    types: list[int]  # OIDs
+    rows: list[tuple[Any, ...]]
+
+
 class Refused(Exception):
     """PostgreSQL's error, with the statement that met it; None for the commit."""
 
@@ -145,10 +151,20 @@ class Database:
 
     def queries(self, script: Script) -> list[tuple[list[str], list[tuple[Any, ...]]]]:
         """Each query's names and rows. What JSON has no type for comes as PostgreSQL spells it, as under dapu."""
-        cursors = self.run(script)
-        if not cursors:
+        return [(result.names, result.rows) for result in self._results(script)]
+
+    def last_query(self, script: Script) -> QueryResult:
+        return self._results(script)[-1]
+
+    def _results(self, script: Script) -> list[QueryResult]:
+        results = []
+        for cursor in self.run(script):
+            columns = cursor.description or []
+            names = [column.name for column in columns]
+            results.append(QueryResult(names, [column.type_code for column in columns], cursor.fetchall()))
+        if not results:
             raise Fault(script.position(0), "the file holds no query", "write a SELECT")
-        return [([column.name for column in cursor.description or ()], cursor.fetchall()) for cursor in cursors]
+        return results
 
     def check_syntax(self, script: Script) -> None:
         """PostgreSQL parses a whole text before it runs any of it, so a first statement that fails stops the rest."""

@@ -15,7 +15,7 @@ from pytest_haulwork.definitions.keys.parts import (
 )
 from pytest_haulwork.definitions.keys.route import METHOD
 
-RECORDING_FORMAT = 2  # format 1 lacks `queried`
+RECORDING_FORMAT = 2  # format 1 lacks `queried` and `redacted`
 _STAGE: dict[str, Schema] = {
     "window": mapping_of("The run's window, in ISO 8601.", "start", "end", start=text("From."), end=text("Until.")),
     "setup": file_names("SQL files that run after ver/.") | {"minItems": 0},
@@ -67,6 +67,7 @@ RECORDING = mapping_of(
     "format",
     format=count("The format's version.", 1),
     limit=count("The repeats and pages that were sampled."),
+    redacted=names("Fields that hold stand-ins, beside those of `live.redact`."),
     queried=list_of(
         "What each `repeat_sql` found among the rows of other tasks.",
         mapping_of(

@@ -17,7 +17,7 @@ class Recorded(Written):
     def settings(self) -> RunSettings:
         """Nobody wrote a recording's rows, so they excuse no loss."""
         limit = int(self.scenario.source.get("limit", 0))
-        return replace(super().settings(), limit=limit, redacted=self.files.tests.redacted, lenient=frozenset())
+        return replace(super().settings(), limit=limit, redacted=self.files.tests.stand_ins, lenient=frozenset())
 
     def variable(self, name: str) -> str | None:
         given = self.scenario.source.child("env")
