@@ -1,34 +1,44 @@
-"""Run a project with dapu, and print how each task ended. Runs under dapu's Python: `dapu_driver.py PROJECT`."""
+"""One night of dapu on a project; prints how each task ended. Runs under dapu's Python: `dapu_driver.py PROJECT`."""
 
 import json
 import sys
+import traceback
 from contextlib import redirect_stdout
 
 from dapu.agents import agent_restapi
 from dapu.enabler import DapuEnabler
-from dapu.job import DapuJob
 from dapu.manager import DapuManager
 from dapu.registrar import DapuRegistrar
 from dapu.worker import DapuWorker
 
+DONE = 1
+
 
 def run(project):
+    """Gives None if dapu stops before it reaches the tasks."""
     agent_restapi.sleep = lambda seconds: None  # it waits two seconds before every repeat
-    DapuEnabler([project]).run()
-    DapuRegistrar([project]).run()
-    DapuManager([project]).run()
-    worker = DapuWorker([project])
-    worker.worker_create()
-    context = worker.context
-    endings = {row[0]: "not queued" for row in context.target("SELECT task_id FROM meta.registry")}
-    # The worker's own loop stops at a job that it cannot read, and one case must not hide the others.
-    for job_id, task_id in list(context.target("SELECT id, task_id FROM meta.agenda ORDER BY id")):
-        try:
-            job = DapuJob(job_id, context)
-        except TypeError:
-            endings[task_id] = "no actions"
-        else:
-            endings[task_id] = "success" if job.run() else "failure"
+    try:
+        DapuEnabler([project]).run()
+        DapuRegistrar([project]).run()
+    except (SystemExit, Exception):
+        traceback.print_exc()
+        return None
+    manager = DapuManager([project])
+    context = manager.context
+    registry = context.find_registry_table_full_name("registry")
+    agenda = context.find_registry_table_full_name("agenda")
+    context.target(f"UPDATE {registry} SET last_end_ts = NULL", False)  # as if every pause were over
+    manager.run()
+    endings = {row[0]: "not queued" for row in context.target(f"SELECT task_id FROM {registry}")}
+    while len(context.target(f"SELECT id FROM {agenda}")):
+        DapuWorker([project]).run()
+        for job in context.target(f"DELETE FROM {agenda} WHERE worker IS NOT NULL RETURNING task_id, status"):
+            endings[job[0]] = "success" if job[1] == DONE else "failure"
+        context.target(f"DELETE FROM {agenda} WHERE status <> 0", False)  # skipped for a later job of the same task
+        # The worker gives up at a job that it cannot read, and one case must not hide the others.
+        first = f"SELECT id FROM {agenda} ORDER BY priority, id LIMIT 1"
+        for job in context.target(f"DELETE FROM {agenda} WHERE id = ({first}) RETURNING task_id"):
+            endings[job[0]] = "stops the worker"
     return endings
 
 

@@ -18,6 +18,8 @@ from urllib.parse import quote
 import psycopg
 import yaml
 
+from pytest_haulwork.rules.dapu.meta import DAPU_ROLES
+
 VARIABLES = {"TOKEN": "s3cret-token", "LOGIN": "mari", "lower_name": "lower-value"}
 DEFAULT_COLUMNS = "id int, v text"
 INDEX = {"file": "unprocessed_files.json", "file_is_index": True}
@@ -30,6 +32,10 @@ from pytest_haulwork.actions.hooks import hookimpl
 def haulwork_action(name):
     return (lambda context, action: None) if name == "from_plugin" else None
 """
+
+
+def task_id(name):
+    return f"{name}.public.{name}"
 
 
 def col(name, type="text", data=None, origin="data"):
@@ -67,7 +73,7 @@ class Task:
     then: list = field(default_factory=list)  # further actions
     top: dict = field(default_factory=dict)
     ddl: str | None = field(default_factory=create_table)
-    files: dict = field(default_factory=dict)  # by path from the task's folder
+    files: dict = field(default_factory=dict)  # by path from the task's folder; a Path makes a link
     replies: list = field(default_factory=lambda: [Reply([{"id": 1, "v": "a"}])])  # in turn; the last repeats
     faked: tuple = ("/items",)  # the paths that the plugin's fakes answer
     delay: float = 0  # seconds before each reply
@@ -80,7 +86,12 @@ class Task:
         fetch |= {} if repeated else {"single_destination": file}
         load = {"do": "json", "origin": INDEX if repeated else file, "pkcols": ["id"]}
         load["cols"] = [col("id", "int"), col("v")]
-        return [base | own for base, own in ((fetch, self.fetch), (load, self.load)) if own is not None] + self.then
+        actions = []
+        if self.fetch is not None:
+            actions.append(fetch | self.fetch)
+        if self.load is not None:
+            actions.append(load | self.load)
+        return actions + self.then
 
 
 def one_value(value, type, column):
@@ -141,14 +152,16 @@ class Api(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def serve(self, tasks):
-        self.tasks, self.requests = tasks, {name: [] for name in tasks}
+        self.tasks = tasks
+        self.requests = {name: [] for name in tasks}
 
 
 class _Handler(BaseHTTPRequestHandler):
     def answer(self):
         name, slash, rest = self.path[1:].partition("/")
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        seen, replies = self.server.requests[name], self.server.tasks[name].replies
+        seen = self.server.requests[name]
+        replies = self.server.tasks[name].replies
         reply = replies[min(len(seen), len(replies) - 1)]
         seen.append(Request(self.command, slash + rest, {k.lower(): v for k, v in self.headers.items()}, body))
         time.sleep(self.server.tasks[name].delay)
@@ -165,56 +178,82 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Lab:
+    """Each task is `<name>.public.<name>`.
+
+    Give `dapu` the same `project` and `database` again for a second night, with the tasks as they then are.
+    `files` are the project's own, by path from its root.
+    """
+
     def __init__(self, dapu_python, settings, api, folder):
-        self._dapu_python, self._settings, self._api, self._folder = dapu_python, settings, api, folder
+        self._dapu_python = dapu_python
+        self._settings = settings
+        self._api = api
+        self._folder = folder
         self._numbers = itertools.count(1)
         self._variables = VARIABLES | {"API": api.url}
-        with self._connect("postgres") as connection:
-            connection.execute("CREATE ROLE tools_bitool; CREATE ROLE human_developer")  # dapu's own DDL grants to them
+        with self.connect("postgres") as connection:
+            for role in DAPU_ROLES:
+                connection.execute(f"CREATE ROLE {role}")
 
     def new_project(self):
         return self._folder / f"project_{next(self._numbers)}"
 
-    def dapu(self, tasks, project=None):
-        project, database = self._write(tasks, project), self._new_database()
+    def new_database(self):
+        name = f"run_{next(self._numbers)}"
+        with self.connect("postgres") as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return name
+
+    def connect(self, database):
+        return psycopg.connect(autocommit=True, **self._settings | {"dbname": database})
+
+    def url(self, database):
+        return "postgresql://{user}@/{0}?host={host}&port={port}".format(database, **self._settings)
+
+    def dapu(self, tasks, project=None, database=None, files=None):
+        project = self._write(tasks, project, files)
+        database = database or self.new_database()
         settings = self._settings
         profile = {"driver": "pg", "host": quote(settings["host"], safe=""), "port": settings["port"]}
         profile |= {"username": settings["user"], "password": "", "database": database}
         _write_files(project, {"conf/sql.yaml": {"target": profile}})
         done = self._run(project, self._dapu_python, Path(__file__).with_name("dapu_driver.py"), project)
         assert done.returncode == 0, done.stderr[-5000:]
-        return self._runs(tasks, project, database, json.loads(done.stdout), done.stderr)
-
-    def haulwork_run(self, tasks, project=None):
-        project, database = self._write(tasks, project), self._new_database()
-        url = "postgresql://{user}@/{0}?host={host}&port={port}".format(database, **self._settings)
-        done = self._run(project, sys.executable, "-c", _HAULWORK, "run", "routes", "--db", url)
-        totals = done.stdout.splitlines()[-len(tasks) :]
-        assert len(totals) == len(tasks), done.stderr
-        endings = {
-            line.split()[0]: "success" if line.partition(" s  ")[2][:2] == "ok" else "failure" for line in totals
-        }
+        endings = json.loads(done.stdout)
+        if endings is None:
+            endings = dict.fromkeys(map(task_id, tasks), "dapu stopped")
         return self._runs(tasks, project, database, endings, done.stderr)
 
-    def plugin(self, tasks):
-        project = self._write(tasks, None)
+    def haulwork_run(self, tasks, project=None, database=None, files=None):
+        project = self._write(tasks, project, files)
+        database = database or self.new_database()
+        done = self._run(project, sys.executable, "-c", _HAULWORK, "run", "routes", "--db", self.url(database))
+        totals = done.stdout.splitlines()[-len(tasks) :]
+        assert len(totals) == len(tasks), done.stderr
+        endings = {}
+        for line in totals:
+            status = line.partition(" s  ")[2]
+            endings[line.split()[0]] = "success" if status.startswith("ok") else "failure"
+        return self._runs(tasks, project, database, endings, done.stderr)
+
+    def plugin(self, tasks, *options, project=None, files=None):
+        project = self._write(tasks, project, files)
         _write_files(project, {"conftest.py": _PLUGIN, "pytest.ini": "[pytest]\n"})
-        options = ["-p", "no:randomly", "-p", "no:cacheprovider", "--haulwork-report=report.json"]
+        options += ("-p", "no:randomly", "-p", "no:cacheprovider", "--haulwork-report=report.json")
         done = self._run(project, sys.executable, "-m", "pytest", "routes", *options)
         assert done.returncode in (0, 1), done.stdout[-5000:] + done.stderr
         report = json.loads((project / "report.json").read_text("utf-8"))
-        return {
-            task["id"].split(".")[0]: Verdict(
-                task["status"], _found(task, "errors"), _found(task, "warnings"), done.stdout
-            )
-            for task in report["tasks"]
-        }
+        verdicts = {}
+        for task in report["tasks"]:
+            name = task["id"].split(".")[0]
+            verdicts[name] = Verdict(task["status"], _found(task, "errors"), _found(task, "warnings"), done.stdout)
+        return verdicts
 
-    def _write(self, tasks, project):
+    def _write(self, tasks, project, project_files):
         project = project or self.new_project()
         # dapu's first step fails unless the project has SQL of its own.
         changes = {"alias": "lab", "files": [{"file": "first.sql"}]}
-        _write_files(project, {"ver/changes.yaml": changes, "ver/first.sql": "SELECT 1;\n"})
+        _write_files(project, {"ver/changes.yaml": changes, "ver/first.sql": "SELECT 1;\n"} | (project_files or {}))
         for name, task in tasks.items():
             files = {"haulwork.yaml": task.top | {"actions": task.actions}}
             if task.alias is not None:
@@ -231,20 +270,11 @@ class Lab:
         env = kept | self._variables | {"TMPDIR": str(self._folder), "PYTHONUTF8": "1", "LOGURU_LEVEL": "ERROR"}
         return subprocess.run(command, cwd=project, env=env, capture_output=True, encoding="utf-8", timeout=300)
 
-    def _connect(self, database):
-        return psycopg.connect(autocommit=True, **self._settings | {"dbname": database})
-
-    def _new_database(self):
-        name = f"run_{next(self._numbers)}"
-        with self._connect("postgres") as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return name
-
     def _runs(self, tasks, project, database, endings, log):
-        with self._connect(database) as connection:
+        with self.connect(database) as connection:
             return {
                 name: Run(
-                    endings.get(f"{name}.public.{name}", "not registered"),
+                    endings.get(task_id(name), "not registered"),
                     self._api.requests[name],
                     _select(connection, "*", name),
                     _select(connection, "whole::text", name),
@@ -279,6 +309,9 @@ def _write_files(folder, files):
     for name, content in files.items():
         path = Path(os.path.normpath(folder / name))
         path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, Path):
+            path.symlink_to(content)
+            continue
         if isinstance(content, dict):
             content = yaml.dump(content, Dumper=_PlainDumper, sort_keys=False, allow_unicode=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)

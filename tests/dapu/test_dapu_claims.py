@@ -172,7 +172,7 @@ DEFINITIONS = {
         Task(source={"params": {"since": datetime.date(2026, 1, 2)}}),
         "dapu-date",
         "fail to register the task's actions",
-        "no actions",
+        "stops the worker",
         rows=[],
         sent=[],
     ),
