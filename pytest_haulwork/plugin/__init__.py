@@ -35,8 +35,6 @@ _LEAST = {"limit": 0, "concurrency": 1, "sql_timeout": 0}
 _NOT_IN_AUDIT = ("live", "record", "update")
 _TASK_DEPTH = 3  # routes/<route>/<schema>/<table>
 _SHARED_FOLDER = pytest.StashKey[str]()
-_STATE = pytest.StashKey["State"]()
-ENVIRONMENT = pytest.StashKey[dict[str, str]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -53,17 +51,12 @@ def _flag(name: str) -> str:
     return f"--haulwork-{name.replace('_', '-')}"
 
 
-def setting(config: pytest.Config, name: str) -> Any:
-    return config.getoption(f"haulwork_{name}")
-
-
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "haulwork_definition: a task's `definition` item, which needs no database")
     _complete_options(config)
     _check_options(config)
     config.pluginmanager.register(_Environment(), "haulwork-environment")
-    if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(_Summary())
+    config.pluginmanager.register(_Worker() if _is_worker(config) else _Summary())
 
 
 def _complete_options(config: pytest.Config) -> None:
@@ -91,20 +84,31 @@ def _check_options(config: pytest.Config) -> None:
     for name in _NOT_IN_AUDIT:
         if options.haulwork_audit and config.getoption(f"haulwork_{name}"):
             raise pytest.UsageError(f"--haulwork-audit runs no scenario: leave out {_flag(name)}")
-    if options.haulwork_changed and options.haulwork_base == "none":
-        raise pytest.UsageError("--haulwork-changed needs a base: leave out --haulwork-base=none")
 
 
 def _is_live(config: pytest.Config) -> bool:
     return bool(config.option.haulwork_live or config.option.haulwork_record)
 
 
-def state_of(config: pytest.Config) -> "State":
-    if _STATE not in config.stash:
-        from pytest_haulwork.plugin.state import State
+@pytest.hookimpl(tryfirst=True)  # before xdist starts its workers
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    if _is_worker(config):
+        return
+    if config.option.haulwork_base not in (None, "", "none"):
+        from pytest_haulwork.plugin.preflight import check_base
 
-        config.stash[_STATE] = State(config)
-    return config.stash[_STATE]
+        check_base(config)
+
+
+def _is_worker(config: pytest.Config) -> bool:
+    return hasattr(config, "workerinput")
+
+
+def _state(config: pytest.Config) -> "State":
+    from pytest_haulwork.plugin.state import state_of
+
+    return state_of(config)
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
@@ -154,9 +158,20 @@ class _Environment:
     def __init__(self) -> None:
         self.before_tests: dict[str, str] = {}
 
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
+    def pytest_collection_finish(self) -> None:
         self.before_tests = dict(os.environ)
-        session.config.stash[ENVIRONMENT] = self.before_tests
+
+
+def _reviews(config: pytest.Config) -> list[str]:
+    reviewer: Any = config.pluginmanager.get_plugin("haulwork-review")
+    return reviewer.reviews() if reviewer else []
+
+
+class _Worker:
+    """Under xdist only the workers collect, so only they know the projects."""
+
+    def pytest_sessionfinish(self, session: Any) -> None:
+        session.config.workeroutput["haulwork_reviews"] = _reviews(session.config)
 
 
 class _Summary:
@@ -164,22 +179,28 @@ class _Summary:
 
     def __init__(self) -> None:
         self._results: list[str] = []
+        self._reviews: list[str] = []
         self._lines: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if result := getattr(report, "haulwork", None):
             self._results.append(result)
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self._reviews += getattr(node, "workeroutput", {}).get("haulwork_reviews", [])
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not self._results:
+        self._reviews += _reviews(session.config)
+        if not (self._results or self._reviews):
             return
         from pytest_haulwork.plugin.startup import plain_imports
 
         with plain_imports():
             from pytest_haulwork.plugin.summary import finish
 
-            self._lines = finish(session, self._results)
+            self._lines = finish(session, self._results, self._reviews)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._lines:
@@ -190,7 +211,7 @@ class _Summary:
 
 @pytest.fixture
 def _haulwork_sandbox(request: pytest.FixtureRequest) -> Iterator["Sandbox"]:
-    sandbox = state_of(request.config).sandbox_for(request.node)
+    sandbox = _state(request.config).sandbox_for(request.node)
     yield sandbox
     sandbox.close()
 
@@ -212,7 +233,7 @@ def haulwork_db(request: pytest.FixtureRequest, _haulwork_sandbox: "Sandbox") ->
     """A psycopg connection, in autocommit, to a scratch database that holds the project's tables."""
     from pytest_haulwork.plugin.fixtures import LazyConnection
 
-    return LazyConnection(state_of(request.config), _haulwork_sandbox)
+    return LazyConnection(_state(request.config), _haulwork_sandbox)
 
 
 @pytest.fixture
@@ -228,4 +249,4 @@ def haulwork_run(
 
     _haulwork_sandbox.api = haulwork_api
     _haulwork_sandbox.task_dir = haulwork_task_dir
-    return RunTask(state_of(request.config), _haulwork_sandbox, request.node)
+    return RunTask(_state(request.config), _haulwork_sandbox, request.node)

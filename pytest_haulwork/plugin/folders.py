@@ -17,7 +17,9 @@ def task_collector(path: Path, parent: pytest.Collector) -> pytest.Collector:
     speed_up(parent.config)
     with plain_imports():
         from pytest_haulwork.plugin.nodes import TaskFile
+        from pytest_haulwork.plugin.review import start_review
 
+        start_review(parent.config)
     return TaskFile.from_parent(parent, path=path)
 
 

@@ -95,7 +95,7 @@ def test_a_broken_link_in_place_of_a_task_fails(project, link):
     path = project.root / link
     path.parent.mkdir(parents=True, exist_ok=True)
     path.symlink_to("moved")
-    run = project.run().says(f"{link}:1: ")
+    run = project.run().says(f"{link}:1: ", "link")
     assert run.items == {f"{link}::definition": "failed"}
 
 
@@ -104,7 +104,6 @@ def test_a_broken_link_in_place_of_a_task_fails(project, link):
     [
         (["--haulwork-audit="], "is empty"),
         (["--haulwork-audit=postgresql:///x", "--haulwork-record"], "leave out --haulwork-record"),
-        (["--haulwork-changed", "--haulwork-base=none"], "needs a base"),
     ],
 )
 def test_options_that_make_no_sense(project, options, text):

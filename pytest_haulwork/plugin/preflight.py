@@ -1,0 +1,26 @@
+"""Options that only git or a database can judge. A wrong one is one usage error, and not a failure in each task."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from pytest_haulwork.revisions.branch import UnknownRef, find_revision
+from pytest_haulwork.revisions.git import NoBase, Repository
+
+
+def check_base(config: pytest.Config) -> None:
+    """Any other reason for having no base is left to the summary."""
+    with suppress(NoBase):
+        try:
+            find_revision(Repository(_first_folder(config)), config.option.haulwork_base)
+        except UnknownRef as error:
+            raise pytest.UsageError(str(error)) from None
+
+
+def _first_folder(config: pytest.Config) -> Path:
+    """No project is known before the collection, so the first path to collect stands for it."""
+    argument = next(iter(config.args), "").partition("::")[0]
+    path = Path(os.path.realpath(config.invocation_params.dir / argument))
+    return next(folder for folder in (path, *path.parents) if os.path.isdir(folder))
