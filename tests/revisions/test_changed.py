@@ -20,6 +20,7 @@ FILES = {
     "/.gitignore": "*.log",
 }
 CHAIN = {"items", "child", "grandchild"}
+EVERY = CHAIN | {"other"}
 
 
 @pytest.fixture
@@ -40,8 +41,8 @@ def kept(project, *options, **files):
         ({"/routes/crm/route.yaml": ROUTE | {"name": "CRM"}}, {"grandchild", "other"}),
         ({"/routes/crm/conftest.py": ""}, {"grandchild", "other"}),
         ({"/api/parts/item.json": {"list": {}}}, {"other"}),
-        ({"/routes/haulwork.test.yaml": {"ignore": ["unchecked"]}}, CHAIN | {"other"}),
-        ({"/ver/changes.yaml": {"alias": "a", "files": [{"file": "a.sql"}]}, "/ver/a.sql": ""}, CHAIN | {"other"}),
+        ({"/routes/haulwork.test.yaml": {"ignore": ["unchecked"]}}, EVERY),
+        ({"/ver/changes.yaml": {"alias": "a", "files": [{"file": "a.sql"}]}, "/ver/a.sql": "SELECT 1"}, EVERY),
         ({"/routes/shop/public/new/haulwork.yaml": SIMPLE, "/.gitignore": "new"}, {"new"}),
         ({"/README.md": "", "run.log": "", "haulwork.yaml": SIMPLE}, set()),
     ],
@@ -65,7 +66,7 @@ def test_nothing_changed_passes_under_xdist_too(deployed):
 
 
 def test_other_tests_stay_and_no_base_keeps_all(deployed):
-    assert kept(deployed, "--haulwork-base=none")[0] == CHAIN | {"other"}
+    assert kept(deployed, "--haulwork-base=none")[0] == EVERY
     run = deployed.run("--haulwork-changed", files={"/routes/test_own.py": "def test_own(): pass"})
     assert run.items == {"routes/test_own.py::test_own": "passed"}
 
