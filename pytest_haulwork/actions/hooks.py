@@ -1,13 +1,13 @@
 """The hooks through which actions, auth methods and checks are supplied, the built-in ones too."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import pluggy
 
 from pytest_haulwork.actions.context import ActionRunner
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.http.auth import AuthFactory
+from pytest_haulwork.http.auth import AuthContext
 from pytest_haulwork.tables.table import Table
 
 hookimpl = pluggy.HookimplMarker("haulwork")
@@ -20,8 +20,8 @@ class Hooks:
         """The function that runs `do: name`, called with the context and the action."""
 
     @_hookspec(firstresult=True)
-    def haulwork_auth(self, method: str) -> AuthFactory | None:
-        """The Authenticator class for `auth.method`, which is given in lower case."""
+    def haulwork_auth(self, method: str) -> Callable[[AuthContext], object] | None:
+        """What makes an Authenticator or a requests AuthBase for `auth.method`, which is given in lower case."""
 
     @_hookspec
     def haulwork_check(self, task: Task, table: Table) -> Iterable[Finding] | None:

@@ -34,25 +34,32 @@ class Outcome(Struct, omit_defaults=True):
     lets_others_run: bool = False  # though it was skipped
     requests: int = 0
     log: list[LoggedRequest] = []
-    rows: int | None = None
+    rows: int | None = None  # stored
+    records: int | None = None  # read
     sample: list[dict[str, Any]] = []
 
     def add(self, *findings: Finding) -> "Outcome":
         for finding in findings:
-            (self.warnings if finding.warning else self.errors).append(finding)
+            if finding.warning:
+                self.warnings.append(finding)
+            else:
+                self.errors.append(finding)
         if self.errors:
             self.status = "failed"
         return self
 
     def skip(self, reason: str) -> "Outcome":
-        self.status, self.reason = "skipped", reason
+        self.status = "skipped"
+        self.reason = reason
         return self
 
     def mask(self, secrets: Secrets) -> "Outcome":
         for findings in (self.errors, self.warnings, self.tolerated, self.declared):
             findings[:] = map(secrets.mask_finding, findings)
-        self.reason, self.notes = secrets.mask(self.reason), list(map(secrets.mask, self.notes))
+        self.reason = secrets.mask(self.reason)
+        self.notes = list(map(secrets.mask, self.notes))
         for request in self.log:
             request.url = secrets.mask(request.url)
-        self.sample = [{name: text and secrets.mask(text) for name, text in row.items()} for row in self.sample]
+        for row in self.sample:
+            row.update({name: secrets.mask(text) for name, text in row.items() if text})
         return self

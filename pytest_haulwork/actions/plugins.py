@@ -1,17 +1,26 @@
 """The plugins of one run, and what they supply."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, cast
+
 import pluggy
 
 from pytest_haulwork.actions import builtin
-from pytest_haulwork.actions.context import ActionRunner
+from pytest_haulwork.actions.context import ActionContext, ActionRunner
 from pytest_haulwork.actions.hooks import Hooks
-from pytest_haulwork.core.findings import Finding
+from pytest_haulwork.core.findings import Finding, SetupFault
+from pytest_haulwork.definitions.actions.base import Action
+from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.http.auth import AuthFactory
+from pytest_haulwork.http.auth import AuthContext, Authenticator, AuthFactory
 from pytest_haulwork.tables.table import Table
 
 
 class Plugins:
+    """The built-in plugin, those that are installed, and those that are registered later, which come first."""
+
     def __init__(self) -> None:
         self._manager = pluggy.PluginManager("haulwork")
         self._manager.add_hookspecs(Hooks)
@@ -24,11 +33,11 @@ class Plugins:
 
     def action(self, name: str) -> ActionRunner | None:
         runner: ActionRunner | None = self._manager.hook.haulwork_action(name=name)
-        return runner
+        return None if runner is None else partial(self._run, runner)
 
     def auth(self, method: str) -> AuthFactory | None:
-        factory: AuthFactory | None = self._manager.hook.haulwork_auth(method=method)
-        return factory
+        factory = self._manager.hook.haulwork_auth(method=method)
+        return None if factory is None else partial(_authenticator, factory)
 
     @property
     def has_checks(self) -> bool:
@@ -36,3 +45,27 @@ class Plugins:
 
     def check(self, task: Task, table: Table) -> list[Finding]:
         return [finding for found in self._manager.hook.haulwork_check(task=task, table=table) for finding in found]
+
+    def _run(self, runner: ActionRunner, context: ActionContext, action: Action) -> None:
+        """Our own code sends only through the transport. A plugin's is held to it."""
+        code: list[object] = [runner]
+        if isinstance(action, RestApi):
+            code.append(self._manager.hook.haulwork_auth(method=action.auth.method))
+        with nullcontext() if all(map(_is_built_in, code)) else cast(Any, context.transport).confined(action.where):
+            runner(context, action)
+
+
+def _is_built_in(code: object) -> bool:
+    return str(getattr(code, "__module__", "")).startswith("pytest_haulwork.")
+
+
+def _authenticator(factory: Callable[[AuthContext], Any], context: AuthContext) -> Authenticator:
+    auth = factory(context)
+    if isinstance(auth, Authenticator):
+        return auth
+    if not callable(auth):
+        message = f"the plugin gives {type(auth).__name__} for this auth method"
+        raise SetupFault(context.fetch.auth.source.at("method"), message, "give an Authenticator or an AuthBase")
+    from pytest_haulwork.http.authbase import RequestsAuth
+
+    return RequestsAuth(context, auth)

@@ -1,34 +1,28 @@
 """Keeping secrets out of everything that is shown or stored."""
 
-import base64
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, lru_cache
-from html.entities import codepoint2name
 from typing import Any
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.escapes import Edit, folded, rewritten, unescaped
 from pytest_haulwork.core.findings import Finding, printable
+from pytest_haulwork.core.sensitive import Span, credentials_in, named_values, passwords_in
+from pytest_haulwork.core.sensitive import names_a_secret as names_a_secret
 
 MASK = "***"
 LONG_ENOUGH = 8  # shorter values of ordinary variables are left alone; shorter secrets are masked as whole words
 
-_SECRET_NAME = re.compile(
-    r"(^|[^a-z])(auth|authorization|cookie|credentials?|key|pass|pwd|sig|signature|jwt)$"
-    r"|(password|passwd|passphrase|secret|token|apikey|accesskey|secretkey|session_?id)$"
-)
-_HARMLESS_NAME = re.compile(r"page|next|cursor|continuation|sync|sort|order|group|partition|primary|idempotency")
+_SHORTEST_REMNANT = 4
+_ELLIPSIS = re.compile(r"\.\.\.|…")
+_SCHEME = re.compile(r"(?:bearer|basic|token|apikey) +", re.IGNORECASE)
 
-
-@lru_cache(maxsize=4096)
-def names_a_secret(name: str) -> bool:
-    """Whether a header, parameter, field or variable of this name usually holds a credential."""
-    name = name.lower()
-    return bool(_SECRET_NAME.search(name)) and not _HARMLESS_NAME.search(name)
+Shapes = Callable[[str], Iterable[Span]]
 
 
 class Secrets:
@@ -36,25 +30,58 @@ class Secrets:
 
     def __init__(self) -> None:
         self._labels: dict[str, str] = {}
+        self._long_forms: dict[str, str] = {}  # each folded form, with its secret
+        self._short: list[str] = []
 
     def add(self, value: object, label: str = MASK) -> None:
-        text = jsontext.as_text(value).strip()
-        if text and value is not None:
-            self._labels.setdefault(text, label)
+        """Mask this value from now on."""
+        secret = "" if value is None else jsontext.as_text(value).strip()
+        if not secret or secret in self._labels:
+            return
+        self._labels[secret] = label
+        if len(secret) < LONG_ENOUGH:
+            self._short.append(secret)
+            return
+        self._long_forms.setdefault(folded(secret), secret)
+        if len(plain := unescaped(secret)) >= _SHORTEST_REMNANT:
+            self._long_forms.setdefault(folded(plain), secret)
 
-    def mask(self, text: str) -> str:
-        return self.substitute(text, self.label_of)
+    def add_credential(self, value: str) -> None:
+        """A header's value, which is as secret without its scheme."""
+        self.add(without_scheme(value))
+
+    def add_from_url(self, url: str) -> None:
+        """A URL that the API gives may carry a token or a signature of its own."""
+        for _, (start, end) in named_values(url):
+            if end - start >= LONG_ENOUGH:
+                self.add(unquote(url[start:end]))
 
     def label_of(self, secret: str) -> str:
         return self._labels[secret]
 
-    def substitute(self, text: str, stand_in: Callable[[str], str]) -> str:
-        # An API can send a new cookie with each of thousands of replies, and one pattern for all would be slow to make.
-        likely = tuple(secret for secret in list(self._labels) if any(trace in text for trace in _traces(secret)))
-        if not likely:
-            return text
-        pattern, secrets = _pattern(likely)
-        return pattern.sub(lambda match: stand_in(secrets[(match.lastindex or 1) - 1]), text)
+    def find(self, text: str) -> Iterator[tuple[Span, str]]:
+        """Where each secret stands in the text as it is, with that secret."""
+        comparable = folded(text) if self._long_forms else ""
+        for form, secret in list(self._long_forms.items()):  # another thread may add one
+            start = comparable.find(form)
+            while start >= 0:
+                yield (start, start + len(form)), secret
+                start = comparable.find(form, start + len(form))
+        for secret in self._short:
+            if secret in text:
+                whole_word = rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
+                yield from ((match.span(), secret) for match in re.finditer(whole_word, text))
+
+    def masks_in(self, text: str) -> Iterator[Edit]:
+        """Also for what is left of a secret where another program has cut the text."""
+        for (start, end), secret in self.find(text):
+            yield Edit(start, end, self._labels[secret])
+        for cut in _ELLIPSIS.finditer(text):
+            for form in list(self._long_forms):
+                yield from _remnants(form, text, cut)
+
+    def mask(self, text: str) -> str:
+        return masked(text, [self])
 
     def mask_finding(self, finding: Finding) -> Finding:
         details = tuple(map(self.mask, finding.details))
@@ -62,7 +89,9 @@ class Secrets:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Let `excerpt` know these secrets, so that it never cuts one in half."""
+        """Let `excerpt` know these secrets, so that it never cuts one in half, and so the output filter."""
+        if watchers:
+            watchers[-1](self)
         token = _active.set(self)
         try:
             yield
@@ -71,59 +100,44 @@ class Secrets:
 
 
 _active: ContextVar[Secrets | None] = ContextVar("secrets", default=None)
+watchers: list[Callable[[Secrets], None]] = []  # a list, because one pytest run may start another
+
+
+def masked(text: str, known: Iterable[Secrets], shapes: Shapes = passwords_in) -> str:
+    """The text without the known secrets, and without what `shapes` finds."""
+
+    def find(level: str) -> Iterator[Edit]:
+        for secrets in known:
+            yield from secrets.masks_in(level)
+        for start, end in shapes(level):
+            yield Edit(start, end, MASK)
+
+    return rewritten(text, find, lambda _, edit: edit.text) if text else text
+
+
+def without_scheme(credential: str) -> str:
+    scheme = _SCHEME.match(credential)
+    return credential[scheme.end() :] if scheme else credential
 
 
 def excerpt(text: str, most: int = 160) -> str:
-    """The start of a text on one line, masked before it is cut."""
-    text = text[: most + 20_000]
-    if secrets := _active.get():
-        text = secrets.mask(text)
+    """The start of a foreign text on one line. It is masked before it is cut, also of credentials not met before."""
+    secrets = _active.get()
+    text = masked(text[: most + 20_000], [secrets] if secrets else [], credentials_in)
     text = printable(text)
     return text if len(text) <= most else text[:most] + "…"
 
 
 def show(value: Any, most: int = 160) -> str:
+    """A JSON value, for a message."""
     return excerpt(jsontext.spaced(value), most)
 
 
-@cache
-def _traces(secret: str) -> tuple[str, ...]:
-    """One of these stands unchanged in any spelling of the secret."""
-    forms = (secret, *_base64_cores(secret))
-    return tuple(max(re.findall(r"[A-Za-z0-9]*", form), key=len) for form in forms)
-
-
-@lru_cache(maxsize=256)
-def _pattern(secrets: tuple[str, ...]) -> tuple[re.Pattern[str], list[str]]:
-    longest_first = sorted(secrets, key=len, reverse=True)
-    return re.compile("|".join(f"({_spellings(secret)})" for secret in longest_first)), longest_first
-
-
-def _spellings(secret: str) -> str:
-    plain = "".join(map(_character_spellings, secret))
-    if len(secret) < LONG_ENOUGH:
-        return rf"(?:(?<![^\W_])|(?<=%[0-9A-F]{{2}})){plain}(?![^\W_])"
-    cores = (core.replace("+", "(?:[+-]|%2B)").replace("/", r"(?:\\?/|_|%2F)") for core in _base64_cores(secret))
-    return "|".join([plain, *cores])
-
-
-def _character_spellings(character: str) -> str:
-    """A character as URLs, JSON, SQL and HTML write it."""
-    if character.isascii() and character.isalnum():
-        return character
-    code = ord(character)
-    units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
-    forms = [
-        "".join(f"%(?:25)?{byte:02x}" for byte in character.encode(errors="replace")),
-        "".join(rf"\\{{1,2}}u{unit}" for unit in units),
-        rf"&#0*{code};|&#x0*{code:x};|&{codepoint2name.get(code, 'apos')};",
-        *{" ": [r"\+"], "'": ["''"], "\n": [r"\\n"], "\t": [r"\\t"]}.get(character, []),
-    ]
-    return rf"(?:(?i:{'|'.join(forms)})|\\{{0,3}}{re.escape(character)})"
-
-
-def _base64_cores(secret: str) -> Iterator[str]:
-    """The characters that depend on the secret alone, at each of the three alignments."""
-    data = secret.encode(errors="replace")
-    for shift in range(3):
-        yield base64.b64encode(bytes(shift) + data).decode()[(shift * 4 + 2) // 3 : (shift + len(data)) * 4 // 3]
+def _remnants(form: str, text: str, cut: re.Match[str]) -> Iterator[Edit]:
+    before = folded(text[max(cut.start() - len(form), 0) : cut.start()])
+    after = folded(text[cut.end() : cut.end() + len(form)])
+    sizes = range(len(form) - 1, _SHORTEST_REMNANT - 1, -1)
+    if form[:_SHORTEST_REMNANT] in before and (size := next((n for n in sizes if before.endswith(form[:n])), 0)):
+        yield Edit(cut.start() - size, cut.start(), MASK)
+    if form[-_SHORTEST_REMNANT:] in after and (size := next((n for n in sizes if after.startswith(form[-n:])), 0)):
+        yield Edit(cut.end(), cut.end() + size, MASK)

@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
 from pytest_haulwork.core.findings import Position
-from pytest_haulwork.core.masking import Secrets, names_a_secret
+from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets, without_scheme
+from pytest_haulwork.core.sensitive import is_placeholder, named_values, names_a_secret
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi, Setting
 from pytest_haulwork.definitions.task import Task
 
-_PLACEHOLDER = re.compile(r"%[A-Za-z_]\w{2,}%|^%\w+%$|\{\{")
-_IN_TEXT = re.compile(r"""(?:^|[?&{,\s])"?([\w-]+)(?:=|"\s*:\s*")([^&"#\s]+)""")
-_IN_URL = re.compile(r"//[^/@:]*:([^/@]+)@")
-_SCHEME = re.compile(r"^(?:bearer|basic|token|apikey)\s+", re.IGNORECASE)
+_FILLED_NAME = re.compile(r"\{\{\W*(\w+)")
+_FILLED_PAIR = re.compile(r"([\w-]+)=\{\{\W*(\w+)")
 
 
 def holds_secret(key: str, setting: Setting) -> bool:
@@ -24,25 +23,17 @@ def literal_secrets(fetch: RestApi) -> Iterator[tuple[str, str, Position]]:
     """Each secret written out in full: its key, its value and its line."""
     yield from secret_params(fetch, fetch.repeats)
     for setting in fetch.settings:
-        numeric = [(setting.key, str(setting.value), setting.where)] if type(setting.value) is int else []
-        for key, text, where in [*setting.texts(), *numeric]:
-            if holds_secret(key, setting):
-                # Under params and body, a short `key` is more likely a project's or a sort key than a credential.
-                found = [] if key.lower() == "key" and len(text) < 8 else [(key, _SCHEME.sub("", text))]
-            else:
-                found = secrets_in_text(text)
-            for name, value in found:
-                if value and not _PLACEHOLDER.search(value):
-                    yield name, value if name == key else unquote(value), where
+        texts = list(setting.texts())
+        if type(setting.value) is int:
+            texts.append((setting.key, str(setting.value), setting.where))
+        for key, text, where in texts:
+            for name, value in _secrets_in_setting(key, text, setting):
+                yield name, value, where
 
 
 def secret_params(fetch: RestApi, repeats: Iterable[Repeat]) -> Iterator[tuple[str, str, Position]]:
     """The params that are named like a credential, or fill one. A plain `key` is usually a record's."""
-    texts = [(key, text) for setting in fetch.request.settings for key, text, _ in setting.texts() if "{{" in text]
-    filling = {name for key, text in texts if names_a_secret(key) for name in re.findall(r"\{\{\W*(\w+)", text)}
-    filling |= {
-        name for _, text in texts for key, name in re.findall(r"([\w-]+)=\{\{\W*(\w+)", text) if names_a_secret(key)
-    }
+    filling = _names_filling_secrets(fetch)
     for repeat in repeats:
         for name, value in repeat.params.items():
             if isinstance(value, str) and name != "key" and (name in filling or names_a_secret(name)):
@@ -51,8 +42,8 @@ def secret_params(fetch: RestApi, repeats: Iterable[Repeat]) -> Iterator[tuple[s
 
 def secrets_in_text(text: str) -> list[tuple[str, str]]:
     """The credentials inside a URL, a form or JSON, each with its name."""
-    named = [(name, value) for name, value in _IN_TEXT.findall(text) if names_a_secret(name)]
-    return named + [("password", password) for password in _IN_URL.findall(text)]
+    found = [(name, text[start:end]) for name, (start, end) in named_values(text)]
+    return [(name, unquote(value)) for name, value in found if not is_placeholder(value)]
 
 
 def secrets_of(task: Task) -> Secrets:
@@ -61,3 +52,24 @@ def secrets_of(task: Task) -> Secrets:
         for _, value, _ in literal_secrets(fetch):
             secrets.add(value)
     return secrets
+
+
+def _secrets_in_setting(key: str, text: str, setting: Setting) -> list[tuple[str, str]]:
+    if not holds_secret(key, setting):
+        return secrets_in_text(text)
+    # Under params and body, a short `key` is more likely a project's or a sort key than a credential.
+    is_short_key = key.lower() == "key" and len(text) < LONG_ENOUGH
+    value = without_scheme(text)
+    if is_short_key or not value or is_placeholder(value):
+        return []
+    return [(key, value)]
+
+
+def _names_filling_secrets(fetch: RestApi) -> set[str]:
+    names: set[str] = set()
+    for setting in fetch.request.settings:
+        for key, text, _ in setting.texts():
+            if names_a_secret(key):
+                names.update(_FILLED_NAME.findall(text))
+            names.update(name for inner_key, name in _FILLED_PAIR.findall(text) if names_a_secret(inner_key))
+    return names

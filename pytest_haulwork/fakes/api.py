@@ -1,26 +1,27 @@
 """The transport of offline runs: fakes answer, and nothing leaves the process."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from msgspec import UNSET
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position, SetupFault
+from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.core.textfiles import read_bytes
+from pytest_haulwork.definitions.fakes import Fake, FakeReply, listed_replies, read_fake
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.validation import check_document
 from pytest_haulwork.definitions.yamlfile import Document
-from pytest_haulwork.fakes.matching import Pattern, RequestView, Selector, relative_path
+from pytest_haulwork.fakes.matching import FakeIndex, relative_path
 from pytest_haulwork.http.messages import Reply, Request, TransportError
 from pytest_haulwork.rules.scenarios import reply_problem
 
-
-class Fake:
-    def __init__(self, listed: dict[str, Any], where: Position, folder: Path | None) -> None:
-        self.pattern, self.where, self.folder = Pattern(listed), where, folder
-        self.replies: list[dict[str, Any]] = listed["reply"] if isinstance(listed["reply"], list) else [listed["reply"]]
+__all__ = ["Fake", "FakeApi", "FakeTransport", "fake_error", "reply_from", "reply_of"]
 
 
 class FakeApi:
@@ -38,100 +39,125 @@ class FakeApi:
         caller = sys._getframe(1)
         where = Position(caller.f_code.co_filename, caller.f_lineno)
         listed = jsontext.loads(jsontext.dumps(fake))
-        findings = check_document(Document(listed, [], []), where.file, "fake").findings
-        problems = [f"{finding.message}; {finding.remedy}".replace("the file", "the fake") for finding in findings]
-        made = None if problems else Fake(listed, where, None)
-        problems += filter(None, map(reply_problem, made.replies if made else []))
-        if problems or made is None:
+        if problems := _problems_of(listed, where):
             raise HaulworkError(f"{where}: {'. '.join(problems)}")
-        self.fakes.append(made)
+        self.fakes.append(read_fake(listed, where, None))
 
     def fresh_copy(self) -> "FakeApi":
+        """The same fakes and variables, with nothing asked yet."""
         copy = FakeApi()
-        copy.env, copy.fakes = self.env, self.fakes
+        copy.env = self.env
+        copy.fakes = self.fakes
         return copy
 
 
 class FakeTransport:
+    """Serves one run of a task."""
+
     is_real = False
 
     def __init__(self, api: FakeApi, task: Task) -> None:
         self._api = api
         self._task = task
-        self._fakes: list[Fake] = []
-        self._index: dict[tuple[Selector, ...], dict[tuple[Any, ...], list[int]]] = {}
+        self._index = FakeIndex([])
         self.otherwise: Callable[[Request], Reply] | None = None
         self.remedy = ""
 
     def serve(self, own: list[Fake]) -> None:
         """A scenario's own fakes come before those that fixtures added."""
-        self._fakes = [*own, *self._api.fakes]
-        for number, fake in enumerate(self._fakes):
-            conditions = fake.pattern.conditions
-            self._index.setdefault(tuple(conditions), {}).setdefault(tuple(conditions.values()), []).append(number)
+        self._index = FakeIndex([*own, *self._api.fakes])
 
     def send(self, request: Request) -> Reply:
+        from pytest_haulwork.fakes.serving import serve
+
+        return serve(request, self._answer)
+
+    @contextmanager
+    def confined(self, where: Position) -> Iterator[None]:
+        from pytest_haulwork.fakes.offline import refusing_connections
+        from pytest_haulwork.fakes.serving import serving_plugins
+
+        # Remembered, because a plugin may well catch what is raised, and go on as if nothing had been wrong.
+        faults: list[SetupFault] = []
+
+        def answer(request: Request) -> Reply:
+            if reply := self._reply_of_fake(request):
+                return reply
+            address = excerpt(request.url.partition("?")[0])
+            remedy = f"add a fake with `path: {address}`, to the scenario or with `haulwork_api.add` in a fixture"
+            faults.append(self._unmatched(request, where, remedy))
+            raise faults[-1]
+
+        def refusal(address: str) -> SetupFault:
+            message = f"a plugin opens a connection to {excerpt(address)}, though the test is offline"
+            faults.append(SetupFault(where, message, "send it with `requests`, which fakes answer, or mock that call"))
+            return faults[-1]
+
+        try:
+            with serving_plugins(answer, self._has_fake), refusing_connections(refusal):
+                yield
+        finally:
+            if faults:
+                raise faults[0]
+
+    def _has_fake(self, request: Request) -> bool:
+        return self._index.first_match(request) is not None
+
+    def _answer(self, request: Request) -> Reply:
+        if reply := self._reply_of_fake(request):
+            return reply
+        if self.otherwise:
+            return self.otherwise(request)
+        senders = (fetch.request.where for fetch in self._task.fetches if fetch.number == request.action)
+        path = relative_path(request) or request.url.partition("?")[0]
+        either = "correct that one, or " if self._index.fakes else ""
+        remedy = self.remedy or f"{either}add a fake with `path: {path}`"
+        raise self._unmatched(request, next(senders, self._task.where), remedy)
+
+    def _reply_of_fake(self, request: Request) -> Reply | None:
         self._api.requests.append(request)
-        view = RequestView(request)
-        fake = self._first_match(view)
+        fake = self._index.first_match(request)
         if fake is None:
-            if self.otherwise:
-                return self.otherwise(request)
-            raise self._unmatched(view)
+            return None
         turn = self._api.turns.get(fake, 0)
         self._api.turns[fake] = turn + 1
-        return reply_from(fake.replies[min(turn, len(fake.replies) - 1)], fake.folder or self._task.folder, fake.where)
+        listed = fake.replies[min(turn, len(fake.replies) - 1)]
+        return reply_of(listed, fake.folder or self._task.folder, fake.where)
 
-    def _where(self, request: Request) -> Position:
-        senders = (fetch.request.where for fetch in self._task.fetches if fetch.number == request.action)
-        return next(senders, self._task.where)
+    def _unmatched(self, request: Request, where: Position, remedy: str) -> SetupFault:
+        details = self._index.nearest_miss(request, used=self._api.turns)
+        return SetupFault(where, f"no fake matches {request}", remedy, *details)
 
-    def _first_match(self, view: RequestView) -> Fake | None:
-        first = len(self._fakes)
-        for selectors, by_values in self._index.items():
-            candidates = by_values.get(tuple(view[selector] for selector in selectors), ())
-            first = min(first, next((n for n in candidates if self._fakes[n].pattern.fits_templates(view)), first))
-        return self._fakes[first] if first < len(self._fakes) else None
 
-    def _unmatched(self, view: RequestView) -> SetupFault:
-        from difflib import SequenceMatcher
-
-        request = view.request
-        path = relative_path(request) or request.url.partition("?")[0]
-
-        def distance(fake: Fake) -> tuple[bool, int, bool, float]:
-            differences = fake.pattern.differences(view)
-            likeness = SequenceMatcher(None, path, fake.pattern.path or "").quick_ratio()
-            return differences[0].startswith("path:"), len(differences), fake in self._api.turns, -likeness
-
-        details = []
-        if nearest := min(self._fakes, key=distance, default=None):
-            details = [f"the nearest is {nearest.where}", *(f"  {line}" for line in nearest.pattern.differences(view))]
-        remedy = self.remedy or f"{'correct that one, or ' if nearest else ''}add a fake with `path: {path}`"
-        return SetupFault(self._where(request), f"no fake matches {request}", remedy, *details)
+def reply_of(listed: FakeReply, folder: Path, where: Position) -> Reply:
+    """Raises TransportError for a reply that is an `error`."""
+    if listed.error:
+        raise fake_error(listed.error)
+    content_type = "application/json"
+    if listed.json is not UNSET:
+        body = jsontext.dumps(listed.json)
+    elif listed.file:
+        body = read_bytes(folder / listed.file, where)
+    else:
+        body = listed.text.encode()
+        content_type = "text/plain; charset=utf-8"
+    reply = Reply(listed.status, listed.headers, body)
+    if body and reply.header("content-type") is None:
+        reply.headers.append(("content-type", content_type))
+    return reply
 
 
 def reply_from(listed: dict[str, Any], folder: Path, where: Position) -> Reply:
-    if error := listed.get("error"):
-        raise fake_error(error)
-    content_type = "application/json"
-    if "json" in listed:
-        body = jsontext.dumps(listed["json"])
-    elif "file" in listed:
-        body = read_bytes(folder / listed["file"], where)
-    else:
-        body, content_type = listed.get("text", "").encode(), "text/plain; charset=utf-8"
-    headers = [
-        (name, jsontext.as_text(item))
-        for name, value in (listed.get("headers") or {}).items()
-        for item in (value if isinstance(value, list) else [value])
-    ]
-    if body and not any(name.lower() == "content-type" for name, _ in headers):
-        headers.append(("Content-Type", content_type))
-    return Reply(int(listed.get("status", 200)), headers, body)
+    return reply_of(read_fake({"reply": listed}, where, folder).replies[0], folder, where)
 
 
 def fake_error(kind: str) -> TransportError:
     if kind == "timeout":
         return TransportError("a timeout: the API did not answer in time", "raise `timeout`", kind=kind)
     return TransportError("the connection was lost", "check the API")
+
+
+def _problems_of(listed: dict[str, Any], where: Position) -> list[str]:
+    if findings := check_document(Document(listed, [], []), where.file, "fake").findings:
+        return [f"{finding.message}; {finding.remedy}".replace("the file", "the fake") for finding in findings]
+    return [problem for reply in listed_replies(listed) if (problem := reply_problem(reply))]

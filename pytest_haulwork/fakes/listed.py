@@ -2,25 +2,34 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
+from pytest_haulwork.definitions.fakes import Fake, read_fakes
 from pytest_haulwork.definitions.templates import template
 from pytest_haulwork.definitions.testfile import Scenario
-from pytest_haulwork.fakes.api import Fake
 from pytest_haulwork.http.variables import Variables
+
+_MAY_NAME_VARIABLES = ("path", "query", "form", "headers", "json")
 
 
 def fakes_of(scenario: Scenario, variables: Variables | None = None) -> list[Fake]:
     """With `variables`, a fake may name one just as the request does."""
-    fakes = []
-    for listed, where in scenario.source.entries("fakes"):
-        if variables:
-            listed = {key: value if key == "reply" else _expanded(value, variables) for key, value in listed.items()}
-        fakes.append(Fake(listed, where, scenario.folder))
-    return fakes
+    fakes = read_fakes(scenario)
+    if variables is None or not variables.uses:
+        return fakes
+    return [_with_values(fake, variables) for fake in fakes]
+
+
+def _with_values(fake: Fake, variables: Variables) -> Fake:
+    return replace(fake, **{part: _expanded(getattr(fake, part), variables) for part in _MAY_NAME_VARIABLES})
 
 
 def _expanded(value: Any, variables: Variables) -> Any:
     if isinstance(value, dict):
         return {key: _expanded(item, variables) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_expanded(item, variables) for item in value]
+        return items if isinstance(value, list) else tuple(items)
     if not (isinstance(value, str) and "%" in value):
         return value
     parsed = template(value, jinja=False)

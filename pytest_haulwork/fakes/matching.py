@@ -1,51 +1,91 @@
 """Which fake answers a request. Each fake is a set of conditions, so thousands are searched by hash, not one by one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
+from msgspec import UNSET
+
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.masking import MASK, excerpt, names_a_secret, show
+from pytest_haulwork.core.masking import MASK, excerpt, show
+from pytest_haulwork.core.sensitive import names_a_secret
+from pytest_haulwork.definitions.fakes import Fake
 from pytest_haulwork.http.messages import Request, grouped, origin_of
 
 Selector = tuple[Any, ...]  # what to look at: ("query", name), ("json", "a", 0), ("path", 2), ...
 
 _PARAMETER = re.compile(r"\{\{.*?\}\}|\{[^{}/]*\}")
+_WHOLE_URL = re.compile(r"https?://", re.IGNORECASE)
 _NOTHING = ("nothing",)
 
 
-def _segments(path: str) -> list[str]:
-    return [unquote(part) for part in path.lstrip("/").split("/")]
+class FakeIndex:
+    """Fakes in their order."""
 
+    def __init__(self, fakes: list[Fake]) -> None:
+        self.fakes = fakes
+        self._patterns = [_Pattern(fake) for fake in fakes]
+        self._numbers: dict[tuple[Selector, ...], dict[tuple[Any, ...], list[int]]] = {}
+        for number, pattern in enumerate(self._patterns):
+            by_values = self._numbers.setdefault(tuple(pattern.conditions), {})
+            by_values.setdefault(tuple(pattern.conditions.values()), []).append(number)
 
-def _whole_url(address: str) -> list[str]:
-    scheme, _, rest = address.partition("://")
-    host, _, path = rest.partition("/")
-    default_port = ":443" if scheme.lower() == "https" else ":80"
-    return [f"{scheme}://{host.removesuffix(default_port)}".lower(), *_segments(path)]
+    def first_match(self, request: Request) -> Fake | None:
+        view = _RequestView(request)
+        matches = []
+        for selectors, by_values in self._numbers.items():
+            values = tuple(view[selector] for selector in selectors)
+            for number in by_values.get(values, ()):
+                if self._patterns[number].fits_templates(view):
+                    matches.append(number)
+                    break
+        return self.fakes[min(matches)] if matches else None
+
+    def nearest_miss(self, request: Request, used: Container[Fake]) -> list[str]:
+        """Lines that tell how the fake which was likely meant differs from the request."""
+        from difflib import SequenceMatcher
+
+        view = _RequestView(request)
+        path = relative_path(request) or request.url.partition("?")[0]
+
+        def distance(pattern: _Pattern) -> tuple[bool, int, bool, float]:
+            differences = pattern.differences(view)
+            likeness = SequenceMatcher(None, path, pattern.fake.path or "").quick_ratio()
+            return differences[0].startswith("path:"), len(differences), pattern.fake in used, -likeness
+
+        nearest = min(self._patterns, key=distance, default=None)
+        if nearest is None:
+            return []
+        return [f"the nearest is {nearest.fake.where}", *(f"  {line}" for line in nearest.differences(view))]
 
 
 def relative_path(request: Request) -> str | None:
     """The path as `api_source` would write it; None on another origin."""
-    address, base = request.url.partition("?")[0], request.base.rstrip("/")
+    address = request.url.partition("?")[0]
+    base = request.base.rstrip("/")
     if address == base or address.startswith(base + "/"):
         return address.removeprefix(base) or "/"
     if origin_of(address) != origin_of(base):
         return None
-    own, prefix = request.path.lstrip("/").split("/"), _whole_url(base)[1:]
-    is_inside = list(map(unquote, own[: len(prefix)])) == prefix
-    return "/" + "/".join(own[len(prefix) :] if is_inside else own)
+    own = request.path.lstrip("/").split("/")
+    prefix = _whole_url(base)[1:]
+    if list(map(unquote, own[: len(prefix)])) == prefix:
+        own = own[len(prefix) :]
+    return "/" + "/".join(own)
 
 
-class RequestView:
+class _RequestView:
+    """Gives a request's value for a selector."""
+
     def __init__(self, request: Request) -> None:
         self.request = request
 
     @cached_property
     def path(self) -> list[str]:
-        return [] if (path := relative_path(self.request)) is None else _segments(path)
+        path = relative_path(self.request)
+        return [] if path is None else _segments(path)
 
     @cached_property
     def url(self) -> list[str]:
@@ -78,65 +118,91 @@ class RequestView:
         return self.json.get(selector, _NOTHING)
 
 
-class Pattern:
-    """What a fake lists."""
+class _Pattern:
+    """What a fake asks of a request."""
 
-    def __init__(self, fake: dict[str, Any]) -> None:
+    def __init__(self, fake: Fake) -> None:
+        self.fake = fake
         self.conditions: dict[Selector, Any] = {}
         self._templates: dict[Selector, re.Pattern[str]] = {}
-        self.path: str | None = fake.get("path")
-        query = {}
-        if self.path is not None:
-            address, _, written = self.path.partition("?")
-            query = {name: values for name, values in grouped(written).items() if not _PARAMETER.search(values[0])}
+        if fake.path is not None:
+            address, _, query = fake.path.partition("?")
             self._add_path(address)
-        for part, listed in (("query", query | (fake.get("query") or {})), ("form", fake.get("form") or {})):
-            for name, value in listed.items():
-                values = value if isinstance(value, list) else [value]
-                self.conditions[part, name] = tuple(jsontext.as_text(item) for item in values if item is not None)
-        for name, value in (fake.get("headers") or {}).items():
-            self.conditions["header", name] = None if value is None else jsontext.as_text(value)
-        if "json" in fake:
-            self.conditions.update(_json_conditions(fake["json"], ("json",)))
-        if "method" in fake:
-            self.conditions["method",] = fake["method"].upper()
-        if "api" in fake:
-            self.conditions["api",] = fake["api"]
+            for name, values in grouped(query).items():
+                if not _PARAMETER.search(values[0]):
+                    self.conditions["query", name] = tuple(values)
+        for part, listed in (("query", fake.query), ("form", fake.form), ("header", fake.headers)):
+            self.conditions.update({(part, name): value for name, value in listed.items()})
+        if fake.json is not UNSET:
+            self.conditions.update(_json_conditions(fake.json, ("json",)))
+        if fake.method:
+            self.conditions["method",] = fake.method
+        if fake.api:
+            self.conditions["api",] = fake.api
 
     def _add_path(self, address: str) -> None:
-        part = "url" if re.match(r"(?i)https?://", address) else "path"
-        written = address.split("/")[2:] if part == "url" else address.lstrip("/").split("/")
-        segments = _whole_url(address) if part == "url" else _segments(address)
+        if _WHOLE_URL.match(address):
+            part = "url"
+            written = address.split("/")[2:]
+            segments = _whole_url(address)
+        else:
+            part = "path"
+            written = address.lstrip("/").split("/")
+            segments = _segments(address)
         self.conditions[part, None] = len(segments)
         for index, segment in enumerate(segments):
-            if _PARAMETER.search(written[index] if index < len(written) else ""):
-                self._templates[part, index] = re.compile(
-                    ".+".join(map(re.escape, _PARAMETER.split(segment))), re.DOTALL
-                )
+            if index < len(written) and _PARAMETER.search(written[index]):
+                literals = map(re.escape, _PARAMETER.split(segment))
+                self._templates[part, index] = re.compile(".+".join(literals), re.DOTALL)
             else:
                 self.conditions[part, index] = segment
 
-    def fits_templates(self, view: RequestView) -> bool:
+    def fits_templates(self, view: _RequestView) -> bool:
         return all(pattern.fullmatch(view[selector] or "") for selector, pattern in self._templates.items())
 
-    def differences(self, view: RequestView) -> list[str]:
-        differing = {selector: value for selector, value in self.conditions.items() if view[selector] != value}
-        lines = [_difference(s, value, view[s]) for s, value in differing.items() if s[0] not in ("path", "url")]
-        if len(lines) < len(differing) or not self.fits_templates(view):
-            actual = (("url", None) not in self.conditions and relative_path(view.request)) or view.request.url
-            lines.insert(
-                0, f"path: the fake has {excerpt(self.path or '')}, the request {excerpt(actual.partition('?')[0])}"
-            )
-        return lines
+    def differences(self, view: _RequestView) -> list[str]:
+        lines = []
+        has_other_path = not self.fits_templates(view)
+        for selector, wanted in self.conditions.items():
+            if view[selector] == wanted:
+                continue
+            if selector[0] in ("path", "url"):
+                has_other_path = True
+            else:
+                lines.append(_difference(selector, wanted, view[selector]))
+        return [self._path_difference(view.request), *lines] if has_other_path else lines
+
+    def _path_difference(self, request: Request) -> str:
+        relative = None if ("url", None) in self.conditions else relative_path(request)
+        actual = relative or request.url.partition("?")[0]
+        return f"path: the fake has {excerpt(self.fake.path or '')}, the request {excerpt(actual)}"
+
+
+def _segments(path: str) -> list[str]:
+    return [unquote(part) for part in path.lstrip("/").split("/")]
+
+
+def _whole_url(address: str) -> list[str]:
+    scheme, _, rest = address.partition("://")
+    host, _, path = rest.partition("/")
+    default_port = ":443" if scheme.lower() == "https" else ":80"
+    return [f"{scheme}://{host.removesuffix(default_port)}".lower(), *_segments(path)]
 
 
 def _json_conditions(value: Any, at: Selector) -> Iterator[tuple[Selector, Any]]:
-    if isinstance(value, dict | list):
-        yield at, ("an object",) if isinstance(value, dict) else (f"a list of {len(value)}",)
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+    """What is not a number or text is described in a tuple, so that `true` does not equal 1."""
+    if isinstance(value, dict):
+        yield at, ("an object",)
+        for key, item in value.items():
             yield from _json_conditions(item, (*at, key))
+    elif isinstance(value, list):
+        yield at, (f"a list of {len(value)}",)
+        for index, item in enumerate(value):
+            yield from _json_conditions(item, (*at, index))
+    elif isinstance(value, bool) or value is None:
+        yield at, (jsontext.spaced(value),)
     else:
-        yield at, (jsontext.spaced(value),) if isinstance(value, bool) or value is None else value
+        yield at, value
 
 
 def _difference(selector: Selector, wanted: Any, found: Any) -> str:

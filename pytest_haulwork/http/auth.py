@@ -10,19 +10,24 @@ from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, RequestFault
-from pytest_haulwork.core.masking import Secrets, names_a_secret
+from pytest_haulwork.core.masking import Secrets, excerpt
+from pytest_haulwork.core.sensitive import names_a_secret
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.templates import Lookup
 from pytest_haulwork.http.building import FORM, RequestBuilder, basic_credentials, checked_url, with_header
 from pytest_haulwork.http.messages import Reply, Request, encoded, with_params
 
+Send = Callable[[Request], Reply]
+
 
 class AuthContext(Struct):
+    """What an auth method works with."""
+
     fetch: RestApi
     settings: dict[str, Any]  # the alias's `auth`, with variables filled in
     secrets: Secrets  # add every token that is obtained
-    send: Callable[[Request], Reply]  # for logins: retries, and raises unless the reply is 2xx
+    send: Send  # for logins: retries, and raises unless the reply is 2xx
     lookup: Lookup
     window: Mapping[str, str]
 
@@ -44,8 +49,21 @@ class Authenticator:
         """Called after a 401. True sends the request once more."""
         return False
 
+    def exchange(self, request: Request, send: Send) -> Reply:
+        """Sign and send one request. Each call of `send` counts as an attempt."""
+        signed = self.sign(request)
+        reply = send(signed)
+        self.saw(signed, reply)
+        return reply
+
+    def hint(self, refusal: Reply) -> str | None:
+        """What else to try after a 401 or 403, beside checking the credentials."""
+        return None
+
     def with_header(self, request: Request, name: str, value: str) -> Request:
-        return replace(request, headers=with_header(request.headers, name, value, self.context.fetch.auth.source.at()))
+        """A copy of the request with that header set."""
+        headers = with_header(request.headers, name, value, self.context.fetch.auth.source.at())
+        return replace(request, headers=headers)
 
 
 AuthFactory = Callable[[AuthContext], Authenticator]
@@ -67,11 +85,13 @@ class Bearer(Authenticator):
 
 class ApiKey(Authenticator):
     def sign(self, request: Request) -> Request:
-        name, value = self.context.settings["name"], self.context.settings["value"]
-        if self.context.fetch.auth.source.get("in") != "query":
+        name = self.context.settings["name"]
+        value = self.context.settings["value"]
+        if self.context.fetch.auth.place != "query":
             return self.with_header(request, name, value)
-        has_it = request.query.get(name) == [value]  # a next URL often does
-        return request if has_it else replace(request, url=with_params(request.url, {name: value}))
+        if request.query.get(name) == [value]:  # a next URL often has it
+            return request
+        return replace(request, url=with_params(request.url, {name: value}))
 
 
 class _Login(Authenticator):
@@ -87,7 +107,7 @@ class _Login(Authenticator):
         self._token: str | None = None
 
     def log_in(self) -> str | None:
-        """Gives the bearer token, if there is one."""
+        """Gives the token, if there is one."""
         raise NotImplementedError
 
     def sign(self, request: Request) -> Request:
@@ -97,10 +117,14 @@ class _Login(Authenticator):
             if not self._logins:
                 self._log_in()
             self._signed_after.logins = self._logins
-            return self.with_header(request, "Authorization", f"Bearer {self._token}") if self._token else request
+            token = self._token
+        if not token:
+            return request
+        return self.with_header(request, "Authorization", f"{self.context.fetch.auth.token_prefix} {token}")
 
     def saw(self, request: Request, reply: Reply) -> None:
-        self._worked |= reply.ok and not request.is_login and self._signed_after.logins == self._logins
+        if reply.ok and not request.is_login and self._signed_after.logins == self._logins:
+            self._worked = True
 
     def renew(self, refused: Request) -> bool:
         with self._lock:
@@ -115,7 +139,8 @@ class _Login(Authenticator):
         try:
             if self._failure is None:
                 self._token = self.log_in()
-                self._logins, self._worked = self._logins + 1, False
+                self._logins += 1
+                self._worked = False
                 return
         except RequestFault as fault:
             finding = fault.findings[0]
@@ -142,50 +167,62 @@ class _Login(Authenticator):
 
 class OAuth2(_Login):
     def log_in(self) -> str:
-        settings, fetch = self.context.settings, self.context.fetch
-        url = checked_url(settings["token_url"], fetch.auth.source.at("token_url"))
+        settings = self.context.settings
+        fetch = self.context.fetch
         scope = settings.get("scope")
         form = {"grant_type": "client_credentials", "scope": " ".join(scope) if isinstance(scope, list) else scope}
         headers = {"Content-Type": FORM, "Accept": "application/json"}
         client = {key: settings[key] for key in ("client_id", "client_secret")}
-        if fetch.auth.source.get("in") == "header":
+        if fetch.auth.place == "header":
             credentials = basic_credentials(*map(quote_plus, client.values()))  # encoded first: RFC 6749, 2.3.1
             self.context.secrets.add(credentials)
             headers["Authorization"] = f"Basic {credentials}"
         else:
             form |= client
-        base = RequestBuilder(fetch.request, fetch.number, self.context.lookup).base
-        body = encoded(form.items()).encode()
-        login = Request("POST", url, headers, body, fetch.request.timeout, fetch.request.api, base, fetch.number, True)
+        login = Request(
+            "POST",
+            checked_url(settings["token_url"], fetch.auth.source.at("token_url")),
+            headers,
+            body=encoded(form.items()).encode(),
+            timeout=fetch.request.timeout,
+            api=fetch.request.api,
+            base=RequestBuilder(fetch.request, fetch.number, self.context.lookup).base,
+            action=fetch.number,
+            is_login=True,
+        )
         return self.token_from(login, "access_token")
 
 
 class SessionLogin(_Login):
     def __init__(self, context: AuthContext) -> None:
-        from pytest_haulwork.http.cookies import Cookies
+        from requests.cookies import RequestsCookieJar
 
         super().__init__(context)
-        self._cookies = Cookies()
+        self._cookies = RequestsCookieJar()
 
     def log_in(self) -> str | None:
         fetch = self.context.fetch
         assert fetch.auth.login
-        login = RequestBuilder(fetch.auth.login, fetch.number, self.context.lookup, True).build(self.context.window)
-        if path := fetch.auth.source.get("token_path"):
-            return self.token_from(login, path)
+        builder = RequestBuilder(fetch.auth.login, fetch.number, self.context.lookup, is_login=True)
+        login = builder.build(self.context.window)
+        if fetch.auth.token_path:
+            return self.token_from(login, fetch.auth.token_path)
         self.context.send(login)
         return None
 
     def sign(self, request: Request) -> Request:
-        request = super().sign(request)
-        cookies = self._cookies.header_for(request)
-        if not cookies:
-            return request
-        return self.with_header(request, "Cookie", "; ".join(filter(None, [request.header("Cookie"), cookies])))
+        return replace(super().sign(request), cookies=self._cookies)
 
-    def saw(self, request: Request, reply: Reply) -> None:
-        super().saw(request, reply)
-        self._cookies.keep(request, reply)
+    def hint(self, refusal: Reply) -> str | None:
+        auth = self.context.fetch.auth
+        if not auth.token_path:
+            return "if the login's reply holds a token, name it in `token_path`"
+        scheme = (refusal.header("www-authenticate") or "").partition(" ")[0]
+        if scheme.lower() == auth.token_prefix.lower():
+            return None
+        if scheme:
+            return f"the API names another scheme, so try `token_prefix: {excerpt(scheme, 40)}`"
+        return f"if the API wants another word than `{auth.token_prefix}` before the token, set `token_prefix`"
 
 
 BUILT_IN: dict[str, type[Authenticator]] = {

@@ -22,18 +22,21 @@ _UNFIT_FOR_HEADER = re.compile(r"[^\t -~\x80-\xff]")
 
 
 def basic_credentials(username: str, password: str) -> str:
+    """Latin-1 where it fits is what requests sends for dapu; it refuses the rest."""
     pair = f"{username}:{password}"
-    # Latin-1 where it fits is what dapu's HTTP library sends.
-    return base64.b64encode(pair.encode("latin-1" if max(pair) <= "\xff" else "utf-8")).decode()
+    charset = "latin-1" if max(pair) <= "\xff" else "utf-8"
+    return base64.b64encode(pair.encode(charset)).decode()
 
 
 def with_header(headers: dict[str, str], name: str, value: str, where: Position) -> dict[str, str]:
     if not _HEADER_NAME.fullmatch(name):
         raise Fault(where, f"`{excerpt(name)}` cannot be a header's name", "use letters, digits and -")
-    if _UNFIT_FOR_HEADER.search(value := value.strip(" \t")):
+    value = value.strip(" \t")
+    if _UNFIT_FOR_HEADER.search(value):
         message = f"the header `{name}` would hold a line break, or a character beyond Latin-1"
         raise UnbuildableRequest(where, message, "check the value for a trailing line break, or add `| urlencode`")
-    return {key: old for key, old in headers.items() if key.lower() != name.lower()} | {name: value}
+    others = {key: old for key, old in headers.items() if key.lower() != name.lower()}
+    return others | {name: value}
 
 
 def checked_url(url: str, where: Position) -> str:
@@ -45,38 +48,52 @@ def checked_url(url: str, where: Position) -> str:
 
 
 class RequestBuilder:
+    """Fills in the templates and variables of one `api_source` or login."""
+
     def __init__(self, spec: RequestSpec, action: int, lookup: Lookup, is_login: bool = False) -> None:
-        self._spec, self._action, self._lookup, self._is_login = spec, action, lookup, is_login
+        self._spec = spec
+        self._action = action
+        self._lookup = lookup
+        self._is_login = is_login
         url = checked_url(self._text(spec.url, spec.url.value, {}).strip(), spec.url.where)
         self._headers = {}
         if user := _USER_INFO.search(url.partition("?")[0]):
             url = url.replace(user[0], "", 1)
-            self._headers["Authorization"] = f"Basic {basic_credentials(unquote(user[1]), unquote(user[2] or ''))}"
+            credentials = basic_credentials(unquote(user[1]), unquote(user[2] or ""))
+            self._headers["Authorization"] = f"Basic {credentials}"
         self.base, _, self._base_query = url.partition("?")
 
     def build(self, values: Mapping[str, Any]) -> Request:
         spec = self._spec
         path = self._text(spec.path, spec.path.value, values, _in_url)
         url = f"{self.base.rstrip('/')}/{path.lstrip('/')}" if path else self.base
-        url = with_query(with_query(url, self._base_query), self._form(spec.params, values))
+        url = with_query(url, self._base_query)
+        url = with_query(url, self._form(spec.params, values))
         headers = self._headers
         for header in spec.headers:
             value = self._text(header, jsontext.as_text(header.value), values)
             headers = with_header(headers, header.key, value, header.where)
         if isinstance(spec.body.value, dict) and not spec.content_type:
             headers = headers | {"Content-Type": FORM}
-        body = self._body(values)
         return Request(
-            spec.method, sendable(url), headers, body, spec.timeout, spec.api, self.base, self._action, self._is_login
+            spec.method,
+            sendable(url),
+            headers,
+            body=self._body(values),
+            timeout=spec.timeout,
+            api=spec.api,
+            base=self.base,
+            action=self._action,
+            is_login=self._is_login,
         )
 
     def _body(self, values: Mapping[str, Any]) -> bytes | None:
-        body, content_type = self._spec.body, self._spec.content_type
+        body = self._spec.body
+        content_type = self._spec.content_type
         if body.value is None:
             return None
         if isinstance(body.value, str):
-            escape: Escape = _in_json if "json" in content_type else quote_plus if FORM in content_type else str
-            return str(self._text(body, body.value, values, escape)).encode()
+            return str(self._text(body, body.value, values, _escape_for(content_type))).encode()
         if "json" in content_type:
             return jsontext.dumps(self._filled(body, body.value, values))
         return self._form(body, values).encode()
@@ -84,7 +101,9 @@ class RequestBuilder:
     def _form(self, setting: Setting, values: Mapping[str, Any]) -> str:
         if isinstance(setting.value, str):
             return str(self._text(setting, setting.value, values, quote_plus))
-        return encoded(self._filled(setting, setting.value, values).items()) if setting.value else ""
+        if not setting.value:
+            return ""
+        return encoded(self._filled(setting, setting.value, values).items())
 
     def _filled(self, setting: Setting, value: Any, values: Mapping[str, Any]) -> Any:
         if isinstance(value, dict):
@@ -110,8 +129,13 @@ class RequestBuilder:
                 return parsed.evaluate(values, self._lookup)
             return parsed.render(values, partial(self._variable, setting, escape), escape)
         except TemplateError as error:
-            remedy = "give it a value, or a default as in {{ x | default('a', true) }}"
-            raise UnbuildableRequest(setting.where, f"cannot fill {show(text)}: {error}", remedy) from None
+            raise UnbuildableRequest(setting.where, f"cannot fill {show(text)}: {error}", error.remedy) from None
+
+
+def _escape_for(content_type: str) -> Escape:
+    if "json" in content_type:
+        return _in_json
+    return quote_plus if FORM in content_type else str
 
 
 def _in_url(text: str) -> str:

@@ -1,34 +1,33 @@
-"""One action's requests: auth, redirects, retry and back-off."""
+"""One action's requests: auth, retry and back-off."""
 
 import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from http import HTTPStatus
-from urllib.parse import unquote, urljoin
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import RequestFault
-from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets, excerpt, names_a_secret
+from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets
+from pytest_haulwork.core.sensitive import names_a_secret
 from pytest_haulwork.definitions.actions.restapi import RequestSpec
-from pytest_haulwork.definitions.secrets import secrets_in_text
 from pytest_haulwork.http.auth import Authenticator
-from pytest_haulwork.http.messages import Reply, Request, Transport, TransportError, origin_of, sendable
+from pytest_haulwork.http.messages import Reply, Request, Transport, TransportError
+from pytest_haulwork.http.redirects import follow
 
 TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
 MAX_WAIT_SECONDS = 60
-MAX_REDIRECTS = 20
 
-_REDIRECTS = (301, 302, 303, 307, 308)
-_HEADERS_FOR_ANYONE = ("accept", "accept-language", "user-agent")
 _REMEDIES = {
     401: "check the credentials in the alias's `auth`",
     403: "check that the credentials may read this",
     404: "check `path` and the alias's `url`; in a repeat, `continue_on_error: true` goes on without it",
     405: "check `method`",
 }
+_OFTEN_TRANSIENT = (408, 409, 420, 423, 425, 509, 520, 521, 522, 523, 524, 529)
 
 
 class Exchange(Struct):
@@ -37,6 +36,13 @@ class Exchange(Struct):
     request: Request
     reply: Reply | TransportError
     seconds: float
+    unsigned: Request | None = None  # the request before auth added to it
+
+
+class Refused(RequestFault):
+    """The API answered, but not with 2xx."""
+
+    status = 0
 
 
 class Stopped(Exception):
@@ -44,12 +50,17 @@ class Stopped(Exception):
 
 
 class Client:
+    """Set `auth` before the first request: it is made later, because its logins are sent through here."""
+
     auth: Authenticator
 
     def __init__(self, spec: RequestSpec, transport: Transport, secrets: Secrets, observe: Callable[[Exchange], None]):
-        self._spec, self._transport, self._secrets, self._observe = spec, transport, secrets, observe
-        self.stopping = threading.Event()
+        self._spec = spec
+        self._transport = transport
+        self._secrets = secrets
+        self._observe = observe
         self._paused_until = 0.0
+        self.stopping = threading.Event()
 
     def send(self, request: Request) -> Reply:
         """Gives a 2xx reply, or raises RequestFault."""
@@ -57,99 +68,92 @@ class Client:
 
     def fetch(self, request: Request) -> tuple[str, Reply]:
         """As `send`, with the URL that answered after any redirects."""
-        attempt, renewed = 1, request.is_login
+        attempt = 1
+        may_renew = not request.is_login
         while True:
-            url, outcome = self._follow(request)
+            url, outcome = follow(request, partial(self._hop, request))
             if isinstance(outcome, Reply):
-                if outcome.ok:
+                if is_transient(outcome, self._spec):
+                    self._pause_if_limited(outcome, attempt)
+                elif outcome.ok:
                     return url, outcome
-                if outcome.status == 401 and not renewed and self.auth.renew(request):
-                    renewed = True
+                if outcome.status == 401 and may_renew and self.auth.renew(request):
+                    may_renew = False
                     continue
-            transient = outcome.status in TRANSIENT_STATUSES if isinstance(outcome, Reply) else outcome.transient
-            wait = _seconds_to_wait(outcome, attempt) if transient else 0
-            if isinstance(outcome, Reply) and outcome.status == 429:
-                self._paused_until = max(self._paused_until, time.monotonic() + wait)
-            if not transient or attempt > self._spec.retry:
-                raise self._failure(replace(request, url=url), outcome, attempt, transient)
-            self._wait(wait)
+            if not is_transient(outcome, self._spec) or attempt > self._spec.retry:
+                raise self._failure(replace(request, url=url), outcome, attempt)
+            self._wait(_seconds_to_wait(outcome, attempt))
             attempt += 1
 
     def mask_query(self, url: str) -> None:
-        """A URL that the API gives may carry a token or a signature of its own."""
-        for _, value in secrets_in_text(url):
-            if len(value) >= LONG_ENOUGH:
-                self._secrets.add(unquote(value))
+        """For a URL that the API gives."""
+        self._secrets.add_from_url(url)
 
     def _wait(self, seconds: float) -> None:
         if self._transport.is_real and seconds > 0:
             self.stopping.wait(seconds)
 
-    def _follow(self, request: Request) -> tuple[str, Reply | TransportError]:
-        trusted = True
-        for _ in range(MAX_REDIRECTS + 1):
-            outcome = self._attempt(request, trusted)
-            location = isinstance(outcome, Reply) and outcome.status in _REDIRECTS and outcome.header("location")
-            if not (location and isinstance(outcome, Reply)):
-                return request.url, outcome
-            try:
-                target = sendable(urljoin(request.url, location))
-                trusted = trusted and _keeps_origin(request.url, target)
-            except ValueError:
-                return request.url, TransportError(f"it redirects to {excerpt(location)}", "check the URL", False)
-            if outcome.status == 303 or (outcome.status < 303 and request.method == "POST"):
-                headers = {name: value for name, value in request.headers.items() if name.lower() != "content-type"}
-                request = replace(request, method="GET", body=None, headers=headers)
-            if not trusted:
-                if request.body:
-                    reason = f"it redirects its body to another origin, {excerpt(target)}"
-                    return request.url, TransportError(reason, "put that address in the alias's `url`", False)
-                headers = {
-                    name: value for name, value in request.headers.items() if name.lower() in _HEADERS_FOR_ANYONE
-                }
-                request = replace(request, headers=headers)
-            self.mask_query(target)
-            request = replace(request, url=target)
-        return request.url, TransportError(f"it redirects more than {MAX_REDIRECTS} times", "check the URL", False)
+    def _pause_if_limited(self, reply: Reply, attempt: int) -> None:
+        """A rate limit holds for every thread."""
+        if _is_rate_limit(reply):
+            self._paused_until = max(self._paused_until, time.monotonic() + _seconds_to_wait(reply, attempt))
 
-    def _attempt(self, request: Request, trusted: bool) -> Reply | TransportError:
+    def _hop(self, first: Request, request: Request, is_home: bool) -> Reply:
+        if request is not first:
+            self.mask_query(request.url)
         while self._transport.is_real and not self.stopping.is_set() and time.monotonic() < self._paused_until:
             self._wait(self._paused_until - time.monotonic())
         if self.stopping.is_set():
             raise Stopped
-        signed = self.auth.sign(request) if trusted else request
+        attempt = partial(self._attempt, request)
+        return self.auth.exchange(request, attempt) if is_home else attempt(request)
+
+    def _attempt(self, unsigned: Request, request: Request) -> Reply:
         started = time.perf_counter()
-        outcome: Reply | TransportError
         try:
-            outcome = self._transport.send(signed)
+            reply = self._transport.send(request)
         except TransportError as error:
-            outcome = error
-        seconds = time.perf_counter() - started
-        if isinstance(outcome, Reply):
-            self._mask_cookies(outcome)
-            if trusted:
-                self.auth.saw(signed, outcome)
-        self._observe(Exchange(signed, outcome, seconds))
-        return outcome
+            self._observe(Exchange(request, error, time.perf_counter() - started, unsigned))
+            raise
+        self._mask_cookies(reply)
+        self._observe(Exchange(request, reply, time.perf_counter() - started, unsigned))
+        return reply
 
     def _mask_cookies(self, reply: Reply) -> None:
         for header, cookie in reply.headers:
             if header == "set-cookie":
                 name, _, value = cookie.partition(";")[0].partition("=")
-                if len(value) >= LONG_ENOUGH or (len(value) > 3 and (names_a_secret(name) or "sid" in name.lower())):
+                is_session = names_a_secret(name) or "sid" in name.lower()
+                if len(value) >= (4 if is_session else LONG_ENOUGH):
                     self._secrets.add(value.strip('"'))
 
-    def _failure(
-        self, request: Request, outcome: Reply | TransportError, attempts: int, transient: bool
-    ) -> RequestFault:
+    def _failure(self, request: Request, outcome: Reply | TransportError, attempts: int) -> RequestFault:
         after = f" after {attempts} attempts" if attempts > 1 else ""
         retry = "raise `retry`, or run it later" if attempts > 1 else "add `retry: 2` to `api_source`"
         if isinstance(outcome, TransportError):
-            remedy = f"{outcome.remedy}; if it passes, {retry}" if transient else outcome.remedy
+            remedy = f"{outcome.remedy}; if it passes, {retry}" if outcome.transient else outcome.remedy
             return RequestFault(self._spec.where, f"{request} failed{after}: {outcome}", remedy)
-        remedy = retry if transient else _REMEDIES.get(outcome.status, "change the request as the reply says")
+        remedy = retry if is_transient(outcome, self._spec) else self._remedy(request, outcome)
         details = [f"reply: {outcome.start()}"] if outcome.body.strip() else []
-        return RequestFault(self._spec.where, f"{request} got {status_text(outcome.status)}{after}", remedy, *details)
+        refusal = Refused(self._spec.where, f"{request} got {status_text(outcome.status)}{after}", remedy, *details)
+        refusal.status = outcome.status
+        return refusal
+
+    def _remedy(self, request: Request, reply: Reply) -> str:
+        if reply.status in _OFTEN_TRANSIENT or _is_rate_limit(reply):
+            runner = "set `runner: haulwork` and " if self._spec.runner == "dapu" else ""
+            return f"if waiting helps, {runner}add `retry_on: [{reply.status}]` beside `retry`"
+        remedy = _REMEDIES.get(reply.status, "change the request as the reply says")
+        if reply.status in (401, 403) and not request.is_login and (hint := self.auth.hint(reply)):
+            return f"{remedy}; {hint}"
+        return remedy
+
+
+def is_transient(outcome: Reply | TransportError, spec: RequestSpec) -> bool:
+    """Whether `retry` sends the request again."""
+    if isinstance(outcome, TransportError):
+        return outcome.transient
+    return outcome.status in TRANSIENT_STATUSES or outcome.status in spec.retry_on
 
 
 def status_text(status: int) -> str:
@@ -159,21 +163,28 @@ def status_text(status: int) -> str:
         return str(status)
 
 
-def _keeps_origin(url: str, target: str) -> bool:
-    before, after = origin_of(url), origin_of(target)
-    return before == after or (before, after) == (("http", before[1], 80), ("https", before[1], 443))
+def _is_rate_limit(reply: Reply) -> bool:
+    if reply.status == 429 or reply.header("x-ratelimit-remaining") == "0":
+        return True
+    if reply.status != 403:
+        return False
+    return reply.header("retry-after") is not None or b"rate limit" in reply.body[:1000].lower()
 
 
 def _seconds_to_wait(outcome: Reply | TransportError, attempt: int) -> float:
-    seconds = 0.5 * 2.0 ** min(attempt - 1, 10)
-    if isinstance(outcome, Reply) and (asked := outcome.header("retry-after")):
-        from email.utils import parsedate_to_datetime
-
-        try:
-            if asked.replace(".", "", 1).strip().isdecimal():
-                seconds = float(asked)
-            else:
-                seconds = (parsedate_to_datetime(asked) - datetime.now(UTC)).total_seconds()
-        except (ValueError, TypeError):
-            pass
+    asked = outcome.header("retry-after") if isinstance(outcome, Reply) else None
+    seconds = _seconds_until(asked) if asked else None
+    if seconds is None:
+        seconds = 0.5 * 2.0 ** min(attempt - 1, 10)
     return min(seconds, MAX_WAIT_SECONDS)
+
+
+def _seconds_until(retry_after: str) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    if retry_after.replace(".", "", 1).strip().isdecimal():
+        return float(retry_after)
+    try:
+        return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
+    except (ValueError, TypeError):
+        return None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import parse_qsl, quote, unquote_plus, urlencode, urlsplit
 
 from msgspec import Struct
@@ -11,8 +11,17 @@ from msgspec import Struct
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.masking import excerpt
 
+if TYPE_CHECKING:
+    from http.cookiejar import CookieJar
+
+_ORIGIN = re.compile(r"(?:[^/]*//[^/?#]*)?")
+_LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
 
 class Request(Struct, frozen=True):
+    """One HTTP request. Its URL is already encoded."""
+
     method: str
     url: str
     headers: dict[str, str]
@@ -22,6 +31,7 @@ class Request(Struct, frozen=True):
     base: str = ""  # the alias's URL
     action: int = 0
     is_login: bool = False
+    cookies: "CookieJar | None" = None  # sent with it, and updated by its reply
 
     def __str__(self) -> str:
         return f"{self.method} {excerpt(self.url, 400)}"
@@ -51,10 +61,14 @@ class Request(Struct, frozen=True):
 
 
 class Reply:
+    """One HTTP reply, read whole. The names of its headers are in lower case."""
+
     is_made_up = False
+    cookies: "CookieJar | None" = None  # those that it set, where its request had no jar
 
     def __init__(self, status: int, headers: Iterable[tuple[str, str]], body: bytes) -> None:
-        self.status, self.body = status, body
+        self.status = status
+        self.body = body
         self.headers = [(name.lower(), value) for name, value in headers]
 
     def header(self, name: str) -> str | None:
@@ -90,7 +104,9 @@ class Reply:
         return jsontext.loads(self.utf8)
 
     def start(self, most: int = 600) -> str:
-        return excerpt(" ".join(self.body[:30_000].decode(errors="replace").split()), most)
+        """The body's beginning on one line, for a message."""
+        text = self.body[:30_000].decode(errors="replace")
+        return excerpt(" ".join(text.split()), most)
 
 
 class TransportError(Exception):
@@ -98,13 +114,18 @@ class TransportError(Exception):
 
     def __init__(self, reason: str, remedy: str, transient: bool = True, kind: str = "connection") -> None:
         super().__init__(reason)
-        self.remedy, self.transient, self.kind = remedy, transient, kind
+        self.remedy = remedy
+        self.transient = transient
+        self.kind = kind
 
 
 class Transport(Protocol):
+    """The network, or the fakes."""
+
     is_real: bool  # only then does waiting or sending in parallel make sense
 
-    def send(self, request: Request) -> Reply: ...
+    def send(self, request: Request) -> Reply:
+        """One attempt. Raises TransportError."""
 
 
 def grouped(query: str) -> dict[str, list[str]]:
@@ -114,34 +135,52 @@ def grouped(query: str) -> dict[str, list[str]]:
     return values
 
 
+def split_origin(url: str) -> tuple[str, str]:
+    """`scheme://host:port` as it is written, and the rest."""
+    found = _ORIGIN.match(url)
+    end = found.end() if found else 0
+    return url[:end], url[end:]
+
+
 def origin_of(url: str) -> tuple[str, str, int]:
-    """Raises ValueError."""
+    """The scheme, the host in punycode, and the port. Raises ValueError."""
     parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or "\\" in parts.netloc:
+    if parts.scheme not in _DEFAULT_PORTS or not parts.hostname or "\\" in parts.netloc:
         raise ValueError("it does not start with http:// or https:// and a host")
-    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+    host = parts.hostname
+    if not host.isascii():
+        import idna
+
+        host = idna.encode(host, uts46=True).decode()
+    return parts.scheme, host, parts.port or _DEFAULT_PORTS[parts.scheme]
 
 
 def encoded(pairs: Iterable[tuple[str, Any]]) -> str:
     """A query string or form: a list repeats its name, and null leaves it out."""
-    items = ((name, item) for name, value in pairs for item in (value if isinstance(value, list) else [value]))
-    return urlencode([(name, jsontext.as_text(item)) for name, item in items if item is not None])
+    texts: list[tuple[str, str]] = []
+    for name, value in pairs:
+        items = value if isinstance(value, list) else [value]
+        texts += [(name, jsontext.as_text(item)) for item in items if item is not None]
+    return urlencode(texts)
 
 
 def with_query(url: str, query: str) -> str:
-    return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
+    if not query:
+        return url
+    separator = "&" if "?" in url else "?"
+    return url + separator + query
 
 
 def with_params(url: str, params: dict[str, Any]) -> str:
     """Set parameters, leaving the spelling of all others as it is."""
     address, _, query = url.partition("?")
     kept = [pair for pair in query.split("&") if pair and unquote_plus(pair.partition("=")[0]) not in params]
-    return with_query(with_query(address, "&".join(kept)), encoded(params.items()))
+    without_them = with_query(address, "&".join(kept))
+    return with_query(without_them, encoded(params.items()))
 
 
 def sendable(url: str) -> str:
     """Encode only what cannot stand in a URL, and drop the fragment."""
-    address = re.match(r"[^/]*//[^/?#]*|", url)
-    start = address.end() if address else 0
-    rest = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", url[start:].partition("#")[0])
-    return url[:start] + quote(rest, safe="!$%&'()*+,/:;=?@[]~")
+    origin, rest = split_origin(url)
+    target = _LONE_PERCENT.sub("%25", rest.partition("#")[0])
+    return origin + quote(target, safe="!$%&'()*+,/:;=?@[]~")

@@ -1,22 +1,33 @@
-"""The real transport: urllib3, with the environment's proxy and CA settings."""
+"""The real transport: requests, with the environment's proxy and CA settings."""
 
-import ipaddress
 import os
 import socket
 import ssl
 import threading
-from urllib.parse import unquote, urlsplit
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from io import BytesIO
+from typing import Any, cast
 
+import requests
 import urllib3
+from requests.adapters import HTTPAdapter
 from urllib3 import exceptions
-from urllib3.connectionpool import HTTPConnectionPool
 
+from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.textfiles import MAX_DATA_BYTES, MEGABYTE
-from pytest_haulwork.http.messages import Reply, Request, TransportError, origin_of
+from pytest_haulwork.http.connections import StaleConnection, Trickling, Watched, watched
+from pytest_haulwork.http.messages import Reply, Request, TransportError, origin_of, split_origin
+from pytest_haulwork.http.wire import prepared_origin, to_prepared, to_reply, with_cookies
 
-_DEFAULT_HEADERS = {"User-Agent": "pytest-haulwork", "Accept": "*/*", "Accept-Encoding": "gzip, deflate"}
-_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
 _MAX_CONNECTIONS = 256
+_STEP_BYTES = 64 * 1024  # each step has `timeout` seconds, so a large reply may take longer and a trickle may not
+_PROXY_ERRORS = (
+    requests.exceptions.ProxyError,
+    requests.exceptions.InvalidProxyURL,
+    requests.exceptions.InvalidSchema,  # a SOCKS proxy without PySocks
+    exceptions.ProxySchemeUnknown,
+)
 
 
 class Network:
@@ -24,129 +35,139 @@ class Network:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._pools: dict[tuple[str, str], tuple[HTTPConnectionPool, bool]] = {}
-        self._tls: ssl.SSLContext | None = None
+        self._adapters: dict[str, _OriginAdapter] = {}
 
     def send(self, request: Request) -> Reply:
-        parts = urlsplit(request.url)
-        given = {name.lower() for name in request.headers}
-        headers = {name: value for name, value in _DEFAULT_HEADERS.items() if name.lower() not in given}
         try:
-            pool, wants_whole_url = self._pool(parts.scheme, parts.netloc)
-            target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-            response = pool.urlopen(
-                request.method,
-                request.url if wants_whole_url else target,
-                body=request.body,
-                headers=headers | request.headers,
-                timeout=urllib3.Timeout(connect=request.timeout[0], read=request.timeout[1]),
-                retries=False,
-                redirect=False,
-                assert_same_host=False,
-                preload_content=False,
-            )
-            return Reply(response.status, response.headers.iteritems(), _read(response))
+            response = self._adapter(request.url).respond(with_cookies(request))
+            return to_reply(request, response, _read)
         except (exceptions.HTTPError, OSError, ValueError) as error:
-            raise _explained(error, parts.hostname or "", request.timeout) from None
+            raise _explained(error, request) from None
+
+    def confined(self, where: Position) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def close(self) -> None:
-        for pool, _ in self._pools.values():
-            pool.close()
+        for adapter in self._adapters.values():
+            adapter.close()
 
-    def _pool(self, scheme: str, netloc: str) -> tuple[HTTPConnectionPool, bool]:
+    def _adapter(self, url: str) -> "_OriginAdapter":
+        origin, _ = split_origin(url)
         with self._lock:
-            if (scheme, netloc) not in self._pools:
-                self._pools[scheme, netloc] = self._open_pool(f"{scheme}://{netloc}")
-            return self._pools[scheme, netloc]
-
-    def _open_pool(self, url: str) -> tuple[HTTPConnectionPool, bool]:
-        scheme, host, port = origin_of(url)
-        if scheme == "https" and self._tls is None:
-            self._tls = _tls_context()
-        manager = urllib3.PoolManager(maxsize=_MAX_CONNECTIONS, ssl_context=self._tls)
-        if proxy := _proxy_for(scheme, host, port):
-            address = urllib3.util.parse_url(proxy if "//" in proxy else f"http://{proxy}")
-            credentials = urllib3.make_headers(proxy_basic_auth=unquote(address.auth) if address.auth else None)
-            manager = urllib3.ProxyManager(
-                address._replace(auth=None).url, proxy_headers=credentials, **manager.connection_pool_kw
-            )
-        return manager.connection_from_url(url), bool(proxy) and scheme == "http"
+            if origin not in self._adapters:
+                self._adapters[origin] = _OriginAdapter(origin)
+            return self._adapters[origin]
 
 
-def _read(response: urllib3.BaseHTTPResponse) -> bytes:
-    """Read in steps, so that a small body that unpacks to gigabytes is stopped."""
-    length = getattr(response, "length_remaining", None)
-    too_large = (length or 0) > MAX_DATA_BYTES
-    if length is not None and not too_large and "content-encoding" not in response.headers:
-        return response.read()
-    chunks, size = [], 0
-    while not too_large and (chunk := response.read(4 * MEGABYTE)):
-        chunks.append(chunk)
-        size += len(chunk)
-        too_large = size > MAX_DATA_BYTES
-    if too_large:
-        response.close()
-        reason = f"the reply is larger than the limit of {MAX_DATA_BYTES // MEGABYTE} MB"
-        raise TransportError(reason, "ask for less at a time, with `pagination` or `repeat`", transient=False)
-    response.release_conn()
-    return b"".join(chunks)
+class _OriginAdapter(HTTPAdapter):
+    """Asks once for one origin's settings and pool. A Session asks for each request, which takes twice the CPU."""
+
+    def __init__(self, origin: str) -> None:
+        super().__init__(pool_maxsize=_MAX_CONNECTIONS)
+        root = to_prepared(Request("GET", origin, {}))
+        with requests.Session() as session:
+            settings: Any = session.merge_environment_settings(prepared_origin(origin), {}, True, None, None)
+        self._proxies = settings["proxies"]
+        self._verify: Any = settings["verify"]
+        if self._verify is True:
+            self._verify = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR") or True
+        self._pool = cast(Any, super().get_connection_with_tls_context(root, self._verify, self._proxies))
+        self._pool.ConnectionCls = watched(self._pool.ConnectionCls)
+        try:
+            super().cert_verify(self._pool, root.url, self._verify, None)  # type: ignore[no-untyped-call]
+        except OSError:
+            remedy = "correct REQUESTS_CA_BUNDLE, CURL_CA_BUNDLE, SSL_CERT_FILE or SSL_CERT_DIR"
+            raise TransportError(f"the CA bundle {self._verify} cannot be read", remedy, transient=False) from None
+        self._wants_whole_url = super().request_url(root, self._proxies) != "/"
+
+    def respond(self, request: Request) -> requests.Response:
+        """A GET changes nothing, so it is sent again where it met a kept connection that the server had closed."""
+        prepared = to_prepared(request)
+        resends = _MAX_CONNECTIONS if request.method == "GET" else 0
+        while True:
+            try:
+                return self.send(prepared, True, request.timeout, self._verify, proxies=self._proxies)
+            except requests.ConnectionError as error:
+                if not (resends and _among_causes(error, StaleConnection)):
+                    raise
+                resends -= 1
+
+    def get_connection_with_tls_context(self, *arguments: Any, **named: Any) -> Any:
+        return self._pool
+
+    def cert_verify(self, *arguments: Any, **named: Any) -> None:
+        """The pool has been told already."""
+
+    def request_url(self, request: requests.PreparedRequest, proxies: object) -> str:
+        url = str(request.url)
+        return url if self._wants_whole_url else split_origin(url)[1]
+
+    def close(self) -> None:
+        self._pool.close()
+        super().close()
 
 
-def _tls_context() -> ssl.SSLContext:
-    import certifi
-
-    bundle = next(filter(None, map(os.environ.get, _CA_VARIABLES)), None) or certifi.where()
-    context = urllib3.util.create_urllib3_context()
-    try:
-        context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
-    except OSError:
-        remedy = f"correct {next(filter(os.environ.get, _CA_VARIABLES), 'the installation of certifi')}"
-        raise TransportError(f"the CA bundle {bundle} cannot be read", remedy, transient=False) from None
-    return context
-
-
-def _proxy_for(scheme: str, host: str, port: int) -> str | None:
-    if not any(name.lower().endswith("_proxy") for name in os.environ):
-        return None
-    from urllib.request import getproxies, proxy_bypass
-
-    proxies = getproxies()
-    ranges = [entry.strip() for entry in proxies.get("no", "").split(",") if "/" in entry]
-    if proxy_bypass(f"{host}:{port}") or any(_in_range(host, entry) for entry in ranges):
-        return None
-    return proxies.get(scheme) or proxies.get("all")
+def _read(raw: urllib3.BaseHTTPResponse) -> bytes:
+    """Read in steps, so that a trickle and a small body that unpacks to gigabytes are both stopped."""
+    connection = raw.connection
+    reader = connection.reader if isinstance(connection, Watched) else None
+    announced = raw.length_remaining or 0
+    body = BytesIO()
+    while max(announced, body.tell()) <= MAX_DATA_BYTES:
+        if reader:
+            reader.extend()
+        chunk = raw.read(_STEP_BYTES, decode_content=True)
+        if not chunk:
+            raw.release_conn()
+            return body.getvalue()
+        body.write(chunk)
+    raw.close()
+    reason = f"the reply is larger than the limit of {MAX_DATA_BYTES // MEGABYTE} MB"
+    raise TransportError(reason, "ask for less at a time, with `pagination` or `repeat`", transient=False)
 
 
-def _in_range(host: str, network: str) -> bool:
-    try:
-        return ipaddress.ip_address(host) in ipaddress.ip_network(network, strict=False)
-    except ValueError:
-        return False
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """requests wraps urllib3's errors, which wrap the socket's."""
+    cause: BaseException | None = error
+    while cause is not None:
+        yield cause
+        wrapped = (argument for argument in cause.args if isinstance(argument, BaseException))
+        cause = next(wrapped, cause.__cause__)
 
 
-def _explained(error: BaseException, host: str, timeout: tuple[float, float]) -> TransportError:
-    cause = error.args[0] if error.args and isinstance(error.args[0], BaseException) else error.__cause__
-    match error:
-        case exceptions.ProxyError() | exceptions.ProxySchemeUnknown():
-            return TransportError("the proxy did not let it through", "check HTTPS_PROXY, HTTP_PROXY and NO_PROXY")
-        case exceptions.NameResolutionError() | socket.gaierror():
-            return TransportError(f"DNS does not know the host {host}", "check the alias's `url`")
-        case exceptions.NewConnectionError():
-            reason = getattr(cause, "strerror", None) or "no answer"
-            return TransportError(f"cannot connect to {host}: {reason.lower()}", "check the alias's `url`")
-        case exceptions.TimeoutError():
-            seconds = timeout[0] if isinstance(error, exceptions.ConnectTimeoutError) else timeout[1]
-            return TransportError(
-                f"a timeout: the API did not answer in {seconds:g} s", "raise `timeout`", kind="timeout"
-            )
-        case exceptions.SSLError() if isinstance(cause, ssl.CertificateError):
-            reason = f"the TLS certificate of {host} is not trusted: {getattr(cause, 'verify_message', cause)}"
-            return TransportError(reason, "name your CA's file in SSL_CERT_FILE or REQUESTS_CA_BUNDLE", transient=False)
-        case exceptions.SSLError():
-            return TransportError(f"the TLS connection to {host} failed", "check that this port speaks https")
-        case exceptions.DecodeError():
-            return TransportError("the reply's compression is damaged", "set the header `Accept-Encoding: identity`")
-        case ValueError():
-            return TransportError("the URL is not valid", "check the alias's `url` and `path`", transient=False)
-    cut_off = "IncompleteRead" in repr(error) or "ended prematurely" in str(error)
-    return TransportError("the reply was cut off" if cut_off else "the connection was lost", "check the API")
+def _among_causes(error: BaseException, *kinds: type[BaseException]) -> BaseException | None:
+    return next((cause for cause in _causes(error) if isinstance(cause, kinds)), None)
+
+
+def _explained(error: BaseException, request: Request) -> TransportError:
+    host = origin_of(request.url)[1]
+    connect_seconds, read_seconds = request.timeout
+    if _among_causes(error, *_PROXY_ERRORS):
+        return TransportError("the proxy did not let it through", "check HTTPS_PROXY, HTTP_PROXY and NO_PROXY")
+    if _among_causes(error, socket.gaierror):
+        return TransportError(f"DNS does not know the host {host}", "check the alias's `url`")
+    if refusal := _among_causes(error, exceptions.NewConnectionError):
+        reason = getattr(refusal.__cause__, "strerror", None) or "no answer"
+        return TransportError(f"cannot connect to {host}: {reason.lower()}", "check the alias's `url`")
+    if _among_causes(error, Trickling):
+        return _timeout(f"the reply only trickled for {read_seconds:g} s")
+    if _among_causes(error, exceptions.ConnectTimeoutError):
+        return _timeout(f"the API did not answer in {connect_seconds:g} s")
+    if _among_causes(error, exceptions.TimeoutError, TimeoutError):
+        return _timeout(f"the API did not answer in {read_seconds:g} s")
+    if distrust := _among_causes(error, ssl.CertificateError):
+        reason = f"the TLS certificate of {host} is not trusted: {getattr(distrust, 'verify_message', distrust)}"
+        return TransportError(reason, "name your CA's file in SSL_CERT_FILE or REQUESTS_CA_BUNDLE", transient=False)
+    if _among_causes(error, exceptions.SSLError):
+        return TransportError(f"the TLS connection to {host} failed", "check that this port speaks https")
+    if isinstance(error, exceptions.DecodeError):
+        return TransportError("the reply's compression is damaged", "set the header `Accept-Encoding: identity`")
+    if isinstance(error, ValueError):
+        return TransportError("the URL is not valid", "check the alias's `url` and `path`", transient=False)
+    if "IncompleteRead" in repr(error) or "ended prematurely" in str(error):
+        return TransportError("the reply was cut off", "check the API")
+    return TransportError("the connection was lost", "check the API")
+
+
+def _timeout(reason: str) -> TransportError:
+    return TransportError(f"a timeout: {reason}", "raise `timeout`", kind="timeout")

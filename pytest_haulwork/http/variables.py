@@ -2,19 +2,24 @@
 
 import re
 from collections.abc import Callable
-from urllib.parse import unquote
 
 from msgspec import Struct
 
 from pytest_haulwork.core.findings import Finding, Position
-from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets, names_a_secret
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets
+from pytest_haulwork.core.sensitive import names_a_secret
+from pytest_haulwork.definitions.actions.restapi import RestApi, Setting
 from pytest_haulwork.definitions.secrets import holds_secret, secrets_in_text
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.templates import template
 
+_NAME_BEFORE = re.compile(r"([\w-]+)(?:=|\"\s*:\s*\")$")
+_ENDS_BEFORE_PORT = re.compile(r"[^/]*//[^/]*:")
+
 
 class Use(Struct):
+    """How a task uses a variable."""
+
     where: Position
     stand_in: str
     is_secret: bool = False
@@ -25,17 +30,14 @@ class Use(Struct):
 
 
 class Variables:
+    """Called with a name, it gives the value."""
+
     def __init__(self, task: Task, given: Callable[[str], str | None], secrets: Secrets) -> None:
         self.uses = uses_of(task.fetches)
         self._given = given
         self.values = {name: value for name in self.uses if (value := given(name)) is not None}
-        for name, value in self.values.items():
-            if self.is_masked(name):
-                secrets.add(value.rstrip("/") if self.uses[name].is_url else value, f"%{name}%")
-                for _, inner in secrets_in_text(value):
-                    secrets.add(unquote(inner))
-            if self.uses[name].is_secret and (bare := re.fullmatch(r"(?i)(?:bearer|basic|token) +(\S+)", value)):
-                secrets.add(bare[1])
+        for name in filter(self.is_masked, self.values):
+            self._mask(name, secrets)
 
     def is_masked(self, name: str) -> bool:
         return self.uses[name].is_secret or len(self.values[name]) >= LONG_ENOUGH
@@ -43,17 +45,28 @@ class Variables:
     def __call__(self, name: str) -> str:
         if name in self.values:
             return self.values[name]
-        return self.uses[name].stand_in if name in self.uses else self._given(name) or stand_in_for(name)
+        if name in self.uses:
+            return self.uses[name].stand_in
+        return self._given(name) or stand_in_for(name)
 
     def missing(self, fetches: list[RestApi]) -> list[Finding]:
         """CI systems give an empty text for a secret that is not set."""
-        return [
-            Finding(
-                use.where, f"the variable {name} is {'empty' if name in self.values else 'not set'}", f"export {name}"
-            )
-            for name, use in uses_of(fetches).items()
-            if name not in self.values or (not self.values[name] and (use.is_secret or use.is_url))
-        ]
+        findings = []
+        for name, use in uses_of(fetches).items():
+            if name not in self.values:
+                findings.append(Finding(use.where, f"the variable {name} is not set", f"export {name}"))
+            elif not self.values[name] and (use.is_secret or use.is_url):
+                findings.append(Finding(use.where, f"the variable {name} is empty", f"export {name}"))
+        return findings
+
+    def _mask(self, name: str, secrets: Secrets) -> None:
+        value = self.values[name]
+        use = self.uses[name]
+        secrets.add(value.rstrip("/") if use.is_url else value, f"%{name}%")
+        for _, inner in secrets_in_text(value):
+            secrets.add(inner)
+        if use.is_secret:
+            secrets.add_credential(value)
 
 
 def stand_in_for(name: str) -> str:
@@ -62,20 +75,30 @@ def stand_in_for(name: str) -> str:
 
 def uses_of(fetches: list[RestApi]) -> dict[str, Use]:
     uses: dict[str, Use] = {}
-    for setting in (setting for fetch in fetches for setting in fetch.settings):
-        for key, text, where in setting.texts():
-            for name in template(text, setting.any_case, setting.jinja).variables if "%" in text else ():
-                use = uses.setdefault(name, Use(where, stand_in_for(name)))
-                before = text.partition(f"%{name}%")[0]
-                named = re.search(r"([\w-]+)(?:=|\"\s*:\s*\")$", before)
-                use.is_secret |= holds_secret(key, setting) or any(
-                    map(names_a_secret, (name, named[1] if named else ""))
-                )
-                if key in ("url", "token_url") and not setting.jinja:
-                    if not before:
-                        use.stand_in = (
-                            "https" if text.startswith(f"%{name}%:/") else f"https://{stand_in_for(name)}.invalid"
-                        )
-                    elif re.fullmatch(r"[^/]*//[^/]*:", before) and "@" not in text:
-                        use.stand_in = "443"
+    for fetch in fetches:
+        for setting in fetch.settings:
+            _note_uses(setting, uses)
     return uses
+
+
+def _note_uses(setting: Setting, uses: dict[str, Use]) -> None:
+    for key, text, where in setting.texts():
+        if "%" not in text:
+            continue
+        for name in template(text, setting.any_case, setting.jinja).variables:
+            use = uses.setdefault(name, Use(where, stand_in_for(name)))
+            named = _NAME_BEFORE.search(text.partition(f"%{name}%")[0])
+            fills_a_secret = holds_secret(key, setting) or bool(named and names_a_secret(named[1]))
+            use.is_secret |= fills_a_secret or names_a_secret(name)
+            if key in ("url", "token_url") and not setting.jinja:
+                use.stand_in = _stand_in_within_url(name, text) or use.stand_in
+
+
+def _stand_in_within_url(name: str, url: str) -> str | None:
+    """Where the variable is the scheme, the whole origin or the port, only such a value makes a URL."""
+    before, _, after = url.partition(f"%{name}%")
+    if not before:
+        return "https" if after.startswith(":/") else f"https://{stand_in_for(name)}.invalid"
+    if _ENDS_BEFORE_PORT.fullmatch(before) and "@" not in url:
+        return "443"
+    return None

@@ -16,10 +16,14 @@ from pytest_haulwork.definitions.task import RECORDING_FILE
 SIDE_FOLDER = "haulwork.recorded"
 
 _HEADER = "# Written by --haulwork-record. After a change to the task, --haulwork-update rewrites the rows."
+_UNNAMED = f"{0:016}.json"  # of the same form as the others, so that one left by a kill is tidied away
+_ITEMS_A_PIECE = 5000
 _WIDTH = 120
 _LARGEST_INLINE = 20_000
 _ALL_INLINE = 4 * MEGABYTE
 _UNFIT_FOR_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_PLAIN_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
+_SIDE_FILE = re.compile(r"[0-9a-f]{16}\.json")
 _LONG_KEY = re.compile(rb'"[^"]{500,}":')
 
 
@@ -37,12 +41,13 @@ def in_turn(replies: list[Any]) -> Any:
 
 
 def yaml_lines(value: dict[str, Any], indent: str = "") -> Iterator[str]:
+    """Blocks for the outline and for what is too wide; else JSON on one line."""
     for key, item in value.items():
-        name = key if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]*", key) else flow(key)
-        is_outline = len(indent) <= 4 and (
-            key in ("fakes", "expect", "rows") or (isinstance(item, dict) and "fakes" in item)
-        )
-        if not (item and isinstance(item, dict | list)) or (not is_outline and len(flow(item)) <= _WIDTH - len(indent)):
+        name = key if _PLAIN_KEY.fullmatch(key) else flow(key)
+        is_scenario = isinstance(item, dict) and "fakes" in item
+        is_outline = len(indent) <= 4 and (key in ("fakes", "expect", "rows", "queried") or is_scenario)
+        has_members = bool(item) and isinstance(item, dict | list)
+        if not has_members or (not is_outline and len(flow(item)) <= _WIDTH - len(indent)):
             yield f"{indent}{name}: {flow(item)}"
             continue
         yield f"{indent}{name}:"
@@ -50,7 +55,7 @@ def yaml_lines(value: dict[str, Any], indent: str = "") -> Iterator[str]:
             yield from yaml_lines(item, indent + "  ")
             continue
         for element in item:
-            if key == "fakes" and is_outline and isinstance(element, dict) and element:
+            if key in ("fakes", "queried") and is_outline and isinstance(element, dict) and element:
                 first, *rest = yaml_lines(element, indent + "    ")
                 yield from (f"{indent}  - {first.lstrip()}", *rest)
             else:
@@ -61,7 +66,8 @@ class RecordingFile:
     """Side files are named by their content, so the old recording stays whole until the new one replaces it."""
 
     def __init__(self, folder: Path) -> None:
-        self.path, self._side = folder / RECORDING_FILE, folder / SIDE_FOLDER
+        self.path = folder / RECORDING_FILE
+        self._side = folder / SIDE_FOLDER
         self._inline = 0
 
     def text(self, recording: dict[str, Any]) -> str:
@@ -73,31 +79,56 @@ class RecordingFile:
 
     def aside(self, value: Any) -> str | None:
         """The name of a file that now holds the value, if it is too large to stand inline."""
-        data = jsontext.dumps(value)
-        if len(data) <= _LARGEST_INLINE and self._inline < _ALL_INLINE and not _LONG_KEY.search(data):
-            self._inline += len(data)
+        if self._fits_inline(value):
             return None
-        if isinstance(value, list):
-            data = b"[\n" + jsontext.dump_lines(value).rstrip().replace(b"\n", b",\n") + b"\n]"
-        else:
-            data = msgspec.json.format(data, indent=1)
-        name = f"{hashlib.sha256(data).hexdigest()[:16]}.json"
         self._side.mkdir(exist_ok=True)
-        with replacing(self._side / name) as file:
-            file.write(data + b"\n")
-        return f"{SIDE_FOLDER}/{name}"
+        unnamed = self._side / _UNNAMED
+        digest = hashlib.sha256()
+        with replacing(unnamed) as file:
+            for piece in _json_pieces(value):
+                digest.update(piece)
+                file.write(piece)
+            file.write(b"\n")
+        named = unnamed.replace(self._side / f"{digest.hexdigest()[:16]}.json")
+        return f"{SIDE_FOLDER}/{named.name}"
+
+    def _fits_inline(self, value: Any) -> bool:
+        if self._inline >= _ALL_INLINE or (isinstance(value, list) and len(value) > _LARGEST_INLINE):
+            return False
+        data = jsontext.dumps(value)
+        if len(data) > _LARGEST_INLINE or _LONG_KEY.search(data):
+            return False
+        self._inline += len(data)
+        return True
 
     @contextmanager
     def tidied_afterwards(self) -> Iterator[None]:
+        """Remove the side files that the recording, new or old, does not name."""
         try:
             yield
         finally:
             if self._side.is_dir():
-                used = set(
-                    re.findall(r"[0-9a-f]{16}\.json", self.path.read_text("utf-8") if self.path.exists() else "")
-                )
-                for file in self._side.iterdir():
-                    if re.fullmatch(r"[0-9a-f]{16}\.json", file.name) and file.name not in used:
-                        file.unlink()
-                with suppress(OSError):
-                    self._side.rmdir()
+                self._tidy()
+
+    def _tidy(self) -> None:
+        text = self.path.read_text("utf-8") if self.path.exists() else ""
+        used = set(_SIDE_FILE.findall(text))
+        for file in self._side.iterdir():
+            if _SIDE_FILE.fullmatch(file.name) and file.name not in used:
+                file.unlink()
+        with suppress(OSError):
+            self._side.rmdir()
+
+
+def _json_pieces(value: Any) -> Iterator[bytes]:
+    """A list has an item to a line, and is never in memory a second time."""
+    if not isinstance(value, list):
+        yield msgspec.json.format(jsontext.dumps(value), indent=1)
+        return
+    yield b"[\n"
+    for start in range(0, len(value), _ITEMS_A_PIECE):
+        if start:
+            yield b",\n"
+        lines = jsontext.dump_lines(value[start : start + _ITEMS_A_PIECE])
+        yield lines.rstrip().replace(b"\n", b",\n")
+    yield b"\n]"

@@ -2,169 +2,166 @@
 
 from typing import Any
 
+from msgspec import UNSET, Struct
+
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import listing
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
+from pytest_haulwork.definitions.feeds import paging_reads
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.templates import WINDOW_NAMES, template
-from pytest_haulwork.http.client import TRANSIENT_STATUSES, Exchange
-from pytest_haulwork.http.messages import Reply, Request
+from pytest_haulwork.definitions.templates import template
+from pytest_haulwork.definitions.window import WINDOW_NAMES
+from pytest_haulwork.http.client import Exchange, is_transient
+from pytest_haulwork.http.messages import Reply, Request, TransportError
+from pytest_haulwork.recordings.environment import Environment
 from pytest_haulwork.recordings.file import RecordingFile, in_turn
-from pytest_haulwork.recordings.redaction import Redactor, may_hold_credentials
+from pytest_haulwork.recordings.patterns import pattern_of, plainness
+from pytest_haulwork.recordings.redaction import Redactor
 from pytest_haulwork.recordings.scrubbing import Scrubber
 from pytest_haulwork.samples.replies import made_up_login
 
+_KEYS_OF_FORMAT_2 = ("queried", "redacted")
+_RETRY_DISTANCE = 3  # a login and its redirect may come between an attempt and its repetition
 
-class Recorder(Observer):
-    def __init__(self, task: Task, keeps_params: bool = False) -> None:
-        """`keeps_params` stores what `repeat_sql` found, for a replay that will not find it again."""
-        self._task = task
-        self._keeps_params = keeps_params
-        self._queried: dict[int, list[dict[str, Any]]] = {}
-        self._exchanges: list[tuple[RestApi, Exchange]] = []
+
+class _Heard(Struct):
+    fetch: RestApi
+    request: Request  # before it was signed
+    reply: Reply | TransportError
 
     @property
-    def requests(self) -> int:
-        return len(self._exchanges)
+    def is_redirect(self) -> bool:
+        return isinstance(self.reply, Reply) and 300 <= self.reply.status < 400
+
+    def is_repeated_by(self, later: Request) -> bool:
+        is_refused = isinstance(self.reply, TransportError) or self.reply.status == 401
+        is_same = all(getattr(later, part) == getattr(self.request, part) for part in ("method", "url", "body"))
+        return is_same and (is_refused or is_transient(self.reply, self.fetch.request))
+
+    def body(self) -> Any:
+        """UNSET for what is not JSON: that cannot be redacted, and an empty body does just the same."""
+        if isinstance(self.reply, TransportError) or self.request.is_login:
+            return UNSET
+        try:
+            return self.reply.json
+        except jsontext.NotJson:
+            return UNSET
+
+
+class Recorder(Observer):
+    """Listens to one live run. `keeps_params` stores what `repeat_sql` found, for a replay that will not find it."""
+
+    def __init__(self, task: Task, keeps_params: bool = False) -> None:
+        self._task = task
+        self._keeps_params = keeps_params
+        self._queried: dict[int, list[dict[str, Any]]] = {}  # by the action's place
+        self._heard: list[_Heard] = []
+        self.requests = 0
 
     def queried(self, context: ActionContext, fetch: RestApi, repeats: list[Repeat]) -> list[Repeat]:
         limit = context.settings.limit
         sampled = repeats[: max(limit - len(fetch.repeats), 0)] if limit else repeats
-        self._queried[self._task.fetches.index(fetch) + 1] = [repeat.params for repeat in sampled]
+        self._queried[self._place_of(fetch)] = [repeat.params for repeat in sampled]
         return repeats
 
     def exchanged(self, context: ActionContext, fetch: RestApi, exchange: Exchange) -> None:
-        # An attempt that was then repeated is weather, not part of the API.
-        earlier = [
-            index for index in range(len(self._exchanges))[-3:] if _is_retry_of(exchange, self._exchanges[index][1])
-        ]
-        for index in reversed(earlier):
-            del self._exchanges[index]
-        self._exchanges.append((fetch, exchange))
+        """An attempt that was then repeated is weather, not part of the API."""
+        request = exchange.unsigned or exchange.request
+        recent = self._heard[-_RETRY_DISTANCE:]
+        self._heard[-_RETRY_DISTANCE:] = [heard for heard in recent if not heard.is_repeated_by(request)]
+        self._heard.append(_Heard(fetch, request, exchange.reply))
+        self.requests = len(self._heard)
 
     def recording(self, context: ActionContext, file: RecordingFile) -> dict[str, Any]:
-        """All but `expect`, which a replay gives."""
+        """All but `expect`, which a replay gives. The replies are used up by it."""
+        bodies = [heard.body() for heard in self._heard]
+        params = [found for of_action in self._queried.values() for found in of_action]
+        environment = Environment(context, () if self._keeps_params else params, self._follows_urls())
+        scrubber = Scrubber(context.secrets, environment, self._redactor(context, bodies, params), self._names_read())
+        scrubber.replies(bodies)
         live = context.files.tests.live.source
-        replies = [exchange.reply for _, exchange in self._exchanges if isinstance(exchange.reply, Reply)]
-        follows_urls = any(300 <= reply.status < 400 for reply in replies) or any(
-            fetch.pagination and fetch.pagination["type"] == "next_url" for fetch in self._task.fetches
-        )
-        redactor = Redactor(context.files.tests.redacted)
-        for reply in replies:
-            if redactor.paths or may_hold_credentials(reply.body):
-                redactor.learn(_json_of(reply))
-        context.state.outcome.add(*redactor.check())
-        scrubber = Scrubber(context, redactor, follows_urls, self._keys_read())
-        stamps = list(context.settings.window.values().values())
-        found = self._queried.items() if self._keeps_params else ()
-        queried = [{"restapi": place, "params": scrubber.reply(params)} for place, params in found]
-        parts = {
-            "format": 2 if queried else 1,
-            "limit": context.settings.limit,
-            "window": {"start": stamps[0], "end": stamps[1]} if self._uses_window() else None,
-            "env": scrubber.env,
+        optional = {
+            "window": self._window(context),
+            "env": environment.values,
             "setup": live.get("setup"),
             "files": live.get("files"),
-            "queried": queried,
+            "redacted": sorted(scrubber.unasked),
+            "queried": self._scrubbed_queries(scrubber) if self._keeps_params else None,
         }
-        return {key: value for key, value in parts.items() if value or key == "limit"} | {
-            "fakes": self._fakes(scrubber, file)
-        }
+        given = {key: value for key, value in optional.items() if value}
+        version = 2 if given.keys() & _KEYS_OF_FORMAT_2 else 1
+        fakes = self._fakes(bodies, scrubber, file)
+        self._heard.clear()
+        if scrubber.unasked:
+            names = listing((f"`{name}`" for name in sorted(scrubber.unasked)), 20)
+            context.state.outcome.notes.append(f"redacted in the recording: {names}; `live.keep` exempts a field")
+        return {"format": version, "limit": context.settings.limit, **given, "fakes": fakes}
 
-    def _fakes(self, scrubber: Scrubber, file: RecordingFile) -> list[dict[str, Any]]:
+    def _redactor(self, context: ActionContext, bodies: list[Any], params: list[dict[str, Any]]) -> Redactor:
+        tests = context.files.tests
+        redactor = Redactor(tests.redacted, tests.kept)
+        redactor.learn([*bodies, *params])
+        context.state.outcome.add(*redactor.check())
+        return redactor
+
+    def _scrubbed_queries(self, scrubber: Scrubber) -> list[dict[str, Any]]:
+        return [
+            {"restapi": place, "params": list(map(scrubber.params, found))} for place, found in self._queried.items()
+        ]
+
+    def _fakes(self, bodies: list[Any], scrubber: Scrubber, file: RecordingFile) -> list[dict[str, Any]]:
         fakes: dict[bytes, dict[str, Any]] = {}
-        for fetch, exchange in self._exchanges:
-            pattern = _pattern(fetch, exchange.request, scrubber)
+        for heard, body in zip(self._heard, bodies, strict=True):
+            pattern = pattern_of(heard.fetch, heard.request, scrubber)
             fake = fakes.setdefault(jsontext.dumps(pattern), pattern | {"reply": []})
-            if not exchange.request.is_login:
-                fake.setdefault("restapi", self._task.fetches.index(fetch) + 1)
-            fake["reply"].append(_reply(fetch, exchange, scrubber, file))
+            if not heard.request.is_login:
+                fake.setdefault("restapi", self._place_of(heard.fetch))
+            fake["reply"].append(_reply(heard, body, scrubber, file))
         for fake in fakes.values():
             fake["reply"] = in_turn(fake.pop("reply"))
-        # The first fake that matches answers, so page two must stand above the plainer page one.
-        return sorted(fakes.values(), key=_plainness)
+        return sorted(fakes.values(), key=plainness)
 
-    def _uses_window(self) -> bool:
-        settings = (setting for fetch in self._task.fetches for setting in fetch.settings)
-        templates = (template(text, s.any_case, s.jinja) for s in settings for _, text, _ in s.texts())
-        return any(parsed.names.intersection(WINDOW_NAMES) for parsed in templates)
+    def _place_of(self, fetch: RestApi) -> int:
+        return [other.number for other in self._task.fetches].index(fetch.number) + 1
 
-    def _keys_read(self) -> set[str]:
-        paths = [
-            path for load in self._task.loads for path in (load.extract, *(column.path for column in load.columns))
-        ]
-        paths += [fetch.records_path for fetch in self._task.fetches]
-        return {str(step) for path in paths if path for read in json_path(path).reads for step in read.steps}
+    def _follows_urls(self) -> bool:
+        pages_by_url = any(fetch.paging and fetch.paging.follows_urls for fetch in self._task.fetches)
+        return pages_by_url or any(heard.is_redirect for heard in self._heard)
 
+    def _window(self, context: ActionContext) -> dict[str, str] | None:
+        """None where no request uses it, so that the file stays the same from day to day."""
+        names: set[str] = set()
+        for setting in (setting for fetch in self._task.fetches for setting in fetch.settings):
+            for _, text, _ in setting.texts():
+                names.update(template(text, setting.any_case, setting.jinja).names)
+        if names.isdisjoint(WINDOW_NAMES):
+            return None
+        values = context.settings.window.values()
+        return {"start": str(values["start_timestamp"]), "end": str(values["end_timestamp"])}
 
-def _is_retry_of(later: Exchange, earlier: Exchange) -> bool:
-    failed = not isinstance(earlier.reply, Reply) or earlier.reply.status in (401, *TRANSIENT_STATUSES)
-    return failed and all(
-        getattr(later.request, part) == getattr(earlier.request, part) for part in ("method", "url", "body")
-    )
-
-
-def _plainness(fake: dict[str, Any]) -> tuple[bool, int]:
-    listed = sum(len(list(jsontext.leaves(fake[key]))) for key in ("query", "json", "form", "headers") if key in fake)
-    return "{" in fake["path"], -listed
-
-
-def _pattern(fetch: RestApi, request: Request, scrubber: Scrubber) -> dict[str, Any]:
-    """What tells this request from the others, without whatever a replay would send differently."""
-    is_token_url = request.is_login and not fetch.auth.login
-    address, base = request.url.partition("?")[0], request.base.rstrip("/")
-    is_inside = not is_token_url and (address == base or address.startswith(base + "/"))
-    path = address.removeprefix(base) or "/" if is_inside else address
-    if not scrubber.replays(path):
-        path = "/".join(part if scrubber.replays(part) else "{hidden}" for part in path.split("/"))
-    path = scrubber.text(path)
-    pattern: dict[str, Any] = {"path": path, "api": request.api, "method": request.method}
-    if request.is_login:
-        return pattern
-
-    def replayable(values: dict[str, list[str]]) -> dict[str, Any]:
-        kept = {
-            name: list(map(scrubber.text, texts)) for name, texts in values.items() if all(map(scrubber.replays, texts))
-        }
-        return {name: texts if len(texts) > 1 else texts[0] for name, texts in kept.items()}
-
-    templated = [header.key for header in fetch.request.headers if "{{" in str(header.value)]
-    query = request.query
-    if fetch.auth.method not in ("none", "basic", "bearer"):
-        query.pop(fetch.auth.source.get("name", ""), None)
-    listed = {
-        "query": replayable(query),
-        "headers": replayable({name: [value] for name in templated if (value := request.header(name))}),
-    }
-    if isinstance(body := request.json, dict):
-        texts = {key: jsontext.spaced(value) for key, value in body.items()}
-        listed["json"] = {key: body[key] for key, text in texts.items() if scrubber.text(text) == text}
-    elif "form-urlencoded" in (request.header("content-type") or ""):
-        listed["form"] = replayable(request.form)
-    return pattern | {key: value for key, value in listed.items() if value}
+    def _names_read(self) -> set[str]:
+        paths = [fetch.records_path for fetch in self._task.fetches]
+        for load in self._task.loads:
+            paths += [load.extract, *(column.path for column in load.columns)]
+        reads = [read for path in paths if path for read in json_path(path).reads]
+        for fetch in self._task.fetches:
+            reads += [read for of_mark in paging_reads(fetch).values() for read in of_mark]
+        return {str(step) for read in reads for step in read.steps}
 
 
-def _reply(fetch: RestApi, exchange: Exchange, scrubber: Scrubber, file: RecordingFile) -> dict[str, Any]:
-    reply = exchange.reply
-    if not isinstance(reply, Reply):
+def _reply(heard: _Heard, body: Any, scrubber: Scrubber, file: RecordingFile) -> dict[str, Any]:
+    reply = heard.reply
+    if isinstance(reply, TransportError):
         return {"error": reply.kind}
     listed: dict[str, Any] = {} if reply.status == 200 else {"status": reply.status}
-    names = ["Location"] if 300 <= reply.status < 400 else []
-    if fetch.pagination and fetch.pagination["type"] == "next_url" and "next_url_path" not in fetch.pagination:
-        names.append(fetch.pagination.get("next_url_header", "Link"))
+    names = ["Location"] if heard.is_redirect else heard.fetch.headers_read
     if headers := {name: scrubber.text(value) for name in names if (value := reply.header(name))}:
         listed["headers"] = headers
-    if exchange.request.is_login:
-        return listed | {"json": made_up_login(fetch)}
-    if (value := _json_of(reply)) is None and reply.body.strip() != b"null":
-        return listed  # a body that is not JSON cannot be redacted, and an empty one fails just the same
-    value = scrubber.reply(value)
-    return listed | ({"file": name} if (name := file.aside(value)) else {"json": value})
-
-
-def _json_of(reply: Reply) -> Any:
-    try:
-        return reply.json
-    except jsontext.NotJson:
-        return None
+    if heard.request.is_login:
+        return listed | {"json": made_up_login(heard.fetch)}
+    if body is UNSET:
+        return listed
+    side_file = file.aside(body)
+    return listed | ({"file": side_file} if side_file else {"json": body})

@@ -1,117 +1,149 @@
-"""Stand-ins for the fields of `live.redact`, for fields named like a credential, and for their echoes elsewhere."""
+"""What a recording hides: the fields of `live.redact`, and unasked what is a credential or personal."""
 
 import re
-from decimal import Decimal
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
-from urllib.parse import unquote_plus
 
 from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.escapes import Edit, rewritten
 from pytest_haulwork.core.findings import Fault, Finding, Position, nearest
-from pytest_haulwork.core.masking import names_a_secret
-from pytest_haulwork.samples.values import of_kind
+from pytest_haulwork.core.masking import LONG_ENOUGH, without_scheme
+from pytest_haulwork.core.sensitive import Holds, Span, addresses_in, credentials_in, held_by, is_credential
+from pytest_haulwork.recordings.echoes import Echoes
+from pytest_haulwork.recordings.fields import Field, Keys, fields_in
 
-Keys = tuple[str, ...]
+SMALLEST_ECHO = 100_000  # a smaller number is likely to be equal by chance
+SEPARATOR = "\0"
 
-_WORD = re.compile(r"""[^\s/?&=,;:<>"'()]+""")
-_CREDENTIAL_HINTS = (b"passw", b"secret", b"token", b"api_key", b"apikey", b"api-key")
-_SHORTEST_ECHO = 4
-_SMALLEST_ECHO = 100_000  # a smaller number is likely to be equal by chance
-
-
-def stand_in_like(value: Any, number: int) -> Any:
-    """Of the same type and form, and no longer, so that the column which took the value takes this too."""
-    if isinstance(value, bool):
-        return False
-    if not isinstance(value, str):
-        return number if isinstance(value, int) else Decimal(number) + Decimal("0.5")
-    if moment := re.fullmatch(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d.*)?", value):
-        return of_kind("date", number) + (f"{moment[1]}12:00:00" if moment[1] else "")
-    if re.fullmatch(r"\d\d:\d\d(:\d\d)?", value):
-        return of_kind("time", number)
-    if re.fullmatch(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", value):
-        return of_kind("uuid", number)
-    if re.fullmatch(r"\d+(\.\d+){3}", value):
-        return f"198.18.{number // 256 % 256}.{number % 256}"
-    if value.isdecimal():
-        return str(number).zfill(len(value))
-    if re.fullmatch(r"[-+]?\d+([.,]\d+)?", value):
-        return str(number)
-    if "@" in value:
-        return next((text for text in (f"user{number}@example.com",) if len(text) <= len(value)), f"{number}@x.test")
-    return (
-        f"redacted-{number}"
-        if len(value) >= len(f"redacted-{number}")
-        else f"x{number}"[-max(len(value), len(str(number))) :]
-    )
-
-
-@lru_cache(maxsize=4096)
-def _is_credential(key: str) -> bool:
-    return names_a_secret(key) and may_hold_credentials(key.encode())
-
-
-def may_hold_credentials(data: bytes) -> bool:
-    lowered = data.lower()
-    return any(hint in lowered for hint in _CREDENTIAL_HINTS)
+_BATCH = 2000
+_SMALLEST_PIN = 1000
+_DIGIT = re.compile(r"\d")
 
 
 class Redactor:
     """Every reply is learnt first, so that an echo is found even where it comes before its field."""
 
-    def __init__(self, paths: dict[Keys, Position]) -> None:
-        self.paths = paths
-        self.stand_ins: dict[Any, Any] = {}
-        self._last_keys = {keys[-1] for keys in paths}
+    def __init__(self, listed: dict[Keys, Position], kept: Collection[Keys]) -> None:
+        self._listed = listed
+        self._kept = kept
+        self._echoes = Echoes()
         self._matched: set[Keys] = set()
         self._keys_seen: set[str] = set()
-        self._phrases: dict[str, list[str]] = {}  # by their first word
 
-    def hides(self, keys: Keys, value: Any) -> bool:
-        if keys[-1] not in self._last_keys:
-            return isinstance(value, str) and _is_credential(keys[-1])
-        matching = [path for path in self.paths if keys[-len(path) :] == path]
-        self._matched.update(matching)
-        return bool(matching)
+    def is_listed(self, keys: Keys) -> bool:
+        return any(_passes_through(keys, path) for path in self._listed)
 
-    def learn(self, value: Any, keys: Keys = (), hidden: bool = False) -> None:
-        if isinstance(value, dict):
-            self._keys_seen.update(value)
-            for key, item in value.items():
-                self.learn(key, keys, hidden and not key.isidentifier())  # a key such as an address is data
-                self.learn(item, (*keys, key), hidden or self.hides((*keys, key), item))
-        elif isinstance(value, list):
-            for item in value:
-                self.learn(item, keys, hidden)
-        elif hidden and value not in (None, "") and jsontext.frozen(value) not in self.stand_ins:
-            self.stand_ins[jsontext.frozen(value)] = stand_in_like(value, len(self.stand_ins) + 1)
-            if isinstance(value, str) and len(words := _WORD.findall(value)) > 1:
-                self._phrases.setdefault(words[0], []).append(value)
+    def is_kept(self, keys: Keys) -> bool:
+        return any(_passes_through(keys, path) for path in self._kept) and not self.is_listed(keys)
 
-    def number(self, value: int) -> Any:
-        return self.stand_ins.get(value, value) if abs(value) >= _SMALLEST_ECHO else value
+    def test_for(self, keys: Keys) -> Callable[[Any], bool] | None:
+        """Which values of this field are hidden whole; None for none."""
+        if self.is_listed(keys):
+            return _is_filled
+        if not keys or self.is_kept(keys):
+            return None
+        # Together with the key above, so that `phone.number` reads as `phone_number`.
+        for name in (keys[-1], "_".join(keys[-2:])):
+            holds = held_by(name)
+            if holds is Holds.CREDENTIAL:
+                return _may_be_a_credential
+            if holds is Holds.PERSONAL_NUMBER:
+                return _may_be_a_number
+            if holds is Holds.MAYBE_CREDENTIAL:
+                return _looks_like(name)
+        is_among_credentials = len(keys) > 1 and held_by(keys[-2]) is Holds.CREDENTIAL
+        return _looks_like("auth") if is_among_credentials else None
 
-    def text(self, text: str) -> str:
-        if not self.stand_ins:
-            return text
-        for word in _WORD.findall(text) if self._phrases else ():
-            for phrase in self._phrases.get(word, ()):
-                text = text.replace(phrase, self.stand_ins[phrase])
-        return _WORD.sub(self._word, text)
+    def learn(self, replies: list[Any]) -> None:
+        for field in fields_in(replies):
+            self._keys_seen.update(field.keys[-1:])
+            self._matched.update(path for path in self._listed if _passes_through(field.keys, path))
+            if not self.is_kept(field.keys):
+                self._learn_field(field)
+
+    def learn_value(self, value: Any) -> None:
+        """Hide it wherever it stands."""
+        if isinstance(value, str):
+            self._echoes.add(without_scheme(value))
+        elif not isinstance(value, bool) and abs(value) >= SMALLEST_ECHO:
+            self._echoes.add(jsontext.as_text(value))
+
+    def find(self, text: str) -> Iterator[Span]:
+        """What is to be hidden inside a text."""
+        yield from self._echoes.find(text)
+        yield from credentials_in(text)
+        yield from addresses_in(text)
 
     def check(self) -> list[Finding]:
         """A mistyped name would store the very field that it was meant to hide."""
         warnings = []
-        for keys in self.paths.keys() - self._matched:
-            where, message = self.paths[keys], f"`live.redact` names `{'.'.join(keys)}`, which no reply holds"
+        for keys in self._listed.keys() - self._matched:
+            where = self._listed[keys]
+            message = f"`live.redact` names `{'.'.join(keys)}`, which no reply holds"
             if match := nearest(keys[-1], self._keys_seen, 0.75):
                 raise Fault(where, f"{message}, so nothing was recorded", f"did you mean a path to `{match}`?")
             warnings.append(Finding(where, message, "check the name", warning=True))
         return sorted(warnings, key=lambda finding: finding.message)
 
-    def _word(self, match: re.Match[str]) -> str:
-        word = match[0]
-        for text in (word, word.rstrip(".!"), unquote_plus(word)):
-            if len(text) >= _SHORTEST_ECHO and text in self.stand_ins:
-                return str(self.stand_ins[text])
-        return str(self.number(int(word))) if word.isdecimal() and len(word) < 40 and word[0] != "0" else word
+    def _learn_field(self, field: Field) -> None:
+        is_listed = self.is_listed(field.keys)
+        if hides := self.test_for(field.keys):
+            for value in filter(hides, field.values):
+                if is_listed or _is_distinctive(value):
+                    self.learn_value(value)
+        if is_listed:
+            for key in (key for holder in field.objects for key in holder if is_data(key)):
+                self.learn_value(key)
+        for batch in batches(value for value in field.values if type(value) is str):
+            rewritten(SEPARATOR.join(batch), self._learn_credentials, lambda encoded, _: encoded)
+
+    def _learn_credentials(self, text: str) -> list[Edit]:
+        for start, end in credentials_in(text):
+            if _is_distinctive(text[start:end]):
+                self._echoes.add(text[start:end])
+        return []
+
+
+def is_data(key: str) -> bool:
+    """A key such as an address is a value, not a field's name."""
+    return not key.isidentifier()
+
+
+def batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    """The distinct texts, to be searched many at once, joined by SEPARATOR. One that holds it comes alone."""
+    distinct = dict.fromkeys(texts)
+    yield from ([text] for text in distinct if SEPARATOR in text)
+    plain = [text for text in distinct if SEPARATOR not in text]
+    for start in range(0, len(plain), _BATCH):
+        yield plain[start : start + _BATCH]
+
+
+def _passes_through(keys: Keys, path: Keys) -> bool:
+    return any(keys[start : start + len(path)] == path for start in range(len(keys)))
+
+
+def _is_filled(value: Any) -> bool:
+    return value is not None and value != "" and not isinstance(value, dict | list)
+
+
+def _may_be_a_credential(value: Any) -> bool:
+    if type(value) is int:
+        return value >= _SMALLEST_PIN
+    return type(value) is str and value != ""
+
+
+def _may_be_a_number(value: Any) -> bool:
+    """`unknown` is nobody's phone."""
+    if type(value) is str:
+        return bool(_DIGIT.search(value))
+    return _may_be_a_credential(value)
+
+
+def _looks_like(name: str) -> Callable[[Any], bool]:
+    return lambda value: type(value) is str and is_credential(name, value)
+
+
+def _is_distinctive(value: Any) -> bool:
+    """A password `admin` is no reason to hide each role of that name."""
+    text = str(value)
+    return len(text) >= LONG_ENOUGH or (len(text) >= 6 and not text.isalpha())

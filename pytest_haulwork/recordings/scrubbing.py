@@ -1,81 +1,134 @@
 """Replies and requests without their secrets. The same value gets the same stand-in, so a recording still replays."""
 
 import re
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
-from urllib.parse import urlsplit
 
-from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.core import jsontext
-from pytest_haulwork.http.variables import stand_in_for
-from pytest_haulwork.recordings.redaction import Keys, Redactor, stand_in_like
+from pytest_haulwork.core.escapes import Edit, Finder, rewritten
+from pytest_haulwork.core.masking import Secrets
+from pytest_haulwork.recordings.environment import Environment
+from pytest_haulwork.recordings.fields import Field, fields_in
+from pytest_haulwork.recordings.redaction import SEPARATOR, SMALLEST_ECHO, Redactor, batches, is_data
+
+_FIELD_NAME = re.compile(r"[^\W\d][\w -]*")
 
 
 class Scrubber:
-    def __init__(self, context: ActionContext, redactor: Redactor, follows_urls: bool, kept_keys: set[str]) -> None:
-        self._context, self._redactor, self._kept_keys = context, redactor, kept_keys
-        self._stand_ins: dict[str, str] = {}
-        self.env = {name: self._variable(name, follows_urls) for name in context.variables.values}
+    """`names_read` are the keys that the task's paths name, which must stay whatever they look like."""
 
-    def _variable(self, name: str, follows_urls: bool) -> str:
-        variables, secrets = self._context.variables, self._context.secrets
-        value, use = variables.values[name], variables.uses[name]
-        if not variables.is_masked(name):
-            return value
-        stand_in = use.stand_in
-        if use.is_url:
-            parts, value = urlsplit(value), value.rstrip("/")
-            origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-            secrets.add(origin, f"%{name}%")
-            self._stand_ins.setdefault(origin, stand_in)
-            # A next URL that is relative to the host makes sense only under the same path.
-            stand_in += parts.path.rstrip("/") * (follows_urls and not use.is_secret)
-        elif stand_in == stand_in_for(name) and (
-            not re.search(r"[g-zG-Z]", value) or (len(value) < len(stand_in) and not use.is_secret)
-        ):
-            stand_in = stand_in_like(value, 90_000_001 + len(self._stand_ins))
-        return self._stand_ins.setdefault(value.strip(), stand_in)
+    def __init__(self, secrets: Secrets, environment: Environment, redactor: Redactor, names_read: Collection[str]):
+        self._secrets = secrets
+        self._environment = environment
+        self._redactor = redactor
+        self._names_read = names_read
+        self._stand_ins = environment.shaped
+        self._params: set[str] = set()
+        self.unasked: set[str] = set()  # the fields that have changed, though `live.redact` does not list them
 
     def text(self, text: str) -> str:
-        return self._redactor.text(self._context.secrets.substitute(text, self._stand_in))
+        return self._rewritten(text, self._all_hidden)
 
-    def replays(self, text: str) -> bool:
-        """Whether a replay sends the scrubbed text. It does for a variable, but not for a secret in the definition."""
-        secrets, labels = self._context.secrets, []
+    def as_replayed(self, sent: str) -> str | None:
+        """What a replay sends for this part of a request. None where that may not be stored, or is not known."""
+        scrubbed = self.text(sent)
+        if scrubbed == sent or sent in self._params:
+            return scrubbed
+        return scrubbed if self._rewritten(sent, self._replayed_variables) == scrubbed else None
 
-        def note(secret: str) -> str:
-            labels.append(secrets.label_of(secret))
-            return self._stand_in(secret)
+    def params(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Scrubbed as text, just as they are inside a request. A replay will send these."""
+        self._params.update(str(value) for value in params.values())
+        return {name: self._param(value) for name, value in params.items()}
 
-        return secrets.substitute(text, note) == self.text(text) and all(label.startswith("%") for label in labels)
+    def replies(self, replies: list[Any]) -> None:
+        """In place, as they may be large."""
+        for field in fields_in(replies):
+            if self._scrub_values(field) and not self._redactor.is_listed(field.keys):
+                self._note(field)
+            self._scrub_keys(field)
 
-    def reply(self, value: Any) -> Any:
-        text = jsontext.dumps(value).decode()
-        is_clean = not self._redactor.stand_ins and "\\" not in text and self.text(text) == text
-        return value if is_clean else self._value(value, (), False)
-
-    def _value(self, value: Any, keys: Keys, hidden: bool) -> Any:
+    def _param(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {
-                self._key(key, hidden): self._value(
-                    item, (*keys, key), hidden or self._redactor.hides((*keys, key), item)
-                )
-                for key, item in value.items()
-            }
+            return {key: self._param(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._value(item, keys, hidden) for item in value]
-        if hidden:
-            return self._redactor.stand_ins.get(jsontext.frozen(value), value)
+            return [self._param(item) for item in value]
         if type(value) is int:
-            digits = self._context.secrets.substitute(str(value), self._stand_in)
-            return self._redactor.number(int(digits)) if digits.lstrip("-").isdecimal() else 0
+            return _as_number(self.text(str(value)))
         return self.text(value) if isinstance(value, str) else value
 
-    def _key(self, key: str, hidden: bool) -> str:
-        if key in self._kept_keys:
-            return key
-        if key.isidentifier():
-            return self._context.secrets.substitute(key, self._stand_in)
-        return str(self._redactor.stand_ins.get(key, key)) if hidden else self.text(key)
+    def _scrub_values(self, field: Field) -> bool:
+        """Whether any has changed."""
+        hides = self._redactor.test_for(field.keys)
+        find = self._known_secrets if self._redactor.is_kept(field.keys) else self._all_hidden
+        searched = [value for value in field.values if not (hides and hides(value))]
+        changes: dict[Any, Any] = self._changes((value for value in searched if type(value) is str), find)
+        numbers = (str(value) for value in searched if type(value) is int and abs(value) >= SMALLEST_ECHO)
+        changes |= {int(old): _as_number(new) for old, new in self._changes(numbers, find).items()}
+        if not changes and len(searched) == len(field.values):
+            return False
+        for number, value in enumerate(field.values):
+            if hides and hides(value):
+                field.put(number, self._stand_ins.value(value))
+            elif type(value) in (str, int) and value in changes:
+                field.put(number, changes[value])
+        return True
 
-    def _stand_in(self, secret: str) -> str:
-        return self._stand_ins.setdefault(secret, f"masked-{len(self._stand_ins) + 1}")
+    def _scrub_keys(self, field: Field) -> None:
+        objects = field.objects
+        keys = [
+            key for key in dict.fromkeys(key for holder in objects for key in holder) if key not in self._names_read
+        ]
+        data = list(filter(is_data, keys))
+        changes = self._changes(keys, self._known_secrets)
+        if self._redactor.is_listed(field.keys):
+            changes |= {key: self._stand_ins.text(key) for key in data}
+        elif not self._redactor.is_kept(field.keys):
+            changes |= self._changes(data, self._all_hidden)
+        if not changes:
+            return
+        self._note(field)
+        for holder in objects:
+            renamed = {changes.get(key, key): value for key, value in holder.items()}
+            holder.clear()
+            holder.update(renamed)
+
+    def _note(self, field: Field) -> None:
+        names = (key for key in reversed(field.keys) if _FIELD_NAME.fullmatch(key) and self.text(key) == key)
+        if name := next(names, None):
+            self.unasked.add(name)
+
+    def _changes(self, texts: Iterable[str], find: Finder) -> dict[str, str]:
+        changes = {}
+        for batch in batches(texts):
+            joined = SEPARATOR.join(batch)
+            scrubbed = self._rewritten(joined, find)
+            if scrubbed == joined:
+                continue
+            parts = scrubbed.split(SEPARATOR)
+            if len(parts) != len(batch):  # something was found across two texts
+                parts = [self._rewritten(text, find) for text in batch]
+            changes.update({old: new for old, new in zip(batch, parts, strict=True) if old != new})
+        return changes
+
+    def _rewritten(self, text: str, find: Finder) -> str:
+        return rewritten(text, find, lambda encoded, _: self._stand_ins.text(encoded))
+
+    def _all_hidden(self, text: str) -> Iterator[Edit]:
+        yield from self._known_secrets(text)
+        for start, end in self._redactor.find(text):
+            yield Edit(start, end, self._stand_ins.text(text[start:end]))
+
+    def _known_secrets(self, text: str) -> Iterator[Edit]:
+        for (start, end), secret in self._secrets.find(text):
+            if secret not in self._environment.public:
+                stand_in = self._environment.stand_ins.get(secret) or self._stand_ins.text(text[start:end])
+                yield Edit(start, end, stand_in)
+
+    def _replayed_variables(self, text: str) -> Iterator[Edit]:
+        for (start, end), secret in self._secrets.find(text):
+            if self._environment.is_replayed(secret):
+                yield Edit(start, end, self._environment.stand_ins[secret])
+
+
+def _as_number(text: str) -> int:
+    return int(text) if text.removeprefix("-").isdecimal() else 0

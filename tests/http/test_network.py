@@ -88,7 +88,7 @@ def test_transport_failures_are_one_sentence(project, api, monkeypatch):
 def test_ca_settings(project, api, monkeypatch, variable):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)
-    for name in network._CA_VARIABLES:
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR"):
         monkeypatch.delenv(name, raising=False)
     with Api(context) as secure:
         secure.routes["/items"] = reply(TWO)

@@ -50,7 +50,7 @@ def test_recording_holds_no_secret_and_replays_anywhere(project, api, monkeypatc
     assert [
         text for text in ("98765", "literal", "cookie", "corp", "127.0", "12345678901", "Trace", "503") if text in first
     ] == [], first
-    assert first.count("user3@example.com") >= 2
+    assert first.count("zzzz1@zzzz.zzzzzzb") >= 2
     project.run(RECORD, "--haulwork-limit=3").is_green()
     assert recorded(project) == first
     for name in ("SHOP_URL", "KEY", "TENANT"):
@@ -127,7 +127,7 @@ expect:
     actions = task(repeat(1, 2, source={"params": {"d": "{{ start_date }}"}}), load(index=True))
     files = {RECORDING: text, "haulwork.recorded/0123456789abcdef.json": TWO[0]}
     project.run(route={"runner": "haulwork", "shop": {"url": "%SHOP_URL%"}}, task=actions, files=files).is_quiet()
-    project.run(files={RECORDING: text.replace("format: 1", "format: 2")}).fails(
+    project.run(files={RECORDING: text.replace("format: 1", "format: 3")}).fails(
         "definition", "upgrade pytest-haulwork"
     )
 

@@ -1,0 +1,162 @@
+"""Replacing parts of a text under any depth of encoding: percent, backslash, HTML, SQL quotes and Base64."""
+
+import base64
+import html
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+MAX_DEPTH = 32  # each level is a pass over the text
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+Finder = Callable[[str], Iterable[Edit]]
+
+_BYTE = r"(?:%|\\x)"
+_NEXT_BYTE = rf"{_BYTE}[89ab][0-9a-f]"
+_ESCAPE = re.compile(
+    rf"""(?=[%\\&']) (?:
+        (?P<utf8> {_BYTE}[cd][0-9a-f]{_NEXT_BYTE} | {_BYTE}e[0-9a-f](?:{_NEXT_BYTE}){{2}}
+                | {_BYTE}f[0-4](?:{_NEXT_BYTE}){{3}} )
+      | (?P<latin1> {_BYTE}[0-9a-f]{{2}} )
+      | (?P<utf16> \\ud[89ab][0-9a-f]{{2}}\\ud[c-f][0-9a-f]{{2}} | \\u[0-9a-f]{{4}} )
+      | (?P<entity> &\#[0-9]{{1,7}}; | &\#x[0-9a-f]{{1,6}}; | &[a-z]{{2,8}}; )
+      | (?P<short> \\[\\/"'nrt] | '' )
+    )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_CHARSETS = {"utf8": "utf-8", "latin1": "latin-1", "utf16": "utf-16-be"}
+_CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
+_BASE64 = re.compile(r"[A-Za-z0-9+/_-]{11,}")
+_READABLE = re.compile("[^\x00-\x09\x0b-\x1f\x7f\udc80-\udcff]{8,}")
+_FOLDED = str.maketrans({"+": " ", "ς": "σ"})  # noqa: RUF001
+
+
+def folded(text: str) -> str:
+    """For comparing: in lower case, with a form's + as a space. Every character keeps its place."""
+    if text.isascii():
+        return text.replace("+", " ").lower()
+    return text.replace("İ", "i").lower().translate(_FOLDED)
+
+
+def unescaped(text: str) -> str:
+    """The text under all its escapes. A value with escapes of its own ends up so when those around it are undone."""
+    for _ in range(MAX_DEPTH):
+        inner = _Layer(text).inner
+        if inner == text:
+            break
+        text = inner
+    return text
+
+
+def rewritten(text: str, find: Finder, in_base64: Callable[[str, Edit], str]) -> str:
+    """Apply what `find` finds at any level. `in_base64` gives what replaces the characters that encode a finding."""
+    edits = _Search(find, in_base64).edits(text, MAX_DEPTH)
+    if not edits:
+        return text
+    parts = []
+    done = 0
+    for edit in sorted(edits, key=lambda edit: (edit.start, -edit.end)):
+        if edit.end > done:
+            parts += [text[done : edit.start], edit.text]
+            done = edit.end
+    return "".join(parts) + text[done:]
+
+
+class _Layer:
+    """A text with one level of escapes undone, and the way back."""
+
+    def __init__(self, outer: str) -> None:
+        self._outer = outer
+        self._inner_ends = [0]  # after each escape
+        self._outer_ends = [0]
+        self.inner = _ESCAPE.sub(self._undo, outer)
+
+    def _undo(self, match: re.Match[str]) -> str:
+        character = _character(match)
+        if len(character) != 1:
+            return match[0]
+        plain_before = match.start() - self._outer_ends[-1]
+        self._inner_ends.append(self._inner_ends[-1] + plain_before + 1)
+        self._outer_ends.append(match.end())
+        return character
+
+    def place(self, inner: int) -> int:
+        number = bisect_right(self._inner_ends, inner) - 1
+        return self._outer_ends[number] + inner - self._inner_ends[number]
+
+    def lifted(self, edit: Edit) -> Edit:
+        """Where the new text is as long as the old, each character that stays keeps its escape."""
+        text = edit.text
+        if len(text) == edit.end - edit.start:
+            text = "".join(self._spelled(new, place) for place, new in enumerate(text, edit.start))
+        return Edit(self.place(edit.start), self.place(edit.end), text)
+
+    def _spelled(self, character: str, place: int) -> str:
+        if character != self.inner[place]:
+            return character
+        return self._outer[self.place(place) : self.place(place + 1)]
+
+
+class _Search:
+    def __init__(self, find: Finder, in_base64: Callable[[str, Edit], str]) -> None:
+        self._find = find
+        self._in_base64 = in_base64
+
+    def edits(self, text: str, depth: int) -> list[Edit]:
+        own = list(self._find(text))
+        if not depth:
+            return own
+        layer = _Layer(text)
+        if layer.inner == text:
+            return [*own, *self._under_base64(text, depth - 1)]
+        deeper = [layer.lifted(edit) for edit in self.edits(layer.inner, depth - 1)]
+        # In `%20me@x.org`, this level sees an address that starts with 20. The next knows better.
+        ends = {edit.end: edit.start for edit in deeper}
+        return deeper + [edit for edit in own if not _is_misread(text, edit, ends)]
+
+    def _under_base64(self, text: str, depth: int) -> Iterator[Edit]:
+        for run in _BASE64.finditer(text):
+            is_one_case = run[0].islower() or run[0].isupper() or run[0].isdecimal()
+            if is_one_case:  # words, ids and hashes
+                continue
+            # What stands before it may be of the same alphabet, so each alignment is tried.
+            for start in range(run.start(), run.start() + 4):
+                for edit in self._in_run(text[start : run.end()], depth):
+                    yield Edit(start + edit.start, start + edit.end, edit.text)
+
+    def _in_run(self, run: str, depth: int) -> Iterator[Edit]:
+        whole = run[:-1] if len(run) % 4 == 1 else run
+        decoded = base64.urlsafe_b64decode(whole + "==").decode(errors="surrogateescape")
+        for readable in _READABLE.finditer(decoded):
+            for edit in self.edits(readable[0], depth):
+                start = _bytes_in(decoded[: readable.start() + edit.start]) * 4 // 3
+                end = (_bytes_in(decoded[: readable.start() + edit.end]) * 4 + 2) // 3
+                yield Edit(start, end, self._in_base64(run[start:end], edit))
+
+
+def _is_misread(text: str, edit: Edit, starts_by_end: dict[int, int]) -> bool:
+    start = starts_by_end.get(edit.end)
+    if start is None:
+        return False
+    escapes_before = _ESCAPE.finditer(text, max(edit.start - 9, 0), start)
+    return start <= edit.start or any(escape.start() < edit.start < escape.end() for escape in escapes_before)
+
+
+def _character(escape: re.Match[str]) -> str:
+    if escape.lastgroup == "entity":
+        return html.unescape(escape[0])
+    if escape.lastgroup == "short":
+        return _CONTROLS.get(escape[0][1], escape[0][1])
+    digits = re.sub(r"%|\\[xuXU]", "", escape[0])
+    return bytes.fromhex(digits).decode(_CHARSETS[str(escape.lastgroup)], errors="replace")
+
+
+def _bytes_in(text: str) -> int:
+    return len(text.encode(errors="surrogateescape"))

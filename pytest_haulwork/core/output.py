@@ -1,0 +1,134 @@
+"""The one filter that all output passes: reports, logs and streams."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO, cast
+from urllib.parse import unquote
+
+from pytest_haulwork.core import masking
+from pytest_haulwork.core.masking import LONG_ENOUGH, MASK, Secrets, masked
+from pytest_haulwork.core.sensitive import credentials_in, passwords_in
+
+# PostgreSQL cuts each value here at 64 bytes, and psycopg logs it.
+_FAILING_ROW = re.compile(r"(?<=Failing row contains \().*(?=\)\.)", re.DOTALL)
+_LOOSE_URL_PASSWORD = re.compile(r"://[^/:@]*:(.+)@")
+
+
+class OutputFilter:
+    """Knows the databases' passwords, and the secrets of each task that has run since `forget_tasks`."""
+
+    def __init__(self, database_urls: Iterable[str | None]) -> None:
+        self._passwords = _passwords_of(database_urls)
+        self._known = [self._passwords]
+        self._log_filter = ExitStack()
+
+    def __enter__(self) -> "OutputFilter":
+        masking.watchers.append(self._learn)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        masking.watchers.remove(self._learn)
+        self.forget_tasks()
+
+    def mask(self, text: str) -> str:
+        return masked(text, self._known)
+
+    def forget_tasks(self) -> None:
+        """One scenario's `abc` is no secret in the next test, whose logs are then its own again."""
+        del self._known[1:]
+        self._log_filter.close()
+
+    def _learn(self, secrets: Secrets) -> None:
+        if len(self._known) == 1:
+            self._log_filter.enter_context(self._filtered_logs())
+        if secrets not in self._known:
+            self._known.append(secrets)
+
+    @contextmanager
+    def _filtered_logs(self) -> Iterator[None]:
+        """A record is masked as it is made, because a filter would be needed on each logger or handler."""
+        make_record = logging.getLogRecordFactory()
+
+        def make_masked_record(*arguments: Any, **named: Any) -> logging.LogRecord:
+            return self._masked_record(make_record(*arguments, **named))
+
+        logging.setLogRecordFactory(make_masked_record)
+        try:
+            yield
+        finally:
+            logging.setLogRecordFactory(make_record)
+
+    def _masked_record(self, record: logging.LogRecord) -> logging.LogRecord:
+        try:
+            message = record.getMessage()
+        except (TypeError, ValueError, KeyError):  # logging would print the arguments that do not fit
+            message = f"{record.msg} {record.args}"
+        clean = self._masked_log(message)
+        if clean != message:
+            record.msg = clean
+            record.args = ()
+        if record.exc_info:
+            traceback = logging.Formatter().formatException(record.exc_info)
+            record.exc_text = self._masked_log(traceback)
+            if record.exc_text != traceback:
+                record.exc_info = None
+        return record
+
+    def _masked_log(self, text: str) -> str:
+        return masked(_FAILING_ROW.sub(MASK, text), self._known, credentials_in)
+
+    @contextmanager
+    def on_streams(self) -> Iterator[None]:
+        """Mask whatever is printed."""
+        with redirect_stdout(self._stream(sys.stdout)), redirect_stderr(self._stream(sys.stderr)):
+            yield
+
+    def _stream(self, stream: TextIO) -> TextIO:
+        return cast(TextIO, _MaskedStream(stream, self))
+
+
+@contextmanager
+def filtered_output(*database_urls: str | None) -> Iterator[OutputFilter]:
+    """For a whole command. A crash's traceback is printed here, while it can still be masked."""
+    with OutputFilter(database_urls) as output, output.on_streams():
+        try:
+            yield output
+        except Exception:
+            import traceback
+
+            print(traceback.format_exc(), end="", file=sys.stderr)
+            raise SystemExit(1) from None
+
+
+class _MaskedStream:
+    def __init__(self, stream: TextIO, output: OutputFilter) -> None:
+        self._stream = stream
+        self._output = output
+
+    def write(self, text: str) -> int:
+        self._stream.write(self._output.mask(text))
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _passwords_of(database_urls: Iterable[str | None]) -> Secrets:
+    """A password such as `postgres` is masked only where a password stands, or it would garble every other line."""
+    passwords = [os.environ.get("PGPASSWORD", "")]
+    for url in filter(None, database_urls):
+        passwords += [unquote(url[start:end]) for start, end in passwords_in(url)]
+        passwords += _LOOSE_URL_PASSWORD.findall(url)  # one with a / that should have been encoded
+    secrets = Secrets()
+    for password in passwords:
+        is_a_word = len(password) <= LONG_ENOUGH and (password.isdecimal() or re.fullmatch("[a-z]*", password))
+        if not is_a_word:
+            secrets.add(password)
+    return secrets

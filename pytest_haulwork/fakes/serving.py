@@ -1,0 +1,73 @@
+"""responses, with one callback over our index: it would scan its own registrations on each call."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import requests
+import responses
+from requests.adapters import HTTPAdapter
+
+from pytest_haulwork.http.messages import Reply, Request, TransportError, split_origin
+from pytest_haulwork.http.wire import from_prepared, to_prepared, to_reply, wire_headers, with_cookies
+
+Answer = Callable[[Request], Reply]
+
+_ADAPTER = HTTPAdapter()  # only builds responses
+
+
+class _Callback(responses.CallbackResponse):
+    """Takes every method and URL that `accepts` does."""
+
+    def __init__(
+        self, answer: Callable[[requests.PreparedRequest], Reply], accepts: Callable[[requests.PreparedRequest], bool]
+    ) -> None:
+        def callback(prepared: requests.PreparedRequest) -> tuple[int, list[tuple[str, str]], bytes]:
+            reply = answer(prepared)
+            return reply.status, wire_headers(reply), reply.body
+
+        super().__init__("", "", callback, content_type=None)
+        self._accepts = accepts
+
+    def matches(self, request: requests.PreparedRequest) -> tuple[bool, str]:
+        return self._accepts(request), ""
+
+
+def serve(request: Request, answer: Answer) -> Reply:
+    """One of our own requests. Nothing is patched for it, so it meets no mock of the user's."""
+    sent = with_cookies(request)
+    answered = answer(sent)
+    mock = responses.RequestsMock(assert_all_requests_are_fired=False)
+    mock.add(_Callback(lambda _: answered, lambda _: True))
+    response = mock.unbound_on_send()(_ADAPTER, to_prepared(sent))
+    reply = to_reply(request, response, lambda raw: raw.read())
+    reply.is_made_up = answered.is_made_up
+    return reply
+
+
+@contextmanager
+def serving_plugins(answer: Answer, has_fake: Callable[[Request], bool]) -> Iterator[None]:
+    """Answer every call that is made with requests. What no fake matches goes to the user's own mock, if any."""
+    earlier_send: Any = HTTPAdapter.send
+    is_mocked = getattr(earlier_send, "__module__", None) != HTTPAdapter.__module__
+
+    def accepts(prepared: requests.PreparedRequest) -> bool:
+        return not is_mocked or has_fake(_plugins_request(prepared))
+
+    def answer_as_requests_would(prepared: requests.PreparedRequest) -> Reply:
+        try:
+            return answer(_plugins_request(prepared))
+        except TransportError as error:
+            kind = requests.ReadTimeout if error.kind == "timeout" else requests.ConnectionError
+            raise kind(str(error), request=prepared) from None
+
+    with responses.RequestsMock(False, real_adapter_send=earlier_send) as mock:
+        mock.add(_Callback(answer_as_requests_would, accepts))
+        mock.add_passthru("")
+        yield
+
+
+def _plugins_request(prepared: requests.PreparedRequest) -> Request:
+    """It has no alias, so a fake's `path` is counted from the host."""
+    origin, _ = split_origin(str(prepared.url))
+    return from_prepared(prepared, Request("", "", {}, base=origin))

@@ -1,0 +1,97 @@
+"""Between our messages and those of requests. Real and faked exchanges both pass here."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from io import BytesIO
+
+import urllib3
+from msgspec.structs import replace
+from requests import PreparedRequest, Response
+from requests.cookies import extract_cookies_to_jar, get_cookie_header
+from requests.structures import CaseInsensitiveDict
+
+from pytest_haulwork.http.messages import Reply, Request, split_origin
+
+_DEFAULT_HEADERS = {"User-Agent": "pytest-haulwork", "Accept": "*/*", "Accept-Encoding": "gzip, deflate"}
+_ABOUT_THE_TRANSFER = ("content-encoding", "content-length", "transfer-encoding")
+
+
+@lru_cache(maxsize=256)
+def prepared_origin(origin: str) -> str:
+    """`scheme://host:port` as it is sent: in punycode, and without a user. Raises ValueError."""
+    scheme, _, address = origin.partition("//")
+    prepared = PreparedRequest()
+    prepared.prepare_url(f"{scheme}//{address.rpartition('@')[2]}", None)
+    return str(prepared.url).removesuffix("/")
+
+
+def to_prepared(request: Request) -> PreparedRequest:
+    """Only the origin is left to requests, which would turn a value's %2E%2E back into `..`."""
+    origin, target = split_origin(request.url)
+    prepared = PreparedRequest()
+    prepared.method = request.method
+    prepared.url = prepared_origin(origin) + (target if target.startswith("/") else f"/{target}")
+    prepared.headers = CaseInsensitiveDict(_DEFAULT_HEADERS | request.headers)
+    prepared.body = request.body
+    prepared.prepare_content_length(request.body)
+    return prepared
+
+
+def from_prepared(prepared: PreparedRequest, like: Request) -> Request:
+    """What a plugin has made or changed. All that requests does not know of comes from `like`."""
+    headers = {name: _as_text(value) for name, value in prepared.headers.items() if name.lower() != "content-length"}
+    return replace(like, method=str(prepared.method), url=str(prepared.url), headers=headers, body=_body_of(prepared))
+
+
+def with_cookies(request: Request) -> Request:
+    """The request with its jar's cookies after any that its own header has."""
+    if not request.cookies:
+        return request
+    others = {name: value for name, value in request.headers.items() if name.lower() != "cookie"}
+    stored = get_cookie_header(request.cookies, to_prepared(replace(request, headers=others)))  # type: ignore[no-untyped-call]
+    if not stored:
+        return request
+    own = request.header("cookie")
+    return replace(request, headers=others | {"Cookie": f"{own}; {stored}" if own else stored})
+
+
+def to_reply(request: Request, response: Response, read: Callable[[urllib3.BaseHTTPResponse], bytes]) -> Reply:
+    """The cookies that it sets go into the request's jar, or else into a new one."""
+    headers = [(name, _decoded(value)) for name, value in response.raw.headers.iteritems()]
+    reply = Reply(response.status_code, headers, read(response.raw))
+    if request.cookies is not None:
+        extract_cookies_to_jar(request.cookies, response.request, response.raw)  # type: ignore[no-untyped-call]
+    elif "set-cookie" in response.raw.headers:
+        reply.cookies = response.cookies
+    return reply
+
+
+def wire_headers(reply: Reply) -> list[tuple[str, str]]:
+    """A reply's headers as http.client would give them, for a body that is already whole and unpacked."""
+    kept = [(name, value) for name, value in reply.headers if name not in _ABOUT_THE_TRANSFER]
+    return [(name, value.encode().decode("latin-1")) for name, value in kept]
+
+
+def to_raw(reply: Reply) -> urllib3.HTTPResponse:
+    headers = urllib3.HTTPHeaderDict(wire_headers(reply))
+    return urllib3.HTTPResponse(BytesIO(reply.body), headers, reply.status, preload_content=False)
+
+
+def _decoded(value: str) -> str:
+    """http.client reads a header as Latin-1, but a server that writes a URL there writes UTF-8."""
+    try:
+        return value.encode("latin-1").decode()
+    except UnicodeError:
+        return value
+
+
+def _as_text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else value.decode("latin-1")
+
+
+def _body_of(prepared: PreparedRequest) -> bytes | None:
+    body = prepared.body
+    if body is None or isinstance(body, bytes):
+        return body
+    chunks = [body] if isinstance(body, str) else body
+    return b"".join(chunk.encode() if isinstance(chunk, str) else chunk for chunk in chunks)

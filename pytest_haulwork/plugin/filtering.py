@@ -1,0 +1,69 @@
+"""Passing what pytest shows and stores through the output filter."""
+
+import dataclasses
+from collections.abc import Generator
+from contextlib import ExitStack
+from typing import Any
+
+import pytest
+
+from pytest_haulwork.core.output import OutputFilter
+
+
+def filter_output(config: pytest.Config, *database_urls: str | None) -> None:
+    """From now to the end of the run."""
+    undo = ExitStack()
+    config.add_cleanup(undo.close)
+    output = undo.enter_context(OutputFilter(database_urls))
+    config.pluginmanager.register(_ReportFilter(output, config.getoption("capture", "no") != "no"))
+    if config.pluginmanager.has_plugin("terminalreporter"):
+        # Interruptions and internal errors are written without a report.
+        writer = config.get_terminal_writer()
+        write = writer.write
+        patch = undo.enter_context(pytest.MonkeyPatch.context())
+        patch.setattr(writer, "write", lambda text, **style: write(output.mask(text), **style))
+
+
+class _ReportFilter:
+    """A report is masked where it is made, so JUnit, xdist and every other reader get it so."""
+
+    def __init__(self, output: OutputFilter, is_capturing: bool) -> None:
+        self._output = output
+        self._is_capturing = is_capturing
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
+        result = yield
+        self._output.forget_tasks()  # not after an interruption, whose traceback is still to be shown
+        return result
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        for name in ("longrepr", "sections", "user_properties", "wasxfail"):
+            if value := getattr(report, name, None):
+                setattr(report, name, self._masked(value))
+        return report
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        if self._is_capturing:
+            return (yield)
+        with self._output.on_streams():
+            return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_warning_recorded(self, warning_message: Any) -> None:
+        text = str(warning_message.message)
+        if (clean := self._output.mask(text)) != text:
+            warning_message.message = clean
+
+    def _masked(self, value: Any) -> Any:
+        """pytest keeps a traceback as a tree of dataclasses, lists and texts."""
+        if isinstance(value, str):
+            return self._output.mask(value)
+        if type(value) in (list, tuple):
+            return type(value)(map(self._masked, value))
+        if dataclasses.is_dataclass(value) and not isinstance(value, type) and hasattr(value, "__dict__"):
+            vars(value).update({name: self._masked(item) for name, item in vars(value).items()})
+        return value

@@ -1,0 +1,127 @@
+"""Stand-ins that keep a value's type, shape and length, so that whatever took the value takes them too.
+
+They are counted up, not computed from the value: a hash of a phone number is soon guessed.
+"""
+
+import re
+from collections import Counter
+from datetime import date, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.escapes import folded
+
+# A shape has one of these letters for each character that is replaced. Any other character stays.
+_ALPHABETS = {"d": "0123456789", "n": "123456789", "h": "abcdef0123456789", "z": "zabcdefghijklmnopqrstuvwxy"}
+_UUID_SHAPE = "hhhhhhhh-hhhh-4hhh-8hhh-hhhhhhhhhhhh"
+_OCTET_SHAPES = {1: "n", 2: "nd", 3: "1dd"}
+_DIGITS_AS_D = str.maketrans("0123456789", "d" * 10)
+
+_TELLS_NOTHING = re.compile(r"(?i:https?://)|\+\d{1,3}(?=.{6})|[A-Z]{2}(?=\d\d[\w ]{10,38}$)")  # scheme, country
+_NOT_STRUCTURE = re.compile(r"[^0-9 .,:/@()=_\n-]")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_HEX = re.compile(r"(?=.*[a-f])[0-9a-f]{8,}")
+_IP_ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
+_MOMENT = re.compile(
+    r"(?:(?P<iso>\d{4}-\d\d-\d\d)|\d\d(?P<separator>[./])\d\d[./]\d{4})"
+    r"(?:(?P<clock>[T ]\d\d:\d\d[\d:.]*)(?P<zone>Z|[-+][\d:]+)?)?"
+)
+_TIME = re.compile(r"\d\d:\d\d(:\d\d)?")
+
+
+class StandIns:
+    """Equal values get equal stand-ins, and different values different ones. Letters keep their case."""
+
+    def __init__(self) -> None:
+        self._made: dict[str, str] = {}  # by the folded value
+        self._counts: Counter[str] = Counter()  # by shape
+
+    def value(self, value: Any) -> Any:
+        """For a JSON scalar."""
+        if isinstance(value, bool):
+            return False
+        if isinstance(value, str):
+            return self.text(value)
+        digits, mark, exponent = jsontext.as_text(value).partition("E")
+        if isinstance(value, int):
+            return int(self.text(digits))
+        significant = digits.rstrip("0").removesuffix(".") if "." in digits else digits  # 1.50 equals 1.5
+        return Decimal(self.text(significant) + digits[len(significant) :] + mark + exponent)
+
+    def text(self, text: str) -> str:
+        key = folded(text)
+        if key not in self._made:
+            self._made[key] = self._new(text)
+        stand_in = self._made[key]
+        if key == text or len(stand_in) != len(text):
+            return stand_in
+        return "".join(map(_spelled_like, stand_in, text))
+
+    def _new(self, text: str) -> str:
+        if moment := _MOMENT.fullmatch(text):
+            return _moment_like(moment, self._next("moment"))
+        if _TIME.fullmatch(text):
+            minutes = self._next(f"time {len(text)}")
+            return f"{minutes // 60 % 24:02}:{minutes % 60:02}:{minutes // 1440 % 60:02}"[: len(text)]
+        prefix = _TELLS_NOTHING.match(text)
+        kept = folded(prefix[0]) if prefix else ""
+        hidden = folded(text[len(kept) :])
+        shape = _shape_of(hidden)
+        filled = _filled(shape, self._next(shape))
+        if filled == hidden and len(hidden) > 2:
+            filled = _filled(shape, self._next(shape))
+        return kept + filled
+
+    def _next(self, shape: str) -> int:
+        self._counts[shape] += 1
+        return self._counts[shape] - 1
+
+
+def _spelled_like(new: str, old: str) -> str:
+    if old in "+ ":
+        return old
+    return new.upper() if old.isupper() else new.lower()
+
+
+def _moment_like(moment: re.Match[str], number: int) -> str:
+    day = date(2000, 1, 1) + timedelta(days=number)
+    separator = moment["separator"]
+    # Either of the first two may be the month.
+    local = f"{number % 12 + 1:02}{separator}{number // 12 % 12 + 1:02}{separator}{2000 + number // 144}"
+    clock = re.sub(r"\d", "0", moment["clock"] or "")
+    return (day.isoformat() if moment["iso"] else local) + clock + (moment["zone"] or "")
+
+
+def _shape_of(text: str) -> str:
+    if _UUID.fullmatch(text):
+        return _UUID_SHAPE
+    if _HEX.fullmatch(text):
+        return "h" * len(text)
+    if _IP_ADDRESS.fullmatch(text):
+        return ".".join(_OCTET_SHAPES[len(octet)] for octet in text.split("."))
+    shape = _NOT_STRUCTURE.sub("z", text).translate(_DIGITS_AS_D)
+    first = shape.find("d")
+    if first >= 0 and text[first] != "0":  # a number would lose a leading zero, and with it its length
+        shape = f"{shape[:first]}n{shape[first + 1 :]}"
+    if re.fullmatch(r"-?\d+\.\d*[1-9]", text):  # and 1.10 would equal 1.1
+        shape = f"{shape[:-1]}n"
+    return shape
+
+
+@lru_cache(maxsize=1024)
+def _first_of(shape: str) -> tuple[str, ...]:
+    return tuple(_ALPHABETS.get(letter, letter)[0] for letter in shape)
+
+
+def _filled(shape: str, number: int) -> str:
+    """The shape's characters count up from the right. Where they have run out, it gets longer."""
+    characters = list(_first_of(shape))
+    for place in reversed(range(len(shape))):
+        if not number:
+            break
+        if alphabet := _ALPHABETS.get(shape[place]):
+            number, digit = divmod(number, len(alphabet))
+            characters[place] = alphabet[digit]
+    return "".join(characters) + (str(number) if number else "")
