@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from pytest_haulwork import HaulworkError
+from pytest_haulwork.actions.builtin import can_run
 from pytest_haulwork.actions.context import ActionContext, RunSettings
 from pytest_haulwork.actions.engine import Referee, attempt, run_task
 from pytest_haulwork.actions.outcome import Outcome
@@ -69,7 +70,7 @@ def run_tasks(session: Session, tasks: list[TaskFiles], options: RunOptions) -> 
                 tally = _Tally(f"skipped: {gates[task.id].reason}")
             else:
                 tally = _TaskRun(session, files, options).run()
-            if tally.status != "ok" and (task.status == "active" or blocker):
+            if tally.status != "ok" and (task.is_active or blocker):
                 unsound.add(task.id)
             tallies[task.id] = tally
     finally:
@@ -145,7 +146,7 @@ def _check_that_it_can_run(context: ActionContext) -> None:
     task = context.task
     findings = context.variables.missing(task.fetches)
     for action in task.actions:
-        if not context.plugins.action(action.do):
+        if not can_run(context, action):
             message = f"`haulwork run` cannot run `{action.do}`"
             findings.append(Finding(action.where, message, "use dapu, or a plugin that supplies it"))
     if findings:

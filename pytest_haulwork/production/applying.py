@@ -7,11 +7,11 @@ from itertools import pairwise
 import psycopg
 from msgspec.structs import replace
 
-from pytest_haulwork.core.findings import Fault, Position
+from pytest_haulwork.core.findings import Fault, Position, listing
 from pytest_haulwork.definitions.actions.base import SqlFile
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE, Task
-from pytest_haulwork.production.footprint import Footprint, watching
+from pytest_haulwork.production.footprint import names, watching
 from pytest_haulwork.production.ledger import LEDGER, How, Line, hash_of, read_ledger
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.sql.errors import fault_from, remedy_for
@@ -22,7 +22,7 @@ from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step
 from pytest_haulwork.warehouse.rounds import apply_in_rounds
 
 NEEDS_A_COMMIT = "55P04"  # an enum's new value is used in the transaction that added it
-_NO_SCHEMA = "3F000"
+NO_SCHEMA = "3F000"
 
 
 class GeneratedStep(Step, frozen=True):
@@ -43,7 +43,7 @@ def cols_steps(files: TaskFiles) -> list[Step]:
     """The step that makes the table from `cols`, where no route has files for it."""
     task = files.task
     routes = map(files.project.files, files.project.tasks_by_table[task.schema, task.table])
-    if any(route.versions and route.task.status == "active" for route in routes):
+    if any(route.versions and route.task.is_active for route in routes):
         return []
     script = table_from_cols(task)
     if script is None:
@@ -71,14 +71,6 @@ def seems_to_create(step: Step, task: Task) -> bool:
     return any(name.identifier == task.table and (after.text == "(" or after.word == "as") for name, after in pairs)
 
 
-def refuse_changes(step: Step, footprint: Footprint) -> None:
-    if footprint.changed_tables:
-        names = ", ".join(sorted(footprint.changed_tables))
-        message = f"this file changes {names}, which was there before, so it was rolled back"
-        remedy = "apply it with `haulwork deploy`, or move that change to a file of its own"
-        raise ChangesOldTable(Position(str(step.file.path)), message, remedy)
-
-
 class Applier:
     """As in the warehouse, a task's schema and a table from `cols` are made only once no file has made them."""
 
@@ -89,7 +81,8 @@ class Applier:
         self._makes_up = True
         self._is_late = False
         self._failed: dict[Step, Fault] = {}  # of the project's files
-        self.created: set[int] = set()  # the relations that were not there before
+        self._created: set[int] = set()  # the relations that were not there before
+        self._old_names: dict[int, str] = {}
 
     def in_rounds(self, queues: Queues, apply: Callable[[Step], None], makes_up: bool = True) -> dict[str, Fault]:
         def after_first_round() -> None:
@@ -123,18 +116,28 @@ class Applier:
             if database.has_table(task):
                 return None
             self._check_that_no_file_makes(task)
-        with watching(database.connection, self.created) as footprint:
+        if not (may_change_old or self._old_names):
+            self._old_names = names(database.connection)
+        with watching(database.connection, self._created) as footprint:
             self._run_with_schema(step.script(), task)
             # Deferred triggers belong to this file, also where the transaction goes on.
             database.execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
         database.reset_session()
         if not may_change_old:
-            refuse_changes(step, footprint)
-        self.created |= footprint.created
+            self._refuse_changes(step, footprint.changed_tables)
+        self._created |= footprint.created
         tables = footprint.new_tables
         if task and task.table_name not in tables and database.has_table(task):
             tables.append(task.table_name)
         return line_for(self._project, step, tables, self._how)
+
+    def _refuse_changes(self, step: Step, changed_tables: list[str]) -> None:
+        present = names(self._database.connection)
+        renamed = [name for oid, name in self._old_names.items() if present.get(oid, name) != name]
+        if changed := sorted(changed_tables) + renamed:
+            message = f"this file changes {listing(changed)}, which was there before, so it was rolled back"
+            remedy = "apply it with `haulwork deploy`, or move that change to a file of its own"
+            raise ChangesOldTable(Position(str(step.file.path)), message, remedy)
 
     def _check_that_no_file_makes(self, task: Task) -> None:
         if not self._is_late:
@@ -159,7 +162,7 @@ class Applier:
                     self._run_whole(script)
                 return
             except Fault as fault:
-                if fault.sqlstate != _NO_SCHEMA or not self._is_late:
+                if fault.sqlstate != NO_SCHEMA or not self._is_late:
                     raise
         database.execute(f"CREATE SCHEMA {quoted(task.schema)}")
         self._run_whole(script)

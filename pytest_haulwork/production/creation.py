@@ -35,6 +35,7 @@ class Creation:
         self._database = database
         self._files = files
         self._task = files.task
+        self._needs_table = bool(files.task.loads) and not files.task.makes_table
         self._applier = Applier(database, files.project, "run")
         self._rehearser = Rehearser(database, self._applier, files.task)
         self._unapplied = Unapplied(database, files)
@@ -63,7 +64,7 @@ class Creation:
         """Without files of its own, the table is the project's, another task's, or else that of `cols`."""
         task = self._task
         candidates = dict(self._project_files)
-        if task.loads:
+        if self._needs_table:
             candidates |= self._unapplied.of_dependencies()
         elif not any(seems_to_create(step, task) for (step,) in candidates.values()):
             return  # such a task may have no table at all, and would be rehearsed in every run
@@ -163,7 +164,7 @@ class Creation:
         faults = self._that_matter(rehearsal.faults)
         if faults:
             return _needs_a_commit(faults)
-        return rehearsal.has_table or not self._task.loads
+        return rehearsal.has_table or not self._needs_table
 
     def _that_matter(self, faults: dict[str, Fault]) -> list[Fault]:
         """Those of the chosen files. Another route may bring its own CREATE of the same table."""
@@ -186,7 +187,7 @@ class Creation:
         return {name: steps for name, steps in queues.items() if name not in self._chosen}
 
     def _lacks_table(self) -> bool:
-        return bool(self._task.loads) and not self._database.has_table(self._task)
+        return self._needs_table and not self._database.has_table(self._task)
 
     def _no_table(self) -> Fault:
         remedy = "create it in ver/001.sql, as {{target_schema}}.{{target_table}}"

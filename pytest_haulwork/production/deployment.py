@@ -8,7 +8,7 @@ import psycopg
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.findings import Fault, Finding, counted, short_path
 from pytest_haulwork.definitions.project import Project, TaskFiles
-from pytest_haulwork.production.applying import Applier, cols_steps, line_for
+from pytest_haulwork.production.applying import NO_SCHEMA, Applier, cols_steps, line_for
 from pytest_haulwork.production.ledger import LEDGER, forget, open_for_writing, read_ledger, record
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.standing import project_standing, task_standing
@@ -128,7 +128,7 @@ class Deployer:
         try:
             open_for_writing(self._database.connection)
         except (psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction) as error:
-            remedy = "it needs CREATE on the database or on the schema haulwork, or the right to write that table"
+            remedy = "it needs CREATE on the database or on the schema _haulwork, or the right to write that table"
             raise HaulworkError(f"this user cannot keep {LEDGER}: {reason_of(error)}; {remedy}") from None
         self._assume(deployment.to_assume)
         return self._applier.in_rounds(deployment.to_apply, self._apply_if_promising)
@@ -151,7 +151,7 @@ class Deployer:
         try:
             self._apply(step)
         except Fault as fault:
-            if fault.sqlstate:
+            if fault.sqlstate not in ("", NO_SCHEMA):  # those may only be waiting for the first round to end
                 self._failed[step] = (fault, self.applied)
             raise
 
@@ -161,12 +161,12 @@ class Deployer:
         tables_turn = nullcontext() if step.task_id == PROJECT else turn(connection, _table_of(step), self._say_waiting)
         with tables_turn, self._applier.transaction(step):
             connection.execute(_LIMIT_WAITING)
-            if starts_over and step.task_id not in self._forgotten:
-                forget(connection, step.task_id)
             # What such files did to other tables has been done once already.
             line = self._applier.run(step, may_change_old=not starts_over)
             if line is None:
                 return
+            if starts_over and step.task_id not in self._forgotten:
+                forget(connection, step.task_id)
             record(connection, line)
         self._forgotten.add(step.task_id)
         self.applied += 1

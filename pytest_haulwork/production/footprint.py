@@ -30,6 +30,10 @@ _WATCHED = f"""SELECT c.oid, (SELECT nspname FROM pg_namespace WHERE oid = relna
         relpersistence = 't', {_STRUCTURE}
     FROM pg_class c WHERE c.oid = ANY((SELECT current_setting('haulwork.watched', true))::oid[])"""
 
+# Renaming a schema or an enum's value changes tables without locking them.
+_NAMES = """SELECT oid, 'the schema ' || nspname FROM pg_namespace
+    UNION ALL SELECT oid, 'the enum value ' || enumlabel FROM pg_enum"""
+
 _LOCKED = f"""SELECT relation, bool_or(mode = 'RowExclusiveLock'),
         {_ROWS_WRITTEN.format("relation")} > 0 OR NOT current_setting('track_counts')::bool
     FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation' AND relation >= {FIRST_USER_OID}
@@ -90,6 +94,11 @@ def watching(connection: Connection, ignored: Collection[int] = ()) -> Iterator[
             continue  # a view holds no rows, and may be replaced to take a new table in
         if is_written or after.get(oid) != relation:
             footprint.changed_tables.append(relation.name)
+
+
+def names(connection: Connection) -> dict[int, str]:
+    """Of every schema and enum value."""
+    return dict(connection.execute(_NAMES).fetchall())
 
 
 def _relations(connection: Connection, query: str) -> dict[int, _Relation]:

@@ -17,13 +17,14 @@ if TYPE_CHECKING:
     from pytest_haulwork.sql.database import Connection
 
 FORMAT = 1
-LEDGER = "haulwork.ledger"
+# Not the schema `haulwork`, which would come first in the search path of a role with that name.
+LEDGER = "_haulwork.ledger"
 
 How = Literal["deploy", "run", "assumed"]
 
 _STATE = """SELECT c.oid IS NOT NULL, has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
     FROM pg_namespace n LEFT JOIN pg_class c ON relnamespace = n.oid AND relname = 'ledger'
-    WHERE nspname = 'haulwork'"""
+    WHERE nspname = '_haulwork'"""
 
 # Everybody may read it, so that a role which only loads still hears of pending files.
 _CREATE = f"""CREATE TABLE {LEDGER} (
@@ -110,7 +111,7 @@ def open_for_writing(connection: "Connection") -> None:
     with connection.transaction():
         state = connection.execute(_STATE).fetchone()
         if state is None:
-            connection.execute("CREATE SCHEMA haulwork; GRANT USAGE ON SCHEMA haulwork TO PUBLIC")
+            connection.execute("CREATE SCHEMA _haulwork; GRANT USAGE ON SCHEMA _haulwork TO PUBLIC")
         if state is None or not state[0]:
             connection.execute(_CREATE)
         connection.execute(f"INSERT INTO {LEDGER} SELECT * FROM {LEDGER} WHERE false")

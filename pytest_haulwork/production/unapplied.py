@@ -77,7 +77,7 @@ class Unapplied:
         return standing.pending if standing.is_dropped or not ledger.of(task_id) else []
 
     def _is_active(self, task_id: str) -> bool:
-        return bool(self._project.files(task_id).task.status == "active")
+        return self._project.files(task_id).task.is_active
 
 
 def _filled(queues: Queues) -> Queues:

@@ -1,37 +1,16 @@
 import json
-import subprocess
-import sys
+import shutil
+import signal
 import threading
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from clikit import ITEMS, ends
 from kit import DDL, SIMPLE, TASK, TWO, col, fetch, load, repeat, reply, task, wait_for
 
-from pytest_haulwork.sql.database import connect
-
-ITEMS = "shop.public.items"
 BY_PARAM = (col("id", "int", "n", "params"), col("name"))
-
-
-@pytest.fixture
-def sql(database_url):
-    def run(statement):
-        cursor = connection.execute(statement)
-        return sorted(cursor.fetchall()) if cursor.description else None
-
-    with connect(database_url) as connection:
-        yield run
-
-
-@pytest.fixture
-def run(haulwork, database_url):
-    return lambda *words: haulwork("run", *(words or [ITEMS]), "--db", database_url)
-
-
-@pytest.fixture
-def start(project, database_url):
-    command = [Path(sys.executable).with_name("haulwork"), "run", ITEMS, "--db", database_url]
-    return lambda: subprocess.Popen(command, cwd=project.root, stdout=subprocess.DEVNULL)
+EXPORT = {"do": "export", "file": "q.sql", "cols": ["id"], "to": "direct"}
 
 
 def replies_in(project):
@@ -81,12 +60,12 @@ def test_run_never_alters_a_table(project, api, run, sql):
     ("definition", "said"),
     [
         (task(fetch(), load(pkcols=["x"])), "pkcol-not-in-cols"),
-        (task(fetch(), {"do": "export"}), "cannot run `export`"),
+        (task(fetch(), EXPORT), "cannot run `export`"),
         (task(fetch("/%UNSET%")), "UNSET is not set"),
     ],
 )
 def test_run_refuses_before_any_request(project, api, run, definition, said):
-    project.write(task=definition)
+    project.write(task=definition, ddl=DDL, files={"q.sql": "SELECT 1"})
     status, output = run()
     assert (status, said in output, api.seen) == (1, True, [])
 
@@ -151,23 +130,47 @@ def test_two_runs_at_once(project, api, start):
     assert [entry["params"]["n"] for entry in index] == [*range(100)] * 2
 
 
-def test_a_table_is_created_whole_or_not_at_all(project, api, run, sql):
-    api.routes["/items"] = reply(TWO)
-    project.write(task=SIMPLE, ddl=f"BEGIN; {DDL} COMMIT;", files={"ver/002.sql": "ALTER TABLE items ADD z itn"})
-    assert (run()[0], sql("SELECT to_regclass('items')")) == (1, [(None,)])
-    project.write(files={"ver/002.sql": "CREATE EXTENSION hstore; ALTER TABLE items ADD z hstore"})
-    assert (run()[0], sql("SELECT count(*) FROM items WHERE z IS NULL")) == (0, [(2,)])
+def test_two_checkouts_take_turns(project, api, start, sql, tmp_path):
+    release = threading.Event()
+    api.routes["/items"] = [lambda _: release.wait(60) and reply(TWO), reply([{"id": 1, "name": "later"}])]
+    project.write(task=SIMPLE)
+    shutil.copytree(project.root / "routes", tmp_path / "routes")
+    first = start()
+    wait_for(lambda: api.seen)
+    second = start(folder=tmp_path)
+    assert "waiting for public.items, which `haulwork run` (user " in second.stdout.readline()
+    assert len(api.seen) == 1
+    release.set()
+    assert (first.wait(), second.wait(), sql("SELECT name FROM items WHERE id = 1")) == (0, 0, [("later",)])
 
 
-def test_a_table_from_several_files_of_the_project(project, api, run, sql):
-    api.routes["/items"] = reply(TWO)
-    sql("CREATE TABLE there (id int)")
-    texts = ["CREATE EXTENSION citext", "CREATE TABLE items (id int)", "ALTER TABLE items ADD name citext"]
-    texts.append("ALTER TABLE there ADD item int; COMMENT ON TABLE items IS ''")
-    files = {f"/ver/{n}.sql": text for n, text in enumerate(texts)}
-    project.write(task=SIMPLE, files=files | {"/ver/changes.yaml": {"files": [{"file": name[5:]} for name in files]}})
-    assert run()[0] == 0
-    assert sql("SELECT count(*) FROM information_schema.columns WHERE table_name = 'there'") == [(1,)]
+def test_sigterm_ends_a_run_as_ctrl_c_does(project, api, start):
+    release = threading.Event()
+    api.routes["/items"] = lambda _: release.wait(60) and reply(TWO)
+    project.write(task=SIMPLE)
+    process = start()
+    wait_for(lambda: api.seen)
+    process.send_signal(signal.SIGTERM)
+    output = process.communicate()[0]
+    release.set()
+    assert (process.returncode, output) == (130, "created public.items\nhaulwork: interrupted\n")
+
+
+def test_dates_are_read_as_in_the_tests(project, api, run, sql, monkeypatch):
+    name = sql("SELECT current_database()")[0][0]
+    sql(f"ALTER DATABASE {name} SET timezone = 'Europe/Tallinn'; ALTER DATABASE {name} SET DateStyle = 'German, DMY'")
+    monkeypatch.setenv("PGTZ", "Asia/Tokyo")
+    api.routes["/items"] = reply([{"id": 1, "at": "2026-07-01 12:00:00"}])
+    ddl = "CREATE TABLE items (id int PRIMARY KEY, at timestamptz, day date DEFAULT '01/02/2026')"
+    project.write(task=task(fetch(), load(col("id", "int"), col("at", "timestamptz"))), ddl=ddl)
+    ends(run(), 0)
+    assert sql("SELECT (at AT TIME ZONE 'UTC')::text, day::text FROM items") == [("2026-07-01 12:00:00", "2026-01-02")]
+
+
+def test_version(haulwork, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        haulwork("--version")
+    assert capsys.readouterr().out == f"haulwork {version('pytest-haulwork')}\n"
 
 
 def test_replies_that_a_failed_run_left(project, api, run, sql):
