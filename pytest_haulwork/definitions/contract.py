@@ -1,5 +1,6 @@
 """The model of a test file's `contract`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from msgspec import Struct
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.definitions.actions.base import SqlFile, sql_files
 from pytest_haulwork.definitions.coltypes import sql_name
+from pytest_haulwork.definitions.requirements import Freshness, Requirement, Tolerance
 from pytest_haulwork.definitions.yamlfile import Map, Seq
 
 
@@ -22,29 +24,6 @@ class RowLimit(Struct, frozen=True):
     """`min_rows` or `max_rows`."""
 
     rows: int
-    where: Position
-
-
-class UniqueKey(Struct, frozen=True):
-    """An item of `unique`."""
-
-    columns: tuple[str, ...]
-    where: Position
-
-
-class AcceptedValues(Struct, frozen=True):
-    """An entry of `accepted_values`."""
-
-    column: str
-    values: list[Any]
-    where: Position
-
-
-class Freshness(Struct, frozen=True):
-    """`fresh`: the newest value of `column` is at most `within` old."""
-
-    column: str
-    within: str  # a PostgreSQL interval
     where: Position
 
 
@@ -83,26 +62,15 @@ class Contract(Struct, frozen=True, kw_only=True):
     optional: tuple[ColumnName, ...] = ()
     min_rows: RowLimit | None = None
     max_rows: RowLimit | None = None
-    not_null: tuple[ColumnName, ...] = ()
-    unique: tuple[UniqueKey, ...] = ()
-    accepted_values: tuple[AcceptedValues, ...] = ()
+    requirements: tuple[Requirement, ...] = ()  # those two, `not_null`, `unique` and `accepted_values`
     sql: tuple[SqlFile, ...] = ()
     odcs: OdcsFile | None = None
     fresh: Freshness | None = None
-    source: Any = None
-
-    def get(self, key: str) -> Any:
-        return self.source.get(key) if self.source else None
-
-    def at(self, key: str) -> Any:
-        return self.source.at(key) if self.source else None
 
     @property
     def has_table_checks(self) -> bool:
         """Whether a scenario's table is held to anything. `fresh` holds only in production."""
-        return any(
-            (self.min_rows, self.max_rows, self.not_null, self.unique, self.accepted_values, self.sql, self.odcs)
-        )
+        return bool(self.min_rows or self.requirements or self.sql or self.odcs)
 
     @property
     def may_be_empty(self) -> bool:
@@ -122,33 +90,57 @@ def read_contract(source: Map, folder: Path) -> Contract:
     """The model of a checked `contract` mapping, whose files lie in `folder`."""
     if not source:
         return _NO_CONTRACT
-    accepted = source.child("accepted_values")
+    least = _row_limit(source, "min_rows")
+    most = _row_limit(source, "max_rows")
     return Contract(
         response_schema=_response_schemas(source),
-        optional=_column_names(source, "optional"),
-        min_rows=_row_limit(source, "min_rows"),
-        max_rows=_row_limit(source, "max_rows"),
-        not_null=_column_names(source, "not_null"),
-        unique=tuple(_unique_key(key, where) for key, where in source.entries("unique")),
-        accepted_values=tuple(AcceptedValues(name, values, accepted.at(name)) for name, values in accepted.items()),
+        optional=tuple(ColumnName(name, where) for name, where in source.entries("optional")),
+        min_rows=least,
+        max_rows=most,
+        requirements=(*_row_counts(least, most), *_value_requirements(source)),
         sql=sql_files(source, "sql", folder),
         odcs=OdcsFile(folder / source["odcs"], source.at("odcs")) if "odcs" in source else None,
         fresh=_freshness(source),
-        source=source,
     )
-
-
-def _column_names(source: Map, key: str) -> tuple[ColumnName, ...]:
-    return tuple(ColumnName(name, where) for name, where in source.entries(key))
 
 
 def _row_limit(source: Map, key: str) -> RowLimit | None:
     return RowLimit(int(source[key]), source.at(key)) if key in source else None
 
 
-def _unique_key(key: str | list[str | None], where: Position) -> UniqueKey:
-    names = [key] if isinstance(key, str) else key
-    return UniqueKey(tuple(name for name in names if name), where)
+def _row_counts(least: RowLimit | None, most: RowLimit | None) -> Iterator[Requirement]:
+    if least and least.rows:
+        yield Requirement(
+            measure="rowCount",
+            where=least.where,
+            tolerance=Tolerance("mustBeGreaterOrEqualTo", least.rows),
+            breach=f"fewer than `min_rows: {least.rows}`",
+            remedy="find the missing rows, or lower `min_rows`",
+        )
+    if most:
+        yield Requirement(
+            measure="rowCount",
+            where=most.where,
+            tolerance=Tolerance("mustBeLessOrEqualTo", most.rows),
+            breach=f"more than `max_rows: {most.rows}`",
+            remedy="check `pkcols` and the request, or raise `max_rows`",
+        )
+
+
+def _value_requirements(source: Map) -> Iterator[Requirement]:
+    for name, where in source.entries("not_null"):
+        remedy = "correct its path, or drop it from `not_null`"
+        yield Requirement(measure="nullValues", where=where, columns=(name,), remedy=remedy)
+    for key, where in source.entries("unique"):
+        names = [key] if isinstance(key, str) else filter(None, key)
+        remedy = "make it `pkcols`, or drop it from `unique`"
+        yield Requirement(measure="duplicateValues", where=where, columns=tuple(names), remedy=remedy)
+    accepted = source.child("accepted_values")
+    for name, values in accepted.items():
+        remedy = "add the value, or correct the path"
+        yield Requirement(
+            measure="invalidValues", where=accepted.at(name), columns=(name,), argument=values, remedy=remedy
+        )
 
 
 def _freshness(source: Map) -> Freshness | None:

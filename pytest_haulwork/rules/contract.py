@@ -2,21 +2,28 @@
 
 from collections.abc import Iterator
 
-from pytest_haulwork.core.findings import Finding, counted, suggest
+from pytest_haulwork.core.findings import Fault, Finding, Position, counted, suggest
 from pytest_haulwork.definitions.coltypes import sql_name
-from pytest_haulwork.definitions.contract import Contract, read_contract
+from pytest_haulwork.definitions.contract import Contract, OdcsFile
+from pytest_haulwork.definitions.intervals import Reading, read_interval
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.requirements import Freshness
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.layout import check_exists
 
 
 def check_contract(files: TaskFiles) -> Iterator[Finding]:
     """What is wrong with the contract itself, whatever the rows are."""
-    contract = read_contract(files.tests.source.child("contract"), files.task.folder)
+    contract = files.tests.contract
     if files.definition.whole:
         yield from _optional(contract, files.task)
         yield from _response_schemas(contract, files.task)
     yield from _row_limits(contract)
+    if contract.fresh:
+        yield from _interval(contract.fresh)
+    if contract.odcs:
+        yield from _odcs(contract.odcs, files.task)
 
 
 def _optional(contract: Contract, task: Task) -> Iterator[Finding]:
@@ -44,3 +51,34 @@ def _row_limits(contract: Contract) -> Iterator[Finding]:
     most = contract.max_rows
     if least and most and least.rows > most.rows:
         yield rule("bad-scenario", most.where, "`max_rows` is below `min_rows`", "correct one of them")
+
+
+def _interval(fresh: Freshness) -> Iterator[Finding]:
+    reading = read_interval(fresh.within)
+    if reading is not Reading.INTERVAL:
+        problem = "has no unit" if reading is Reading.BARE_SECONDS else "is no interval"
+        message = f"`{fresh.within}` {problem}"
+        yield rule("wrong-value", fresh.where, message, "write an interval, such as `26 hours` or `2 days`")
+
+
+def _odcs(file: OdcsFile, task: Task) -> Iterator[Finding]:
+    from pytest_haulwork.definitions.odcs.table import read_odcs
+
+    if missing := list(check_exists(file.path, file.named_at)):
+        yield from missing
+        return
+    try:
+        table = read_odcs(file, task)
+    except Fault as fault:
+        for finding in fault.findings:
+            yield rule("bad-schema", finding.where, finding.message, finding.remedy, *finding.details)
+        return
+    for fresh in table.fresh:
+        yield from _interval(fresh)
+    for where, reason in table.unchecked:
+        yield unchecked(where, reason)
+
+
+def unchecked(where: Position, reason: str, remedy: str = "state it as a library metric, or as `type: sql`") -> Finding:
+    """The warning for a part of an ODCS contract that the table is not held to."""
+    return rule("unchecked", where, f"this is not checked: {reason}", remedy)

@@ -1,0 +1,222 @@
+"""What can be wrong with a single value. Each condition has a form for Python and one for SQL, side by side."""
+
+import operator
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from typing import Any
+
+from pytest_haulwork.columns import moments
+from pytest_haulwork.columns.kind import Kind
+from pytest_haulwork.columns.numbers import DECIMAL, INT
+from pytest_haulwork.columns.texts import OTHER, TEXT, UUID
+from pytest_haulwork.contracts.cells import stored_keys, written_keys
+from pytest_haulwork.contracts.sqlvalues import comparable, literal, text_literal
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.masking import excerpt, show
+from pytest_haulwork.core.patterns import portable
+from pytest_haulwork.definitions.requirements import Requirement
+from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.tables.table import TableColumn
+
+_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_NUMBERS = (INT, DECIMAL)
+_ORDERED = (*_NUMBERS, *moments.KINDS)
+_TEXTS = (TEXT, UUID, OTHER)
+
+
+class Inapplicable(Exception):
+    """The condition means nothing for the column's type. The text says what it needs."""
+
+
+class Condition:
+    """A subclass raises Inapplicable when it is made. NULL breaks only the conditions that are about it."""
+
+    def __init__(self, column: TableColumn, requirement: Requirement) -> None:
+        self.column = column
+        self.measure = requirement.measure
+        self.argument = requirement.argument
+        self.pattern = requirement.pattern
+        self.prepare()
+
+    def prepare(self) -> None:
+        pass
+
+    def words(self) -> str:
+        """What follows the column's name in a message."""
+        return f"breaks `{self.measure}: {excerpt(jsontext.as_text(self.argument))}`"
+
+    def is_broken_by(self, key: Any) -> bool:
+        """`key` is a stored value in its comparable form, and not None."""
+        raise NotImplementedError
+
+    def breaches(self, values: Iterable[Any]) -> list[bool]:
+        """For each stored value, whether it breaks the condition."""
+        return [key is not None and self.is_broken_by(key) for key in stored_keys(self.column, values)]
+
+    def sql(self) -> str:
+        """An expression that is true in the rows that break the condition."""
+        raise NotImplementedError
+
+    def _need(self, kinds: tuple[Kind, ...], words: str) -> None:
+        if self.column.is_array or self.column.kind not in kinds:
+            raise Inapplicable(words)
+
+    def _need_an_array(self) -> None:
+        if not self.column.is_array:
+            raise Inapplicable("an array")
+
+    def _among(self, values: list[Any]) -> str:
+        constants = [text for value in values if value is not None and (text := literal(self.column, value))]
+        return f"{comparable(self.column)} IN ({', '.join(constants)})" if constants else "false"
+
+
+class Missing(Condition):
+    """NULL, or one of the values that stand for it."""
+
+    def prepare(self) -> None:
+        self._stand_ins = [value for value in self.argument or () if value is not None]
+
+    def words(self) -> str:
+        return f"is NULL or one of {show(self._stand_ins)}" if self._stand_ins else "is NULL"
+
+    def breaches(self, values: Iterable[Any]) -> list[bool]:
+        missing = {None, *written_keys(self.column, self._stand_ins)}
+        return [key in missing for key in stored_keys(self.column, values)]
+
+    def sql(self) -> str:
+        return f"{quoted(self.column.name)} IS NULL OR {self._among(self._stand_ins)}"
+
+
+class Invalid(Condition):
+    """Not among the listed values, or without a match of the pattern."""
+
+    def prepare(self) -> None:
+        if self.pattern is not None:
+            self._need((*_TEXTS, INT), "text")
+        self._regex = None if self.pattern is None else portable(self.pattern)
+        self._valid = None if self.argument is None else set(written_keys(self.column, self.argument))
+
+    def words(self) -> str:
+        parts = []
+        if self.argument is not None:
+            parts.append(f"is outside {show(self.argument)}")
+        if self.pattern is not None:
+            parts.append(f"does not match {excerpt(self.pattern)}")
+        return " or ".join(parts)
+
+    def is_broken_by(self, key: Any) -> bool:
+        if self._valid is not None and key not in self._valid:
+            return True
+        return self._regex is not None and not self._regex.search(str(key))
+
+    def sql(self) -> str:
+        name = quoted(self.column.name)
+        tests = []
+        if self.argument is not None:
+            tests.append(self._among(self.argument))
+        if self._regex is not None:
+            tests.append(f'{name}::text COLLATE "C" ~ {text_literal(self._regex.pattern)}')
+        return f"{name} IS NOT NULL AND NOT ({' AND '.join(tests)})"
+
+
+class _Limit(Condition):
+    @property
+    def symbol(self) -> str:
+        """How a value that breaks the limit compares with it."""
+        direction = "<" if "min" in self.measure.lower() else ">"
+        return f"{direction}=" if self.measure.startswith("exclusive") else direction
+
+
+class OutOfBounds(_Limit):
+    """Beyond a least or greatest number, date or time. NaN is beyond every bound."""
+
+    def prepare(self) -> None:
+        self._need(_ORDERED, "a number, a date or a time")
+        (self._bound,) = written_keys(self.column, [self.argument])
+        if isinstance(self._bound, str | tuple):
+            raise Inapplicable(f"a type that has the value {show(self.argument)}")
+
+    def is_broken_by(self, key: Any) -> bool:
+        if isinstance(key, str):  # a date or time that lies beyond all of Python's
+            is_early = key.startswith("-") or key.endswith("BC")
+            return is_early == self.symbol.startswith("<")
+        return _OPERATORS[self.symbol](key, self._bound)
+
+    def sql(self) -> str:
+        value = comparable(self.column)
+        test = f"{value} {self.symbol} {literal(self.column, self.argument)}"
+        return f"{test} OR {value} = 'NaN'" if self.column.kind is DECIMAL else test
+
+
+class NoMultiple(Condition):
+    """Not a whole multiple of a number."""
+
+    def prepare(self) -> None:
+        self._need(_NUMBERS, "a number")
+
+    def is_broken_by(self, key: Any) -> bool:
+        return Fraction(key) % Fraction(self.argument) != 0
+
+    def sql(self) -> str:
+        return f"mod({comparable(self.column)}::numeric, {literal(self.column, self.argument)}) <> 0"
+
+
+class WrongLength(_Limit):
+    """Too few or too many characters."""
+
+    def prepare(self) -> None:
+        self._need(_TEXTS, "text")
+
+    def is_broken_by(self, key: Any) -> bool:
+        return _OPERATORS[self.symbol](len(key), self.argument)
+
+    def sql(self) -> str:
+        return f"char_length({comparable(self.column)}) {self.symbol} {int(self.argument)}"
+
+
+class WrongItemCount(WrongLength):
+    """Too few or too many items."""
+
+    def prepare(self) -> None:
+        self._need_an_array()
+
+    def sql(self) -> str:
+        name = quoted(self.column.name)
+        return f"{name} IS NOT NULL AND coalesce(array_length({name}, 1), 0) {self.symbol} {int(self.argument)}"
+
+
+class RepeatedItem(Condition):
+    """An array that has an item twice."""
+
+    def prepare(self) -> None:
+        self._need_an_array()
+
+    def is_broken_by(self, key: Any) -> bool:
+        return len(set(key)) < len(key)
+
+    def sql(self) -> str:
+        return (
+            f"EXISTS (SELECT FROM unnest({comparable(self.column)}) AS items (item) GROUP BY item HAVING count(*) > 1)"
+        )
+
+
+CONDITIONS: dict[str, type[Condition]] = {
+    "nullValues": Missing,
+    "missingValues": Missing,
+    "invalidValues": Invalid,
+    "minimum": OutOfBounds,
+    "maximum": OutOfBounds,
+    "exclusiveMinimum": OutOfBounds,
+    "exclusiveMaximum": OutOfBounds,
+    "multipleOf": NoMultiple,
+    "minLength": WrongLength,
+    "maxLength": WrongLength,
+    "minItems": WrongItemCount,
+    "maxItems": WrongItemCount,
+    "uniqueItems": RepeatedItem,
+}

@@ -1,0 +1,79 @@
+"""Counting the rows that break a table check: what is asked, and the answer for a table in the process."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from pytest_haulwork.contracts.cells import comparable_rows, show_row
+from pytest_haulwork.contracts.conditions import Condition
+from pytest_haulwork.tables.table import Row, Table, TableColumn
+
+SAMPLE = 5  # the most rows that a finding shows
+
+
+def sample_lines(names: Sequence[str], rows: Sequence[Row], count: int | None = None) -> tuple[str, ...]:
+    """The first rows, as a finding's details. `count` is the number of all, where `rows` are only some."""
+    lines = [show_row(names, row) for row in rows[:SAMPLE]]
+    others = (len(rows) if count is None else count) - len(lines)
+    if others > 0:
+        lines.append(f"and {others:,} more")
+    return tuple(lines)
+
+
+class Duplicates(Struct, frozen=True):
+    """How many values of a key are there more than once, and in how many rows. A key with a NULL is no value."""
+
+    values: int
+    rows: int
+
+
+class RowCounter(Protocol):
+    """Each sample has at most SAMPLE rows, with the named columns."""
+
+    def count(self, conditions: list[Condition]) -> tuple[int, list[int]]:
+        """The number of rows, and of those that break each condition."""
+
+    def sample(self, condition: Condition, names: list[str]) -> list[Row]: ...
+
+    def count_duplicates(self, key: list[TableColumn]) -> Duplicates: ...
+
+    def sample_duplicates(self, key: list[TableColumn], names: list[str]) -> list[Row]:
+        """Rows that share a value are next to each other."""
+
+
+class InProcess:
+    """A RowCounter that reads the rows."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def count(self, conditions: list[Condition]) -> tuple[int, list[int]]:
+        return self._table.count(), [sum(self._breaches(condition)) for condition in conditions]
+
+    def sample(self, condition: Condition, names: list[str]) -> list[Row]:
+        rows = zip(self._table.rows(names), self._breaches(condition), strict=True)
+        return [row for row, is_broken in rows if is_broken][:SAMPLE]
+
+    def count_duplicates(self, key: list[TableColumn]) -> Duplicates:
+        repeated = _repeated(self._values_of(key))
+        return Duplicates(len(repeated), sum(repeated.values()))
+
+    def sample_duplicates(self, key: list[TableColumn], names: list[str]) -> list[Row]:
+        values = self._values_of(key)
+        groups: dict[Row, list[Row]] = {value: [] for value in _repeated(values)}
+        for value, row in zip(values, self._table.rows(names), strict=True):
+            if value in groups:
+                groups[value].append(row)
+        return [row for group in groups.values() for row in group][:SAMPLE]
+
+    def _breaches(self, condition: Condition) -> list[bool]:
+        return condition.breaches([value for (value,) in self._table.rows([condition.column.name])])
+
+    def _values_of(self, key: list[TableColumn]) -> list[Row]:
+        return comparable_rows(key, self._table.rows([column.name for column in key]))
+
+
+def _repeated(values: list[Row]) -> dict[Row, int]:
+    return {value: times for value, times in Counter(values).items() if times > 1 and None not in value}

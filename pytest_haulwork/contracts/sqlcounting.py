@@ -1,0 +1,75 @@
+"""Counting the rows that break a table check in PostgreSQL, which sends back no others than the sample."""
+
+import psycopg
+
+from pytest_haulwork.contracts.conditions import Condition
+from pytest_haulwork.contracts.counting import SAMPLE, Duplicates
+from pytest_haulwork.contracts.sqlvalues import comparable
+from pytest_haulwork.core.findings import Position
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.sql.database import Database
+from pytest_haulwork.sql.errors import fault_from, remedy_for
+from pytest_haulwork.sql.names import quoted, quoted_table
+from pytest_haulwork.tables.table import Row, TableColumn
+
+_COUNTS_IN_A_SCAN = 1000  # a query has at most 1,664 columns
+
+# Rows of a table that inherits from this one are outside its indexes.
+_HAS_UNIQUE_INDEX = """SELECT FROM pg_catalog.pg_index JOIN pg_catalog.pg_class c ON c.oid = indrelid
+    WHERE indrelid = to_regclass(%s) AND indisunique AND indisvalid AND indimmediate
+        AND indpred IS NULL AND indexprs IS NULL AND (relkind = 'p' OR NOT relhassubclass)
+        AND indkey::int2[] <@ ARRAY(
+            SELECT attnum FROM pg_catalog.pg_attribute WHERE attrelid = indrelid AND attname = ANY(%s::name[]))"""
+
+
+class InSql:
+    """A RowCounter for a task's table. It raises Fault at `where` for what PostgreSQL refuses."""
+
+    def __init__(self, database: Database, task: Task, where: Position) -> None:
+        self._database = database
+        self._task = task
+        self._table = quoted_table(task)
+        self._where = where
+
+    def count(self, conditions: list[Condition]) -> tuple[int, list[int]]:
+        counters = ["count(*)", *(f"count(*) FILTER (WHERE {condition.sql()})" for condition in conditions)]
+        counts: list[int] = []
+        for start in range(0, len(counters), _COUNTS_IN_A_SCAN):
+            listed = ", ".join(counters[start : start + _COUNTS_IN_A_SCAN])
+            counts += self._fetch(f"SELECT {listed} FROM {self._table}")[0]
+        return counts[0], counts[1:]
+
+    def sample(self, condition: Condition, names: list[str]) -> list[Row]:
+        return self._fetch(f"SELECT {_as_json(names)} FROM {self._table} WHERE {condition.sql()} LIMIT {SAMPLE}")
+
+    def count_duplicates(self, key: list[TableColumn]) -> Duplicates:
+        if self._fetch(_HAS_UNIQUE_INDEX, (self._table, [column.name for column in key])):
+            return Duplicates(0, 0)
+        groups = self._repeated(key, "count(*)")
+        ((values, rows),) = self._fetch(f"SELECT count(*), coalesce(sum(size), 0) FROM ({groups}) AS groups (size)")
+        return Duplicates(values, int(rows))
+
+    def sample_duplicates(self, key: list[TableColumn], names: list[str]) -> list[Row]:
+        value = ", ".join(map(comparable, key))
+        is_repeated = f"({value}) IN ({self._repeated(key, value)} LIMIT {SAMPLE})"
+        return self._fetch(
+            f"SELECT {_as_json(names)} FROM {self._table} WHERE {is_repeated} ORDER BY {value} LIMIT {SAMPLE}"
+        )
+
+    def _fetch(self, query: str, params: tuple[object, ...] | None = None) -> list[Row]:
+        try:
+            with self._database.trial():
+                return self._database.execute(query, params).fetchall()
+        except psycopg.Error as error:
+            lead = f"{self._task.table_name} cannot be checked"
+            raise fault_from(error, self._where, lead, remedy_for(error)) from None
+
+    def _repeated(self, key: list[TableColumn], selected: str) -> str:
+        is_whole = " AND ".join(f"{quoted(column.name)} IS NOT NULL" for column in key)
+        value = ", ".join(map(comparable, key))
+        return f"SELECT {selected} FROM {self._table} WHERE {is_whole} GROUP BY {value} HAVING count(*) > 1"
+
+
+def _as_json(names: list[str]) -> str:
+    """Every type has a JSON form, and a sample is shown in that."""
+    return ", ".join(f"to_json({quoted(name)}) AS shown_{number}" for number, name in enumerate(names))

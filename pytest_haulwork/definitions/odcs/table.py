@@ -1,0 +1,271 @@
+"""What an ODCS contract says of one task's table."""
+
+import re
+from decimal import Decimal
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Fault, Position, listing
+from pytest_haulwork.core.patterns import UnportablePattern, portable
+from pytest_haulwork.definitions.contract import OdcsFile
+from pytest_haulwork.definitions.odcs.document import read_document
+from pytest_haulwork.definitions.odcs.older import is_older
+from pytest_haulwork.definitions.requirements import COMPARISONS, Freshness, Requirement, Tolerance
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.definitions.yamlfile import Map
+
+# The keys of `logicalTypeOptions` that hold each value to a limit.
+LIMITS = (
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems"),
+)
+# The argument in which a metric lists values.
+LISTED_VALUES = {"invalidValues": "validValues", "missingValues": "missingValues"}
+
+_MILD = ("info", "warning", "warn", "low", "minor", "trivial")
+_PERCENT = ("percent", "percentage", "%")
+_ONLY_DESCRIBES = ("defaultTimezone", "distanceMetric", "embeddingModel", "embeddingModelVersion")
+_HOLDS_VALUES = ("required", "unique", "enum", "logicalTypeOptions", "quality", "properties", "items", "map")
+_TIME_UNITS = {"d": "days", "h": "hours", "hr": "hours", "m": "minutes", "min": "minutes", "y": "years", "yr": "years"}
+
+
+class StatedType(Struct, frozen=True):
+    """A `logicalType` or a `physicalType`."""
+
+    name: str
+    where: Position
+
+
+class Property(Struct, frozen=True, kw_only=True):
+    """A column that the table must have."""
+
+    column: str
+    where: Position
+    logical_type: StatedType | None = None
+    physical_type: StatedType | None = None
+    item_type: StatedType | None = None  # of an array
+    has_zone: bool | None = None  # of a timestamp or a time
+
+
+class OdcsTable(Struct):
+    """A contract's object for one table."""
+
+    where: Position
+    dates_have_times: bool  # ODCS 3.0 has only `date`
+    properties: list[Property] = []
+    requirements: list[Requirement] = []
+    fresh: list[Freshness] = []
+    unchecked: list[tuple[Position, str]] = []  # what cannot be checked, and why
+
+
+def read_odcs(file: OdcsFile, task: Task) -> OdcsTable:
+    """Raises Fault for a file that is invalid, or has nothing on this table."""
+    document = read_document(file)
+    source = _object_of(document.content, task)
+    reader = _Reader(source, OdcsTable(source.at(), is_older(document.content)))
+    reader.table.unchecked += document.unchecked
+    reader.read_object()
+    reader.read_service_levels(document.content)
+    return reader.table
+
+
+def _physical_name(element: Map) -> str:
+    return str(element.get("physicalName") or element["name"])
+
+
+def _object_of(content: Map, task: Task) -> Map:
+    objects: list[Map] = content.get("schema", [])
+    for wanted in (task.table_name, task.table):
+        matching = [source for source in objects if _physical_name(source).lower() == wanted.lower()]
+        if len(matching) > 1:
+            message = f"the contract has several objects for the table {wanted}"
+            raise Fault(matching[1].at(), message, "give each a `physicalName` with its schema")
+        if matching:
+            return matching[0]
+    if len(objects) == 1 and "physicalName" not in objects[0]:
+        return objects[0]
+    details = [f"it has {listing(map(_physical_name, objects))}"] if objects else []
+    message = f"the contract has no object for the table {task.table_name}"
+    raise Fault(content.at("schema"), message, f"give one of `schema` the `physicalName` {task.table}", *details)
+
+
+def _stated_type(source: Map, key: str) -> StatedType | None:
+    return StatedType(source[key], source.at(key)) if key in source else None
+
+
+def _tolerance(rule: Map) -> Tolerance:
+    comparison = next(key for key in COMPARISONS if key in rule)
+    return Tolerance(comparison, rule[comparison], in_percent=rule.get("unit", "").lower() in _PERCENT)
+
+
+class _Reader:
+    def __init__(self, source: Map, table: OdcsTable) -> None:
+        self.table = table
+        self._source = source
+        self._properties: list[Map] = source.get("properties", [])
+        self._columns = {prop["name"]: _physical_name(prop) for prop in self._properties}
+
+    def read_object(self) -> None:
+        for prop in self._properties:
+            self._read_property(prop)
+        self._read_primary_key()
+        self._read_quality(self._source, ())
+
+    def read_service_levels(self, content: Map) -> None:
+        for level in content.get("slaProperties", []):
+            is_freshness = level["property"] == "freshness"
+            element = level.get("element") or content.get("slaDefaultElement", "")
+            owner, _, name = element.rpartition(".")
+            if owner not in ("", self._source["name"], _physical_name(self._source)):
+                continue
+            if is_freshness and name:
+                self.table.fresh.append(Freshness(self._column(name), _interval(level), level.at()))
+            elif is_freshness:
+                self._skip(level.at(), "`freshness` names no column in `element`")
+            elif level["property"] in ("latency", "retention"):
+                self._skip(level.at(), f"of the service levels, only `freshness` is checked, not `{level['property']}`")
+
+    def _column(self, name: str) -> str:
+        return self._columns.get(name, name)
+
+    def _skip(self, where: Position, reason: str) -> None:
+        self.table.unchecked.append((where, reason))
+
+    def _require(self, requirement: Requirement) -> None:
+        try:
+            portable(requirement.pattern or "")
+        except UnportablePattern as error:
+            self._skip(requirement.where, f"the pattern cannot be used: {error}")
+        else:
+            self.table.requirements.append(requirement)
+
+    def _read_property(self, prop: Map) -> None:
+        columns = (_physical_name(prop),)
+        self.table.properties.append(
+            Property(
+                column=columns[0],
+                where=prop.at("name"),
+                logical_type=_stated_type(prop, "logicalType"),
+                physical_type=_stated_type(prop, "physicalType"),
+                item_type=_stated_type(prop.child("items"), "logicalType"),
+                has_zone=prop.child("logicalTypeOptions").get("timezone"),
+            )
+        )
+        if key := next((key for key in ("required", "primaryKey") if prop.get(key)), None):
+            self._require(Requirement(measure="nullValues", where=prop.at(key), columns=columns))
+        if prop.get("unique"):
+            self._require(Requirement(measure="duplicateValues", where=prop.at("unique"), columns=columns))
+        if "enum" in prop:
+            values = [entry["value"] for entry in prop["enum"]]
+            self._require(Requirement(measure="invalidValues", where=prop.at("enum"), columns=columns, argument=values))
+        self._read_options(prop, columns)
+        self._read_quality(prop, columns)
+        for key in ("properties", "map"):
+            if prop.get(key):
+                self._skip(prop.at(key), f"what is nested in `{columns[0]}` is not looked at")
+        if any(map(prop.child("items").get, _HOLDS_VALUES)):
+            self._skip(prop.at("items"), f"of the items of `{columns[0]}`, only the type is looked at")
+
+    def _read_options(self, prop: Map, columns: tuple[str, ...]) -> None:
+        options = prop.child("logicalTypeOptions")
+        for key, value in options.items():
+            requirement = Requirement(measure=key, where=options.at(key), columns=columns, argument=value)
+            if value is False or key == "timezone" or key in _ONLY_DESCRIBES:
+                continue
+            if key in LIMITS:
+                self._require(requirement)
+            elif key == "pattern":
+                self._require(replace(requirement, measure="invalidValues", argument=None, pattern=value))
+            elif key == "format":
+                self._read_format(requirement, prop.get("logicalType"))
+            else:
+                self._skip(options.at(key), f"`{key}` is not looked at")
+
+    def _read_format(self, requirement: Requirement, logical_type: str | None) -> None:
+        """A date or a number has no format once it is stored, but an integer's format is its range."""
+        if logical_type == "integer":
+            bits = int(requirement.argument[1:])
+            least = -(2 ** (bits - 1)) if requirement.argument.startswith("i") else 0
+            self._require(replace(requirement, measure="minimum", argument=least))
+            self._require(replace(requirement, measure="maximum", argument=least + 2**bits - 1))
+        elif logical_type in ("string", None):
+            self._skip(requirement.where, f"`format: {requirement.argument}` has no fixed meaning; a `pattern` has")
+
+    def _read_primary_key(self) -> None:
+        parts = [prop for prop in self._properties if prop.get("primaryKey")]
+        if not parts or any(prop.get("unique") for prop in parts):
+            return
+        parts.sort(key=lambda prop: prop.get("primaryKeyPosition", 0))
+        columns = tuple(map(_physical_name, parts))
+        self._require(Requirement(measure="duplicateValues", where=parts[0].at("primaryKey"), columns=columns))
+
+    def _read_quality(self, element: Map, columns: tuple[str, ...]) -> None:
+        if element.get("relationships"):
+            self._skip(element.at("relationships"), "relationships are not followed; a foreign key in ver/ holds one")
+        for rule in filter(None, element.get("quality", [])):
+            measure = "sql" if rule.get("type") == "sql" else rule.get("metric")
+            if measure is None:
+                self._skip(rule.at(), "the rule is neither a library metric nor SQL")
+                continue
+            requirement = Requirement(
+                measure=measure,
+                where=rule.at(),
+                columns=columns,
+                tolerance=_tolerance(rule),
+                is_warning=rule.get("severity", "").lower() in _MILD,
+            )
+            try:
+                self._require(self._with_arguments(requirement, rule))
+            except _Uncheckable as reason:
+                self._skip(rule.at(), str(reason))
+
+    def _with_arguments(self, requirement: Requirement, rule: Map) -> Requirement:
+        measure = requirement.measure
+        arguments = rule.child("arguments")
+        if not _is_numeric(requirement.tolerance.limit):
+            raise _Uncheckable("the rule compares with something that is no number")
+        if measure == "sql":
+            return replace(
+                requirement, argument=rule["query"], tolerance=replace(requirement.tolerance, in_percent=False)
+            )
+        if measure == "rowCount":
+            return replace(requirement, columns=())
+        if measure == "duplicateValues" and (names := _listed(arguments, "properties")):
+            return replace(requirement, columns=tuple(self._column(str(name)) for name in names))
+        if not requirement.columns:
+            raise _Uncheckable(f"`{measure}` names no property")
+        if measure not in LISTED_VALUES:
+            return requirement
+        values = _listed(arguments, LISTED_VALUES[measure])
+        pattern = jsontext.as_text(arguments["pattern"]) if "pattern" in arguments else None
+        if measure == "invalidValues" and values is None and pattern is None:
+            raise _Uncheckable("`invalidValues` has neither `validValues` nor a `pattern`")
+        return replace(requirement, argument=values, pattern=pattern)
+
+
+class _Uncheckable(Exception):
+    """The text says why a quality rule cannot be checked."""
+
+
+def _listed(arguments: Map, key: str) -> list[Any] | None:
+    values = arguments.get(key)
+    if values is None or isinstance(values, list):
+        return values
+    raise _Uncheckable(f"`{key}` is not a list")
+
+
+def _is_numeric(limit: Any) -> bool:
+    numbers = limit if isinstance(limit, list) and limit else [limit]
+    return all(type(number) in (int, Decimal) for number in numbers)
+
+
+def _interval(level: Map) -> str:
+    """A service level's length as PostgreSQL reads it: a number with a unit, or an ISO 8601 duration."""
+    value = jsontext.as_text(level["value"])
+    if not re.fullmatch(r"[0-9.]+", value):
+        return value
+    unit = level.get("unit", "d").lower()
+    return f"{value} {_TIME_UNITS.get(unit, unit)}"
