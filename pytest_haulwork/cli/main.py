@@ -1,10 +1,12 @@
 """The command line: arguments in, one subcommand out."""
 
 import argparse
+import os
 import sys
 from contextlib import closing
 
 from pytest_haulwork import HaulworkError
+from pytest_haulwork.core.output import filtered_output
 from pytest_haulwork.core.signals import sigterm_as_interrupt
 
 
@@ -64,7 +66,13 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    """Every word may be a database's URL: one in the wrong place comes back in the error."""
+    words = sys.argv[1:] if arguments is None else arguments
+    with filtered_output(*words, os.environ.get("HAULWORK_DB")):
+        return _exit_status(_parser().parse_args(words))
+
+
+def _exit_status(options: argparse.Namespace) -> int:
     try:
         with sigterm_as_interrupt():
             return _dispatch(options)

@@ -165,9 +165,18 @@ def _folders_of(context: ActionContext) -> list[Path]:
 def _print_totals(tallies: dict[str, _Tally]) -> None:
     width = max(map(len, tallies), default=0)
     for name, tally in tallies.items():
-        rows = counted(sum(outcome.rows or 0 for outcome in tally.outcomes), "row")
-        requests = counted(sum(outcome.requests for outcome in tally.outcomes), "request")
-        status = tally.status
-        if tolerated := sum(len(outcome.tolerated) for outcome in tally.outcomes):
-            status += f", {counted(tolerated, 'tolerated param')}"
-        say(f"{name:<{width}}  {rows:>14}  {requests:>15}  {tally.seconds:6.1f} s  {status}")
+        rows = sum(outcome.rows or 0 for outcome in tally.outcomes)
+        requests = sum(outcome.requests for outcome in tally.outcomes)
+        counts = f"{counted(rows, 'row'):>14}  {counted(requests, 'request'):>15}"
+        say(f"{name:<{width}}  {counts}  {tally.seconds:6.1f} s  {_status_of(tally)}")
+
+
+def _status_of(tally: _Tally) -> str:
+    parts = [tally.status]
+    loads = [outcome for outcome in tally.outcomes if outcome.records is not None]
+    if any(outcome.records != outcome.rows for outcome in loads):
+        records = sum(outcome.records or 0 for outcome in loads)
+        parts.append(f"{counted(records, 'record')} read")
+    if tolerated := sum(len(outcome.tolerated) for outcome in tally.outcomes):
+        parts.append(counted(tolerated, "tolerated param"))
+    return ", ".join(parts)

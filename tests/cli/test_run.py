@@ -167,6 +167,16 @@ def test_dates_are_read_as_in_the_tests(project, api, run, sql, monkeypatch):
     assert sql("SELECT (at AT TIME ZONE 'UTC')::text, day::text FROM items") == [("2026-07-01 12:00:00", "2026-01-02")]
 
 
+def test_the_databases_password_is_not_shown(project, haulwork, capsys, tmp_path):
+    project.write(task=SIMPLE)
+    url = f"postgresql://etl:Made-up-4471@/shop?host={tmp_path}"
+    outputs = [ends(haulwork(command, ITEMS, "--db", url), 2, "cannot connect") for command in ("run", "deploy")]
+    outputs.append(ends(haulwork("run", url, "--db", ITEMS), 2, "there is no task"))
+    with pytest.raises(SystemExit):
+        haulwork("deploy", ITEMS, "--db", ITEMS, f"--database={url}")
+    assert "Made-up-4471" not in "".join([*outputs, *capsys.readouterr()])
+
+
 def test_version(haulwork, capsys):
     with pytest.raises(SystemExit, match="0"):
         haulwork("--version")
