@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from itertools import islice
 from typing import Any, BinaryIO
 
 import msgspec
@@ -15,7 +16,11 @@ PART_SIZE = 1000  # so that a batch fits in a socket's buffer, and sending it do
 _PAGED = b"[ \t \n"
 _SMALL = 2**16
 _EXACT_IN_A_FLOAT = 15
+_OUTLINE_DEPTH = 6
+_OUTLINED_ITEMS = 20
+_OUTLINED_FIELDS = 1000
 _split = msgspec.json.Decoder(list[msgspec.Raw])
+_split_object = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 def write_pages(file: BinaryIO, pages: Iterable[list[Any]]) -> None:
@@ -24,6 +29,20 @@ def write_pages(file: BinaryIO, pages: Iterable[list[Any]]) -> None:
         separator = b"," if number else b""
         file.write(b"%b%b\n" % (separator, jsontext.dumps(records)[1:-1]))
     file.write(b"]\n")
+
+
+def outline(data: Any, depth: int = _OUTLINE_DEPTH) -> Any:
+    """A JSON value in which large lists and objects have only their start. Raises NotJson for a fault anywhere."""
+    start = bytes(memoryview(data)[:100]).lstrip()[:1]
+    if len(data) < _SMALL or start not in (b"[", b"{"):
+        return jsontext.loads(data)
+    if depth == 0:  # each level is another pass over the text
+        return [] if start == b"[" else {}
+    if start == b"[":
+        items = jsontext.loads(data, _split)[:_OUTLINED_ITEMS]
+        return [outline(item, depth - 1) for item in items]
+    fields = islice(jsontext.loads(data, _split_object).items(), _OUTLINED_FIELDS)
+    return {name: outline(value, depth - 1) for name, value in fields}
 
 
 class DataReader:

@@ -4,6 +4,7 @@ import shutil
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.index import mark_partial, partial_reason
+from pytest_haulwork.actions.saved import SingleReply
 from pytest_haulwork.core.findings import Fault, short_path
 from pytest_haulwork.core.textfiles import replacing
 from pytest_haulwork.definitions.actions.base import Pointer
@@ -15,11 +16,11 @@ def existing_file(context: ActionContext, origin: Pointer) -> tuple[str, str]:
     path = context.workspace.path_of(origin.place)
     if stored := context.workspace.readable(path):
         return path, stored
-    name = origin.place.file if origin.place.in_task and origin.place.folder == context.task.id else path
-    in_a_test = f", or list `{name}` under the scenario's `files`" if context.workspace.is_scratch else ""
-    raise Fault(
-        origin.where, f"there is no file {short_path(path)}", f"write it in an earlier action or task{in_a_test}"
-    )
+    remedy = "write it in an earlier action or task"
+    if context.workspace.is_scratch:
+        is_own = origin.place.in_task and origin.place.folder == context.task.id
+        remedy += f", or list `{origin.place.file if is_own else path}` under the scenario's `files`"
+    raise Fault(origin.where, f"there is no file {short_path(path)}", remedy)
 
 
 def run_filecopy(context: ActionContext, action: FileCopy) -> None:
@@ -31,3 +32,4 @@ def run_filecopy(context: ActionContext, action: FileCopy) -> None:
     mark_partial(workspace, destination, partial_reason(workspace, origin))
     with replacing(workspace.writable(destination)) as target, open(stored, "rb") as source:
         shutil.copyfileobj(source, target)
+        SingleReply(context, destination).make_room(SingleReply(context, origin).name())

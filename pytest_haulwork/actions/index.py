@@ -28,23 +28,29 @@ def read_index(workspace: Workspace, path: str, named_at: Position) -> list[Entr
 
 
 def _is_entry(entry: Any) -> bool:
-    return (
-        isinstance(entry, dict) and isinstance(entry.get("file"), str) and isinstance(entry.get("params") or {}, dict)
-    )
+    if not isinstance(entry, dict):
+        return False
+    return isinstance(entry.get("file"), str) and isinstance(entry.get("params") or {}, dict)
+
+
+def write_index(workspace: Workspace, path: str, entries: list[Entry]) -> None:
+    with replacing(workspace.writable(path)) as file:
+        file.write(b"[\n" + b",\n".join(map(jsontext.dumps, entries)) + _END)
 
 
 class IndexWriter:
     """Each entry overwrites the closing bracket in one write, so the index is always whole and never rewritten."""
 
     def __init__(self, workspace: Workspace, path: str, earlier: list[Entry]) -> None:
-        self._workspace, self._path, self._earlier = workspace, path, earlier
+        self._workspace = workspace
+        self._path = path
+        self._earlier = earlier
         self._descriptor: int | None = None
 
     def add(self, entry: Entry) -> None:
         if self._descriptor is None:
+            write_index(self._workspace, self._path, [*self._earlier, entry])
             stored = self._workspace.writable(self._path)
-            with replacing(stored) as file:
-                file.write(b"[\n" + b",\n".join(map(jsontext.dumps, [*self._earlier, entry])) + _END)
             self._descriptor = os.open(stored, os.O_WRONLY | getattr(os, "O_BINARY", 0))
             return
         end = os.lseek(self._descriptor, -len(_END), os.SEEK_END)

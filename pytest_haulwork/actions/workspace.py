@@ -13,7 +13,8 @@ class Workspace:
     is_scratch = False
 
     def __init__(self, project: Project) -> None:
-        self._root, self._routes = str(project.root), str(project.routes)
+        self._root = str(project.root)
+        self._routes = str(project.routes)
 
     def path_of(self, place: Place) -> str:
         folder = (self._routes, *place.folder.split(".")) if place.in_task else (self._root, place.folder)
@@ -51,12 +52,15 @@ class ScratchWorkspace(Workspace):
 
     def __init__(self, project: Project, task_folder: Path, task_copy: Path, elsewhere: Path) -> None:
         super().__init__(project)
-        self._task_folder, self._task_copy, self._elsewhere = f"{task_folder}{os.sep}", task_copy, elsewhere
+        self._task_folder = f"{task_folder}{os.sep}"
+        self._task_copy = task_copy
+        self._elsewhere = elsewhere
         self._deleted: set[str] = set()
 
     def readable(self, path: str) -> str | None:
-        copy = super().readable(self._copy_of(path))
-        return copy or (None if path in self._deleted else super().readable(path))
+        if copy := super().readable(self._copy_of(path)):
+            return copy
+        return None if path in self._deleted else super().readable(path)
 
     def writable(self, path: str) -> str:
         return super().writable(self._copy_of(path))

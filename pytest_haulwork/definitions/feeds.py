@@ -8,7 +8,7 @@ from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.pagination import Mark
 from pytest_haulwork.definitions.paths import json_path
-from pytest_haulwork.definitions.reads import Read, Steps
+from pytest_haulwork.definitions.reads import PAIRS, Read, Steps
 from pytest_haulwork.definitions.task import Task
 
 ITEM = 0
@@ -30,10 +30,50 @@ class Shape:
     def is_list(self, steps: Steps, usually: bool) -> bool:
         return usually
 
+    def reads(self, path: str) -> tuple[Read, ...]:
+        return json_path(path).reads
+
+
+class IntoMaps(Shape):
+    """Follows reads into the pairs that `items` makes of a map. `with_key` turns their steps into those of a reply."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+
+    def is_list(self, steps: Steps, usually: bool) -> bool:
+        if PAIRS in steps:
+            return steps[-1] == PAIRS or usually
+        return self._shape.is_list(steps, usually)
+
+    def reads(self, path: str) -> tuple[Read, ...]:
+        return json_path(path).reads_into_maps
+
+
+class ObjectShape(IntoMaps):
+    """Of a reply that is known to be an object."""
+
+    def __init__(self) -> None:
+        super().__init__(Shape())
+
+    def is_list(self, steps: Steps, usually: bool) -> bool:
+        return bool(steps) and super().is_list(steps, usually)
+
+
+def with_key(steps: Steps, key: str) -> tuple[Steps, bool]:
+    """The steps to a map's entry and on into its value, and whether what was read is a value and not a key or pair."""
+    if PAIRS not in steps:
+        return steps, True
+    depth = steps.index(PAIRS)
+    entry = (*steps[:depth], key)
+    in_pair = steps[depth + 2 :]
+    if in_pair[:1] != (1,):
+        return entry, False
+    return with_key((*entry, *in_pair[1:]), key)
+
 
 def rows_at(path: str | None, start: Steps, shape: Shape, usually_list: bool) -> Steps | None:
     """The steps to one of the rows that a path gives; None where it computes them."""
-    read = next((read for read in json_path(path).reads if read.is_result), None) if path and path != "@" else Read(())
+    read = next((read for read in _reads(path, shape) if read.is_result), None)
     if read is None:
         return None
     steps = (*start, *read.steps)
@@ -41,8 +81,10 @@ def rows_at(path: str | None, start: Steps, shape: Shape, usually_list: bool) ->
 
 
 def record_steps(fetch: RestApi | None, shape: Shape) -> Steps | None:
-    is_paged = bool(fetch and (fetch.records_path or fetch.paging))
-    return rows_at(fetch.records_path if fetch else None, (), shape, is_paged or not (fetch and fetch.repeated))
+    if fetch is None:
+        return rows_at(None, (), shape, usually_list=True)
+    is_paged = bool(fetch.records_path or fetch.paging)
+    return rows_at(fetch.records_path, (), shape, usually_list=is_paged or not fetch.repeated)
 
 
 def child_steps(load: JsonLoad, record: Steps, shape: Shape) -> Steps | None:
@@ -50,11 +92,15 @@ def child_steps(load: JsonLoad, record: Steps, shape: Shape) -> Steps | None:
 
 
 def feeds_of(task: Task, fetch: RestApi, shape: Shape) -> list[Feed]:
-    feeds = [
-        Feed(read.steps, read, None) for read in (json_path(fetch.records_path).reads if fetch.records_path else ())
-    ]
+    return reply_feeds(fetch, task.loads_of(fetch), shape)
+
+
+def reply_feeds(fetch: RestApi, loads: list[JsonLoad], shape: Shape) -> list[Feed]:
+    reads = shape.reads(fetch.records_path) if fetch.records_path else ()
+    feeds = [Feed(read.steps, read, None) for read in reads]
     if (record := record_steps(fetch, shape)) is not None:
-        feeds += (feed for load in task.loads_of(fetch) for feed in load_feeds(load, record, shape))
+        for load in loads:
+            feeds += load_feeds(load, record, shape)
     return feeds
 
 
@@ -67,9 +113,15 @@ def paging_reads(fetch: RestApi) -> dict[Mark, tuple[Read, ...]]:
 def load_feeds(load: JsonLoad, record: Steps, shape: Shape) -> Iterator[Feed]:
     origins = {"data": record, "extract": child_steps(load, record, shape)}
     if load.extract:
-        for read in json_path(load.extract).reads:
+        for read in shape.reads(load.extract):
             yield Feed((*record, *read.steps), read, load, None, len(record))
     for column in load.columns:
         if (start := origins.get(column.origin)) is not None:
-            reads = json_path(column.path).reads if column.path and column.path != "@" else [Read((), is_result=True)]
-            yield from (Feed((*start, *read.steps), read, load, column, len(start)) for read in reads)
+            for read in _reads(column.path, shape):
+                yield Feed((*start, *read.steps), read, load, column, len(start))
+
+
+def _reads(path: str | None, shape: Shape) -> tuple[Read, ...]:
+    if not path or path == "@":
+        return (Read((), is_result=True),)
+    return shape.reads(path)

@@ -6,11 +6,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import listing, nearest
 
 Node = dict[str, Any]
 Steps = tuple[str | int, ...]  # a key, or a place in a list; 0 also stands for every item
 
+ANY_KEY = "*"
 PAIRS = "\0pairs"  # the step from a map to the list that `items` makes of it
 
 _A_MAP = {"a": "a"}
@@ -71,8 +73,14 @@ def any_item(steps: Steps) -> Steps:
 
 
 def spelled(steps: Steps) -> str:
-    parts = ["[]" if isinstance(step, int) else f".{step}" for step in steps]
+    """As a JMESPath."""
+    parts = ["[]" if isinstance(step, int) else f".{_quoted(step)}" for step in steps]
     return "".join(parts).removeprefix(".") or "@"
+
+
+def _quoted(key: str) -> str:
+    is_plain = key == ANY_KEY or (key.isascii() and key.isidentifier())
+    return key if is_plain else jsontext.spaced(key)
 
 
 def offers_alternatives(node: Node) -> bool:

@@ -1,227 +1,213 @@
 """Reading all pages of one request."""
 
-import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from typing import Any
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, RequestFault, counted
-from pytest_haulwork.core.masking import excerpt, show
+from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
-from pytest_haulwork.definitions.reads import missing_from
-from pytest_haulwork.definitions.yamlfile import Map
-from pytest_haulwork.http.client import Client, status_text
-from pytest_haulwork.http.messages import Reply, Request, origin_of, sendable, with_params
+from pytest_haulwork.http.client import Client, Refused
+from pytest_haulwork.http.messages import Reply, Request, origin_of, sendable
+from pytest_haulwork.http.pagecontent import items_in, not_json, records_in
+from pytest_haulwork.http.pageends import Page, Shortfall, Tally, said_to_go_on, shown_to_go_on
+from pytest_haulwork.http.pagelinks import next_url_in
+from pytest_haulwork.http.pageparams import given_number, takes_json, with_paging_params
 from pytest_haulwork.rules.codes import rule
 
 MAX_PAGES = 10_000
 
-_LINK = re.compile(r'<([^>]*)>((?:[^,"<]|"[^"]*")*)')
-_LEADS_ON = re.compile(r"(?i)next|cursor|after$|continuation|page_?token")
-_LEADS_BACK = re.compile(r"(?i)prev|before|start|current|self|sync")
-_REL = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;]+))', re.IGNORECASE)
+_NO_CONTENT = 204
+_MAY_MEAN_THE_END = (400, 404, 410, 416, 422)
 
-
-def not_json(fetch: RestApi, request: Request, reply: Reply, reason: jsontext.NotJson) -> RequestFault:
-    return RequestFault(
-        fetch.request.where,
-        f"the reply to {request} is not JSON: {reason}",
-        "check `path`, and ask for JSON with the header `Accept: application/json`",
-        f"status {status_text(reply.status)}, type {excerpt(reply.header('content-type') or 'not given')}",
-        *([f"it starts: {reply.start(200)}"] if reply.body.strip() else []),
-    )
-
-
-def has_no_content(request: Request, reply: Reply) -> bool:
-    return reply.status == 204 and request.method in ("PUT", "PATCH", "DELETE")
-
-
-def next_url_in(header: str, value: str) -> str | None:
-    if header.lower() != "link" and not value.startswith("<"):
-        return value.strip()
-    for url, parameters in _LINK.findall(value):
-        if any("next" in (quoted or bare).lower().split() for quoted, bare in _REL.findall(parameters)):
-            return str(url)
-    return None
-
-
-def _ways_on(reply: Reply) -> Iterator[str]:
-    """The headers, and the fields outside lists, that look as if they lead to a next page."""
-    for name, value in reply.headers:
-        if next_url_in(name, value) and (name == "link" or _LEADS_ON.search(name)):
-            yield name.title()
-    objects = [("", reply.json)] if isinstance(reply.json, dict) else []
-    for path, fields in objects:
-        for name, value in fields.items():
-            if isinstance(value, dict):
-                objects.append((f"{path}{name}.", value))
-            elif (
-                value
-                and type(value) in (str, int)
-                and _LEADS_ON.search(path + name)
-                and not _LEADS_BACK.search(path + name)
-            ):
-                yield path + name
+Inspect = Callable[[Request, Reply, Any], None]
 
 
 class Pages:
-    """Yields each page's records. Afterwards `cut_short` and `sampled` say whether more was left."""
+    """Yields each page's records. Afterwards `cut_short` and `sampled` say whether more was left.
 
-    def __init__(self, fetch: RestApi, client: Client, first: Request, sample: int) -> None:
-        self._fetch, self._client, self._sample = fetch, client, sample
-        self._rules: Map = fetch.request.source.child("pagination")
-        self._kind = self._rules.get("type")
-        self._first = self._request = first
-        self._count = self._offset = 0
-        self._seen: set[str] = set()
+    `inspect` sees each reply and its JSON first. `sample` is a number of pages, or 0 for all.
+    """
+
+    def __init__(self, fetch: RestApi, client: Client, first: Request, inspect: Inspect, sample: int) -> None:
+        assert fetch.paging
+        self._fetch = fetch
+        self._paging = fetch.paging
+        self._client = client
+        self._first = first
+        self._inspect = inspect
+        self._sample = sample
+        self._count = 0
+        self._last: Page | None = None
+        self._tally = Tally()
+        self._seen: set[tuple[str, bytes | None]] = set()
         self.cut_short: Finding | None = None
-        self.sampled = self.no_content = False
+        self.unchecked: Finding | None = None
+        self.sampled = False
 
     def __iter__(self) -> Iterator[list[Any]]:
-        url: str | None = self._first_url()
-        while url is not None:
-            self._seen.add(url)
-            self._request = replace(self._first, url=url)
-            answered_at, reply = self._client.fetch(self._request)
-            self._count += 1
-            if has_no_content(self._request, reply):
-                self.no_content = self._count == 1
+        place = self._paging.first_place(given_number(self._paging, self._first))
+        request = self._request_for(place)
+        while answer := self._ask(request):
+            answered_at, reply = answer
+            records, page = self._read(request, reply)
+            if self._repeats_the_last(page):
                 return
-            try:
-                page = reply.json
-            except jsontext.NotJson as reason:
-                raise not_json(self._fetch, self._request, reply, reason) from None
-            records = self._records(page)
-            received = self._count_before_filter(page, records)
-            self._offset += received
+            self._count_in(page, place)
             yield records
-            url = self._next_url(answered_at, reply, received > 0) if self._kind else None
-            if url is not None and not self._may_go_on(url):
+            place = self._next_place(place, page)
+            if place is None:
+                self._judge_the_end(page)
                 return
+            if self._paging.follows_urls:
+                request = replace(request, url=self._within_origin(answered_at, place))
+            else:
+                request = self._request_for(place)
+            if not self._may_go_on(request):
+                return
+        if self._last:
+            self._cut(self._tally.shortfall(self._paging) or said_to_go_on(self._paging, self._last))
 
-    def _first_url(self) -> str:
-        rules, url = self._rules, self._first.url
-        if "limit" in rules:
-            url = with_params(url, {rules.get("limit_param", "limit"): int(rules["limit"])})
-        self._start = url
-        if self._kind == "offset":
-            given = self._first.query.get(rules.get("offset_param", "offset"), [""])[0]
-            self._offset = int(given) if given.isdecimal() else 0
-        given = self._first.query.get(rules.get("page_param", "page"), [""])[0]
-        self._first_page = int(rules.get("start_page", given if given.isdecimal() else 1))
-        return self._numbered_url() if self._kind in ("page_number", "offset") else url
+    def _request_for(self, place: Any) -> Request:
+        paging = self._paging
+        params = {}
+        if paging.limit is not None:
+            params[paging.limit_param] = paging.limit
+        if paging.param and place is not None:
+            params[paging.param] = place
+        return with_paging_params(paging, self._first, params) if params else self._first
 
-    def _numbered_url(self) -> str:
-        if self._kind == "offset":
-            return with_params(self._start, {self._rules.get("offset_param", "offset"): self._offset})
-        number = self._first_page + self._count
-        return with_params(self._start, {self._rules.get("page_param", "page"): number})
-
-    def _search(self, source: Map, key: str, page: Any) -> Any:
+    def _ask(self, request: Request) -> tuple[str, Reply] | None:
+        """The reply and the URL that gave it; None where its status ends the read."""
+        self._seen.add((request.url, request.body))
+        endings = self._paging.end_status if self._count else frozenset()
         try:
-            return json_path(source[key]).search(page)
-        except SEARCH_ERRORS as error:
-            message = f"`{key}` fails on the reply to {self._request}: {excerpt(str(error))}"
-            raise RequestFault(source.at(key), message, "correct the expression") from None
-
-    def _records(self, page: Any) -> list[Any]:
-        source, path = self._fetch.request.source, self._fetch.records_path
-        records = self._search(source, "records_path", page) if path else page
-        if path and page is None:
-            message = f"the reply to {self._request} is null, so it has no `{path}`"
-            raise RequestFault(source.at("records_path"), message, "check the API")
-        is_unexplained = records is None and not (page == {} and self._count > 1)
-        if path and is_unexplained and (missing := missing_from(json_path(path).reads, [page])):
-            message = f"the reply to {self._request} has no `{path}`"
-            remedy = f"{missing.hint()} If the API leaves out an empty list, add || `[]` to the path."
-            raise RequestFault(source.at("records_path"), message, remedy, f"reply: {show(page, 300)}")
-        if records is None or isinstance(records, list):
-            return records or []
-        can_end = self._kind not in ("page_number", "offset") or "has_more_path" in self._rules
-        if isinstance(records, dict) and (can_end or not records):
-            return [records] if records else []
-        message = f"the records in the reply to {self._request} are {jsontext.kind_of(records)}, not a list"
-        raise RequestFault(source.at("records_path"), message, "point `records_path` at the list of records")
-
-    def _count_before_filter(self, page: Any, records: list[Any]) -> int:
-        """A page is not empty just because a filter in `records_path` took nothing from it."""
-        source, filtered, _ = (self._fetch.records_path or "").partition("[?")
-        with suppress(*SEARCH_ERRORS):
-            if filtered and isinstance(items := json_path(source or "@").search(page), list):
-                return len(items)
-        return len(records)
-
-    def _next_url(self, answered_at: str, reply: Reply, had_records: bool) -> str | None:
-        has_more = self._search(self._rules, "has_more_path", reply.json) if "has_more_path" in self._rules else None
-        if has_more in (False, "false"):
+            answered_at, reply = self._client.fetch(request)
+        except Refused as refusal:
+            if refusal.status in endings:
+                return None
+            if self._last and not self._last.has_more and refusal.status in _MAY_MEAN_THE_END:
+                remedy = f"if that is the API's answer past its last page, add `end_status: [{refusal.status}]`"
+                refusal.findings = (replace(refusal.findings[0], remedy=f"{remedy} to `pagination`"),)
+            raise
+        if reply.status == _NO_CONTENT or reply.status in endings:
             return None
-        says_more = has_more in (True, "true")
-        if self._kind in ("page_number", "offset"):
-            if not had_records and says_more:
-                self._cut("has_more_path", "a page has no records, though it says that there are more", "check the API")
-            return self._numbered_url() if had_records else None
-        key = "cursor_path" if self._kind == "cursor" else "next_url_path"
-        token = self._search(self._rules, key, reply.json) if key in self._rules else self._from_header(reply)
-        if token is None or token == "" or token is False:
-            self._check_the_end(key, reply, says_more)
+        return answered_at, reply
+
+    def _read(self, request: Request, reply: Reply) -> tuple[list[Any], Page]:
+        try:
+            content = reply.json
+        except jsontext.NotJson as reason:
+            raise not_json(self._fetch, request, reply, reason) from None
+        self._inspect(request, reply, content)
+        records = records_in(self._fetch, request, content, is_first=self._last is None)
+        items = items_in(self._fetch, content, records)
+        return records, Page(self._paging, request, reply, items)
+
+    def _repeats_the_last(self, page: Page) -> bool:
+        paging = self._paging
+        if not (paging.ends_at_empty_page and self._last and page.items == self._last.items):
+            return False
+        remedy = f"{self._check_the_param()}; if it repeats its last page, add `total_path` or `has_more_path`"
+        self._cut(Shortfall(paging.source.at(paging.param_key), "the next page equals the one before", remedy))
+        return True
+
+    def _count_in(self, page: Page, place: Any) -> None:
+        if self._last is None:
+            self._tally.read = self._paging.items_before(place, len(page.items))
+        self._count += 1
+        self._last = page
+        self._tally.add(page)
+
+    def _next_place(self, place: Any, page: Page) -> Any:
+        if page.has_more is False or (self._tally.is_reached and not page.has_more):
             return None
-        if isinstance(token, dict | list | bool) or (self._kind == "next_url" and not isinstance(token, str)):
-            message = f"`{key}` gives {jsontext.kind_of(token)} in the reply to {self._request}: {show(token)}"
-            raise RequestFault(self._rules.at(key), message, "point it at the value itself")
-        if self._kind == "cursor":
-            return with_params(self._start, {self._rules.get("cursor_param", "cursor"): token})
-        return self._within_origin(answered_at, token)
+        return self._paging.next_place(place, len(page.items), self._lead_on(page))
 
-    def _from_header(self, reply: Reply) -> str | None:
-        header = self._rules.get("next_url_header", "Link")
-        return next_url_in(header, reply.header(header) or "")
+    def _lead_on(self, page: Page) -> Any:
+        paging = self._paging
+        if paging.lead is None:
+            return None
+        lead = page.value_at(paging.lead)
+        if lead and paging.follows_urls and paging.lead.is_header:
+            lead = next_url_in(paging.lead.name, lead)
+        if lead is None or lead is False or lead == "":
+            return None
+        if isinstance(lead, dict | list) and takes_json(paging, self._first) and not paging.follows_urls:
+            return lead or None  # such as the sort values of the last hit
+        if isinstance(lead, dict | list | bool) or (paging.follows_urls and not isinstance(lead, str)):
+            raise page.wrong_value(paging.lead, lead, "point it at the value itself")
+        return lead
 
-    def _check_the_end(self, key: str, reply: Reply, has_more: bool) -> None:
-        """A mistyped name looks just like the last page, unless the page shows another way on."""
-        if key in self._rules:
-            missing = missing_from(json_path(self._rules[key]).reads, [reply.json])
-            name, is_absent = self._rules[key], missing is not None
-        else:
-            key, name = "next_url_header", self._rules.get("next_url_header", "Link")
-            is_absent = reply.header(name) is None
-        lead = next(_ways_on(reply), None) if is_absent else None
-        remedy = f"did you mean `{lead}`?" if lead else f"check `{key}`"
-        if has_more:
-            self._cut(key, "the API says that there is more, but gives no way to the next page", remedy)
-        elif lead and self._count == 1:
-            self._cut(key, f"the first page has no `{name}`", remedy)
+    def _judge_the_end(self, page: Page) -> None:
+        paging = self._paging
+        shortfall = said_to_go_on(paging, page) or self._tally.shortfall(paging)
+        if shortfall is None and page.has_more is None:
+            shortfall = shown_to_go_on(self._fetch, page, self._count == 1, self._tally.is_reached)
+        self._cut(shortfall)
+        if paging.total and self._tally.total is None and self._tally.read and not page.reply.is_made_up:
+            message = f"no page of {self._first} has its total at `{paging.total.name}`, so the read is not checked"
+            self.unchecked = rule("unchecked", paging.total.where, message, f"correct `{paging.total.key}`")
 
     def _within_origin(self, answered_at: str, given: str) -> str:
         self._client.mask_query(given)
         try:
-            url = sendable(urljoin(answered_at, given.strip()))
-            if origin_of(url) == origin_of(self._first.url):
-                return url
+            url = _on_origin(sendable(urljoin(answered_at, given.strip())), self._first.url)
         except ValueError:
-            pass
-        message = f"the next URL, {excerpt(given, 300)}, leaves the alias's origin, so it was not requested"
-        raise RequestFault(self._rules.at(), message, "if that origin is the API's own, put it in the alias's `url`")
-
-    def _may_go_on(self, url: str) -> bool:
-        if url in self._seen:
-            what = "cursor" if self._kind == "cursor" else "next URL"
-            self._cut(
-                None, f"the API gave a {what} for the second time", "check the API's paging, or add `has_more_path`"
+            url = None
+        if url is None:
+            message = f"the next URL, {excerpt(given, 300)}, leaves the alias's origin, so it was not requested"
+            raise RequestFault(
+                self._paging.where, message, "if that origin is the API's own, put it in the alias's `url`"
             )
-        elif self._count >= self._rules.get("max_pages", float("inf")):
-            self._cut("max_pages", "`max_pages` is reached, and more may be left", "raise `max_pages`, or remove it")
-        elif self._count == self._sample:
-            self.sampled = True
-        elif self._count >= MAX_PAGES and "max_pages" not in self._rules:
-            remedy = "check that the API knows the paging parameter; if there are that many pages, set `max_pages`"
-            raise RequestFault(self._rules.at(), f"{self._first} has not ended after {MAX_PAGES:,} pages", remedy)
-        return not (self.cut_short or self.sampled)
+        return url
 
-    def _cut(self, key: str | None, reason: str, remedy: str) -> None:
-        message = f"{self._first} stopped after {counted(self._count, 'page')}: {reason}"
-        self.cut_short = rule("paging-cut-short", self._rules.at(key), message, remedy)
+    def _may_go_on(self, request: Request) -> bool:
+        paging = self._paging
+        if (request.url, request.body) in self._seen:
+            what = "next URL" if paging.follows_urls else "cursor"
+            remedy = f"{self._check_the_param()}, or add `has_more_path`"
+            self._cut(Shortfall(paging.where, f"the API gave a {what} for the second time", remedy), warning=True)
+            return False
+        if self._count == paging.max_pages:
+            reason = "`max_pages` is reached, and more may be left"
+            self._cut(Shortfall(paging.source.at("max_pages"), reason, "raise `max_pages`, or remove it"), warning=True)
+            return False
+        if self._count >= MAX_PAGES and paging.max_pages is None:
+            remedy = f"{self._check_the_param()}; if there are that many pages, set `max_pages`"
+            raise RequestFault(paging.where, f"{self._first} has not ended after {MAX_PAGES:,} pages", remedy)
+        self.sampled = self._count == self._sample
+        return not self.sampled
+
+    def _check_the_param(self) -> str:
+        """The start of a remedy for an API that does not move on."""
+        paging = self._paging
+        if paging.param is None:
+            return "check the API's paging"
+        remedy = f"check that the API knows `{paging.param}` (see `{paging.param_key}`)"
+        if not paging.in_body and (self._first.body or self._fetch.request.is_write):
+            remedy += ", and add `in: body` if it looks for it there"
+        return remedy
+
+    def _cut(self, shortfall: Shortfall | None, warning: bool = False) -> None:
+        # What a made-up page says beside its records is chance.
+        if shortfall is None or (self._last and self._last.reply.is_made_up):
+            return
+        message = f"{self._first} stopped after {counted(self._count, 'page')}: {shortfall.reason}"
+        finding = rule("paging-cut-short", shortfall.where, message, shortfall.remedy)
+        self.cut_short = replace(finding, warning=warning)
+
+
+def _on_origin(url: str, first: str) -> str | None:
+    """The URL to ask for, if it is the API's own. Raises ValueError."""
+    origin = origin_of(url)
+    scheme, host, port = origin_of(first)
+    if origin == (scheme, host, port) or (origin == ("https", host, 443) and (scheme, port) == ("http", 80)):
+        return url
+    # A server behind a proxy does not know that it was asked over https.
+    if scheme == "https" and origin in (("http", host, 80), ("http", host, port)):
+        return urlsplit(url)._replace(scheme="https", netloc=urlsplit(first).netloc).geturl()
+    return None

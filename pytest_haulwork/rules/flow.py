@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pytest_haulwork.core.findings import Finding, suggest
 from pytest_haulwork.definitions.actions.base import Action, Place, Pointer
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
+from pytest_haulwork.definitions.actions.imports import Import
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.actions.runsql import RunSql
+from pytest_haulwork.definitions.actions.runsql import SqlAction
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.rules.codes import rule
 
@@ -57,7 +58,7 @@ class _Flow:
             yield from self.read(action.origin)
             yield from _index_mismatch(action, action.origin, self.is_index.pop(action.origin.place, None))
             self.consumed[action.origin.place] = action
-        elif not isinstance(action, RunSql | JsonLoad):
+        elif not isinstance(action, SqlAction | Import | JsonLoad):
             self.anything_may_exist = True
 
     def read(self, origin: Pointer) -> Iterator[Finding]:
@@ -70,12 +71,13 @@ class _Flow:
         elif place.in_task and self.files.project.has_task(place.folder) and not self.supplied(place):
             written = [known.file for known in self.is_index]
             remedy = suggest(place.file, written, "write it in an earlier action, or add it to a scenario's `files`")
-            yield rule(
-                "missing-origin", origin.where, f"no action, task, file or scenario supplies `{place.file}`", remedy
-            )
+            message = f"no action, task, file or scenario supplies `{place.file}`"
+            yield rule("missing-origin", origin.where, message, remedy)
 
     def supplied(self, place: Place) -> bool:
-        project, task, tests = self.files.project, self.files.task, self.files.tests
+        project = self.files.project
+        task = self.files.task
+        tests = self.files.tests
         if os.path.exists(project.folder_of(place.folder) / place.file):
             return True
         scenarios = (*tests.offline, tests.live)
@@ -85,7 +87,8 @@ class _Flow:
         if len(kinds) == 1:
             self.is_index[place] = next(iter(kinds))
         owner = project.files(place.folder).task
-        return bool(kinds) or (owner is not task and any(type(action) is Action for action in owner.actions))
+        has_unknown_action = any(type(action) is Action for action in owner.actions)
+        return bool(kinds) or (owner is not task and has_unknown_action)
 
 
 def _index_mismatch(load: JsonLoad, origin: Pointer, is_index: bool | None) -> Iterator[Finding]:

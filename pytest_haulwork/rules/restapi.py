@@ -10,9 +10,12 @@ from pytest_haulwork.definitions.pagination import TYPES, Pagination
 from pytest_haulwork.definitions.paths import PathError, json_path
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.secrets import literal_secrets
-from pytest_haulwork.definitions.templates import WINDOW_NAMES, TemplateError, template
+from pytest_haulwork.definitions.templates import TemplateError, template
+from pytest_haulwork.definitions.window import WINDOW_NAMES
 from pytest_haulwork.definitions.yamlfile import Map
 from pytest_haulwork.rules.codes import rule
+
+_UNUSED_KEYS = {"repeated": ("single_destination",), "single": ("repeat_index", "continue_on_error")}
 
 
 def check_fetch(files: TaskFiles, fetch: RestApi, knows_auth: Callable[[str], bool]) -> Iterator[Finding]:
@@ -48,7 +51,8 @@ def _path(text: str, where: Position) -> Iterator[Finding]:
 
 
 def _alias(files: TaskFiles, request: RequestSpec) -> Iterator[Finding]:
-    route, url = files.route.content, request.url.value
+    route = files.route.content
+    url = request.url.value
     aliases = [name for name, value in route.items() if isinstance(value, Map)]
     if request.api and request.api not in aliases and (aliases or files.route.whole):
         message = f"{short_path(route.file)} has no alias `{request.api}`"
@@ -73,8 +77,11 @@ def _body(request: RequestSpec) -> Iterator[Finding]:
 def _is_flat(body: object) -> bool:
     if not isinstance(body, dict):
         return False
-    items = (item for value in body.values() for item in (value if isinstance(value, list) else [value]))
-    return not any(isinstance(item, dict | list) for item in items)
+    for value in body.values():
+        items = value if isinstance(value, list) else [value]
+        if any(isinstance(item, dict | list) for item in items):
+            return False
+    return True
 
 
 def _auth(fetch: RestApi, knows_auth: Callable[[str], bool]) -> Iterator[Finding]:
@@ -90,14 +97,15 @@ def _auth(fetch: RestApi, knows_auth: Callable[[str], bool]) -> Iterator[Finding
 
 def _destination(fetch: RestApi) -> Iterator[Finding]:
     source = fetch.source
-    if not fetch.repeated and "single_destination" not in source.lines:
+    if not (fetch.repeated or fetch.request.is_write or "single_destination" in source.lines):
         remedy = "add `single_destination: {type: task, file: reply.json}`, or `repeat`"
         yield rule("missing-key", fetch.where, "a single request lacks `single_destination`", remedy)
     if fetch.repeated and not source.get("repeat") and "repeat_sql" not in source.lines:
         yield rule("no-params", source.at("repeat"), "`repeat` is empty, so the action fails", "add `- params: {...}`")
-    for key in ("single_destination",) if fetch.repeated else ("repeat_index", "continue_on_error"):
+    kind = "repeated" if fetch.repeated else "single"
+    for key in _UNUSED_KEYS[kind]:
         if source.get(key):
-            message = f"`{key}` does nothing in a {'repeated' if fetch.repeated else 'single'} request"
+            message = f"`{key}` does nothing in a {kind} request"
             yield rule("unused-key", source.at(key), message, "remove it")
 
 
@@ -111,9 +119,8 @@ def _templates(fetch: RestApi) -> Iterator[Finding]:
                 yield rule("bad-template", where, f"invalid template: {error}", "correct the text between {{ and }}")
                 continue
             for name in sorted(required.difference(WINDOW_NAMES)):
-                yield from _missing_param(
-                    fetch, name, where, setting in login and setting not in fetch.request.settings
-                )
+                in_login = setting not in fetch.request.settings
+                yield from _missing_param(fetch, name, where, in_login)
 
 
 def _missing_param(fetch: RestApi, name: str, used_at: Position, in_login: bool) -> Iterator[Finding]:
@@ -124,12 +131,16 @@ def _missing_param(fetch: RestApi, name: str, used_at: Position, in_login: bool)
     givers = [(repeat.params, repeat.where, "these params lack") for repeat in fetch.repeats]
     if fetch.mapping:
         givers.append((fetch.mapping, fetch.source.child("repeat_sql").at("mapping"), "`mapping` lacks"))
-    lacking = [giver for giver in givers if name not in giver[0]]
-    for params, where, subject in lacking[:1] if len(lacking) == len(givers) else lacking:
-        everywhere = len(lacking) == len(givers)
-        message = f"{{{{ {name} }}}} has no value: {subject} `{name}` (see {where if everywhere else used_at})"
-        remedy = suggest(name, params, f"add `{name}`") if everywhere else f"add `{name}` beside {', '.join(params)}"
-        yield rule("missing-param", used_at if everywhere else where, message, remedy)
+    lacking = [(params, where, subject) for params, where, subject in givers if name not in params]
+    lacks = f"{{{{ {name} }}}} has no value"
+    if lacking and len(lacking) == len(givers):
+        params, where, subject = lacking[0]
+        message = f"{lacks}: {subject} `{name}` (see {where})"
+        yield rule("missing-param", used_at, message, suggest(name, params, f"add `{name}`"))
+        return
+    for params, where, subject in lacking:
+        message = f"{lacks}: {subject} `{name}` (see {used_at})"
+        yield rule("missing-param", where, message, f"add `{name}` beside {', '.join(params)}")
 
 
 def _pagination(paging: Pagination) -> Iterator[Finding]:

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -13,11 +15,14 @@ from pytest_haulwork.definitions.actions.filecopy import FileCopy
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.feeds import Shape, feeds_of, load_feeds, record_steps
-from pytest_haulwork.definitions.paths import json_path
+from pytest_haulwork.definitions.pagination import Mark
+from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.reads import Steps
-from pytest_haulwork.http.messages import Reply, Request, with_params
-from pytest_haulwork.samples.skeleton import Targets, made_up_params, make_up, wanted_rows, with_value
+from pytest_haulwork.http.messages import Reply, Request
+from pytest_haulwork.http.pagecontent import items_in
+from pytest_haulwork.http.pageparams import with_paging_params
+from pytest_haulwork.samples.skeleton import ABSENT, Targets, made_up_params, make_up, wanted_rows, with_value
 from pytest_haulwork.schemas.replyschema import ReplySchema
 from pytest_haulwork.schemas.sources import Contracts, SchemaShape
 
@@ -31,17 +36,8 @@ def targets_of(store: Store) -> Targets:
         return Targets({}, {})
 
 
-def result_steps(path: str | None) -> Steps | None:
-    return next((read.steps for read in json_path(path).reads if read.is_result), None) if path else None
-
-
 def with_last_page_marks(fetch: RestApi, reply: Any) -> Any:
-    rules = fetch.request.source.child("pagination")
-    for key, value in (("cursor_path", None), ("next_url_path", None), ("has_more_path", False)):
-        # A cursor inside a list is a record's own field. The next page then comes empty.
-        if (steps := result_steps(rules.get(key))) and all(isinstance(step, str) for step in steps):
-            reply = with_value(reply, steps, value)
-    return reply
+    return as_last_page(fetch, reply)
 
 
 def without_records(reply: Any, record: Steps) -> Any:
@@ -55,10 +51,11 @@ class MadeUpData(Observer):
         self._store = store
         self._contracts = contracts
         self.numbers: dict[object, int] = {}
-        self._first_pages: dict[object, str] = {}
+        self._first_pages: dict[object, object] = {}
         self.most_distinct = 2**31
         self.has_made_up_files = False
-        self.has_made_up_params = self.has_made_up_rows = False
+        self.has_made_up_params = False
+        self.has_made_up_rows = False
 
     @cached_property
     def targets(self) -> Targets:
@@ -70,21 +67,28 @@ class MadeUpData(Observer):
 
     def reply_to(self, request: Request) -> Reply:
         fetch = next(fetch for fetch in self._task.fetches if fetch.number == request.action)
-        value = made_up_login(fetch) if request.is_login else self.page(fetch, self._number(request), request)
-        reply = Reply(200, [("Content-Type", "application/json")], jsontext.dumps(value))
+        headers = {"Content-Type": "application/json"}
+        if request.is_login:
+            value = made_up_login(fetch)
+        else:
+            value = self.page(fetch, self._number(request))
+            headers |= last_page_headers(fetch, value)
+            if self._is_later_page(fetch, request):
+                value = emptied(fetch, value)
+        reply = Reply(200, headers.items(), jsontext.dumps(value))
         reply.is_made_up = True
         return reply
 
-    def page(self, fetch: RestApi, number: int, request: Request | None = None) -> Any:
+    def page(self, fetch: RestApi, number: int) -> Any:
         self.has_made_up_rows = True
         schema: ReplySchema | None = None
         if self._files.has_schema:
             schema = next((schema for schema, _ in self._contracts().success_schemas(self._files, fetch)), None)
         shape = SchemaShape(schema) if schema else Shape()
-        record, loads = record_steps(fetch, shape) or (), self._task.loads_of(fetch)
-        wanted = wanted_rows(feeds_of(self._task, fetch, shape), loads, record, shape, self.targets, number)
-        reply = with_last_page_marks(fetch, make_up(wanted, schema, number))
-        return without_records(reply, record) if request and self._is_later_page(fetch, request) else reply
+        record = record_steps(fetch, shape) or ()
+        feeds = feeds_of(self._task, fetch, shape)
+        wanted = wanted_rows(feeds, self._task.loads_of(fetch), record, shape, self.targets, number)
+        return as_last_page(fetch, make_up(wanted, schema, number))
 
     def queried(self, context: ActionContext, fetch: RestApi, repeats: list[Repeat]) -> list[Repeat]:
         if repeats or fetch.repeats:
@@ -100,7 +104,8 @@ class MadeUpData(Observer):
         path = workspace.path_of(action.origin.place)
         if workspace.readable(path):
             return
-        self.has_made_up_rows = self.has_made_up_files = True
+        self.has_made_up_rows = True
+        self.has_made_up_files = True
         load = self._load_fed_by(action)
         content = self._records(load) if load else []
         if load and load.is_index:
@@ -111,11 +116,13 @@ class MadeUpData(Observer):
         _write(context, path, content)
 
     def _is_later_page(self, fetch: RestApi, request: Request) -> bool:
-        if not fetch.pagination:
+        paging = fetch.paging
+        if paging is None:
             return False
-        name = {"page_number": "page"}.get(kind := fetch.pagination["type"], kind)
-        without_place = with_params(request.url, {fetch.pagination.get(f"{name}_param", name): None})
-        return self._first_pages.setdefault((without_place, request.body), request.url) != request.url
+        asked = (request.url, request.body)
+        if paging.param:
+            request = with_paging_params(paging, request, {paging.param: None})
+        return self._first_pages.setdefault((request.action, request.url, request.body), asked) != asked
 
     def _number(self, request: Request) -> int:
         """The same for the same request, so that a rerun meets the same data."""
@@ -132,7 +139,8 @@ class MadeUpData(Observer):
         return None
 
     def _records(self, load: JsonLoad) -> Any:
-        shape, number = Shape(), self.numbers.setdefault(load.number, len(self.numbers) + 1)
+        shape = Shape()
+        number = self.numbers.setdefault(load.number, len(self.numbers) + 1)
         wanted = wanted_rows(list(load_feeds(load, (0,), shape)), [load], (0,), shape, self.targets, number)
         return make_up(wanted, None, number)
 
@@ -143,8 +151,62 @@ def _write(context: ActionContext, path: str, value: Any) -> None:
 
 
 def made_up_login(fetch: RestApi) -> Any:
-    steps = result_steps(fetch.auth.source.get("token_path", "access_token")) or ("access_token",)
+    steps = result_steps(fetch.auth.token_path) or ("access_token",)
     value: Any = "stand-in-token"
     for step in reversed(steps):
-        value = {step: value} if isinstance(step, str) else [value] * (step + 1 if step >= 0 else -step)
+        if isinstance(step, str):
+            value = {step: value}
+        else:
+            length = step + 1 if step >= 0 else -step
+            value = [value] * length
     return value
+
+
+def result_steps(path: str | None) -> Steps | None:
+    """Where a value must be for the path to give it."""
+    reads = json_path(path).reads if path else ()
+    return next((read.steps for read in reads if read.is_result), None)
+
+
+def as_last_page(fetch: RestApi, reply: Any, nothing: Any = None) -> Any:
+    """`nothing` is None or ABSENT: how the page says that it has no next one."""
+    for mark, value in _marks(fetch, reply).items():
+        steps = None if mark.is_header else result_steps(mark.name)
+        # A cursor inside a list is a record's own field. The next page then comes empty.
+        if steps and all(isinstance(step, str) for step in steps):
+            reply = with_value(reply, steps, nothing if value is None else value)
+    return reply
+
+
+def last_page_headers(fetch: RestApi, reply: Any) -> dict[str, str]:
+    marks = _marks(fetch, reply)
+    return {mark.name: str(value) for mark, value in marks.items() if mark.is_header and value is not None}
+
+
+def emptied(fetch: RestApi, reply: Any) -> Any:
+    """The page after the last."""
+    page = deepcopy(reply)
+    _items(fetch, page).clear()
+    return page
+
+
+def only_page_fakes(fetch: RestApi, reply: Any, is_valid: Callable[[Any], bool]) -> list[dict[str, Any]]:
+    """A fake's `reply` list, which serves these records and then ends the read."""
+    endings = (as_last_page(fetch, reply, nothing) for nothing in (None, ABSENT))
+    page = next(filter(is_valid, endings), reply)
+    first: dict[str, Any] = {"json": page}
+    if headers := last_page_headers(fetch, reply):
+        first["headers"] = headers
+    if fetch.paging and fetch.paging.ends_at_empty_page:
+        return [first, {"json": emptied(fetch, page)}]
+    return [first]
+
+
+def _marks(fetch: RestApi, reply: Any) -> dict[Mark, Any]:
+    return fetch.paging.last_page(len(_items(fetch, reply))) if fetch.paging else {}
+
+
+def _items(fetch: RestApi, reply: Any) -> list[Any]:
+    with suppress(*SEARCH_ERRORS):  # the request will say so
+        return items_in(fetch, reply, [reply])
+    return []

@@ -12,6 +12,14 @@ from pytest_haulwork.definitions.pagination import Pagination, read_pagination
 from pytest_haulwork.definitions.yamlfile import Map, empty_map
 
 _AUTH_SYNONYMS = {"public": "none", "token": "bearer", "bearer_token": "bearer"}
+_AUTH_SETTINGS = {
+    "none": (),
+    "basic": ("username", "password"),
+    "bearer": ("token",),
+    "api_key": ("name", "value"),
+    "oauth2": ("token_url", "client_id", "client_secret", "scope"),
+    "session": (),
+}
 
 
 class Setting(Struct, frozen=True):
@@ -59,6 +67,11 @@ class RequestSpec(Struct, frozen=True):
         return self.path.where
 
     @property
+    def has_own_authorization(self) -> bool:
+        """Whether the action's headers, and not just the alias's, name it."""
+        return any(name.lower() == "authorization" for name in self.source.child("headers"))
+
+    @property
     def is_write(self) -> bool:
         return self.method != "GET"
 
@@ -96,16 +109,10 @@ class Auth(Struct, frozen=True):
 
     @property
     def settings(self) -> tuple[Setting, ...]:
-        keys = {
-            "none": (),
-            "basic": ("username", "password"),
-            "bearer": ("token",),
-            "api_key": ("name", "value"),
-            "oauth2": ("token_url", "client_id", "client_secret", "scope"),
-            "session": (),
-        }.get(self.method, tuple(self.source))
         source = self.source
-        return tuple(Setting(key, source[key], source.at(key), True, False) for key in keys if key in source)
+        keys = _AUTH_SETTINGS.get(self.method, tuple(source))  # a plugin's method may use any key
+        given = [key for key in keys if key in source]
+        return tuple(Setting(key, source[key], source.at(key), any_case=True, jinja=False) for key in given)
 
 
 class Repeat(Struct, frozen=True):
@@ -155,6 +162,10 @@ class RestApi(Action, frozen=True):
             return self.document.validation
         return "off"
 
+    def mapped_at(self, name: str) -> Position:
+        """Where `repeat_sql` gives a name its column."""
+        return self.source.child("repeat_sql").child("mapping").at(name)
+
     @property
     def headers_read(self) -> list[str]:
         """The reply headers that decide where a read ends, and so must be recorded."""
@@ -168,7 +179,9 @@ class RestApi(Action, frozen=True):
 
 
 def read_restapi(number: int, source: Map, around: Surroundings) -> RestApi:
-    api_source, repeat_sql, index = map(source.child, ("api_source", "repeat_sql", "repeat_index"))
+    api_source = source.child("api_source")
+    repeat_sql = source.child("repeat_sql")
+    index = source.child("repeat_index")
     request = _request(around.route, api_source.get("api", ""), api_source)
     repeated = "repeat" in source or "repeat_sql" in source
     if repeated:
@@ -205,16 +218,17 @@ def _request(route: Map, api: str, source: Map, inherits: bool = True) -> Reques
     alias = route.child(api)
 
     def owner(key: str) -> Map:
-        return source if key in source or not (inherits or key == "timeout") else alias
+        may_inherit = inherits or key == "timeout"
+        return alias if may_inherit and key not in source else source
 
     def setting(key: str, any_case: bool) -> Setting:
         return Setting(key, owner(key).get(key), owner(key).at(key), any_case)
 
-    headers = {
-        name.lower(): Setting(name, value, holder.child("headers").at(name), any_case=holder is alias)
-        for holder in (alias, source)
-        for name, value in holder.child("headers").items()
-    }
+    headers = {}
+    for holder in (alias, source):
+        listed = holder.child("headers")
+        for name, value in listed.items():
+            headers[name.lower()] = Setting(name, value, listed.at(name), any_case=holder is alias)
     error_path = setting("error_path", any_case=False)
     return RequestSpec(
         api,
@@ -240,7 +254,8 @@ def _auth(route: Map, request: RequestSpec) -> Auth:
     login = None
     if method == "session":
         # The alias's method, params and body describe its data requests, not the login.
-        login = _request(route, source.child("login").get("api", request.api), source.child("login"), inherits=False)
+        keys = source.child("login")
+        login = _request(route, keys.get("api", request.api), keys, inherits=False)
     return Auth(_AUTH_SYNONYMS.get(method, method), source, login)
 
 

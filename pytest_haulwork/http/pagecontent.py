@@ -1,0 +1,84 @@
+"""What one reply holds: its JSON, its records, and the items of the API's own list."""
+
+from typing import Any
+
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Position, RequestFault
+from pytest_haulwork.core.masking import excerpt, show
+from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
+from pytest_haulwork.definitions.reads import missing_from
+from pytest_haulwork.http.client import status_text
+from pytest_haulwork.http.messages import Reply, Request
+
+
+def not_json(fetch: RestApi, request: Request, reply: Reply, reason: jsontext.NotJson) -> RequestFault:
+    details = [f"status {status_text(reply.status)}, type {excerpt(reply.header('content-type') or 'not given')}"]
+    if reply.body.strip():
+        details.append(f"it starts: {reply.start(200)}")
+    message = f"the reply to {request} is not JSON: {reason}"
+    remedy = "check `path`, and ask for JSON with the header `Accept: application/json`"
+    return RequestFault(fetch.request.where, message, remedy, *details)
+
+
+def null_reply(fetch: RestApi, request: Request) -> RequestFault:
+    remedy = "check `path` and the params; in a repeat, `continue_on_error: true` goes on without it"
+    if fetch.paging:
+        remedy = 'if that is how the API spells an empty page, write `records_path: "@ || `[]`"`'
+    return RequestFault(fetch.request.where, f"the reply to {request} is null", remedy)
+
+
+def search(key: str, path: str, where: Position, request: Request, page: Any) -> Any:
+    """The value at the path that `key` gives."""
+    try:
+        return json_path(path).search(page)
+    except SEARCH_ERRORS as error:
+        message = f"`{key}` fails on the reply to {request}: {excerpt(str(error))}"
+        raise RequestFault(where, message, "correct the expression") from None
+
+
+def records_in(fetch: RestApi, request: Request, page: Any, is_first: bool = True) -> list[Any]:
+    path = fetch.records_path or "@"
+    where = fetch.request.source.at("records_path")
+    reads = json_path(path).reads
+    if page is None and reads:
+        message = f"the reply to {request} is null, so it has no `{path}`"
+        raise RequestFault(where, message, "check the API")
+    records = search("records_path", path, where, request, page)
+    if isinstance(records, list):
+        return records
+    if page is None:
+        raise null_reply(fetch, request)
+    if records is None:
+        is_bare_end = page == {} and not is_first
+        if not is_bare_end and (missing := missing_from(reads, [page])):
+            remedy = f"{missing.hint()} If the API leaves out an empty list, add || `[]` to the path."
+            raise RequestFault(where, f"the reply to {request} has no `{path}`", remedy, f"reply: {show(page, 300)}")
+        if not (is_bare_end or reads):
+            message = f"the reply to {request} is {jsontext.kind_of(page)}, in which `{path}` finds nothing"
+            raise RequestFault(where, message, "correct `records_path`", f"reply: {show(page, 300)}")
+    if records is None or records == {}:
+        return []
+    if isinstance(records, dict) and _ends_with_any_records(fetch):
+        return [records]
+    message = f"the records in the reply to {request} are {jsontext.kind_of(records)}, not a list"
+    remedy = "point `records_path` at the list of records"
+    if not isinstance(records, dict):
+        remedy += f", or make a record of the value with {jsontext.spaced(f'{{value: {path}}}')}"
+    raise RequestFault(where, message, remedy, f"reply: {show(page, 300)}")
+
+
+def items_in(fetch: RestApi, page: Any, records: list[Any]) -> list[Any]:
+    """What the API counts and pages by, whatever `records_path` filters or flattens."""
+    source = json_path(fetch.records_path or "@").search_source(page)
+    if isinstance(source, dict):
+        # The whole page is one record, and `extract` finds the rows.
+        lists = [value for value in source.values() if isinstance(value, list)]
+        source = lists[0] if len(lists) == 1 else None
+    return source if isinstance(source, list) else records
+
+
+def _ends_with_any_records(fetch: RestApi) -> bool:
+    """A page that is a record itself never comes empty, so something else must end the read."""
+    paging = fetch.paging
+    return paging is None or bool(paging.marks or paging.end_status)

@@ -1,0 +1,154 @@
+"""What pages say about the end of a read, and whether an end contradicts them."""
+
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from msgspec import Struct
+
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Position, RequestFault, counted
+from pytest_haulwork.core.masking import show
+from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.pagination import Mark, Pagination
+from pytest_haulwork.definitions.paths import json_path
+from pytest_haulwork.definitions.reads import missing_from
+from pytest_haulwork.http.messages import Reply, Request
+from pytest_haulwork.http.pagecontent import search
+from pytest_haulwork.http.pagesigns import Sign, possible_leads, signs_of_more
+
+_NO = ("false", "no", "0", "")
+
+
+class Shortfall(Struct, frozen=True):
+    """Why a read cannot have been complete."""
+
+    where: Position
+    reason: str
+    remedy: str
+
+
+class Page:
+    def __init__(self, paging: Pagination, request: Request, reply: Reply, items: list[Any]) -> None:
+        self._paging = paging
+        self.request = request
+        self.reply = reply
+        self.items = items
+
+    def value_at(self, mark: Mark) -> Any:
+        if mark.is_header:
+            return self.reply.header(mark.name)
+        return search(mark.key, mark.name, mark.where, self.request, self.reply.json)
+
+    def lacks(self, mark: Mark) -> bool:
+        """As opposed to holding null."""
+        if mark.is_header:
+            return all(name != mark.name.lower() for name, _ in self.reply.headers)
+        return missing_from(json_path(mark.name).reads, [self.reply.json]) is not None
+
+    @cached_property
+    def has_more(self) -> bool | None:
+        """None where the page does not say, so that a mistyped path never ends a read."""
+        mark = self._paging.has_more
+        if mark is None:
+            return None
+        value = self.value_at(mark)
+        says_more = value.lower() not in _NO if isinstance(value, str) else bool(value)
+        if not says_more and self.lacks(mark):
+            return None
+        return says_more
+
+    @cached_property
+    def total(self) -> Decimal | None:
+        mark = self._paging.total
+        value = self.value_at(mark) if mark else None
+        if mark is None or value is None:
+            return None
+        if isinstance(value, str):
+            value = value.rpartition("/")[2].strip()  # Content-Range has it after the slash
+            if value in ("*", ""):
+                return None
+            if value.removeprefix("-").isdecimal():
+                return Decimal(value)
+        elif type(value) in (int, Decimal):
+            return Decimal(value)
+        raise self.wrong_value(mark, value, "point it at the number of items")
+
+    def wrong_value(self, mark: Mark, value: Any, remedy: str) -> RequestFault:
+        message = f"`{mark.key}` gives {jsontext.kind_of(value)} in the reply to {self.request}: {show(value)}"
+        return RequestFault(mark.where, message, remedy)
+
+
+class Tally:
+    """The items read, against the total. Rows may come and go during a read, so the total may change."""
+
+    def __init__(self) -> None:
+        self.read = 0
+        self.total: Decimal | None = None
+        self._highest = Decimal(0)
+
+    def add(self, page: Page) -> None:
+        self.read += len(page.items)
+        total = page.total
+        # A number below the page's own size counts something else, and some APIs say 0 past the last page.
+        if total is None or total < len(page.items) or (not page.items and self.total is not None):
+            return
+        self.total = total
+        self._highest = max(self._highest, total)
+
+    @property
+    def is_reached(self) -> bool:
+        return self.total is not None and self.read >= self._highest
+
+    def shortfall(self, paging: Pagination) -> Shortfall | None:
+        if paging.total is None or self.total is None or self.read >= self.total:
+            return None
+        reason = f"it has {counted(self.read, 'item')}, but `{paging.total.name}` says {show(self.total)}"
+        remedy = "check where the read starts, and that the total counts just these items"
+        return Shortfall(paging.total.where, reason, remedy)
+
+
+def said_to_go_on(paging: Pagination, page: Page) -> Shortfall | None:
+    if not (paging.has_more and page.has_more):
+        return None
+    if paging.lead is None:
+        return Shortfall(paging.has_more.where, "the last page says that there is more", "check the API, and the path")
+    lead = next(possible_leads(page.reply, page.reply.json, page.request.url), None)
+    remedy = _meant(paging.lead, lead) if lead and page.lacks(paging.lead) else f"check `{paging.lead.key}`"
+    reason = "the API says that there is more, but gives no way to the next page"
+    return Shortfall(paging.lead.where, reason, remedy)
+
+
+def shown_to_go_on(fetch: RestApi, page: Page, is_first: bool, reached_total: bool) -> Shortfall | None:
+    """What the last page shows outside the places that `pagination` names."""
+    paging = fetch.paging
+    assert paging
+    signs = signs_of_more(page.reply, page.reply.json)
+    signs = [sign for sign in signs if sign.value is not None and _is_about_records(fetch, sign)]
+    if reached_total:
+        signs = [sign for sign in signs if sign.kind == "flag"]
+    elif paging.lead and page.lacks(paging.lead) and (is_first or signs):
+        # A mistyped or renamed lead looks just like the last page, unless the page shows another.
+        for lead in possible_leads(page.reply, page.reply.json, page.request.url):
+            if _is_about_records(fetch, lead):
+                which = "first" if is_first else "last"
+                reason = f"the {which} page has no `{paging.lead.name}`"
+                return Shortfall(paging.lead.where, reason, _meant(paging.lead, lead))
+    if not signs:
+        return None
+    remedy = "page by what the API gives; if it says so on every page, name the real end with `has_more_path`"
+    return Shortfall(paging.where, f"{signs[0]} of the last page says that there is more", remedy)
+
+
+def _is_about_records(fetch: RestApi, sign: Sign) -> bool:
+    if not sign.owner:
+        return True
+    reads = json_path(fetch.records_path or "@").reads
+    return not reads or any(read.steps[: len(sign.owner)] == sign.owner for read in reads)
+
+
+def _meant(mark: Mark, lead: Sign) -> str:
+    if lead.is_header == mark.is_header:
+        return f"did you mean `{lead.name}`?"
+    stem = mark.key.rpartition("_")[0]
+    return f"did you mean `{stem}_{'header' if lead.is_header else 'path'}: {lead.name}`?"

@@ -1,0 +1,162 @@
+"""What a reply says about further pages, whether or not the action was told to look there."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from pytest_haulwork.definitions.reads import Steps, spelled
+from pytest_haulwork.http.messages import Reply
+from pytest_haulwork.http.pagelinks import next_url_in
+
+# Names are matched in lower case, without separators or a header's X.
+_NEXT = r"(?:odata)?next(?:page|records|results)?"
+_MEANINGS = {
+    "url": re.compile(rf"{_NEXT}(?:url|uri|link|href|path)?"),
+    "token": re.compile(rf"{_NEXT}(?:cursor|token|offset|marker|after)|nextpage(?:number)?"),
+    "more": re.compile(r"(?:has)?more(?:pages|results|items|records|data)?|hasnext(?:page)?|istruncated"),
+    "last": re.compile(r"(?:is)?last(?:page)?"),
+    "lead": re.compile(
+        rf"{_NEXT}(?:id|key)?|(?:end|page|paging|after)?cursor|after|marker|scrollid|page(?:token|marker)"
+        r"|continuation(?:token)?|following|lastevaluatedkey"
+    ),
+}
+_URL = re.compile(r"(?i)https?://|[/?]")
+_RANGE = re.compile(r"\d{1,18}-(\d{1,18})/(\d{1,18})")
+_NO_TOKEN = (0, -1, "", "0", "-1")
+
+
+class Sign(Struct, frozen=True):
+    """Something in a reply that leads to a next page, or says that there is one."""
+
+    kind: Literal["url", "token", "flag", "range"]
+    name: str  # a JMESPath or a header
+    value: Any = None
+    # The nearest object that holds a list: the sign is about that list. None for a header.
+    owner: Steps | None = None
+
+    @property
+    def is_header(self) -> bool:
+        return self.owner is None
+
+    def __str__(self) -> str:
+        return f"the header `{self.name}`" if self.is_header else f"`{self.name}`"
+
+
+class _Field(Struct, frozen=True):
+    steps: Steps
+    value: Any
+    owner: Steps
+
+
+def signs_of_more(reply: Reply, page: Any) -> list[Sign]:
+    """Where a flag says that nothing is left, a cursor or URL beside it is only for a later poll."""
+    signs = list(_in_headers(reply))
+    ended = set()
+    for field in _fields(page):
+        meanings = _meanings_at(field.steps)
+        if isinstance(field.value, bool) and meanings & {"more", "last"}:
+            if field.value == ("more" in meanings):
+                signs.append(Sign("flag", spelled(field.steps), field.value, field.owner))
+            else:
+                ended.add(field.owner)
+        elif isinstance(field.value, list):
+            signs += _among_links(field)
+        elif meanings and (kind := _kind(meanings, field.value)):
+            signs.append(Sign(kind, spelled(field.steps), field.value, field.owner))
+    return [sign for sign in signs if sign.owner not in ended]
+
+
+def possible_leads(reply: Reply, page: Any, url: str) -> Iterator[Sign]:
+    """What may be a cursor or a next URL. That alone proves nothing, but it does where the expected one is absent."""
+    yield from (sign for sign in signs_of_more(reply, page) if sign.kind in ("url", "token"))
+    for name, value in reply.headers:
+        if value and "lead" in _meanings(name):
+            yield Sign("token", name.title(), value)
+    for field in _fields(page):
+        if type(field.value) not in (str, int) or field.value in _NO_TOKEN:
+            continue
+        if "lead" in _meanings_at(field.steps) or _is_another_page(field, url):
+            yield Sign("token", spelled(field.steps), field.value, field.owner)
+
+
+def lists_in(page: Any) -> Iterator[Steps]:
+    """Where a page has a list of records, outside other lists."""
+    for field in _fields(page):
+        if isinstance(field.value, list) and field.value and isinstance(field.value[0], dict | list):
+            yield field.steps
+
+
+def _in_headers(reply: Reply) -> Iterator[Sign]:
+    part = None
+    for name, value in reply.headers:
+        if name == "link":
+            if url := next_url_in(name, value):
+                yield Sign("url", "Link", url)
+        elif name == "content-range":
+            part = _RANGE.search(value)
+        elif (meanings := _meanings(name)) and (kind := _kind(meanings, value)):
+            yield Sign(kind, name.title(), value)
+    if part and int(part[1]) + 1 < int(part[2]):
+        yield Sign("range", "Content-Range", part[0])
+    elif reply.status == 206 and not part:
+        yield Sign("range", "Content-Range")
+
+
+def _kind(meanings: frozenset[str], value: Any) -> Literal["url", "token"] | None:
+    if "url" in meanings and isinstance(value, str) and _URL.match(value):
+        return "url"
+    if "token" in meanings and type(value) in (str, int) and value not in _NO_TOKEN:
+        return "token"
+    return None
+
+
+def _among_links(field: _Field) -> Iterator[Sign]:
+    """`links: [{rel: next, href: ...}]`, as OGC and FHIR have it."""
+    if field.steps[-1] not in ("links", "link", "_links"):
+        return
+    for link in field.value:
+        for relation, target in (("rel", "href"), ("relation", "url")):
+            if isinstance(link, dict) and link.get(relation) == "next" and isinstance(link.get(target), str):
+                path = f"{spelled(field.steps)}[?{relation} == 'next'].{target} | [0]"
+                yield Sign("url", path, link[target], field.owner)
+
+
+def _is_another_page(field: _Field, url: str) -> bool:
+    """A URL with the request's own path and another query, under a name that does not lead back."""
+    if not isinstance(field.value, str) or re.search("(?i)prev|before|first|last|self|current", spelled(field.steps)):
+        return False
+    address, _, query = field.value.partition("?")
+    own_address, _, own_query = url.partition("?")
+    is_elsewhere = bool(query) and not set(query.split("&")) <= set(own_query.split("&"))
+    return is_elsewhere and bool(_URL.match(field.value)) and own_address.endswith(address)
+
+
+def _fields(page: Any) -> Iterator[_Field]:
+    """The values outside lists."""
+    objects = [_Field((), page, ())] if isinstance(page, dict) else []
+    for parent in objects:
+        holds_list = list in map(type, parent.value.values())
+        owner = parent.steps if holds_list else parent.owner
+        for name, value in parent.value.items():
+            field = _Field((*parent.steps, name), value, owner)
+            if isinstance(value, dict):
+                objects.append(field)
+            else:
+                yield field
+
+
+def _meanings_at(steps: Steps) -> frozenset[str]:
+    """The parent may be part of the name, as in `_links.next.href`."""
+    meanings = _meanings(str(steps[-1]))
+    if len(steps) > 1:
+        meanings |= _meanings(f"{steps[-2]}{steps[-1]}")
+    return meanings
+
+
+@lru_cache(maxsize=1024)
+def _meanings(name: str) -> frozenset[str]:
+    bare = re.sub(r"^x-|[^a-z]", "", name.lower())
+    return frozenset(meaning for meaning, pattern in _MEANINGS.items() if pattern.fullmatch(bare))

@@ -1,0 +1,55 @@
+"""The shape of many replies: which kinds of value stand where."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.definitions.feeds import ITEM, Shape
+from pytest_haulwork.definitions.reads import ANY_KEY, Steps, any_item
+
+_MAX_FIELDS = 500  # an object with more keys than this is a dictionary of values, not a shape
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
+
+
+def keys_of(steps: Steps) -> Steps:
+    """Without the places in lists, which cannot be known before a reply is seen."""
+    return tuple(step for step in steps if isinstance(step, str))
+
+
+class SeenShape(Shape):
+    """`maps` has the keys that lead to each object whose own keys are data. All its values stand at ANY_KEY."""
+
+    def __init__(self, maps: Collection[Steps] = ()) -> None:
+        self._maps = maps
+        self.kinds: dict[Steps, set[str]] = {}
+        self.fields: dict[Steps, dict[str, None]] = {}
+        self.with_words: set[Steps] = set()  # where some text spells no number
+
+    def add(self, values: list[Any], steps: Steps = ()) -> None:
+        examples = {type(value): value for value in values}
+        self.kinds.setdefault(steps, set()).update(map(jsontext.kind_of, examples.values()))
+        if str in examples and any(type(value) is str and not _NUMBER.fullmatch(value) for value in values):
+            self.with_words.add(steps)
+        if dict in examples:
+            self._add_objects([value for value in values if isinstance(value, dict)], steps)
+        if items := [item for value in values if isinstance(value, list) for item in value]:
+            self.add(items, (*steps, ITEM))
+
+    def _add_objects(self, objects: list[dict[str, Any]], steps: Steps) -> None:
+        if keys_of(steps) in self._maps:
+            if values := [value for entries in objects for value in entries.values()]:
+                self.add(values, (*steps, ANY_KEY))
+            return
+        fields = self.fields.setdefault(steps, {})
+        for name in dict.fromkeys(name for value in objects for name in value):
+            if name in fields or len(fields) < _MAX_FIELDS:
+                fields[name] = None
+                self.add([value[name] for value in objects if name in value], (*steps, name))
+
+    def is_list(self, steps: Steps, usually: bool) -> bool:
+        kinds = self.kinds_at(any_item(steps))
+        return "a list" in kinds if kinds else usually
+
+    def kinds_at(self, steps: Steps) -> set[str]:
+        return self.kinds.get(steps, set()) - {"null"}
