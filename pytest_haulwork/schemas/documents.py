@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urljoin
+from urllib.parse import unquote
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, short_path, suggest
@@ -12,7 +12,8 @@ from pytest_haulwork.core.masking import Secrets, excerpt
 from pytest_haulwork.core.textfiles import read_json
 from pytest_haulwork.definitions.templates import template
 from pytest_haulwork.definitions.yamlfile import load_yaml, parse_yaml
-from pytest_haulwork.http.messages import Request, Transport, TransportError
+from pytest_haulwork.http.messages import Transport, TransportError
+from pytest_haulwork.http.redirects import fetch_document
 
 
 class Unchecked(Exception):
@@ -69,13 +70,7 @@ class Documents:
         if self.network is None:
             raise _offline(url)
         try:
-            for _ in range(5):
-                reply = self.network().send(Request("GET", url, {}))
-                if reply.ok or not (location := reply.header("location")):
-                    break
-                url = urljoin(url, location)
-            if not reply.ok:
-                raise Unchecked(f"GET {url} got {reply.status}")
+            reply = fetch_document(self.network(), url)
             if reply.utf8.lstrip().startswith(b"{"):
                 return reply.json
             return parse_yaml(reply.utf8.decode(), url).value

@@ -1,4 +1,4 @@
-"""Columns for the fields that a schema describes or replies hold."""
+"""The fields that a schema describes or replies hold, each with the column type that suits it."""
 
 import re
 from collections.abc import Iterator
@@ -6,89 +6,177 @@ from decimal import Decimal
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from pytest_haulwork.columns.isotime import read_moment
+from pytest_haulwork.core import jsontext
 from pytest_haulwork.definitions.reads import Steps
-from pytest_haulwork.schemas.forms import type_of
+from pytest_haulwork.schemas.forms import is_null, listed_values, type_of
 from pytest_haulwork.schemas.keywords import Schema
 from pytest_haulwork.schemas.replyschema import ReplySchema
-from pytest_haulwork.tables.isotime import parse_moment
 
 _MAX_DEPTH = 3
-_BY_FORMAT = {"date": "date", "date-time": "timestamptz", "uuid": "uuid"}
+_BY_STRING_FORMAT = {
+    "date": "date",
+    "date-time": "timestamptz",
+    "uuid": "uuid",
+    **dict.fromkeys(["decimal", "double", "float"], "decimal"),
+    **dict.fromkeys(["int32", "int64"], "int"),
+}
 _BY_JSON_TYPE = {"integer": "int", "number": "decimal", "boolean": "bool", "string": "text"}
+_BY_PYTHON_TYPE = {bool: "bool", int: "int", Decimal: "decimal"}
+_PLAIN_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_SYSTEM_COLUMNS = ("cmax", "cmin", "ctid", "tableoid", "xmax", "xmin")
 
 
-class Field(Struct, frozen=True):
+class Field(Struct, frozen=True, kw_only=True):
     keys: tuple[str, ...]
     type: str  # as `cols` writes it
+    is_promised: bool = False  # a schema says that every record has a value here
+    is_guessed: bool = False  # no value was seen
+    lists_objects: bool = False
+    is_recursive: bool = False  # an object like one that holds it
+    fields: tuple["Field", ...] = ()  # of an object
 
     @property
     def path(self) -> str:
-        plain = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-        return ".".join(
-            key if plain.fullmatch(key) else '"' + re.sub(r'(["\\])', r"\\\1", key) + '"' for key in self.keys
-        )
+        """As JMESPath."""
+        steps = (key if _PLAIN_KEY.fullmatch(key) else jsontext.spaced(key) for key in self.keys)
+        return ".".join(steps) or "@"
 
     @property
     def name(self) -> str:
-        words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W+", "_", "_".join(self.keys)).strip("_").lower() or "value"
-        is_unfit = words[0].isdigit() or words in ("cmax", "cmin", "ctid", "tableoid", "xmax", "xmin")
-        return (f"f_{words}" if is_unfit else words).encode()[:50].decode(errors="ignore")
+        """For its column."""
+        words = snake_case("_".join(self.keys)) or "value"
+        if words[0].isdigit() or words in _SYSTEM_COLUMNS:
+            words = f"f_{words}"
+        return words.encode()[:50].decode(errors="ignore")
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.type != "jsonb" and not self.type.endswith("[]")
+
+    def and_inner(self) -> Iterator["Field"]:
+        yield self
+        for field in self.fields:
+            yield from field.and_inner()
 
 
-def fields_in_values(records: list[Any], keys: tuple[str, ...] = ()) -> Iterator[Field]:
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W+", "_", name).strip("_").lower()
+
+
+def fields_in_values(records: list[Any], keys: tuple[str, ...] = ()) -> tuple[Field, ...]:
     objects = [record for record in records if isinstance(record, dict)]
-    for key in dict.fromkeys(key for record in objects for key in record):
-        values = [record[key] for record in objects if record.get(key) is not None]
-        if values and all(value and isinstance(value, dict) for value in values) and len(keys) < _MAX_DEPTH:
-            yield from fields_in_values(values, (*keys, key))
-        elif values and all(isinstance(value, list) for value in values):
-            yield Field(
-                (*keys, key), _list_of({_type_of_value(item) for value in values for item in value if item is not None})
-            )
-        else:
-            yield Field((*keys, key), _common(set(map(_type_of_value, values))))
+    names = dict.fromkeys(name for record in objects for name in record)
+    return tuple(field_of_values((*keys, name), [record.get(name) for record in objects]) for name in names)
 
 
-def fields_in_schema(schema: ReplySchema, steps: Steps, keys: tuple[str, ...] = ()) -> Iterator[Field]:
-    for key in dict.fromkeys(key for form in _forms(schema, steps) for key in form.get("properties", {})):
-        forms = _forms(schema, (*steps, key))
-        if forms and all(form.get("properties") for form in forms) and len(keys) < _MAX_DEPTH:
-            yield from fields_in_schema(schema, (*steps, key), (*keys, key))
-        elif forms and all(type_of(form) == "array" for form in forms):
-            yield Field((*keys, key), _list_of(set(map(_type_of_form, _forms(schema, (*steps, key, 0))))))
-        else:
-            yield Field((*keys, key), _common(set(map(_type_of_form, forms))))
+def field_of_values(keys: tuple[str, ...], seen: list[Any]) -> Field:
+    values = [value for value in seen if value is not None]
+    if not values:
+        return Field(keys=keys, type="text", is_guessed=True)
+    if all(isinstance(value, dict) for value in values):
+        inner = fields_in_values(values, keys) if len(keys) <= _MAX_DEPTH else ()
+        return Field(keys=keys, type="jsonb", fields=inner)
+    if all(isinstance(value, list) for value in values):
+        items = [item for value in values for item in value if item is not None]
+        has_objects = any(isinstance(item, dict) for item in items)
+        return Field(keys=keys, type=_list_of(set(map(_type_of_value, items))), lists_objects=has_objects)
+    return Field(keys=keys, type=_common(set(map(_type_of_value, values))))
 
 
-def _forms(schema: ReplySchema, steps: Steps) -> list[Schema]:
+def fields_in_schema(schema: ReplySchema, steps: Steps) -> tuple[Field, ...]:
+    """Those of the records at a path."""
     forms, depth = schema.forms_at(steps)
-    return [form for form in forms if form.get("type") != "null"] if depth == len(steps) else []
+    objects = [form for form in forms if type_of(form) == "object"] if depth == len(steps) else []
+    return _SchemaReader(schema, steps).fields_of(objects, Field(keys=(), type="jsonb", is_promised=True), [])
+
+
+class _SchemaReader:
+    def __init__(self, schema: ReplySchema, record: Steps) -> None:
+        self._schema = schema
+        self._record = record
+
+    def fields_of(self, objects: list[Schema], holder: Field, above: list[set[str]]) -> tuple[Field, ...]:
+        """`above` has the field names of each object on the way here."""
+        names = _names_in(objects)
+        fields = []
+        for name in names:
+            is_required = all(name in form.get("required", []) for form in objects)
+            keys = (*holder.keys, name)
+            forms, depth = self._schema.forms_at((*self._record, *keys))
+            is_sent = depth == len(self._record) + len(keys) and not any(form.get("writeOnly") for form in forms)
+            if is_sent:
+                is_promised = holder.is_promised and is_required and not self._may_be_null(forms)
+                fields.append(self._field(keys, forms, is_promised, [*above, set(names)]))
+        return tuple(fields)
+
+    def _field(self, keys: tuple[str, ...], forms: list[Schema], is_promised: bool, above: list[set[str]]) -> Field:
+        forms = [form for form in forms if not is_null(form)]
+        types = set(map(type_of, forms))
+        if types == {"array"}:
+            items = [form for form in self._schema.forms_at((*self._record, *keys, 0))[0] if not is_null(form)]
+            has_objects = any(type_of(form) == "object" for form in items)
+            item_type = _list_of(set(map(_type_of_form, items)))
+            return Field(keys=keys, type=item_type, is_promised=is_promised, lists_objects=has_objects)
+        field = Field(keys=keys, type=_common(set(map(_type_of_form, forms))), is_promised=is_promised)
+        if types != {"object"} or len(keys) > _MAX_DEPTH:
+            return field
+        is_recursive = set(_names_in(forms)) in above
+        return replace(field, is_recursive=is_recursive, fields=self.fields_of(forms, field, above))
+
+    def _may_be_null(self, forms: list[Schema]) -> bool:
+        return any(self._schema.allows(form, None) for form in forms)
+
+
+def _names_in(objects: list[Schema]) -> list[str]:
+    return list(dict.fromkeys(name for form in objects for name in form.get("properties", {})))
 
 
 def _type_of_form(form: Schema) -> str:
-    if "enum" in form and not type_of(form):
-        return _common({_type_of_value(value) for value in form["enum"] if value is not None})
-    return _BY_FORMAT.get(form.get("format", "")) or _BY_JSON_TYPE.get(type_of(form) or "", "jsonb")
+    kind = type_of(form)
+    if kind is None and (values := listed_values(form)):
+        return _common({_type_of_value(value) for value in values if value is not None})
+    if kind == "string":
+        return _BY_STRING_FORMAT.get(form.get("format", ""), "text")
+    is_huge = max(abs(form.get("maximum", 0)), abs(form.get("minimum", 0))) > 2**63 or form.get("format") == "uint64"
+    if kind == "integer" and is_huge:
+        return "decimal"
+    return _BY_JSON_TYPE.get(kind or "", "jsonb")
 
 
 def _type_of_value(value: Any) -> str:
-    if not isinstance(value, str):
-        is_huge = type(value) is int and abs(value) >= 2**63
-        return "decimal" if is_huge else {bool: "bool", int: "int", Decimal: "decimal"}.get(type(value), "jsonb")
-    if value[4:5] == "-" and parse_moment("timestamp", value):
-        return (
-            "date" if len(value) == 10 else "timestamptz" if re.search(r"Z|[-+]\d\d:?\d*$", value[11:]) else "timestamp"
-        )
-    return "text"
+    if isinstance(value, str):
+        return _type_of_text(value)
+    if type(value) is int and abs(value) >= 2**63:
+        return "decimal"
+    return _BY_PYTHON_TYPE.get(type(value), "jsonb")
+
+
+def _type_of_text(text: str) -> str:
+    if _UUID.fullmatch(text):
+        return "uuid"
+    reading = read_moment(text) if text[4:5] == "-" else None
+    if reading is None:
+        return "text"
+    if len(text) == len("2026-01-01"):
+        return "date"
+    return "timestamp" if reading.offset is None else "timestamptz"
 
 
 def _common(types: set[str]) -> str:
+    """One that holds them all."""
     if len(types) == 1:
-        return types.pop()
-    return "decimal" if types == {"int", "decimal"} else "jsonb" if "jsonb" in types else "text"
+        return next(iter(types))
+    if types == {"int", "decimal"}:
+        return "decimal"
+    return "jsonb" if "jsonb" in types else "text"
 
 
 def _list_of(types: set[str]) -> str:
     item = _common(types) if types else "jsonb"
-    return item if item == "jsonb" else f"{item if item in ('int', 'decimal', 'bool') else 'text'}[]"
+    if item == "jsonb":
+        return item
+    return f"{item}[]" if item in ("int", "decimal", "bool") else "text[]"

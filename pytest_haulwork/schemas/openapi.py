@@ -100,6 +100,13 @@ class OpenApi:
             self._finders[method] = PathFinder({operation: operation.spellings for operation in operations})
         return self._finders[method].find(base, path)
 
+    def item_parameter(self, operation: Operation) -> str | None:
+        """What the document calls the value that picks one of the things that an operation gives."""
+        collection = re.sub(r"/\{[^{}/]*\}/?$|/$", "", operation.path)
+        pattern = re.compile(re.escape(collection) + r"/\{([^{}/]*)\}/?")
+        matches = (pattern.fullmatch(other.path) for other in (operation, *self.operations))
+        return next((match[1] for match in matches if match), None)
+
     def schema_for(self, operation: Operation, status: int, accept: str, content_type: str = "") -> ReplySchema:
         holder, scope = self._references.resolved(operation.response(status), operation.scope)
         if "swagger" not in self._root:

@@ -1,0 +1,140 @@
+"""What is known of an action's records: from a schema, from the recording, or from fakes."""
+
+from contextlib import closing, suppress
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pytest_haulwork.actions.context import ActionContext, Observer
+from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.feeds import child_steps, record_steps
+from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.reads import Steps
+from pytest_haulwork.http.client import Exchange
+from pytest_haulwork.http.messages import Reply
+from pytest_haulwork.scenarios.runner import ScenarioRun
+from pytest_haulwork.scenarios.sandbox import Sandbox
+from pytest_haulwork.scenarios.session import Session
+from pytest_haulwork.schemas.fields import Field, fields_in_schema, fields_in_values
+from pytest_haulwork.schemas.forms import type_of
+from pytest_haulwork.schemas.replyschema import ReplySchema
+from pytest_haulwork.schemas.sources import Contracts, SchemaShape
+
+Samples = dict[str, list[Any]]  # each scenario's replies
+
+_WHOLE = Field(keys=(), type="jsonb")
+
+
+class Level(Struct, frozen=True):
+    """The records, or the children that `extract` gives."""
+
+    fields: tuple[Field, ...] = ()
+    lists: dict[str, list[list[Any]]] = {}  # by scenario: those of each reply, or of each parent
+    is_single: bool = False  # a reply, or a parent, holds one
+
+    def rows_of(self, scenario: str) -> list[Any]:
+        return [row for rows in self.lists[scenario] for row in rows]
+
+    @property
+    def rows(self) -> list[Any]:
+        return [row for scenario in self.lists for row in self.rows_of(scenario)]
+
+
+class Evidence(Struct, frozen=True):
+    source: str  # for people
+    records: Level
+    children: Level
+    item_name: str | None = None  # what an OpenAPI path calls the value that picks one record
+
+    def level(self, origin: str) -> Level:
+        """By a column's `from`."""
+        return {"data": self.records, "extract": self.children}.get(origin, Level())
+
+
+def sampled_replies(session: Session, files: TaskFiles, fetch: RestApi) -> Samples:
+    """Running the scenarios is the one sure way to know which fakes answer this action."""
+    recorded = [files.tests.recorded] if files.tests.recorded else []
+    written = [scenario for scenario in files.tests.written if not scenario.failing_action]
+    samples = {}
+    for scenario in (*recorded, *written):
+        seen = _Seen(fetch)
+        with (
+            closing(Sandbox(session, files.project)) as sandbox,
+            closing(ScenarioRun(sandbox, files, scenario, observers=[seen])) as run,
+        ):
+            run.run_actions(fetch.number)
+        samples[scenario.name] = seen.values
+    return samples
+
+
+def from_samples(samples: Samples, files: TaskFiles, fetch: RestApi, load: JsonLoad | None) -> Evidence:
+    records = _level(samples, fetch.records_path)
+    children = Level()
+    if load and load.extract:
+        children = _level({scenario: records.rows_of(scenario) for scenario in samples}, load.extract)
+    return Evidence("the recording" if files.tests.recording else "the fakes", records, children)
+
+
+def from_schema(
+    contracts: Contracts, files: TaskFiles, fetch: RestApi, load: JsonLoad | None, sampled: Evidence
+) -> Evidence | None:
+    """The schema gives the fields. The samples still tell which of them repeat."""
+    with suppress(*SEARCH_ERRORS):
+        for schema, from_openapi in contracts.success_schemas(files, fetch):
+            shape = SchemaShape(schema)
+            record = record_steps(fetch, shape)
+            if record is None or not (records := _described(schema, record, sampled.records)).fields:
+                continue
+            child = child_steps(load, record, shape) if load else None
+            children = _described(schema, child, sampled.children) if child else sampled.children
+            if not from_openapi:
+                return Evidence("`response_schema`", records, children)
+            api, operation = contracts.operation(fetch)
+            assert operation
+            return Evidence("the OpenAPI document", records, children, api.item_parameter(operation))
+    return None
+
+
+def _described(schema: ReplySchema, steps: Steps, sampled: Level) -> Level:
+    seen = {inner.keys: inner for field in sampled.fields for inner in field.and_inner()}
+    fields = tuple(_refined(field, seen) for field in fields_in_schema(schema, steps))
+    forms, depth = schema.forms_at(steps)
+    if not fields and depth == len(steps) and any(type_of(form) == "object" for form in forms):
+        fields = sampled.fields or (_WHOLE,)  # the schema lists none
+    return Level(fields, sampled.lists, is_single=not (steps and isinstance(steps[-1], int)))
+
+
+def _refined(field: Field, seen: dict[tuple[str, ...], Field]) -> Field:
+    """Many APIs say `date-time` and send no offset."""
+    if field.type == "timestamptz" and field.keys in seen and seen[field.keys].type == "timestamp":
+        return replace(field, type="timestamp")
+    return replace(field, fields=tuple(_refined(inner, seen) for inner in field.fields))
+
+
+def _level(holders: Samples, path: str | None) -> Level:
+    lists = {}
+    is_single = True
+    for scenario, values in holders.items():
+        found = []
+        for value in values:
+            with suppress(*SEARCH_ERRORS):
+                found.append(json_path(path).search(value) if path else value)
+        is_single &= not any(isinstance(rows, list) for rows in found)
+        lists[scenario] = [rows if isinstance(rows, list) else [rows] for rows in found if rows is not None]
+    level = Level(lists=lists, is_single=is_single)
+    return replace(level, fields=fields_in_values(level.rows))
+
+
+class _Seen(Observer):
+    def __init__(self, fetch: RestApi) -> None:
+        self._fetch = fetch
+        self.values: list[Any] = []
+
+    def exchanged(self, context: ActionContext, fetch: RestApi, exchange: Exchange) -> None:
+        reply = exchange.reply
+        if fetch is self._fetch and isinstance(reply, Reply) and reply.ok and not exchange.request.is_login:
+            with suppress(ValueError):
+                self.values.append(reply.json)

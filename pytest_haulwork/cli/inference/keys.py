@@ -1,0 +1,61 @@
+"""Choosing a key. A wrong one loses rows in silence, so a field needs a name that says so, and no sample against it."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pytest_haulwork.cli.inference.evidence import Level
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.definitions.paths import json_path
+from pytest_haulwork.schemas.fields import Field, snake_case
+
+_SURE_NAMES = ("id", "uuid", "guid", "pk", "rowid")
+_LIKELY_NAMES = ("key", "sku", "code", "slug", "number", "nr", "no", "line", "line_no", "line_number", "position")
+_WRAPPERS = ("node", "attributes", "fields", "properties")  # of GraphQL, JSON:API, Airtable and GeoJSON
+_KEY_TYPES = ("int", "text", "uuid")
+
+
+def key_field(level: Level, lists: list[list[Any]], nouns: Iterable[str], item_name: str | None) -> Field | None:
+    """One that tells apart the rows of each of `lists`. `nouns` are what the rows may be called."""
+    by_name = {snake_case(field.keys[-1]): field for field in reversed(list(_own_fields(level)))}
+    named_for_rows = [f"{singular}_id" for noun in nouns for singular in _singulars(snake_case(noun))]
+    names = [*_SURE_NAMES, *named_for_rows]
+    if item_name:
+        names.append(snake_case(item_name))
+    if any(len(_distinct(rows)) > 1 for rows in lists):
+        names += _LIKELY_NAMES
+    candidates = (by_name[name] for name in names if name in by_name)
+    return next((field for field in candidates if tells_apart([field.path], lists)), None)
+
+
+def possible_keys(level: Level, lists: list[list[Any]]) -> list[Field]:
+    """Those that the samples do not rule out, where they could have."""
+    if not any(len(_distinct(rows)) > 1 for rows in lists):
+        return []
+    return [field for field in _own_fields(level) if tells_apart([field.path], lists)]
+
+
+def tells_apart(paths: list[str], lists: list[list[Any]]) -> bool:
+    """Whether no row lacks these values, and no rows of one list differ and share them."""
+    for rows in map(_distinct, lists):
+        keys = {tuple(jsontext.frozen(json_path(path).search(row)) for path in paths) for row in rows}
+        if len(keys) < len(rows) or any(None in key for key in keys):
+            return False
+    return True
+
+
+def _own_fields(level: Level) -> Iterator[Field]:
+    """The id of a nested object is a reference to something else, unless that object is all there is."""
+    objects = [field for field in level.fields if field.fields]
+    is_envelope = level.is_single and len(objects) == 1 and len(objects[0].fields) > len(level.fields)
+    wrappers = [field for field in objects if is_envelope or field.keys[-1] in _WRAPPERS]
+    for field in (*level.fields, *(inner for wrapper in wrappers for inner in wrapper.fields)):
+        if field.type in _KEY_TYPES:
+            yield field
+
+
+def _distinct(rows: list[Any]) -> list[Any]:
+    return list({jsontext.frozen(row): row for row in rows}.values())
+
+
+def _singulars(noun: str) -> list[str]:
+    return [noun, noun.removesuffix("s"), noun.removesuffix("es"), f"{noun.removesuffix('ies')}y"]

@@ -1,0 +1,178 @@
+"""The columns and the key that suit what is known of the records."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from pytest_haulwork.cli.inference.evidence import Evidence, Level
+from pytest_haulwork.cli.inference.keys import key_field, possible_keys
+from pytest_haulwork.columns.types import column_type
+from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
+from pytest_haulwork.definitions.reads import Steps
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.schemas.fields import Field, field_of_values
+
+_WIDEST_SPREAD = 12  # columns for one nested object
+_DEEPEST_SPREAD = 3
+
+
+class Proposed(Struct, frozen=True):
+    """An entry of `cols`."""
+
+    name: str
+    origin: str
+    data: Any
+    type: str
+    format: str | None = None
+    field: Field | None = None  # where it is inferred
+    is_new: bool = False  # no present column reads its field
+
+    @property
+    def sql_type(self) -> str:
+        return "timestamptz" if self == _LOADED_AT else column_type(self.type).sql
+
+
+_LOADED_AT = Proposed("loaded_at", "const", "now()", "raw")
+
+
+class Proposal:
+    def __init__(self, task: Task, fetch: RestApi, load: JsonLoad | None, evidence: Evidence) -> None:
+        self.task = task
+        self.fetch = fetch
+        self.load = load
+        self.evidence = evidence
+        self._present = load.columns if load else ()
+        self.columns = [_kept(column) for column in self._present if self._stays(column)]
+        for origin in ("extract", "data"):
+            for field in _spread(evidence.level(origin).fields):
+                if not (origin == "data" and self._holds_children(field)):
+                    self._add(origin, field)
+        self.key = list(load.keys) if load and load.keys else self._chosen_key()
+        if task.runner == "dapu" and len(self.columns) == len(self.key):  # dapu needs a column to update
+            self.columns.append(_LOADED_AT)
+
+    @property
+    def possible_keys(self) -> list[Field]:
+        level = self.evidence.children if self.evidence.children.fields else self.evidence.records
+        return possible_keys(level, [level.rows_of(scenario) for scenario in level.lists])
+
+    def _stays(self, column: Column) -> bool:
+        """Inference has nothing to say of a param, a constant or an expression, and a key is the user's choice."""
+        spread = _spread(self.evidence.level(column.origin).fields)
+        if any(field.keys == _only_read(column) for field in spread):
+            return False
+        is_key = self.load is not None and column.name in self.load.keys
+        return is_key or column.origin in ("params", "const") or _only_read(column) is None
+
+    def _holds_children(self, field: Field) -> bool:
+        extract = self.load.extract if self.load else None
+        return any(_overlap(steps, field.keys) for steps in _reads(extract))
+
+    def _add(self, origin: str, field: Field) -> None:
+        readers = [column for column in self._present if column.origin == origin]
+        same = [column for column in readers if _only_read(column) == field.keys]
+        for column in same:
+            type_name = column.type.name if column.type.format else field.type
+            self.columns.append(Proposed(column.name, origin, field.path, type_name, _format_of(column), field))
+        if not same:
+            is_read = any(_overlap(steps, field.keys) for column in readers for steps in _reads(column.path))
+            name = self.free_name(field.name, origin)
+            self.columns.append(Proposed(name, origin, field.path, field.type, field=field, is_new=not is_read))
+
+    def free_name(self, name: str, origin: str = "") -> str:
+        taken = {column.name for column in self.columns} | {column.name for column in self._present}
+        if name in taken and origin == "data" and self.evidence.children.fields:
+            name = f"parent_{name}"
+        numbered = (f"{name}_{number}" for number in range(2, len(taken) + 3))
+        return next(free for free in (name, *numbered) if free not in taken)
+
+    def _chosen_key(self) -> list[str]:
+        records = self._record_key()
+        children = self.evidence.children
+        if not children.fields or children.is_single:
+            return records
+        assert self.load
+        nouns = [str(step) for steps in _reads(self.load.extract) for step in steps]
+        own = key_field(children, _each_list(children), [self.task.table, *nouns], None)
+        # A child's number may start again in each parent.
+        return [*records, *self._names_of("extract", own)] if records and own else []
+
+    def _record_key(self) -> list[str]:
+        records = self.evidence.records
+        nouns = [self.task.table, *re.findall(r"\w+", self.fetch.request.path.value.partition("?")[0])[-1:]]
+        whole_runs = [records.rows_of(scenario) for scenario in records.lists]
+        if field := key_field(records, whole_runs, nouns, self.evidence.item_name):
+            return self._names_of("data", field)
+        if not self.fetch.repeated:
+            return []
+        if records.is_single:
+            return self._params()
+        field = key_field(records, _each_list(records), nouns, self.evidence.item_name)
+        return [*self._params(), *self._names_of("data", field)] if field else []
+
+    def _names_of(self, origin: str, field: Field) -> list[str]:
+        return [column.name for column in self.columns if (column.origin, column.field) == (origin, field)][:1]
+
+    def _params(self) -> list[str]:
+        """Columns for the params of the repeat, which tell its replies apart."""
+        repeats = self.fetch.repeats
+        names: list[str] = []
+        for param in dict.fromkeys([*(name for repeat in repeats for name in repeat.params), *self.fetch.mapping]):
+            field = field_of_values((param,), [repeat.params.get(param) for repeat in repeats])
+            column = next((own for own in self.columns if (own.origin, own.data) == ("params", field.path)), None)
+            if column is None:
+                column = Proposed(self.free_name(field.name), "params", field.path, field.type)
+                self.columns.insert(len(names), column)
+            names.append(column.name)
+        return names
+
+
+def _spread(fields: tuple[Field, ...]) -> Iterator[Field]:
+    """A small object gets a column for each field. A wide one, or one like its holder, gets one, and one for its id."""
+    for field in fields:
+        if not field.fields or len(field.keys) > _DEEPEST_SPREAD:
+            yield field
+            continue
+        inner = list(_spread(field.fields))
+        is_main_part = len(field.fields) > len(fields)
+        if not field.is_recursive and (len(inner) <= _WIDEST_SPREAD or is_main_part):
+            yield from inner
+            continue
+        yield from (own for own in field.fields if own.keys[-1].lower() == "id" and own.is_scalar)
+        yield field
+
+
+def _each_list(level: Level) -> list[list[Any]]:
+    return [rows for lists in level.lists.values() for rows in lists]
+
+
+def _kept(column: Column) -> Proposed:
+    return Proposed(column.name, column.origin, column.data, column.type.name, _format_of(column))
+
+
+def _format_of(column: Column) -> str | None:
+    return column.type.format.text if column.type.format else None
+
+
+def _reads(path: str | None) -> list[Steps]:
+    try:
+        return [read.steps for read in json_path(path).reads] if path else []
+    except SEARCH_ERRORS:
+        return []
+
+
+def _only_read(column: Column) -> Steps | None:
+    """The field that a column takes as it is."""
+    reads = _reads(column.path)
+    if len(reads) != 1 or not all(isinstance(step, str) for step in reads[0]):
+        return None
+    read = json_path(column.data).reads[0]
+    return read.steps if read.is_result and not read.optional else None
+
+
+def _overlap(one: Steps, other: Steps) -> bool:
+    return one[: len(other)] == other[: len(one)]

@@ -1,0 +1,89 @@
+"""A proposal as YAML and SQL."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pytest_haulwork.cli.inference.proposal import Proposal, Proposed
+from pytest_haulwork.core.findings import listing
+from pytest_haulwork.recordings.file import flow
+from pytest_haulwork.rules.dapu.names import needs_quotes
+from pytest_haulwork.sql.names import quoted
+
+TABLE = "{{target_schema}}.{{target_table}}"
+
+_YAML_WORDS = ("yes", "no", "on", "off", "true", "false", "null")
+
+
+def yaml_lines(proposal: Proposal) -> Iterator[str]:
+    """The keys of a json action."""
+    yield "cols:"
+    for column in proposal.columns:
+        yield f"  - {entry(column)}"
+    yield f"pkcols: [{', '.join(_scalar(sql_name_of(name)) for name in proposal.key)}]"
+
+
+def entry(column: Proposed) -> str:
+    """Of `cols`."""
+    parts = {
+        "name": sql_name_of(column.name),
+        "from": column.origin,
+        "data": column.data,
+        "type": column.type,
+        "format": column.format,
+    }
+    return mapping(parts)
+
+
+def mapping(parts: dict[str, Any]) -> str:
+    """On one line, without the keys that have no value."""
+    pairs = (f"{key}: {_scalar(value)}" for key, value in parts.items() if value is not None)
+    return "{" + ", ".join(pairs) + "}"
+
+
+def create_table(proposal: Proposal) -> str:
+    parts = []
+    for column in proposal.columns:
+        is_promised = column.field is not None and column.field.is_promised
+        parts.append(f"{sql_name_of(column.name)} {column.sql_type}{' NOT NULL' if is_promised else ''}")
+    key = proposal.key
+    if not key and proposal.task.runner == "dapu":  # dapu loads no table that lacks the constraint
+        key = [proposal.free_name("row_id")]
+        parts.append(f"{key[0]} bigint GENERATED ALWAYS AS IDENTITY")
+    if key:
+        constraint = sql_name_of(proposal.task.constraint)
+        parts.append(f"CONSTRAINT {constraint} UNIQUE ({', '.join(map(sql_name_of, key))})")
+    body = ",\n".join(f"    {part}" for part in parts)
+    return f"CREATE TABLE {TABLE} (\n{body}\n);"
+
+
+def add_columns(columns: list[Proposed]) -> str:
+    """None is NOT NULL, since the rows that are there have no value."""
+    additions = (f"    ADD COLUMN {sql_name_of(column.name)} {column.sql_type}" for column in columns)
+    return f"ALTER TABLE {TABLE}\n" + ",\n".join(additions) + ";"
+
+
+def remarks(proposal: Proposal) -> Iterator[str]:
+    """What the reader has to decide."""
+    evidence = proposal.evidence
+    if not evidence.children.fields:
+        is_envelope = evidence.records.is_single and not proposal.key
+        key = "records_path" if is_envelope and not proposal.fetch.records_path else "extract"
+        for column in proposal.columns:
+            if column.field and column.field.lists_objects:
+                yield f"If `{column.data}` lists the rows, set `{key}: {_scalar(column.data)}` and infer again."
+    if not proposal.key:
+        yield "There is no key: no field is known to tell the rows apart, so each run would add them again."
+        yield "Name one in `pkcols` and in the table's UNIQUE constraint."
+        if possible := [field.path for field in proposal.possible_keys]:
+            yield f"These do not repeat in the sample: {listing(possible)}."
+    if guessed := [column.name for column in proposal.columns if column.field and column.field.is_guessed]:
+        yield f"No value was seen, so the type is a guess: {listing(guessed, 20)}."
+
+
+def sql_name_of(name: str) -> str:
+    return quoted(name) if needs_quotes(name) or name != name.lower() else name
+
+
+def _scalar(value: Any) -> str:
+    is_word = isinstance(value, str) and value.replace(".", "_").isidentifier()
+    return value if is_word and value.lower() not in _YAML_WORDS else flow(value)
