@@ -1,112 +1,119 @@
 """The values, among those that a schema allows, that are most likely to break a column."""
 
-import re
+import math
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
 from hypothesis import strategies
 
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.samples.formats import WHOLE_NUMBERS, format_of, is_free_text, is_numeric, variants
 from pytest_haulwork.samples.patterns import CHARACTERS, matching
-from pytest_haulwork.samples.values import allowed_scalars, in_format, limit_numbers, number_range
-from pytest_haulwork.schemas.forms import type_of
+from pytest_haulwork.samples.values import (
+    LONGEST_TEXT,
+    allowed_scalars,
+    is_whole,
+    least_length,
+    limit_numbers,
+    number_range,
+)
+from pytest_haulwork.schemas.forms import listed_values, type_of
 from pytest_haulwork.schemas.keywords import Schema
 from pytest_haulwork.tables.table import TableColumn
 
-_FEW_VALUES: dict[str, list[Any]] = {"null": [None], "boolean": [True, False], "array": [[]]}
-_LONGEST = 100_000
-_FIXED_FORMATS = ("date", "date-time", "time", "uuid", "ipv4", "ipv6")
+_FEW_VALUES: dict[str | None, list[Any]] = {"null": [None], "boolean": [True, False], "array": [[]]}
+_LONGEST_RANDOM_TEXT = 200
+
+
+def is_open(form: Schema) -> bool:
+    """Whether it allows more values than can be listed."""
+    return listed_values(form) is None and type_of(form) in ("integer", "number", "string")
 
 
 def edge_values(form: Schema, column: TableColumn | None, limits: str) -> Iterator[Any]:
     """The smallest offender comes first. The caller validates each."""
     kind = type_of(form)
-    if "enum" in form or "const" in form:
+    if listed_values(form) is not None:
         yield from allowed_scalars(form, kind, 1)
     elif kind in ("integer", "number"):
         yield from _numbers(form, column, limits)
-    elif kind == "string":
-        yield from _texts(form, column, limits)
-    elif kind is not None:
+    elif kind != "string":
         yield from _FEW_VALUES.get(kind, [])
+    elif is_numeric(form):
+        yield from map(jsontext.as_text, _numbers(form, column, limits))
+    elif is_free_text(form):
+        yield from _free_texts(form, _lengths(form, column, limits))
+    else:
+        yield from variants(form, _lengths(form, column, limits))
 
 
 def _numbers(form: Schema, column: TableColumn | None, limits: str) -> Iterator[Any]:
+    """A validator takes `format: int32` for a remark, but the API does promise it."""
+    least, greatest = WHOLE_NUMBERS.get(format_of(form), (-math.inf, math.inf))
+    return (number for number in _telling_numbers(form, column, limits) if least <= number <= greatest)
+
+
+def _telling_numbers(form: Schema, column: TableColumn | None, limits: str) -> Iterator[Any]:
     low, high = number_range(form)
-    if column and (bounds := column.bounds):
+    bounds = column.bounds if column else None
+    if bounds:
         yield from (bounds[1] + 1, bounds[0] - 1)
     if column and column.length and column.length < 100:
         yield 10**column.length
-    yield from (int(number) + offset for number in limit_numbers(limits) for offset in (0, 1, -1))
-    if form.get("type") != "integer":
-        if column and column.scale and (bounds := column.bounds):  # rounds up past the greatest that fits
+    for number in limit_numbers(limits):
+        yield from (int(number) + offset for offset in (0, 1, -1))
+    if not is_whole(form):
+        if column and column.scale and bounds:  # rounds up past the greatest that fits
             yield bounds[1] + 1 - Decimal(10) ** -(column.scale + 1)
         step = form.get("multipleOf", Decimal("0.5"))
-        yield from (start + step for start in (0, low, None if high is None else high - 1) if start is not None)
+        starts = (0, low, None if high is None else high - 1)
+        yield from (start + step for start in starts if start is not None)
     yield from (number for number in (0, 1, 2, -1, low, high) if number is not None)
 
 
-def _texts(form: Schema, column: TableColumn | None, limits: str) -> Iterator[str]:
-    usual = [text for text in allowed_scalars(form, "string", 1) if isinstance(text, str)]
-    if form.get("format") in _FIXED_FORMATS:
-        yield usual[0]
-        yield from (usual[0].replace("Z", ending) for ending in ("+02:00", ".123+02:00") if usual[0].endswith("Z"))
-        return
+def _lengths(form: Schema, column: TableColumn | None, limits: str) -> list[int]:
+    """Those just past what the column takes, and the longest that the schema allows."""
     lengths = [column.length + 1] if column and column.length else []
-    lengths += [int(number) + 1 for number in limit_numbers(limits) if "length" in limits]
-    seeds = usual[:1] if in_format(form, 1) else ["a", *usual]
-    for length in (*lengths, *([int(form["maxLength"])] if lengths and "maxLength" in form else [])):
-        for seed in filter(None, seeds) if length <= _LONGEST else ():
-            yield from (seed.ljust(length, seed[-1]), seed.rjust(length, seed[0]))
+    if "length" in limits:
+        lengths += [int(number) + 1 for number in limit_numbers(limits)]
+    if lengths and "maxLength" in form:
+        lengths.append(int(form["maxLength"]))
+    return [length for length in lengths if length <= LONGEST_TEXT]
+
+
+def _free_texts(form: Schema, lengths: list[int]) -> Iterator[str]:
+    seeds = ["a", *(text for text in allowed_scalars(form, "string", 1) if text and isinstance(text, str))]
+    for length in lengths:
+        for seed in seeds:
+            yield seed.ljust(length, seed[-1])
+            yield seed.rjust(length, seed[0])
     yield from seeds
-    if not in_format(form, 1):
-        yield from ("a" * min(int(form.get("minLength", 1)), _LONGEST), "")
+    yield "a" * max(least_length(form), 1)
+    yield ""
 
 
 def random_values(form: Schema) -> strategies.SearchStrategy[Any]:
-    kind = None if "enum" in form or "const" in form else type_of(form)
-    if kind == "string" and "pattern" in form:
+    """Nothing for a string of a format other than a number's: its edges are all that is sure to keep to it."""
+    if not is_open(form):
+        return strategies.nothing()
+    if type_of(form) != "string":
+        return _random_numbers(form)
+    if is_numeric(form):
+        return _random_numbers(form).map(jsontext.as_text)
+    if not is_free_text(form):
+        return strategies.nothing()
+    if "pattern" in form:
         return matching(form["pattern"])
-    if kind == "string" and not in_format(form, 1):
-        least = min(int(form.get("minLength", 0)), 200)
-        return strategies.text(
-            CHARACTERS, min_size=least, max_size=max(min(int(form.get("maxLength", 200)), 200), least)
-        )
-    if kind in ("integer", "number"):
-        scale = 1 if kind == "integer" else 100
-        low, high = (None if bound is None else int(bound * scale) for bound in number_range(form))
-        if low is None or high is None or low <= high:
-            numbers = strategies.integers(low, high)
-            return numbers if kind == "integer" else numbers.map(lambda number: Decimal(number) / scale)
-    return strategies.nothing()
+    least = min(least_length(form), _LONGEST_RANDOM_TEXT)
+    most = min(int(form.get("maxLength", _LONGEST_RANDOM_TEXT)), _LONGEST_RANDOM_TEXT)
+    return strategies.text(CHARACTERS, min_size=least, max_size=max(most, least))
 
 
-def keeps_format(forms: list[Schema], value: Any) -> bool:
-    """To a validator `format: int32` is only a remark, but the API does promise it."""
-    numeric = [form for form in forms if type_of(form) in ("integer", "number")]
-    if type(value) is not int or not numeric:
-        return True
-    ranges = map(number_range, numeric)
-    return any((low is None or low <= value) and (high is None or value <= high) for low, high in ranges)
-
-
-def is_stated(forms: list[Schema], value: Any, fitting: Any) -> bool:
-    """Whether the schema bounds the field on the side where `value` lies, seen from a value that fits."""
-    if isinstance(value, list):
-        return False
-    kinds = ("string",) if isinstance(value, str) else ("integer", "number")
-    for form in forms:
-        if value is None or isinstance(value, bool) or value in form.get("enum", [form.get("const")]):
-            return True
-        if type_of(form) not in kinds:
-            continue
-        if isinstance(value, str):
-            is_finite = not re.search(r"(?<!\\)[+*]|,\}", form.get("pattern", "+"))
-            is_longer = len(value) > len(str(fitting)) or value == fitting
-            if is_finite or form.get("format") in _FIXED_FORMATS or ("maxLength" if is_longer else "minLength") in form:
-                return True
-        else:
-            is_above = not isinstance(fitting, int | Decimal) or value >= fitting
-            if number_range(form)[is_above] is not None:
-                return True
-    return False
+def _random_numbers(form: Schema) -> strategies.SearchStrategy[Any]:
+    scale = 1 if is_whole(form) else 100
+    low, high = (None if bound is None else int(bound * scale) for bound in number_range(form))
+    if low is not None and high is not None and low > high:
+        return strategies.nothing()
+    numbers = strategies.integers(low, high)
+    return numbers if is_whole(form) else numbers.map(lambda number: Decimal(number) / scale)

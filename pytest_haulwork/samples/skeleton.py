@@ -1,14 +1,34 @@
 """A reply that fills every column, made by working backwards from the paths and, where there is one, the schema."""
 
 from collections.abc import Iterable
+from decimal import Decimal
+from itertools import chain
 from typing import Any
 
+from msgspec.structs import replace
+
+from pytest_haulwork.columns.numbers import parse_number
+from pytest_haulwork.core import jsontext
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.feeds import Feed, Shape, child_steps
+from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.coltypes import sql_name
+from pytest_haulwork.definitions.contract import Contract
+from pytest_haulwork.definitions.feeds import (
+    ITEM,
+    Feed,
+    IntoMaps,
+    Shape,
+    child_steps,
+    load_feeds,
+    record_steps,
+    reply_feeds,
+    with_key,
+)
 from pytest_haulwork.definitions.paths import json_path
-from pytest_haulwork.definitions.reads import Steps
-from pytest_haulwork.samples.values import allowed_scalars, fitting_values, in_format
-from pytest_haulwork.schemas.forms import part_of, type_of
+from pytest_haulwork.definitions.reads import PAIRS, Read, Steps
+from pytest_haulwork.samples.formats import in_format, is_numeric
+from pytest_haulwork.samples.values import allowed_scalars, fitting_values
+from pytest_haulwork.schemas.forms import is_null, listed_values, part_of, type_of
 from pytest_haulwork.schemas.keywords import Schema
 from pytest_haulwork.schemas.replyschema import ReplySchema
 from pytest_haulwork.tables.table import TableColumn
@@ -34,7 +54,8 @@ class Wanted:
             if isinstance(step, str):
                 node = node.fields.setdefault(step, Wanted())
             else:
-                node.length = max(node.length, min(step + 1 if step >= 0 else -step, _MAX_ITEMS))
+                needed = step + 1 if step >= 0 else -step
+                node.length = max(node.length, min(needed, _MAX_ITEMS))
                 node.item = node.item or Wanted()
                 node = node.item
         return node
@@ -43,49 +64,81 @@ class Wanted:
 class Targets:
     """What is known of the table's columns."""
 
-    def __init__(self, columns: dict[str, TableColumn], limits: dict[str, str]) -> None:
-        self.columns, self.limits = columns, limits
+    def __init__(
+        self, columns: dict[str, TableColumn], limits: dict[str, str], contract: Contract | None = None
+    ) -> None:
+        self.columns = columns
+        self.limits = limits
+        requirements = contract.requirements if contract else ()
+        listed = (requirement for requirement in requirements if requirement.measure == "invalidValues")
+        self._accepted = {sql_name(requirement.columns[0]): requirement.argument for requirement in listed}
 
     def values_for(self, feed: Feed, number: int) -> list[Any]:
+        """The likeliest to fit first."""
         if feed.read.example is not None:
             return [feed.read.example]
         if not (feed.column and feed.read.is_result):
             return []
-        column = feed.column
-        values = fitting_values(column.type, self.columns.get(column.name), self.limits.get(column.name, ""), number)
-        return [value[0] if isinstance(value, list) else value for value in values] if feed.read.in_list else values
+        name = feed.column.name
+        values = [value for value in self._accepted.get(name, []) if value is not None]
+        values += fitting_values(feed.column.type, self.columns.get(name), self.limits.get(name, ""), number)
+        if feed.read.in_list:
+            return [value[0] if isinstance(value, list) and value else value for value in values]
+        return values
 
 
 def wanted_by(feeds: Iterable[Feed], targets: Targets, number: int) -> Wanted:
     root = Wanted()
     for feed in feeds:
-        node, values = root.at(feed.steps), targets.values_for(feed, number)
+        node = root.at(feed.steps)
+        values = targets.values_for(feed, number)
         # Of two columns that read one field, the pickier decides; plain digits suit any text column.
-        is_picky = feed.read.example is not None or (node.values[:1] == [str(number)] and values)
-        node.values = [*values, *node.values] if is_picky else [*node.values, *values]
+        is_pickier = feed.read.example is not None or node.values[:1] == [str(number)]
+        node.values = [*values, *node.values] if is_pickier else [*node.values, *values]
     return root
 
 
 def wanted_rows(
     feeds: list[Feed], loads: list[JsonLoad], record: Steps, shape: Shape, targets: Targets, number: int
 ) -> Wanted:
-    """As `wanted_by`, and there is a record and a child even where no column reads a field of them."""
     root = wanted_by(feeds, targets, number)
     root.at(record).values = [{"n": number}]
-    for load in loads:
-        if child := child_steps(load, record, shape):
-            root.at(child).values.append({"n": number})
     return root
 
 
+def wanted_reply(fetch: RestApi | None, loads: list[JsonLoad], shape: Shape, targets: Targets, number: int) -> Wanted:
+    """There is a record and a child even where no column reads a field of them. Without `fetch`, it is a file's."""
+    root = wanted_by(sample_feeds(fetch, loads, shape, targets, number), targets, number)
+    if (record := record_steps(fetch, shape)) is not None:
+        children = [child_steps(load, record, shape) for load in loads]
+        for row in (record, *filter(None, children)):
+            root.at(row).values.append({"n": number})
+    return root
+
+
+def sample_feeds(
+    fetch: RestApi | None, loads: list[JsonLoad], shape: Shape, targets: Targets, number: int
+) -> list[Feed]:
+    """A map that `items` reads gets one entry, under a key that fits its column."""
+    shape = IntoMaps(shape)
+    if fetch:
+        feeds = reply_feeds(fetch, loads, shape)
+    else:
+        feeds = [feed for load in loads for feed in load_feeds(load, (ITEM,), shape)]
+    of_keys = (feed for feed in feeds if feed.steps[-3:-2] == (PAIRS,) and feed.steps[-1] == 0)
+    keys = [value for feed in of_keys for value in targets.values_for(feed, number)]
+    key = jsontext.as_text(keys[0] if keys else number)
+    return [_in_reply(feed, key) for feed in feeds]
+
+
+def _in_reply(feed: Feed, key: str) -> Feed:
+    steps, reads_value = with_key(feed.steps, key)
+    return replace(feed, steps=steps) if reads_value else Feed(steps, Read(steps), feed.load)
+
+
 def made_up_params(loads: list[JsonLoad], names: Iterable[str], targets: Targets, number: int) -> dict[str, Any]:
-    feeds = (
-        Feed(read.steps, read, load, column)
-        for load in loads
-        for column in load.columns
-        if column.origin == "params" and column.path
-        for read in json_path(column.path).reads
-    )
+    columns = [column for load in loads for column in load.columns if column.origin == "params" and column.path]
+    feeds = [Feed(read.steps, read, None, column) for column in columns for read in json_path(column.data).reads]
     wanted = wanted_by(feeds, targets, number)
     return dict.fromkeys(names, number) | {name: _plain(field, number) for name, field in wanted.fields.items()}
 
@@ -94,7 +147,8 @@ def with_value(value: Any, steps: Steps, new: Any) -> Any:
     """A copy with another value, or ABSENT, at a path. Where the path cannot be, nothing changes."""
     if not steps:
         return new
-    step, rest = steps[0], steps[1:]
+    step = steps[0]
+    rest = steps[1:]
     if isinstance(step, str) and isinstance(value, dict):
         inner = with_value(value.get(step, {}), rest, new)
         return {key: item for key, item in (value | {step: inner}).items() if item is not ABSENT}
@@ -107,10 +161,12 @@ def with_value(value: Any, steps: Steps, new: Any) -> Any:
 
 def value_at(value: Any, steps: Steps) -> Any:
     for step in steps:
-        if isinstance(step, str):
-            value = value.get(step, ABSENT) if isinstance(value, dict) else ABSENT
+        if isinstance(step, str) and isinstance(value, dict):
+            value = value.get(step, ABSENT)
+        elif isinstance(step, int) and isinstance(value, list) and -len(value) <= step < len(value):
+            value = value[step]
         else:
-            value = value[step] if isinstance(value, list) and -len(value) <= step < len(value) else ABSENT
+            return ABSENT
     return value
 
 
@@ -127,67 +183,86 @@ def _plain(wanted: Wanted, number: int) -> Any:
 
 
 class Maker:
+    """Makes values that a schema allows. They differ for each `number`, as far as it lets them."""
+
     def __init__(self, schema: ReplySchema, number: int) -> None:
-        self._schema, self._number = schema, number
+        self._schema = schema
+        self._number = number
 
     def value(self, part: Any, wanted: Wanted, depth: int = 0) -> Any:
         """The first of the schema's alternatives that has what is wanted and turns out valid."""
-        forms = sorted(self._schema.forms(part), key=lambda form: -self._suits(form, wanted))
-        if not (wanted.fields or wanted.item or wanted.values) and depth > _MAX_DEPTH // 2:
-            forms.sort(key=lambda form: form.get("type") != "null")  # ends a recursive schema
-        first = ABSENT
+        forms = sorted(self._schema.forms(part), key=lambda form: (-_places_in(form, wanted), is_null(form)))
+        is_wanted = wanted.fields or wanted.item or wanted.values
+        if not is_wanted and depth > _MAX_DEPTH // 2:
+            forms.sort(key=lambda form: not is_null(form))  # ends a recursive schema
+        invalid = []
         for form in forms:
             value = self.of_form(form, wanted, depth)
             if len(forms) == 1 or self._schema.allows(part, value):
                 return value
-            first = value if first is ABSENT else first
-        return None if first is ABSENT else first
+            invalid.append(value)
+        return invalid[0] if invalid else None
 
     def of_form(self, form: Schema, wanted: Wanted, depth: int = 0) -> Any:
         kind = type_of(form)
         if not form or depth > 2 * _MAX_DEPTH:
             return _plain(wanted, self._number)
-        if "enum" not in form and "const" not in form:
+        if listed_values(form) is None:
             if kind == "object" or (kind is None and wanted.fields):
                 return self._object(form, wanted, depth)
             if kind == "array" or (kind is None and wanted.item):
                 return self._array(form, wanted, depth)
-        preferred = [] if in_format(form, 0) else [*wanted.values, *map(_other_spelling, wanted.values)]
-        for candidates in (preferred, allowed_scalars(form, kind, self._number)):
-            for value in candidates:
-                if self._schema.allows(form, value):
-                    return value
-        return None
-
-    def _suits(self, form: Schema, wanted: Wanted) -> int:
-        steps: list[str | int] = [*wanted.fields, *([0] if wanted.item else [])]
-        return sum(part_of(form, step) is not False for step in steps) - (form.get("type") == "null")
+        candidates = chain(_preferred(form, wanted), allowed_scalars(form, kind, self._number))
+        return next((value for value in candidates if self._schema.allows(form, value)), None)
 
     def _object(self, form: Schema, wanted: Wanted, depth: int) -> dict[str, Any]:
-        required = form.get("required", [])
-        names = dict.fromkeys([*wanted.fields, *required])
+        names = list(dict.fromkeys([*wanted.fields, *form.get("required", [])]))
+        is_open = not form.get("properties") and isinstance(form.get("additionalProperties"), dict)
         spare = [name for name in form.get("properties", {}) if name not in names]
-        names |= dict.fromkeys(spare[: max(int(form.get("minProperties", 0)) - len(names), 0)])
+        least = int(form.get("minProperties", 0))
+        if is_open:
+            spare = [f"key{index}" for index in range(min(least, _MAX_ITEMS))]
+        names += spare[: max(least - len(names), 0)]
         made = {}
         for name in names:
-            part, field = part_of(form, name), wanted.fields.get(name, Wanted())
+            part = part_of(form, name)
             if part is False and form.get("additionalProperties") is False:
                 continue
-            made[name] = self.value(True if part is False else part, field, depth + 1)
+            made[name] = self.value(part or True, wanted.fields.get(name, Wanted()), depth + 1)
         return made
 
     def _array(self, form: Schema, wanted: Wanted, depth: int) -> list[Any]:
         item = wanted.item or Wanted()
         if not wanted.item:
             item.values = [value[0] for value in wanted.values if isinstance(value, list) and value]
-        length = max(wanted.length, int(form.get("minItems", 0)), bool(item.values), len(form.get("prefixItems", [])))
-        length = min(length, int(form.get("maxItems", _MAX_ITEMS)), _MAX_ITEMS)
-        makers = (Maker(self._schema, self._number + index) for index in range(length))
+        least = max(int(form.get("minItems", 0)), len(form.get("prefixItems", [])), 1 if item.values else 0)
+        length = min(max(wanted.length, least), int(form.get("maxItems", _MAX_ITEMS)), _MAX_ITEMS)
+        makers = [Maker(self._schema, self._number + index) for index in range(length)]
         return [maker.value(part_of(form, index), item, depth + 1) for index, maker in enumerate(makers)]
+
+
+def _places_in(form: Schema, wanted: Wanted) -> int:
+    """How many of the wanted places a form has."""
+    steps: list[str | int] = list(wanted.fields)
+    if wanted.item:
+        steps.append(0)
+    return sum(part_of(form, step) is not False for step in steps)
+
+
+def _preferred(form: Schema, wanted: Wanted) -> list[Any]:
+    """A validator would let any text pass for a `format`."""
+    values = [*wanted.values, *map(_other_spelling, wanted.values)]
+    if listed_values(form) is not None:
+        return values
+    if in_format(form, 0):
+        return []
+    if is_numeric(form):
+        return [value for value in values if parse_number(jsontext.as_text(value)) is not None]
+    return values
 
 
 def _other_spelling(value: Any) -> Any:
     """A column takes 1 and "1" alike, so whichever the schema allows will do."""
     if isinstance(value, str):
         return int(value) if value.isdecimal() else value
-    return str(value).lower() if isinstance(value, int) else value
+    return jsontext.as_text(value) if isinstance(value, int | Decimal) else value

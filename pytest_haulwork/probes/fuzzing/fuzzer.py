@@ -1,0 +1,126 @@
+"""One record: a sound reply with a few fields changed.
+
+Each field's edges are tried in turn, which finds most faults in their smallest form.
+Hypothesis then combines changes and adds random values.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from hypothesis import HealthCheck, Phase, given, seed, settings, strategies
+from hypothesis.errors import HypothesisException
+
+from pytest_haulwork.probes.fuzzing.alarms import Alarm, Gap
+from pytest_haulwork.probes.fuzzing.bench import Bench
+from pytest_haulwork.probes.fuzzing.places import Edit, Place, edited
+from pytest_haulwork.probes.fuzzing.trials import Failure
+from pytest_haulwork.probes.fuzzing.unsaid import gap_and_remedy, is_stated, is_worth_saying
+from pytest_haulwork.samples.edges import random_values
+from pytest_haulwork.samples.skeleton import ABSENT, value_at
+
+_MAX_SEARCHES = 5
+_MOST_TRIED_ALONE = 12  # places; in a wider table, edges are tried together and halved where they fail
+
+
+class _NewFault(Exception):
+    pass
+
+
+class Fuzzer:
+    def __init__(self, bench: Bench, random_seed: str | int) -> None:
+        self._bench = bench
+        self._seed = random_seed
+        self._found: dict[object, Alarm] = {}
+
+    def alarms(self) -> list[Alarm]:
+        self._note([])
+        for edits in self._edge_groups():
+            self._try_together(edits)
+        for _ in range(_MAX_SEARCHES):
+            if not self._search():
+                break
+        return list(self._found.values())
+
+    def _edge_groups(self) -> Iterator[list[Edit]]:
+        """No place in a group lies inside another."""
+        bench = self._bench
+        groups: dict[object, list[Edit]] = defaultdict(list)
+        for place in bench.places:
+            allowed = [value for value in place.edges if bench.is_valid(edited(bench.sound, [(place, value)]))]
+            level = None if place.is_leaf else len(place.steps)
+            for turn, value in enumerate(allowed):
+                group = level if len(bench.places) > _MOST_TRIED_ALONE else place
+                groups[group, turn].append((place, value))
+        yield from groups.values()
+
+    def _try_together(self, edits: list[Edit]) -> None:
+        if len(edits) == 1:
+            self._note(edits)
+        elif not self._bench.passes(edited(self._bench.sound, edits)):
+            middle = len(edits) // 2
+            self._try_together(edits[:middle])
+            self._try_together(edits[middle:])
+
+    def _note(self, edits: list[Edit]) -> None:
+        for alarm in self._alarms_for(edits):
+            self._found.setdefault(alarm.kind, alarm)
+
+    def _alarms_for(self, edits: list[Edit]) -> Iterator[Alarm]:
+        """None where the reply is invalid, loads, or proves nothing."""
+        bench = self._bench
+        reply = edited(bench.sound, edits)
+        for failure in bench.failures(reply):
+            place = self._unsaid_place(edits, reply, failure)
+            if place is None:
+                yield Alarm(failure, reply)
+                continue
+            column = next((bench.targets.columns.get(name) for name in failure.columns or place.columns), None)
+            if is_worth_saying(failure, column):
+                gap, remedy = gap_and_remedy(place, failure, column)
+                yield Alarm(failure, reply, Gap(f"the schema gives `{bench.name_of(place)}` {gap}", remedy))
+
+    def _unsaid_place(self, edits: list[Edit], reply: Any, failure: Failure) -> Place | None:
+        """One that is to blame, and whose value the schema does not state."""
+        bench = self._bench
+        changed = [place for place, _ in edits]
+        feeding = [place for place in bench.places if place.is_leaf and place.columns.intersection(failure.columns)]
+        suspects = [place for place in feeding if place in changed] or feeding or changed
+        for place in suspects:
+            value = value_at(reply, place.steps)
+            usual = value_at(bench.sound, place.steps)
+            is_innocent = place not in changed and (value is ABSENT or bench.has_sound_reply)
+            limits = " ".join(bench.targets.limits.get(name, "") for name in place.columns)
+            if not is_innocent and not is_stated(place, value, usual, failure, limits):
+                return place
+        return None
+
+    def _search(self) -> bool:
+        """Whether Hypothesis found one more kind of fault."""
+        failing: list[list[Edit]] = []
+
+        @seed(self._seed)
+        @settings(
+            database=None,
+            deadline=None,
+            phases=[Phase.generate, Phase.shrink],
+            report_multiple_bugs=False,
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(strategies.lists(strategies.sampled_from(self._bench.places).flatmap(_edits_of), min_size=1, max_size=4))
+        def finds_nothing_new(edits: list[Edit]) -> None:
+            if any(alarm.kind not in self._found for alarm in self._alarms_for(edits)):
+                failing.append(edits)
+                raise _NewFault
+
+        with suppress(_NewFault, HypothesisException):
+            finds_nothing_new()
+        if failing:
+            self._note(failing[-1])
+        return bool(failing)
+
+
+def _edits_of(place: Place) -> strategies.SearchStrategy[Edit]:
+    values = strategies.one_of(strategies.sampled_from(place.edges), *map(random_values, place.forms))
+    return values.map(lambda value: (place, value))
