@@ -23,6 +23,13 @@ from pytest_haulwork.warehouse.rounds import apply_in_rounds
 
 NEEDS_A_COMMIT = "55P04"  # an enum's new value is used in the transaction that added it
 NO_SCHEMA = "3F000"
+NO_TABLE = "42P01"
+GAVE_UP_WAITING = "55P03"
+
+_REMEDIES = {
+    NEEDS_A_COMMIT: "use the value in a later file: a file is one transaction, whatever COMMIT it holds",
+    GAVE_UP_WAITING: "another session is using the table: try again when it has ended, or SET lock_timeout in the file",
+}
 
 
 class GeneratedStep(Step, frozen=True):
@@ -69,6 +76,16 @@ def seems_to_create(step: Step, task: Task) -> bool:
     heads = (statement.tokens[:10] for statement in step.script().statements if statement.verb == "create")
     pairs = (pair for head in heads for pair in pairwise(head))
     return any(name.identifier == task.table and (after.text == "(" or after.word == "as") for name, after in pairs)
+
+
+def give_remedy(fault: Fault, remedy: str) -> None:
+    fault.findings = tuple(replace(finding, remedy=remedy) for finding in fault.findings)
+
+
+def tasks_of_table(project: Project, name: str) -> list[str]:
+    """`name` is as PostgreSQL's errors give it."""
+    schema, _, table = name.rpartition(".")
+    return project.tasks_by_table.get((schema or "public", table), [])
 
 
 class Applier:
@@ -171,7 +188,6 @@ class Applier:
         try:
             self._database.run(script)
         except Fault as fault:
-            if fault.sqlstate == NEEDS_A_COMMIT:
-                remedy = "use the value in a later file: a file is one transaction, whatever COMMIT it holds"
-                fault.findings = tuple(replace(finding, remedy=remedy) for finding in fault.findings)
+            if fault.sqlstate in _REMEDIES:
+                give_remedy(fault, _REMEDIES[fault.sqlstate])
             raise

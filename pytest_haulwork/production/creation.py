@@ -8,7 +8,14 @@ import psycopg
 from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.production import footprint
-from pytest_haulwork.production.applying import NEEDS_A_COMMIT, Applier, ChangesOldTable, cols_steps, seems_to_create
+from pytest_haulwork.production.applying import (
+    NEEDS_A_COMMIT,
+    NO_TABLE,
+    Applier,
+    ChangesOldTable,
+    cols_steps,
+    seems_to_create,
+)
 from pytest_haulwork.production.ledger import Line, forget, open_for_writing, record
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.rehearsal import Rehearsal, Rehearser
@@ -17,7 +24,6 @@ from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step
 
 _DUPLICATES = ("42P06", "42P07", "42701", "42710", "42723", "23505")
 _NO_FILE_CURES = ("42501", "42601", "25", "53", "55", "57", *_DUPLICATES)
-_NO_TABLE = "42P01"
 
 
 class _NotWhole(Exception):
@@ -81,7 +87,7 @@ class Creation:
         """Choose more, or raise."""
         if not all(map(_is_curable, faults)):
             raise _joined(faults)
-        lacking = [fault.missing for fault in faults if fault.sqlstate == _NO_TABLE]
+        lacking = [fault.missing for fault in faults if fault.sqlstate == NO_TABLE]
         if named := self._not_chosen(self._unapplied.of_tables(lacking)):
             self._chosen |= named
             return

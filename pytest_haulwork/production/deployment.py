@@ -8,7 +8,17 @@ import psycopg
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.findings import Fault, Finding, counted, short_path
 from pytest_haulwork.definitions.project import Project, TaskFiles
-from pytest_haulwork.production.applying import NO_SCHEMA, Applier, cols_steps, line_for
+from pytest_haulwork.production.applying import (
+    GAVE_UP_WAITING,
+    NO_SCHEMA,
+    NO_TABLE,
+    Applier,
+    ChangesOldTable,
+    cols_steps,
+    give_remedy,
+    line_for,
+    tasks_of_table,
+)
 from pytest_haulwork.production.ledger import LEDGER, forget, open_for_writing, read_ledger, record
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.standing import project_standing, task_standing
@@ -19,7 +29,6 @@ from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step, project_steps
 
 # While an ALTER waits for a long query, every other reader of the table waits behind it.
 _LIMIT_WAITING = "SELECT set_config('lock_timeout', '30s', true) WHERE current_setting('lock_timeout') = '0'"
-_GAVE_UP_WAITING = "55P03"
 
 
 class Deployment:
@@ -102,7 +111,9 @@ class Deployment:
             self.to_assume += steps
         else:
             message = f"{task.table_name} exists, but the ledger does not say which of these files it has had"
-            remedy = f"if it has had all, up to {steps[-1].name}, record that with --assume-applied"
+            remedy = "if it has had all of them, record that with --assume-applied"
+            if len(steps) > 1:
+                remedy += "; if only the first N, set `upgrade: N` in haulwork.yaml while you do"
             self.refusals.append(Finding(steps[0].file.named_at, message, remedy))
 
 
@@ -131,7 +142,20 @@ class Deployer:
             remedy = "it needs CREATE on the database or on the schema _haulwork, or the right to write that table"
             raise HaulworkError(f"this user cannot keep {LEDGER}: {reason_of(error)}; {remedy}") from None
         self._assume(deployment.to_assume)
-        return self._applier.in_rounds(deployment.to_apply, self._apply_if_promising)
+        faults = self._applier.in_rounds(deployment.to_apply, self._apply_if_promising)
+        for task_id, fault in faults.items():
+            self._suit_remedy(task_id, fault, deployment)
+        return faults
+
+    def _suit_remedy(self, task_id: str, fault: Fault, deployment: Deployment) -> None:
+        if isinstance(fault, ChangesOldTable):
+            give_remedy(fault, f"restore the dropped table; or, to do that again, delete {task_id} from {LEDGER}")
+        elif fault.sqlstate == NO_TABLE:
+            makers = [
+                maker for maker in tasks_of_table(self._project, fault.missing) if maker not in deployment.to_apply
+            ]
+            if makers and not self._database.with_tables(makers):
+                give_remedy(fault, f"deploy {makers[0]} too")
 
     def _assume(self, steps: list[Step]) -> None:
         """All at once, since files that a kill had left out would count as pending."""
@@ -146,7 +170,7 @@ class Deployer:
         """A failed file may have rewritten a large table, so it is tried again only after something has changed."""
         if step in self._failed:
             fault, applied_by_then = self._failed[step]
-            if applied_by_then == self.applied or fault.sqlstate == _GAVE_UP_WAITING:
+            if applied_by_then == self.applied or fault.sqlstate == GAVE_UP_WAITING:
                 raise fault
         try:
             self._apply(step)

@@ -13,6 +13,7 @@ from pytest_haulwork.production.ledger import Ledger, read_ledger
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.standing import Standing, project_standing, task_standing
 from pytest_haulwork.production.turns import DDL, turn
+from pytest_haulwork.sql.errors import fault_from, remedy_for
 from pytest_haulwork.warehouse.plan import PROJECT, Step, project_steps
 
 
@@ -20,6 +21,17 @@ def make_ready(
     database: RealDatabase, files: TaskFiles, say: Callable[[str], None], say_waiting: Callable[[str], None]
 ) -> list[Finding]:
     """Create the table if it is missing. Gives warnings, and raises Fault where files are pending or edited."""
+    try:
+        return _make_ready(database, files, say, say_waiting)
+    except psycopg.Error as error:
+        raise fault_from(
+            error, files.task.where, "PostgreSQL refuses to prepare the table", remedy_for(error)
+        ) from None
+
+
+def _make_ready(
+    database: RealDatabase, files: TaskFiles, say: Callable[[str], None], say_waiting: Callable[[str], None]
+) -> list[Finding]:
     findings = _findings(database, files)
     if database.has_table(files.task) and all(finding.warning for finding in findings):
         return findings

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from pytest_haulwork.core.findings import Finding, Position
-from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.project import Project, TaskFiles, Version
 from pytest_haulwork.production.ledger import Ledger, Line, hash_of
 from pytest_haulwork.warehouse.plan import PROJECT, Step, task_steps
 
@@ -22,23 +22,36 @@ def task_standing(files: TaskFiles, ledger: Ledger, table_exists: bool) -> Stand
     lines = ledger.of(task.id)
     if lines and task.table_name in lines[-1].tables and not table_exists:
         return Standing(steps, is_dropped=True)
-    applied = {line.number: line for line in lines if line.number is not None}
+    applied = [line for line in lines if line.number is not None]
     if not applied:
         return Standing(steps, is_unrecorded=table_exists and not _is_made_by_others(files, steps, ledger))
-    standing = Standing()
-    latest = max(applied)
+    line_of, unmatched = _matched(files.project.versions(task.id), applied)
+    standing = Standing(removed=[_removed(line, task.where) for line in unmatched])
+    latest = max(line.number or 0 for line in applied)
     for version, step in zip(files.versions, steps, strict=True):
-        line = applied.get(version.number)
+        line = line_of.get(version)
         if line is None and version.number < latest:
-            message = f"this file is new, but the database has already had {applied[latest].file}"
+            message = f"this file is new, but the database has already had number {latest}"
             standing.edited.append(Finding(step.file.named_at, message, f"give it a number above {latest}"))
         elif line is None:
             standing.pending.append(step)
         elif line.hash != hash_of(step):
             standing.edited.append(_edited(step))
-    present = {version.number for version in files.project.versions(task.id)}
-    standing.removed = [_removed(line, task.where) for number, line in applied.items() if number not in present]
     return standing
+
+
+def _matched(versions: list[Version], lines: list[Line]) -> tuple[dict[Version, Line], list[Line]]:
+    """Each file's line, and the lines without a file. A file may be renamed while it keeps its number."""
+    by_name = {line.file: line for line in lines}
+    line_of = {version: by_name.pop(version.path.name) for version in versions if version.path.name in by_name}
+    unmatched = []
+    for line in by_name.values():
+        renamed = (version for version in versions if version.number == line.number and version not in line_of)
+        if version := next(renamed, None):
+            line_of[version] = line
+        else:
+            unmatched.append(line)
+    return line_of, unmatched
 
 
 def project_standing(project: Project, steps: list[Step], ledger: Ledger) -> Standing:

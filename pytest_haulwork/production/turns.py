@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psycopg
 
@@ -32,7 +32,7 @@ def turn(connection: Connection, name: str, say: Callable[[str], None]) -> Itera
     try:
         yield
     finally:
-        if connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+        with suppress(psycopg.Error):  # a connection that is lost holds nothing
             connection.execute("SELECT pg_advisory_unlock(%s, %s)", key)
 
 

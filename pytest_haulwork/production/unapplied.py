@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.production.applying import cols_steps
+from pytest_haulwork.production.applying import cols_steps, tasks_of_table
 from pytest_haulwork.production.ledger import read_ledger
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.standing import project_standing, task_standing
@@ -40,12 +40,7 @@ class Unapplied:
         return self._of_tasks(task_id for task_id in self._project.task_ids if task_id.split(".")[1] == schema)
 
     def of_tables(self, names: Iterable[str]) -> Queues:
-        """`names` are as PostgreSQL's errors give them."""
-        task_ids = []
-        for name in names:
-            schema, _, table = name.rpartition(".")
-            task_ids += self._project.tasks_by_table.get((schema or "public", table), [])
-        return self._of_tasks(task_ids)
+        return self._of_tasks(task_id for name in names for task_id in tasks_of_table(self._project, name))
 
     def likeliest_first(self, missing_names: Iterable[str]) -> Queues:
         words = {part for name in missing_names for part in name.split(".")}

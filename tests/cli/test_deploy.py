@@ -43,6 +43,32 @@ def test_a_failed_file_leaves_nothing_whatever_it_commits(project, deploy, sql):
     assert (firsts(sql(COLUMNS)), firsts(sql(LINES))) == (["id", "name"], ["001.sql", "001.sql"])
     project.write(files={"ver/002.sql": failing.replace("itn", "int; COMMIT; ALTER TABLE items DROP a; ROLLBACK")})
     ends(deploy(), 0)
+    assert firsts(sql(COLUMNS)) == ["a", "b", "id", "name"]
+
+
+def test_remedies(project, deploy, sql):
+    child = "CREATE TABLE child (id int REFERENCES items (id)); INSERT INTO items VALUES (5)"
+    project.write(files=other_task("shop.public.child", child))
+    ends(deploy(tasks="shop.public.child"), 1, f"deploy {ITEMS} too")
+    ends(deploy(), 0)
+    sql("DROP TABLE child")
+    ends(deploy(tasks="shop.public.child"), 1, "has been dropped")
+    sql("DELETE FROM items")
+    ends(deploy(), 1, "this file changes public.items", "delete shop.public.child from")
+    project.write(files={"ver/002.sql": "SET lock_timeout = 1; ALTER TABLE items ADD a int"})
+    sql("BEGIN; LOCK items IN ACCESS SHARE MODE")
+    ends(deploy(tasks=ITEMS), 1, "another session is using the table")
+
+
+def test_assuming_only_the_first_files(project, deploy, sql):
+    sql(OLD_TABLE)
+    project.write(files=ADD_PHONE)
+    ends(deploy(), 1, "`upgrade: N`")
+    project.write(task={**SIMPLE, "upgrade": 1})
+    ends(deploy("--assume-applied"), 0, "1 assumed")
+    project.write(task=SIMPLE)
+    ends(deploy(), 0)
+    assert sql("TABLE items") == [(9, "old", None)]
 
 
 def test_a_deferred_violation_is_the_files_fault(project, deploy, sql):
