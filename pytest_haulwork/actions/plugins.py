@@ -33,7 +33,8 @@ class Plugins:
 
     def action(self, name: str) -> ActionRunner | None:
         runner: ActionRunner | None = self._manager.hook.haulwork_action(name=name)
-        return None if runner is None else partial(self._run, runner)
+        may_run_plugin_code = builtin.is_from_plugin(runner) or name == "restapi"
+        return partial(self._run, runner) if runner and may_run_plugin_code else runner
 
     def auth(self, method: str) -> AuthFactory | None:
         factory = self._manager.hook.haulwork_auth(method=method)

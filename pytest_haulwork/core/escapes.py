@@ -20,21 +20,18 @@ Finder = Callable[[str], Iterable[Edit]]
 
 _BYTE = r"(?:%|\\x)"
 _NEXT_BYTE = rf"{_BYTE}[89ab][0-9a-f]"
-_ESCAPE = re.compile(
-    rf"""(?=[%\\&']) (?:
+_ESCAPE = rf"""(?xi) (?=[%\\&']) (?:
         (?P<utf8> {_BYTE}[cd][0-9a-f]{_NEXT_BYTE} | {_BYTE}e[0-9a-f](?:{_NEXT_BYTE}){{2}}
                 | {_BYTE}f[0-4](?:{_NEXT_BYTE}){{3}} )
       | (?P<latin1> {_BYTE}[0-9a-f]{{2}} )
       | (?P<utf16> \\ud[89ab][0-9a-f]{{2}}\\ud[c-f][0-9a-f]{{2}} | \\u[0-9a-f]{{4}} )
       | (?P<entity> &\#[0-9]{{1,7}}; | &\#x[0-9a-f]{{1,6}}; | &[a-z]{{2,8}}; )
       | (?P<short> \\[\\/"'nrt] | '' )
-    )""",
-    re.VERBOSE | re.IGNORECASE,
-)
+    )"""
 _CHARSETS = {"utf8": "utf-8", "latin1": "latin-1", "utf16": "utf-16-be"}
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{11,}")
-_READABLE = re.compile("[^\x00-\x09\x0b-\x1f\x7f\udc80-\udcff]{8,}")
+_READABLE = "[^\x00-\x09\x0b-\x1f\x7f\udc80-\udcff]{8,}"
 _FOLDED = str.maketrans({"+": " ", "ς": "σ"})  # noqa: RUF001
 
 
@@ -76,7 +73,7 @@ class _Layer:
         self._outer = outer
         self._inner_ends = [0]  # after each escape
         self._outer_ends = [0]
-        self.inner = _ESCAPE.sub(self._undo, outer)
+        self.inner = re.sub(_ESCAPE, self._undo, outer) if any(sign in outer for sign in "%\\&'") else outer
 
     def _undo(self, match: re.Match[str]) -> str:
         character = _character(match)
@@ -134,7 +131,7 @@ class _Search:
     def _in_run(self, run: str, depth: int) -> Iterator[Edit]:
         whole = run[:-1] if len(run) % 4 == 1 else run
         decoded = base64.urlsafe_b64decode(whole + "==").decode(errors="surrogateescape")
-        for readable in _READABLE.finditer(decoded):
+        for readable in re.finditer(_READABLE, decoded):
             for edit in self.edits(readable[0], depth):
                 start = _bytes_in(decoded[: readable.start() + edit.start]) * 4 // 3
                 end = (_bytes_in(decoded[: readable.start() + edit.end]) * 4 + 2) // 3
@@ -145,7 +142,7 @@ def _is_misread(text: str, edit: Edit, starts_by_end: dict[int, int]) -> bool:
     start = starts_by_end.get(edit.end)
     if start is None:
         return False
-    escapes_before = _ESCAPE.finditer(text, max(edit.start - 9, 0), start)
+    escapes_before = re.compile(_ESCAPE).finditer(text, max(edit.start - 9, 0), start)
     return start <= edit.start or any(escape.start() < edit.start < escape.end() for escape in escapes_before)
 
 

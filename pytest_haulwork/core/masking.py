@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.escapes import Edit, folded, rewritten, unescaped
 from pytest_haulwork.core.findings import Finding, printable
+from pytest_haulwork.core.secretnames import names_a_secret as names_a_secret
 from pytest_haulwork.core.sensitive import Span, credentials_in, named_values, passwords_in
-from pytest_haulwork.core.sensitive import names_a_secret as names_a_secret
 
 MASK = "***"
 LONG_ENOUGH = 8  # shorter values of ordinary variables are left alone; shorter secrets are masked as whole words

@@ -1,92 +1,28 @@
-"""What counts as a credential or as personal: the one rule for names, and the shapes that give a value away."""
+"""Finding credentials and e-mail addresses inside a text."""
 
 import re
 from collections.abc import Iterator
-from enum import Enum, auto
-from functools import lru_cache
+
+from pytest_haulwork.core.secretnames import Holds, held_by, names_a_secret
 
 Span = tuple[int, int]
 
-
-class Holds(Enum):
-    """What a header, parameter, field or variable holds, to judge by its name."""
-
-    DATA = auto()
-    CREDENTIAL = auto()
-    MAYBE_CREDENTIAL = auto()  # `key` or `signature`: the value has to tell
-    PERSONAL_NUMBER = auto()
-
-
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-# The patterns below see a name's words in lower case, joined by _, without those that only say which one is meant.
-_WHICH_ONE = re.compile(
-    r"(_(value|hash|digest|string|str|text|plain|raw|json|base|b|pem|enc|encrypted|header|confirm|confirmation"
-    r"|old|new|prod|production|staging|test|dev|live|v|e|formatted|home|work))+$"
-)
-_CURSOR = re.compile(
-    r"(^|_)(page|paging|pagination|next|nextpage|prev|previous|cursor|continuation|continue|resume|resumption|scroll"
-    r"|sync|delta|skip|start|starting|after|before|idempotency)_?(token|key)$"
-)
-_CREDENTIAL = re.compile(
-    r"(password|passwd|passphrase|passcode|secret|credential)s?$|token$|(^|_)(authorization|pwd|jwt|cookie|bearer)$"
-    r"|(^|_)(access|refresh|api|auth)_?tokens$"
-    r"|(api|access|secret|private|auth|app|service|client|consumer|signing|encryption|master|session|subscription"
-    r"|licen[cs]e)_?keys?$"
-)
-_MAYBE_CREDENTIAL = re.compile(r"(^|_)(key|auth|pass|sig|signature|hmac)$|sess(ion)?_?id$")
-_KEY_OF_DATA = re.compile(
-    r"(^|_)(sort|order|by|group|partition|primary|foreign|unique|natural|surrogate|range|row|cache|public|object"
-    r"|project|issue|space|evaluated)_key$"
-)
-_PERSONAL_NUMBER = re.compile(
-    r"(phone|telefon|(^|_)(tel|mobile|fax|msisdn|iban|bban|ssn|passport|isikukood|personnummer))s?"
-    r"(_?(number|no|nr|num)s?|_(mobile|national|international|primary))?$"
-    r"|(^|_)(personal|national)_?(code|id|identity|identification|insurance)(_?(code|number|no))?$"
-    r"|(^|_)(id_?code|social_?security(_?number)?|bank_?accounts?|credit_?card)$"
-    r"|(^|_)(personal|identity|cell|(bank_?)?account|(credit_?)?card)_?(number|no|nr|num)$"
-)
-
-_URL_PASSWORD = re.compile(r"://[^\s/:@'\"]*:([^\s/?#\"]+)@")
-_NAMED_VALUE = re.compile(
-    r"""(?<![\w-]) (?P<name> [A-Za-z][\w-]{0,60}+ )
-        (?: = (?P<bare> [^\s\0&;,"'<>\#\\]+ )
-          | ["']? \ * (?: =>? | : ) \ *
-            (?: " (?P<double> (?:[^"\\\n\0]|\\.)+ ) | ' (?P<single> (?:[^'\n\0]|'')+ ) ) )""",
-    re.VERBOSE,
-)
-_SQL_OPTION = re.compile(
-    r"(?i)\b(?:\w*password|\w*secret|\w+_key|\w+_token)\"?\s+(?:E?'((?:[^'\n\0]|'')+)|\$\w*\$([^$\n\0]+))"
-)
-_TOKEN_SHAPE = re.compile(
-    r"""eyJ[\w-]{5,} \. [\w-]{2,} \. [\w-]*
-      | -----BEGIN\ [A-Z ]*PRIVATE\ KEY[A-Z ]*----- [^\0]*? (?: -----END[A-Z ]*----- | (?=\0) | \Z )
-      | (?: gh[pousr]_ | github_pat_ | glpat- | xox[abprs]- | [sr]k_live_ | [sr]k_test_ | AKIA | AIza ) [\w-]{16,}
-      | /services/T\w+/B\w+/\w+""",
-    re.VERBOSE | re.ASCII,
-)
-_AFTER_SCHEME = re.compile(r"(?:[Bb]earer|BEARER|Basic) +([\w.~+/=-]+)")
-_EMAIL = re.compile(r"(?<![\w.+-])\w[\w.+'-]{0,63}+@(?:[\w-]+\.)+(?!(?:png|jpe?g|gif|svg|webp)\b)[^\W\d_]{2,}")
-_STANDS_FOR_A_VALUE = re.compile(r"%[A-Za-z_]\w{2,}%|^%\w+%$|\{\{|^\*\*\*")
-_RANDOM_LOOKING = re.compile(r"\d.*[A-Za-z]|[A-Za-z].*\d|[a-z][A-Z].*[A-Z]")
-
-
-@lru_cache(maxsize=4096)
-def held_by(name: str) -> Holds:
-    """The last word decides: `page_access_token` is a credential, `next_page_token` a cursor, `token_type` data."""
-    words = "_".join(_WORD.findall(name[-200:])).lower()
-    words = _WHICH_ONE.sub("", words)
-    if _CURSOR.search(words) or _KEY_OF_DATA.search(words):
-        return Holds.DATA
-    if _CREDENTIAL.search(words):
-        return Holds.CREDENTIAL
-    if _MAYBE_CREDENTIAL.search(words):
-        return Holds.MAYBE_CREDENTIAL
-    return Holds.PERSONAL_NUMBER if _PERSONAL_NUMBER.search(words) else Holds.DATA
-
-
-def names_a_secret(name: str) -> bool:
-    """Whether what a user sends under this name is taken for a credential."""
-    return held_by(name) in (Holds.CREDENTIAL, Holds.MAYBE_CREDENTIAL)
+# Compiled on first use: together they take 7 ms, and a run that passes needs few of them.
+_URL_PASSWORD = r"://[^\s\0/:@'\"]*:([^\s\0/?#\"]+)@"
+_NAMED_VALUE = r"""(?x)
+    (?<![\w-]) (?P<name> [A-Za-z][\w-]{0,60}+ )
+    (?: = (?P<bare> [^\s\0&;,"'<>\#\\]+ )
+      | ["']? \ * (?: =>? | : ) \ * (?: " (?P<double> (?:[^"\\\n\0]|\\.)+ ) | ' (?P<single> (?:[^'\n\0]|'')+ ) ) )"""
+_SQL_OPTION = r"(?i)\b(?:\w*password|\w*secret|\w+_key|\w+_token)\"?\s+(?:E?'((?:[^'\n\0]|'')+)|\$\w*\$([^$\n\0]+))"
+_TOKEN_SHAPE = r"""(?xa)
+    eyJ[\w-]{5,} \. [\w-]{2,} \. [\w-]*
+  | -----BEGIN\ [A-Z ]*PRIVATE\ KEY[A-Z ]*----- [^\0]*? (?: -----END[A-Z ]*----- | (?=\0) | \Z )
+  | (?: gh[pousr]_ | github_pat_ | glpat- | xox[abprs]- | [sr]k_live_ | [sr]k_test_ | AKIA | AIza ) [\w-]{16,}
+  | (?<=hooks\.slack\.com/services/) [\w/]+"""
+_AFTER_SCHEME = r"(?:[Bb]earer|BEARER|Basic) +([\w.~+/=-]+)"
+_EMAIL = r"(?<![\w.+-])\w[\w.+'-]{0,63}+@(?:[\w-]+\.)+(?!(?:png|jpe?g|gif|svg|webp)\b)[^\W\d_]{2,}"
+_STANDS_FOR_A_VALUE = r"%[A-Za-z_]\w{2,}%|^%\w+%$|\{\{|^\*\*\*"
+_RANDOM_LOOKING = r"\d.*[A-Za-z]|[A-Za-z].*\d|[a-z][A-Z].*[A-Z]"
 
 
 def is_credential(name: str, value: str) -> bool:
@@ -98,46 +34,48 @@ def is_credential(name: str, value: str) -> bool:
 
 def is_placeholder(value: str) -> bool:
     """Whether it is a variable, a template or a mask."""
-    return bool(_STANDS_FOR_A_VALUE.search(value))
+    return bool(re.search(_STANDS_FOR_A_VALUE, value))
 
 
 def named_values(text: str) -> Iterator[tuple[str, Span]]:
     """The values in a URL, a form, JSON, SQL or a repr whose names say secret, and the password of a URL."""
+    if not any(sign in text for sign in "=\"'@"):
+        return
+    pattern = re.compile(_NAMED_VALUE)
     position = 0
-    while match := _NAMED_VALUE.search(text, position):
+    while match := pattern.search(text, position):
         position = match.end("name")  # the value may be a URL with names of its own
         if names_a_secret(match["name"]):
             yield match["name"], match.span(match.lastindex or 0)
             position = match.end()
-    for match in _URL_PASSWORD.finditer(text):
+    for match in re.finditer(_URL_PASSWORD, text):
         yield "password", match.span(1)
 
 
 def passwords_in(text: str) -> Iterator[Span]:
     """Where a password stands in a URL, in connection settings or in SQL."""
-    if "://" not in text and "passw" not in text.lower():
+    if "@" not in text and "passw" not in text.lower():
         return
     spans = [span for name, span in named_values(text) if name.lower().endswith("password")]
-    spans += [match.span(match.lastindex or 0) for match in _SQL_OPTION.finditer(text)]
+    spans += [match.span(match.lastindex or 0) for match in re.finditer(_SQL_OPTION, text)]
     yield from (span for span in spans if not is_placeholder(text[slice(*span)]))
 
 
 def credentials_in(text: str) -> Iterator[Span]:
     """Where a credential stands, known by its name or by its shape."""
-    spans = [match.span() for match in _TOKEN_SHAPE.finditer(text)]
-    spans += [match.span(1) for match in _AFTER_SCHEME.finditer(text) if _looks_random(match[1], shortest=8)]
+    spans = [match.span() for match in re.finditer(_TOKEN_SHAPE, text)]
+    spans += [match.span(1) for match in re.finditer(_AFTER_SCHEME, text) if _looks_random(match[1], shortest=8)]
     if "'" in text or "$" in text:
-        spans += [match.span(match.lastindex or 0) for match in _SQL_OPTION.finditer(text)]
-    if any(sign in text for sign in ("=", '"', "'", "://")):
-        spans += [span for name, span in named_values(text) if is_credential(name, text[slice(*span)])]
+        spans += [match.span(match.lastindex or 0) for match in re.finditer(_SQL_OPTION, text)]
+    spans += [span for name, span in named_values(text) if is_credential(name, text[slice(*span)])]
     yield from (span for span in spans if not is_placeholder(text[slice(*span)]))
 
 
 def addresses_in(text: str) -> Iterator[Span]:
     """Where an e-mail address stands."""
     if "@" in text:
-        yield from (match.span() for match in _EMAIL.finditer(text))
+        yield from (match.span() for match in re.finditer(_EMAIL, text))
 
 
 def _looks_random(value: str, shortest: int) -> bool:
-    return len(value) >= shortest and " " not in value and bool(_RANDOM_LOOKING.search(value[:200]))
+    return len(value) >= shortest and " " not in value and bool(re.search(_RANDOM_LOOKING, value[:200]))

@@ -6,7 +6,8 @@ from urllib.parse import unquote
 
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets, without_scheme
-from pytest_haulwork.core.sensitive import is_placeholder, named_values, names_a_secret
+from pytest_haulwork.core.secretnames import names_a_secret
+from pytest_haulwork.core.sensitive import is_placeholder, named_values
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi, Setting
 from pytest_haulwork.definitions.task import Task
 

@@ -21,7 +21,7 @@ from pytest_haulwork.fakes.matching import FakeIndex, relative_path
 from pytest_haulwork.http.messages import Reply, Request, TransportError
 from pytest_haulwork.rules.scenarios import reply_problem
 
-__all__ = ["Fake", "FakeApi", "FakeTransport", "fake_error", "reply_from", "reply_of"]
+__all__ = ["Fake", "FakeApi", "FakeTransport", "fake_error", "reply_of"]
 
 
 class FakeApi:
@@ -145,10 +145,6 @@ def reply_of(listed: FakeReply, folder: Path, where: Position) -> Reply:
     if body and reply.header("content-type") is None:
         reply.headers.append(("content-type", content_type))
     return reply
-
-
-def reply_from(listed: dict[str, Any], folder: Path, where: Position) -> Reply:
-    return reply_of(read_fake({"reply": listed}, where, folder).replies[0], folder, where)
 
 
 def fake_error(kind: str) -> TransportError:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, RequestFault
 from pytest_haulwork.core.masking import Secrets, excerpt
-from pytest_haulwork.core.sensitive import names_a_secret
+from pytest_haulwork.core.secretnames import names_a_secret
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.templates import Lookup
@@ -78,7 +78,7 @@ class Basic(Authenticator):
 
 class Bearer(Authenticator):
     def sign(self, request: Request) -> Request:
-        if "authorization" in map(str.lower, self.context.fetch.request.source.child("headers")):
+        if self.context.fetch.request.has_own_authorization:
             return request  # the action's own header wins, as under dapu
         return self.with_header(request, "Authorization", f"Bearer {self.context.settings['token']}")
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import RequestFault
 from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets
-from pytest_haulwork.core.sensitive import names_a_secret
+from pytest_haulwork.core.secretnames import names_a_secret
 from pytest_haulwork.definitions.actions.restapi import RequestSpec
 from pytest_haulwork.http.auth import Authenticator
 from pytest_haulwork.http.messages import Reply, Request, Transport, TransportError

@@ -102,6 +102,14 @@ class _OriginAdapter(HTTPAdapter):
         url = str(request.url)
         return url if self._wants_whole_url else split_origin(url)[1]
 
+    def build_response(self, req: requests.PreparedRequest, resp: urllib3.BaseHTTPResponse) -> requests.Response:
+        """Without a cookie only `raw` is read, and filling in the rest takes a tenth of a request's time."""
+        if "set-cookie" in resp.headers:
+            return super().build_response(req, resp)
+        response = requests.Response()
+        response.raw = resp
+        return response
+
     def close(self) -> None:
         self._pool.close()
         super().close()
@@ -117,10 +125,10 @@ def _read(raw: urllib3.BaseHTTPResponse) -> bytes:
         if reader:
             reader.extend()
         chunk = raw.read(_STEP_BYTES, decode_content=True)
-        if not chunk:
+        body.write(chunk)
+        if len(chunk) < _STEP_BYTES:
             raw.release_conn()
             return body.getvalue()
-        body.write(chunk)
     raw.close()
     reason = f"the reply is larger than the limit of {MAX_DATA_BYTES // MEGABYTE} MB"
     raise TransportError(reason, "ask for less at a time, with `pagination` or `repeat`", transient=False)

@@ -58,10 +58,12 @@ def with_cookies(request: Request) -> Request:
 def to_reply(request: Request, response: Response, read: Callable[[urllib3.BaseHTTPResponse], bytes]) -> Reply:
     """The cookies that it sets go into the request's jar, or else into a new one."""
     headers = [(name, _decoded(value)) for name, value in response.raw.headers.iteritems()]
-    reply = Reply(response.status_code, headers, read(response.raw))
+    reply = Reply(response.raw.status, headers, read(response.raw))
+    if "set-cookie" not in response.raw.headers:
+        return reply
     if request.cookies is not None:
         extract_cookies_to_jar(request.cookies, response.request, response.raw)  # type: ignore[no-untyped-call]
-    elif "set-cookie" in response.raw.headers:
+    else:
         reply.cookies = response.cookies
     return reply
 

@@ -8,7 +8,8 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.escapes import Edit, rewritten
 from pytest_haulwork.core.findings import Fault, Finding, Position, nearest
 from pytest_haulwork.core.masking import LONG_ENOUGH, without_scheme
-from pytest_haulwork.core.sensitive import Holds, Span, addresses_in, credentials_in, held_by, is_credential
+from pytest_haulwork.core.secretnames import Holds, held_by
+from pytest_haulwork.core.sensitive import Span, addresses_in, credentials_in, is_credential
 from pytest_haulwork.recordings.echoes import Echoes
 from pytest_haulwork.recordings.fields import Field, Keys, fields_in
 

@@ -1,0 +1,93 @@
+"""The one rule for which names hold a credential, or a person's number."""
+
+import re
+from enum import Enum, auto
+from functools import lru_cache
+
+
+class Holds(Enum):
+    """What a header, parameter, field or variable holds, to judge by its name."""
+
+    DATA = auto()
+    CREDENTIAL = auto()
+    MAYBE_CREDENTIAL = auto()  # `key` or `signature`: the value has to tell
+    PERSONAL_NUMBER = auto()
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+# At the end of a name these say only which one is meant, or in what form.
+_WHICH_ONE = _set(
+    "value hash digest string str text plain raw json base b pem enc encrypted header confirm confirmation old new "
+    "prod production staging test dev live v e formatted home work primary national international"
+)
+_CREDENTIAL_ENDINGS = ("password", "passwd", "passphrase", "passcode", "secret", "credential")
+_CREDENTIALS = _set("authorization pwd jwt cookie bearer")
+_MAYBE_CREDENTIALS = _set("auth pass sig signature hmac")
+_BEFORE_A_CURSOR = _set(
+    "page paging pagination next nextpage prev previous cursor continuation continue resume resumption scroll sync "
+    "delta skip start starting after before idempotency"
+)
+_BEFORE_A_CREDENTIAL = _set(
+    "api xapi access refresh secret secretaccess private auth app service client consumer signing encryption master "
+    "session subscription licence license"
+)
+_BEFORE_A_KEY_OF_DATA = _set(
+    "sort order by group partition primary foreign unique natural surrogate range row cache public object project "
+    "issue space evaluated"
+)
+_NUMBER_WORDS = ("number", "num", "nr", "no")
+_PERSONAL_NUMBERS = _set(
+    "tel telefon mobile fax msisdn iban bban ssn passport isikukood personnummer personalcode personalid idcode "
+    "nationalid nationalidentity nationalinsurance personalidentity identitycode socialsecurity bankaccount creditcard"
+)
+_BEFORE_A_PERSONAL_NUMBER = _set("personal identity id cell account card")
+
+
+@lru_cache(maxsize=4096)
+def held_by(name: str) -> Holds:
+    """The last word decides: `page_access_token` is a credential, `next_page_token` a cursor, `token_type` data."""
+    words = [word.lower() for word in _WORD.findall(name[-200:])]
+    while len(words) > 1 and words[-1] in _WHICH_ONE:
+        words.pop()
+    *_, before, last = ["", "", *words]
+    singular = last.removesuffix("s")
+    if singular.endswith(_CREDENTIAL_ENDINGS) or last in _CREDENTIALS:
+        return Holds.CREDENTIAL
+    for noun in ("token", "key"):
+        if singular.endswith(noun):
+            glued = singular.removesuffix(noun)
+            return _token_or_key(glued or before, last.removeprefix(glued), is_glued=bool(glued))
+    if last in _MAYBE_CREDENTIALS or (before + last).endswith(("sessionid", "sessid")):
+        return Holds.MAYBE_CREDENTIAL
+    return Holds.PERSONAL_NUMBER if _names_a_personal_number(words) else Holds.DATA
+
+
+def names_a_secret(name: str) -> bool:
+    """Whether what a user sends under this name is taken for a credential."""
+    return held_by(name) in (Holds.CREDENTIAL, Holds.MAYBE_CREDENTIAL)
+
+
+def _token_or_key(before: str, noun: str, is_glued: bool) -> Holds:
+    if before in _BEFORE_A_CURSOR:
+        return Holds.DATA
+    if noun == "token" or before in _BEFORE_A_CREDENTIAL:
+        return Holds.CREDENTIAL
+    is_some_key = noun == "key" and not is_glued and before not in _BEFORE_A_KEY_OF_DATA  # but no monkey
+    return Holds.MAYBE_CREDENTIAL if is_some_key else Holds.DATA
+
+
+def _names_a_personal_number(words: list[str]) -> bool:
+    """Words may be glued together or not, so each ending of the name is tried."""
+    for start in range(len(words)):
+        ending = "".join(words[start:]).removesuffix("s")
+        number_word = next((word for word in _NUMBER_WORDS if ending.endswith(word)), "")
+        subject = ending.removesuffix(number_word)
+        if subject.endswith("phone") or subject in _PERSONAL_NUMBERS:
+            return True
+        if number_word and subject in _BEFORE_A_PERSONAL_NUMBER:
+            return True
+    return False
