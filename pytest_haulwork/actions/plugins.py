@@ -14,7 +14,7 @@ from pytest_haulwork.core.findings import Finding, SetupFault
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.http.auth import AuthContext, Authenticator, AuthFactory
+from pytest_haulwork.http.auth import BUILT_IN, AuthContext, Authenticator, AuthFactory
 from pytest_haulwork.tables.table import Table
 
 
@@ -49,15 +49,14 @@ class Plugins:
 
     def _run(self, runner: ActionRunner, context: ActionContext, action: Action) -> None:
         """Our own code sends only through the transport. A plugin's is held to it."""
-        code: list[object] = [runner]
-        if isinstance(action, RestApi):
-            code.append(self._manager.hook.haulwork_auth(method=action.auth.method))
-        with nullcontext() if all(map(_is_built_in, code)) else cast(Any, context.transport).confined(action.where):
+        is_ours = not builtin.is_from_plugin(runner) and not self._has_plugins_auth(action)
+        with nullcontext() if is_ours else cast(Any, context.transport).confined(action.where):
             runner(context, action)
 
-
-def _is_built_in(code: object) -> bool:
-    return str(getattr(code, "__module__", "")).startswith("pytest_haulwork.")
+    def _has_plugins_auth(self, action: Action) -> bool:
+        if not isinstance(action, RestApi):
+            return False
+        return self._manager.hook.haulwork_auth(method=action.auth.method) not in BUILT_IN.values()
 
 
 def _authenticator(factory: Callable[[AuthContext], Any], context: AuthContext) -> Authenticator:

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.escapes import Edit, folded, rewritten, unescaped
 from pytest_haulwork.core.findings import Finding, printable
-from pytest_haulwork.core.secretnames import names_a_secret as names_a_secret
 from pytest_haulwork.core.sensitive import Span, credentials_in, named_values, passwords_in
 
 MASK = "***"

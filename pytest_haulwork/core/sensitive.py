@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from pytest_haulwork.core.secretnames import Holds, held_by, names_a_secret
+from pytest_haulwork.core.secretnames import Holds, held_by
+from pytest_haulwork.core.secretnames import names_a_secret as names_a_secret
 
 Span = tuple[int, int]
 
@@ -14,11 +15,11 @@ _NAMED_VALUE = r"""(?x)
     (?: = (?P<bare> [^\s\0&;,"'<>\#\\]+ )
       | ["']? \ * (?: =>? | : ) \ * (?: " (?P<double> (?:[^"\\\n\0]|\\.)+ ) | ' (?P<single> (?:[^'\n\0]|'')+ ) ) )"""
 _SQL_OPTION = r"(?i)\b(?:\w*password|\w*secret|\w+_key|\w+_token)\"?\s+(?:E?'((?:[^'\n\0]|'')+)|\$\w*\$([^$\n\0]+))"
-_TOKEN_SHAPE = r"""(?xa)
-    eyJ[\w-]{5,} \. [\w-]{2,} \. [\w-]*
+_TOKEN_SHAPE = r"""(?xa) (?=[-egxsrAh]) (?:  # a quick look at the first letter
+    eyJ[\w-]{5,}+ \. [\w-]{2,}+ \. [\w-]*
   | -----BEGIN\ [A-Z ]*PRIVATE\ KEY[A-Z ]*----- [^\0]*? (?: -----END[A-Z ]*----- | (?=\0) | \Z )
   | (?: gh[pousr]_ | github_pat_ | glpat- | xox[abprs]- | [sr]k_live_ | [sr]k_test_ | AKIA | AIza ) [\w-]{16,}
-  | (?<=hooks\.slack\.com/services/) [\w/]+"""
+  | hooks\.slack\.com/services/[\w/]+ )"""
 _AFTER_SCHEME = r"(?:[Bb]earer|BEARER|Basic) +([\w.~+/=-]+)"
 _EMAIL = r"(?<![\w.+-])\w[\w.+'-]{0,63}+@(?:[\w-]+\.)+(?!(?:png|jpe?g|gif|svg|webp)\b)[^\W\d_]{2,}"
 _STANDS_FOR_A_VALUE = r"%[A-Za-z_]\w{2,}%|^%\w+%$|\{\{|^\*\*\*"

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import repeat
+from functools import cached_property
+from itertools import chain, repeat
+from operator import getitem
 from typing import Any
 
 Keys = tuple[str, ...]
@@ -15,15 +17,24 @@ class Field:
         self.keys = keys
         self._holders = holders
         self._slots = slots
-        self.values: list[Any] = [holder[slot] for holder, slot in zip(holders, slots, strict=True)]
+        self.values: list[Any] = list(map(getitem, holders, slots))
+        self._types = set(map(type, self.values))
+
+    def of_type(self, wanted: type) -> list[Any]:
+        if wanted not in self._types:
+            return []
+        if len(self._types) == 1:
+            return self.values
+        return [value for value in self.values if type(value) is wanted]
+
+    @cached_property
+    def inner_keys(self) -> list[str]:
+        """The keys of its objects, each once."""
+        return list(dict.fromkeys(chain.from_iterable(self.of_type(dict))))
 
     def put(self, number: int, value: Any) -> None:
         """Replace a value in the reply that holds it."""
         self._holders[number][self._slots[number]] = value
-
-    @property
-    def objects(self) -> list[dict[str, Any]]:
-        return [value for value in self.values if type(value) is dict]
 
 
 def fields_in(replies: list[Any]) -> Iterator[Field]:
@@ -32,18 +43,23 @@ def fields_in(replies: list[Any]) -> Iterator[Field]:
 
 
 def _with_inner(field: Field) -> Iterator[Field]:
-    holders_by_key: dict[str, list[Any]] = defaultdict(list)
-    lists: list[Any] = []
-    indexes: list[int] = []
-    for value in field.values:
-        if type(value) is dict:
-            for key in value:
-                holders_by_key[key].append(value)
-        elif type(value) is list:
-            lists += repeat(value, len(value))
-            indexes += range(len(value))
-    if lists:
-        yield from _with_inner(Field(field.keys, lists, indexes))
-    for key, holders in holders_by_key.items():
-        yield from _with_inner(Field((*field.keys, key), holders, [key] * len(holders)))
+    if lists := field.of_type(list):
+        lengths = list(map(len, lists))
+        holders = list(chain.from_iterable(map(repeat, lists, lengths)))
+        indexes = list(chain.from_iterable(map(range, lengths)))
+        yield from _with_inner(Field(field.keys, holders, indexes))
+    for key, objects in _objects_by_key(field).items():
+        yield from _with_inner(Field((*field.keys, key), objects, [key] * len(objects)))
     yield field
+
+
+def _objects_by_key(field: Field) -> dict[str, list[Any]]:
+    objects = field.of_type(dict)
+    each_has_all = sum(map(len, objects)) == len(objects) * len(field.inner_keys)
+    if each_has_all:
+        return dict.fromkeys(field.inner_keys, objects)
+    by_key = defaultdict(list)
+    for holder in objects:
+        for key in holder:
+            by_key[key].append(holder)
+    return by_key

@@ -40,12 +40,14 @@ class _Heard(Struct):
         is_same = all(getattr(later, part) == getattr(self.request, part) for part in ("method", "url", "body"))
         return is_same and (is_refused or is_transient(self.reply, self.fetch.request))
 
-    def body(self) -> Any:
+    def take_body(self) -> Any:
         """UNSET for what is not JSON: that cannot be redacted, and an empty body does just the same."""
         if isinstance(self.reply, TransportError) or self.request.is_login:
             return UNSET
+        whole = self.reply
+        self.reply = Reply(whole.status, whole.headers, b"")  # a large one is not kept twice
         try:
-            return self.reply.json
+            return whole.json
         except jsontext.NotJson:
             return UNSET
 
@@ -76,7 +78,7 @@ class Recorder(Observer):
 
     def recording(self, context: ActionContext, file: RecordingFile) -> dict[str, Any]:
         """All but `expect`, which a replay gives. The replies are used up by it."""
-        bodies = [heard.body() for heard in self._heard]
+        bodies = [heard.take_body() for heard in self._heard]
         params = [found for of_action in self._queried.values() for found in of_action]
         environment = Environment(context, () if self._keeps_params else params, self._follows_urls())
         scrubber = Scrubber(context.secrets, environment, self._redactor(context, bodies, params), self._names_read())

@@ -93,9 +93,9 @@ class Redactor:
                 if is_listed or _is_distinctive(value):
                     self.learn_value(value)
         if is_listed:
-            for key in (key for holder in field.objects for key in holder if is_data(key)):
+            for key in filter(is_data, field.inner_keys):
                 self.learn_value(key)
-        for batch in batches(value for value in field.values if type(value) is str):
+        for batch in batches(field.of_type(str)):
             rewritten(SEPARATOR.join(batch), self._learn_credentials, lambda encoded, _: encoded)
 
     def _learn_credentials(self, text: str) -> list[Edit]:

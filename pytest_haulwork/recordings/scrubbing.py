@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from itertools import filterfalse
 from typing import Any
 
 from pytest_haulwork.core.escapes import Edit, Finder, rewritten
@@ -60,11 +61,11 @@ class Scrubber:
         """Whether any has changed."""
         hides = self._redactor.test_for(field.keys)
         find = self._known_secrets if self._redactor.is_kept(field.keys) else self._all_hidden
-        searched = [value for value in field.values if not (hides and hides(value))]
-        changes: dict[Any, Any] = self._changes((value for value in searched if type(value) is str), find)
-        numbers = (str(value) for value in searched if type(value) is int and abs(value) >= SMALLEST_ECHO)
+        texts = field.of_type(str)
+        changes: dict[Any, Any] = self._changes(filterfalse(hides, texts) if hides else texts, find)
+        numbers = (str(value) for value in field.of_type(int) if abs(value) >= SMALLEST_ECHO)
         changes |= {int(old): _as_number(new) for old, new in self._changes(numbers, find).items()}
-        if not changes and len(searched) == len(field.values):
+        if not (changes or (hides and any(map(hides, field.values)))):
             return False
         for number, value in enumerate(field.values):
             if hides and hides(value):
@@ -74,10 +75,7 @@ class Scrubber:
         return True
 
     def _scrub_keys(self, field: Field) -> None:
-        objects = field.objects
-        keys = [
-            key for key in dict.fromkeys(key for holder in objects for key in holder) if key not in self._names_read
-        ]
+        keys = [key for key in field.inner_keys if key not in self._names_read]
         data = list(filter(is_data, keys))
         changes = self._changes(keys, self._known_secrets)
         if self._redactor.is_listed(field.keys):
@@ -87,7 +85,7 @@ class Scrubber:
         if not changes:
             return
         self._note(field)
-        for holder in objects:
+        for holder in field.of_type(dict):
             renamed = {changes.get(key, key): value for key, value in holder.items()}
             holder.clear()
             holder.update(renamed)
