@@ -15,22 +15,22 @@ Lines = list[tuple[str, Position]]
 
 
 def run_history(context: ActionContext, action: History) -> None:
-    assert action.origin
+    assert action.today
     database = context.store.database()
-    (unkeyed,) = database.run(_script(_count_unkeyed(action.origin)))
+    (unkeyed,) = database.run(_script(_count_unkeyed(action.today)))
     if count := unkeyed.fetchall()[0][0]:
-        message = f"dwh_hash_pk is NULL in {count:,} of the rows of {action.origin.text}, so each run adds them again"
+        message = f"dwh_hash_pk is NULL in {count:,} of the rows of {action.today.text}, so each run adds them again"
         remedy = "fill it first, such as with md5() of the key columns"
-        context.report(rule("null-key", action.origin.where, message, remedy))
+        context.report(rule("null-key", action.today.where, message, remedy))
     moment = database.execute("SELECT quote_literal(clock_timestamp())").fetchall()[0][0]
     table = f"{quoted(context.task.schema)}.{quoted(context.task.table)}"
-    steps = _Steps(action, action.origin, table, moment)
+    steps = _Steps(action, action.today, table, moment)
     # In dapu's order. The second insert adds the new versions of the changed rows.
     database.run(_script([*steps.close_gone(), *steps.insert(), *steps.close_changed(), *steps.insert()]))
 
 
-def _count_unkeyed(origin: WrittenName) -> Lines:
-    return [(f"SELECT count(*) FROM {origin.text} WHERE dwh_hash_pk IS NULL", origin.where)]
+def _count_unkeyed(today: WrittenName) -> Lines:
+    return [(f"SELECT count(*) FROM {today.text} WHERE dwh_hash_pk IS NULL", today.where)]
 
 
 def _script(lines: Lines) -> Script:
@@ -40,12 +40,12 @@ def _script(lines: Lines) -> Script:
 
 
 class _Steps:
-    """`today` is the origin, and `kept` the task's table."""
+    """In the SQL, `kept` is the task's table."""
 
-    def __init__(self, action: History, origin: WrittenName, table: str, moment: str) -> None:
+    def __init__(self, action: History, today: WrittenName, table: str, moment: str) -> None:
         self._columns = action.columns
         self._where = action.where
-        self._today = (f"FROM {origin.text} today", origin.where)
+        self._today = (f"FROM {today.text} today", today.where)
         self._table = table
         self._moment = moment
 

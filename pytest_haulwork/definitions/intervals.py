@@ -24,10 +24,11 @@ _BELOW_A_SECOND = ("millisecond", "microsecond")
 
 _NUMBER = r"(?:[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)"
 _FIELD = re.compile(
-    rf"""[\s,@]*(?:[-+]\s*)?(?:
+    rf"""[\s,;@]*(?:[-+]\s*)?(?:
         (?P<clock>[0-9]{{1,9}}:[0-5]?[0-9](?::(?:[0-5]?[0-9]|60))?(?:\.[0-9]+)?)(?![0-9:.])
         |(?P<months>[0-9]{{1,8}}-(?:1[01]|0?[0-9]))(?![-0-9.])
-        |(?P<number>{_NUMBER})(?![-0-9:.])\s*(?P<word>[a-z]*)(?![-/.])
+        |(?P<number>{_NUMBER})(?![-0-9:.])\s*
+            (?P<word>[a-z]*+(?![-+/.0-9])|(?:[dhmsy]|mon|dec)(?=[+0-9])|(?![a-z]))  # few may touch the next number
     )""",
     re.VERBOSE,
 )
@@ -56,12 +57,14 @@ def read_interval(text: str) -> Reading:
     if None in units or len(set(units)) < len(units):
         return Reading.NO_INTERVAL
     is_bare = fields[-1]["number"] and not fields[-1]["word"]
-    return Reading.BARE_SECONDS if is_bare else Reading.INTERVAL
+    if not is_bare:
+        return Reading.INTERVAL
+    return Reading.NO_INTERVAL if "ago" in text.lower() else Reading.BARE_SECONDS
 
 
 def _fields(text: str) -> list[re.Match[str]]:
     """Empty where anything is left over."""
-    text = text.lower().rstrip(" ,").removesuffix(" ago").rstrip()
+    text = text.lower().rstrip(" ,;").removesuffix(" ago").rstrip()
     fields = []
     position = 0
     while position < len(text):

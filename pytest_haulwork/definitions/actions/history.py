@@ -7,9 +7,9 @@ from pytest_haulwork.definitions.yamlfile import Map
 
 
 class History(SqlAction, frozen=True):
-    """Keeps, in the task's table, every version of the rows of `origin`."""
+    """Keeps, in the task's table, every version of the rows of `today`."""
 
-    origin: WrittenName | None  # with its schema
+    today: WrittenName | None  # with its schema
     columns: tuple[WrittenName, ...]
 
 
@@ -20,12 +20,12 @@ def read_history(number: int, source: Map, around: Surroundings) -> History:
         source,
         files=(),
         placeholders={},
-        origin=_origin(source, around),
+        today=_today(source, around),
         columns=written_names(source, "key_columns") + written_names(source, "data_columns"),
     )
 
 
-def _origin(source: Map, around: Surroundings) -> WrittenName | None:
+def _today(source: Map, around: Surroundings) -> WrittenName | None:
     for table in written_names(source, "imp") + written_names(source, "curr"):
         if "." in table.text:
             return table

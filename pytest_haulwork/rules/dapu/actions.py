@@ -66,7 +66,7 @@ def check_import(action: Import) -> Iterator[Finding]:
 
 def _history(history: History) -> Iterator[Finding]:
     source = history.source
-    if history.origin is None:
+    if history.today is None:
         remedy = "add `imp`, the table with today's rows"
         yield rule("missing-key", history.where, "the history action lacks `imp` and `curr`", remedy)
     elif "imp" in source and "curr" in source:

@@ -15,8 +15,6 @@ from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.params import check_path_values
 from pytest_haulwork.rules.dapu.wording import OR_SWITCH, unsupported
 
-__all__ = ["check_auth", "check_path_values", "check_request"]
-
 # With what dapu would do instead.
 _IGNORED_KEYS = {
     "records_path": "save the whole reply as one record",
