@@ -24,6 +24,7 @@ VARIABLES = {"TOKEN": "s3cret-token", "LOGIN": "mari", "lower_name": "lower-valu
 DEFAULT_COLUMNS = "id int, v text"
 INDEX = {"file": "unprocessed_files.json", "file_is_index": True}
 
+_TIMESTAMP = "tag:yaml.org,2002:timestamp"
 _HAULWORK = "import sys; from pytest_haulwork.cli.main import main; sys.exit(main())"
 _PLUGIN = """
 from pytest_haulwork.actions.hooks import hookimpl
@@ -49,6 +50,10 @@ def repeat(*params):
 def create_table(columns=DEFAULT_COLUMNS, key="id"):
     constraint = f", CONSTRAINT ak_{{{{target_table}}}}_4_uniq UNIQUE ({key})" if key else ""
     return f"CREATE TABLE {{{{target_schema}}}}.{{{{target_table}}}} ({columns}{constraint});\n"
+
+
+class Unquoted(str):
+    """A date or a timestamp that YAML gets exactly so, without quotes."""
 
 
 @dataclass
@@ -303,6 +308,9 @@ def _scenario_files(task, variables):
 class _PlainDumper(yaml.SafeDumper):
     def ignore_aliases(self, data):
         return True
+
+
+_PlainDumper.add_representer(Unquoted, lambda dumper, text: dumper.represent_scalar(_TIMESTAMP, str(text)))
 
 
 def _write_files(folder, files):

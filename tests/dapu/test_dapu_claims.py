@@ -4,9 +4,10 @@ import datetime
 import re
 from dataclasses import dataclass, field
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
-from dapu_lab import Reply, Task, col, create_table, one_value, repeat
+from dapu_lab import Reply, Task, Unquoted, col, create_table, one_value, repeat, task_id
 
 from pytest_haulwork.rules.codes import LEVELS, Level
 
@@ -19,6 +20,7 @@ GET = ["GET /items"]
 TABLE = "{{target_schema}}.{{target_table}}"
 UPDATE = f"UPDATE {TABLE} SET v = 'updated';\n"
 LONG_DECIMAL = b"1234567890.123456789012345"
+UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 JSON_HEADER = {"Content-Type": "application/json"}
 
 
@@ -52,9 +54,9 @@ def by_key(key, path="/items/{{ key }}", **more):
     return Task(source={"path": path}, fetch=repeat({"key": key}), **{"faked": ("/items/{key}",)} | more)
 
 
-def by_query(sql, **fetch):
+def by_query(sql, path="/items/{{ key }}", **fetch):
     fetch["repeat_sql"] = {"file": "keys.sql", "mapping": {"key": 1}}
-    return Task(source={"path": "/items/{{ key }}"}, fetch=fetch, files={"keys.sql": sql}, faked=("/items/{key}",))
+    return Task(source={"path": path}, fetch=fetch, files={"keys.sql": sql}, faked=("/items/{key}",))
 
 
 def then_sql(sql):
@@ -73,6 +75,40 @@ def with_auth(method, **keys):
 
 def with_index(**pointer):
     return Task(fetch=repeat({"key": 1}) | {"repeat_index": {"file": "index.json", **pointer}}, load=None)
+
+
+def stops_worker(task, code, says):
+    return Claim(task, code, says, "stops the worker", rows=[], sent=[])
+
+
+def never_started(task, code, says):
+    return Claim(task, code, says, "not queued", rows=[], sent=[])
+
+
+def unregistered(route, code, says):
+    task = Task(files={"../../route.yaml": route | {"api": {"url": "%API%/unregistered"}}})
+    return Claim(task, code, says, "not registered", rows=None, sent=[])
+
+
+def stored_from_query(sql, type="text"):
+    task = by_query(sql, "/items/1")
+    task.load = {"cols": [col("id", "int"), col("v", type, "key", "params")]}
+    task.ddl = create_table(f"id int, v {type}")
+    return task
+
+
+def exporting(ddl=None, **keys):
+    """The route's source database is the warehouse itself."""
+    action = {"do": "export", "file": "in.sql", "cols": ["id", "v"], "pkcols": ["id"], "to": "direct"} | keys
+    files = {"in.sql": "SELECT 1, 'a'", "../../route.yaml": {"name": "Source", "alias": "target"}}
+    return Task(fetch=None, load=None, then=[action], files=files, ddl=ddl or create_table())
+
+
+def shadowing(query, **keys):
+    """On a table that has a row."""
+    action = {"do": "shadow", "input": "in.sql"} | keys
+    ddl = create_table() + f"INSERT INTO {TABLE} VALUES (1, 'a');"
+    return Task(fetch=None, load=None, then=[action], files={"in.sql": query, "empty.sql": "\n"}, ddl=ddl)
 
 
 UNSUPPORTED = {
@@ -153,6 +189,46 @@ UNSUPPORTED = {
         )
         for strategy in ("append", "replace")
     },
+    "error_path": unsupported(
+        Task(alias={"error_path": "v"}, replies=[Reply({"id": 1, "v": "a"})]), "load a reply that holds an error"
+    ),
+    "retry_on": unsupported(
+        Task(source={"retry": 1, "retry_on": [409]}, replies=[Reply({}, 409), Reply([{"id": 1, "v": "a"}])]),
+        "fail at once",
+        ending="failure",
+        rows=[],
+    ),
+    "token_prefix": unsupported(
+        Task(alias={"auth": {"method": "bearer", "token": "%LOGIN%", "token_prefix": "Token"}}),
+        "`token_prefix`: it would ignore it",
+        headers={"authorization": "Bearer mari"},
+    ),
+    "own_filter": refused(by_key(1, "/items/{{ end_date | epoch }}"), "dapu-unsupported", "`epoch`: it would fail"),
+    "items_in_extract": unsupported(Task(load={"extract": "items(@)"}), "items(): it would load no row", rows=[]),
+    "items_in_column": unsupported(
+        Task(load={"cols": [col("id", "int"), col("v", data="items(@)[0].key")]}), "store NULL", rows=FIRST_ONLY
+    ),
+    "format": unsupported(
+        Task(
+            load={"cols": [col("id", "int"), col("v", "date") | {"format": "%d.%m.%Y"}]},
+            ddl=create_table("id int, v date"),
+            replies=[Reply({"id": 1, "v": "02.01.2026"})],
+        ),
+        "pass the value to PostgreSQL as it is",
+        rows=[(1, datetime.date(2026, 2, 1))],
+    ),
+    "write_without_destination": refused(
+        Task(fetch=None, load=None, then=[{"do": "restapi", "api_source": {"api": "api", "method": "POST"}}]),
+        "dapu-unsupported",
+        "without `single_destination`: it would fail",
+    ),
+    "empty_reply_to_write": unsupported(
+        Task(source={"method": "POST"}, load=None, replies=[Reply(b"")]),
+        "an empty reply",
+        ending="failure",
+        rows=[],
+        sent=["POST /items"],
+    ),
     "plugin_action": unsupported(Task(then=[{"do": "from_plugin"}]), "only a plugin supplies", ending="failure"),
 }
 
@@ -176,6 +252,38 @@ DEFINITIONS = {
         rows=[],
         sent=[],
     ),
+    "timestamp_in_alias": Claim(
+        Task(alias={"params": {"since": Unquoted("2026-01-02T03:04:05Z")}}),
+        "dapu-date",
+        "send it as 2026-01-02 03:04:05+00:00",
+        sent=["GET /items?since=2026-01-02+03%3A04%3A05%2B00%3A00"],
+    ),
+    "date_in_alias_header": refused(
+        Task(alias={"headers": {"X-Version": Unquoted("2026-01-02")}}), "dapu-date", "fail on the header"
+    ),
+    "query_in_url": Claim(
+        Task(alias={"url": "%API%/query_in_url/v1?a=1"}), "dapu-differs", "after the query", sent=["GET /v1?a=1/items"]
+    ),
+    "empty_runsql": Claim(then_sql("\n"), "dapu-differs", "fail on the empty after.sql", "failure"),
+    "empty_key_columns": Claim(
+        Task(then=[{"do": "runsql", "file": "a.sql", "key_columns": None}], files={"a.sql": UPDATE}),
+        "dapu-empty-key",
+        "`key_columns:`",
+        "failure",
+    ),
+    **{
+        name: Claim(
+            Task(fetch={"single_destination": {"file": "sub/r.json", **pointer}}, load=None),
+            code,
+            "the folder sub does not exist",
+            "failure",
+            rows=[],
+        )
+        for name, code, pointer in [
+            ("subfolder", "dapu-differs", {}),
+            ("subfolder_in_fs", "dapu-may-differ", {"type": "fs", "dir": "elsewhere"}),
+        ]
+    },
     "escape_in_url": refused(Task(alias={"url": "%API%/escape_in_url/%C3%B5"}), "dapu-percent-escape", "%C3%"),
     "escape_in_body": refused(Task(source={"method": "POST", "body": "q=%C3%B5"}), "dapu-percent-escape", "%C3%"),
     "array_of_dates": unloaded(one_value(["2026-01-02"], "date[]", "date[]"), "dapu-array-type", "fail the action"),
@@ -291,6 +399,42 @@ WHILE_RUNNING = {
         sent=["GET /items/1.5"],
         leftovers=["restapi_*.json"],
     ),
+    "dates_param": Claim(
+        by_query("SELECT ARRAY[current_date]", "/items/1"),
+        "dapu-param-type",
+        "an array of dates or times, to its index",
+        "failure",
+        rows=[],
+        sent=["GET /items/1"],
+        leftovers=["restapi_*.json"],
+    ),
+    "boolean_param_decides": Claim(
+        by_query("SELECT false", "/items/{{ 'full' if key else 'short' }}"),
+        "dapu-param-type",
+        "takes for true",
+        sent=["GET /items/full"],
+    ),
+    "boolean_param_in_path": Claim(by_query("SELECT false"), "dapu-boolean", "in the URL", sent=["GET /items/f"]),
+    **{
+        name: Claim(stored_from_query(sql, type), "dapu-param-type", says, rows=[(1, stored)], sent=["GET /items/1"])
+        for name, sql, type, says, stored in [
+            ("boolean_param_stored", "SELECT true", "text", "t or f, and store that", "t"),
+            ("json_param", "SELECT to_jsonb('a'::text)", "text", "as JSON text", '"a"'),
+            ("json_param_as_json", "SELECT '[1]'::jsonb", "jsonb", "as JSON text", "[1]"),
+            ("uuids_param", f"SELECT ARRAY['{UUID}'::uuid]", "text", "as text, in braces", f"{{{UUID}}}"),
+        ]
+    },
+    "child_before_parent": Claim(
+        Task(
+            load={"cols": [col("id", "int"), col("v", "int")]},
+            ddl=create_table(f"id int, v int REFERENCES {TABLE} (id)"),
+            replies=[Reply([{"id": 2, "v": 1}, {"id": 1, "v": None}])],
+        ),
+        "dapu-row-order",
+        "drop it",
+        rows=FIRST_ONLY,
+    ),
+    "null_reply": Claim(Task(replies=[Reply(None)]), None, "null", "failure", rows=[]),
     "unencoded_after_filter": Claim(
         by_key("A/B", "/items/{{ key | lower }}"), "dapu-unencoded", "a%2Fb", sent=["GET /items/a/b"]
     ),
@@ -328,6 +472,8 @@ SILENT_LOSSES = {
         rows=[],
     ),
     "fraction_for_int": Claim(one_value(3.7, "int", "int"), None, "not a whole number", rows=[(1, None), (2, 3)]),
+    "fraction_for_bigint": Claim(one_value(3.7, "bigint", "bigint"), None, "3.7", rows=[(1, None), (2, 4)]),
+    "text_for_bigint": Claim(one_value("3.0", "bigint", "bigint"), None, '"3.0"', rows=FIRST_ONLY),
     "maybe_for_bool": Claim(one_value("maybe", "bool", "bool"), None, "not a boolean", rows=[(1, None), (2, False)]),
     "runsql_syntax": Claim(then_sql(f"UPDAT {TABLE} SET v = 'updated';"), None, "syntax error"),
     "repeat_sql_syntax": Claim(by_query("SELEC 2", **repeat({"key": 1})), None, "syntax error", sent=["GET /items/1"]),
@@ -340,13 +486,90 @@ ONE_TRANSACTION = {
     "kept_by_commit": Claim(then_sql(UPDATE + "COMMIT;\nSELECT 1/0;"), None, "division by zero", rows=[(1, "updated")]),
 }
 
-CLAIMS = UNSUPPORTED | DEFINITIONS | WHILE_RUNNING | SILENT_LOSSES | ONE_TRANSACTION
-TASKS = {name: claim.task for name, claim in CLAIMS.items()}
+REGISTRATION = {
+    "pause_number": stops_worker(Task(top={"run": {"keep_pause": 15}}), "dapu-interval", "has no unit"),
+    "pause_empty": stops_worker(Task(top={"run": {"keep_pause": None}}), "dapu-interval", "is empty"),
+    "pause_misspelt": Claim(Task(top={"run": {"keep_pause": "15 minuts"}}), "dapu-interval", "23 hours instead"),
+    "pause_without_unit": Claim(Task(top={"run": {"keep_pause": "15"}}), "dapu-interval", "take for seconds"),
+    "run_empty": stops_worker(Task(top={"run": None}), "dapu-empty-key", "stop its worker"),
+    "priority": stops_worker(Task(top={"run": {"priority": 32768}}), "dapu-too-large", "stop its worker"),
+    "nondata_empty": never_started(Task(top={"upgrade_nondata": None}), "dapu-empty-key", "never start"),
+    "no_part_of_the_day": never_started(
+        Task(top={"run": {"morning": False, "workhours": "1", "evening": 0}}), "dapu-never-runs", "no part of the day"
+    ),
+    "depends_empty": never_started(Task(top={"depends": []}), "dapu-never-runs", "empty `depends`"),
+    "depends_on_draft": never_started(
+        Task(top={"depends": [task_id("draft")], "run": {"morning": True, "workhours": True, "evening": True}}),
+        "dapu-never-runs",
+        "has the status draft",
+    ),
+    "status_capital": Claim(
+        Task(top={"status": "Active"}), "unknown-status", "switch the task off", "not registered", rows=None, sent=[]
+    ),
+    "r" * 51: Claim(Task(), "dapu-too-large", "folder name has 51", "not registered", rows=None, sent=[]),
+    "route_name": unregistered({"name": "n" * 201}, "dapu-too-large", "`name` has 201"),
+    "route_type": unregistered({"type": "t" * 51}, "dapu-too-large", "`type` has 51"),
+    "route_alias": unregistered({"type": "http", "alias": "a" * 51}, "dapu-too-large", "`alias` has 51"),
+    "api_named_alias": unregistered({"alias": {"url": "%API%"}}, "dapu-differs", "register none"),
+    "version_number": Claim(Task(files={"ver/32768.sql": "SELECT 1"}), "dapu-too-large", "cannot record"),
+}
+
+OTHER_ACTIONS = {
+    "stream": Claim(Task(then=[{"do": "stream", "file": "a.sql"}]), "unknown-action", "not compile", "failure"),
+    "export_to_file": refused(exporting(to="file"), "dapu-differs", "`to: direct`"),
+    "export_all_keys": Claim(exporting(pkcols=["id", "v"]), "dapu-all-pkcols", "load no row", rows=[], sent=[]),
+    "export_constraint": Claim(exporting(create_table(key=None)), "dapu-constraint", "load no row", rows=[], sent=[]),
+    "export_column": Claim(exporting(cols=["id", "w"]), None, "no column `w`", rows=[], sent=[]),
+    "shadow_syntax": Claim(shadowing("SELEKT oops"), None, "syntax error", rows=None, sent=[]),
+    "shadow_semicolon": Claim(shadowing("SELECT 2 AS id;"), None, "semicolon", rows=None, sent=[]),
+    "shadow_unknown_key": Claim(shadowing("SELECT 2 AS id", pkcol=["idd"]), None, "idd", sent=[]),
+    "shadow_key_as_text": Claim(shadowing("SELECT 2 AS id", pkcol="id"), "wrong-type", "not a list", sent=[]),
+    "shadow_empty_after": Claim(
+        shadowing("SELECT 2 AS id", after="empty.sql"), "dapu-differs", "empty", "failure", rows=[(2,)], sent=[]
+    ),
+}
+
+CLAIMS = UNSUPPORTED | DEFINITIONS | WHILE_RUNNING | SILENT_LOSSES | ONE_TRANSACTION | REGISTRATION | OTHER_ACTIONS
+TASKS = {name: claim.task for name, claim in CLAIMS.items()} | {"draft": Task(top={"status": "draft"})}
+
+
+def changes(sql="SELECT 1", **keys):
+    listing = {"alias": "lab", "files": [{"file": "first.sql"}]} | keys
+    return {"ver/changes.yaml": {key: value for key, value in listing.items() if value != ...}, "ver/first.sql": sql}
+
+
+# Each needs a project of its own: its files, the rule, and a part of our message.
+STOPPERS = {
+    "no_alias": (changes(alias=...), "dapu-changes", "without an `alias`"),
+    "long_alias": (changes(alias="a" * 101), "dapu-too-large", "101 characters"),
+    "no_files": (changes(files=[]), "dapu-changes", "no `files`"),
+    "empty_remarks": (changes(files=[{"file": "first.sql", "remarks": None}]), "dapu-changes", "`remarks`"),
+    "date_as_remarks": (
+        changes(files=[{"file": "first.sql", "remarks": Unquoted("2026-01-02")}]),
+        "dapu-changes",
+        "`remarks`",
+    ),
+    "listed_twice": (changes(files=[{"file": "first.sql"}] * 2), "dapu-changes", "twice"),
+    "long_file_name": (
+        changes(files=[{"file": "a" * 201}]) | {f"ver/{'a' * 201}": "SELECT 1"},
+        "dapu-too-large",
+        "201 characters",
+    ),
+    "only_a_comment": (changes("-- later"), "dapu-changes", "no statement"),
+    "bom": (changes("\ufeffSELECT 1"), "dapu-bom", "BOM"),
+    "empty_prefix": ({"conf/conf.yaml": "DAPU_PREFIX:\n"}, "wrong-type", "DAPU_PREFIX"),
+    "broken_link": ({"routes/sound/public/sound/notes.txt": Path("gone")}, "broken-link", "gone"),
+}
 
 
 @pytest.fixture(scope="module")
-def runs(dapu_lab):
-    return dapu_lab.dapu(TASKS)
+def database(dapu_lab):
+    return dapu_lab.new_database()
+
+
+@pytest.fixture(scope="module")
+def runs(dapu_lab, database):
+    return dapu_lab.dapu(TASKS, database=database)
 
 
 @pytest.fixture(scope="module")
@@ -365,7 +588,7 @@ def test_dapu_does_what_we_say(name, runs):
 @pytest.mark.parametrize("name", CLAIMS)
 def test_the_plugin_says_so(name, verdicts):
     claim, verdict = CLAIMS[name], verdicts[name]
-    warns = LEVELS[claim.code] is Level.WARNING
+    warns = LEVELS.get(claim.code) is Level.WARNING
     ending = f"[{claim.code}]" if claim.code else ""
     findings = verdict.warnings if warns else verdict.errors
     matching = [finding for finding in findings if claim.says in finding and finding.endswith(ending)]
@@ -374,9 +597,33 @@ def test_the_plugin_says_so(name, verdicts):
     assert verdict.status == ("passed" if warns else "failed"), verdict
 
 
+@pytest.mark.parametrize("name", STOPPERS)
+def test_a_file_stops_dapu_before_any_task(name, dapu_lab):
+    files, code, says = STOPPERS[name]
+    run = dapu_lab.dapu({"sound": Task()}, files=files)["sound"]
+    assert (run.ending, run.rows) == ("dapu stopped", None)
+    errors = dapu_lab.plugin({"sound": Task()}, "-k", "definition", files=files)["sound"].errors
+    assert [error for error in errors if says in error and error.endswith(f"[{code}]")], errors
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "value"),
+    [
+        ("pause_misspelt", "keep_pause", "23:00:00"),
+        ("pause_without_unit", "keep_pause", "00:00:15"),
+        ("version_number", "table_version", "1"),
+    ],
+)
+def test_what_dapu_registers(name, column, value, runs, dapu_lab, database):
+    with dapu_lab.connect(database) as connection:
+        query = f"SELECT {column}::text FROM meta.registry WHERE task_id = %s"
+        assert connection.execute(query, (task_id(name),)).fetchall() == [(value,)]
+
+
 def test_every_rule_about_dapu_has_a_claim():
     about_dapu = {code for code in LEVELS if code.startswith("dapu-")} | {"no-route"}
-    assert about_dapu - {claim.code for claim in CLAIMS.values()} == set()
+    claimed = {claim.code for claim in CLAIMS.values()} | {code for _, code, _ in STOPPERS.values()}
+    assert about_dapu - claimed == set()
 
 
 def test_concurrency_is_ignored(runs):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from decimal import Decimal
 
 import pytest
-from dapu_lab import INDEX, Reply, Task, col, create_table, repeat
+from dapu_lab import INDEX, Reply, Task, Unquoted, col, create_table, repeat, task_id
 
 pytestmark = pytest.mark.dapu
 
@@ -50,6 +50,13 @@ def from_sql(sql, rows, **fetch):
     return replace(task, fetch=fetch, files={"keys.sql": sql}), rows
 
 
+def stored_from_sql(expression, type):
+    """Two rows, which tell their params."""
+    task, _ = from_sql(f"SELECT 0, {expression}", 2)
+    cols = [col("id", type, "key", "params"), col("v")]
+    return replace(task, source={"path": "/items/1"}, load={"cols": cols}, ddl=create_table(f"id {type}, v text")), 2
+
+
 # Each is a task, and the number of rows that it leaves.
 TYPES = {
     **{f"type_{t}": values(t, "bigint", [0, -5, 2**62, 3.0, "7", " 8 ", True, "", "None"]) for t in ("int", "integer")},
@@ -62,7 +69,7 @@ TYPES = {
     "type_in_capitals": values("INT", "int", ["", "7"]),
     "type_text": values("text", "text", [*TEXTS, *DOCUMENTS, 1.5, False]),
     "type_varchar": values("varchar", "varchar(20)", TEXTS),
-    "type_bigint": values("bigint", "bigint", [2**62, "7"]),
+    "type_bigint": values("bigint", "bigint", [2**62, "7", 3.0]),
     "type_double": values("float", "double precision", [0.1, 1e300, "2,5"]),
     "type_scaled": values("decimal", "numeric(6, 2)", [1, 1.5, "1.25"]),
     "type_date": values("date", "date", ["2026-01-02", "20260103"]),
@@ -106,11 +113,18 @@ REQUESTS = {
     ),
     "one_slash": (Task(alias={"url": "%API%/one_slash/"}, source={"path": "items"}), 1),
     "retry": (Task(source={"retry": 2}, replies=[Reply({}, 503), Reply({}, 429), Reply({"id": 1, "v": "a"})]), 1),
+    "retry_in_quotes": (Task(source={"retry": "2"}, replies=[Reply({}, 503), Reply({"id": 1, "v": "a"})]), 1),
+    "timeout_in_quotes": (Task(alias={"timeout": "20"}), 1),
+    "date_in_alias": (Task(alias={"params": {"since": Unquoted("2026-01-02")}}), 1),
     "repeat": by_key("/items/{{ key }}", 1, "two", "õ x"),
     "repeat_urlencode": by_key("/items/{{ key | urlencode }}", "a?b", "a#b", "50%"),
     "repeat_sql": from_sql("SELECT 0, generate_series(1, 3)", 3),
     "repeat_and_sql": from_sql("SELECT 0, 'from_sql'", 2, **repeat({"key": "listed"})),
     "repeat_sql_uuid": from_sql("SELECT 0, 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'::uuid", 1),
+    "repeat_sql_date": from_sql("SELECT 0, date '2026-01-02'", 1),
+    "repeat_sql_json_number": from_sql("SELECT 0, '7'::jsonb", 1),
+    "repeat_sql_boolean": stored_from_sql("generate_series(1, 2) = 1", "bool"),
+    "repeat_sql_array": stored_from_sql("ARRAY[generate_series(1, 2)]", "int[]"),
     "reply_latin_1": (
         Task(replies=[Reply('{"id": 1, "v": "õ"}'.encode("latin-1"), content_type="text/plain; charset=iso-8859-1")]),
         1,
@@ -171,7 +185,13 @@ LOADS = {
     ),
 }
 
-SOUND = TYPES | REQUESTS | LOADS
+SCHEDULES = {
+    "follower": (Task(top={"depends": [task_id("runsql")]}), 1),
+    "all_day": (Task(top={"depends": [], "run": {"morning": "jah", "workhours": 1, "evening": "Y"}}), 1),
+    "largest_priority": (Task(top={"run": {"priority": 32767, "keep_pause": "1d 2h"}}), 1),
+}
+
+SOUND = TYPES | REQUESTS | LOADS | SCHEDULES
 TASKS = {name: task for name, (task, _) in SOUND.items()}
 
 

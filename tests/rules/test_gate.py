@@ -4,15 +4,17 @@ import re
 import jsonschema_rs
 import pytest
 import yaml
-from kit import DDL, ROOT, SIMPLE, TWO, URL, col, fake, fetch, load, repeat, scenario, task
+from kit import DDL, ROOT, SIMPLE, TASK, TWO, URL, col, fake, fetch, load, repeat, scenario, task
 
 from pytest_haulwork.rules.codes import LEVELS, Level
 
-CODES = list(LEVELS)
 WARNINGS = [code for code, level in LEVELS.items() if level is Level.WARNING]
 JSON_TYPE = {"Content-Type": "application/json"}
 RUN = {"do": "runsql", "file": "a.sql"}
 ID = col("id", "int")
+EXPORT = {"do": "export", "file": "a.sql", "cols": ["id", "name"], "pkcols": ["id"], "to": "direct"}
+EXCEL = {"do": "excel", "source": {"name": "a.xlsx"}, "cols": [{"name": "id", "from": "a"}]}
+QUERY = {"a.sql": "SELECT 1"}
 API = {
     "openapi": "3.0.0",
     "paths": {
@@ -33,6 +35,19 @@ def one(*actions, **more):
 def loading(value, kind, **more):
     test = scenario({"reply": {"text": f'{{"id": 1, "v": {value}}}', **more}})
     return one(fetch(), load(ID, col("v", kind)), test=test)
+
+
+def changes(sql="SELECT 1", **keys):
+    listing = {"alias": "a", "files": [{"file": "a.sql"}]} | keys
+    return {"files": {"/ver/changes.yaml": listing, "/ver/a.sql": sql}}
+
+
+def scheduled(**keys):
+    return {"task": SIMPLE | {"run": keys}}
+
+
+def queried(sql, path="/items/{{ n }}"):
+    return one(repeat(path=path, repeat_sql={"file": "a.sql", "mapping": {"n": 1}}), files={"a.sql": sql})
 
 
 # Each rule, with a project that breaks it and a text that the finding must hold.
@@ -110,7 +125,7 @@ BROKEN = [
     ("dapu-unsupported", one(fetch(), load(strategy="append")), "merge the rows"),
     ("dapu-all-pkcols", one(fetch(), load(ID)), "load no row"),
     ("dapu-json-body", one(fetch(method="POST", headers=JSON_TYPE, body={"a": 1})), "as a form"),
-    ("dapu-date", {"task": "actions:\n- {do: export, since: 2026-01-02}"}, "haulwork.yaml:2"),
+    ("dapu-date", {"task": "actions:\n- {do: restapi, x-since: 2026-01-02}"}, "haulwork.yaml:2"),
     ("dapu-percent-escape", alias(url=f"{URL}/%C3%B5un"), "%C3%"),
     ("dapu-array-type", one(fetch(), load(ID, col("v", "date[]"))), "date[]"),
     ("dapu-version-order", {"files": {"ver/2.sql": "", "ver/10.sql": ""}}, "10.sql before 2.sql"),
@@ -177,6 +192,45 @@ BROKEN = [
     ("dapu-differs", one(fetch(timeout=0.5)), "down to 0"),
     ("dapu-differs", loading("[true]", "text[]"), "as Python spells it"),
     ("dapu-version-order", {"files": {"ver/000.sql": ""}}, "never apply"),
+    ("task-folder", {"files": {f"/routes/shop/public/{'õ' * 32}/haulwork.yaml": task()}}, "64 bytes"),
+    ("unknown-action", one({"do": "stream", "file": "a.sql"}), "does not compile"),
+    ("missing-key", one({"do": "shadow", "inptu": "a.sql"}), "did you mean `input` for `inptu`?"),
+    ("missing-key", one({"do": "history", "key_columns": ["id"]}), "lacks `imp`"),
+    ("wrong-type", one({"do": "shadow", "input": "a.sql", "pkcol": "id"}, files=QUERY), "not a list"),
+    ("wrong-value", one(EXCEL | {"delete_date_column": "day"}), "no old row"),
+    ("wrong-value", one(EXCEL | {"cols": [{"name": "id", "from": "a1"}]}), "letters"),
+    ("wrong-value", {"files": {"/conf/conf.yaml": {"DAPU_SCHEMA": "my meta"}}}, "conf.yaml:1"),
+    ("missing-file", one({"do": "shadow", "input": "a.sql", "after": "b.sql"}, files=QUERY), "b.sql"),
+    ("missing-file", one(EXPORT), "a.sql"),
+    ("sql-placeholder", one(EXPORT, files={"a.sql": "SELECT '{{last_ts_value}}'"}), "changedetection: ts"),
+    ("pkcol-not-in-cols", one(EXPORT | {"pkcols": ["idd"]}, files=QUERY), "did you mean `id`?"),
+    ("unused-key", one(EXCEL | {"cols": [{"name": "id", "from": "a", "action": "hash"}]}), "to_hash"),
+    ("dapu-differs", one(EXPORT | {"to": "file"}, files=QUERY), "`to: direct`"),
+    ("dapu-differs", {"route": {"type": {"url": URL}, "shop": {"url": URL}}}, "another name"),
+    ("dapu-differs", one(fetch() | {"single_destination": {"file": "a/r.json"}}), "a does not exist"),
+    (
+        "dapu-may-differ",
+        one(fetch() | {"single_destination": {"type": "fs", "dir": "data", "file": "a/r.json"}}),
+        "wherever the folder",
+    ),
+    ("dapu-changes", changes(alias=" "), "without an `alias`"),
+    ("dapu-changes", changes(files=[{"file": "a.sql", "remarks": None}]), "`remarks` is empty"),
+    ("dapu-changes", changes("-- later"), "holds no statement"),
+    ("dapu-too-large", scheduled(priority=32768), "`priority`"),
+    ("dapu-too-large", {"files": {"ver/20260102.sql": ""}}, "cannot record"),
+    ("dapu-interval", scheduled(keep_pause="15 minuts"), "23 hours instead"),
+    ("dapu-interval", scheduled(keep_pause=15), "has no unit"),
+    ("dapu-never-runs", scheduled(morning=False, workhours="nope", evening=0), "no part of the day"),
+    ("dapu-never-runs", {"task": SIMPLE | {"depends": []}}, "empty `depends`"),
+    ("dapu-date", {"route": f"shop: {{url: '{URL}', params: {{a: 2026-01-02T03:04:05Z}}}}"}, "03:04:05+00:00"),
+    ("dapu-param-type", queried("SELECT false", "/{{ 'a' if n else 'b' }}"), "takes for true"),
+    ("dapu-param-type", queried("SELECT to_jsonb('a'::text)"), "as JSON text"),
+    ("dapu-unsupported", one(fetch(error_path="error")), "holds an error"),
+    ("dapu-unsupported", alias(retry_on=[409]), "fail at once"),
+    ("dapu-unsupported", one(fetch("/{{ end_date | epoch }}")), "the filter `epoch`"),
+    ("dapu-unsupported", one(fetch(), load(extract="items(@)")), "items()"),
+    ("dapu-unsupported", one(fetch(), load(ID, col("v", "date") | {"format": "epoch"})), "`format`"),
+    ("dapu-unsupported", one({"do": "restapi", "api_source": {"api": "shop", "method": "POST"}}), "single_destination"),
 ]
 
 
@@ -187,16 +241,25 @@ def test_rule(project, code, files, said):
     if code in WARNINGS:
         assert project.run("--haulwork-strict").status == 1
     if code.startswith("dapu-"):
-        route = yaml.safe_load((project.root / "routes/shop/route.yaml").read_text())
-        project.run(route=route | {"runner": "haulwork"}).never_says("[dapu-")
+        route = (project.root / "routes/shop/route.yaml").read_text()
+        project.run(route=f"runner: haulwork\n{route}").never_says("[dapu-")
         project.write(route=route)
     if "depth" not in said:
         project.run(files={"/routes/haulwork.test.yaml": {"ignore": [code]}}).never_says(f"[{code}]").says()
 
 
-def test_every_rule_is_tested_and_has_one_row_in_the_docs():
-    assert set(CODES) - {row[0] for row in BROKEN} == {"paging-cut-short", "unbounded-field"}  # see their own files
-    assert sorted(re.findall(r"(?m)^\| `([a-z-]+)` \|", (ROOT / "docs/rules.md").read_text())) == sorted(CODES)
+def test_every_rule_is_tested():
+    """In any file, by a test that names its code."""
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    named = set(re.findall(r"""[\["']([a-z-]+)[\]"']""", tests))
+    assert sorted(LEVELS.keys() - named) == []
+
+
+def test_every_rule_has_one_row_in_the_docs_under_its_level():
+    rows = []
+    for section in re.split(r"(?m)^#+ ", (ROOT / "docs/rules.md").read_text()):
+        rows += [(code, section.startswith("Warnings")) for code in re.findall(r"(?m)^\| `([a-z-]+)`", section)]
+    assert sorted(rows) == sorted((code, code in WARNINGS) for code in LEVELS)
 
 
 def test_a_rule_is_switched_off_for_one_task(project):
@@ -233,6 +296,7 @@ actions:
       path: /a/{{ n }}/{{ m | default('x') }}
       params: {page_token: abcdefghi, q: "50%"}
       timeout: {read: 5}
+      retry: "2"
     repeat: [params: {n: a b}]
     continue_on_error: yes
   - {do: json, origin: {dir: shop.public.items, file: unprocessed_files.json, file_is_index: on}, cols: [*id]}
@@ -240,7 +304,7 @@ actions:
   - {do: mine, anything: 1}
 """
     files = {"/conf/agents.yaml": {"mine": {}}, "/routes/shop/public/feeder/haulwork.yaml": task(fetch())}
-    route = {"name": "Shop", "type": "http", "alias": {"url": URL}, "shop": {"url": URL}}
+    route = {"name": "Shop", "type": "http", "shop": {"url": URL}}
     project.run("--haulwork-strict", task=definition, route=route, files=files).skips("synthetic::4-mine")
 
 
@@ -254,7 +318,7 @@ def test_annotations_are_escaped(project, monkeypatch):
     assert [line for line in run.output.splitlines() if line.lstrip().startswith("::")] == [
         "::error file=routes/shop/public/items/haulwork.yaml,line=2,title=haulwork::"
         "unknown action `100%25\\n::error::x` "
-        "[unknown-action]%0A    fix: use one of restapi, json, runsql, filecopy, export, excel, stream, shadow, history"
+        "[unknown-action]%0A    fix: use one of restapi, json, runsql, filecopy, shadow, history, export, excel"
     ]
 
 
@@ -278,5 +342,57 @@ def test_pre_commit_hook(project):
     result.assert_outcomes(failed=1, deselected=1)
 
 
-def test_any_other_status_skips_with_a_warning(project):
-    project.run(task="status: no\nactions: [do: x]").skips("definition", "[unknown-status]")
+def test_a_status_that_is_switched_off_still_skips(project):
+    project.run(task="status: no\nactions: [do: x]", test={"ignore": ["unknown-status"]}).skips("definition")
+
+
+@pytest.mark.parametrize("link", [f"{TASK}/ver", f"{TASK}/haulwork.test.yaml", "routes/haulwork.test.yaml"])
+def test_a_broken_link_is_no_absent_file(project, link):
+    project.write(task=SIMPLE)
+    (project.root / link).symlink_to("gone")
+    project.run().fails("definition", f"{link}:1", "a broken link to gone [broken-link]")
+
+
+def test_sound_links_are_followed_once(project):
+    project.write(task=SIMPLE, files={"/shared/001.sql": DDL})
+    (project.task_dir / "ver").symlink_to(project.root / "shared")
+    (project.root / "shared/again").symlink_to(".")
+    project.run().is_quiet()
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_error"),
+    [
+        ("params: *shared", True),
+        ("params: {<<: [*shared], b: 1}", True),
+        ("params: {<<: *shared, zip: '0123'}", False),
+        ("retry: 0123", False),
+    ],
+)
+def test_a_yaml_surprise_is_an_error_only_where_it_is_sent(project, keys, is_error):
+    action = f"{{do: restapi, api_source: {{api: shop, {keys}}}, single_destination: {{file: r.json}}}}"
+    run = project.run(task=f"x-shared: &shared {{zip: 0123}}\nactions: [{action}]").says("0123 as 83 [yaml-surprise]")
+    assert run.status == is_error
+
+
+@pytest.mark.parametrize(("type", "is_error"), [("text", True), ("decimal", False)])
+def test_a_yaml_surprise_in_a_constant(project, type, is_error):
+    definition = yaml.safe_dump(task(fetch(), load(ID, col("v", type, "CONSTANT", "const"))))
+    assert project.run(task=definition.replace("CONSTANT", "1.10")).says("[yaml-surprise]").status == is_error
+
+
+def test_tasks_that_dapu_does_start_raise_no_alarm(project):
+    others = {
+        "follower": task(depends=["shop.public.items"]),
+        "evenings": task(run={"morning": False, "workhours": False, "keep_pause": "1 day 2:30"}),
+        "alone": task(depends=[], run={"morning": "jah", "priority": 32767}),
+    }
+    files = {f"/routes/shop/public/{name}/haulwork.yaml": definition for name, definition in others.items()}
+    project.run("--haulwork-strict", task=SIMPLE, files=files).is_quiet()
+    project.run(task=SIMPLE | {"status": "draft"}).says("shop.public.items has the status draft", "[dapu-never-runs]")
+
+
+@pytest.mark.parametrize("column", ["double precision", "numeric(4, 2)"])
+def test_rounding_that_the_column_hides_raises_no_alarm(project, column):
+    ddl = DDL.replace("name varchar(8)", f"v {column}")
+    project.run(ddl=ddl, **loading("0.12345678901234567890", "decimal")).is_quiet()
