@@ -1,5 +1,7 @@
 """The report's content, which the JSON file is and the page shows."""
 
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +11,21 @@ from pytest_haulwork.core.findings import Finding, short_path
 from pytest_haulwork.core.textfiles import replacing
 from pytest_haulwork.reports.results import ItemResult
 from pytest_haulwork.reports.terminal import made_up_tasks, unknown_tables
+from pytest_haulwork.revisions.review import Review
 
-REPORT_FORMAT = 1
+REPORT_FORMAT = 1  # keys are only ever added to it
+
+Json = dict[str, Any]
 
 _WORST_FIRST = ("failed", "xfailed", "skipped", "passed")
+_AFTER_ACTIONS = ("definition", "ver", "upgrade", "audit", "fuzz", "result", "record", "rerun", "faults")
 _MAX_TOLERATED = 100
+_NO_DETAILS = {"file": "", "runner": "", "depends": [], "columns": []}
 
 
-def write_report(path: Path, results: list[ItemResult]) -> None:
-    report = build_report(results)
+def write_report(path: Path, results: list[ItemResult], reviews: Sequence[Review] = ()) -> None:
+    """Write JSON if the name ends in .json, and else a page."""
+    report = build_report(results, reviews)
     if path.suffix.lower() == ".json":
         data = msgspec.json.format(msgspec.json.encode(report), indent=1) + b"\n"
     else:
@@ -29,28 +37,34 @@ def write_report(path: Path, results: list[ItemResult]) -> None:
         file.write(data)
 
 
-def build_report(results: list[ItemResult]) -> dict[str, Any]:
+def build_report(results: list[ItemResult], reviews: Sequence[Review] = ()) -> Json:
+    """The report as JSON values, with the worst first."""
     by_task: dict[str, list[ItemResult]] = {}
     for result in results:
         by_task.setdefault(result.task, []).append(result)
     tasks = [_task(task_id, own) for task_id, own in by_task.items()]
+    tasks.sort(key=lambda task: (_WORST_FIRST.index(task["status"]), task["id"]))
+    statuses: Counter[str] = Counter(result.outcome.status for result in results)
     return {
         "format": REPORT_FORMAT,
-        "items": {status: sum(result.outcome.status == status for result in results) for status in _WORST_FIRST},
+        "items": {status: statuses[status] for status in _WORST_FIRST},
         "made_up_data_only": made_up_tasks(results),
         "table_unknown": unknown_tables(results),
-        "tasks": sorted(tasks, key=lambda task: (_WORST_FIRST.index(task["status"]), task["id"])),
+        "faults": _number_faults(tasks),
+        "audit": [_audit(task, item) for task in tasks for item in task["items"] if item["name"] == "audit"],
+        "upgrade": [{"base": review.base, "changes": msgspec.to_builtins(review.changes)} for review in reviews],
+        "tasks": tasks,
     }
 
 
-def _task(task_id: str, results: list[ItemResult]) -> dict[str, Any]:
+def _task(task_id: str, results: list[ItemResult]) -> Json:
     details = next((result.details for result in results if result.details), None)
     failing = {result.scenario for result in results if result.outcome.status == "failed"}
     ordered = sorted(results, key=lambda result: (result.scenario not in failing, result.scenario, _place(result)))
     return {
         "id": task_id,
         "status": min((result.outcome.status for result in results), key=_WORST_FIRST.index),
-        **(msgspec.to_builtins(details) if details else {"file": "", "runner": "", "depends": [], "columns": []}),
+        **(msgspec.to_builtins(details) if details else _NO_DETAILS),
         "made_up_data_only": any(result.made_up for result in results),
         "table_unknown": any(result.table_unknown for result in results),
         "items": [_item(result) for result in ordered],
@@ -58,12 +72,15 @@ def _task(task_id: str, results: list[ItemResult]) -> dict[str, Any]:
 
 
 def _place(result: ItemResult) -> tuple[int, int]:
-    number = result.outcome.name.partition("-")[0]
-    later = ("definition", "ver", "fuzz", "result", "record", "rerun", "faults")
-    return (0, int(number)) if number.isdecimal() else (1, later.index(result.outcome.name))
+    """Actions by their number, then the other items."""
+    name = result.outcome.name
+    number = name.partition("-")[0]
+    if number.isdecimal():
+        return 0, int(number)
+    return 1, (*_AFTER_ACTIONS, name).index(name)
 
 
-def _item(result: ItemResult) -> dict[str, Any]:
+def _item(result: ItemResult) -> Json:
     outcome = result.outcome
     tolerated = [*outcome.tolerated, *outcome.declared]
     return {
@@ -78,12 +95,13 @@ def _item(result: ItemResult) -> dict[str, Any]:
         "notes": outcome.notes,
         "request_count": outcome.requests,
         "requests": msgspec.to_builtins(outcome.log),
+        "record_count": outcome.records,
         "row_count": outcome.rows,
         "sample_rows": outcome.sample,
     }
 
 
-def _finding(finding: Finding) -> dict[str, Any]:
+def _finding(finding: Finding) -> Json:
     return {
         "file": short_path(finding.where.file),
         "line": finding.where.line,
@@ -91,4 +109,34 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "message": finding.message,
         "details": list(finding.details),
         "remedy": finding.remedy,
+    }
+
+
+def _number_faults(tasks: list[Json]) -> list[Json]:
+    """Each error, then each warning, once, with the items that met it. An item's own copy gets the fault's number."""
+    faults: dict[tuple[str, int, str], Json] = {}
+    met = set()
+    items = [(task["id"], item) for task in tasks for item in task["items"]]
+    for level, key in (("error", "errors"), ("warning", "warnings")):
+        for place, (task_id, item) in enumerate(items):
+            for finding in item[key]:
+                identity = (finding["file"], finding["line"], finding["message"])
+                if identity not in faults:
+                    faults[identity] = {"number": len(faults) + 1, "level": level, **finding, "items": []}
+                fault = faults[identity]
+                finding["fault"] = fault["number"]
+                if (identity, place) not in met:
+                    met.add((identity, place))
+                    fault["items"].append({"task": task_id, "scenario": item["scenario"], "name": item["name"]})
+    return list(faults.values())
+
+
+def _audit(task: Json, item: Json) -> Json:
+    findings = [*item["errors"], *item["warnings"]]
+    return {
+        "task": task["id"],
+        "status": item["status"],
+        "reason": item["reason"],
+        "row_count": item["row_count"],
+        "faults": list(dict.fromkeys(finding["fault"] for finding in findings)),
     }

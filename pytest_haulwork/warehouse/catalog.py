@@ -26,7 +26,8 @@ _USERS_OWN = """nspname !~ '^pg_' AND nspname <> 'information_schema' AND NOT re
 
 _COLUMNS = """SELECT attrelid, attname, attnum, format_type(atttypid, atttypmod), NOT (attnotnull OR typnotnull),
         CASE WHEN attidentity <> '' THEN 'identity' ELSE pg_get_expr(adbin, adrelid) END,
-        col_description(attrelid, attnum)
+        col_description(attrelid, attnum),
+        ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid IN (t.oid, typelem, typbasetype) ORDER BY 1)
     FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
     WHERE attrelid = ANY(%s::oid[]) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum"""
 
@@ -57,6 +58,7 @@ class CatalogColumn(Struct, frozen=True):
     nullable: bool
     default: str | None
     comment: str | None
+    labels: list[str]  # of an enum
 
 
 class CatalogConstraint(Struct, frozen=True):

@@ -7,6 +7,10 @@ import subprocess
 import pytest
 from kit import SIMPLE, col, fake, load, repeat, scenario, task
 
+from pytest_haulwork.reports.document import build_report
+from pytest_haulwork.reports.page import render_page
+from pytest_haulwork.revisions.review import Change, Review
+
 HOSTILE = "</td><script>document.title='owned'</script>"
 
 
@@ -41,6 +45,24 @@ def test_json_report(mixed, options):
     }
 
 
+def test_a_fault_is_shown_once_with_the_items_that_met_it(project):
+    twice = [{"id": 1, "name": "a"}, {"id": 1, "name": "a"}]
+    test = {"scenarios": {name: {"fakes": [fake(twice)]} for name in "st"}, "contract": {"min_rows": 2}}
+    project.run("--haulwork-report=report.json", task=SIMPLE, test=test)
+    report = json.loads((project.root / "report.json").read_text())
+    (fault,) = report["faults"]
+    assert [(item["scenario"], item["name"]) for item in fault["items"]] == [("s", "result"), ("t", "result")]
+    page = render_page(report)
+    assert page.count("fewer than") == 1
+    assert page.count("1 row from 2 records") == 2
+
+
+def test_the_page_lists_what_readers_will_see():
+    review = Review("the base is main", [Change("public.items", f"column {HOSTILE} is dropped")])
+    page = render_page(build_report([], [review]))
+    assert "<td>public.items<td>column &lt;/td&gt;" in page
+
+
 def test_page_in_a_browser(mixed, tmp_path):
     browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if not browser:
@@ -52,7 +74,9 @@ def test_page_in_a_browser(mixed, tmp_path):
     assert not re.search(r"""(src|href)=["'](?!#)|@import|url\((?!#)""", page.read_text())
     quiet = "--disable-gpu --disable-quic --no-first-run"
     quiet += " --disable-background-networking --disable-component-update --disable-sync"
-    flags = ["--headless", *quiet.split(), f"--user-data-dir={tmp_path}", *["--no-sandbox"] * (os.geteuid() == 0)]
+    flags = ["--headless", *quiet.split(), f"--user-data-dir={tmp_path}"]
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")
     dom = subprocess.run(
         [browser, *flags, "--dump-dom", f"{page.as_uri()}#shop.public.t3"], capture_output=True, text=True, timeout=120
     ).stdout
