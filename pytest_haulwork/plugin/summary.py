@@ -24,7 +24,7 @@ def finish(session: pytest.Session, result_texts: list[str], review_texts: list[
     for review in reviews:
         lines += review_lines(review)
     if session.config.option.haulwork_report:
-        lines.append(_write_report(session, results))
+        lines.append(_write_report(session, results, reviews))
     if name := os.environ.get("GITHUB_STEP_SUMMARY"):
         lines += _add_to_step_summary(name, reviews)
     if os.environ.get("GITHUB_ACTIONS") == "true":
@@ -32,13 +32,13 @@ def finish(session: pytest.Session, result_texts: list[str], review_texts: list[
     return lines
 
 
-def _write_report(session: pytest.Session, results: list[ItemResult]) -> str:
+def _write_report(session: pytest.Session, results: list[ItemResult], reviews: list[Review]) -> str:
     from pytest_haulwork.reports.document import write_report
 
     options = session.config.option
     name = options.haulwork_report
     try:
-        write_report(Path(options.haulwork_report_folder, os.path.expanduser(name)), results)
+        write_report(Path(options.haulwork_report_folder, os.path.expanduser(name)), results, reviews)
     except OSError as error:
         session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
         return f"the report {name} could not be written: {error.strerror}"

@@ -19,7 +19,7 @@ def check_deployed(base: Base, files: TaskFiles) -> Iterator[Finding]:
     """Changes to ver/ files that production would never see, or would see twice."""
     if base.project_sql_differs:
         yield from _check_project(base)
-    if base.versions_differ(files) and (deployed := base.deployed(files.task.id)):
+    if base.versions_differ(files) and (deployed := _before(base, files)):
         yield from _check_task(base, files, deployed)
 
 
@@ -29,17 +29,25 @@ def pending_versions(base: Base, files: TaskFiles) -> list[Version]:
     return [version for version in files.versions if version.number > last]
 
 
+def repeated_versions(base: Base, files: TaskFiles) -> set[Path]:
+    """Those of the pending files that production has applied already, as dapu does after a move."""
+    deployed = _before(base, files)
+    old_paths = {version.number: version.path for version in deployed.versions} if deployed else {}
+    pending = [version for version in pending_versions(base, files) if version.number in old_paths]
+    return {version.path for version in pending if _is_same_sql(old_paths[version.number], version.path)}
+
+
 def pending_project_files(base: Base) -> set[Path]:
     """The project's files that the upgrade applies. Production knows them by name, whatever their order."""
     applied = _project_files(base.old)
     return {path for name, path in _project_files(base.project).items() if name not in applied}
 
 
-def predecessor(base: Base, files: TaskFiles) -> TaskFiles | None:
-    """The task that loaded a new task's table, before the folder moved to another route."""
+def _before(base: Base, files: TaskFiles) -> TaskFiles | None:
+    """The task as production runs it, also if its folder has since moved to another route."""
     task = files.task
-    if base.deployed(task.id):
-        return None
+    if deployed := base.deployed(task.id):
+        return deployed
     for other in base.old.tasks_by_table.get((task.schema, task.table), []):
         if not active_task(base.project, other) and (deployed := base.deployed(other)):
             return deployed
@@ -49,15 +57,14 @@ def predecessor(base: Base, files: TaskFiles) -> TaskFiles | None:
 def _last_applied(base: Base, files: TaskFiles) -> int:
     """The number after which production goes on."""
     task = files.task
-    if deployed := base.deployed(task.id):
-        last = _last_number(deployed.versions)
-        return min(last, task.upgrade_after or 0) if base.repeats_versions(files) else last
-    moved = predecessor(base, files)
-    if moved is None:
+    deployed = _before(base, files)
+    if deployed is None:
         return _NONE_APPLIED
-    if task.runner == "dapu":  # it knows a task by its id, and starts a new one from its first file
-        return min(_last_number(moved.versions), task.upgrade_after or _NONE_APPLIED)
-    return _last_number(moved.versions)
+    last = _last_number(deployed.versions)
+    starts_over = task.runner == "dapu" and deployed.task.id != task.id  # dapu knows a task only by its id
+    if starts_over or base.repeats_versions(files):
+        return min(last, task.upgrade_after or 0)
+    return last
 
 
 def _last_number(versions: list[Version]) -> int:
