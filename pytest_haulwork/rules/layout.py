@@ -7,7 +7,6 @@ from itertools import pairwise
 from pathlib import Path
 
 from pytest_haulwork.core.findings import Finding, Position, short_path, suggest
-from pytest_haulwork.definitions.actions.base import SqlFile
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE, TEST_FILE, Task
 from pytest_haulwork.rules.codes import rule
@@ -43,11 +42,6 @@ def check_exists(path: Path, named_at: Position) -> Iterator[Finding]:
         siblings = os.listdir(path.parent) if os.path.isdir(path.parent) else []
         remedy = suggest(path.name, set(siblings) - {path.name}, "create it, or correct the name")
         yield rule("missing-file", named_at, f"there is no file {short_path(path)}", remedy)
-
-
-def task_sql_files(files: TaskFiles) -> list[SqlFile]:
-    versions = [SqlFile(version.path, Position(str(version.path))) for version in files.versions]
-    return versions + files.task.sql_files
 
 
 def check_links(files: TaskFiles) -> Iterator[Finding]:
