@@ -366,6 +366,9 @@ WHILE_RUNNING = {
         "to 1234567890.1234567 ",
         rows=[(1, None), (2, Decimal("1234567890.1234567"))],
     ),
+    "respelled": Claim(
+        one_value(b"1.10", "text", "text"), "dapu-may-differ", "as the text 1.1", rows=[(1, None), (2, "1.1")]
+    ),
     "bom_in_reply": Claim(
         Task(replies=[Reply(BOM + b'[{"id": 1, "v": "a"}]')]), "dapu-bom", "refuse it as not JSON", "failure", rows=[]
     ),

@@ -213,6 +213,7 @@ BROKEN = [
         one(fetch() | {"single_destination": {"type": "fs", "dir": "data", "file": "a/r.json"}}),
         "wherever the folder",
     ),
+    ("dapu-may-differ", loading("1.10", "text"), "as the text 1.1"),
     ("dapu-changes", changes(alias=" "), "without an `alias`"),
     ("dapu-changes", changes(files=[{"file": "a.sql", "remarks": None}]), "`remarks` is empty"),
     ("dapu-changes", changes("-- later"), "holds no statement"),

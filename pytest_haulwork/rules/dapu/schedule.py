@@ -48,7 +48,7 @@ def _never_runs(files: TaskFiles, schedule: Schedule) -> Iterator[Finding]:
     for task_id, where in dependencies:
         if project.has_task(task_id) and not (other := project.files(task_id).task).is_active:
             status = jsontext.as_text(other.status)
-            message = f"{task_id} has the status {status}, so dapu would not register it, and never start this task"
+            message = f"{task_id} has the status {status}, so on a new database dapu would never start this task"
             yield rule("dapu-never-runs", where, message, f"make {task_id} active, or take it out of `depends`")
     if dependencies or schedule.parts_of_the_day or not files.definition.whole:
         return

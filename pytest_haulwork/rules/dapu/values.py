@@ -16,7 +16,7 @@ from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.wording import OR_SWITCH
 
 # The rules that a single odd value can set off.
-ABOUT_VALUES = frozenset(["dapu-number-text", "dapu-rounding", "dapu-value-type", "dapu-differs"])
+ABOUT_VALUES = frozenset(["dapu-number-text", "dapu-rounding", "dapu-value-type", "dapu-differs", "dapu-may-differ"])
 
 _FLOAT_TYPES = ("real", "double precision", "float4", "float8")
 _INTEGERS = range(-(2**31), 2**31)
@@ -69,6 +69,12 @@ def _unquoted(target: Target, value: int | Decimal) -> Iterator[_Problem]:
         effect = f"write {show(value)} without quotes, which {target.base} refuses, and drop the row"
         remedy = f"use `type: bool` or `type: jsonb`, or to_string() in `data`, {OR_SWITCH}"
         yield _Problem("dapu-value-type", effect, remedy)
+    elif target.kind is TEXT and isinstance(value, Decimal):
+        as_float = Decimal(repr(float(value)))
+        spelling = jsontext.as_text(as_float)
+        if as_float == value and spelling != jsontext.as_text(value):  # where they are unequal, it is rounding
+            effect = f"store {show(value)} as the text {spelling}"
+            yield _Problem("dapu-may-differ", effect, "use a numeric column, or have the API send it as text")
 
 
 def _item_problems(converter: Kind, item: Any) -> Iterator[_Problem]:
