@@ -87,11 +87,11 @@ class Tally:
         self.total: Decimal | None = None
         self._highest = Decimal(0)
 
-    def add(self, page: Page) -> None:
+    def add(self, page: Page, is_first: bool) -> None:
         self.read += len(page.items)
         total = page.total
         # A number below the page's own size counts something else, and some APIs say 0 past the last page.
-        if total is None or total < len(page.items) or (not page.items and self.total is not None):
+        if total is None or total < len(page.items) or not (page.items or is_first):
             return
         self.total = total
         self._highest = max(self._highest, total)
@@ -99,6 +99,11 @@ class Tally:
     @property
     def is_reached(self) -> bool:
         return self.total is not None and self.read >= self._highest
+
+    @property
+    def is_met_exactly(self) -> bool:
+        """A total that is passed may count something else, so it does not outweigh a page that leads on."""
+        return self.total is not None and self.read == self._highest
 
     def shortfall(self, paging: Pagination) -> Shortfall | None:
         if paging.total is None or self.total is None or self.read >= self.total:
@@ -119,13 +124,13 @@ def said_to_go_on(paging: Pagination, page: Page) -> Shortfall | None:
     return Shortfall(paging.lead.where, reason, remedy)
 
 
-def shown_to_go_on(fetch: RestApi, page: Page, is_first: bool, reached_total: bool) -> Shortfall | None:
+def shown_to_go_on(fetch: RestApi, page: Page, is_first: bool, met_total: bool) -> Shortfall | None:
     """What the last page shows outside the places that `pagination` names."""
     paging = fetch.paging
     assert paging
     signs = signs_of_more(page.reply, page.reply.json)
     signs = [sign for sign in signs if sign.value is not None and _is_about_records(fetch, sign)]
-    if reached_total:
+    if met_total:
         signs = [sign for sign in signs if sign.kind == "flag"]
     elif paging.lead and page.lacks(paging.lead) and (is_first or signs):
         # A mistyped or renamed lead looks just like the last page, unless the page shows another.

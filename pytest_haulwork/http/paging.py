@@ -78,7 +78,9 @@ class Pages:
             params[paging.limit_param] = paging.limit
         if paging.param and place is not None:
             params[paging.param] = place
-        return with_paging_params(paging, self._first, params) if params else self._first
+        if params or paging.in_body:
+            return with_paging_params(paging, self._first, params)
+        return self._first
 
     def _ask(self, request: Request) -> tuple[str, Reply] | None:
         """The reply and the URL that gave it; None where its status ends the read."""
@@ -120,10 +122,11 @@ class Pages:
             self._tally.read = self._paging.items_before(place, len(page.items))
         self._count += 1
         self._last = page
-        self._tally.add(page)
+        self._tally.add(page, is_first=self._count == 1)
 
     def _next_place(self, place: Any, page: Page) -> Any:
-        if page.has_more is False or (self._tally.is_reached and not page.has_more):
+        has_all = self._tally.is_met_exactly if self._paging.lead else self._tally.is_reached
+        if page.has_more is False or (has_all and not page.has_more):
             return None
         return self._paging.next_place(place, len(page.items), self._lead_on(page))
 
@@ -146,7 +149,7 @@ class Pages:
         paging = self._paging
         shortfall = said_to_go_on(paging, page) or self._tally.shortfall(paging)
         if shortfall is None and page.has_more is None:
-            shortfall = shown_to_go_on(self._fetch, page, self._count == 1, self._tally.is_reached)
+            shortfall = shown_to_go_on(self._fetch, page, self._count == 1, self._tally.is_met_exactly)
         self._cut(shortfall)
         if paging.total and self._tally.total is None and self._tally.read and not page.reply.is_made_up:
             message = f"no page of {self._first} has its total at `{paging.total.name}`, so the read is not checked"

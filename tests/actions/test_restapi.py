@@ -1,4 +1,7 @@
+import re
+
 import pytest
+import yaml
 from kit import OWN, SIMPLE, TWO, URL, col, fake, fetch, load, repeat, scenario, task
 
 BY_PARAM = load(col("id", "int", "n", "params"), col("name"), index=True)
@@ -104,3 +107,46 @@ def test_window(project):
     window = {"start": "2026-07-09T01:00:00+02:00", "end": "2026-07-10"}
     wanted = fake({}, query={"a": "2026-07-08T23:00:00.000000Z", "b": "2026-07-10"})
     project.run(route=OWN, task=task(action), test=scenario(wanted, stage={"window": window})).is_quiet()
+
+
+def write(method="PUT"):
+    return {"do": "restapi", "api_source": {"api": "shop", "path": "/done", "method": method}}
+
+
+def test_a_write_needs_no_destination_and_no_reply(project):
+    replies = [{"text": ""}, {"status": 204}, {"text": "OK"}, {"json": {"id": 1}}]
+    test = scenario({"reply": replies}, requests=4)
+    project.run(route=OWN, task=task(write(), write("POST"), write("DELETE"), write()), test=test).is_quiet()
+    project.run(task=task(write()), test=scenario({"reply": {"text": "<html>"}})).fails("s::1-restapi", "not JSON")
+    project.run(test=scenario(fake({"error": "locked"}, "/done"))).fails("s::1-restapi", "[error-reply]")
+    project.run(task=task(write("GET"))).fails("definition", "lacks `single_destination`")
+
+
+def test_under_dapu_an_empty_reply_is_a_failed_param(project):
+    actions = task(repeat(1, 2, source={"method": "POST"}, continue_on_error=True), BY_PARAM)
+    test = scenario({"path": "/items/1", "reply": {"status": 204}}, NAMED, failed_params=[{"n": 1}], row_count=1)
+    project.run(task=actions, test=test).is_quiet()
+
+
+@pytest.mark.parametrize(
+    ("body", "records_path", "data"),
+    [
+        ([[7, "a"], [8, "b"]], None, "value[0]"),
+        ({"ids": [7, 8]}, "ids", "value"),
+        (7, None, "value"),
+        ([{"id": 7}, None], None, "id"),
+    ],
+)
+def test_the_remedy_for_arrays_and_scalars_works_when_pasted(project, body, records_path, data):
+    source = {"records_path": records_path} if records_path else {}
+    loader = load(col("id", "int", data))
+    run = project.run(route=OWN, task=task(fetch(**source), loader), test=scenario(fake(body))).fails("s::2-json")
+    pasted = yaml.safe_load(re.search(r"write `(records_path: .*?)` in the", run.output)[1])
+    project.run(task=task(fetch(**pasted), loader)).is_quiet()
+
+
+def test_window_filters_reach_the_request(project):
+    action = fetch(params={"since": "{{ start_timestamp | shift(days=-2) | epoch }}"})
+    test = scenario(fake({}, query={"since": 86400}), stage={"window": {"start": "1970-01-04", "end": "1970-01-05"}})
+    project.run(route=OWN, task=task(action), test=test).is_quiet()
+    project.run(task=task(fetch(params={"since": "{{ start_date | int }}"}))).fails("s::1-restapi", "`| epoch`")

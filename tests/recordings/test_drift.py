@@ -1,5 +1,5 @@
 import pytest
-from kit import col, fetch, load, reply, task
+from kit import TWO, col, fetch, load, reply, task
 
 LIVE, RECORD = "--haulwork-live", "--haulwork-record"
 
@@ -14,7 +14,8 @@ LIVE, RECORD = "--haulwork-live", "--haulwork-record"
             "`size` was a number and is now text, `old` is gone, `added` is new",
         ),
         ({"id": 9, "name": {"et": "z"}}, True, "`name` was text and is now an object; it feeds `public.items.label`"),
-        ({"id": "9", "name": "z"}, True, "`id` was a number and is now text"),
+        ({"id": "9", "name": "z"}, False, "breaks nothing: `id` was a number and is now text"),
+        ({"id": "A9", "name": "z"}, True, "`id` was a number and is now text"),
         ({"id": 9, "full_name": "z"}, True, "it is likely `full_name` now"),
         ({"id": 9, "title": "z"}, True, "it is likely `title` now"),
     ],
@@ -30,6 +31,8 @@ def test_drift(project, api, record, breaks, said):
     ("column", "before", "after", "said"),
     [
         (col("v", "text[]"), {"v": ["a"]}, {"v": [{"x": "a"}]}, "`v[]` was text and is now an object"),
+        (col("v", "jsonb"), {"v": 1}, {"v": "1"}, "`v` was a number and is now text"),
+        (col("v", data="v == `1`"), {"v": 1}, {"v": "1"}, "`v` was a number and is now text"),
         (col("v", data="name || 'x'"), {"name": "a"}, {"nom": "a"}, "likely `nom`"),
     ],
 )
@@ -38,3 +41,23 @@ def test_drift_inside_lists_and_behind_defaults(project, api, column, before, af
     project.run(RECORD, task=task(fetch(), load(col("id", "int"), column))).is_green()
     api.routes["/items"] = reply({"id": 1, **after})
     project.run(LIVE, task=task(fetch("/meta"), fetch(), load(col("id", "int"), column))).fails("live::3-json", said)
+
+
+def test_drift_in_what_paging_reads(project, api):
+    actions = task(fetch(records_path="items", pagination={"type": "cursor", "cursor_path": "on"}), load())
+    api.routes["/items"] = [reply({"items": TWO[:1], "on": "a"}), reply({"items": TWO[1:]})]
+    project.run(RECORD, task=actions).is_green()
+    api.routes["/items"] = reply({"items": [TWO[0] | {"on_sale": "no"}]})
+    project.run(LIVE).is_green()
+    api.routes["/items"] = reply({"items": TWO[:1], "resume": "a"})
+    project.run(LIVE).fails("live::1-restapi", "`on` is gone; it feeds `cursor_path`", "likely `resume`")
+
+
+def test_the_keys_of_a_map_are_data_and_its_values_have_a_shape(project, api):
+    cols = (col("id", data="[0]", origin="extract"), col("rate", "decimal", "[1].rate", "extract"))
+    api.routes["/items"] = reply({"rates": {"USD": {"rate": 1.1}}})
+    project.run(RECORD, task=task(fetch(), load(*cols, extract="items(rates)"))).is_green()
+    api.routes["/items"] = reply({"rates": {"SEK": {"rate": 11}}})
+    project.run(LIVE).is_green().never_says("drift")
+    api.routes["/items"] = reply({"rates": {"SEK": {"mid_rate": 11}}})
+    project.run(LIVE).fails("live::2-json", "`rates.*.rate` is gone", "likely `rates.*.mid_rate`")
