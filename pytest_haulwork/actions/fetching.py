@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -11,7 +11,7 @@ from msgspec import Struct
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.datafiles import outline, write_pages
 from pytest_haulwork.actions.outcome import MAX_LOGGED_REQUESTS, LoggedRequest
-from pytest_haulwork.actions.replyerrors import Fields, ReplyErrors, fields_of
+from pytest_haulwork.actions.replyerrors import Fields, ReplyErrors, check_error_path, fields_of
 from pytest_haulwork.actions.unasked import NextPages
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, RequestFault, counted
@@ -59,7 +59,7 @@ class Fetcher:
         make_auth = context.plugins.auth(fetch.auth.method)
         if make_auth is None:
             raise Fault(fetch.auth.source.at("method"), "no plugin supplies this auth method", "install that plugin")
-        auth = AuthContext(fetch, settings, context.secrets, self.client.send, context.variables, self._window)
+        auth = AuthContext(fetch, settings, context.secrets, self._send_for_auth, context.variables, self._window)
         self.client.auth = make_auth(auth)
 
     def prepare(self, params: dict[str, Any]) -> Fetched:
@@ -88,16 +88,20 @@ class Fetcher:
         with opener() as file:
             file.write(reply.utf8)
 
+    def _send_for_auth(self, request: Request) -> Reply:
+        reply = self.client.send(request)
+        if login := self._fetch.auth.login:
+            with suppress(jsontext.NotJson):  # a login may answer with a page and a cookie
+                check_error_path(login, request, reply)
+        return reply
+
     def _content(self, request: Request, reply: Reply) -> Any:
         try:
-            if self._fetch.records_path:
-                return reply.json
-            content = outline(reply.utf8)
-            if self._fetch.request.error_path:
-                content = reply.json
+            is_searched = self._fetch.records_path or self._fetch.request.error_path
+            content = reply.json if is_searched else outline(reply.utf8)
         except jsontext.NotJson as reason:
             raise not_json(self._fetch, request, reply, reason) from None
-        if content is None:
+        if content is None and not self._fetch.records_path:
             raise null_reply(self._fetch, request)
         return content
 

@@ -10,7 +10,7 @@ from pytest_haulwork.actions.readers import feeds_of_object, loads_fed_by
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, RequestFault, listing
 from pytest_haulwork.core.masking import excerpt, show
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions.restapi import RequestSpec, RestApi
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.reads import spelled
 from pytest_haulwork.http.messages import Reply, Request
@@ -30,6 +30,17 @@ def fields_of(content: Any) -> Fields:
     return frozenset(name for value in objects if isinstance(value, dict) for name in value)
 
 
+def check_error_path(spec: RequestSpec, request: Request, reply: Reply) -> None:
+    """Raises RequestFault, or NotJson. 0 is how many APIs say that all is well."""
+    path = spec.error_path
+    if path is None or reply.is_made_up:
+        return
+    if error := search(path.key, path.value, path.where, request, reply.json):
+        message = f"{request} failed: {excerpt(jsontext.as_text(error), 600)}"
+        details = [] if isinstance(error, str) or request.is_login else [f"reply: {reply.start()}"]
+        raise RequestFault(spec.where, message, "change the request as the reply says", *details)
+
+
 class ReplyErrors:
     def __init__(self, context: ActionContext, fetch: RestApi) -> None:
         self._context = context
@@ -39,12 +50,7 @@ class ReplyErrors:
         """`content` may be an outline of the reply."""
         if reply.is_made_up:
             return
-        if path := self._fetch.request.error_path:
-            error = search(path.key, path.value, path.where, request, reply.json)
-            if error:
-                message = f"{request} failed: {excerpt(jsontext.as_text(error), 600)}"
-                details = [] if isinstance(error, str) else [f"reply: {reply.start()}"]
-                raise RequestFault(self._fetch.request.where, message, "change the request as the reply says", *details)
+        check_error_path(self._fetch.request, request, reply)
         if not isinstance(content, dict):
             return
         for name in (*_COMPLAINTS, *_VERDICTS):

@@ -8,7 +8,6 @@ from typing import Any
 from pytest_haulwork.definitions.templatevalues import Escape as Escape
 from pytest_haulwork.definitions.templatevalues import TemplateError as TemplateError
 from pytest_haulwork.definitions.templatevalues import Usage, value_as_text
-from pytest_haulwork.definitions.window import WINDOW_NAMES as WINDOW_NAMES
 
 Lookup = Callable[[str], str]
 

@@ -22,12 +22,12 @@ def check_fetch(files: TaskFiles, fetch: RestApi, knows_auth: Callable[[str], bo
     for request in filter(None, (fetch.request, fetch.auth.login)):
         yield from _alias(files, request)
         yield from _body(request)
+        if request.error_path:
+            yield from _path(request.error_path.value, request.error_path.where)
     yield from _auth(fetch, knows_auth)
     yield from _destination(fetch)
     yield from _templates(fetch)
     yield from check_paths(fetch.request.source, "records_path")
-    if error_path := fetch.request.error_path:
-        yield from _path(error_path.value, error_path.where)
     if fetch.paging:
         yield from _pagination(fetch.paging)
         yield from _paging_in_body(fetch.paging, fetch.request)

@@ -14,7 +14,8 @@ from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
-from pytest_haulwork.definitions.feeds import Shape, feeds_of, load_feeds, record_steps
+from pytest_haulwork.definitions.contract import Contract
+from pytest_haulwork.definitions.feeds import Shape
 from pytest_haulwork.definitions.pagination import Mark
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.project import TaskFiles
@@ -22,26 +23,18 @@ from pytest_haulwork.definitions.reads import Steps
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagecontent import items_in
 from pytest_haulwork.http.pageparams import with_paging_params
-from pytest_haulwork.samples.skeleton import ABSENT, Targets, made_up_params, make_up, wanted_rows, with_value
+from pytest_haulwork.samples.skeleton import ABSENT, Targets, made_up_params, make_up, wanted_reply, with_value
 from pytest_haulwork.schemas.replyschema import ReplySchema
 from pytest_haulwork.schemas.sources import Contracts, SchemaShape
 
 
-def targets_of(store: Store) -> Targets:
+def targets_of(store: Store, contract: Contract) -> Targets:
     """A table that cannot be had fails the json action, not the request before it."""
     try:
         table = store.table()
-        return Targets(table.columns(), table.limits())
+        return Targets(table.columns(), table.limits(), contract)
     except HaulworkError:
         return Targets({}, {})
-
-
-def with_last_page_marks(fetch: RestApi, reply: Any) -> Any:
-    return as_last_page(fetch, reply)
-
-
-def without_records(reply: Any, record: Steps) -> Any:
-    return with_value(reply, record[:-1] if record and isinstance(record[-1], int) else record, [])
 
 
 class MadeUpData(Observer):
@@ -59,7 +52,7 @@ class MadeUpData(Observer):
 
     @cached_property
     def targets(self) -> Targets:
-        return targets_of(self._store) if self._task.loads else Targets({}, {})
+        return targets_of(self._store, self._files.tests.contract) if self._task.loads else Targets({}, {})
 
     @property
     def has_made_up_inputs(self) -> bool:
@@ -85,9 +78,7 @@ class MadeUpData(Observer):
         if self._files.has_schema:
             schema = next((schema for schema, _ in self._contracts().success_schemas(self._files, fetch)), None)
         shape = SchemaShape(schema) if schema else Shape()
-        record = record_steps(fetch, shape) or ()
-        feeds = feeds_of(self._task, fetch, shape)
-        wanted = wanted_rows(feeds, self._task.loads_of(fetch), record, shape, self.targets, number)
+        wanted = wanted_reply(fetch, self._task.loads_of(fetch), shape, self.targets, number)
         return as_last_page(fetch, make_up(wanted, schema, number))
 
     def queried(self, context: ActionContext, fetch: RestApi, repeats: list[Repeat]) -> list[Repeat]:
@@ -139,9 +130,8 @@ class MadeUpData(Observer):
         return None
 
     def _records(self, load: JsonLoad) -> Any:
-        shape = Shape()
         number = self.numbers.setdefault(load.number, len(self.numbers) + 1)
-        wanted = wanted_rows(list(load_feeds(load, (0,), shape)), [load], (0,), shape, self.targets, number)
+        wanted = wanted_reply(None, [load], Shape(), self.targets, number)
         return make_up(wanted, None, number)
 
 

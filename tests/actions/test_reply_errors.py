@@ -127,3 +127,10 @@ def test_made_up_replies_report_no_error_and_no_next_page(project):
     properties = {"error": {"const": "x"}, "has_more": {"const": True}}
     schema = {"type": "object", "required": list(properties), "properties": properties | {"results": {}}}
     project.run(task=task(fetch(), FROM_RESULTS), test={"contract": {"response_schema": schema}}).is_green()
+
+
+def test_error_path_fails_a_login(project):
+    alias = {"url": URL, "error_path": "fault", "auth": {"method": "session", "login": {"path": "/in"}}}
+    test = scenario(fake({"fault": "wrong password"}, "/in"))
+    run = project.run(route={"runner": "haulwork", "shop": alias}, task=SIMPLE, test=test)
+    run.fails("s::1-restapi", "/in failed: wrong password")

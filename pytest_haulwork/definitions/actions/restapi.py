@@ -9,7 +9,7 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.definitions.actions.base import Action, Pointer, SqlFile, Surroundings, sql_files
 from pytest_haulwork.definitions.pagination import Pagination, read_pagination
-from pytest_haulwork.definitions.yamlfile import Map, empty_map
+from pytest_haulwork.definitions.yamlfile import Map
 
 _AUTH_SYNONYMS = {"public": "none", "token": "bearer", "bearer_token": "bearer"}
 _AUTH_SETTINGS = {
@@ -142,9 +142,7 @@ class RestApi(Action, frozen=True):
     request: RequestSpec
     auth: Auth
     records_path: str | None
-    pagination: Map | None
     concurrency: int
-    openapi: Map | None
     repeated: bool
     repeats: tuple[Repeat, ...]
     repeat_sql: SqlFile | None
@@ -195,9 +193,7 @@ def read_restapi(number: int, source: Map, around: Surroundings) -> RestApi:
         request=request,
         auth=_auth(around.route, request),
         records_path=api_source.get("records_path"),
-        pagination=api_source.get("pagination"),
         concurrency=int(api_source.get("concurrency", 1)),
-        openapi=_merged_openapi(request.alias, api_source),
         repeated=repeated,
         repeats=tuple(Repeat(item["params"], at) for item, at in source.entries("repeat") if "params" in item),
         repeat_sql=next(iter(sql_files(repeat_sql, "file", around.folder)), None),
@@ -218,7 +214,7 @@ def _request(route: Map, api: str, source: Map, inherits: bool = True) -> Reques
     alias = route.child(api)
 
     def owner(key: str) -> Map:
-        may_inherit = inherits or key == "timeout"
+        may_inherit = inherits or key in ("timeout", "error_path")
         return alias if may_inherit and key not in source else source
 
     def setting(key: str, any_case: bool) -> Setting:
@@ -279,14 +275,3 @@ def _document(own: Map, inherited: Map) -> ApiDocument | None:
         validation=keys.get("validation", "warn") or "off",  # YAML 1.1 reads off as false
         source=source,
     )
-
-
-def _merged_openapi(alias: Map, source: Map) -> Map | None:
-    """An action may give only `operation_id` or `validation`, and take the document from its alias."""
-    own, inherited = source.child("openapi"), alias.child("openapi")
-    if "file" in own or "url" in own or not inherited:
-        return own or None
-    merged = empty_map(inherited.at())
-    merged.update({**inherited, **own})
-    merged.lines = inherited.lines
-    return merged
