@@ -14,8 +14,9 @@ PART_SIZE = 1000  # so that a batch fits in a socket's buffer, and sending it do
 
 # Ordinary JSON with a page on each line. This odd first line is what says so.
 _PAGED = b"[ \t \n"
-_SMALL = 2**16
+_FIRST_READ = 2**16
 _EXACT_IN_A_FLOAT = 15
+_NOT_OUTLINED = 2**13
 _OUTLINE_DEPTH = 6
 _OUTLINED_ITEMS = 20
 _OUTLINED_FIELDS = 1000
@@ -34,7 +35,7 @@ def write_pages(file: BinaryIO, pages: Iterable[list[Any]]) -> None:
 def outline(data: Any, depth: int = _OUTLINE_DEPTH) -> Any:
     """A JSON value in which large lists and objects have only their start. Raises NotJson for a fault anywhere."""
     start = bytes(memoryview(data)[:100]).lstrip()[:1]
-    if len(data) < _SMALL or start not in (b"[", b"{"):
+    if len(data) < _NOT_OUTLINED or start not in (b"[", b"{"):
         return jsontext.loads(data)
     if depth == 0:  # each level is another pass over the text
         return [] if start == b"[" else {}
@@ -55,12 +56,12 @@ class DataReader:
     def parts(self, path: str) -> Iterator[Any]:
         """A list's items in several lists, or any other value whole. Raises NotJson."""
         with open(path, "rb") as file:
-            start = file.read(_SMALL)
+            start = file.read(_FIRST_READ)
             if start.startswith(_PAGED):
                 file.seek(len(_PAGED))
                 yield from self._pages(file)
                 return
-        data = start if len(start) < _SMALL else read_bytes(path)
+        data = start if len(start) < _FIRST_READ else read_bytes(path)
         self.met_bom |= data.startswith(jsontext.BOM)
         yield from self._page(data.removeprefix(jsontext.BOM))
 
