@@ -14,7 +14,7 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.feeds import Feed
-from pytest_haulwork.definitions.reads import Steps
+from pytest_haulwork.definitions.reads import Steps, spelled
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagesigns import Sign, lists_in, signs_of_more
 from pytest_haulwork.rules.codes import rule
@@ -23,6 +23,7 @@ _Query = frozenset[tuple[str, tuple[str, ...]]]
 
 _NUMBERS_A_PAGE = re.compile(r"(?i)page|offset|skip|start|^(?:p|from|first)$")
 _POINTS_AT_A_PAGE = re.compile(r"(?i)cursor|marker|^after$|(?:page|next).?token")
+_PAGE_IN_A_QUERY = re.compile(r"(?i)[?&](?:page|offset|cursor)=")
 _PAGE_IN_A_PATH = re.compile(r"(?i)(?<=page)s?[/=_-]?\d+")
 
 
@@ -60,6 +61,9 @@ class NextPages:
         if any(feed.column is None and _starts_with(feed.steps, sign.owner) for feed in self._feeds):
             return True
         wanted = [feed.steps for feed in self._feeds] or [()]
+        is_plainly_a_page = sign.kind == "url" and not sign.owner and _PAGE_IN_A_QUERY.search(sign.value)
+        if is_plainly_a_page and sign.name not in map(spelled, wanted):
+            return True
         for records in lists_in(content):
             is_wanted = any(_starts_with(steps, records) or _starts_with(records, steps) for steps in wanted)
             if is_wanted and _starts_with(records, sign.owner):

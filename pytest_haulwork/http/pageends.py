@@ -10,9 +10,10 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position, RequestFault, counted
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.feeds import paging_reads
 from pytest_haulwork.definitions.pagination import Mark, Pagination
 from pytest_haulwork.definitions.paths import json_path
-from pytest_haulwork.definitions.reads import missing_from
+from pytest_haulwork.definitions.reads import missing_from, spelled
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagecontent import search
 from pytest_haulwork.http.pagesigns import Sign, possible_leads, signs_of_more
@@ -128,14 +129,14 @@ def shown_to_go_on(fetch: RestApi, page: Page, is_first: bool, met_total: bool) 
     """What the last page shows outside the places that `pagination` names."""
     paging = fetch.paging
     assert paging
-    signs = signs_of_more(page.reply, page.reply.json)
-    signs = [sign for sign in signs if sign.value is not None and _is_about_records(fetch, sign)]
+    signs = [sign for sign in signs_of_more(page.reply, page.reply.json) if _counts(fetch, page, sign)]
     if met_total:
         signs = [sign for sign in signs if sign.kind == "flag"]
     elif paging.lead and page.lacks(paging.lead) and (is_first or signs):
         # A mistyped or renamed lead looks just like the last page, unless the page shows another.
         for lead in possible_leads(page.reply, page.reply.json, page.request.url):
-            if _is_about_records(fetch, lead):
+            # Beside next URLs, some APIs give cursors on every page.
+            if _counts(fetch, page, lead) and (lead.kind == "url" or not paging.follows_urls):
                 which = "first" if is_first else "last"
                 reason = f"the {which} page has no `{paging.lead.name}`"
                 return Shortfall(paging.lead.where, reason, _meant(paging.lead, lead))
@@ -145,11 +146,18 @@ def shown_to_go_on(fetch: RestApi, page: Page, is_first: bool, met_total: bool) 
     return Shortfall(paging.where, f"{signs[0]} of the last page says that there is more", remedy)
 
 
-def _is_about_records(fetch: RestApi, sign: Sign) -> bool:
-    if not sign.owner:
-        return True
+def _counts(fetch: RestApi, page: Page, sign: Sign) -> bool:
+    if sign.value is None:  # a bare 206, which some APIs give for every page
+        return False
+    if sign.kind == "token" and type(sign.value) is int and not page.items:  # often just its own place plus one
+        return False
+    paths_read = {spelled(read.steps) for reads in paging_reads(fetch).values() for read in reads}
+    if not sign.is_header and sign.name in paths_read:  # the task's own expression has judged it
+        return False
     reads = json_path(fetch.records_path or "@").reads
-    return not reads or any(read.steps[: len(sign.owner)] == sign.owner for read in reads)
+    if not (sign.owner and reads):
+        return True
+    return any(read.steps[: len(sign.owner)] == sign.owner for read in reads)
 
 
 def _meant(mark: Mark, lead: Sign) -> str:

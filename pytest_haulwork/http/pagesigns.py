@@ -11,6 +11,8 @@ from pytest_haulwork.definitions.reads import Steps, spelled
 from pytest_haulwork.http.messages import Reply
 from pytest_haulwork.http.pagelinks import next_url_in
 
+Kind = Literal["url", "token", "flag", "range"]
+
 # Names are matched in lower case, without separators or a header's X.
 _NEXT = r"(?:odata)?next(?:page|records|results)?"
 _MEANINGS = {
@@ -31,7 +33,7 @@ _NO_TOKEN = (0, -1, "", "0", "-1")
 class Sign(Struct, frozen=True):
     """Something in a reply that leads to a next page, or says that there is one."""
 
-    kind: Literal["url", "token", "flag", "range"]
+    kind: Kind
     name: str  # a JMESPath or a header
     value: Any = None
     # The nearest object that holds a list: the sign is about that list. None for a header.
@@ -49,24 +51,19 @@ class _Field(Struct, frozen=True):
     steps: Steps
     value: Any
     owner: Steps
+    meanings: frozenset[str] = frozenset()
 
 
 def signs_of_more(reply: Reply, page: Any) -> list[Sign]:
-    """Where a flag says that nothing is left, a cursor or URL beside it is only for a later poll."""
     signs = list(_in_headers(reply))
-    ended = set()
-    for field in _fields(page):
-        meanings = _meanings_at(field.steps)
-        if isinstance(field.value, bool) and meanings & {"more", "last"}:
-            if field.value == ("more" in meanings):
-                signs.append(Sign("flag", spelled(field.steps), field.value, field.owner))
-            else:
-                ended.add(field.owner)
+    for field in _open_fields(page):
+        if _flag(field):
+            signs.append(Sign("flag", spelled(field.steps), field.value, field.owner))
         elif isinstance(field.value, list):
             signs += _among_links(field)
-        elif meanings and (kind := _kind(meanings, field.value)):
+        elif field.meanings and (kind := _kind(field.meanings, field.value)):
             signs.append(Sign(kind, spelled(field.steps), field.value, field.owner))
-    return [sign for sign in signs if sign.owner not in ended]
+    return signs
 
 
 def possible_leads(reply: Reply, page: Any, url: str) -> Iterator[Sign]:
@@ -75,11 +72,12 @@ def possible_leads(reply: Reply, page: Any, url: str) -> Iterator[Sign]:
     for name, value in reply.headers:
         if value and "lead" in _meanings(name):
             yield Sign("token", name.title(), value)
-    for field in _fields(page):
+    for field in _open_fields(page):
         if type(field.value) not in (str, int) or field.value in _NO_TOKEN:
             continue
-        if "lead" in _meanings_at(field.steps) or _is_another_page(field, url):
-            yield Sign("token", spelled(field.steps), field.value, field.owner)
+        if "lead" in field.meanings or _is_another_page(field, url):
+            kind: Kind = "url" if _URL.match(str(field.value)) else "token"
+            yield Sign(kind, spelled(field.steps), field.value, field.owner)
 
 
 def lists_in(page: Any) -> Iterator[Steps]:
@@ -105,7 +103,7 @@ def _in_headers(reply: Reply) -> Iterator[Sign]:
         yield Sign("range", "Content-Range")
 
 
-def _kind(meanings: frozenset[str], value: Any) -> Literal["url", "token"] | None:
+def _kind(meanings: frozenset[str], value: Any) -> Kind | None:
     if "url" in meanings and isinstance(value, str) and _URL.match(value):
         return "url"
     if "token" in meanings and type(value) in (str, int) and value not in _NO_TOKEN:
@@ -134,6 +132,20 @@ def _is_another_page(field: _Field, url: str) -> bool:
     return is_elsewhere and bool(_URL.match(field.value)) and own_address.endswith(address)
 
 
+def _flag(field: _Field) -> bool | None:
+    """Whether the field says that there is more; None where it is no such flag."""
+    if not isinstance(field.value, bool) or field.meanings.isdisjoint(["more", "last"]):
+        return None
+    return field.value if "more" in field.meanings else not field.value
+
+
+def _open_fields(page: Any) -> list[_Field]:
+    """Where a flag says that nothing is left, a cursor or URL beside it is only for a later poll."""
+    fields = list(_fields(page))
+    ended = {field.owner for field in fields if _flag(field) is False}
+    return [field for field in fields if field.owner not in ended]
+
+
 def _fields(page: Any) -> Iterator[_Field]:
     """The values outside lists."""
     objects = [_Field((), page, ())] if isinstance(page, dict) else []
@@ -141,7 +153,8 @@ def _fields(page: Any) -> Iterator[_Field]:
         holds_list = list in map(type, parent.value.values())
         owner = parent.steps if holds_list else parent.owner
         for name, value in parent.value.items():
-            field = _Field((*parent.steps, name), value, owner)
+            steps = (*parent.steps, name)
+            field = _Field(steps, value, owner, _meanings_at(steps))
             if isinstance(value, dict):
                 objects.append(field)
             else:

@@ -91,6 +91,7 @@ def test_what_names_no_next_page(project):
     project.run(task=task(fetch(), FROM_RESULTS), test=scenario({"reply": listed})).is_quiet()
     album = ONE | {"next": "/albums/2", "tracks": {"items": TWO, "next": "/tracks?page=2"}}
     project.run(task=SIMPLE, test=scenario(fake(album))).is_quiet()
+    project.run(test=scenario(fake(album | {"next": "/albums?page=2"}))).fails("s::1-restapi", "never asked for")
 
 
 @pytest.mark.parametrize(

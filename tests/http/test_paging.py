@@ -136,6 +136,10 @@ def test_an_end_that_the_pages_contradict(project, pagination, replies, said):
     ("pagination", "replies"),
     [
         (NUMBERED | {"has_more_path": "next"}, [page(1, next="/2"), page(2, next=None)]),
+        (NUMBERED, [page(1, next_page=2), page(2, next_page=3), page(next_page=4)]),
+        (KINDS["next_url"], [page(1, 2, cursors={"after": "a"})]),
+        (CURSOR, [page(1, 2, endCursor="a", hasNextPage=False)]),
+        (CURSOR | {"cursor_path": "items[1] && next_cursor"}, [page(1, 2, next_cursor="a"), page(next_cursor="b")]),
         (NUMBERED | {"has_more_path": "mistyped"}, [page(1), page(2), page()]),
         (NUMBERED | {"total_path": "n", "start_page": 3}, [page(1, n=4), page(2)]),
         (NUMBERED | {"total_path": "n"}, [page(1, n=3), page(2, n=2), page(n=2)]),
