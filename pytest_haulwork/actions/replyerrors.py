@@ -37,7 +37,7 @@ def check_error_path(spec: RequestSpec, request: Request, reply: Reply) -> None:
         return
     if error := search(path.key, path.value, path.where, request, reply.json):
         message = f"{request} failed: {excerpt(jsontext.as_text(error), 600)}"
-        details = [] if isinstance(error, str) or request.is_login else [f"reply: {reply.start()}"]
+        details = [f"reply: {reply.start()}"] if error is True and not request.is_login else []
         raise RequestFault(spec.where, message, "change the request as the reply says", *details)
 
 
@@ -100,10 +100,12 @@ class ReplyErrors:
 
     def _remedy(self, error_path: str, if_data: str) -> str:
         remedy = f"change the request as the reply says; {if_data}"
-        if not self._fetch.repeated:
-            return remedy
         runner = "" if self._context.task.runner == "haulwork" else "set `runner: haulwork` and "
-        return f"{remedy}; to go on without it, {runner}add `error_path: {error_path}` and `continue_on_error: true`"
+        if self._fetch.repeated:
+            return (
+                f"{remedy}; to go on without it, {runner}add `error_path: {error_path}` and `continue_on_error: true`"
+            )
+        return f"{remedy}; if it is not always an error, {runner}say when it is with `error_path`"
 
 
 def _tells_of_failure(name: str, value: Any) -> bool:
