@@ -4,9 +4,9 @@ from contextlib import nullcontext
 
 from pytest_haulwork.cli.output import pass_the_gate, print_findings, remark, say
 from pytest_haulwork.cli.selection import only_project
-from pytest_haulwork.core.findings import Fault, counted, short_path
+from pytest_haulwork.core.findings import Fault, counted
 from pytest_haulwork.definitions.project import Project, TaskFiles
-from pytest_haulwork.production.deployment import Deployer, Deployment
+from pytest_haulwork.production.deployment import Deployer, Deployment, described
 from pytest_haulwork.production.realdatabase import RealDatabase, real_database
 from pytest_haulwork.production.turns import DDL, turn
 from pytest_haulwork.scenarios.session import Session
@@ -15,7 +15,7 @@ from pytest_haulwork.sql.database import READING_SETTINGS
 
 def deploy_tasks(session: Session, tasks: list[TaskFiles], url: str, *, dry_run: bool, assume_applied: bool) -> int:
     project = only_project(tasks)
-    gates = pass_the_gate(session, tasks)
+    gates = pass_the_gate(session, tasks, with_warnings=False)  # they are about requests and loads
     if gates is None:
         return 1
     task_ids = []
@@ -43,10 +43,10 @@ def deploy_tasks(session: Session, tasks: list[TaskFiles], url: str, *, dry_run:
 
 def _show(deployment: Deployment) -> int:
     for step in deployment.to_assume:
-        say(f"would assume {short_path(step.file.path)}")
+        say(f"would assume {described(step)}")
     for steps in deployment.to_apply.values():
         for step in steps:
-            say(f"would apply {short_path(step.file.path)}")
+            say(f"would apply {described(step)}")
     return 0
 
 

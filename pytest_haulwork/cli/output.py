@@ -32,10 +32,13 @@ def print_outcomes(outcomes: Iterable[Outcome]) -> None:
     print_findings(findings)
 
 
-def pass_the_gate(session: Session, tasks: list[TaskFiles]) -> dict[str, Outcome] | None:
+def pass_the_gate(session: Session, tasks: list[TaskFiles], with_warnings: bool) -> dict[str, Outcome] | None:
     """Each task's `definition` outcome, or None where one has an error."""
     gates = {files.task.id: check_definition(session, files) for files in tasks}
-    print_outcomes(gates.values())
+    if with_warnings:
+        print_outcomes(gates.values())
+    else:
+        print_findings(finding for gate in gates.values() for finding in gate.errors)
     if any(gate.errors for gate in gates.values()):
         remark("nothing was run, because a definition has faults")
         return None

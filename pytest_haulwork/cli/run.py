@@ -54,7 +54,7 @@ def window_from(start: str | None, end: str | None) -> Window:
 
 
 def run_tasks(session: Session, tasks: list[TaskFiles], options: RunOptions) -> int:
-    gates = pass_the_gate(session, tasks)
+    gates = pass_the_gate(session, tasks, with_warnings=True)
     if gates is None:
         return 1
     connect(options.url).close()

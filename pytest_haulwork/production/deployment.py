@@ -1,12 +1,12 @@
 """Bringing the real database up to the ver/ files of some tasks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import nullcontext
 
 import psycopg
 
 from pytest_haulwork import HaulworkError
-from pytest_haulwork.core.findings import Fault, Finding, counted, short_path
+from pytest_haulwork.core.findings import Fault, Finding, SetupFault, counted, short_path
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.production.applying import (
     GAVE_UP_WAITING,
@@ -16,6 +16,7 @@ from pytest_haulwork.production.applying import (
     ChangesOldTable,
     cols_steps,
     give_remedy,
+    is_from_cols,
     line_for,
     tasks_of_table,
 )
@@ -29,6 +30,7 @@ from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step, project_steps
 
 # While an ALTER waits for a long query, every other reader of the table waits behind it.
 _LIMIT_WAITING = "SELECT set_config('lock_timeout', '30s', true) WHERE current_setting('lock_timeout') = '0'"
+_MAY_LACK_A_TASKS_FILE = ("23503", "42830", "42883")  # a parent row, a unique key, a function
 
 
 class Deployment:
@@ -144,18 +146,19 @@ class Deployer:
         self._assume(deployment.to_assume)
         faults = self._applier.in_rounds(deployment.to_apply, self._apply_if_promising)
         for task_id, fault in faults.items():
-            self._suit_remedy(task_id, fault, deployment)
+            self._suit_remedy(task_id, fault, faults)
         return faults
 
-    def _suit_remedy(self, task_id: str, fault: Fault, deployment: Deployment) -> None:
+    def _suit_remedy(self, task_id: str, fault: Fault, failed: Collection[str]) -> None:
         if isinstance(fault, ChangesOldTable):
             give_remedy(fault, f"restore the dropped table; or, to do that again, delete {task_id} from {LEDGER}")
-        elif fault.sqlstate == NO_TABLE:
-            makers = [
-                maker for maker in tasks_of_table(self._project, fault.missing) if maker not in deployment.to_apply
-            ]
-            if makers and not self._database.with_tables(makers):
-                give_remedy(fault, f"deploy {makers[0]} too")
+        makers = tasks_of_table(self._project, fault.missing) if fault.sqlstate == NO_TABLE else []
+        if not makers or task_id in makers or self._database.with_tables(makers):
+            return
+        if makers[0] in failed:
+            give_remedy(fault, f"correct the file of {makers[0]} first")
+        else:
+            give_remedy(fault, f"deploy {makers[0]} too")
 
     def _assume(self, steps: list[Step]) -> None:
         """All at once, since files that a kill had left out would count as pending."""
@@ -164,7 +167,7 @@ class Deployer:
                 tables = [] if step.task_id == PROJECT else [_table_of(step)]
                 record(self._database.connection, line_for(self._project, step, tables, "assumed"))
         for step in steps:
-            self._say(f"assumed {short_path(step.file.path)}")
+            self._say(f"assumed {described(step)}")
 
     def _apply_if_promising(self, step: Step) -> None:
         """A failed file may have rewritten a large table, so it is tried again only after something has changed."""
@@ -175,6 +178,8 @@ class Deployer:
         try:
             self._apply(step)
         except Fault as fault:
+            if step.task_id == PROJECT and not (fault.missing or fault.sqlstate in _MAY_LACK_A_TASKS_FILE):
+                raise SetupFault.of(fault.findings) from None  # the tasks' files were tested after this one
             if fault.sqlstate not in ("", NO_SCHEMA):  # those may only be waiting for the first round to end
                 self._failed[step] = (fault, self.applied)
             raise
@@ -194,7 +199,12 @@ class Deployer:
             record(connection, line)
         self._forgotten.add(step.task_id)
         self.applied += 1
-        self._say(f"applied {short_path(step.file.path)}")
+        self._say(f"applied {described(step)}")
+
+
+def described(step: Step) -> str:
+    path = short_path(step.file.path)
+    return f"the `cols` of {path}" if is_from_cols(step) else path
 
 
 def _table_of(step: Step) -> str:

@@ -123,7 +123,7 @@ def test_tables_from_before_the_ledger(project, run, deploy, sql):
 
 def test_a_first_file_for_a_table_made_from_cols(project, run, deploy, sql):
     (project.task_dir / "ver/001.sql").unlink()
-    ends(deploy(), 0, "1 file applied")
+    ends(deploy(), 0, "applied the `cols` of")
     ends(run(), 0)
     project.write(ddl=DDL.replace("TABLE", "TABLE IF NOT EXISTS"))
     ends(run(), 1, "haulwork deploy")
@@ -150,6 +150,15 @@ def test_the_projects_own_files(project, run, deploy, sql):
     ends(run(), 0)
     project.write(files=project_files("SELECT 1"))
     ends(deploy(), 1, "a.sql:1: this file was edited", "ver/b.sql has been applied")
+
+
+def test_tasks_wait_for_a_project_file_unless_it_waits_for_them(project, deploy, sql):
+    project.write(files=project_files("CREATE VIEW names AS SELECT name FROM items"))
+    ends(deploy(), 0, "2 files applied")
+    saving = "CREATE TABLE archive AS SELECT name, 1 / 0 FROM items"
+    files = project_files("CREATE VIEW names AS SELECT name FROM items", saving)
+    project.write(files=files | {"ver/002.sql": "ALTER TABLE items DROP name CASCADE"})
+    ends(deploy(), 1, "ver/b.sql:1", "0 files applied, 2 still pending")
 
 
 def test_files_go_in_rounds_and_a_schema_is_made_up_last(project, deploy, sql):
