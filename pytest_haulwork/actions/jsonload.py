@@ -1,107 +1,119 @@
 """The json action: response files into the table, in one transaction."""
 
-import filecmp
-import os
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.filecopy import existing_file
-from pytest_haulwork.actions.index import Entry, mark_partial, partial_reason, read_index
+from pytest_haulwork.actions.index import Entry
+from pytest_haulwork.actions.keychecks import KeyChecks
+from pytest_haulwork.actions.losses import dropped_offset
 from pytest_haulwork.actions.records import RowReader
-from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Fault, Finding, NothingToDo, counted, short_path
-from pytest_haulwork.definitions.actions.base import Pointer
+from pytest_haulwork.actions.unloaded import Unloaded
+from pytest_haulwork.core.findings import Fault, NothingToDo, counted
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.sql.names import quoted
-from pytest_haulwork.tables.table import Batch, Table
+from pytest_haulwork.rules.dapu.table import child_before_parent, missing_constraint
+from pytest_haulwork.tables.refusals import MissingParent
+from pytest_haulwork.tables.table import Batch, Layout, ReadRows, Table, Watcher
 
 
 def run_json(context: ActionContext, load: JsonLoad) -> None:
-    assert load.origin
-    workspace, table = context.workspace, context.store.table()
-    path, _ = existing_file(context, load.origin)
-    entries = _indexed(context, load.origin, path) if load.is_index else [Entry(path, {})]
-    if load.strategy == "replace" and (reason := partial_reason(workspace, path)):
-        message = f"`strategy: replace` would lose rows, because the read {reason}; the old rows stay"
-        raise Fault(load.source.at("strategy"), message, "make the read complete, or use `strategy: merge`")
-    reader = RowReader(context, load)
-    current = _without_superseded(context, load, entries)
-
-    def require_rows() -> None:
-        if reader.rows and not context.may_load_nothing and table.is_empty():
-            message = f"{counted(reader.rows, 'row')} went in, but {context.task.table_name} is empty"
-            raise NothingToDo(load.where, message, "check the table's triggers, or set `contract.min_rows: 0`")
-
+    table = context.store.table()
+    unloaded = Unloaded(context, load)
+    checked = _WholeLoad(context, load, table, unloaded.entries)
     try:
-        table.load(load, _checked_batches(context, load, table, reader, current), require_rows)
+        stored = checked.run()
     except Fault as fault:
-        fault.findings = tuple(_with_leftover_hint(context, finding, current) for finding in fault.findings)
+        fault.findings = tuple(map(unloaded.explain, fault.findings))
         raise
-    context.state.outcome.rows = reader.rows
-    # The index goes first: after a kill here, a stray file is harmless and a listed but missing one is not.
-    for done in dict.fromkeys([path, *(entry.file for entry in entries)]):
-        workspace.delete(done)
-    mark_partial(workspace, path, None)
-    context.state.partial_reads.pop(path, None)
+    context.state.outcome.rows = stored
+    context.state.outcome.records = checked.records
+    unloaded.clear()
 
 
-def _checked_batches(
-    context: ActionContext, load: JsonLoad, table: Table, reader: RowReader, entries: list[Entry]
-) -> Iterator[Batch]:
-    """Runs inside the table's transaction, so whatever it raises undoes the load."""
-    _check_constraint(context, load, table)
-    yield from reader.batches(entries)
-    reader.check_totals()
+class CheckedLoad(Watcher):
+    """Files into a table, under the rules about keys and values. Whatever a rule raises undoes the load."""
+
+    _layout: Layout
+    _keys: KeyChecks
+    _reader: RowReader
+
+    def __init__(self, context: ActionContext, load: JsonLoad, table: Table, entries: list[Entry]) -> None:
+        self._context = context
+        self._load = load
+        self._table = table
+        self._entries = entries
+
+    @property
+    def records(self) -> int:
+        """How many were read. With `extract`, these are the children."""
+        return self._reader.rows
+
+    def run(self) -> int:
+        """Gives the number of rows stored."""
+        try:
+            return self._table.load(self._load, batches=self, watcher=self)
+        except MissingParent as fault:
+            remedy = _remedy_for_parent(self._context, fault.parent)
+            fault.findings = tuple(replace(finding, remedy=remedy) for finding in fault.findings)
+            raise
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._reader = RowReader(self._context, self._load, self._layout.columns)
+        for batch in self._reader.batches(self._entries):
+            self._keys.look_for_nulls(batch)
+            yield batch
+        self._after_reading()
+
+    def begin(self, layout: Layout) -> None:
+        context = self._context
+        self._layout = layout
+        self._keys = KeyChecks(context, self._load, layout)
+        if context.store.knows_table and not layout.has_constraint:
+            context.report(missing_constraint(context.task, self._load.keys, self._load.source.at("pkcols")))
+        self._keys.check_definition()
+        for column in self._load.value_columns:
+            if finding := dropped_offset(column, layout.columns[column.name]):
+                context.report(finding, once=True)
+
+    def keys_repeat(self, groups: list[list[int]], read: ReadRows) -> None:
+        self._keys.check_repeats(groups, read, self._reader.origins)
+
+    def child_came_first(self, constraint: str, row: int | None) -> None:
+        details = [] if row is None else [f"in {self._reader.origins.describe(row)}"]
+        self._context.report(child_before_parent(self._load, constraint, *details))
+
+    def _after_reading(self) -> None:
+        self._keys.check_nulls()
 
 
-def _check_constraint(context: ActionContext, load: JsonLoad, table: Table) -> None:
+class _WholeLoad(CheckedLoad):
+    """All that the API has sent, so it should give rows, and a value for each path."""
+
+    def _after_reading(self) -> None:
+        self._reader.check_totals()  # first, because a wrong path explains a NULL key
+        super()._after_reading()
+
+    def finish(self) -> None:
+        context = self._context
+        if self.records and not context.may_load_nothing and self._table.is_empty():
+            message = f"{counted(self.records, 'row')} went in, but {context.task.table_name} is empty"
+            raise NothingToDo(self._load.where, message, "check the table's triggers, or set `contract.min_rows: 0`")
+
+
+def _remedy_for_parent(context: ActionContext, parent: str) -> str:
     task = context.task
-    if context.applies("dapu-constraint") and context.store.knows_table and not table.has_constraint(task.constraint):
-        key = ", ".join(name if name.islower() and name.isidentifier() else quoted(name) for name in load.keys) or "..."
-        message = f"{task.table_name} has no constraint {task.constraint}, so dapu would load no row and report success"
-        remedy = f"in a new ver/ file: ALTER TABLE {task.table_name} ADD CONSTRAINT {task.constraint} UNIQUE ({key})"
-        context.report(rule("dapu-constraint", load.source.at("pkcols"), message, remedy))
-
-
-def _indexed(context: ActionContext, origin: Pointer, path: str) -> list[Entry]:
-    entries = []
-    for entry in read_index(context.workspace, path, origin.where):
-        if context.workspace.readable(entry.file):
-            entries.append(entry)
-            continue
-        message = f"the index lists {short_path(entry.file)}, which does not exist"
-        if context.workspace.is_scratch:
-            raise Fault(origin.where, message, "supply the file; a load deletes it, so a copied index is no use")
-        # dapu deletes a file before its entry, so a kill leaves this behind. Failing would block the task for good.
-        context.state.outcome.add(
-            Finding(origin.where, message, "fetch it again if its rows are missing", warning=True)
-        )
-    return entries
-
-
-def _without_superseded(context: ActionContext, load: JsonLoad, entries: list[Entry]) -> list[Entry]:
-    """A run that failed leaves its replies, and this run has fetched them again: loading both would double rows."""
-    fresh = [entry for entry in entries if entry.file in context.state.saved_files]
-    if len(fresh) in (0, len(entries)):
-        return entries
-    if load.strategy == "replace":
-        return fresh
-    newer = {jsontext.frozen(entry.params): entry.file for entry in fresh}
-
-    def is_superseded(entry: Entry) -> bool:
-        if entry.file in context.state.saved_files or not (file := newer.get(jsontext.frozen(entry.params))):
-            return False
-        old, new = (context.workspace.readable(path) or path for path in (entry.file, file))
-        return filecmp.cmp(old, new, shallow=False)
-
-    return [entry for entry in entries if not is_superseded(entry)]
-
-
-def _with_leftover_hint(context: ActionContext, finding: Finding, entries: list[Entry]) -> Finding:
-    old = (entry.file for entry in entries if context.state.saved_files and entry.file not in context.state.saved_files)
-    if (file := next((file for file in old if os.path.basename(file) in finding.text), None)) is None:
-        return finding
-    return replace(finding, remedy=f"{finding.remedy}; or delete {short_path(file)}, which an earlier run left")
+    if parent == task.table_name:
+        return "have the API send that row too, or drop the foreign key"
+    project = context.files.project
+    schema, _, table = parent.partition(".")
+    loaders = project.tasks_by_table.get((schema, table), [])
+    in_a_test = context.workspace.is_scratch
+    if not loaders:
+        place = "a ver/ file, or a scenario's `setup`" if in_a_test else "a new ver/ file"
+        return f"no task loads {parent}, so insert that row in {place}"
+    reached = project.with_dependencies([task.id])
+    loader = next((task_id for task_id in loaders if task_id in reached), loaders[0])
+    steps = [] if loader in reached else ["list it in `depends`"]
+    steps.append("give the scenario that row with `given`" if in_a_test else "have it load that row first")
+    return f"{loader} loads that table: {', and '.join(steps)}"

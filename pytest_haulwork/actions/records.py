@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.dapuvalues import DapuValues
 from pytest_haulwork.actions.datafiles import PART_SIZE, DataReader
 from pytest_haulwork.actions.index import Entry
+from pytest_haulwork.actions.losses import report_of_data, watch_for
+from pytest_haulwork.actions.wrapping import wrapping_remedy
 from pytest_haulwork.columns.kind import BadValue
 from pytest_haulwork.columns.texts import TEXT
 from pytest_haulwork.core import jsontext
@@ -17,20 +18,30 @@ from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.reads import Presence, first_missing
 from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.tables.table import Batch, Origins, refusal
+from pytest_haulwork.rules.dapu.values import check_values, file_with_bom
+from pytest_haulwork.tables.refusals import cannot_hold
+from pytest_haulwork.tables.table import Batch, Origins, TableColumn
+
+_IF_NONE_IS_FINE = "If no rows are fine, set `contract.min_rows: 0` in haulwork.test.yaml."
 
 
 class RowReader:
-    def __init__(self, context: ActionContext, load: JsonLoad) -> None:
-        self._context, self._load = context, load
+    """One reading of an action's files. `targets` are the table's columns."""
+
+    def __init__(self, context: ActionContext, load: JsonLoad, targets: dict[str, TableColumn] | None = None) -> None:
+        self.origins = Origins()
+        self.rows = 0
+        self._records = 0
+        self._context = context
+        self._load = load
+        self._columns = load.value_columns
+        self._targets = targets or context.store.table().columns()
         self._reader = DataReader()
-        self._origins = Origins()
-        self._pending: dict[str, list[Any]] = {"data": [], "params": [], "extract": []}
-        self._presences = {column.name: _presences(column.path) for column in load.value_columns}
+        self._page = 0
+        self._pending: dict[str, list[Any]] = {"data": [], "params": [], "extract": []}  # by `from`, one for each row
+        self._presences = {column.name: _presences(column.path) for column in self._columns}
         self._extract_presences = _presences(load.extract)
-        self.records = self.rows = 0
-        self._targets = context.store.table().columns()
-        self._dapu = DapuValues(context) if context.task.runner == "dapu" else None
+        self._watches = {column.name: watch_for(column, self._targets[column.name]) for column in self._columns}
 
     def batches(self, entries: Iterable[Entry]) -> Iterator[Batch]:
         for entry in entries:
@@ -39,17 +50,19 @@ class RowReader:
                     yield self._batch()
         if self._pending["data"]:
             yield self._batch()
+        for name, watch in self._watches.items():
+            if watch and (loss := watch.loss(self.origins)):
+                report_of_data(self._context, loss, [name])
 
     def check_totals(self) -> None:
         """Loading nothing, or nothing but NULLs, is how a wrong path looks."""
-        if not self.rows and not (self._context.may_load_nothing or self._context.state.sampled):
+        if not (self.rows or self._context.may_load_nothing or self._context.state.sampled):
             raise self._nothing_loaded()
         optional = self._context.files.tests.optional
-        absent = {
-            column.name: _absent(column, missing, self.rows)
-            for column in self._load.value_columns
-            if column.name not in optional and (missing := first_missing(self._presences[column.name]))
-        }
+        absent = {}
+        for column in self._columns:
+            if column.name not in optional and (missing := first_missing(self._presences[column.name])):
+                absent[column.name] = _absent(column, missing, self.rows)
         if absent:
             fault = DataFault.of(absent.values())
             fault.columns = tuple(absent)
@@ -57,12 +70,17 @@ class RowReader:
 
     def _read(self, entry: Entry) -> Iterator[None]:
         """Queue a file's rows, pausing after each part."""
-        name, first = os.path.basename(entry.file), 1
-        self._origins.start_file(name, entry.params)
+        name = os.path.basename(entry.file)
+        first = 1
+        self.origins.start_file(name, entry.params)
         try:
             for part in self._reader.parts(self._context.workspace.readable(entry.file) or entry.file):
-                records = part if isinstance(part, list) else [part]
-                self._check_records(records, first, name if isinstance(part, list) else None, entry)
+                if self._page != self._reader.page:
+                    self._page = self._reader.page
+                    self.origins.start_page()
+                in_list = isinstance(part, list)
+                records = part if in_list else [part]
+                self._check_records(records, first, entry, in_list)
                 self._queue(records, first, entry.params)
                 first += len(records)
                 yield
@@ -70,24 +88,25 @@ class RowReader:
             message = f"{short_path(entry.file)} is not JSON: {reason}"
             raise Fault(self._load.source.at("origin"), message, "correct the file, or fetch it again") from None
         if self._reader.met_bom:
-            message = f"{name} starts with a BOM, so dapu would refuse it as not JSON"
-            self._context.report(rule("dapu-bom", self._load.source.at("origin"), message, "save it without a BOM"))
+            self._context.report(file_with_bom(self._load, name), once=True)
 
-    def _check_records(self, records: list[Any], first: int, list_name: str | None, entry: Entry) -> None:
+    def _check_records(self, records: list[Any], first: int, entry: Entry, in_list: bool) -> None:
         if set(map(type, records)) <= {dict}:
             return
-        number, odd = next((number, record) for number, record in enumerate(records, first) if type(record) is not dict)
-        subject = f"record {number} of {list_name}" if list_name else os.path.basename(entry.file)
-        raise DataFault(
-            self._load.source.at("origin"),
-            f"{subject} is {jsontext.kind_of(odd)}, not an object: {show(odd)}",
-            "load a file that holds an object or a list of objects",
-            *([f"params: {show(entry.params)}"] if entry.params else []),
-        )
+        place = next(place for place, record in enumerate(records) if type(record) is not dict)
+        odd = records[place]
+        subject = os.path.basename(entry.file)
+        if in_list:
+            subject = f"record {first + place} of {subject}"
+        message = f"{subject} is {jsontext.kind_of(odd)}, not an object: {show(odd)}"
+        remedy = wrapping_remedy(self._context.task, self._load, odd, in_list=in_list)
+        details = [f"params: {show(entry.params)}"] if entry.params else []
+        raise DataFault(self._load.source.at("origin"), message, remedy, *details)
 
     def _queue(self, records: list[Any], first: int, params: dict[str, Any]) -> None:
-        pending, numbers = self._pending, self._origins.record_numbers
-        self.records += len(records)
+        pending = self._pending
+        numbers = self.origins.record_numbers
+        self._records += len(records)
         if self._load.extract is None:
             pending["data"] += records
             numbers.extend(range(first, first + len(records)))
@@ -99,7 +118,8 @@ class RowReader:
                 pending["extract"] += children
                 pending["data"] += [record] * len(children)
                 numbers.extend([number] * len(children))
-        pending["params"] += [params] * (len(pending["data"]) - len(pending["params"]))
+        added = len(pending["data"]) - len(pending["params"])
+        pending["params"] += [params] * added
 
     def _children(self, record: Any, number: int, extract: str) -> list[Any]:
         try:
@@ -111,52 +131,54 @@ class RowReader:
             problem = f"gives {jsontext.kind_of(children)}, {show(children)}, not a list of rows"
         except SEARCH_ERRORS as error:
             problem = f"fails: {excerpt(str(error))}"
-        self._origins.record_numbers.append(number)
-        origin = self._origins.describe(len(self._origins.record_numbers) - 1)
+        self.origins.record_numbers.append(number)
+        origin = self.origins.describe(len(self.origins.record_numbers) - 1)
         raise DataFault(self._load.source.at("extract"), f"`extract` {problem}", "correct the path", f"in {origin}")
 
     def _batch(self) -> Batch:
         size = len(self._pending["data"])
-        batch = Batch(
-            [self._column(column, size) for column in self._load.value_columns], self.rows, size, self._origins
-        )
+        columns = [self._column(column, size) for column in self._columns]
+        batch = Batch(columns, first_row=self.rows, size=size, origins=self.origins)
         self.rows += size
         self._pending = {origin: [] for origin in self._pending}
         if self._context.settings.progress:
-            self._context.settings.progress(counted(self.rows, "row"))
+            self._context.settings.progress(counted(self.rows, "record"))
         return batch
 
     def _column(self, column: Column, size: int) -> list[Any]:
-        values = [column.data] * size if column.origin == "const" else self._values(column)
+        is_const = column.origin == "const"
+        target = self._targets[column.name]
+        values = [column.data] * size if is_const else self._values(column)
         try:
-            converted = column.type.convert_column(values, self._targets[column.name])
+            converted = column.type.convert_column(values, target)
         except BadValue as error:
-            raise refusal(column, values[error.index], error, self._origin(error.index)) from None
-        if self._dapu and (converted is not values or self._reader.met_long_fraction or column.origin == "const"):
-            self._dapu.check(column, values, self._reader.met_long_fraction, self._origin)
+            origin = self._origin(error.index)
+            raise cannot_hold(self._context.task, column, target, values[error.index], error, origin) from None
+        if watch := self._watches[column.name]:
+            watch.look(values, converted, self.rows)
+        may_round = self._reader.met_long_fraction
+        if self._context.task.runner == "dapu" and (converted is not values or may_round or is_const):
+            for finding in check_values(column, target, values, may_round, self._origin):
+                self._context.report(finding, once=True)
         return converted
 
     def _values(self, column: Column) -> list[Any]:
         sources = self._pending[column.origin]
         if column.path is None:
-            if column.type.converter is TEXT and isinstance(sources[0], dict) and column.name in sources[0]:
-                message = f"column `{column.name}` has no `data`, so it gets the whole object as text"
-                remedy = f'add `data: {column.name}`, or `data: "@"` if the whole is meant'
-                self._context.report(rule("whole-record", column.where, message, remedy), once=True)
+            self._check_whole_is_meant(column, sources[0])
             return sources
-        path = json_path(column.path)
         try:
-            values = path.search_each(sources)
+            values = json_path(column.path).search_each(sources)
         except SEARCH_ERRORS:
             raise self._search_fault(column, sources) from None
-        presences = self._presences[column.name]
-        has_fallback = all(presence.read.optional for presence in presences)
-        for presence in presences:
-            if not presence.found:
-                presence.found = any(value is not None for value in values) if has_fallback else False
-                presence.found |= len(presences) == 1 and presence.read.is_result and any(values)
-                presence.look(sources)
+        _look_for(self._presences[column.name], sources, values)
         return values
+
+    def _check_whole_is_meant(self, column: Column, source: Any) -> None:
+        if column.type.converter is TEXT and isinstance(source, dict) and column.name in source:
+            message = f"column `{column.name}` has no `data`, so it gets the whole object as text"
+            remedy = f'add `data: {column.name}`, or `data: "@"` if the whole is meant'
+            self._context.report(rule("whole-record", column.where, message, remedy), once=True)
 
     def _search_fault(self, column: Column, sources: list[Any]) -> DataFault:
         for index, source in enumerate(sources):
@@ -171,21 +193,35 @@ class RowReader:
         raise AssertionError("a search that failed has passed")
 
     def _origin(self, index: int) -> str:
-        return self._origins.describe(self.rows + index)
+        return self.origins.describe(self.rows + index)
 
     def _nothing_loaded(self) -> NothingToDo:
-        load, otherwise = self._load, "If no rows are fine, set `contract.min_rows: 0` in haulwork.test.yaml."
-        if not (load.extract and self.records):
-            return NothingToDo(load.where, "no row was loaded: there are no records", f"check the request. {otherwise}")
+        load = self._load
+        if not (load.extract and self._records):
+            remedy = f"check the request. {_IF_NONE_IS_FINE}"
+            return NothingToDo(load.where, "no row was loaded: there are no records", remedy)
         missing = first_missing(self._extract_presences)
-        message = f"no row was loaded: `{load.extract}` gives no children in {counted(self.records, 'record')}"
-        return NothingToDo(
-            load.source.at("extract"), message, f"{missing.hint() if missing else 'check it.'} {otherwise}"
-        )
+        hint = missing.hint() if missing else "check it."
+        message = f"no row was loaded: `{load.extract}` gives no children in {counted(self._records, 'record')}"
+        return NothingToDo(load.source.at("extract"), message, f"{hint} {_IF_NONE_IS_FINE}")
 
 
 def _presences(path: str | None) -> list[Presence]:
     return [Presence(read) for read in json_path(path).reads] if path else []
+
+
+def _look_for(presences: list[Presence], sources: list[Any], results: list[Any]) -> None:
+    """The results of a path often prove that it is there, which saves walking the sources."""
+    unfound = [presence for presence in presences if not presence.found]
+    if not unfound:
+        return
+    if all(presence.read.optional for presence in presences):
+        is_proven = any(result is not None for result in results)
+    else:
+        is_proven = len(presences) == 1 and presences[0].read.is_result and any(results)
+    for presence in unfound:
+        presence.found = is_proven
+        presence.look(sources)
 
 
 def _absent(column: Column, missing: Presence, rows: int) -> Finding:

@@ -40,7 +40,7 @@ class Target(Protocol):
     def scale(self) -> int | None: ...
 
 
-class Kind(str):
+class Kind:
     """A family of SQL types that are converted, judged, read, compared and made up alike."""
 
     name: str
@@ -53,9 +53,6 @@ class Kind(str):
     takes_any_text = False  # true too where only PostgreSQL knows
     is_number = False
     can_be_key = True  # whether Python tells stored values apart as PostgreSQL does
-
-    def __new__(cls) -> "Kind":
-        return super().__new__(cls, cls.name)
 
     def __repr__(self) -> str:
         return f"<kind {self.name}>"
@@ -118,9 +115,8 @@ class Kind(str):
 
     # Reading from PostgreSQL
 
-    read_through: tuple[str, ...] = (
-        "text",
-    )  # casts; Python has no date `infinity`, and people write intervals as text
+    # Casts. Text is the default: Python has no date `infinity`, and people write intervals as text.
+    read_through: tuple[str, ...] = ("text",)
 
     def parse(self, values: Sequence[Any]) -> Sequence[Any]:
         """The Python values of what the casts give."""

@@ -62,17 +62,22 @@ class Pattern(Struct, frozen=True):
 
     def read(self, value: Any) -> datetime:
         """Raises BadValue."""
+        moment = self.match(value)
+        if moment is None:
+            raise _misfit(self.text, value)
+        return moment
+
+    def match(self, value: Any) -> datetime | None:
+        """None where the value does not fit."""
         text = jsontext.as_text(value).strip()
         try:
             moment = datetime.strptime(text, self.text)
         except ValueError:
-            raise _misfit(self.text, value) from None
-        if moment.tzinfo or "Z" not in self._directives:
+            return None
+        if moment.tzinfo or "%Z" not in self.text:
             return moment
         # %Z also matches the name of this machine's zone, and gives no offset for any name.
-        if not re.search("UTC|GMT", text, re.IGNORECASE):
-            raise _misfit(self.text, value)
-        return moment.replace(tzinfo=UTC)
+        return moment.replace(tzinfo=UTC) if re.search("UTC|GMT", text, re.IGNORECASE) else None
 
     def write(self, moment: datetime) -> Any:
         """The value that an API would send."""
@@ -115,11 +120,8 @@ def guess_format(value: Any, has_day: bool) -> str | None:
     if number is not None and has_day:
         return "epoch" if -_LEAST_MILLISECONDS < number < _LEAST_MILLISECONDS else "epoch_ms"
     for pattern in _USUAL_PATTERNS if has_day else _CLOCKS:
-        try:
-            Pattern(pattern).read(value)
-        except BadValue:
-            continue
-        return f'"{pattern}"'
+        if Pattern(pattern).match(value):
+            return f'"{pattern}"'
     return None
 
 
@@ -134,5 +136,5 @@ def _misfit(written: str, value: Any) -> BadValue:
     if value == "":
         remedy = EMPTY_AS_NULL
     elif guess := guess_format(value, has_day=True):
-        remedy = f"use `format: {guess}`"
+        remedy = f"correct it: `format: {guess}` would read this value"
     return BadValue(f"it does not fit `format: {written}`", remedy, _BAD_DATETIME)

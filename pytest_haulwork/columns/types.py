@@ -58,11 +58,12 @@ class ColumnType(Struct, frozen=True):
 
     @property
     def precision(self) -> int | None:
-        return self._size(1) if self.kind is not TEXT else None
+        return self._size(1) if self.kind.is_number else None
 
     @property
     def scale(self) -> int | None:
-        return self._size(2)
+        size = self._size(2)
+        return 0 if size is None and self.precision else size
 
     def convert_column(self, values: list[Any], target: Target) -> list[Any]:
         """Gives the same list where nothing changes. Raises BadValue with the value's index."""

@@ -44,11 +44,14 @@ def show_row(names: Iterable[str], row: Iterable[Any]) -> str:
 def plain_rows(table: Table, names: list[str]) -> list[dict[str, Any]]:
     """The table's rows as JSON."""
     known = table.columns()
-    cells = zip(*table.rows(names), strict=True)
-    columns: list[Iterable[Any]] = []
-    for name, values in zip(names, cells, strict=False):  # an empty table has no cells
-        columns.append(values if known[name].kind.is_plain else map(plain, values))
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    not_plain = [name for name in names if not known[name].kind.is_plain]
+    rows: list[Any] = table.rows(names)
+    for place, values in enumerate(rows):  # in place, so that a large table is held only once
+        row = dict(zip(names, values, strict=True))
+        for name in not_plain:
+            row[name] = plain(row[name])
+        rows[place] = row
+    return rows
 
 
 def stored_keys(column: TableColumn, values: Iterable[Any]) -> Iterable[Any]:

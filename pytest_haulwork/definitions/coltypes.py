@@ -1,9 +1,5 @@
 """What a column's `name` means."""
 
-from pytest_haulwork.columns.kinds import kind_of_type as kind_of_type
-from pytest_haulwork.columns.types import ColumnType as ColumnType
-from pytest_haulwork.columns.types import column_type as column_type
-
 _ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
 
 

@@ -2,22 +2,24 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
 
-from pytest_haulwork.columns.kind import BadValue, Kind, each
+from pytest_haulwork.columns.kind import Kind, each
 from pytest_haulwork.columns.kinds import kind_of_type
-from pytest_haulwork.core.findings import DataFault
 from pytest_haulwork.core.masking import show
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.coltypes import sql_name
 
 Row = tuple[Any, ...]
+ReadRows = Callable[[list[int]], Mapping[int, Row]]  # rows of a load by their numbers, as the table would hold them
 
 
 class TableColumn(Struct, frozen=True):
+    """A column as the table has it."""
+
     name: str
     declared: str  # the SQL type, which may be a domain
     base: str  # the type under any domain, without its size and []
@@ -25,11 +27,17 @@ class TableColumn(Struct, frozen=True):
     length: int | None = None  # of text
     precision: int | None = None
     scale: int | None = None
-    required: bool = False  # NOT NULL, with no default
+    not_null: bool = False
+    has_default: bool = False
 
     @property
     def kind(self) -> Kind:
         return kind_of_type(self.base)
+
+    @property
+    def required(self) -> bool:
+        """Whether each new row must give it a value."""
+        return self.not_null and not self.has_default
 
     @property
     def bounds(self) -> tuple[int, int] | None:
@@ -41,17 +49,26 @@ class Origins:
     """Which record each row came from, in a few bytes a row."""
 
     def __init__(self) -> None:
-        self._starts: list[int] = []
+        self._file_starts: list[int] = []
         self._files: list[tuple[str, dict[str, Any]]] = []
+        self._page_starts = array("Q")
         self.record_numbers = array("I")
 
     def start_file(self, name: str, params: dict[str, Any]) -> None:
-        self._starts.append(len(self.record_numbers))
+        self._file_starts.append(len(self.record_numbers))
         self._files.append((name, params))
 
+    def start_page(self) -> None:
+        """The rows from here on come from another reply, or another page of a file."""
+        self._page_starts.append(len(self.record_numbers))
+
+    def page_of(self, row: int) -> int:
+        return bisect_right(self._page_starts, row)
+
     def describe(self, row: int) -> str:
-        name, params = self._files[bisect_right(self._starts, row) - 1]
-        return f"record {self.record_numbers[row]} of {name}" + (f" (params {show(params)})" if params else "")
+        name, params = self._files[bisect_right(self._file_starts, row) - 1]
+        place = f"record {self.record_numbers[row]} of {name}"
+        return f"{place} (params {show(params)})" if params else place
 
 
 class Batch(Struct):
@@ -62,14 +79,49 @@ class Batch(Struct):
     size: int
     origins: Origins
 
+    @property
+    def rows(self) -> range:
+        """The numbers of its rows in the load."""
+        return range(self.first_row, self.first_row + self.size)
+
+
+class Layout(Struct, frozen=True):
+    """The table as one load meets it."""
+
+    columns: dict[str, TableColumn]
+    key: tuple[str, ...]  # what rows merge on; nothing where they are appended
+    has_constraint: bool  # `ak_<table>_4_uniq`, which is then the key
+    merges_nulls: bool = False  # NULLS NOT DISTINCT
+
+
+class Watcher:
+    """Follows a load. Whatever a method raises undoes it."""
+
+    def begin(self, layout: Layout) -> None:
+        """Called before the first batch is asked for."""
+
+    def keys_repeat(self, groups: list[list[int]], read: ReadRows) -> None:
+        """Each group holds the numbers of rows that share a key, in order."""
+
+    def child_came_first(self, constraint: str, row: int | None) -> None:
+        """A row refers to a later one, so it could not have been stored on its own."""
+
+    def finish(self) -> None:
+        """The table holds the rows, but that is not final yet."""
+
+
+UNWATCHED = Watcher()
+
 
 class Table(Protocol):
+    """A task's table."""
+
     def columns(self) -> dict[str, TableColumn]: ...
 
-    def load(self, load: JsonLoad, batches: Iterable[Batch], verify: Callable[[], None] = lambda: None) -> None:
-        """Store every row or, if anything raises, none. `verify` sees the table before that is final.
+    def load(self, load: JsonLoad, batches: Iterable[Batch], watcher: Watcher = UNWATCHED) -> int:
+        """Store every row or, if anything raises, none. Gives the number of rows stored.
 
-        Once it has given a batch, `batches` must not use the table.
+        `batches` must not use the table. If it has more than one batch, it may be read again.
         """
 
     def has_constraint(self, name: str) -> bool: ...
@@ -85,23 +137,11 @@ class Table(Protocol):
 
 
 def find_column(columns: dict[str, TableColumn], written: str) -> TableColumn | None:
+    """The column that a user means by a name."""
     return columns.get(written) or columns.get(sql_name(written))
 
 
-def unconverted(column: Column, value: Any) -> Any:
-    """A converted value as the reply had it, for messages."""
-    return column.type.converter.unconverted(value)
-
-
-def refusal(column: Column, value: Any, why: BadValue, origin: str) -> DataFault:
-    fault = DataFault(
-        column.where, f"column `{column.name}` cannot hold {show(value)}: {why}", why.remedy, f"in {origin}"
-    )
-    fault.columns, fault.sqlstate = (column.name,), why.sqlstate
-    return fault
-
-
-def by_item(column: TableColumn, change: Callable[[list[Any]], Sequence[Any]], values: list[Any]) -> Sequence[Any]:
+def by_item(column: TableColumn, change: Callable[[Any], Sequence[Any]], values: Sequence[Any]) -> Sequence[Any]:
     """Apply what a kind does to a column of values, also to the items of arrays."""
     if not column.is_array:
         return change(values)

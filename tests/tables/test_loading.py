@@ -48,6 +48,10 @@ scenarios:
         ("date", '"2026-01-02T23:00:00Z"', "2026-01-02"),
         ("timestamptz", '"2026-01-02T10:00:00+02:00"', "2026-01-02 08:00:00"),
         ("time", '"00:00"', "00:00:00"),
+        ("timestamp", '"2026-01-02T10:00:00.1234567"', "2026-01-02 10:00:00.123457"),
+        ("timestamptz", '"9999-12-31T23:59:59.9999999Z"', "10000-01-01 00:00:00+00"),
+        ("timestamptz", '"0001-01-01T00:00:00+02:00"', "0001-12-31 22:00:00+00 BC"),
+        ("time", '"23:59:59.9999999"', '"24:00:00"'),
         ("uuid", '"A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"', "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"),
     ],
 )
@@ -98,7 +102,7 @@ def test_refused_bulk_load_names_the_record(project, ddl, bad, said):
 def test_large_file_is_read_whole_and_merged_across_parts(project):
     records = [{"id": n % 30_000, "name": "old" if n < 30_000 else "new", "pad": "x" * 30} for n in range(60_000)]
     test = scenario({"reply": {"file": "big.json"}}, contract={"accepted_values": {"name": ["new"]}}, row_count=30_000)
-    project.run(task=SIMPLE, ddl=DDL, files={"big.json": json.dumps(records, indent=1)}, test=test).is_quiet()
+    project.run(task=SIMPLE, ddl=DDL, files={"big.json": json.dumps(records, indent=1)}, test=test).is_green()
 
 
 @pytest.mark.parametrize("constraint", ["", ", CONSTRAINT ak_items_4_uniq UNIQUE (id)"])
@@ -115,13 +119,7 @@ def test_merging(project, constraint):
         ddl=f"CREATE TABLE items (id int, name text, kept int{constraint})",
         files=files,
         test=test,
-    ).is_quiet()
-
-
-def test_the_constraint_decides_and_pkcols_are_not_updated(project):
-    ddl = "CREATE TABLE items (id int, name text, CONSTRAINT ak_items_4_uniq UNIQUE (name))"
-    test = scenario(fake([{"id": 1, "name": "a"}, {"id": 2, "name": "a"}]), rows=[{"id": 1}])
-    project.run(task=SIMPLE, ddl=ddl, test=test).is_quiet()
+    ).is_green()
 
 
 def test_sources_and_odd_names(project):

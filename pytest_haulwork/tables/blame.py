@@ -1,0 +1,162 @@
+"""From PostgreSQL's refusal of a load to the record, the column and a remedy."""
+
+import re
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import psycopg
+from psycopg import errors
+
+from pytest_haulwork.columns.kind import EMPTY_AS_NULL, BadValue
+from pytest_haulwork.core.findings import DataFault, Fault
+from pytest_haulwork.core.masking import excerpt, show
+from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.sql.database import Database
+from pytest_haulwork.sql.errors import fault_from, is_about_data, reason_of
+from pytest_haulwork.tables.description import Constraint, Description
+from pytest_haulwork.tables.incoming import ALIAS, NUMBER, Incoming, Inline, field_of
+from pytest_haulwork.tables.refusals import FOREIGN_KEY, MissingParent, cannot_hold
+from pytest_haulwork.tables.statements import first_refused, literal, refusal_of
+from pytest_haulwork.tables.table import Batch, Origins
+
+_REMEDIES = {
+    "22001": "widen the column in a new ver/ file, or make it text",
+    "22003": "widen the column in a new ver/ file: bigint, or numeric",
+    "23502": "allow NULL in the column, or give a default in `data`, as in \"name || 'none'\"",
+    "23505": "make `pkcols` and the table's unique constraints agree",
+    "23514": "change the CHECK in a new ver/ file, or map the value in `data`",
+    "54000": "leave the long column out of the key or index, or shorten the value in `data`",
+}
+_OTHER_REMEDY = "correct the path or the column's type"
+_KEY_IN_A_DETAIL = re.compile(r"\)=\((.*)\)", re.DOTALL)
+_PARENT = """SELECT (pg_identify_object_as_address('pg_class'::regclass, confrelid, 0)).object_names, ARRAY(
+        SELECT attname::text FROM unnest(confkey) WITH ORDINALITY AS listed(number, place)
+        JOIN pg_attribute ON attrelid = confrelid AND attnum = number ORDER BY place)
+    FROM pg_constraint WHERE conrelid = to_regclass(quote_ident(%s) || '.' || quote_ident(%s)) AND conname = %s"""
+
+
+class Blame:
+    """Asks further questions, so the load's transaction must still be usable."""
+
+    def __init__(self, database: Database, task: Task, load: JsonLoad, table: Description) -> None:
+        self._database = database
+        self._task = task
+        self._load = load
+        self._table = table
+        self._columns = load.value_columns
+        self._fields = {column.name: field_of(place) for place, column in enumerate(self._columns)}
+
+    def check_values(self, batches: Iterable[Batch]) -> None:
+        """Raises for the first value that its column's type refuses."""
+        for batch in batches:
+            inline = Inline(self._columns, self._table.columns, batch)
+            unreadable = partial(self._unreadable, inline)
+            if unreadable(batch.rows) and (refused := first_refused(batch.rows, unreadable)):
+                raise self._bad_value(inline, batch, *refused)
+
+    def own_foreign_key(self, error: psycopg.Error) -> Constraint | None:
+        """The table's foreign key that the error is about, if any."""
+        constraint = self._table.constraints.get(error.diag.constraint_name or "")
+        return constraint if constraint and constraint.parent and error.sqlstate == FOREIGN_KEY else None
+
+    def bad_row(self, incoming: Incoming, origins: Origins, row: int, error: psycopg.Error) -> Fault:
+        """For a row whose values the types take, but not the table."""
+        if not is_about_data(error):
+            raise error
+        origin = origins.describe(row)
+        name = error.diag.column_name if error.diag.table_name == self._task.table else None
+        if isinstance(error, errors.NotNullViolation) and name and name not in self._fields:
+            message = f"column `{name}` is NOT NULL, and `cols` gives it no value"
+            return Fault(self._load.source.at("cols"), message, "add it to `cols`, or give it a DEFAULT")
+        constraint = self._table.constraints.get(error.diag.constraint_name or "")
+        names = constraint.columns if constraint else (name,)
+        blamed = [column for column in self._columns if column.name in names]
+        values = self._values_of(incoming, row)
+        if len(blamed) == 1:
+            return self._cannot_hold(blamed[0], values[blamed[0].name], error, origin)
+        remedy = _REMEDIES.get(error.sqlstate or "", "correct the record's path, or the table's DDL")
+        fault = fault_from(error, self._load.where, f"PostgreSQL refuses {origin}", remedy, f"row: {show(values, 400)}")
+        if isinstance(fault, DataFault):
+            fault.columns = tuple(column.name for column in blamed)
+        return fault
+
+    def orphan_of(self, incoming: Incoming, error: psycopg.Error) -> int | None:
+        """The first row with the key that a foreign key misses."""
+        constraint = self.own_foreign_key(error)
+        key = _key_in(error)
+        if not (constraint and key and all(name in self._fields for name in constraint.columns)):
+            return None
+        fields = ", ".join(self._fields[name] for name in constraint.columns)
+        query = f"SELECT min({NUMBER}) FROM {incoming.relation(incoming.rows)} WHERE concat_ws(', ', {fields}) = "
+        row: int | None = self._database.execute(query + literal(key)).fetchall()[0][0]
+        return row
+
+    def missing_parent(self, incoming: Incoming, origins: Origins, error: psycopg.Error) -> Fault:
+        """Also where a trigger's row lacks its parent."""
+        diag = error.diag
+        found = self._database.execute(_PARENT, (diag.schema_name, diag.table_name, diag.constraint_name)).fetchall()
+        if not found:  # a trigger has raised it
+            raise error
+        address, parent_columns = found[0]
+        parent = ".".join(address)
+        constraint = self.own_foreign_key(error)
+        columns = [column for column in self._columns if constraint and column.name in constraint.columns]
+        key = _key_in(error)
+        wanted = f"with {_grouped(', '.join(parent_columns), parent_columns)}"
+        wanted += f" = {_grouped(excerpt(key), parent_columns)}" if key else " as given"
+        child = f"{diag.schema_name}.{diag.table_name}"
+        message = f"{parent} has no row {wanted}, which the foreign key {diag.constraint_name} of {child} needs"
+        row = self.orphan_of(incoming, error)
+        details = [] if row is None else [f"in {origins.describe(row)}"]
+        where = columns[0].where if columns else self._load.where
+        fault = MissingParent(where, message, "load that row first", *details)
+        fault.parent = parent
+        fault.columns = tuple(column.name for column in columns)
+        return fault
+
+    def still_needed(self, error: psycopg.Error) -> Fault:
+        """For a row that `replace` may not delete."""
+        if error.sqlstate not in (FOREIGN_KEY, "23001"):
+            raise error
+        lead = f"`strategy: replace` would delete a row that {error.diag.schema_name}.{error.diag.table_name} refers to"
+        remedy = "use `strategy: merge`, or give the foreign key an ON DELETE rule in a new ver/ file"
+        return fault_from(error, self._load.source.at("strategy"), lead, remedy)
+
+    def _unreadable(self, inline: Inline, rows: range, only: int | None = None) -> psycopg.Error | None:
+        query = f"SELECT count({ALIAS}.*) FROM {inline.relation(rows, only)}"
+        return refusal_of(self._database, lambda: self._database.execute(query))
+
+    def _bad_value(self, inline: Inline, batch: Batch, row: int, error: psycopg.Error) -> Fault:
+        origin = batch.origins.describe(row)
+        for place, column in enumerate(self._columns):
+            if own_error := self._unreadable(inline, range(row, row + 1), only=place):
+                value = batch.columns[place][row - batch.first_row]
+                return self._cannot_hold(column, column.type.converter.unconverted(value), own_error, origin)
+        return fault_from(error, self._load.where, f"PostgreSQL refuses {origin}", _OTHER_REMEDY)
+
+    def _cannot_hold(self, column: Column, value: Any, error: psycopg.Error, origin: str) -> DataFault:
+        target = self._table.columns[column.name]
+        sqlstate = error.sqlstate or ""
+        remedy = _REMEDIES.get(sqlstate, _OTHER_REMEDY)
+        if value == "" and sqlstate in ("22007", "22P02"):
+            remedy = EMPTY_AS_NULL
+        elif target.is_array and not column.type.is_array:
+            remedy = "add [] to the column's `type`"
+        return cannot_hold(self._task, column, target, value, BadValue(reason_of(error), remedy, sqlstate), origin)
+
+    def _values_of(self, incoming: Incoming, row: int) -> dict[str, Any]:
+        selected = ", ".join(f"to_json({field})" for field in self._fields.values())
+        cursor = self._database.execute(f"SELECT {selected} FROM {incoming.relation(range(row, row + 1))}")
+        return dict(zip(self._fields, cursor.fetchall()[0], strict=True))
+
+
+def _key_in(error: psycopg.Error) -> str | None:
+    """PostgreSQL leaves it out for a user who may not read those columns."""
+    found = _KEY_IN_A_DETAIL.search(error.diag.message_detail or "")
+    return found[1] if found else None
+
+
+def _grouped(text: str, columns: list[str]) -> str:
+    return f"({text})" if len(columns) > 1 else text

@@ -1,0 +1,49 @@
+"""What the steps of one load into PostgreSQL share."""
+
+from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.sql.database import Database
+from pytest_haulwork.tables.blame import Blame
+from pytest_haulwork.tables.description import Description
+from pytest_haulwork.tables.mergesql import MergeSql
+from pytest_haulwork.tables.statements import refusal_of
+from pytest_haulwork.tables.table import Watcher
+
+FEW_ROWS = 1000
+CHECK_CONSTRAINTS = "SET CONSTRAINTS ALL IMMEDIATE"
+
+
+class Job:
+    """One json action and its table, inside the load's transaction."""
+
+    def __init__(self, database: Database, task: Task, load: JsonLoad, table: Description, watcher: Watcher) -> None:
+        self.database = database
+        self.task = task
+        self.load = load
+        self.table = table
+        self.watcher = watcher
+        self.sql = MergeSql(task, load, table)
+        self.blame = Blame(database, task, load, table)
+
+    @property
+    def commits_each_row(self) -> bool:
+        """Whether production does, as dapu does."""
+        return self.task.runner == "dapu"
+
+    @property
+    def order_matters(self) -> bool:
+        """Whether the table would notice rows that come all at once."""
+        if self.commits_each_row:
+            return self.table.has_triggers or self.table.refers_to_itself
+        return self.table.has_row_triggers
+
+    @property
+    def key_is_unique(self) -> bool:
+        """Whether an index refuses a second row with the same key."""
+        key = set(self.sql.key)
+        return any(index.is_unique and key.issuperset(index.columns) for index in self.table.indexes)
+
+    def delete(self, statement: str) -> None:
+        """For `replace`."""
+        if error := refusal_of(self.database, lambda: self.database.execute(statement)):
+            raise self.blame.still_needed(error)

@@ -1,0 +1,160 @@
+"""The SQL that merges incoming rows into a table."""
+
+from collections.abc import Iterable
+
+from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.sql.names import quoted, quoted_table
+from pytest_haulwork.tables.description import Description
+from pytest_haulwork.tables.incoming import ALIAS, NUMBER, field_of
+from pytest_haulwork.tables.statements import literal
+from pytest_haulwork.tables.table import Layout
+
+# One row at a time, without a round trip for each. A DO block gives no result, so it leaves one in a setting.
+_LOOP = """
+#variable_conflict use_column
+DECLARE
+    {alias} record;
+    haulwork_key text;
+    haulwork_written boolean;
+    haulwork_count int := 0;
+    haulwork_rows int[];
+    haulwork_keys text[];
+BEGIN
+    FOR {alias} IN SELECT * FROM {relation} WHERE {chosen} ORDER BY {number} LOOP
+        {update};
+        haulwork_written := FOUND;
+        {insert};
+        IF FOUND OR haulwork_written THEN
+            haulwork_count := haulwork_count + 1;
+            haulwork_rows[haulwork_count] := {alias}.{number};
+            haulwork_keys[haulwork_count] := haulwork_key;
+        END IF;
+    END LOOP;
+    PERFORM set_config('haulwork.written', json_build_array(haulwork_count, ARRAY(
+        SELECT json_agg(n ORDER BY n) FROM unnest(haulwork_rows, haulwork_keys) AS written(n, k)
+        WHERE k IS NOT NULL GROUP BY k HAVING count(*) > 1))::text, true);
+END"""
+LOOP_RESULT = "SELECT current_setting('haulwork.written')::json"
+ALL_ROWS = "true"
+
+
+def expression_of(column: Column) -> str:
+    """A raw column's SQL. The line break ends a trailing comment."""
+    return "NULL" if column.data is None else f"({column.data}\n)"
+
+
+def among(rows: Iterable[int]) -> str:
+    """A condition on incoming rows, which PostgreSQL tests with a hash table."""
+    numbers = ",".join(map(str, rows))
+    return f"EXISTS (SELECT FROM unnest('{{{numbers}}}'::int[]) AS listed(n) WHERE n = {ALIAS}.{NUMBER})"
+
+
+class MergeSql:
+    """Rows merge on the table's constraint, else on `pkcols`, else they are appended."""
+
+    def __init__(self, task: Task, load: JsonLoad, table: Description) -> None:
+        self.table = quoted_table(task)
+        self._constraint_name = quoted(task.constraint)
+        constraint = table.constraints.get(task.constraint)
+        key = constraint.columns if constraint else load.keys
+        self.layout = Layout(
+            columns=table.columns,
+            key=() if load.strategy == "append" else key,
+            has_constraint=constraint is not None,
+            merges_nulls=constraint is not None and constraint.merges_nulls,
+        )
+        self.key = self.layout.key
+        self.on_constraint = bool(constraint) and load.strategy != "append"
+        self.updated = [column.name for column in load.columns if column.name not in load.keys]
+        fields = {column.name: field_of(place) for place, column in enumerate(load.value_columns)}
+        self.values = {
+            column.name: expression_of(column) if column.type.is_raw else f"{ALIAS}.{fields[column.name]}"
+            for column in load.columns
+        }
+
+    @property
+    def knows_keys(self) -> bool:
+        """Whether incoming rows have a key, and no default supplies a part of it."""
+        return bool(self.key) and all(name in self.values for name in self.key)
+
+    @property
+    def loop_tells_keys(self) -> bool:
+        """Whether `one_by_one` finds which rows met in the table, after its triggers and defaults."""
+        return self.on_constraint and bool(self.updated)
+
+    @property
+    def on_conflict(self) -> str:
+        if not self.on_constraint:
+            return ""
+        changes = ", ".join(f"{name} = EXCLUDED.{name}" for name in map(quoted, self.updated))
+        action = f"UPDATE SET {changes}" if changes else "NOTHING"
+        return f"ON CONFLICT ON CONSTRAINT {self._constraint_name} DO {action}"
+
+    def repeated_keys(self, relation: str) -> str:
+        """A query for the numbers of the rows that share each key, as the key's types see it."""
+        names = [f"k{place}" for place in range(len(self.key))]
+        selected = ", ".join(f"{self.values[column]} AS {name}" for column, name in zip(self.key, names, strict=True))
+        return (
+            f"SELECT array_agg({NUMBER}) FROM (SELECT {NUMBER}, {selected} FROM {relation}) keys "
+            f"WHERE {self._can_merge(names)} GROUP BY {', '.join(names)} HAVING count(*) > 1"
+        )
+
+    def at_once(self, relation: str, chosen: str) -> str:
+        """For rows that share no key."""
+        source = f"FROM {relation}"
+        insert = self._insert(source, chosen, order=f"ORDER BY {ALIAS}.{NUMBER}")
+        update = self._update(source, chosen)
+        return f"{update}; {insert}" if update else insert
+
+    def one_by_one(self, relation: str, chosen: str) -> str:
+        """LOOP_RESULT then gives the number of rows written, and the groups of those that shared a key."""
+        insert = self._insert("", ALL_ROWS, order="")
+        if self.loop_tells_keys:
+            key = list(map(quoted, self.key))
+            insert += f" RETURNING CASE WHEN {self._can_merge(key)} THEN ROW({', '.join(key)})::text END"
+            insert += " INTO haulwork_key"
+        block = _LOOP.format(
+            alias=ALIAS,
+            number=NUMBER,
+            relation=relation,
+            chosen=chosen,
+            update=self._update("", ALL_ROWS) or "FOUND := false",
+            insert=insert,
+        )
+        return f"DO {literal(block)}"
+
+    def delete_all_but(self, relation: str) -> str:
+        """Deletes the rows whose key does not come in."""
+        return f"DELETE FROM {self.table} t WHERE NOT EXISTS (SELECT FROM {relation} WHERE {self._same_key()})"
+
+    def delete_doubles(self) -> str:
+        """Keeps one row for each key, where no index has seen to that."""
+        same_key = " AND ".join(f"t.{name} = kept.{name}" for name in map(quoted, self.key))
+        is_later = "(t.tableoid, t.ctid) > (kept.tableoid, kept.ctid)"
+        return f"DELETE FROM {self.table} t USING {self.table} kept WHERE {same_key} AND {is_later}"
+
+    def _insert(self, source: str, chosen: str, order: str) -> str:
+        if self.key and not self.on_constraint:
+            chosen += f" AND NOT EXISTS (SELECT FROM {self.table} t WHERE {self._same_key()})"
+        names = ", ".join(map(quoted, self.values))
+        values = ", ".join(self.values.values())
+        return f"INSERT INTO {self.table} ({names}) SELECT {values} {source} WHERE {chosen} {order} {self.on_conflict}"
+
+    def _update(self, source: str, chosen: str) -> str:
+        if self.on_constraint or not (self.key and self.updated):
+            return ""
+        changes = ", ".join(f"{quoted(name)} = {self.values[name]}" for name in self.updated)
+        return f"UPDATE {self.table} t SET {changes} {source} WHERE {chosen} AND {self._same_key()}"
+
+    def _same_key(self) -> str:
+        if self.layout.merges_nulls:
+            # As arrays, NULLs are equal and a hash join is still possible.
+            return " AND ".join(f"ARRAY[t.{quoted(name)}] = ARRAY[{self._typed(name)}]" for name in self.key)
+        return " AND ".join(f"t.{quoted(name)} = {self.values[name]}" for name in self.key)
+
+    def _typed(self, name: str) -> str:
+        return f"{self.values[name]}::{self.layout.columns[name].declared}"
+
+    def _can_merge(self, key: list[str]) -> str:
+        return "true" if self.layout.merges_nulls else f"ROW({', '.join(key)}) IS NOT NULL"

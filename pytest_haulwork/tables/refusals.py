@@ -1,0 +1,49 @@
+"""The faults with which a table refuses a row."""
+
+from typing import Any
+
+from pytest_haulwork.columns.kind import BadValue
+from pytest_haulwork.core.findings import DataFault
+from pytest_haulwork.core.masking import show
+from pytest_haulwork.definitions.actions.jsonload import Column
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.tables.table import TableColumn
+
+FOREIGN_KEY = "23503"
+
+_MISREAD = ("22007", "22008", "22009", "22P02")  # the value's text is not understood
+
+
+class MissingParent(DataFault):
+    """A row refers to one that another table, or its own, does not have."""
+
+    sqlstate = FOREIGN_KEY
+    parent = ""  # as schema.table
+
+
+def cannot_hold(task: Task, column: Column, target: TableColumn, value: Any, why: BadValue, origin: str) -> DataFault:
+    """`value` is shown as the reply had it."""
+    remedy = _format_remedy(task, column, target, value, why) or why.remedy
+    fault = DataFault(column.where, f"column `{column.name}` cannot hold {show(value)}: {why}", remedy, f"in {origin}")
+    fault.columns = (column.name,)
+    fault.sqlstate = why.sqlstate
+    return fault
+
+
+def with_own_runner(task: Task, remedy: str) -> str:
+    """For a remedy that names what dapu lacks."""
+    return f"set `runner: haulwork` and {remedy}" if task.runner == "dapu" else remedy
+
+
+def _format_remedy(task: Task, column: Column, target: TableColumn, value: Any, why: BadValue) -> str | None:
+    if column.type.format or why.sqlstate not in _MISREAD:
+        return None
+    example = value[0] if isinstance(value, list) and value else value
+    written_as = target.kind.format_for(example)
+    if written_as is None:
+        return None
+    remedy = f"tell the column how to read it, such as with `format: {written_as}`"
+    if column.type.kind is not target.kind:
+        brackets = "[]" if column.type.is_array else ""
+        remedy += f" and `type: {target.kind.name}{brackets}`"
+    return with_own_runner(task, remedy)

@@ -1,0 +1,67 @@
+"""Sending statements that PostgreSQL may refuse, and finding the row that it refuses."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import psycopg
+
+from pytest_haulwork.sql.database import Cursor, Database
+from pytest_haulwork.sql.errors import is_about_data, is_lost_connection
+from pytest_haulwork.tables.table import Row, TableColumn, by_item
+
+_INTERRUPTED = ("40", "53", "55P03", "57")  # a deadlock, a full disk, a time-out: no row is to blame
+
+
+def literal(text: str) -> str:
+    """Text as it stands in a statement, whatever `standard_conforming_strings` says."""
+    escaped = text.replace("\\", "\\\\").replace("'", "''")
+    return f"E'{escaped}'"
+
+
+def results_of(cursor: Cursor) -> list[list[Row]]:
+    """The rows of each query of a text."""
+    results = [cursor.fetchall()]
+    while cursor.nextset():
+        results.append(cursor.fetchall())
+    return results
+
+
+def readable(expression: str, column: TableColumn) -> str:
+    """SQL for a column's value in the form that `parsed` takes."""
+    brackets = "[]" if column.is_array else ""
+    return expression + "".join(f"::{cast}{brackets}" for cast in column.kind.read_through)
+
+
+def parsed(columns: Sequence[TableColumn], rows: Iterable[Row]) -> list[Row]:
+    """Rows of `readable` values as Python's values."""
+    cells = zip(*rows, strict=True)
+    values = [by_item(column, column.kind.parse, texts) for column, texts in zip(columns, cells, strict=False)]
+    return list(zip(*values, strict=True))
+
+
+def refusal_of(database: Database, attempt: Callable[[], object]) -> psycopg.Error | None:
+    """Make an attempt under a savepoint. Gives the error that undid it, if any."""
+    try:
+        with database.connection.transaction():
+            attempt()
+    except psycopg.Error as error:
+        if is_lost_connection(error) or (error.sqlstate or "").startswith(_INTERRUPTED):
+            raise
+        return error
+    return None
+
+
+def first_refused(rows: range, refusal: Callable[[range], psycopg.Error | None]) -> tuple[int, psycopg.Error] | None:
+    """Halve rows that were refused together until one is left, so that it is named in any server's language.
+
+    The rows before it are applied. None where the halves pass, one after the other.
+    """
+    middle = len(rows) // 2
+    for half in filter(None, (rows[:middle], rows[middle:])):
+        error = refusal(half)
+        if error is None:
+            continue
+        if len(half) == 1 or not is_about_data(error):
+            return half[0], error
+        if found := first_refused(half, refusal):
+            return found
+    return None
