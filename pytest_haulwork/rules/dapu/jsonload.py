@@ -10,7 +10,7 @@ from pytest_haulwork.rules.dapu.names import check_column_name
 from pytest_haulwork.rules.dapu.table import all_keys
 from pytest_haulwork.rules.dapu.wording import OR_SWITCH, unsupported
 
-_ARRAY_TYPES = {"text", "varchar", "int", "integer", "dec", "decimal", "numeric", "float", "bool", "boolean"}
+ARRAY_TYPES = {"text", "varchar", "int", "integer", "dec", "decimal", "numeric", "float", "bool", "boolean"}
 _OUR_FUNCTIONS = {"items"}
 
 
@@ -30,7 +30,7 @@ def _column(column: Column) -> Iterator[Finding]:
     yield from _functions(column.path, source.at("data"), "store NULL")
     if "format" in source:
         yield unsupported(source.at("format"), "`format`", "pass the value to PostgreSQL as it is")
-    if column.type.is_array and column.type.name.removesuffix("[]") not in _ARRAY_TYPES:
+    if column.type.is_array and column.type.name.removesuffix("[]") not in ARRAY_TYPES:
         message = f"dapu lacks the array type `{column.type.name}`, and would fail the action"
         remedy = f"use text[], int[], decimal[] (also for bigint), bool[] or jsonb, {OR_SWITCH}"
         yield rule("dapu-array-type", source.at("type"), message, remedy)
