@@ -173,7 +173,7 @@ class Applier:
         if task is None or database.has_schema(task.schema):
             self._run_whole(script)
             return
-        if not (task.runner == "dapu" and self._makes_up):  # dapu creates it before the first file
+        if not (task.runner == "dapu" and self._makes_up):  # dapu needs it before the first file
             try:
                 with database.transaction():
                     self._run_whole(script)
