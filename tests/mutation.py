@@ -18,11 +18,8 @@ def places(value):
 def outcomes_of(session, routes, changed):
     """The outcomes of the tasks that a changed file belongs to."""
     session.__dict__.pop("contracts", None)
+    session.definitions.clear()
     project = Project(routes)
-    # The project's own ver/ never changes here, so its base database serves every mutant.
-    ddl = session.ddl(session.project(routes))
-    ddl.__init__(project)
-    session._ddl[project] = ddl
     for task_id in project.task_ids:
         folder = project.folder_of(task_id)
         if changed.is_relative_to(folder) or folder.is_relative_to(changed.parent):

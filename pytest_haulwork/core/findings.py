@@ -63,7 +63,7 @@ class DataFault(Fault):
     """Other data might have passed, so made-up data proves nothing by causing it."""
 
     columns: tuple[str, ...] = ()
-    depends_on_tables = True
+    tables_read: set[int] | None = None  # by the SQL that failed, as OIDs; None where that is not known
 
 
 class NothingToDo(DataFault):

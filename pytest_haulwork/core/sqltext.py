@@ -8,15 +8,12 @@ from msgspec import Struct
 
 TokenKind = Literal["comment", "string", "name", "word", "number", "symbol"]
 
-_TOKEN = re.compile(
-    r"""(?P<comment>--[^\n\r]*|/\*)
+_TOKEN = r"""(?P<comment>--[^\n\r]*|/\*)
     |(?P<string>[eE]'(?:[^'\\]|\\.|'')*+'|'(?:[^']|'')*+'|\$(?P<tag>(?:[^\W\d]\w*)?)\$.*?(?:\$(?P=tag)\$|\Z))
     |(?P<name>"(?:[^"]|"")*+")
-    |(?P<word>[A-Za-z_\x80-\U0010ffff][\w$\x80-\U0010ffff]*+)
+    |(?P<word>(?:[A-Za-z_]|[^\x00-\x7f])(?:[\w$]|[^\x00-\x7f])*+)
     |(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
-    |(?P<symbol>[^ \t\n\r\f\v])""",
-    re.DOTALL | re.VERBOSE,
-)
+    |(?P<symbol>[^ \t\n\r\f\v])"""
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
 
@@ -56,8 +53,9 @@ class Statement(Struct, frozen=True):
 
 
 def tokens(text: str) -> Iterator[Token]:
+    search = re.compile(_TOKEN, re.DOTALL | re.VERBOSE).search  # on first use, since it takes milliseconds
     position = 0
-    while match := _TOKEN.search(text, position):
+    while match := search(text, position):
         start = match.start()
         position = match.end()
         kind: TokenKind = match.lastgroup  # type: ignore[assignment]

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from pytest_haulwork.core.findings import Position
-from pytest_haulwork.definitions.actions.base import Place, SqlFile
+from pytest_haulwork.definitions.actions.base import Place, SqlFile, sql_files
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.build import build_task
@@ -52,7 +52,7 @@ class TaskFiles(Struct, frozen=True):
     @property
     def versions(self) -> list[Version]:
         """The ver/ files to apply."""
-        last = self.task.source.get("upgrade")
+        last = self.task.last_version
         return [version for version in self.project.versions(self.task.id) if last is None or version.number <= last]
 
 
@@ -133,6 +133,23 @@ class Project:
         steps = self.changes.content.entries("files")
         return [SqlFile(self.root / "ver" / step["file"], where) for step, where in steps if "file" in step]
 
+    @cached_property
+    def setup(self) -> tuple[SqlFile, ...]:
+        """The files that stand for what a DBA did."""
+        return sql_files(self.settings.content, "setup", self.routes)
+
+    @property
+    def has_sql(self) -> bool:
+        """Whether there is SQL that belongs to no task."""
+        return bool(self.sql_files or self.setup)
+
+    def has_ddl(self, task: Task) -> bool:
+        """Whether ver/ files describe the task's table: its own, or those of another route."""
+        if self.versions(task.id):
+            return True
+        loaders = self.tasks_by_table.get((task.schema, task.table), [])
+        return any(self.versions(other) and self.files(other).task.is_active for other in loaders)
+
     def versions(self, task_id: str) -> list[Version]:
         if task_id not in self._versions:
             folder = os.path.join(self.routes, *task_id.split("."), "ver")
@@ -158,7 +175,7 @@ class Project:
 
     @cached_property
     def active_task_ids(self) -> list[str]:
-        return [task_id for task_id in self.task_ids if self.files(task_id).task.status == "active"]
+        return [task_id for task_id in self.task_ids if self.files(task_id).task.is_active]
 
     @cached_property
     def tasks_by_table(self) -> dict[tuple[str, str], list[str]]:

@@ -1,30 +1,102 @@
 """The model of haulwork.test.yaml and haulwork.recorded.yaml."""
 
 import re
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Literal
 
 from msgspec import Struct
 
+from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.definitions.actions.base import SqlFile, sql_files
 from pytest_haulwork.definitions.contract import Contract
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.definitions.yamlfile import Map, empty_map
 
+Params = dict[str, Any]
+Field = tuple[str, ...]  # the keys that lead to it
 
-class Scenario(Struct, frozen=True):
+
+class Given(Struct, frozen=True):
+    """An item of `given`."""
+
+    task_id: str
+    scenario: str | None  # None for the task's usual rows
+    where: Position
+
+
+class ExpectedError(Struct, frozen=True):
+    action: int
+    match: str
+    source: Map
+
+
+class Expected(Struct, frozen=True, kw_only=True):
+    """A scenario's `expect`. What it does not state is None."""
+
+    rows: list[dict[str, Any]] | Path | None
+    row_count: int | None
+    requests: int | None
+    failed_params: list[Params] | None
+    error: ExpectedError | None
+    source: Map
+
+
+class PlacedFile(Struct, frozen=True):
+    """An entry of `files`."""
+
+    name: str
+    content: Path
+    where: Position
+
+
+class Scenario(Struct, frozen=True, dict=True):
     name: str
     source: Map
     folder: Path
-    kind: str = "fakes"  # or recorded, synthetic, live
+    kind: Literal["written", "recorded", "synthetic", "live", "fed"] = "written"  # `fed` repeats a live run's loads
 
     @property
     def expect(self) -> Map:
         return self.source.child("expect")
 
-    @property
+    @cached_property
+    def expected(self) -> Expected:
+        expect = self.source.child("expect")
+        rows = expect.get("rows")
+        error = expect.child("error")
+        return Expected(
+            rows=self.folder / rows if isinstance(rows, str) else rows,
+            row_count=expect.get("row_count"),
+            requests=expect.get("requests"),
+            failed_params=expect.get("failed_params"),
+            error=ExpectedError(int(error["action"]), str(error.get("match", "")), error)
+            if "action" in error
+            else None,
+            source=expect,
+        )
+
+    @cached_property
+    def given(self) -> tuple[Given, ...]:
+        listed = []
+        for text, where in self.source.entries("given"):
+            task_id, separator, scenario = text.partition("::")
+            listed.append(Given(task_id.strip().lower(), scenario if separator else None, where))
+        return tuple(listed)
+
+    @cached_property
     def setup(self) -> tuple[SqlFile, ...]:
         return sql_files(self.source, "setup", self.folder)
+
+    @property
+    def files(self) -> list[PlacedFile]:
+        listed = self.source.child("files")
+        return [PlacedFile(name, self.folder / content, listed.at(name)) for name, content in listed.items()]
+
+    @cached_property
+    def env(self) -> dict[str, str]:
+        return {name: jsontext.as_text(value) for name, value in self.source.child("env").items()}
 
     @property
     def window(self) -> Window:
@@ -33,11 +105,26 @@ class Scenario(Struct, frozen=True):
 
     @property
     def failing_action(self) -> int | None:
-        number = self.expect.child("error").get("action")
-        return None if number is None else int(number)
+        error = self.expected.error
+        return error.action if error else None
+
+    @property
+    def limit(self) -> int:
+        """How many repeats and pages a recording has sampled; 0 for all."""
+        return int(self.source.get("limit", 0))
+
+    @property
+    def redacted(self) -> list[Field]:
+        """The fields that a recording has replaced unasked."""
+        return [(name,) for name, _ in self.source.entries("redacted")]
+
+    @property
+    def queried(self) -> dict[int, list[Params]]:
+        """What a recording's `repeat_sql` found, by the place of its action among the restapi ones."""
+        return {int(query["restapi"]): query["params"] for query, _ in self.source.entries("queried")}
 
 
-class Tests(Struct, frozen=True):
+class Tests(Struct, frozen=True, dict=True):
     source: Map
     folder: Path
     recording: Map | None
@@ -51,44 +138,56 @@ class Tests(Struct, frozen=True):
     def sql_checks(self) -> tuple[SqlFile, ...]:
         return self.contract.sql
 
-    @property
+    @cached_property
     def live(self) -> Scenario:
         return Scenario("live", self.source.child("live"), self.folder, "live")
 
+    @cached_property
+    def fed(self) -> Scenario:
+        """The live run again, from its saved replies, for a task that depends on this one."""
+        return Scenario("live", self.live.source, self.folder, "fed")
+
     @property
-    def redacted(self) -> dict[tuple[str, ...], Position]:
-        """The keys that lead to each field of `live.redact`."""
+    def stays_offline(self) -> bool:
+        return bool(self.live.source.get("skip"))
+
+    @property
+    def live_methods(self) -> set[str]:
+        return {"GET", *(method.upper() for method, _ in self.live.source.entries("allow"))}
+
+    @property
+    def redacted(self) -> dict[Field, Position]:
+        """The fields of `live.redact`."""
         return self._fields("redact")
 
     @property
-    def kept(self) -> dict[tuple[str, ...], Position]:
-        """The same for `live.keep`."""
+    def kept(self) -> dict[Field, Position]:
+        """The fields of `live.keep`."""
         return self._fields("keep")
 
-    @property
-    def stand_ins(self) -> list[tuple[str, ...]]:
-        """The fields whose values the recording has replaced."""
-        unasked = self.recording.entries("redacted") if self.recording else []
-        return [*self.redacted, *((name,) for name, _ in unasked)]
-
-    def _fields(self, key: str) -> dict[tuple[str, ...], Position]:
-        listed = self.live.source.entries(key)
-        return {tuple(re.sub(r'\[\*?\]|"', "", path).strip(".").split(".")): where for path, where in listed}
-
-    @property
+    @cached_property
     def recorded(self) -> Scenario | None:
         return None if self.recording is None else Scenario("recorded", self.recording, self.folder, "recorded")
 
-    @property
+    @cached_property
     def written(self) -> list[Scenario]:
         named = self.source.child("scenarios")
         return [Scenario(name, named.child(name), self.folder) for name in named]
 
-    @property
+    @cached_property
     def synthetic(self) -> Scenario:
         return Scenario("synthetic", empty_map(self.source.at()), self.folder, "synthetic")
 
-    @property
+    @cached_property
     def offline(self) -> list[Scenario]:
-        recorded = self.recorded
-        return [*self.written, *([recorded] if recorded else [])] or [self.synthetic]
+        scenarios = [*self.written, self.recorded] if self.recorded else self.written
+        return scenarios or [self.synthetic]
+
+    @property
+    def usual(self) -> Scenario:
+        """The scenario that gives the task's usual rows."""
+        return next((scenario for scenario in self.offline if not scenario.failing_action), self.synthetic)
+
+    def _fields(self, key: str) -> dict[Field, Position]:
+        listed = self.live.source.entries(key)
+        return {tuple(re.sub(r'\[\*?\]|"', "", path).strip(".").split(".")): where for path, where in listed}

@@ -1,7 +1,7 @@
 """What `haulwork_db` and `haulwork_run` give to a test."""
 
 from contextlib import closing
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 from msgspec import Struct
@@ -14,6 +14,10 @@ from pytest_haulwork.definitions.yamlfile import empty_map
 from pytest_haulwork.plugin.state import State
 from pytest_haulwork.scenarios.runner import ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
+from pytest_haulwork.scenarios.store import needs_postgres
+
+if TYPE_CHECKING:
+    from pytest_haulwork.sql.database import Database
 
 
 def _without_database(state: State, reason: str) -> NoReturn:
@@ -21,6 +25,17 @@ def _without_database(state: State, reason: str) -> NoReturn:
     if state.requires_database:
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
+
+
+def _own_database(state: State, sandbox: Sandbox) -> "Database":
+    __tracebackhide__ = True
+    try:
+        return sandbox.database()
+    except NoDatabase as absence:
+        reason = str(absence)
+    except HaulworkError as error:
+        raise HaulworkError(str(error)) from None  # without the frames that hold the URL
+    _without_database(state, reason)
 
 
 class LazyConnection:
@@ -33,11 +48,7 @@ class LazyConnection:
         __tracebackhide__ = True
         if name.startswith("_"):
             raise AttributeError(name)
-        try:
-            return getattr(self._sandbox.database().connection, name)
-        except NoDatabase as reason:
-            missing = str(reason)
-        _without_database(self._state, missing)
+        return getattr(_own_database(self._state, self._sandbox).connection, name)
 
 
 class TaskRun(Struct, frozen=True):
@@ -67,10 +78,13 @@ class RunTask:
         source["env"] = empty_map(files.task.where)
         source["env"].update(env or {})
         source["window"] = window and dict(zip(("start", "end"), window, strict=True))
-        with closing(ScenarioRun(self._sandbox, files, Scenario("", source, files.task.folder), lasting=True)) as run:
+        scenario = Scenario("", source, files.task.folder)
+        if needs_postgres(self._sandbox.session, files, scenario):
+            _own_database(self._state, self._sandbox)  # so that the rows last
+        with closing(ScenarioRun(self._sandbox, files, scenario)) as run:
             for outcome in run.run_actions():
                 self._check(outcome.mask(run.context.secrets))
-            has_table = files.task.loads or run.store.knows_table
+            has_table = files.task.loads or files.task.makes_table or run.store.knows_table
             names = list(run.store.table().columns()) if has_table else []
             rows = [dict(zip(names, row, strict=True)) for row in run.store.table().rows(names)] if names else []
         return TaskRun(rows, run.context.state.failed_params)
@@ -80,6 +94,6 @@ class RunTask:
         if outcome.needs_database:
             _without_database(self._state, outcome.reason)
         errors = [*outcome.errors, *(outcome.warnings if self._state.strict else ())]
-        if errors or outcome.status == "skipped":
+        if errors or (outcome.status == "skipped" and not outcome.lets_others_run):
             raise HaulworkError("\n".join(map(str, errors)) or outcome.reason)
         self._state.warn(outcome.warnings, self._node.nodeid)

@@ -1,7 +1,6 @@
 """A haulwork.yaml as pytest's collectors and items."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -9,19 +8,18 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
+from pytest_haulwork.actions.engine import after
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.definitions.project import TaskFiles, locate
 from pytest_haulwork.definitions.testfile import Scenario
-from pytest_haulwork.plugin.sharing import once_among_workers
-from pytest_haulwork.plugin.state import RESULT, TASK, state_of
+from pytest_haulwork.plugin.state import RESULT, STEP, TASK, state_of
+from pytest_haulwork.plugin.verdicts import Reporter
 from pytest_haulwork.probes import items
 from pytest_haulwork.reports.results import ItemResult, details_of
 from pytest_haulwork.rules.layout import misplaced
 from pytest_haulwork.scenarios import steps
 from pytest_haulwork.scenarios.sandbox import Sandbox
-
-_SELECTED = pytest.StashKey[bool]()
 
 
 class TaskFile(pytest.Module):
@@ -29,31 +27,25 @@ class TaskFile(pytest.Module):
 
     files: TaskFiles | None = None
 
-    @cached_property
-    def selected(self) -> set[tuple[str, str]]:
-        """The scenario and name of each of this file's items that the run has kept."""
-        return set()
-
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
         self.obj = ModuleType("haulwork")
         session = state_of(self.config).session
         located = locate(self.path.parent) if self.path.suffix == ".yaml" else None
         self.files = files = session.project(located[0]).files(located[1]) if located else None
         definition = DefinitionItem.from_parent(self, name="definition")
+        definition.note_task()
         definition.add_marker("haulwork_definition")
         yield definition
-        if files and files.task.status == "active":
+        if files and files.task.is_active:
             for name in items.task_check_names(session, files):
                 yield _step_item(self, name)
             for scenario in items.scenarios_of(session, files):
                 yield ScenarioNode.from_parent(self, name=scenario.name, scenario=scenario)
 
     def setup(self) -> None:
-        if _SELECTED not in self.session.stash:
-            self.session.stash[_SELECTED] = True
-            for item in self.session.items:
-                if isinstance(item, _Reporting):
-                    item.task_file.selected.add((item.scenario_name, item.name))
+        state = state_of(self.config)
+        if not state.session.selected:
+            state.note_selection(self.session.items)
 
 
 class ScenarioNode(pytest.Collector):
@@ -61,6 +53,7 @@ class ScenarioNode(pytest.Collector):
         super().__init__(**kwargs)
         self.scenario = scenario
         self.outcomes: dict[str, Outcome] = {}
+        self.told: set[str] = set()  # the steps whose items have had their outcome
 
     def collect(self) -> Iterator[pytest.Item]:
         assert isinstance(self.parent, TaskFile)
@@ -82,11 +75,21 @@ class _Reporting(pytest.Item):
     def scenario_name(self) -> str:
         return self.parent.name if isinstance(self.parent, ScenarioNode) else ""
 
+    def note_task(self) -> None:
+        if self.task_file.files:
+            self.stash[TASK] = self.task_file.files
+            self.stash[STEP] = (self.scenario_name, self.name)
+
     def reportinfo(self) -> tuple[Path, int, str]:
-        files, number = self.task_file.files, self.name.partition("-")[0]
-        actions = (action for action in files.task.actions if str(action.number) == number) if files else iter(())
-        line = next((action.where.line for action in actions), 1)
-        return self.path, line - 1, " ".join(filter(None, [self._task_id, self.scenario_name, self.name]))
+        files = self.task_file.files
+        lines = {action.name: action.where.line for action in files.task.actions} if files else {}
+        label = " ".join(filter(None, [self._task_id, self.scenario_name, self.name]))
+        return self.path, lines.get(self.name, 1) - 1, label
+
+    @property
+    def as_reporter(self) -> Reporter:
+        path, line, label = self.reportinfo()
+        return Reporter(label, path.parent, Position(str(path), line + 1))
 
     @property
     def _task_id(self) -> str:
@@ -95,7 +98,8 @@ class _Reporting(pytest.Item):
 
     def conclude(self, outcome: Outcome) -> None:
         state = state_of(self.config)
-        outcome = self._as_configured(outcome)
+        if outcome.errors or outcome.warnings or outcome.status != "passed":
+            outcome = state.verdicts.of(outcome, self.as_reporter)
         self.stash[RESULT] = self._result(outcome).to_json()
         if not state.strict:
             state.warn((*outcome.warnings, *outcome.tolerated), self.nodeid)
@@ -106,24 +110,19 @@ class _Reporting(pytest.Item):
         if outcome.status == "xfailed":
             pytest.xfail(outcome.reason)
 
-    def _as_configured(self, outcome: Outcome) -> Outcome:
-        state, errors = state_of(self.config), list(outcome.errors)
-        if state.strict:
-            errors += [*outcome.warnings, *outcome.tolerated]
-        if outcome.needs_database and state.requires_database:
-            errors.append(Finding(Position(str(self.path), self.reportinfo()[1] + 1), outcome.reason))
-        return replace(outcome, status="failed", errors=errors) if errors else outcome
-
     def _result(self, outcome: Outcome) -> ItemResult:
-        files, session = self.task_file.files, state_of(self.config).session
+        files = self.task_file.files
+        session = state_of(self.config).session
         result = ItemResult(self._task_id, self.scenario_name, outcome)
         if not session.options.keeps_samples:
             result.outcome = replace(outcome, log=[], declared=[])
         elif files:
             result.details = details_of(files)
         if files and isinstance(self.parent, ScenarioNode) and not outcome.blocked_by:
-            result.made_up = self.parent.scenario.kind == "synthetic" and bool(files.task.fetches or files.task.loads)
-            result.table_unknown = bool(files.task.loads) and not session.ddl(files.project).defines(files.task)
+            task = files.task
+            is_synthetic = self.parent.scenario is files.tests.synthetic
+            result.made_up = is_synthetic and bool(task.fetches or task.loads)
+            result.table_unknown = bool(task.loads) and not session.knows_table(files)
         return result
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
@@ -142,11 +141,6 @@ class DefinitionItem(_Reporting):
 
 
 class StepItem(_Reporting, pytest.Function):
-    def setup(self) -> None:
-        assert self.task_file.files
-        self.stash[TASK] = self.task_file.files
-        super().setup()
-
     def _sandbox(self) -> Sandbox:
         """The one that fixtures have prepared, if any has asked for it."""
         fixtures: dict[str, Any] = self.funcargs
@@ -158,8 +152,8 @@ class StepItem(_Reporting, pytest.Function):
         return sandbox
 
     def runtest(self) -> None:
-        state, files = state_of(self.config), self.stash[TASK]
-        definition = state.definition(files)
+        files = self.stash[TASK]
+        definition = state_of(self.config).definition(files)
         if definition.status == "failed":
             outcome = self._blocked("", definition)
         elif definition.status == "skipped":
@@ -174,32 +168,49 @@ class StepItem(_Reporting, pytest.Function):
         """The first of a scenario's items to run does the work of all, so each is right alone and in any order."""
         if self.name in steps.PROBES:
             return items.run_probe(self._sandbox(), files, node.scenario, self.name)
-        if self.name not in node.outcomes:
-            wanted = {self.name, *(name for scenario, name in self.task_file.selected if scenario == node.name)}
-            progress = state_of(self.config).progress
-            if progress:
-                progress.start(files.task.id)
-            node.outcomes = once_among_workers(
-                self.config, node.nodeid, lambda: steps.run_steps(self._sandbox(), files, node.scenario, wanted)
-            )
-            if progress:
-                progress.clear()
+        is_repeated = self.name in node.told  # as by --reruns
+        if is_repeated or self.name not in node.outcomes:
+            node.told.clear()
+            node.outcomes = self._run_scenario(node, files, is_repeated)
+        node.told.add(self.name)
         outcome = node.outcomes[self.name]
-        return self._blocked(node.name, node.outcomes[outcome.blocked_by]) if outcome.blocked_by else outcome
+        if outcome.blocked_by:
+            return self._blocked(node.name, node.outcomes[outcome.blocked_by])
+        is_by_choice = node.scenario is files.tests.live and not outcome.not_run  # as by `live.skip`
+        if self.name == "result" and outcome.status == "skipped" and not is_by_choice:
+            return state_of(self.config).verdicts.unjudged(outcome, self.as_reporter)
+        return outcome
+
+    def _run_scenario(self, node: ScenarioNode, files: TaskFiles, again: bool) -> dict[str, Outcome]:
+        state = state_of(self.config)
+        selected = state.session.selected.get(files.task.folder, ())
+        wanted = {self.name, *(name for scenario, name in selected if scenario == node.name)}
+        if state.progress:
+            state.progress.start(files.task.id)
+        try:
+            return steps.run_steps(self._sandbox(), files, node.scenario, wanted, again)
+        except pytest.fail.Exception as stop:  # as from pytest-timeout; the other items must not wait for it again
+            stopped = Outcome(self.name).add(Finding(self.as_reporter.where, str(stop)))
+            return {name: after(stopped, name) for name in wanted} | {self.name: stopped}
+        finally:
+            if state.progress:
+                state.progress.clear()
 
     def _blocked(self, scenario: str, failed: Outcome) -> Outcome:
         """A skip is honest only where the run also shows the failure."""
         outcome = Outcome(self.name, blocked_by=failed.name)
-        if (scenario, failed.name) in self.task_file.selected:
+        if (scenario, failed.name) in state_of(self.config).session.selected.get(self.path.parent, ()):
             return outcome.skip(f"{failed.name} failed")
-        where = Position(str(self.path), self.reportinfo()[1] + 1)
-        return outcome.add(Finding(where, f"{self.name} cannot run, because {failed.name} fails:"), *failed.errors)
+        lead = Finding(self.as_reporter.where, f"{self.name} cannot run, because {failed.name} fails:")
+        return outcome.add(lead, *failed.errors)
 
 
 def _step_item(parent: pytest.Collector, name: str) -> StepItem:
     """Autouse fixtures come unasked. Asking for ours takes time, so it is done only where one is overridden."""
     fixtures = _with_fixtures if state_of(parent.config).has_overrides else _without_fixtures
-    return StepItem.from_parent(parent, name=name, callobj=fixtures)
+    item = StepItem.from_parent(parent, name=name, callobj=fixtures)
+    item.note_task()
+    return item
 
 
 def _with_fixtures(haulwork_api: object, haulwork_task_dir: object, haulwork_db: object) -> None:

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Generator, Iterable
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Any
 
 import pytest
@@ -11,14 +11,18 @@ import pytest
 from pytest_haulwork import HaulworkWarning
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import Finding
+from pytest_haulwork.core.signals import sigterm_as_interrupt
 from pytest_haulwork.definitions.project import TaskFiles, find_routes
+from pytest_haulwork.plugin.filtering import filter_output
+from pytest_haulwork.plugin.verdicts import Verdicts
 from pytest_haulwork.reports.progress import ProgressLine
-from pytest_haulwork.scenarios.definition import check_definition
+from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Options, Session
 
 RESULT = pytest.StashKey[str]()
 TASK = pytest.StashKey[TaskFiles]()
+STEP = pytest.StashKey[tuple[str, str]]()  # an item's scenario and name
 _STATE = pytest.StashKey["State"]()
 _FIXTURE_TYPE = type(pytest.fixture(lambda: None))
 
@@ -29,10 +33,14 @@ class State:
         self.strict: bool = config.option.haulwork_strict
         self.requires_database = self.strict or os.environ.get("CI", "").lower() not in ("", "0", "false")
         self.session = Session(_options(config))
+        filter_output(config, self.session.options.db, self.session.options.audit, os.environ.get("HAULWORK_DB"))
         self.progress = self.session.progress = self._progress_line()
-        self._definitions: dict[Path, Outcome] = {}
+        self.verdicts = Verdicts(self.strict, self.requires_database)
         self.has_overrides = False
-        config.add_cleanup(self.session.close)
+        cleanups = ExitStack()
+        cleanups.enter_context(sigterm_as_interrupt())
+        cleanups.callback(self.session.close)
+        config.add_cleanup(cleanups.close)
         config.pluginmanager.register(self)
 
     def pytest_plugin_registered(self, plugin: object) -> None:
@@ -47,6 +55,26 @@ class State:
             str(getattr(fixture, "name", "haulwork_")).startswith("haulwork_") for fixture in fixtures
         )
 
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        """A task comes after those that it depends on: it then finds their rows, and their faults are told first."""
+        places = [index for index, item in enumerate(items) if TASK in item.stash]
+        tasks = {id(files): files for files in (items[index].stash[TASK] for index in places)}
+        if not any(files.task.depends for files in tasks.values()):
+            return
+        turns: dict[int, int] = {}
+        for project in dict.fromkeys(files.project for files in tasks.values()):
+            own = [files.task.id for files in tasks.values() if files.project is project]
+            for task_id in project.in_dependency_order(own):
+                turns[id(project.files(task_id))] = len(turns)
+        ordered = sorted((items[index] for index in places), key=lambda item: turns[id(item.stash[TASK])])
+        for index, item in zip(places, ordered, strict=True):
+            items[index] = item
+
+    def note_selection(self, items: list[pytest.Item]) -> None:
+        for item in items:
+            if TASK in item.stash:
+                self.session.selected.setdefault(item.stash[TASK].task.folder, set()).add(item.stash[STEP])
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
@@ -58,9 +86,7 @@ class State:
         return report
 
     def definition(self, files: TaskFiles) -> Outcome:
-        if files.task.folder not in self._definitions:
-            self._definitions[files.task.folder] = check_definition(self.session, files)
-        return self._definitions[files.task.folder]
+        return definition_of(self.session, files)
 
     def sandbox_for(self, node: pytest.Item) -> Sandbox:
         if (files := node.stash.get(TASK, None)) is None:
@@ -126,5 +152,6 @@ def _options(config: pytest.Config) -> Options:
         audit=given.haulwork_audit,
         sql_timeout=int(given.haulwork_sql_timeout or defaults.sql_timeout),
         base=given.haulwork_base or "",
+        shared_folder=getattr(config, "workerinput", {}).get("haulwork_folder"),
         keeps_samples=bool(given.haulwork_report),
     )

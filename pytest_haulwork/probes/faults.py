@@ -1,7 +1,7 @@
 """The items `rerun` and `faults`: the same scenario again, and with the API misbehaving."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.engine import attempt
@@ -9,7 +9,7 @@ from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.contracts.cells import comparable_rows
 from pytest_haulwork.contracts.rowdiff import diff_stored, surplus
 from pytest_haulwork.contracts.tablechecks import sample_lines
-from pytest_haulwork.core.findings import Fault, Finding, NoDatabase, NothingToDo, NotRun, counted
+from pytest_haulwork.core.findings import Fault, Finding, NoDatabase, NothingToDo, NotRun, Position, counted
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.actions.runsql import RunSql
 from pytest_haulwork.definitions.project import TaskFiles
@@ -41,6 +41,9 @@ class _Faulty:
         if not self._kind.isdecimal():
             raise fake_error(self._kind)
         return Reply(int(self._kind), [], b"")
+
+    def confined(self, where: Position) -> AbstractContextManager[None]:
+        return self._transport.confined(where)  # type: ignore[attr-defined,no-any-return,unused-ignore]
 
 
 class _Attempts(Observer):

@@ -35,10 +35,20 @@ def summary_lines(results: list[ItemResult]) -> Iterator[str]:
         yield f"{counted(len(names), 'task')} met only made-up data ({listing(names, 3)}): {remedy}"
     if names := unknown_tables(results):
         yield f"{counted(len(names), 'task')} with no ver/, so the real table is unknown ({listing(names, 3)})"
+    yield from _not_run(results)
     if starved := [outcome for outcome in outcomes if outcome.needs_database]:
         reason = starved[0].reason.partition("is skipped: ")[2] or starved[0].reason
         yield f"{counted(len(starved), 'item')} could not run. {reason}"
     yield from _notes(results)
+
+
+def _not_run(results: list[ItemResult]) -> Iterator[str]:
+    actions: dict[str, dict[str, None]] = {}
+    for result in results:
+        if result.outcome.not_run and result.outcome.name[0].isdigit():
+            actions.setdefault(result.task, {})[result.outcome.name] = None
+    for task, names in sorted(actions.items()):
+        yield f"{task}: not run, because only dapu or a plugin can: {', '.join(names)}"
 
 
 def _notes(results: list[ItemResult]) -> Iterator[str]:

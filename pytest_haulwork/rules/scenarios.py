@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_haulwork.core.findings import Finding, Position, counted, suggest
+from pytest_haulwork.definitions.given import Planner, Source, circle_through, resolve
 from pytest_haulwork.definitions.keys.tests import RECORDING_FORMAT
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
@@ -16,7 +17,7 @@ from pytest_haulwork.rules.contract import check_contract
 from pytest_haulwork.rules.flow import leaves_its_folder
 from pytest_haulwork.rules.layout import check_exists
 
-_RESERVED_NAMES = ("definition", "fuzz", "live", "recorded", "synthetic", "ver")
+_RESERVED_NAMES = ("definition", "fuzz", "live", "recorded", "synthetic", "ver", "upgrade", "audit")
 
 
 def check_tests(files: TaskFiles) -> Iterator[Finding]:
@@ -25,6 +26,8 @@ def check_tests(files: TaskFiles) -> Iterator[Finding]:
         for code, where in holder.entries("ignore"):
             if code not in LEVELS:
                 yield rule("unknown-rule", where, f"there is no rule `{code}`", suggest(code, LEVELS))
+    for file in files.project.setup:
+        yield from check_exists(file.path, file.named_at)
     for name in (named := tests.source.child("scenarios")):
         if name in _RESERVED_NAMES or not name.isprintable() or re.search(r"[\[\]]|::|^$", name):
             remedy = f"rename it: avoid [, ] and ::, and the names {', '.join(_RESERVED_NAMES)}"
@@ -35,6 +38,7 @@ def check_tests(files: TaskFiles) -> Iterator[Finding]:
     yield from check_contract(files)
     for scenario in (*tests.offline, tests.live):
         yield from _stage(scenario)
+        yield from _given(files, scenario)
         yield from _expect(files, scenario)
         for fake, _ in scenario.source.entries("fakes"):
             yield from _fake(files, fake)
@@ -43,6 +47,27 @@ def check_tests(files: TaskFiles) -> Iterator[Finding]:
 def reply_problem(reply: dict[str, Any]) -> str | None:
     bodies = [key for key in ("json", "file", "text", "error") if key in reply]
     return f"a reply has both `{bodies[0]}` and `{bodies[1]}`" if len(bodies) > 1 else None
+
+
+def _given(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:
+    project = files.project
+    for given in scenario.given:
+        source = resolve(project, given)
+        if not project.has_task(given.task_id):
+            remedy = suggest(given.task_id, project.task_ids, "give a task's id, as route.schema.table")
+            if any(other.name == given.task_id for other in files.tests.offline):
+                remedy = f"write {files.task.id}::{given.task_id}"
+            yield rule("bad-scenario", given.where, f"`given` names `{given.task_id}`, which is no task", remedy)
+        elif source is None:
+            names = [other.name for other in project.files(given.task_id).tests.offline]
+            message = f"{given.task_id} has no scenario `{given.scenario}`"
+            yield rule("bad-scenario", given.where, message, suggest(given.scenario or "", names))
+        elif not source.files.task.is_active:
+            message = f"`given` names {given.task_id}, which is not active"
+            yield rule("bad-scenario", given.where, message, "remove it, or make that task active")
+    if scenario.given and (circle := circle_through(Source(files, scenario), Planner.of(project).outside_circles)):
+        message = f"`given` goes in a circle: {' -> '.join(circle)}"
+        yield rule("bad-scenario", scenario.given[0].where, message, "remove one of them, or name another scenario")
 
 
 def _stage(scenario: Scenario) -> Iterator[Finding]:

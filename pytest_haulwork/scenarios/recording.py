@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from pytest_haulwork.contracts.cells import plain_rows
@@ -34,34 +35,57 @@ def write_recording(run: ScenarioRun, recorder: Recorder, start: Sandbox) -> Non
 
 
 def update_recording(run: ScenarioRun) -> None:
-    file, old = RecordingFile(run.files.task.folder), run.session.expected_rows(run.scenario) or []
-    notes, table, names = run.context.state.outcome.notes, run.store.table(), run.files.task.loaded_columns
-    gone = [name for name in (old[0] if old else ()) if name not in names]
-    changes = [f"- column {name}" for name in gone] + [
-        f"+ column {name}" for name in names if old and name not in old[0]
-    ]
-    kept = [{name: value for name, value in row.items() if name not in gone} for row in old]
-    key = run.files.task.keys
-    changes += diff_rows(table, kept, key, run.scenario.expect.at("rows")) if names else []
-    if changes or run.context.state.failed_params != run.scenario.expect.get("failed_params"):
+    file = RecordingFile(run.files.task.folder)
+    state = run.context.state
+    changes = _changes(run)
+    if changes or state.failed_params != run.scenario.expected.failed_params:
         with file.tidied_afterwards():
             file.save({**run.scenario.source, "expect": _expectation(run, file)})
-        notes.append("\n    ".join([f"updated {short_path(file.path)}", *changes]))
+        state.outcome.notes.append("\n    ".join([f"updated {short_path(file.path)}", *changes]))
+
+
+def _changes(run: ScenarioRun) -> list[str]:
+    task = run.files.task
+    old = run.session.expected_rows(run.scenario) or []
+    names = task.loaded_columns
+    old_names = list(old[0]) if old else names
+    gone = [name for name in old_names if name not in names]
+    lines = [f"- column {name}" for name in gone]
+    lines += [f"+ column {name}" for name in names if name not in old_names]
+    if names:
+        kept = [{name: value for name, value in row.items() if name not in gone} for row in old]
+        lines += diff_rows(run.store.table(), kept, task.keys, run.scenario.expected.source.at("rows"))
+    return lines
 
 
 def _require_replay(replay: ScenarioRun) -> None:
     for outcome in replay.run_actions():
-        if outcome.status in ("failed", "skipped"):
+        if outcome.status in ("failed", "skipped") and not outcome.lets_others_run:
             message = f"the scrubbed replies do not replay, so nothing was recorded: {outcome.name} {outcome.status}"
-            remedy = "check that `live.redact` and the variables hide nothing that the task needs"
-            raise Fault.of([Finding(replay.files.task.where, message, remedy), *outcome.errors])
+            remedy = (
+                "if a constraint refuses a stand-in, list that field in `live.keep`; "
+                "else check that `live.redact` and the variables hide nothing that the task needs"
+            )
+            details = (outcome.reason,) if outcome.reason else ()
+            raise Fault.of([Finding(replay.files.task.where, message, remedy, details), *outcome.errors])
 
 
 def _expectation(run: ScenarioRun, file: RecordingFile) -> dict[str, Any]:
-    task, expect = run.files.task, {"failed_params": run.context.state.failed_params}
-    if not (names := task.loaded_columns):
+    task = run.files.task
+    expect = {"failed_params": run.context.state.failed_params}
+    names = task.loaded_columns
+    if not names:
         return expect
     rows = plain_rows(run.store.table(), names)
     key = [name for name in task.keys if name in names] or names
-    rows.sort(key=lambda row: [(0, v, "") if type(v) in (int, Decimal) else (1, 0, str(v)) for v in map(row.get, key)])
+    for name in reversed(key):  # each sort keeps the order of the one before
+        rows.sort(key=partial(_sortable, name))
     return {**expect, "rows": file.aside(rows) or rows}
+
+
+def _sortable(name: str, row: dict[str, Any]) -> tuple[bool, Any]:
+    """Numbers by value, and then all else as text."""
+    value = row[name]
+    if type(value) in (int, Decimal):
+        return False, value
+    return True, str(value)

@@ -3,65 +3,112 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pytest_haulwork.actions.engine import attempt
+from pytest_haulwork.actions.engine import after, attempt
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.contracts.rowdiff import diff_rows
 from pytest_haulwork.contracts.tablechecks import TableChecks
-from pytest_haulwork.core.findings import Fault, Finding, counted
+from pytest_haulwork.core.findings import Fault, Finding, OnlyInProduction, counted
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.scenarios.kinds.written import params_key
 from pytest_haulwork.scenarios.runner import ScenarioRun
 
+_SHOWN_REQUESTS = 10
+_SHOWN_PARAMS = 20
+
 
 def judge_result(run: ScenarioRun, actions: list[Outcome], only_contract: bool = False) -> Outcome:
     def judge() -> None:
-        findings = [*(() if only_contract else _expectations(run, actions)), *_contract(run)]
+        findings = [] if only_contract else list(_expectations(run, actions))
+        findings += _contract(run)
+        _require_rows_of_every_action(run, actions, findings)
         run.kind.check_result(findings)
         run.context.state.outcome.add(*findings)
 
     return attempt(run.context, "result", run.scenario.source.at("expect"), judge)
 
 
+def unjudged_result(run: ScenarioRun, stopper: Outcome) -> Outcome:
+    """An action has left no rows to judge. The table's structure can still be held to the contract."""
+    outcome = after(stopper, "result")
+    outcome.not_run = stopper.not_run
+    if stopper.status == "failed" or stopper.needs_database or not run.store.layer:
+        return outcome
+    structure = run.check("result", TableChecks(run.context).structure)
+    return structure if structure.errors and not run.files.task.makes_table else outcome
+
+
+def _require_rows_of_every_action(run: ScenarioRun, actions: list[Outcome], findings: list[Finding]) -> None:
+    """The rows of an action that was not run are missing, unless `setup` stands for them."""
+    not_run = next((outcome for outcome in actions if outcome.not_run), None)
+    if not_run is None or run.scenario.setup:
+        return
+    if findings or not run.scenario.expected.source:
+        raise OnlyInProduction(f"{not_run.name} was not run, so its rows are missing: supply them with `setup`")
+
+
 def _expectations(run: ScenarioRun, actions: list[Outcome]) -> Iterator[Finding]:
-    expect, task = run.scenario.expect, run.files.task
-    if (rows := run.session.expected_rows(run.scenario)) is not None:
-        key = task.keys
-        table = run.store.table()
-        if rows and not table.columns():
-            raise Fault(expect.at("rows"), "rows are expected, but the task has no table", "add a `json` action")
-        if lines := diff_rows(table, rows, key, expect.at("rows")):
-            message = (
-                f"{task.table_name} differs from the expected rows ({len(rows):,} expected, {table.count():,} found)"
-            )
-            yield Finding(expect.at("rows"), message, run.kind.remedy_for_rows, tuple(lines))
-    if "row_count" in expect and (count := run.store.table().count()) != expect["row_count"]:
-        message = f"{task.table_name} has {counted(count, 'row')}, not {expect['row_count']:,}"
-        yield Finding(expect.at("row_count"), message, "check `pkcols` and the fakes, or correct `row_count`")
-    if "requests" in expect and (sent := sum(outcome.requests for outcome in actions)) != expect["requests"]:
-        log = [f"{entry.method} {entry.url} -> {entry.status}" for outcome in actions for entry in outcome.log]
-        message = f"the task sent {counted(sent, 'request')}, not {expect['requests']:,}"
-        yield Finding(expect.at("requests"), message, "count attempts and logins too", tuple(log[:10]))
-    if "failed_params" in expect:
-        yield from _failed_params(run)
+    yield from _rows(run)
+    yield from _row_count(run)
+    yield from _requests(run, actions)
+    yield from _failed_params(run)
+
+
+def _rows(run: ScenarioRun) -> Iterator[Finding]:
+    rows = run.session.expected_rows(run.scenario)
+    if rows is None:
+        return
+    task = run.files.task
+    where = run.scenario.expected.source.at("rows")
+    table = run.store.table()
+    if rows and not table.columns():
+        raise Fault(where, "rows are expected, but the task has no table", "add a `json` action")
+    if lines := diff_rows(table, rows, task.keys, where):
+        message = f"{task.table_name} differs from the expected rows ({len(rows):,} expected, {table.count():,} found)"
+        yield Finding(where, message, run.kind.remedy_for_rows, tuple(lines))
+
+
+def _row_count(run: ScenarioRun) -> Iterator[Finding]:
+    expected = run.scenario.expected
+    if expected.row_count is None:
+        return
+    count = run.store.table().count()
+    if count != expected.row_count:
+        message = f"{run.files.task.table_name} has {counted(count, 'row')}, not {expected.row_count:,}"
+        remedy = "check `pkcols` and the fakes" if run.files.task.loads else "check the SQL and what it is given"
+        yield Finding(expected.source.at("row_count"), message, f"{remedy}, or correct `row_count`")
+
+
+def _requests(run: ScenarioRun, actions: list[Outcome]) -> Iterator[Finding]:
+    expected = run.scenario.expected
+    sent = sum(outcome.requests for outcome in actions)
+    if expected.requests is None or sent == expected.requests:
+        return
+    log = [f"{entry.method} {entry.url} -> {entry.status}" for outcome in actions for entry in outcome.log]
+    message = f"the task sent {counted(sent, 'request')}, not {expected.requests:,}"
+    yield Finding(
+        expected.source.at("requests"), message, "count attempts and logins too", tuple(log[:_SHOWN_REQUESTS])
+    )
 
 
 def _failed_params(run: ScenarioRun) -> Iterator[Finding]:
-    declared, failed = run.scenario.expect["failed_params"], run.context.state.failed_params
+    declared = run.scenario.expected.failed_params
+    if declared is None:
+        return
+    failed = run.context.state.failed_params
     shown = {params_key(params): show(params) for params in (*declared, *failed)}
-    wanted, found = Counter(map(params_key, declared)), Counter(map(params_key, failed))
-    lines = [f"- did not fail: {shown[key]}" for key in wanted - found] + [
-        f"+ failed: {shown[key]}" for key in found - wanted
-    ]
+    wanted = Counter(map(params_key, declared))
+    found = Counter(map(params_key, failed))
+    lines = [f"- did not fail: {shown[key]}" for key in wanted - found]
+    lines += [f"+ failed: {shown[key]}" for key in found - wanted]
     if lines:
-        where = run.scenario.expect.at("failed_params")
-        yield Finding(
-            where, "other params failed than expected", "correct the fakes, or `failed_params`", (*lines[:20],)
-        )
+        where = run.scenario.expected.source.at("failed_params")
+        remedy = "correct the fakes, or `failed_params`"
+        yield Finding(where, "other params failed than expected", remedy, tuple(lines[:_SHOWN_PARAMS]))
 
 
 def _contract(run: ScenarioRun) -> Iterator[Finding]:
     checks = TableChecks(run.context)
-    if not (run.context.state.sampled or run.scenario.failing_action):
+    if run.kind.has_all_rows and not run.scenario.failing_action:
         yield from checks.row_counts(run.session.expects_no_rows(run.scenario))
     yield from checks.values()
     if run.session.plugins.has_checks and run.files.task.loads:

@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,31 +16,39 @@ from pytest_haulwork.sql.names import quoted, quoted_table
 from pytest_haulwork.tables.memory import MemoryTable
 
 if TYPE_CHECKING:
-    from pytest_haulwork.sql.database import Database
+    from pytest_haulwork.warehouse.bench import Bench
+    from pytest_haulwork.warehouse.databases import Warehouse
+    from pytest_haulwork.warehouse.scratch import ScratchDatabase
 
 
 class Sandbox:
-    """Nothing is created before it is needed."""
+    """Nothing is created before it is needed. Its tables are on the warehouse's bench, or in a copy of its own."""
 
     def __init__(self, session: Session, project: Project) -> None:
-        self.session, self.project = session, project
+        self.session = session
+        self.project = project
         self.api = FakeApi()
         # What fixtures have set. The real environment is not read offline.
         self.environment: Callable[[str], str | None] = lambda _: None
         self.task_dir: Path | None = None
+        self._has_prepared_files = False
         self._folders: list[Path] = []
         self._copies: list[Sandbox] = []
         self._workspace: ScratchWorkspace | None = None
         self._memory: dict[str, tuple[Task, MemoryTable]] = {}
-        self._database: Database | None = None
+        self._own: Bench | None = None
+        self._borrowed: Bench | None = None
+        self._warehouse: Warehouse | None = None
 
-    def new_path(self) -> Path:
-        self._folders.append(self.session.scratch_path())
-        return self._folders[-1]
+    @property
+    def is_plain(self) -> bool:
+        """Whether no fixture has added anything, so that a scenario leaves here what it would leave anywhere."""
+        return not (self.api.fakes or self.api.env or self._has_prepared_files or self._own)
 
     def made_task_dir(self) -> Path:
+        self._has_prepared_files = True
         if self.task_dir is None:
-            self.task_dir = self.new_path()
+            self.task_dir = self._new_path()
             self.task_dir.mkdir(exist_ok=True)
         return self.task_dir
 
@@ -63,9 +72,26 @@ class Sandbox:
     def workspace(self, task: Task) -> ScratchWorkspace:
         """The first task to run gets `task_dir` as its folder."""
         if self._workspace is None:
-            self.task_dir = self.task_dir or self.new_path()
-            self._workspace = ScratchWorkspace(self.project, task.folder, self.task_dir, self.new_path())
+            self.task_dir = self.task_dir or self._new_path()
+            self._workspace = ScratchWorkspace(self.project, task.folder, self.task_dir, self._new_path())
         return self._workspace
+
+    def switch_to(self, project: Project) -> None:
+        """Go on with another revision of the project: the database stays, and the files start afresh."""
+        self.database()
+        self.project = project
+        self.task_dir = None
+        self._workspace = None
+
+    @contextmanager
+    def unwatched(self) -> Iterator[None]:
+        """Fixtures' fakes answer, but the requests are not the test's own."""
+        api = self.api
+        self.api = api.fresh_copy()
+        try:
+            yield
+        finally:
+            self.api = api
 
     def memory_table(self, task: Task) -> MemoryTable:
         if task.id not in self._memory:
@@ -73,42 +99,70 @@ class Sandbox:
         return self._memory[task.id][1]
 
     @property
-    def has_database(self) -> bool:
-        return self._database is not None
+    def warehouse(self) -> "Warehouse":
+        __tracebackhide__ = True
+        if self._warehouse is None:
+            self._warehouse = self.session.postgres.warehouse(self.project)
+        return self._warehouse
 
-    def database(self) -> "Database":
-        """A database for fixtures, which may do anything in it: it holds every table, and is dropped afterwards."""
-        databases = self.session.postgres.databases()
-        if self._database is None:
-            self._database = databases.own(self.session.ddl(self.project), with_every_table=True)
-            self._move_rows_from_memory(self._database)
-        elif self._database.connection.closed:
-            self._database = databases.open(self._database.name)
-        return self._database
+    @property
+    def has_database(self) -> bool:
+        """Whether it has one of its own."""
+        return self._own is not None
+
+    def database(self) -> "ScratchDatabase":
+        """A copy of the warehouse in which anything may be done, and which lasts as long as the sandbox."""
+        __tracebackhide__ = True
+        if self._own is None:
+            self._own = self.warehouse.copy()
+            self._move_rows_from_memory(self._own.database)
+        elif self._own.database.connection.closed:
+            self.warehouse.reconnect(self._own)
+        return self._own.database
+
+    def bench(self, keys: Sequence[str] = ()) -> "Bench":
+        """Where scenarios run. When it is first borrowed, it may hold the first of the layers `keys` already."""
+        if self._own:
+            self.database()
+            return self._own
+        if self._borrowed is None:
+            self._borrowed = self.warehouse.lend(keys)
+        return self._borrowed
+
+    def give_back(self) -> None:
+        if self._borrowed:
+            self.warehouse.take_back(self._borrowed)
+            self._borrowed = None
 
     def fresh_copy(self) -> "Sandbox":
         """What fixtures have prepared, for another run from the same start."""
         copy = Sandbox(self.session, self.project)
         self._copies.append(copy)
-        copy.api, copy.environment = self.api.fresh_copy(), self.environment
-        if self.task_dir and self.task_dir.exists():
+        copy.api = self.api.fresh_copy()
+        copy.environment = self.environment
+        if self._has_prepared_files and self.task_dir:
             copy.copy_task_folder(self.task_dir)
-        if self._database:
-            self._database.connection.close()  # a database in use cannot be copied
-            copy._database = self.session.postgres.databases().copy(self._database.name)
+        if self._own:
+            copy._warehouse = self.warehouse
+            copy._own = self.warehouse.copy(self._own)
         return copy
 
     def close(self) -> None:
         while self._copies:
             self._copies.pop().close()
-        if self._database:
-            self.session.postgres.databases().discard(self._database)
-            self._database = None
+        self.give_back()
+        if self._own:
+            self.warehouse.take_back(self._own)
+            self._own = None
         self._memory.clear()
         while self._folders:
-            self.session.release(self._folders.pop())
+            self.session.folders.release(self._folders.pop())
 
-    def _move_rows_from_memory(self, database: "Database") -> None:
+    def _new_path(self) -> Path:
+        self._folders.append(self.session.folders.new_path())
+        return self._folders[-1]
+
+    def _move_rows_from_memory(self, database: "ScratchDatabase") -> None:
         for task, table in self._memory.values():
             values = table.stored()
             names = ", ".join(map(quoted, values)).replace("%", "%%")

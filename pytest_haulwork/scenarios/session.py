@@ -1,8 +1,5 @@
 """What all tasks of one run share."""
 
-import os
-import shutil
-import tempfile
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,16 +7,18 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from pytest_haulwork.actions.context import Observer, Progress
+from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.actions.plugins import Plugins
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.revisions.base import Bases
-from pytest_haulwork.warehouse.ddl import ProjectDdl
+from pytest_haulwork.scenarios.folders import ScratchFolders
 from pytest_haulwork.warehouse.provider import Postgres
 
 if TYPE_CHECKING:
     from pytest_haulwork.http.network import Network
+    from pytest_haulwork.scenarios.liveruns import LiveRuns
     from pytest_haulwork.schemas.sources import Contracts
 
 
@@ -36,6 +35,7 @@ class Options(Struct, frozen=True):
     keeps_samples: bool = False
     audit: str | None = None  # the URL of production
     sql_timeout: int = 60
+    shared_folder: str | None = None  # of xdist's workers
     base: str = "none"  # as for --haulwork-base; empty to have the branch found
 
 
@@ -43,15 +43,14 @@ class Session:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.plugins = Plugins()
-        self.postgres = Postgres(options.db)
+        self.postgres = Postgres(options.db, options.sql_timeout)
+        self.folders = ScratchFolders()
         self.progress: Progress | None = None
-        self.bases = Bases(options.base, self.scratch_path)
+        self.bases = Bases(options.base, self.folders.new_path)
+        self.definitions: dict[Path, Outcome] = {}  # the gate's verdicts, by the task's folder
+        self.selected: dict[Path, set[tuple[str, str]]] = {}  # the scenario and name of each item, by the same
         self._projects: dict[Path, Project] = {}
-        self._ddl: dict[Project, ProjectDdl] = {}
         self._network: Network | None = None
-        self._scratch: str | None = None
-        self._folders = 0
-        self._empty_folders: list[Path] = []
         self._last_rows: tuple[Path | None, list[dict[str, Any]]] = None, []
 
     def project(self, routes: Path) -> Project:
@@ -59,8 +58,30 @@ class Session:
             self._projects[routes] = Project(routes)
         return self._projects[routes]
 
-    def ddl(self, project: Project) -> ProjectDdl:
-        return self._ddl.setdefault(project, ProjectDdl(project))
+    @cached_property
+    def live_runs(self) -> "LiveRuns":
+        from pytest_haulwork.scenarios.liveruns import LiveRuns
+
+        shared = self.options.shared_folder
+        return LiveRuns(Path(shared) if shared else self.folders.new_path(), is_shared=bool(shared))
+
+    def feeds_others(self, files: TaskFiles) -> bool:
+        """Whether a selected task depends on this one, at any distance."""
+        return files.task.folder in self._dependencies
+
+    @cached_property
+    def _dependencies(self) -> set[Path]:
+        folders: set[Path] = set()
+        for project in self._projects.values():
+            selected = [task_id for task_id in project.task_ids if project.folder_of(task_id) in self.selected]
+            parents = [parent for task_id in selected for parent in project.depends(task_id)]
+            folders.update(map(project.folder_of, project.with_dependencies(parents)))
+        return folders
+
+    def knows_table(self, files: TaskFiles) -> bool:
+        """Whether SQL describes the task's table, as far as this run has found out."""
+        built = self.postgres.built(files.project)
+        return files.project.has_ddl(files.task) or bool(built and built.has_real_table(files.task))
 
     def network(self) -> Transport:
         from pytest_haulwork.http.network import Network
@@ -83,33 +104,18 @@ class Session:
         return [ReplyChecker(self.contracts)]
 
     def expected_rows(self, scenario: Scenario) -> list[dict[str, Any]] | None:
-        rows: list[dict[str, Any]] | str | None = scenario.expect.get("rows")
-        if not isinstance(rows, str):
+        rows = scenario.expected.rows
+        if not isinstance(rows, Path):
             return rows
         from pytest_haulwork.contracts.rowfiles import read_rows
 
         # The gate reads the file just before the scenario does, so one is worth keeping.
-        if self._last_rows[0] != (path := scenario.folder / rows):
-            self._last_rows = path, read_rows(path, scenario.expect.at("rows"))
+        if self._last_rows[0] != rows:
+            self._last_rows = rows, read_rows(rows, scenario.expected.source.at("rows"))
         return self._last_rows[1]
 
     def expects_no_rows(self, scenario: Scenario) -> bool:
-        return scenario.expect.get("row_count") == 0 or self.expected_rows(scenario) == []
-
-    def scratch_path(self) -> Path:
-        """A folder, maybe not yet made, in this run's temporary one."""
-        if self._empty_folders:
-            return self._empty_folders.pop()
-        self._scratch = self._scratch or tempfile.mkdtemp(prefix="haulwork-")
-        self._folders += 1
-        return Path(f"{self._scratch}{os.sep}{self._folders}")
-
-    def release(self, folder: Path) -> None:
-        """Most come back empty, and making and removing a folder costs as much as a request."""
-        if os.path.exists(folder) and os.listdir(folder):
-            shutil.rmtree(folder, ignore_errors=True)
-        else:
-            self._empty_folders.insert(0, folder)
+        return scenario.expected.row_count == 0 or self.expected_rows(scenario) == []
 
     def close(self) -> None:
         try:
@@ -117,5 +123,4 @@ class Session:
         finally:
             if self._network:
                 self._network.close()
-            if self._scratch:
-                shutil.rmtree(self._scratch, ignore_errors=True)
+            self.folders.close()

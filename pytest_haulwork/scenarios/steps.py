@@ -5,13 +5,15 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
-from pytest_haulwork.actions.engine import after, as_fault, attempt
+from pytest_haulwork.actions.engine import after, as_fault
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
-from pytest_haulwork.scenarios.runner import ScenarioRun
+from pytest_haulwork.scenarios.given import plan_of
+from pytest_haulwork.scenarios.result import judge_result, unjudged_result
+from pytest_haulwork.scenarios.runner import ScenarioRun, definition_of
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 
@@ -28,69 +30,118 @@ def scenarios_of(session: Session, files: TaskFiles) -> list[Scenario]:
 
 
 def step_names(session: Session, files: TaskFiles, scenario: Scenario) -> list[str]:
-    task, options = files.task, session.options
+    task = files.task
+    options = session.options
     names = [action.name for action in task.actions[: scenario.failing_action]]
-    if scenario.expect or files.tests.contract.has_table_checks or (task.loads and session.plugins.has_checks):
+    if scenario.expected.source or files.tests.contract.has_table_checks or (task.loads and session.plugins.has_checks):
         names.append("result")
     if options.record and task.fetches:
         names.append("record")
-    if options.faults and task.actions and scenario.kind != "live" and not scenario.failing_action:
+    if options.faults and task.actions and not options.live and not scenario.failing_action:
         names += PROBES
     return names
 
 
-def run_steps(sandbox: Sandbox, files: TaskFiles, scenario: Scenario, wanted: Collection[str]) -> dict[str, Outcome]:
-    """Run as far as the last of the wanted steps, so that nothing is sent for an item that is not selected."""
-    names = [name for name in step_names(sandbox.session, files, scenario) if name not in PROBES]
-    names = names[: max(index for index, name in enumerate(names, 1) if name in wanted)]
-    recorder = None
-    if "record" in names:
-        from pytest_haulwork.recordings.record import Recorder
+def run_steps(
+    sandbox: Sandbox, files: TaskFiles, scenario: Scenario, wanted: Collection[str], again: bool = False
+) -> dict[str, Outcome]:
+    """Run as far as the last of the wanted steps, so that nothing is sent for an item that is not selected.
 
-        recorder = Recorder(files.task)
+    A live scenario runs once, unless it is asked for `again`.
+    """
+    session = sandbox.session
+    if not session.options.live:
+        return _run_steps(sandbox, files, scenario, wanted)
+    notes = []
+    for source in plan_of(session, files, scenario).values():
+        if definition_of(session, source.files).status == "passed":
+            session.live_runs.once(source.files.task, partial(_run_dependency, session, source.files))
+            if source.files.task.folder not in session.selected:
+                notes.append(f"ran {source.files.task.id} live first, for its rows")
+    outcomes = session.live_runs.once(files.task, partial(_run_live, sandbox, files, wanted), again)
+    next(iter(outcomes.values())).notes += notes
+    return outcomes
+
+
+def _run_dependency(session: Session, files: TaskFiles) -> dict[str, Outcome]:
+    selected = session.selected.get(files.task.folder, ())
+    with closing(Sandbox(session, files.project)) as sandbox:
+        return _run_live(sandbox, files, [name for scenario, name in selected if scenario == "live"])
+
+
+def _run_live(sandbox: Sandbox, files: TaskFiles, wanted: Collection[str]) -> dict[str, Outcome]:
+    if sandbox.session.feeds_others(files):
+        wanted = {*wanted, *(action.name for action in files.task.actions)}
+    return _run_steps(sandbox, files, files.tests.live, wanted)
+
+
+def _run_steps(sandbox: Sandbox, files: TaskFiles, scenario: Scenario, wanted: Collection[str]) -> dict[str, Outcome]:
+    names = [name for name in step_names(sandbox.session, files, scenario) if name not in PROBES]
+    while names and names[-1] not in wanted:
+        names.pop()
+    if not names:
+        return {}
+    recorder = _recorder(sandbox.session, files) if "record" in names else None
     try:
+        start = sandbox.fresh_copy() if recorder else sandbox
         run = ScenarioRun(sandbox, files, scenario, observers=[recorder] if recorder else [])
     except Exception as error:
         failed = Outcome(names[0]).add(*as_fault(error, files.task.where).findings)
         return {name: after(failed, name) for name in names} | {failed.name: failed}
     with closing(run):
-        outcomes = _run_steps(run, names, recorder)
+        outcomes = _actions_and_result(run, names)
+        if recorder:
+            outcomes.append(_record(run, outcomes, recorder, start))
     return {outcome.name: outcome.mask(run.context.secrets) for outcome in outcomes}
 
 
-def _run_steps(run: ScenarioRun, names: list[str], recorder: "Recorder | None") -> list[Outcome]:
-    options = run.session.options
-    start = run.sandbox.fresh_copy() if recorder else run.sandbox
-    updates = options.update and run.scenario.kind == "recorded" and "result" in names
+def _recorder(session: Session, files: TaskFiles) -> "Recorder":
+    from pytest_haulwork.recordings.record import Recorder
+
+    return Recorder(files.task, keeps_params=bool(plan_of(session, files, files.tests.live)))
+
+
+def _actions_and_result(run: ScenarioRun, names: list[str]) -> list[Outcome]:
     actions = run.run_actions(len([name for name in names if name not in ("result", "record")]))
+    writes = run.store.layer.changes.writes if run.store.layer else 0
     outcomes = list(actions)
-    if options.keeps_samples and not (run.scenario.kind == "live" and run.files.tests.redacted):
+    if run.session.options.keeps_samples and not (run.session.options.live and run.files.tests.redacted):
         _keep_sample(run, actions)
-    for name in names[len(actions) :]:
-        if stopper := next((outcome for outcome in outcomes if outcome.status in ("failed", "skipped")), None):
-            outcomes.append(after(stopper, name))
-        elif name == "record" and recorder:
-            from pytest_haulwork.scenarios.recording import write_recording
-
-            outcomes.append(run.check(name, partial(write_recording, run, recorder, start)))
-        else:
-            from pytest_haulwork.scenarios.result import judge_result
-
-            outcomes.append(_updated(run, actions) if updates else judge_result(run, actions))
-    is_whole = len(actions) == len(run.files.task.actions[: run.scenario.failing_action])
-    if is_whole and all(outcome.status in ("passed", "xfailed") for outcome in actions):
+    if "result" in names:
+        outcomes.append(_result(run, actions))
+    if len(actions) < len(run.files.task.actions[: run.scenario.failing_action]):
+        return outcomes
+    if all(outcome.status in ("passed", "xfailed") for outcome in actions):
         outcomes[-1].add(*run.kind.unused_fakes())
+    if run.store.layer and run.store.layer.changes.writes == writes:
+        run.deliver([outcome.mask(run.context.secrets) for outcome in actions])
     return outcomes
 
 
-def _updated(run: ScenarioRun, actions: list[Outcome]) -> Outcome:
+def _stopper(outcomes: list[Outcome]) -> Outcome | None:
+    stopped = (outcome for outcome in outcomes if outcome.status in ("failed", "skipped"))
+    return next((outcome for outcome in stopped if not outcome.lets_others_run), None)
+
+
+def _result(run: ScenarioRun, actions: list[Outcome]) -> Outcome:
+    if stopper := _stopper(actions):
+        return unjudged_result(run, stopper)
+    if not (run.session.options.update and run.scenario is run.files.tests.recorded):
+        return judge_result(run, actions)
     from pytest_haulwork.scenarios.recording import update_recording
-    from pytest_haulwork.scenarios.result import judge_result
 
     outcome = judge_result(run, actions, only_contract=True)
     if outcome.status != "passed":
         return outcome
-    return attempt(run.context, "result", run.files.task.where, lambda: update_recording(run))
+    return run.check("result", partial(update_recording, run))
+
+
+def _record(run: ScenarioRun, earlier: list[Outcome], recorder: "Recorder", start: Sandbox) -> Outcome:
+    if stopper := _stopper(earlier):
+        return after(stopper, "record")
+    from pytest_haulwork.scenarios.recording import write_recording
+
+    return run.check("record", partial(write_recording, run, recorder, start))
 
 
 def _keep_sample(run: ScenarioRun, actions: list[Outcome]) -> None:
@@ -104,4 +155,4 @@ def _keep_sample(run: ScenarioRun, actions: list[Outcome]) -> None:
             loaded[-1].sample.append(dict(zip(names, texts, strict=True)))
 
     if loaded := [outcome for outcome in actions if outcome.rows]:
-        attempt(run.context, "", run.files.task.where, sample)
+        run.check("", sample)

@@ -1,63 +1,72 @@
-"""A scenario's table: in the process where there is no SQL, else in a scratch database."""
+"""A scenario's table: in the process where there is no SQL, else in the warehouse."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_haulwork.actions.runsql import scripts_of
-from pytest_haulwork.core.findings import Fault, SetupFault
-from pytest_haulwork.definitions.actions.base import Action, SqlFile
-from pytest_haulwork.definitions.actions.runsql import RunSql
+from pytest_haulwork.actions.builtin import is_from_plugin
+from pytest_haulwork.core.findings import Fault, Finding, SetupFault
+from pytest_haulwork.definitions.actions.base import SqlFile
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
-from pytest_haulwork.sql.scripts import Script, needs_real_commits, read_task_script
+from pytest_haulwork.scenarios.session import Session
+from pytest_haulwork.sql.names import quoted_table
+from pytest_haulwork.sql.scripts import read_task_script
 from pytest_haulwork.tables.memory import fits_in_memory
 from pytest_haulwork.tables.table import Table
 
 if TYPE_CHECKING:
-    from pytest_haulwork.sql.database import Database
+    from pytest_haulwork.warehouse.bench import Bench, Layer
+    from pytest_haulwork.warehouse.images import Relation
+    from pytest_haulwork.warehouse.scratch import ScratchDatabase
 
 
-def scripts_run_by(files: TaskFiles) -> list[Script]:
+def needs_postgres(session: Session, files: TaskFiles, scenario: Scenario) -> bool:
     task = files.task
-    queries = [read_task_script(f.repeat_sql, task.id) for f in task.fetches if f.repeat_sql]
-    return [*queries, *(s for action in task.actions if isinstance(action, RunSql) for s in scripts_of(task, action))]
-
-
-def raw_expressions(files: TaskFiles) -> list[str]:
-    return [str(column.data) for load in files.task.loads for column in load.columns if column.type.conversion == "raw"]
+    if files.project.has_ddl(task) or task.sql_actions or task.sql_files:
+        return True
+    if scenario.setup or files.tests.contract.sql or not fits_in_memory(task):
+        return True
+    # The project's own SQL may create this table, or bear on it. PostgreSQL is asked, if it is there.
+    return files.project.has_sql and bool(task.loads or task.imports) and session.postgres.is_available
 
 
 class ScratchStore:
-    def __init__(self, sandbox: Sandbox, files: TaskFiles, setup: tuple[SqlFile, ...], lasting: bool = False) -> None:
-        """With `lasting`, the rows stay in the sandbox for its next run."""
-        self._sandbox, self._files, self._setup, self._lasting = sandbox, files, setup, lasting
-        self._postgres, self._ddl = sandbox.session.postgres, sandbox.session.ddl(files.project)
-        self._database: Database | None = None
+    def __init__(self, sandbox: Sandbox, files: TaskFiles, setup: tuple[SqlFile, ...], needs_sql: bool) -> None:
+        self._sandbox = sandbox
+        self._files = files
+        self._setup = setup
+        self._needs_sql = needs_sql
         self._failure: Fault | None = None
-        self._release: Callable[[], None] | None = None
-        task = files.task
-        self.knows_table = self._ddl.defines(task)
-        self._has_runsql = any(isinstance(action, RunSql) for action in task.actions)
-        self._needs_sql = bool(
-            self.knows_table
-            or self._has_runsql
-            or setup
-            or files.tests.sql_checks
-            or any(fetch.repeat_sql for fetch in task.fetches)
-            or not fits_in_memory(task)
-        )
+        self._is_prepared = False
+        self.layer: Layer | None = None
 
     @property
     def in_postgres(self) -> bool:
         return self._needs_sql or self._sandbox.has_database
 
-    def warm_up(self) -> None:
-        if self._needs_sql and (self._has_runsql or self._files.task.loads):
-            self._postgres.start()
+    @property
+    def knows_table(self) -> bool:
+        task = self._files.task
+        if self._files.project.has_ddl(task):
+            return True
+        if not (self.in_postgres and self._files.project.has_sql):
+            return False
+        self.database()
+        return self._sandbox.warehouse.built.has_real_table(task)
 
-    def prepare_meanwhile(self) -> None:
-        if self._needs_sql and (self._has_runsql or self._files.task.loads):
-            self._postgres.prepare_meanwhile(self._ddl)
+    @property
+    def bench(self) -> "Bench":
+        """The database, on which this scenario has a layer of its own from now on."""
+        if not self._needs_sql:  # a plugin asks, and may do anything
+            self._sandbox.database()
+        bench = self._sandbox.bench()
+        if self.layer is None:
+            self.layer = bench.push()
+            plugins = self._sandbox.session.plugins
+            self.layer.changes.unseen = any(is_from_plugin(plugins.action(one.do)) for one in self._files.task.actions)
+        return bench
 
     def table(self) -> Table:
         if not self.in_postgres:
@@ -66,50 +75,43 @@ class ScratchStore:
 
         return PostgresTable(self.database(), self._files.task)
 
-    def database(self) -> "Database":
-        if self._database is None and self._failure is None:
+    def database(self) -> "ScratchDatabase":
+        database = self.bench.database
+        if not self._is_prepared:
+            self._is_prepared = True
             try:
-                self._database = self._prepare()
+                self._prepare(database)
             except Fault as fault:
                 self._failure = fault
-        if self._failure or self._database is None:
-            raise SetupFault.of(self._failure.findings if self._failure else ())
-        return self._database
-
-    def close(self) -> None:
-        if self._release:
-            self._release()
-            self._release = None
-
-    def _prepare(self) -> "Database":
-        task, databases = self._files.task, self._postgres.databases()
-        setup = [read_task_script(file, task.id) for file in self._setup]
-        # A plugin's action may run any SQL, and name any table.
-        if self._lasting or self._sandbox.has_database or not self._needs_sql:
-            database = self._sandbox.database()
-            faults = databases.ddl_faults[self._ddl]
-        else:
-            checks = [read_task_script(file, task.id) for file in self._files.tests.sql_checks]
-            scripts = [*setup, *checks, *scripts_run_by(self._files)]
-            raw = [Script("", text) for text in raw_expressions(self._files)]
-            ddl = self._ddl.needed_by(task, (script.text for script in (*scripts, *raw)))
-            database = self._open([*scripts, *raw, *(script for own in ddl.values() for script in own)])
-            faults = database.apply(ddl)
-        if task.id in faults:
-            raise Fault.of(finding for fault in (faults[task.id], *faults.values()) for finding in fault.findings)
-        database.broken_ddl = [fault.findings[0] for fault in faults.values()]
-        for script in setup:
-            database.run(script)
+        if self._failure:
+            raise SetupFault.of(self._failure.findings)
         return database
 
-    def _open(self, scripts: list[Script]) -> "Database":
-        databases = self._postgres.databases()
-        has_plugin_action = any(type(action) is Action for action in self._files.task.actions)
-        project_needs = self._ddl.project_needs_commits(self._has_runsql)
-        if has_plugin_action or project_needs or needs_real_commits(scripts, self._has_runsql):
-            database = databases.own(self._ddl)
-            self._release = lambda: databases.discard(database)
-            return database
-        database = databases.shared(self._ddl)
-        self._release = lambda: databases.release_shared(self._ddl)
-        return database
+    def excuse_missing_parents(self, is_whole: "Callable[[Relation], bool]" = lambda _: False) -> None:
+        """Stop checking the table's foreign keys, apart from those whose parent has all its rows."""
+        if not self.in_postgres:
+            return
+        self.database()
+        for parent, checks in self.bench.foreign_keys(quoted_table(self._files.task)).items():
+            if not is_whole(parent):
+                self.bench.switch_off(checks)
+
+    def unknown_roles(self) -> list[Finding]:
+        """Those in the task's own files and in the project's."""
+        if self.layer is None:
+            return []
+        findings = self._sandbox.warehouse.unknown_roles()
+        return [finding for finding in findings if self._is_own_file(Path(finding.where.file))]
+
+    def _is_own_file(self, path: Path) -> bool:
+        project = self._files.project
+        shared = [file.path for file in (*project.sql_files, *project.setup)]
+        return path in shared or path.is_relative_to(self._files.task.folder)
+
+    def _prepare(self, database: "ScratchDatabase") -> None:
+        task = self._files.task
+        if findings := self._sandbox.warehouse.built.faults_for(self._files):
+            raise Fault.of(findings)
+        for file in self._setup:
+            database.run(read_task_script(file, task.id))
+        database.changes.read.clear()

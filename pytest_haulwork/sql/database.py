@@ -1,7 +1,7 @@
 """A connection that runs users' SQL files as production does, and reports errors at their line."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
@@ -21,7 +21,6 @@ from pytest_haulwork.sql.errors import fault_from as fault_from
 from pytest_haulwork.sql.errors import is_about_data as is_about_data
 from pytest_haulwork.sql.errors import reason_of as reason_of
 from pytest_haulwork.sql.errors import remedy_for
-from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.sql.scripts import Script
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -88,10 +87,9 @@ def connect(url: str, **overrides: Any) -> Connection:
 class Database:
     """A subclass can follow each transaction through `after_begin`, `before_commit` and `after_rollback`."""
 
-    def __init__(self, connection: Connection, create_role: object = None) -> None:
+    def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.name = connection.info.dbname
-        self.broken_ddl: Any = []
 
     def after_begin(self) -> None:
         pass
@@ -139,11 +137,11 @@ class Database:
     def run(self, script: Script) -> list[Cursor]:
         """Run a file as one transaction, as dapu does, and give its queries' results.
 
-        A COMMIT in the file ends that transaction, unless the file runs inside another.
+        A COMMIT in the file ends that transaction. Inside another, each part of the file is a savepoint.
         """
         cursors = []
         try:
-            for part in script.transactions(may_commit=self.is_idle):
+            for part in script.transactions():
                 cursors += self.run_transaction(script, part.statements, part.is_kept)
         except Refused as refusal:
             raise self.fault_for(script, refusal) from None
@@ -201,32 +199,6 @@ class Database:
     def fault_for(self, script: Script, refusal: Refused) -> Fault:
         offset = refusal.statement.offset if refusal.statement else len(script.text)
         return _fault_at(refusal.error, script, offset)
-
-    def exists(self, schema: str, name: str) -> bool:
-        query = """SELECT FROM pg_namespace n WHERE nspname = %s AND (
-            EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid AND relname = %s)
-            OR EXISTS (SELECT FROM pg_type WHERE typnamespace = n.oid AND typname = %s)
-            OR EXISTS (SELECT FROM pg_proc WHERE pronamespace = n.oid AND proname = %s))"""
-        return self.execute(query, (schema, name, name, name)).rowcount > 0
-
-    def apply(self, ddl: Mapping[str, list[Script]]) -> dict[str, Fault]:
-        faults = {}
-        for task_id, scripts in ddl.items():
-            try:
-                for script in scripts:
-                    self.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(task_id.split('.')[1])}")
-                    self.run(script)
-            except Fault as fault:
-                faults[task_id] = fault
-        return faults
-
-    def try_each(self, scripts: list[Script]) -> None:
-        for script in scripts:
-            with suppress(Fault):
-                self.run(script)
-
-    def apply_file(self, script: Script) -> None:
-        self.run(script)
 
 
 def _fault_at(error: psycopg.Error, script: Script, offset: int) -> Fault:

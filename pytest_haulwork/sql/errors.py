@@ -8,7 +8,7 @@ from pytest_haulwork.core.findings import DataFault, Fault, Position, SetupFault
 from pytest_haulwork.core.masking import excerpt
 
 _DATA_CLASSES = ("21", "22", "23", "44", "54", "P0")  # SQLSTATE classes that depend on the rows
-_UNDEFINED = ("3F000", "42P01", "42703", "42704")  # a schema, a table, a column, anything else
+UNDEFINED = ("3F000", "42P01", "42703", "42883", "42704")  # a schema, a table, a column, a function, anything else
 _SHUTDOWNS = ("08", "57P")
 _CUTS_VALUES_SHORT = ("23502", "23514")  # "Failing row contains …", which would defeat masking
 _QUOTED_NAME = re.compile(r'["«»]\s?(.+?)\s?["»«]')
@@ -50,7 +50,7 @@ def fault_from(error: psycopg.Error, where: Position, lead: str, remedy: str, *d
     kind = DataFault if is_about_data(error) else Fault
     fault = kind(where, message, error.diag.message_hint or remedy, *details)
     fault.sqlstate = sqlstate
-    if sqlstate in _UNDEFINED:
+    if sqlstate in UNDEFINED:
         fault.missing = next(iter(names_in(error)), "")
     return fault
 

@@ -1,6 +1,5 @@
-"""Users' SQL files: their placeholders, their statements, and what they could do to a surrounding transaction."""
+"""Users' SQL files: their placeholders, statements and transactions."""
 
-import re
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -11,10 +10,6 @@ from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.actions.base import SqlFile
-
-_TRANSACTION_VERBS = {"set", "begin", "start", "commit", "end", "rollback", "abort", "prepare", "call", "discard"}
-_NEEDS_COMMITS = re.compile(r"\b(commit|rollback|deferr(ed|able)|add\s+value|pg_advisory_lock)\b", re.IGNORECASE)
-_READS_THE_CLOCK = re.compile(r"\b(now|(current_|transaction_|local)time(stamp)?|txid_current|xmin)\b", re.IGNORECASE)
 
 
 class Transaction(Struct):
@@ -41,8 +36,8 @@ class Script:
     def statements(self) -> list[Statement]:
         return list(sqltext.statements(self.text))
 
-    def transactions(self, may_commit: bool) -> list[Transaction]:
-        """The statements between the file's own COMMITs and ROLLBACKs. Where it may not commit, it runs on."""
+    def transactions(self) -> list[Transaction]:
+        """The statements between the file's own COMMITs and ROLLBACKs."""
         parts = [Transaction([])]
         for statement in self.statements:
             if statement.verb in ("begin", "start"):
@@ -52,7 +47,7 @@ class Script:
                 parts.append(Transaction([]))
             elif statement.verb not in ("commit", "end"):
                 parts[-1].statements.append(statement)
-            elif may_commit:
+            else:
                 parts.append(Transaction([]))
         return [part for part in parts if part.statements]
 
@@ -67,18 +62,3 @@ def read_script(file: SqlFile, replacements: Mapping[str, str]) -> Script:
 def read_task_script(file: SqlFile, task_id: str, more: Mapping[str, str] | None = None) -> Script:
     _, schema, table = task_id.split(".")
     return read_script(file, {"{{target_schema}}": schema, "{{target_table}}": table, **(more or {})})
-
-
-def needs_real_commits(scripts: list[Script], changes_rows: bool) -> bool:
-    """Whether running everything in one rolled-back transaction could leak or give another result.
-
-    A false yes only costs time.
-    """
-    verbs = {statement.verb for script in scripts for statement in script.statements}
-    return bool(verbs & _TRANSACTION_VERBS) or acts_across_commits(scripts, changes_rows)
-
-
-def acts_across_commits(scripts: list[Script], changes_rows: bool) -> bool:
-    """`now()` stands still in a transaction, which matters once SQL can compare times."""
-    patterns = (_NEEDS_COMMITS, _READS_THE_CLOCK) if changes_rows else (_NEEDS_COMMITS,)
-    return any(pattern.search(script.text) for script in scripts for pattern in patterns)

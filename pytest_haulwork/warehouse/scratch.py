@@ -1,127 +1,192 @@
-"""Scratch databases, on the private server or on the one that --haulwork-db names."""
+"""A connection to a scratch database. It asks PostgreSQL, before each commit, what the transaction has done."""
 
-import itertools
-import os
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import psycopg
-from psycopg import errors
+from msgspec import Struct
+from msgspec.structs import replace
+from psycopg import errors, sql
 
-from pytest_haulwork import HaulworkError
-from pytest_haulwork.core.findings import Fault
-from pytest_haulwork.sql.database import Connection, Database, connect, reason_of
+from pytest_haulwork.core.findings import DataFault, Fault, Position
+from pytest_haulwork.core.sqltext import Statement
+from pytest_haulwork.sql.database import LOCKS_QUERY, Connection, Cursor, Database, Lock, Refused
 from pytest_haulwork.sql.names import quoted
-from pytest_haulwork.warehouse.ddl import ProjectDdl
+from pytest_haulwork.sql.scripts import Script
+from pytest_haulwork.warehouse.roles import Roles
 
-_ROLE_MARK = "created by pytest-haulwork"
-_SESSION = "-c TimeZone=UTC -c DateStyle=ISO,MDY -c synchronous_commit=off"
+Advice = Callable[[Fault, Script, Refused], None]
+
+_ROLE_CATALOGS = frozenset({"pg_authid", "pg_auth_members", "pg_db_role_setting", "pg_shdescription"})
+_CATALOGS = """SELECT oid::int, relname FROM pg_catalog.pg_class
+    WHERE relnamespace = 11 AND relkind = 'r' AND relname !~ '^pg_statistic(_ext_data)?$'
+    AND (NOT relisshared OR relname = ANY(%s))"""
+_CATALOG_WRITES = """SELECT * FROM (
+    SELECT o::int, pg_catalog.pg_stat_get_xact_tuples_inserted(o) + pg_catalog.pg_stat_get_xact_tuples_updated(o)
+        + pg_catalog.pg_stat_get_xact_tuples_deleted(o) AS n FROM pg_catalog.unnest('{{{}}}'::oid[]) o) c WHERE n > 0"""
+_RESET = """RESET ROLE; RESET ALL; CLOSE ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES;
+    SELECT pg_catalog.pg_advisory_unlock_all()"""
+_CHANGE_NOTHING = ("SELECT", "SHOW", "EXPLAIN", "SET", "RESET")
+_MAX_RACES = 5
 
 
-class ScratchDatabases:
-    """A base database holds the project's own DDL. Scenarios roll back in it, or get a copy where they must commit."""
+class Changes(Struct):
+    """What committed transactions have done."""
 
-    def __init__(self, url: str, settings: dict[str, str]) -> None:
-        self._url, self._settings = url, settings
-        self._admin = connect(url, **settings)
-        self._names = (f"haulwork_{os.urandom(6).hex()}_{number}" for number in itertools.count())
-        self._created: list[str] = []
-        self._discarded: list[str] = []
-        self._templates: dict[tuple[ProjectDdl, bool], str] = {}
-        self._shared: dict[ProjectDdl, tuple[Database, str]] = {}
-        self._met_roles = False
-        self.ddl_faults: dict[ProjectDdl, dict[str, Fault]] = {}  # of the databases that hold every table
+    read: set[int] = set()
+    written: set[int] = set()
+    catalogs: set[str] = set()
+    writes: int = 0  # transactions that changed anything
+    rolled_back: bool = False  # which turns no sequence back
+    unseen: bool = False  # something may have been committed past this class
 
-    def base(self, ddl: ProjectDdl) -> Database:
-        if ddl not in self._shared or self._shared[ddl][0].connection.closed:
-            self._shared[ddl] = self._open_base(ddl)
-        return self._shared[ddl][0]
 
-    def shared(self, ddl: ProjectDdl) -> Database:
-        """The base database, inside a transaction for `release_shared` to roll back."""
-        database = self.base(ddl)
-        database.execute("BEGIN")
-        return database
+class ScratchDatabase(Database):
+    def __init__(self, connection: Connection, roles: Roles, settings: dict[str, str], timeout: int) -> None:
+        """`settings` are what a new session would start with."""
+        super().__init__(connection)
+        self.roles = roles
+        self.changes = Changes()
+        self.advice: Advice | None = None
+        self.is_building = False
+        self._timeout = f"SET statement_timeout = {timeout * 1000}"
+        self._catalogs: dict[int, str] = dict(connection.execute(_CATALOGS, (list(_ROLE_CATALOGS),)).fetchall())
+        self._catalog_writes = _CATALOG_WRITES.format(",".join(map(str, self._catalogs)))
+        self._earlier_writes: dict[int, int] | None = None  # counts go on until the server reports them
+        self._running = Position("")
+        self.start_with(settings)
 
-    def release_shared(self, ddl: ProjectDdl) -> None:
-        database, restore_sequences = self._shared[ddl]
-        if not database.connection.closed:
-            database.execute(f"ROLLBACK; {restore_sequences}")
+    @property
+    def local_catalogs(self) -> set[str]:
+        return set(self._catalogs.values()) - _ROLE_CATALOGS
 
-    def own(self, ddl: ProjectDdl, with_every_table: bool = False) -> Database:
-        if (ddl, with_every_table) not in self._templates:
-            database = self._build(ddl)
-            if with_every_table:
-                self.ddl_faults[ddl] = database.apply(ddl.everything())
-            self._templates[ddl, with_every_table] = database.name
-            database.connection.close()
-        return self.copy(self._templates[ddl, with_every_table])
+    def start_with(self, settings: dict[str, str]) -> None:
+        calls = [sql.SQL("SELECT pg_catalog.set_config({}, {}, false)").format(*pair) for pair in settings.items()]
+        self._reset = "; ".join([_RESET, *(call.as_string(self.connection) for call in calls), self._timeout])
+        self.reset_session()
 
-    def copy(self, template: str) -> Database:
-        # Dropping waits for the last connection to be gone, so it is put off until now.
-        while self._discarded:
-            self._drop(self._discarded.pop())
-        name = next(self._names)
-        self._created.append(name)
-        encoding = " ENCODING 'UTF8'" if template == "template0" else ""
+    def reset_session(self) -> None:
+        self.connection.execute(self._reset.encode())
+
+    def execute(self, sql: str, params: tuple[Any, ...] | None = None) -> Cursor:
+        commits_alone = self.is_idle
+        cursor = super().execute(sql, params)
+        if commits_alone and not (cursor.statusmessage or "").startswith(_CHANGE_NOTHING):
+            self.changes.unseen = True
+        return cursor
+
+    def after_begin(self) -> None:
+        if self._earlier_writes != {}:
+            self._earlier_writes = dict(self.execute(self._catalog_writes).fetchall())
+
+    def before_commit(self) -> None:
+        # Deferred triggers may write too.
+        locks_query = "SELECT WHERE false" if self.is_building else LOCKS_QUERY
+        cursor = self.execute(f"SET CONSTRAINTS ALL IMMEDIATE; {locks_query}; {self._catalog_writes}")
+        cursor.nextset()
+        locks = [Lock(*row) for row in cursor.fetchall()]
+        cursor.nextset()
+        earlier = self._earlier_writes or {}
+        self._earlier_writes = dict(cursor.fetchall())
+        catalogs = {self._catalogs[oid] for oid, count in self._earlier_writes.items() if count != earlier.get(oid)}
+        if catalogs & _ROLE_CATALOGS:
+            self.roles.check(self.connection, self._running)
+        written = {lock.relation for lock in locks if lock.may_change_rows}
+        self.changes.read.update(lock.relation for lock in locks if lock.is_read)
+        self.changes.written |= written
+        self.changes.catalogs |= catalogs - _ROLE_CATALOGS
+        self.changes.writes += bool(written or catalogs)
+
+    def after_rollback(self) -> None:
+        self.changes.rolled_back = True
+        self._earlier_writes = None
+
+    def run_whole(self, script: Script) -> None:
+        """Run a file as one transaction, whatever it commits."""
+        kept = [statement for part in script.transactions() if part.is_kept for statement in part.statements]
         try:
-            self._admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}{encoding}".encode())
+            if kept:
+                self.run_transaction(script, kept, is_kept=True)
+        except Refused as refusal:
+            raise self.fault_for(script, refusal) from None
+
+    def run_transaction(self, script: Script, statements: list[Statement], is_kept: bool) -> list[Cursor]:
+        """Starts again where it failed only for what no scratch server can know: production's roles."""
+        self._running = script.position(statements[0].offset)
+        races = 0
+        while True:
+            try:
+                return super().run_transaction(script, statements, is_kept)
+            except Refused as refusal:
+                statement = refusal.statement
+                if statement is None or self.connection.closed:
+                    raise
+                if self.roles.made_elsewhere(refusal.error):
+                    statements = [other for other in statements if other is not statement]
+                elif role := self.roles.lacking(refusal.error):
+                    self._make_up(role, script.position(statement.offset))
+                elif _is_race(refusal.error) and races < _MAX_RACES:
+                    races += 1
+                else:
+                    raise
+
+    def run_statement(self, script: Script, statement: Statement) -> Cursor:
+        cursor = super().run_statement(script, self._on_this_database(statement))
+        if statement.verb in ("set", "reset"):  # pg_dump's files start by switching the limit off
+            self.execute(self._timeout)
+        return cursor
+
+    def fault_for(self, script: Script, refusal: Refused) -> Fault:
+        fault = super().fault_for(script, refusal)
+        if isinstance(fault, DataFault) and refusal.statement and not self.is_building:
+            fault.tables_read = self._read_up_to(script, refusal.statement)
+        if self.advice and not self.connection.closed:
+            self.advice(fault, script, refusal)
+        return fault
+
+    def _make_up(self, role: str, used_at: Position) -> None:
+        self.roles.make_up(role, used_at)
+        if not self.is_building:
+            return
+        # A role needs this right to be given a table, and what a DBA has granted it is unknown.
+        query = "SELECT nspname FROM pg_catalog.pg_namespace WHERE pg_has_role(nspowner, 'USAGE') AND nspname !~ '^pg_'"
+        with suppress(psycopg.Error), self.connection.transaction():
+            self.execute(f"ALTER DEFAULT PRIVILEGES GRANT CREATE ON SCHEMAS TO {quoted(role)}")
+            for (schema,) in self.execute(query).fetchall():
+                self.execute(f"GRANT CREATE ON SCHEMA {quoted(schema)} TO {quoted(role)}")
+
+    def _on_this_database(self, statement: Statement) -> Statement:
+        """Production's database has another name, which is absent here or must not be touched."""
+        if statement.verb not in ("alter", "grant", "revoke", "comment"):
+            return statement
+        words = statement.words
+        for index in range(1, len(words) - 1):
+            follows = words[index - 1] in ("on", "in") or (index == 1 and statement.verb == "alter")
+            if words[index] == "database" and follows and words[index + 1] not in ("to", "is", "from"):
+                name = statement.tokens[index + 1]
+                start = name.offset - statement.offset
+                return replace(
+                    statement, text=statement.text[:start] + self.name + statement.text[start + len(name.text) :]
+                )
+        return statement
+
+    def _read_up_to(self, script: Script, failing: Statement) -> set[int] | None:
+        """The relations that a failing statement may have met. An error releases its locks, so it is only planned."""
+        part = next(part for part in script.transactions() if failing in part.statements)
+        try:
+            with self.trial():
+                for statement in part.statements[: part.statements.index(failing)]:
+                    self.run_statement(script, statement)
+                self.execute(f"EXPLAIN {failing.text}")
+                return {lock.relation for lock in self.locks() if lock.is_read}
         except psycopg.Error as error:
-            remedy = "give --haulwork-db a user with CREATEDB on a disposable server"
-            raise HaulworkError(f"cannot create a scratch database: {reason_of(error)}; {remedy}") from None
-        return self.open(name)
+            # What fails while it is planned fails on any rows.
+            return set() if (error.sqlstate or "").startswith("22") else None
 
-    def open(self, name: str) -> Database:
-        return Database(self._connect(name), self._create_role)
 
-    def discard(self, database: Database) -> None:
-        database.connection.close()
-        self._discarded.append(database.name)
-
-    def close(self, clean_up: bool) -> None:
-        for database, _ in self._shared.values():
-            database.connection.close()
-        with self._admin, suppress(psycopg.Error):
-            for name in list(self._created) if clean_up else []:
-                self._drop(name)
-            if clean_up and self._met_roles:
-                self._drop_roles()
-
-    def _connect(self, name: str) -> Connection:
-        return connect(self._url, **{**self._settings, "dbname": name, "options": _SESSION})
-
-    def _build(self, ddl: ProjectDdl) -> Database:
-        database = self.copy("template0")
-        try:
-            database.execute("CREATE SCHEMA meta")
-            database.try_each(ddl.extensions())
-            for script in ddl.project_scripts(quoted(database.connection.info.user)):
-                database.apply_file(script)
-        except BaseException:
-            self.discard(database)
-            raise
-        return database
-
-    def _open_base(self, ddl: ProjectDdl) -> tuple[Database, str]:
-        database = self._build(ddl)
-        # A rollback does not turn a sequence back.
-        restore = """SELECT string_agg(format('SELECT setval(%L, %s, %L)', format('%I.%I', schemaname, sequencename),
-            coalesce(last_value, start_value), last_value IS NOT NULL), ';') FROM pg_sequences"""
-        return database, database.execute(restore).fetchall()[0][0] or ""
-
-    def _drop(self, name: str) -> None:
-        self._admin.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)".encode())
-        self._created.remove(name)
-
-    def _create_role(self, name: str) -> None:
-        """Committed at once and marked, so that parallel workers share it and the last one drops it."""
-        self._met_roles = True
-        with suppress(errors.DuplicateObject, errors.UniqueViolation), self._admin.transaction():
-            self._admin.execute(f"CREATE ROLE {quoted(name)} ROLE CURRENT_USER".encode())
-            self._admin.execute(f"COMMENT ON ROLE {quoted(name)} IS '{_ROLE_MARK}'".encode())
-
-    def _drop_roles(self) -> None:
-        self._admin.execute("SET lock_timeout = '2s'")
-        marked = "SELECT rolname FROM pg_roles WHERE shobj_description(oid, 'pg_authid') = %s"
-        for (name,) in self._admin.execute(marked, (_ROLE_MARK,)).fetchall():
-            with suppress(psycopg.Error):  # another run still uses it
-                self._admin.execute(f"DROP ROLE {quoted(name)}".encode())
+def _is_race(error: psycopg.Error) -> bool:
+    """Whether another run has changed the same role at the same moment."""
+    if isinstance(error, errors.UniqueViolation):
+        return error.diag.table_name in _ROLE_CATALOGS
+    return isinstance(error, errors.DeadlockDetected) or error.diag.source_function == "simple_heap_update"

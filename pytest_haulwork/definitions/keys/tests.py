@@ -18,11 +18,12 @@ from pytest_haulwork.definitions.keys.route import METHOD
 RECORDING_FORMAT = 2  # format 1 lacks `queried` and `redacted`
 _STAGE: dict[str, Schema] = {
     "window": mapping_of("The run's window, in ISO 8601.", "start", "end", start=text("From."), end=text("Until.")),
-    "setup": file_names("SQL files that run after ver/.") | {"minItems": 0},
+    "setup": file_names("SQL files that run after ver/ and `given`.") | {"minItems": 0},
     "files": typed("object null", "Files to place, each with its source.", additionalProperties=text("A file.")),
 }
 _SCENARIO = mapping_of(
     "One run against fakes.",
+    given=file_names("Tasks, or `task::scenario`, that run first on the same database.") | {"minItems": 0},
     env=typed("object null", "Variables' values.", additionalProperties={"type": ["string", "number", "boolean"]}),
     fakes=list_of("The first that matches answers.", FAKE),
     expect=mapping_of(
@@ -58,7 +59,11 @@ TEST = document(
         scenarios=typed("object null", "Scenarios by name.", additionalProperties=_SCENARIO),
     ),
 )
-PROJECT_TEST = mapping_of("What holds for every task.", ignore=_IGNORE)
+PROJECT_TEST = mapping_of(
+    "What holds for every task.",
+    ignore=_IGNORE,
+    setup=file_names("SQL files that stand for what a DBA did. Only they run as a superuser.") | {"minItems": 0},
+)
 _RECORDED_FAKE = FAKE | {
     "properties": FAKE["properties"] | {"restapi": count("Which restapi action asked, from 1.", 1)}
 }

@@ -1,19 +1,33 @@
-"""The scenario `live`: what may reach the real API."""
+"""The scenario `live`, and its repetition for the tasks that depend on it."""
 
 import os
+import shutil
+from typing import TYPE_CHECKING
 
-from pytest_haulwork.actions.context import ActionContext, Observer, RunSettings
-from pytest_haulwork.core.findings import NotRun, SetupFault
+from pytest_haulwork.actions.builtin import is_from_plugin
+from pytest_haulwork.actions.context import ActionContext, ActionRunner, Observer, RunSettings, Suppliers
+from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NotRun, SetupFault
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
-from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.definitions.templates import template
+from pytest_haulwork.definitions.window import WINDOW_NAMES
+from pytest_haulwork.fakes.api import FakeTransport
+from pytest_haulwork.http.auth import AuthFactory
 from pytest_haulwork.http.messages import Transport
+from pytest_haulwork.scenarios.given import Delivery
 from pytest_haulwork.scenarios.kinds.base import Kind
 
+if TYPE_CHECKING:
+    from pytest_haulwork.warehouse.images import Relation
 
-class Live(Kind):
+
+class Live(Kind, Observer):
+    """Guards what may reach the real API, and keeps the replies where another task will need them."""
+
     def settings(self) -> RunSettings:
         options = self.session.options
         return RunSettings(
@@ -25,44 +39,190 @@ class Live(Kind):
         )
 
     def transport(self) -> Transport:
-        self.store.prepare_meanwhile()
+        if self.store.in_postgres and not self.supply.plan:
+            self.session.postgres.prepare_meanwhile(self.files.project)
         return self.session.network()
 
     def observers(self) -> list[Observer]:
-        observers: list[Observer] = [LiveGuard(self.files)]
+        observers: list[Observer] = [self]
         if self.files.tests.recording:
             from pytest_haulwork.recordings.driftwatch import DriftWatcher
 
             observers.append(DriftWatcher(self.files, may_break=not self.session.options.record))
         return observers
 
+    @property
+    def leaves_usual_rows(self) -> bool:
+        return not self.scenario.setup
 
-class LiveGuard(Observer):
-    def __init__(self, files: TaskFiles) -> None:
-        self._settings = files.tests.live.source
-        self._allowed = {"GET", *(method.upper() for method, _ in self._settings.entries("allow"))}
+    @property
+    def has_all_rows(self) -> bool:
+        return super().has_all_rows and self._is_fed_whole()
+
+    def delivery(self, stopper: Outcome | None, outcomes: list[Outcome]) -> Delivery:
+        ran_all = all(outcome.status == "passed" for outcome in outcomes)
+        return Delivery(self.files.task.id, stopper, is_whole=ran_all and self._reads_everything(outcomes))
 
     def before(self, context: ActionContext, action: Action) -> None:
-        if self._settings.get("skip"):
+        if self.files.tests.stays_offline:
             raise NotRun("`live.skip` keeps the task offline")
         if isinstance(action, RestApi):
             self._check_request(context, action)
-        elif isinstance(action, JsonLoad | FileCopy) and action.origin:
-            workspace, place = context.workspace, action.origin.place
-            is_own = isinstance(action, JsonLoad) and context.task.fetches_for(action)
-            if not (is_own or workspace.readable(workspace.path_of(place))):
-                raise NotRun(f"{place.file} comes from outside the task: supply it with `live.files`")
+            return
+        if isinstance(action, JsonLoad | FileCopy):
+            self._check_origin(context, action)
+        if not isinstance(action, FileCopy):
+            self.store.excuse_missing_parents(self._is_whole)
+
+    def after(self, context: ActionContext, action: Action) -> None:
+        if not (isinstance(action, RestApi) and action.output and self.session.feeds_others(self.files)):
+            return
+        kept = self.session.live_runs.replies_of(context.task, action.number)
+        shutil.rmtree(kept, ignore_errors=True)
+        _copy_files(_output_folder(context, action), kept)
+        if context.state.sampled:
+            kept.with_name("sampled").touch()
 
     def queried(self, context: ActionContext, fetch: RestApi, repeats: list[Repeat]) -> list[Repeat]:
         if repeats or fetch.repeats:
             return repeats
-        raise NotRun("`repeat_sql` finds its scratch table empty: fill it with `live.setup` in haulwork.test.yaml")
+        remedy = "list the task that loads it in `depends`, or fill it with `live.setup` in haulwork.test.yaml"
+        if self.supply.plan:
+            remedy = "the live rows of `depends` give it no params, so add some with `live.setup` in haulwork.test.yaml"
+        raise self._starved(fetch, f"`repeat_sql` finds its scratch table empty: {remedy}")
 
     def _check_request(self, context: ActionContext, fetch: RestApi) -> None:
-        if (method := fetch.request.method) not in self._allowed:
+        allowed = self.files.tests.live_methods
+        method = fetch.request.method
+        if method not in allowed:
             raise NotRun(
                 f"{method} may change data, so it is sent only with `live.allow: [{method}]` in haulwork.test.yaml"
             )
-        allowed = [other for other in context.task.fetches if other.request.method in self._allowed]
-        if missing := context.variables.missing(allowed):
+        sent = [other for other in context.task.fetches if other.request.method in allowed]
+        if missing := context.variables.missing(sent):
             raise SetupFault.of(missing)
+
+    def _check_origin(self, context: ActionContext, action: JsonLoad | FileCopy) -> None:
+        if action.origin is None or (isinstance(action, JsonLoad) and context.task.fetches_for(action)):
+            return
+        place = action.origin.place
+        if not context.workspace.readable(context.workspace.path_of(place)):
+            raise self._starved(action, f"{place.file} comes from outside the task: supply it with `live.files`")
+
+    def _starved(self, action: Action, otherwise: str) -> Exception:
+        """A skip is honest only where the run also shows why a dependency gave nothing."""
+        trouble = next(iter(self.supply.troubles), None)
+        if trouble is None:
+            return NotRun(otherwise)
+        reason = f"{action.name} has nothing to work on, because {trouble.trouble()}"
+        is_shown = self.files.project.folder_of(trouble.task_id) in self.session.selected
+        if is_shown or not trouble.causes():
+            return NotRun(reason)
+        return SetupFault.of([Finding(action.where, f"{reason}:"), *trouble.causes()])
+
+    def _is_whole(self, parent: "Relation") -> bool:
+        """Whether every row that production would have in this table is here."""
+        owners = self.files.project.tasks_by_table.get((parent.schema, parent.name), [])
+        if self.files.task.id in owners:
+            return len(owners) == 1 and self._reads_everything([]) and not self.context.state.failed_params
+        deliveries = self.supply.delivered_by(owners)
+        loaders = [owner for owner in owners if self.files.project.files(owner).task.actions]
+        return len(deliveries) >= len(loaders) and all(delivery.is_whole for delivery in deliveries)
+
+    def _reads_everything(self, outcomes: list[Outcome]) -> bool:
+        task = self.files.task
+        if self._was_sampled() or self.scenario.setup or _uses_window(task):
+            return False
+        if any(finding.code == "paging-cut-short" for outcome in outcomes for finding in outcome.warnings):
+            return False
+        return self._is_fed_whole()
+
+    def _is_fed_whole(self) -> bool:
+        task = self.files.task
+        has_query = any(fetch.repeat_sql for fetch in task.fetches)
+        sources = [*self.reads.others, *task.depends] if has_query or not task.fetches else list(self.reads.others)
+        return all(delivery.is_whole for delivery in self.supply.delivered_by(sources))
+
+    def _was_sampled(self) -> bool:
+        return self.context.state.sampled
+
+
+class Fed(Live):
+    """Loads what a task's live run has saved, and sends nothing."""
+
+    def settings(self) -> RunSettings:
+        return RunSettings(window=self.scenario.window, environment=os.environ.get, may_load_nothing=True)
+
+    def transport(self) -> Transport:
+        return FakeTransport(self.sandbox.api, self.files.task)
+
+    def observers(self) -> list[Observer]:
+        return [self]
+
+    def suppliers(self) -> Suppliers:
+        return self
+
+    def action(self, name: str) -> ActionRunner | None:
+        runner = self.session.plugins.action(name)
+        if is_from_plugin(runner):
+            return _pass_over
+        return self._restore_replies if name == "restapi" else runner
+
+    def auth(self, method: str) -> AuthFactory | None:
+        return None
+
+    @property
+    def leaves_usual_rows(self) -> bool:
+        return True
+
+    def delivery(self, stopper: Outcome | None, outcomes: list[Outcome]) -> Delivery:
+        live = [self._live_outcomes[action.name] for action in self.files.task.actions]
+        stoppers = (outcome for outcome in live if outcome.status in ("failed", "skipped"))
+        first = next((outcome for outcome in stoppers if not outcome.lets_others_run), stopper)
+        return super().delivery(first, [*live, *outcomes])
+
+    def before(self, context: ActionContext, action: Action) -> None:
+        live = self._live_outcomes[action.name]
+        if live.errors:
+            raise Fault.of(live.errors)
+        if live.status == "skipped" and not live.lets_others_run:
+            raise NotRun(live.reason)
+        if not isinstance(action, RestApi | FileCopy):
+            self.store.excuse_missing_parents()  # the live run has judged them
+
+    def after(self, context: ActionContext, action: Action) -> None:
+        pass
+
+    @property
+    def _live_outcomes(self) -> dict[str, Outcome]:
+        return self.session.live_runs.outcomes_of(self.files.task)
+
+    def _was_sampled(self) -> bool:
+        return (self.session.live_runs.folder_of(self.files.task) / "sampled").exists()
+
+    def _restore_replies(self, context: ActionContext, fetch: RestApi) -> None:
+        if fetch.output:
+            _copy_files(self.session.live_runs.replies_of(context.task, fetch.number), _output_folder(context, fetch))
+
+
+def _pass_over(context: ActionContext, action: Action) -> None:
+    raise CheckedOnly("a plugin's action runs live only once")
+
+
+def _uses_window(task: Task) -> bool:
+    """Such a task loads a day, and production has the earlier days too."""
+    settings = (setting for fetch in task.fetches for setting in fetch.settings)
+    templates = (template(text, one.any_case, one.jinja) for one in settings for _, text, _ in one.texts())
+    return any(parsed.names.intersection(WINDOW_NAMES) for parsed in templates)
+
+
+def _output_folder(context: ActionContext, fetch: RestApi) -> str:
+    assert fetch.output
+    return os.path.dirname(context.workspace.writable(context.workspace.path_of(fetch.output.place)))
+
+
+def _copy_files(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> None:
+    os.makedirs(target, exist_ok=True)
+    for entry in os.scandir(source):
+        if entry.is_file():
+            shutil.copyfile(entry.path, os.path.join(target, entry.name))

@@ -1,16 +1,26 @@
 """The scenario `synthetic`: the task meets made-up data, which is then not held against it."""
 
+from contextlib import suppress
 from functools import cached_property
+from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.context import Observer
 from pytest_haulwork.actions.engine import after, run_action
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, NotRun, RequestFault, UnbuildableRequest
 from pytest_haulwork.definitions.actions.base import Action
+from pytest_haulwork.definitions.actions.imports import Import
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.samples.replies import MadeUpData
+from pytest_haulwork.scenarios.given import Delivery
 from pytest_haulwork.scenarios.kinds.written import Written
+
+if TYPE_CHECKING:
+    from pytest_haulwork.warehouse.images import Relation
 
 _FOREIGN_KEY = "23503"
 _DUPLICATE = "23505"
@@ -21,6 +31,8 @@ def made_up_reason(finding: Finding) -> str:
 
 
 class Synthetic(Written):
+    makes_up_data = True
+
     @cached_property
     def _numbers(self) -> dict[object, int]:
         """Kept between runs, so that a rerun meets the same data."""
@@ -38,10 +50,16 @@ class Synthetic(Written):
         return [self.made_up]
 
     def check_result(self, findings: list[Finding]) -> None:
-        if findings:
+        if findings and not self._is_fed_real_rows():
             raise NotRun(made_up_reason(findings[0]))
 
+    def delivery(self, stopper: Outcome | None, outcomes: list[Outcome]) -> Delivery:
+        delivery = super().delivery(stopper, outcomes)
+        return replace(delivery, is_made_up=delivery.is_made_up or self._has_own_made_up_rows)
+
     def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
+        if isinstance(action, Import) and outcome.lets_others_run:
+            self._leave_a_row(action)
         if not (fault and self._may_be_to_blame(action, fault)):
             return super().judge(action, outcome, fault)
         self.fault = fault
@@ -63,16 +81,60 @@ class Synthetic(Written):
             return made_up.has_made_up_params or made_up.has_made_up_rows
         if not isinstance(fault, DataFault):
             return False
-        if fault.sqlstate == _FOREIGN_KEY:  # the other table is empty here
+        if fault.sqlstate == _FOREIGN_KEY:  # its parent may be absent, or have other keys
             return True
         if not isinstance(action, JsonLoad):
-            return fault.depends_on_tables or (made_up.has_made_up_rows and fault.sqlstate == _DUPLICATE)
+            return not self._met_real_rows(fault)
         columns = [column for column in action.columns if column.name in fault.columns]
         if not columns:
             return made_up.has_made_up_rows
         if any(map(self._lacks_brackets, columns)):
             return False
         return any(map(self._is_made_up, columns))
+
+    @property
+    def _has_own_made_up_rows(self) -> bool:
+        task = self.files.task
+        return bool(task.loads or task.imports) or any(type(action) is Action for action in task.actions)
+
+    def _is_fed_real_rows(self) -> bool:
+        """Whether all that the task has worked on came from fakes or recordings."""
+        read = self.supply.delivered_by(list(self.reads.others))
+        if self._has_own_made_up_rows or not read or {one.task_id for one in read} != self.reads.others:
+            return False
+        return all(delivery.is_sound for delivery in read)
+
+    def _met_real_rows(self, fault: DataFault) -> bool:
+        """Whether the SQL that failed has read only real rows, or none that could matter."""
+        deliveries = self.supply.deliveries
+        if fault.tables_read is None:  # it cannot be planned, as a DO block cannot
+            return bool(deliveries) and all(one.is_sound for one in deliveries) and not self._has_own_made_up_rows
+        task = self.files.task
+        tables = [table for table in self.store.bench.relations(fault.tables_read) if table.kind in ("r", "p", "m")]
+        others = [table for table in tables if (table.schema, table.name) != (task.schema, task.table)]
+        reads_own = len(others) < len(tables)
+        if self._has_own_made_up_rows and (reads_own or fault.sqlstate == _DUPLICATE):
+            return False
+        if reads_own and not others:  # production has rows there
+            return False
+        return all(map(self._holds_real_rows, others))
+
+    def _holds_real_rows(self, table: "Relation") -> bool:
+        loaders = self.files.project.tasks_by_table.get((table.schema, table.name))
+        deliveries = self.supply.delivered_by(loaders) if loaders else self.supply.deliveries
+        if not all(delivery.is_sound for delivery in deliveries) or (not loaders and self._has_own_made_up_rows):
+            return False
+        return self.store.bench.janitor.has_rows(table)
+
+    def _leave_a_row(self, action: Import) -> None:
+        """So that the actions after an export, and the tasks that depend on it, meet a row."""
+        if not self.store.in_postgres:
+            return
+        from pytest_haulwork.scenarios.madeuprow import insert_made_up_row
+
+        with suppress(HaulworkError):
+            names = [column.name for column in action.columns]
+            insert_made_up_row(self.store.database(), self.files.task, self.store.table(), names)
 
     def _lacks_brackets(self, column: Column) -> bool:
         """No value of a scalar type fits an array."""

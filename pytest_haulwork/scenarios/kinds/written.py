@@ -36,9 +36,8 @@ class Written(Kind):
         )
 
     def variable(self, name: str) -> str | None:
-        given = self.scenario.source.child("env")
-        if name in given:
-            return jsontext.as_text(given[name])
+        if name in self.scenario.env:
+            return self.scenario.env[name]
         return self.sandbox.api.env.get(name, self.sandbox.environment(name))
 
     def transport(self) -> Transport:
@@ -71,31 +70,33 @@ class Written(Kind):
         return outcome
 
     def _stated_outcomes(self) -> frozenset[str]:
-        if "rows" in self.scenario.expect:
+        expected = self.scenario.expected
+        if expected.rows is not None:
             return _SHOWN_BY_ROWS
-        return _SHOWN_BY_A_COUNT if "row_count" in self.scenario.expect else frozenset()
+        return frozenset() if expected.row_count is None else _SHOWN_BY_A_COUNT
 
     def _unexpected(self, action: Action, outcome: Outcome, fault: Fault | None) -> Fault | None:
         """What is wrong with how the action that should fail has ended."""
-        expected = self.scenario.expect.child("error")
+        expected = self.scenario.expected.error
+        assert expected
         if outcome.status == "skipped":
             return None
         if fault is None:
             message = f"action {action.name} is expected to fail, but it passed"
-            return Fault(expected.at("action"), message, "correct the fakes, or remove `expect.error`")
-        match = str(expected.get("match", ""))
+            return Fault(expected.source.at("action"), message, "correct the fakes, or remove `expect.error`")
+        match = expected.match
         said = "\n".join(line for found in fault.findings for line in (found.message, *found.details, found.code))
         if _holds(said, match):
             outcome.tolerated.clear()
             return None
         message = f"action {action.name} fails, but not with {match!r}"
-        mismatch = Finding(expected.at("match"), message, "correct `match`, or the failure below")
+        mismatch = Finding(expected.source.at("match"), message, "correct `match`, or the failure below")
         return Fault.of([mismatch, *fault.findings])
 
     def _set_declared_failures_apart(self, outcome: Outcome) -> None:
         failed = self.context.state.failed_params[self._judged_params :]
         self._judged_params += len(failed)
-        declared = Counter(map(params_key, self.scenario.expect.get("failed_params", [])))
+        declared = Counter(map(params_key, self.scenario.expected.failed_params or []))
         pairs = zip(outcome.tolerated, failed, strict=False)
         outcome.declared = [finding for finding, params in pairs if params_key(params) in declared]
         known = set(outcome.declared)

@@ -1,0 +1,133 @@
+"""Which scenarios run before a scenario, on the same database."""
+
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+
+from msgspec import Struct
+
+from pytest_haulwork.definitions.actions.base import Pointer
+from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.testfile import Given, Scenario
+
+_KEPT_PLANS = 16  # enough for a task to find its parent's, since tasks run in dependency order
+
+
+class Source(Struct, frozen=True, dict=True):
+    """A scenario that leaves rows for another."""
+
+    files: TaskFiles
+    scenario: Scenario
+
+    @cached_property
+    def key(self) -> str:
+        return f"{self.files.task.id}::{self.scenario.name}"
+
+
+Plan = dict[str, Source]  # by key, in the order of running
+
+
+def resolve(project: Project, given: Given) -> Source | None:
+    if not project.has_task(given.task_id):
+        return None
+    files = project.files(given.task_id)
+    scenario = files.tests.usual
+    if given.scenario is not None:
+        named = (other for other in (*files.tests.offline, files.tests.synthetic) if other.name == given.scenario)
+        if (found := next(named, None)) is None:
+            return None
+        scenario = found
+    return Source(files, scenario)
+
+
+def takes_files_from_others(files: TaskFiles) -> bool:
+    origins = (getattr(action, "origin", None) for action in files.task.actions)
+    places = [origin.place for origin in origins if isinstance(origin, Pointer)]
+    own = {fetch.output.place for fetch in files.task.fetches if fetch.output}
+    return bool(files.task.depends) and any(place not in own for place in places)
+
+
+def sources_of(files: TaskFiles, scenario: Scenario) -> list[Source]:
+    """What a scenario is given directly."""
+    project = files.project
+    if scenario.kind == "written":
+        return [source for given in scenario.given if (source := resolve(project, given))]
+    if scenario.setup:  # `live.setup`, also in a recording, stands for the other tasks
+        return []
+    parents = [parent for parent in map(project.files, project.depends(files.task.id)) if parent.task.is_active]
+    if scenario.kind in ("live", "fed"):
+        return [Source(parent, parent.tests.fed) for parent in parents]
+    return [Source(parent, parent.tests.usual) for parent in parents]
+
+
+class Planner:
+    """One project's plans. A chain of tasks is walked once, not once for each of its tasks."""
+
+    @staticmethod
+    @lru_cache(maxsize=4)
+    def of(project: Project) -> "Planner":
+        return Planner(project)
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self.outside_circles: set[str] = set()
+        self._recent: dict[str, Plan] = {}
+
+    @cached_property
+    def passes_files(self) -> bool:
+        """Whether any task reads a file that another has written."""
+        return any(takes_files_from_others(self._project.files(task_id)) for task_id in self._project.task_ids)
+
+    def plan(self, sources: list[Source]) -> Plan:
+        """The sources, each after its own. A circle is cut."""
+        plan: Plan = {}
+        for source in sources:
+            own = self._recent.get(source.key) or self._walk(source)
+            self._recent[source.key] = own
+            plan |= own
+        while len(self._recent) > _KEPT_PLANS:
+            del self._recent[next(iter(self._recent))]
+        return plan
+
+    def _walk(self, start: Source) -> Plan:
+        plan: Plan = {}
+        entered = set()
+        pending = [(start, False)]
+        while pending:
+            source, is_ready = pending.pop()
+            if source.key in plan:
+                continue
+            if is_ready:
+                plan[source.key] = source
+            elif source.key in self._recent:
+                plan |= self._recent[source.key]
+            elif source.key not in entered:
+                entered.add(source.key)
+                pending.append((source, True))
+                pending += [(other, False) for other in reversed(sources_of(source.files, source.scenario))]
+        return plan
+
+
+def circle_through(start: Source, outside: set[str]) -> list[str] | None:
+    """The keys on a way from a scenario back to itself. `outside` gathers those that lead to no circle."""
+    path = [start.key]
+    on_path = {start.key}
+    visited = {start.key}
+    is_clean = True
+    untried: list[Iterator[Source]] = [iter(sources_of(start.files, start.scenario))]
+    while untried:
+        source = next(untried[-1], None)
+        if source is None:
+            untried.pop()
+            on_path.discard(path.pop())
+        elif source.key == start.key:
+            return [*path, start.key]
+        elif source.key in on_path:
+            is_clean = False
+        elif source.key not in visited and source.key not in outside:
+            visited.add(source.key)
+            on_path.add(source.key)
+            path.append(source.key)
+            untried.append(iter(sources_of(source.files, source.scenario)))
+    if is_clean:
+        outside |= visited
+    return None

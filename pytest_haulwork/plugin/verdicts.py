@@ -1,0 +1,62 @@
+"""From an outcome to an item's verdict, by the run's options and by what the run has reported already."""
+
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.core.findings import Finding, Position
+
+
+class Reporter(Struct, frozen=True):
+    """An item."""
+
+    label: str
+    folder: Path
+    where: Position
+
+
+class Verdicts:
+    def __init__(self, is_strict: bool, requires_database: bool) -> None:
+        self._is_strict = is_strict
+        self._requires_database = requires_database
+        self._reported: dict[tuple[Position, str], Reporter] = {}
+
+    def of(self, outcome: Outcome, item: Reporter) -> Outcome:
+        errors = list(outcome.errors)
+        if self._is_strict:
+            errors += [*outcome.warnings, *outcome.tolerated]
+        if outcome.needs_database and self._requires_database:
+            errors.append(Finding(item.where, outcome.reason))
+        if not errors:
+            return outcome
+        if first := self._first_reporter(outcome, errors, item):
+            reason = f"the same fault fails {first.label}: {errors[-1].where}"
+            return replace(outcome, status="skipped", reason=reason, errors=errors, blocked_by=first.label)
+        for finding in errors:
+            self._reported.setdefault((finding.where, finding.message), item)
+        return replace(outcome, status="failed", errors=errors)
+
+    def unjudged(self, outcome: Outcome, item: Reporter) -> Outcome:
+        """A `result` that was skipped, though nothing has failed."""
+        if not self._is_strict or outcome.needs_database:
+            return outcome
+        message = f"the result could not be judged: {outcome.reason}"
+        remedy = "give the task what it lacks here, or remove `expect` and the table checks"
+        return Outcome(outcome.name).add(Finding(item.where, message, remedy))
+
+    def _first_reporter(self, outcome: Outcome, errors: list[Finding], item: Reporter) -> Reporter | None:
+        """One fault is one failure, however many scenarios meet it. Its own task always tells it."""
+        causes = [finding for finding in errors if finding.structural] if outcome.errors else errors
+        if not causes or not all(finding.structural for finding in causes):
+            return None
+        first = None
+        for finding in causes:
+            first = self._reported.get((finding.where, finding.message))
+            if first is None or first == item:
+                return None
+            if first.folder != item.folder and Path(finding.where.file).is_relative_to(item.folder):
+                self._reported[finding.where, finding.message] = item
+                return None
+        return first

@@ -1,0 +1,100 @@
+"""The rules that PostgreSQL decides while a task runs: what its SQL has read, and what it has left."""
+
+from pytest_haulwork.actions.context import ActionContext, Observer
+from pytest_haulwork.actions.runsql import scripts_of
+from pytest_haulwork.core.findings import counted
+from pytest_haulwork.definitions.actions.base import Action
+from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.scenarios.store import ScratchStore
+from pytest_haulwork.sql.names import quoted_table
+
+
+class ReadTables(Observer):
+    """`missing-dependency`, and `unknown-role`."""
+
+    def __init__(self, files: TaskFiles, store: ScratchStore) -> None:
+        self._files = files
+        self._store = store
+        self.others: set[str] = set()  # the tasks whose tables were read
+
+    def after(self, context: ActionContext, action: Action) -> None:
+        for finding in self._store.unknown_roles():
+            context.report(finding, once=True)
+        if self._store.layer is None:
+            return
+        read = self._store.layer.changes.read
+        relations = [] if isinstance(action, JsonLoad) else self._store.bench.relations(read)
+        read.clear()
+        for relation in sorted(relations, key=lambda found: found.sql_name):
+            owners = self._files.project.tasks_by_table.get((relation.schema, relation.name), [])
+            if owners and context.task.id not in owners and owners[0] not in self.others:
+                self.others.update(owners)
+                self._check(context, action, owners)
+
+    def _check(self, context: ActionContext, action: Action, owners: list[str]) -> None:
+        project = self._files.project
+        task = context.task
+        active = [owner for owner in owners if project.files(owner).task.is_active]
+        if not active or set(active).intersection(task.depends):
+            return
+        if set(active).intersection(project.with_dependencies([task.id])):
+            return
+        if task.id in project.with_dependencies(active):  # it reads last night's rows, and could not wait for new ones
+            return
+        table = project.files(active[0]).task.table_name
+        message = f"{action.name} reads {table}, but `depends` does not reach {active[0]}, which loads it"
+        context.report(rule("missing-dependency", action.where, message, f"add {active[0]} to `depends`"))
+
+
+class LoadedRows(Observer):
+    """`emptied-table`. Whatever is written from the first load on is younger than a mark that is set before it."""
+
+    def __init__(self, store: ScratchStore, is_made_up: bool) -> None:
+        self._store = store
+        self._is_made_up = is_made_up
+        self._mark: int | None = None
+        self._loaded = 0
+
+    def before(self, context: ActionContext, action: Action) -> None:
+        if context.task.loads[:1] == [action] and not context.may_load_nothing:
+            self._mark = self._store.database().execute("SELECT txid_current() % 4294967296").fetchall()[0][0]
+            self._loaded = 0
+
+    def after(self, context: ActionContext, action: Action) -> None:
+        if self._mark is None:
+            return
+        if isinstance(action, JsonLoad):
+            self._loaded = (context.state.outcome.rows or 0) if self._has_young_rows(context) else 0
+        elif action is context.task.actions[-1] and self._loaded and not self._has_young_rows(context):
+            if self._is_made_up and not _clears_a_table(context):
+                return  # a condition has removed them, which real rows may well escape
+            message = f"{context.task.table_name} ends with none of the {counted(self._loaded, 'row')} that it got"
+            remedy = "delete old rows before the load, not after it; or set `contract.min_rows: 0` if it is meant"
+            context.report(rule("emptied-table", context.task.sql_actions[-1].where, message, remedy))
+
+    def _has_young_rows(self, context: ActionContext) -> bool:
+        database = self._store.database()
+        table = quoted_table(context.task)
+        kind = database.execute(
+            "SELECT relkind FROM pg_catalog.pg_class WHERE oid = to_regclass(%s)", (table,)
+        ).fetchone()
+        if kind is None:
+            return False
+        if kind[0] not in ("r", "p"):  # a view's rows have no age
+            return True
+        query = f"SELECT FROM {table} WHERE age(xmin) < age('{int(self._mark or 0)}'::xid) LIMIT 1"
+        return database.execute(query).rowcount > 0
+
+
+def _clears_a_table(context: ActionContext) -> bool:
+    later = [action for action in context.task.sql_actions if action.number > context.task.loads[-1].number]
+    scripts = (script for action in later for script in scripts_of(context.task, action))
+    return any(
+        statement.verb in ("delete", "truncate", "drop")
+        and "where" not in statement.words
+        and context.task.table in statement.words
+        for script in scripts
+        for statement in script.statements
+    )

@@ -1,0 +1,117 @@
+"""Remedies for SQL errors that name what is missing and which file should have made it.
+
+Names are looked for in the text of files here. That only words a message, and never decides a verdict.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from pytest_haulwork.core.findings import Fault, Position, listing, nearest, short_path
+from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.sql.database import Refused
+from pytest_haulwork.sql.errors import UNDEFINED, names_in
+from pytest_haulwork.sql.scripts import Script
+from pytest_haulwork.warehouse.plan import Queues, queues_of
+
+SETUP_REMEDY = (
+    "only a DBA may do this: put it, or the GRANT that allows it, in a file under `setup` in routes/haulwork.test.yaml"
+)
+
+_DUPLICATES = ("42P07", "42710", "42723")
+
+
+def first_mention(queues: Queues, name: str) -> Position | None:
+    return next(_mentions(queues, name), None)
+
+
+def _mentions(queues: Queues, name: str) -> Iterator[Position]:
+    for steps in queues.values():
+        for step in steps:
+            with suppress(Fault):
+                script = step.script()
+                if name.lower() in script.text.lower():
+                    tokens = (token for statement in script.statements for token in statement.tokens)
+                    yield from (script.position(token.offset) for token in tokens if token.identifier == name)
+
+
+class Adviser:
+    def __init__(self, project: Project, faults: dict[str, Fault]) -> None:
+        """`faults` are those of the project's DDL."""
+        self._project = project
+        self._faults = faults
+
+    def __call__(self, fault: Fault, script: Script, refusal: Refused) -> None:
+        remedy = self._remedy(fault, script, refusal)
+        if remedy:
+            fault.findings = (replace(fault.findings[0], remedy=remedy), *fault.findings[1:])
+
+    @cached_property
+    def _queues(self) -> Queues:
+        return queues_of(self._project, "owner", self._project.active_task_ids)
+
+    def _remedy(self, fault: Fault, script: Script, refusal: Refused) -> str | None:
+        if fault.sqlstate == "42501":
+            return SETUP_REMEDY
+        name = next(iter(names_in(refusal.error)), "")
+        if fault.sqlstate in _DUPLICATES:
+            return self._for_duplicate(name, fault.findings[0].where)
+        if fault.sqlstate == "42P06":
+            return "remove the statement, or write IF NOT EXISTS: dapu needs a task's schema before its first file"
+        if fault.sqlstate not in UNDEFINED:
+            return None
+        named = [token.identifier for token in refusal.statement.tokens] if refusal.statement else []
+        owners = self._owners(name) if fault.sqlstate == "42P01" else self._owners_among(named)
+        if broken := self._broken(owners, script):
+            fault.findings = (fault.findings[0], *broken.findings)
+            return f"correct {short_path(broken.findings[0].where.file)}, which fails and may be meant to create it"
+        if fault.sqlstate == "42P01":
+            return self._for_table(name, owners)
+        if fault.sqlstate == "42703" and owners and not refusal.error.diag.message_hint:
+            return self._for_column(owners)
+        if fault.sqlstate == "3F000":
+            schemas = {schema for schema, _ in self._project.tasks_by_table}
+            match = nearest(name, schemas - {name})
+            otherwise = "no file creates it: do that in the project's ver/, or in a `setup` file if a DBA does it"
+            return f"did you mean `{match}`?" if match else otherwise
+        return None
+
+    def _owners(self, table: str) -> list[str]:
+        schema, _, name = table.rpartition(".")
+        return self._project.tasks_by_table.get((schema or "public", name), [])
+
+    def _owners_among(self, names: list[str]) -> list[str]:
+        tables = self._project.tasks_by_table.items()
+        return [task_id for (_, table), tasks in tables if table in names for task_id in tasks]
+
+    def _broken(self, owners: list[str], script: Script) -> Fault | None:
+        faults = (self._faults[task_id] for task_id in owners if task_id in self._faults)
+        return next((fault for fault in faults if fault.findings[0].where.file != script.file), None)
+
+    def _for_table(self, name: str, owners: list[str]) -> str:
+        if not owners:
+            tables = [f"{schema}.{table}" for schema, table in self._project.tasks_by_table]
+            match = next((table for table in tables if table.endswith(f".{name}")), None) or nearest(name, tables, 0.8)
+            return (
+                f"did you mean `{match}`?" if match else f"no ver/ file creates `{name}`: add one, or correct the name"
+            )
+        files = self._project.files(owners[0])
+        folder = short_path(files.task.folder / "ver")
+        if files.task.status != "active":
+            return f"its task, {files.task.id}, is not active, so the files in {folder} are not applied"
+        if files.versions:
+            return f"a file in {folder} should have made it, as {{{{target_schema}}}}.{{{{target_table}}}}"
+        return (
+            f"no file in {folder} creates it. If {files.task.id} makes it when it runs, "
+            "list that task in `depends`, and in a scenario's `given`"
+        )
+
+    def _for_column(self, owners: list[str]) -> str:
+        folders = [short_path(self._project.folder_of(task_id) / "ver") for task_id in owners]
+        return f"no file in {listing(folders, 3)} leaves that column there: add it in a new one, or correct the name"
+
+    def _for_duplicate(self, name: str, where: Position) -> str | None:
+        other = next((place for place in _mentions(self._queues, name) if place.file != where.file), None)
+        return f"{other} has that name too: give one of them another" if other else None

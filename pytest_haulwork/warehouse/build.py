@@ -1,0 +1,201 @@
+"""Building a project's warehouse as production builds it. Nothing is inferred from SQL, and no error is repaired."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pytest_haulwork.core.findings import Fault, Finding, Position, short_path
+from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.rules.dapu.meta import DAPU_ROLES, meta_ddl, meta_place, registration_sql
+from pytest_haulwork.sql.database import FIRST_USER_OID, READING_SETTINGS, Connection
+from pytest_haulwork.sql.errors import UNDEFINED
+from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.sql.scripts import Script, read_script
+from pytest_haulwork.tables.fromcols import table_from_cols
+from pytest_haulwork.warehouse.advice import first_mention
+from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step, queues_of
+from pytest_haulwork.warehouse.rounds import apply_in_rounds
+from pytest_haulwork.warehouse.scratch import ScratchDatabase
+
+Watcher = Callable[[Step, ScratchDatabase], None]  # called after each file that was applied
+
+_SESSION_START = """SELECT split_part(setting, '=', 1), substr(setting, strpos(setting, '=') + 1)
+    FROM pg_catalog.pg_db_role_setting, unnest(setconfig) setting
+    WHERE setrole IN (0, %s::regrole)
+    AND setdatabase IN (0, (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()))
+    AND split_part(setting, '=', 1) NOT IN (SELECT name FROM pg_catalog.pg_settings WHERE context <> 'user')
+    ORDER BY setrole <> 0, setdatabase <> 0"""
+
+
+class Built(Struct):
+    """What came of applying a project's files."""
+
+    faults: dict[str, Fault] = {}  # by task, or under PROJECT
+    unknown_roles: dict[str, Position] = {}  # each with its first use
+    relations: set[tuple[str, str]] = set()
+    from_cols: set[tuple[str, str]] = set()  # the tables that no SQL has made, so that the real one is unknown
+    settings: dict[str, str] = {}  # what a session starts with
+
+    def has_real_table(self, task: Task) -> bool:
+        table = (task.schema, task.table)
+        return table in self.relations and table not in self.from_cols
+
+    def faults_for(self, files: TaskFiles) -> list[Finding]:
+        """Why the task cannot run. A fault that follows from another comes with that one, which alone is structural."""
+        task = files.task
+        loaders = [task.id] if files.versions else files.project.tasks_by_table.get((task.schema, task.table), [])
+        own = next((self.faults[task_id] for task_id in loaders if task_id in self.faults), None)
+        project = self.faults.get(PROJECT)
+        if own is None:
+            return list(project.findings) if project and not self._cause_of(project) else []
+        cause = self._cause_of(own)
+        if cause is None and project and own.sqlstate in UNDEFINED and not self._cause_of(project):
+            cause = project
+        if cause is None:
+            return list(own.findings)
+        remedy = f"correct {short_path(cause.findings[0].where.file)}, which fails and may be meant to create it"
+        return [replace(own.findings[0], remedy=remedy, structural=False), *cause.findings]
+
+    def _cause_of(self, fault: Fault) -> Fault | None:
+        """The first fault in a chain of tasks that each lack the table of the next."""
+        chain = [fault]
+        while chain[-1].sqlstate == "42P01":
+            table = f".{chain[-1].missing}"
+            causes = (other for task_id, other in self.faults.items() if task_id.endswith(table))
+            cause = next(causes, None)
+            if cause is None or cause is chain[-1]:
+                break
+            if cause in chain:
+                return None
+            chain.append(cause)
+        return chain[-1] if len(chain) > 1 else None
+
+
+class Builder:
+    def __init__(self, project: Project, database: ScratchDatabase, watcher: Watcher | None = None) -> None:
+        self._project = project
+        self._database = database
+        self._watcher = watcher
+        self._tasks = [project.files(task_id).task for task_id in project.active_task_ids]
+        self._under_dapu = {task.id for task in self._tasks if task.runner == "dapu"}
+        self._schemas: set[str] = set()
+        self._is_registered = not self._under_dapu
+        self.built = Built(settings=dict(READING_SETTINGS))
+
+    def build(self, dba: ScratchDatabase) -> Built:
+        """`dba` is a superuser's connection to the same database."""
+        queues = queues_of(self._project, self._database.roles.owner, self._project.active_task_ids)
+        try:
+            self._set_up(dba)
+            self._install_dapu()
+        except Fault as fault:
+            self.built.faults[PROJECT] = _lasting(fault)
+            return self.built
+        self.apply(queues)
+        unknown = self._database.roles.unknown(self._database.connection)
+        places = {name: used_at or first_mention(queues, name) for name, used_at in unknown.items()}
+        self.built.unknown_roles = {name: where for name, where in places.items() if where}
+        return self.built
+
+    def apply(self, queues: Queues) -> dict[str, Fault]:
+        """Apply these files, and give each task that is still without one its schema and its table."""
+        self._database.is_building = True
+        try:
+            faults = apply_in_rounds(queues, self._apply, self._complete)
+            self._register()
+            self.built.relations = self._relations()
+        finally:
+            self._database.is_building = False
+        self.built.faults |= {task_id: _lasting(fault) for task_id, fault in faults.items()}
+        return self.built.faults
+
+    def _set_up(self, dba: ScratchDatabase) -> None:
+        owner = self._database.roles.owner
+        if dba.connection.info.server_version < 150000:  # from then on, it belongs to the database's owner
+            dba.execute(f"ALTER SCHEMA public OWNER TO {owner}")
+        for file in self._project.setup:
+            dba.run(read_script(file, {"{owner}": owner}))
+            # A zone that a file only sets is meant for the warehouse too.
+            self.built.settings["TimeZone"] = dba.connection.info.parameter_status("TimeZone") or "UTC"
+            dba.execute("RESET ROLE; RESET search_path")
+        self._start_session()
+
+    def _start_session(self) -> None:
+        connection: Connection = self._database.connection
+        self._database.roles.were_changed = False
+        self.built.settings |= dict(connection.execute(_SESSION_START, (self._database.roles.owner,)).fetchall())
+        self._database.start_with(self.built.settings)
+
+    def _install_dapu(self) -> None:
+        if not self._under_dapu:
+            return
+        for role in DAPU_ROLES:
+            self._database.roles.make_up(role, None)
+        self._run_generated(meta_ddl(meta_place(self._project)), self._project.conf.file.content.at())
+
+    def _register(self) -> None:
+        if not self._is_registered:
+            self._is_registered = True
+            sql = registration_sql(meta_place(self._project), sorted(self._under_dapu))
+            try:
+                self._run_generated(sql, self._project.changes.content.at())
+            except Fault as fault:
+                self.built.faults[PROJECT] = _lasting(fault)
+
+    def _apply(self, step: Step) -> None:
+        if step.task_id != PROJECT:
+            self._register()
+        if step.task_id in self._under_dapu:  # dapu registers no task whose schema is missing
+            self._provide_schema(step.task_id)
+        is_deployed_by_us = step.task_id not in self._under_dapu and bool(step.task_id or not self._under_dapu)
+        script = step.script()
+        try:
+            if is_deployed_by_us:  # `haulwork deploy` commits a file whole, with its line in the ledger
+                self._database.run_whole(script)
+            else:
+                self._database.run(script)
+        finally:
+            if self._database.is_idle and self._database.roles.were_changed:
+                self._start_session()
+            elif self._database.is_idle:
+                self._database.reset_session()
+        if self._watcher:
+            self._watcher(step, self._database)
+
+    def _provide_schema(self, task_id: str) -> None:
+        schema = task_id.split(".")[1]
+        if schema in self._schemas:
+            return
+        if not self._database.execute("SELECT FROM pg_catalog.pg_namespace WHERE nspname = %s", (schema,)).rowcount:
+            self._run_generated(f"CREATE SCHEMA {quoted(schema)}", self._project.files(task_id).task.source.at())
+        self._schemas.add(schema)
+
+    def _complete(self) -> None:
+        """Every file has had its chance to create a schema, or the table of a task without ver/."""
+        existing = self._relations()
+        for task in self._tasks:
+            table = (task.schema, task.table)
+            try:
+                self._provide_schema(task.id)
+                if table not in existing and not self._project.has_ddl(task) and (script := table_from_cols(task)):
+                    self.built.from_cols.add(table)
+                    self._database.run(script)
+                    existing.add(table)
+            except Fault as fault:
+                self.built.faults[task.id] = _lasting(fault)
+
+    def _relations(self) -> set[tuple[str, str]]:
+        query = f"""SELECT nspname, relname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n
+            ON n.oid = relnamespace WHERE c.oid >= {FIRST_USER_OID} AND relkind IN ('r', 'p', 'v', 'm', 'f')"""
+        return set(self._database.execute(query))
+
+    def _run_generated(self, sql: str, where: Position) -> None:
+        self._database.run(Script(where.file, sql, (where.line,) * (sql.count("\n") + 1)))
+
+
+def _lasting(fault: Fault) -> Fault:
+    """Every scenario on that table would meet it."""
+    fault.findings = tuple(replace(finding, structural=True) for finding in fault.findings)
+    return fault
