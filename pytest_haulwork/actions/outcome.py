@@ -5,7 +5,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from pytest_haulwork.core.findings import Finding
-from pytest_haulwork.core.masking import Secrets
+from pytest_haulwork.core.masking import MASK, Secrets
+from pytest_haulwork.core.sensitive import is_credential
 
 Status = Literal["passed", "failed", "skipped", "xfailed"]
 
@@ -61,5 +62,7 @@ class Outcome(Struct, omit_defaults=True):
         for request in self.log:
             request.url = secrets.mask(request.url)
         for row in self.sample:
-            row.update({name: secrets.mask(text) for name, text in row.items() if text})
+            for name, text in row.items():
+                if text:
+                    row[name] = MASK if is_credential(name, text) else secrets.mask(text)
         return self

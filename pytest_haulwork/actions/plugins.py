@@ -10,7 +10,7 @@ import pluggy
 from pytest_haulwork.actions import builtin
 from pytest_haulwork.actions.context import ActionContext, ActionRunner
 from pytest_haulwork.actions.hooks import Hooks
-from pytest_haulwork.core.findings import Finding, SetupFault
+from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
@@ -60,12 +60,8 @@ class Plugins:
 
 
 def _authenticator(factory: Callable[[AuthContext], Any], context: AuthContext) -> Authenticator:
-    auth = factory(context)
-    if isinstance(auth, Authenticator):
-        return auth
-    if not callable(auth):
-        message = f"the plugin gives {type(auth).__name__} for this auth method"
-        raise SetupFault(context.fetch.auth.source.at("method"), message, "give an Authenticator or an AuthBase")
-    from pytest_haulwork.http.authbase import RequestsAuth
+    if isinstance(factory, type) and issubclass(factory, Authenticator):
+        return factory(context)
+    from pytest_haulwork.http.authbase import adapted
 
-    return RequestsAuth(context, auth)
+    return adapted(factory, context)

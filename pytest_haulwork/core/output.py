@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from pytest_haulwork.core import masking
 from pytest_haulwork.core.masking import LONG_ENOUGH, MASK, Secrets, masked
-from pytest_haulwork.core.sensitive import credentials_in, passwords_in
+from pytest_haulwork.core.sensitive import Span, credentials_in, passwords_in
 
 # PostgreSQL cuts each value here at 64 bytes, and psycopg logs it.
 _FAILING_ROW = re.compile(r"(?<=Failing row contains \().*(?=\)\.)", re.DOTALL)
@@ -23,30 +23,41 @@ class OutputFilter:
 
     def __init__(self, database_urls: Iterable[str | None]) -> None:
         self._passwords = _passwords_of(database_urls)
-        self._known = [self._passwords]
+        self._known = [_distinctive(self._passwords)]
         self._log_filter = ExitStack()
 
     def __enter__(self) -> "OutputFilter":
-        masking.watchers.append(self._learn)
+        masking.watchers.append(self.learn)
         return self
 
     def __exit__(self, *_: object) -> None:
-        masking.watchers.remove(self._learn)
+        masking.watchers.remove(self.learn)
         self.forget_tasks()
 
     def mask(self, text: str) -> str:
-        return masked(text, self._known)
+        return masked(text, self._known, self._password_places)
 
     def forget_tasks(self) -> None:
         """One scenario's `abc` is no secret in the next test, whose logs are then its own again."""
         del self._known[1:]
         self._log_filter.close()
 
-    def _learn(self, secrets: Secrets) -> None:
-        if len(self._known) == 1:
+    def learn(self, secrets: Secrets) -> None:
+        """A task begins to run."""
+        if not self._has_tasks:
             self._log_filter.enter_context(self._filtered_logs())
         if secrets not in self._known:
             self._known.append(secrets)
+
+    @property
+    def _has_tasks(self) -> bool:
+        return len(self._known) > 1
+
+    def _password_places(self, text: str) -> Iterator[Span]:
+        """A test that has nothing to do with us may well compare passwords of its own."""
+        for start, end in passwords_in(text):
+            if self._has_tasks or text[start:end] in self._passwords:
+                yield start, end
 
     @contextmanager
     def _filtered_logs(self) -> Iterator[None]:
@@ -95,6 +106,7 @@ class OutputFilter:
 def filtered_output(*database_urls: str | None) -> Iterator[OutputFilter]:
     """For a whole command. A crash's traceback is printed here, while it can still be masked."""
     with OutputFilter(database_urls) as output, output.on_streams():
+        output.learn(Secrets())  # all that a command prints is ours
         try:
             yield output
         except Exception:
@@ -120,12 +132,16 @@ class _MaskedStream:
         return getattr(self._stream, name)
 
 
-def _passwords_of(database_urls: Iterable[str | None]) -> Secrets:
-    """A password such as `postgres` is masked only where a password stands, or it would garble every other line."""
+def _passwords_of(database_urls: Iterable[str | None]) -> list[str]:
     passwords = [os.environ.get("PGPASSWORD", "")]
     for url in filter(None, database_urls):
         passwords += [unquote(url[start:end]) for start, end in passwords_in(url)]
         passwords += _LOOSE_URL_PASSWORD.findall(url)  # one with a / that should have been encoded
+    return passwords
+
+
+def _distinctive(passwords: list[str]) -> Secrets:
+    """A password such as `postgres` is masked only where a password stands, or it would garble every other line."""
     secrets = Secrets()
     for password in passwords:
         is_a_word = len(password) <= LONG_ENOUGH and (password.isdecimal() or re.fullmatch("[a-z]*", password))

@@ -16,7 +16,7 @@ _NAMED_VALUE = r"""(?x)
       | ["']? \ * (?: =>? | : ) \ * (?: " (?P<double> (?:[^"\\\n\0]|\\.)+ ) | ' (?P<single> (?:[^'\n\0]|'')+ ) ) )"""
 _SQL_OPTION = r"(?i)\b(?:\w*password|\w*secret|\w+_key|\w+_token)\"?\s+(?:E?'((?:[^'\n\0]|'')+)|\$\w*\$([^$\n\0]+))"
 _TOKEN_SHAPE = r"""(?xa) (?=[-egxsrAh]) (?:  # a quick look at the first letter
-    eyJ[\w-]{5,}+ \. [\w-]{2,}+ \. [\w-]*
+    (?<![A-Za-z0-9]) eyJ[\w-]{5,}+ \. [\w-]{2,}+ \. [\w-]*
   | -----BEGIN\ [A-Z ]*PRIVATE\ KEY[A-Z ]*----- [^\0]*? (?: -----END[A-Z ]*----- | (?=\0) | \Z )
   | (?: gh[pousr]_ | github_pat_ | glpat- | xox[abprs]- | [sr]k_live_ | [sr]k_test_ | AKIA | AIza ) [\w-]{16,}
   | hooks\.slack\.com/services/[\w/]+ )"""

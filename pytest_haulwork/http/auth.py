@@ -49,14 +49,14 @@ class Authenticator:
         """Called after a 401. True sends the request once more."""
         return False
 
-    def exchange(self, request: Request, send: Send) -> Reply:
+    def send_signed(self, request: Request, send: Send) -> Reply:
         """Sign and send one request. Each call of `send` counts as an attempt."""
         signed = self.sign(request)
         reply = send(signed)
         self.saw(signed, reply)
         return reply
 
-    def hint(self, refusal: Reply) -> str | None:
+    def refusal_hint(self, refusal: Reply) -> str | None:
         """What else to try after a 401 or 403, beside checking the credentials."""
         return None
 
@@ -213,7 +213,7 @@ class SessionLogin(_Login):
     def sign(self, request: Request) -> Request:
         return replace(super().sign(request), cookies=self._cookies)
 
-    def hint(self, refusal: Reply) -> str | None:
+    def refusal_hint(self, refusal: Reply) -> str | None:
         auth = self.context.fetch.auth
         if not auth.token_path:
             return "if the login's reply holds a token, name it in `token_path`"

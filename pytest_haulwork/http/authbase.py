@@ -6,12 +6,16 @@ from typing import Any
 from msgspec.structs import replace
 from requests import PreparedRequest, Response
 from requests.adapters import HTTPAdapter
+from requests.auth import AuthBase
 from requests.hooks import dispatch_hook
 
+from pytest_haulwork.core.findings import SetupFault
 from pytest_haulwork.core.masking import LONG_ENOUGH
 from pytest_haulwork.http.auth import AuthContext, Authenticator, Send
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.wire import from_prepared, to_prepared, to_raw
+
+_PLAIN_HEADERS = ("host", "date", "timestamp", "content-type", "accept", "version")
 
 
 class RequestsAuth(Authenticator):
@@ -21,7 +25,7 @@ class RequestsAuth(Authenticator):
         super().__init__(context)
         self._auth = auth
 
-    def exchange(self, request: Request, send: Send) -> Reply:
+    def send_signed(self, request: Request, send: Send) -> Reply:
         prepared = to_prepared(request)
         unsigned_values = set(prepared.headers.values())
 
@@ -39,10 +43,22 @@ class RequestsAuth(Authenticator):
 
     def _mask_additions(self, signed: Request, unsigned_values: set[str]) -> None:
         """An AuthBase knows nothing of our masking, so whatever header it adds counts as a credential."""
-        for value in signed.headers.values():
-            if value not in unsigned_values and len(value) >= LONG_ENOUGH:
+        for name, value in signed.headers.items():
+            is_plain = name.lower().endswith(_PLAIN_HEADERS) or len(value) < LONG_ENOUGH
+            if not is_plain and value not in unsigned_values:
                 self.context.secrets.add_credential(value)
         self.context.secrets.add_from_url(signed.url)
+
+
+def adapted(given: Callable[[AuthContext], object], context: AuthContext) -> Authenticator:
+    """`given` is what `haulwork_auth` returned: a factory, or an AuthBase that needs no settings."""
+    auth = given if isinstance(given, AuthBase) else given(context)
+    if isinstance(auth, Authenticator):
+        return auth
+    if not callable(auth):
+        message = f"the plugin gives {type(auth).__name__} for this auth method"
+        raise SetupFault(context.fetch.auth.source.at("method"), message, "give an Authenticator or an AuthBase")
+    return RequestsAuth(context, auth)
 
 
 class _Resender(HTTPAdapter):

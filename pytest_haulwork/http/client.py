@@ -36,7 +36,7 @@ class Exchange(Struct):
     request: Request
     reply: Reply | TransportError
     seconds: float
-    unsigned: Request | None = None  # the request before auth added to it
+    unsigned: Request | None = None  # as it was before auth added to it
 
 
 class Refused(RequestFault):
@@ -106,7 +106,7 @@ class Client:
         if self.stopping.is_set():
             raise Stopped
         attempt = partial(self._attempt, request)
-        return self.auth.exchange(request, attempt) if is_home else attempt(request)
+        return self.auth.send_signed(request, attempt) if is_home else attempt(request)
 
     def _attempt(self, unsigned: Request, request: Request) -> Reply:
         started = time.perf_counter()
@@ -144,7 +144,7 @@ class Client:
             runner = "set `runner: haulwork` and " if self._spec.runner == "dapu" else ""
             return f"if waiting helps, {runner}add `retry_on: [{reply.status}]` beside `retry`"
         remedy = _REMEDIES.get(reply.status, "change the request as the reply says")
-        if reply.status in (401, 403) and not request.is_login and (hint := self.auth.hint(reply)):
+        if reply.status in (401, 403) and not request.is_login and (hint := self.auth.refusal_hint(reply)):
             return f"{remedy}; {hint}"
         return remedy
 
@@ -164,11 +164,10 @@ def status_text(status: int) -> str:
 
 
 def _is_rate_limit(reply: Reply) -> bool:
-    if reply.status == 429 or reply.header("x-ratelimit-remaining") == "0":
-        return True
     if reply.status != 403:
-        return False
-    return reply.header("retry-after") is not None or b"rate limit" in reply.body[:1000].lower()
+        return reply.status == 429
+    has_header = reply.header("retry-after") is not None or reply.header("x-ratelimit-remaining") == "0"
+    return has_header or b"rate limit" in reply.body[:1000].lower()
 
 
 def _seconds_to_wait(outcome: Reply | TransportError, attempt: int) -> float:

@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from pytest_haulwork.core.output import OutputFilter
+from pytest_haulwork.definitions.task import DEFINITION_FILE
 
 
 def filter_output(config: pytest.Config, *database_urls: str | None) -> None:
@@ -15,7 +16,7 @@ def filter_output(config: pytest.Config, *database_urls: str | None) -> None:
     undo = ExitStack()
     config.add_cleanup(undo.close)
     output = undo.enter_context(OutputFilter(database_urls))
-    config.pluginmanager.register(_ReportFilter(output, config.getoption("capture", "no") != "no"))
+    config.pluginmanager.register(_ReportFilter(output, config.getoption("capture", "no") in ("fd", "sys")))
     if config.pluginmanager.has_plugin("terminalreporter"):
         # Interruptions and internal errors are written without a report.
         writer = config.get_terminal_writer()
@@ -46,8 +47,10 @@ class _ReportFilter:
         return report
 
     @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_call(self) -> Generator[None, None, None]:
-        if self._is_capturing:
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        """What is not captured gets into no report, so it is masked on its way."""
+        runs_tasks = item.path.name == DEFINITION_FILE or "haulwork_run" in getattr(item, "fixturenames", ())
+        if self._is_capturing or not runs_tasks:
             return (yield)
         with self._output.on_streams():
             return (yield)

@@ -1,13 +1,16 @@
 """Going through replies a field at a time, so that what holds for a field is decided once, not for each record."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, repeat
 from operator import getitem
 from typing import Any
 
 Keys = tuple[str, ...]
+
+_MOST_FIELDS = 1000  # an object with more keys is a map, such as records by their id
+_ANY_KEY = "*"
 
 
 class Field:
@@ -37,19 +40,31 @@ class Field:
         self._holders[number][self._slots[number]] = value
 
 
-def fields_in(replies: list[Any]) -> Iterator[Field]:
-    """A field comes after those inside it, so the keys of its objects may be changed."""
-    return _with_inner(Field((), [replies] * len(replies), range(len(replies))))
+def fields_in(replies: list[Any], matters: Callable[[str], bool]) -> Iterator[Field]:
+    """A field comes after those inside it, so the keys of its objects may be changed.
+
+    The values of a map are one field, apart from those under a key that `matters`.
+    """
+    return _with_inner(Field((), [replies] * len(replies), range(len(replies))), matters)
 
 
-def _with_inner(field: Field) -> Iterator[Field]:
+def _with_inner(field: Field, matters: Callable[[str], bool]) -> Iterator[Field]:
     if lists := field.of_type(list):
         lengths = list(map(len, lists))
         holders = list(chain.from_iterable(map(repeat, lists, lengths)))
         indexes = list(chain.from_iterable(map(range, lengths)))
-        yield from _with_inner(Field(field.keys, holders, indexes))
+        yield from _with_inner(Field(field.keys, holders, indexes), matters)
+    is_map = len(field.inner_keys) > _MOST_FIELDS
+    maps: list[Any] = []
+    map_keys: list[str] = []
     for key, objects in _objects_by_key(field).items():
-        yield from _with_inner(Field((*field.keys, key), objects, [key] * len(objects)))
+        if is_map and not matters(key):
+            maps += objects
+            map_keys += repeat(key, len(objects))
+        else:
+            yield from _with_inner(Field((*field.keys, key), objects, [key] * len(objects)), matters)
+    if maps:
+        yield from _with_inner(Field((*field.keys, _ANY_KEY), maps, map_keys), matters)
     yield field
 
 

@@ -13,7 +13,7 @@ _CONDITIONS = ("query", "json", "form", "headers")
 
 
 def pattern_of(fetch: RestApi, request: Request, scrubber: Scrubber) -> dict[str, Any]:
-    """`request` is not signed yet, since a signature differs each time."""
+    """A fake's keys, without `reply`."""
     pattern = {"path": _path(fetch, request, scrubber), "api": request.api, "method": request.method}
     if request.is_login:
         return pattern
@@ -59,15 +59,16 @@ def _values(sent: dict[str, list[str]], scrubber: Scrubber) -> dict[str, Any]:
     values = {}
     for name, texts in sent.items():
         replayed = list(map(scrubber.as_replayed, texts))
-        if None not in replayed and not _is_named_secret(name, texts, replayed, scrubber):
+        is_exposed = replayed == texts and _is_named_secret(name, texts, scrubber)
+        if None not in replayed and not is_exposed:
             values[name] = replayed if len(replayed) > 1 else replayed[0]
     return values
 
 
-def _is_named_secret(name: str, texts: list[str], replayed: list[str | None], scrubber: Scrubber) -> bool:
+def _is_named_secret(name: str, texts: list[str], scrubber: Scrubber) -> bool:
     """Whether only its name gives the value away, or the name itself is to be hidden."""
     pairs = (f"{name}={quote(text)}" for text in texts)
-    return replayed == texts and any(scrubber.text(pair) != pair for pair in pairs)
+    return any(scrubber.text(pair) != pair for pair in pairs)
 
 
 def _members(body: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import UNSET, Struct
+from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.core import jsontext
@@ -14,7 +15,7 @@ from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.templates import template
 from pytest_haulwork.definitions.window import WINDOW_NAMES
 from pytest_haulwork.http.client import Exchange, is_transient
-from pytest_haulwork.http.messages import Reply, Request, TransportError
+from pytest_haulwork.http.messages import Reply, Request, TransportError, with_query
 from pytest_haulwork.recordings.environment import Environment
 from pytest_haulwork.recordings.file import RecordingFile, in_turn
 from pytest_haulwork.recordings.patterns import pattern_of, plainness
@@ -28,7 +29,7 @@ _RETRY_DISTANCE = 3  # a login and its redirect may come between an attempt and 
 
 class _Heard(Struct):
     fetch: RestApi
-    request: Request  # before it was signed
+    request: Request
     reply: Reply | TransportError
 
     @property
@@ -59,6 +60,7 @@ class Recorder(Observer):
         self._task = task
         self._keeps_params = keeps_params
         self._queried: dict[int, list[dict[str, Any]]] = {}  # by the action's place
+        self._inherited: list[Any] = []  # params that other tasks' recordings hide
         self._heard: list[_Heard] = []
         self.requests = 0
 
@@ -66,11 +68,19 @@ class Recorder(Observer):
         limit = context.settings.limit
         sampled = repeats[: max(limit - len(fetch.repeats), 0)] if limit else repeats
         self._queried[self._place_of(fetch)] = [repeat.params for repeat in sampled]
+        if self._keeps_params:
+            from pytest_haulwork.recordings.inherited import hidden_by_dependencies
+
+            values = [value for repeat in sampled for _, value in jsontext.leaves(repeat.params)]
+            self._inherited += hidden_by_dependencies(context, values)
         return repeats
 
     def exchanged(self, context: ActionContext, fetch: RestApi, exchange: Exchange) -> None:
         """An attempt that was then repeated is weather, not part of the API."""
-        request = exchange.unsigned or exchange.request
+        request = exchange.request
+        if exchange.unsigned:  # what auth adds to the query, such as a nonce, may differ on replay
+            own_query = exchange.unsigned.url.partition("?")[2]
+            request = replace(request, url=with_query(request.url.partition("?")[0], own_query))
         recent = self._heard[-_RETRY_DISTANCE:]
         self._heard[-_RETRY_DISTANCE:] = [heard for heard in recent if not heard.is_repeated_by(request)]
         self._heard.append(_Heard(fetch, request, exchange.reply))
@@ -105,6 +115,8 @@ class Recorder(Observer):
         tests = context.files.tests
         redactor = Redactor(tests.redacted, tests.kept)
         redactor.learn([*bodies, *params])
+        for value in self._inherited:
+            redactor.learn_value(value)
         context.state.outcome.add(*redactor.check())
         return redactor
 

@@ -37,6 +37,10 @@ class Redactor:
     def is_kept(self, keys: Keys) -> bool:
         return any(_passes_through(keys, path) for path in self._kept) and not self.is_listed(keys)
 
+    def matters(self, key: str) -> bool:
+        """Whether what is under this key may be treated otherwise than its neighbours."""
+        return any(key in path for path in (*self._listed, *self._kept)) or held_by(key) is not Holds.DATA
+
     def test_for(self, keys: Keys) -> Callable[[Any], bool] | None:
         """Which values of this field are hidden whole; None for none."""
         if self.is_listed(keys):
@@ -56,7 +60,7 @@ class Redactor:
         return _looks_like("auth") if is_among_credentials else None
 
     def learn(self, replies: list[Any]) -> None:
-        for field in fields_in(replies):
+        for field in fields_in(replies, self.matters):
             self._keys_seen.update(field.keys[-1:])
             self._matched.update(path for path in self._listed if _passes_through(field.keys, path))
             if not self.is_kept(field.keys):

@@ -43,7 +43,7 @@ class Scrubber:
 
     def replies(self, replies: list[Any]) -> None:
         """In place, as they may be large."""
-        for field in fields_in(replies):
+        for field in fields_in(replies, self._redactor.matters):
             if self._scrub_values(field) and not self._redactor.is_listed(field.keys):
                 self._note(field)
             self._scrub_keys(field)

@@ -70,7 +70,7 @@ class StandIns:
         hidden = folded(text[len(kept) :])
         shape = _shape_of(hidden)
         filled = _filled(shape, self._next(shape))
-        if filled == hidden and len(hidden) > 2:
+        if filled == hidden and sum(map(shape.count, _ALPHABETS)) > 2:
             filled = _filled(shape, self._next(shape))
         return kept + filled
 

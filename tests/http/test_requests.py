@@ -81,3 +81,13 @@ def test_retry_gives_up_and_shows_the_reply(project):
 def test_a_variable_may_hold_several_segments(project):
     test = scenario(fake({}, "/api/v2/items", query={"k": "api/v2"}), stage={"env": {"BASE": "api/v2"}})
     project.run(route=OWN, task=task(fetch("/%BASE%/items", params={"k": "%BASE%"})), test=test).is_quiet()
+
+
+def test_retry_on_and_the_remedy_that_names_it(project):
+    limited = {"status": 403, "headers": {"Retry-After": 1}}
+    project.write(
+        task=task(fetch(retry=2), load()), test=scenario({"reply": [limited, {"status": 202}, {"json": TWO}]})
+    )
+    project.run().fails("s::1-restapi", "set `runner: haulwork` and add `retry_on: [403]`")
+    project.run(route=route(retry_on=[403, 202])).is_quiet().says("3 requests, 2 rows")
+    project.run(route=OWN, test=scenario({"reply": {"status": 403}})).fails("s::1-restapi").never_says("retry_on:")
