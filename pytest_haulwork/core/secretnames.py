@@ -85,7 +85,7 @@ def _names_a_personal_number(words: list[str]) -> bool:
     for start in range(len(words)):
         ending = "".join(words[start:]).removesuffix("s")
         number_word = next((word for word in _NUMBER_WORDS if ending.endswith(word)), "")
-        subject = ending.removesuffix(number_word)
+        subject = ending.removesuffix(number_word).removesuffix("s")
         if subject.endswith("phone") or subject in _PERSONAL_NUMBERS:
             return True
         if number_word and subject in _BEFORE_A_PERSONAL_NUMBER:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import parse_qsl, quote, unquote_plus, urlencode, urlsplit
@@ -9,6 +10,7 @@ from urllib.parse import parse_qsl, quote, unquote_plus, urlencode, urlsplit
 from msgspec import Struct
 
 from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.masking import excerpt
 
 if TYPE_CHECKING:
@@ -126,6 +128,9 @@ class Transport(Protocol):
 
     def send(self, request: Request) -> Reply:
         """One attempt. Raises TransportError."""
+
+    def confined(self, where: Position) -> AbstractContextManager[None]:
+        """For as long as a plugin's code runs. Offline, it then reaches the fakes and nothing else."""
 
 
 def grouped(query: str) -> dict[str, list[str]]:
