@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
-from functools import partial
+from functools import cached_property, partial
+from http import HTTPStatus
 from typing import Any, BinaryIO
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from msgspec import Struct
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.datafiles import outline, write_pages
 from pytest_haulwork.actions.outcome import MAX_LOGGED_REQUESTS, LoggedRequest
+from pytest_haulwork.actions.readers import loads_fed_by
 from pytest_haulwork.actions.replyerrors import Fields, ReplyErrors, check_error_path, fields_of
 from pytest_haulwork.actions.unasked import NextPages
 from pytest_haulwork.core import jsontext
@@ -113,10 +115,15 @@ class Fetcher:
         if start and (self._fetch.output or start in (b"{", b"[", b"<")):
             return False
         if not self._context.applies("dapu-unsupported"):
-            return True
+            # A search by POST whose body got lost must not pass for "no rows" where that would delete some.
+            return reply.status == HTTPStatus.NO_CONTENT or not self._feeds_a_replace
         if findings := self._as_under_dapu(request, reply):
             raise RequestFault.of(findings)
         return False
+
+    @cached_property
+    def _feeds_a_replace(self) -> bool:
+        return any(load.strategy == "replace" for load in loads_fed_by(self._context, self._fetch))
 
     def _as_under_dapu(self, request: Request, reply: Reply) -> list[Finding]:
         if self._context.task.runner != "dapu":

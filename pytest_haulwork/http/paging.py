@@ -1,6 +1,7 @@
 """Reading all pages of one request."""
 
 from collections.abc import Callable, Iterator
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -20,7 +21,6 @@ from pytest_haulwork.rules.codes import rule
 
 MAX_PAGES = 10_000
 
-_NO_CONTENT = 204
 _MAY_MEAN_THE_END = (400, 404, 410, 416, 422)
 
 Inspect = Callable[[Request, Reply, Any], None]
@@ -95,7 +95,7 @@ class Pages:
                 remedy = f"if that is the API's answer past its last page, add `end_status: [{refusal.status}]`"
                 refusal.findings = (replace(refusal.findings[0], remedy=f"{remedy} to `pagination`"),)
             raise
-        if reply.status == _NO_CONTENT or reply.status in endings:
+        if reply.status == HTTPStatus.NO_CONTENT or reply.status in endings:
             return None
         return answered_at, reply
 

@@ -46,7 +46,7 @@ class Drift:
         self._live = live
         self._feeds = [_in_reply(feed) for feed in feeds_of(files.task, fetch, IntoMaps(recorded))]
         self._record = record_steps(fetch, recorded) or ()
-        self._optional = files.tests.optional
+        self._optional = files.tests.contract.optional_columns
 
     def breaks(self, load: JsonLoad) -> Iterator[Finding]:
         """The changes that break a load's columns."""

@@ -81,7 +81,7 @@ class _Flow:
         if os.path.exists(project.folder_of(place.folder) / place.file):
             return True
         scenarios = (*tests.offline, tests.live)
-        if any(task.place_of(name) == place for scenario in scenarios for name in scenario.source.child("files")):
+        if any(task.place_of(file.name) == place for scenario in scenarios for file in scenario.files):
             return True
         kinds = {is_index for writer, is_index in project.written_places.get(place, []) if writer != task.id}
         if len(kinds) == 1:

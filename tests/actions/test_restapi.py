@@ -122,6 +122,15 @@ def test_a_write_needs_no_destination_and_no_reply(project):
     project.run(task=task(write("GET"))).fails("definition", "lacks `single_destination`")
 
 
+def test_replace_takes_only_a_204_for_no_records(project):
+    def first_gets(status):
+        return scenario({"path": "/items/1", "reply": {"status": status}}, NAMED)
+
+    actions = task(repeat(1, 2, source={"method": "POST"}), BY_PARAM | {"strategy": "replace"})
+    project.run(route=OWN, task=actions, test=first_gets(204)).is_quiet()
+    project.run(test=first_gets(200)).fails("s::1-restapi", "it is empty")
+
+
 def test_under_dapu_an_empty_reply_is_a_failed_param(project):
     actions = task(repeat(1, 2, source={"method": "POST"}, continue_on_error=True), BY_PARAM)
     test = scenario({"path": "/items/1", "reply": {"status": 204}}, NAMED, failed_params=[{"n": 1}], row_count=1)
