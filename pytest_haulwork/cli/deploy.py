@@ -5,12 +5,12 @@ from contextlib import nullcontext
 from pytest_haulwork.cli.output import pass_the_gate, print_findings, remark, say
 from pytest_haulwork.cli.selection import only_project
 from pytest_haulwork.core.findings import Fault, counted
-from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.production.deployment import Deployer, Deployment, described
 from pytest_haulwork.production.realdatabase import RealDatabase, real_database
+from pytest_haulwork.production.settings import reading_settings
 from pytest_haulwork.production.turns import DDL, turn
 from pytest_haulwork.scenarios.session import Session
-from pytest_haulwork.sql.database import READING_SETTINGS
 
 
 def deploy_tasks(session: Session, tasks: list[TaskFiles], url: str, *, dry_run: bool, assume_applied: bool) -> int:
@@ -25,7 +25,7 @@ def deploy_tasks(session: Session, tasks: list[TaskFiles], url: str, *, dry_run:
         else:
             task_ids.append(task_id)
     with (
-        real_database(url, "haulwork deploy", READING_SETTINGS) as database,
+        real_database(url, "haulwork deploy", reading_settings(project, session.postgres)) as database,
         nullcontext() if dry_run else turn(database.connection, DDL, remark),
     ):
         deployment = Deployment(database, project, task_ids, assume_applied)
@@ -38,7 +38,7 @@ def deploy_tasks(session: Session, tasks: list[TaskFiles], url: str, *, dry_run:
         if not (deployment.to_apply or deployment.to_assume):
             say("nothing to apply")
             return 0
-        return _show(deployment) if dry_run else _carry_out(database, project, deployment)
+        return _show(deployment) if dry_run else _carry_out(database, deployment)
 
 
 def _show(deployment: Deployment) -> int:
@@ -50,10 +50,10 @@ def _show(deployment: Deployment) -> int:
     return 0
 
 
-def _carry_out(database: RealDatabase, project: Project, deployment: Deployment) -> int:
-    deployer = Deployer(database, project, say, remark)
+def _carry_out(database: RealDatabase, deployment: Deployment) -> int:
+    deployer = Deployer(database, deployment, say, remark)
     try:
-        faults = list(deployer.carry_out(deployment).values())
+        faults = list(deployer.carry_out().values())
     except Fault as fault:
         faults = [fault]
     print_findings(finding for fault in faults for finding in fault.findings)

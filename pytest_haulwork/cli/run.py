@@ -22,12 +22,13 @@ from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.production.readiness import make_ready
 from pytest_haulwork.production.realdatabase import RealDatabase, real_database
+from pytest_haulwork.production.settings import reading_settings
 from pytest_haulwork.production.store import RealStore
 from pytest_haulwork.production.turns import turn
 from pytest_haulwork.reports.progress import ProgressLine
 from pytest_haulwork.rules.flow import pointers_of
 from pytest_haulwork.scenarios.session import Session
-from pytest_haulwork.sql.database import READING_SETTINGS, connect
+from pytest_haulwork.sql.database import connect
 
 
 class RunOptions(Struct, frozen=True, kw_only=True):
@@ -58,6 +59,8 @@ def run_tasks(session: Session, tasks: list[TaskFiles], options: RunOptions) -> 
     if gates is None:
         return 1
     connect(options.url).close()
+    projects = {files.project for files in tasks}
+    settings = {project: reading_settings(project, session.postgres) for project in projects}
     tallies: dict[str, _Tally] = {}
     unsound: set[str] = set()
     try:
@@ -69,7 +72,7 @@ def run_tasks(session: Session, tasks: list[TaskFiles], options: RunOptions) -> 
             elif gates[task.id].status == "skipped":
                 tally = _Tally(f"skipped: {gates[task.id].reason}")
             else:
-                tally = _TaskRun(session, files, options).run()
+                tally = _TaskRun(session, files, options).run(settings[files.project])
             if tally.status != "ok" and (task.is_active or blocker):
                 unsound.add(task.id)
             tallies[task.id] = tally
@@ -96,12 +99,12 @@ class _TaskRun:
         self._options = options
         self._progress = ProgressLine(lambda text: print(text, end="", file=sys.stderr, flush=True), 0)
 
-    def run(self) -> _Tally:
+    def run(self, settings: dict[str, str]) -> _Tally:
         task = self._files.task
         started = time.monotonic()
         with ExitStack() as stack:
             # A connection for each task, so that no SET or temporary table reaches the next.
-            database = stack.enter_context(real_database(self._options.url, "haulwork run", READING_SETTINGS))
+            database = stack.enter_context(real_database(self._options.url, "haulwork run", settings))
             stack.callback(self._progress.clear)
             context = self._context(database)
             outcomes = [attempt(context, "start", task.where, lambda: self._prepare(context, database, stack))]

@@ -13,9 +13,7 @@ from pytest_haulwork.scenarios.session import Options, Session
 
 
 def open_session(plugins: list[str], live: bool) -> Session:
-    """A live session works on the real database, and so has no use for the server of the tests."""
-    scratch_server = None if live else os.environ.get("HAULWORK_DB")
-    session = Session(Options(db=scratch_server, live=live))
+    session = Session(Options(db=os.environ.get("HAULWORK_DB"), live=live))
     if plugins:
         sys.path.append(os.getcwd())
     for name in plugins:

@@ -15,7 +15,6 @@ from pytest_haulwork.production.footprint import names, watching
 from pytest_haulwork.production.ledger import LEDGER, How, Line, hash_of, read_ledger
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.sql.errors import fault_from, remedy_for
-from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.sql.scripts import Script
 from pytest_haulwork.tables.fromcols import table_from_cols
 from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step
@@ -49,8 +48,7 @@ class ChangesOldTable(Fault):
 def cols_steps(files: TaskFiles) -> list[Step]:
     """The step that makes the table from `cols`, where no route has files for it."""
     task = files.task
-    routes = map(files.project.files, files.project.tasks_by_table[task.schema, task.table])
-    if any(route.versions and route.task.is_active for route in routes):
+    if files.project.has_ddl(task):
         return []
     script = table_from_cols(task)
     if script is None:
@@ -91,11 +89,12 @@ def tasks_of_table(project: Project, name: str) -> list[str]:
 class Applier:
     """As in the warehouse, a task's schema and a table from `cols` are made only once no file has made them."""
 
-    def __init__(self, database: RealDatabase, project: Project, how: How) -> None:
+    def __init__(self, database: RealDatabase, project: Project, task_ids: list[str], how: How) -> None:
         self._database = database
+        self._task_ids = task_ids
         self._project = project
         self._how: How = how
-        self._makes_up = True
+        self._schemas: set[str] = set()  # those that may be made up
         self._is_late = False
         self._failed: dict[Step, Fault] = {}  # of the project's files
         self._created: set[int] = set()  # the relations that were not there before
@@ -105,7 +104,8 @@ class Applier:
         def after_first_round() -> None:
             self._is_late = makes_up
 
-        self._makes_up = makes_up
+        owners = [*self._task_ids, *(steps[0].task_id for steps in queues.values())] if makes_up else []
+        self._schemas = {task_id.split(".")[1] for task_id in owners if task_id != PROJECT}
         self._is_late = False
         return apply_in_rounds(queues, apply, after_first_round)
 
@@ -136,7 +136,7 @@ class Applier:
         if not (may_change_old or self._old_names):
             self._old_names = names(database.connection)
         with watching(database.connection, self._created) as footprint:
-            self._run_with_schema(step.script(), task)
+            self._run_with_schemas(step.script(), task)
             # Deferred triggers belong to this file, also where the transaction goes on.
             database.execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
         database.reset_session()
@@ -168,21 +168,26 @@ class Applier:
                 remedy = f"restore the table, or delete that file's line in {LEDGER} to have it applied again"
                 raise Fault(task.where, message, remedy)
 
-    def _run_with_schema(self, script: Script, task: Task | None) -> None:
-        database = self._database
-        if task is None or database.has_schema(task.schema):
-            self._run_whole(script)
-            return
-        if not (task.runner == "dapu" and self._makes_up):  # dapu needs it before the first file
+    def _run_with_schemas(self, script: Script, task: Task | None) -> None:
+        """A schema commits with the file that needed it, so that a failure leaves none for a correction to trip on."""
+        if task and task.runner == "dapu":  # dapu needs it before the first file
+            self._make_up(task.schema)
+        while True:
             try:
-                with database.transaction():
+                with self._database.transaction():
                     self._run_whole(script)
                 return
             except Fault as fault:
-                if fault.sqlstate != NO_SCHEMA or not self._is_late:
+                # The error names no schema where it is the search path that has none.
+                lacking = fault.missing or (task.schema if task else "")
+                if not (fault.sqlstate == NO_SCHEMA and self._is_late and self._make_up(lacking)):
                     raise
-        database.execute(f"CREATE SCHEMA {quoted(task.schema)}")
-        self._run_whole(script)
+
+    def _make_up(self, schema: str) -> bool:
+        if schema not in self._schemas or self._database.has_schema(schema):
+            return False
+        self._database.create_schema(schema)
+        return True
 
     def _run_whole(self, script: Script) -> None:
         try:

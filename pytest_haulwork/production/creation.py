@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import suppress
 
 import psycopg
 
@@ -42,7 +43,7 @@ class Creation:
         self._files = files
         self._task = files.task
         self._needs_table = bool(files.task.loads) and not files.task.makes_table
-        self._applier = Applier(database, files.project, "run")
+        self._applier = Applier(database, files.project, [files.task.id], "run")
         self._rehearser = Rehearser(database, self._applier, files.task)
         self._unapplied = Unapplied(database, files)
         self._project_files = self._unapplied.project_files
@@ -55,7 +56,8 @@ class Creation:
         """Raises Fault. All commits at once, except that an enum's new value needs a commit before its use."""
         if not self._chosen:
             self._choose_maker_of_table()
-        if self._chosen and not self._database.has_schema(self._task.schema):
+        needs_schema = bool(self._chosen or self._task.sql_actions)
+        if needs_schema and not self._database.has_schema(self._task.schema):
             self._choose_maker_of_schema()
         while any(self._chosen.values()):
             self._choose_later_changes()
@@ -65,6 +67,9 @@ class Creation:
                 self._choose_help(failure.faults)
         if self._lacks_table():
             raise self._no_table()
+        if needs_schema and not self._database.has_schema(self._task.schema):
+            with suppress(psycopg.errors.InsufficientPrivilege):  # its SQL may well not use the schema
+                self._database.create_schema(self._task.schema)
 
     def _choose_maker_of_table(self) -> None:
         """Without files of its own, the table is the project's, another task's, or else that of `cols`."""

@@ -38,7 +38,8 @@ class Deployment:
 
     def __init__(self, database: RealDatabase, project: Project, task_ids: list[str], assumes: bool) -> None:
         self._database = database
-        self._project = project
+        self.project = project
+        self.task_ids = task_ids
         self._assumes = assumes
         self._ledger = read_ledger(database.connection)
         self._with_tables = database.with_tables(project.task_ids)
@@ -57,25 +58,25 @@ class Deployment:
 
     def _registered(self) -> set[str]:
         try:
-            return self._database.registered_by_dapu(self._project)
+            return self._database.registered_by_dapu(self.project)
         except psycopg.errors.InsufficientPrivilege as error:
-            registry = meta_place(self._project).table("registry")
+            registry = meta_place(self.project).table("registry")
             message = f"cannot tell which tasks dapu has registered: {reason_of(error)}"
             raise HaulworkError(f"{message}; let this user read {registry}") from None
 
     def _refuse_registered(self, files: TaskFiles) -> None:
-        registry = meta_place(self._project).table("registry")
+        registry = meta_place(self.project).table("registry")
         message = f"dapu has registered {files.task.id}, and applies its ver/ files itself"
         remedy = f"leave the task out; or take it from dapu, delete its row in {registry}, and use --assume-applied"
         self.refusals.append(Finding(files.task.where, message, remedy))
 
     def _plan_project(self, is_dapus: bool) -> None:
-        steps = project_steps(self._project, self._database.owner)
+        steps = project_steps(self.project, self._database.owner)
         if is_dapus:
             if steps:
                 self.notes.append("the project's own ver/ files are left to dapu, which runs on this database")
             return
-        standing = project_standing(self._project, steps, self._ledger)
+        standing = project_standing(self.project, steps, self._ledger)
         self.refusals += standing.edited + standing.removed
         if not standing.pending:
             return
@@ -123,28 +124,31 @@ class Deployer:
     """Carries a deployment out, a file at a time."""
 
     def __init__(
-        self, database: RealDatabase, project: Project, say: Callable[[str], None], say_waiting: Callable[[str], None]
+        self,
+        database: RealDatabase,
+        deployment: Deployment,
+        say: Callable[[str], None],
+        say_waiting: Callable[[str], None],
     ) -> None:
         self._database = database
-        self._project = project
+        self._deployment = deployment
+        self._project = deployment.project
         self._say = say
         self._say_waiting = say_waiting
-        self._applier = Applier(database, project, "deploy")
-        self._dropped: set[str] = set()
+        self._applier = Applier(database, deployment.project, deployment.task_ids, "deploy")
         self._forgotten: set[str] = set()
         self._failed: dict[Step, tuple[Fault, int]] = {}  # with the number of files that were applied by then
         self.applied = 0
 
-    def carry_out(self, deployment: Deployment) -> dict[str, Fault]:
+    def carry_out(self) -> dict[str, Fault]:
         """Gives the fault of each task, and of the project, that has a file left."""
-        self._dropped = deployment.dropped
         try:
             open_for_writing(self._database.connection)
         except (psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction) as error:
             remedy = "it needs CREATE on the database or on the schema _haulwork, or the right to write that table"
             raise HaulworkError(f"this user cannot keep {LEDGER}: {reason_of(error)}; {remedy}") from None
-        self._assume(deployment.to_assume)
-        faults = self._applier.in_rounds(deployment.to_apply, self._apply_if_promising)
+        self._assume(self._deployment.to_assume)
+        faults = self._applier.in_rounds(self._deployment.to_apply, self._apply_if_promising)
         for task_id, fault in faults.items():
             self._suit_remedy(task_id, fault, faults)
         return faults
@@ -186,7 +190,7 @@ class Deployer:
 
     def _apply(self, step: Step) -> None:
         connection = self._database.connection
-        starts_over = step.task_id in self._dropped
+        starts_over = step.task_id in self._deployment.dropped
         tables_turn = nullcontext() if step.task_id == PROJECT else turn(connection, _table_of(step), self._say_waiting)
         with tables_turn, self._applier.transaction(step):
             connection.execute(_LIMIT_WAITING)

@@ -45,6 +45,9 @@ class RealDatabase(Database):
     def has_schema(self, name: str) -> bool:
         return self.execute("SELECT FROM pg_namespace WHERE nspname = %s", (name,)).rowcount > 0
 
+    def create_schema(self, name: str) -> None:
+        self.execute(f"CREATE SCHEMA {quoted(name)}")
+
     def registered_by_dapu(self, project: Project) -> set[str]:
         """The project's tasks in dapu's registry. Raises psycopg's error where this user may not read that."""
         registry = meta_place(project).table("registry")

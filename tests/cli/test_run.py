@@ -127,7 +127,7 @@ def test_two_runs_at_once(project, api, start):
     project.write(task=task(repeat(*range(100))))
     assert [process.wait() for process in [start(), start()]] == [0, 0]
     index = json.loads((project.task_dir / "unprocessed_files.json").read_text())
-    assert [entry["params"]["n"] for entry in index] == [*range(100)] * 2
+    assert [entry["params"]["n"] for entry in index] == list(range(100))
 
 
 def test_two_checkouts_take_turns(project, api, start, sql, tmp_path):
@@ -167,6 +167,24 @@ def test_dates_are_read_as_in_the_tests(project, api, run, sql, monkeypatch):
     assert sql("SELECT (at AT TIME ZONE 'UTC')::text, day::text FROM items") == [("2026-07-01 12:00:00", "2026-01-02")]
 
 
+@pytest.mark.parametrize(
+    ("setup", "hour"),
+    [
+        ("ALTER DATABASE warehouse SET timezone = 'Europe/Tallinn'", 9),
+        ("-- SET TIME ZONE 'Europe/Tallinn'\nSELECT 1", 12),
+        ("CREATE EXTENSION absent; SET TIME ZONE 'Asia/Dubai'", 8),
+    ],
+)
+def test_the_zone_that_setup_gives(project, api, run, sql, monkeypatch, setup, hour):
+    sql(f"ALTER DATABASE {sql('SELECT current_database()')[0][0]} SET timezone = 'Asia/Dubai'")
+    monkeypatch.setenv("PGTZ", "Asia/Tokyo")
+    api.routes["/items"] = reply([{"id": 1, "at": "2026-07-01 12:00:00"}])
+    files = {"/routes/haulwork.test.yaml": {"setup": ["dba.sql"]}, "/routes/dba.sql": setup}
+    project.write(task=task(fetch(), load(col("id", "int"), col("at", "timestamptz"))), files=files)
+    ends(run(), 0)
+    assert sql("SELECT extract(hour FROM at AT TIME ZONE 'UTC') FROM items") == [(hour,)]
+
+
 def test_the_databases_password_is_not_shown(project, haulwork, capsys, tmp_path):
     project.write(task=SIMPLE)
     url = f"postgresql://etl:Made-up-4471@/shop?host={tmp_path}"
@@ -186,9 +204,12 @@ def test_version(haulwork, capsys):
 def test_replies_that_a_failed_run_left(project, api, run, sql):
     api.routes = {"/items/1": [reply({"name": "\0"}), reply({"name": "a"})], "*": reply({"name": "b"})}
     project.write(task=task(repeat(1, 2), load(*BY_PARAM, index=True)))
-    assert (run()[0], "which an earlier run left" in run()[1]) == (1, True)
-    project.write(task=task(repeat(1), load(*BY_PARAM, index=True, strategy="replace")))
-    assert (run()[0], sql("TABLE items"), replies_in(project)) == (0, [(1, "a")], [])
+    ends(run(), 1)
+    project.write(task=task(repeat(3), load(*BY_PARAM, index=True)))
+    ends(run(), 1, "which an earlier run left")
+    project.write(task=task(repeat(1), load(*BY_PARAM, index=True)))
+    ends(run(), 0)
+    assert (sql("TABLE items"), replies_in(project)) == ([(1, "a"), (2, "b"), (3, "b")], [])
 
 
 def test_replace_keeps_the_old_rows_when_a_trigger_drops_the_new(project, api, run, sql):

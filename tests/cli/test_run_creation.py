@@ -165,6 +165,18 @@ def test_a_schema_comes_from_the_file_that_creates_it(project, run, deploy, sql)
     ends(deploy(), 0, "1 file applied")
 
 
+@pytest.mark.parametrize("command", ["run", "deploy"])
+def test_the_projects_file_may_use_the_tasks_schema(project, run, deploy, command):
+    files = {**project_files("CREATE DOMAIN a.label AS text"), **other_task("shop.a.t", "CREATE TABLE a.t (x a.label)")}
+    project.write(files=files)
+    ends(run("shop.a.t") if command == "run" else deploy(), 0)
+
+
+def test_a_task_without_files_has_its_schema(project, run):
+    project.write(files=other_task("shop.a.t") | {"/routes/shop/a/t/q.sql": "CREATE TABLE a.t ()"})
+    ends(run("shop.a.t"), 0)
+
+
 def test_another_route_adds_to_the_table(project, run, sql):
     files = {
         **other_task("more.public.items", "ALTER TABLE items ADD z int"),
