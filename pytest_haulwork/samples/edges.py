@@ -1,6 +1,5 @@
 """The values, among those that a schema allows, that are most likely to break a column."""
 
-import math
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from hypothesis import strategies
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.samples.formats import WHOLE_NUMBERS, format_of, is_free_text, is_numeric, variants
+from pytest_haulwork.samples.formats import WHOLE_NUMBERS, is_free_text, is_numeric, variants
 from pytest_haulwork.samples.patterns import CHARACTERS, matching
 from pytest_haulwork.samples.values import (
     LONGEST_TEXT,
@@ -49,9 +48,15 @@ def edge_values(form: Schema, column: TableColumn | None, limits: str) -> Iterat
 
 
 def _numbers(form: Schema, column: TableColumn | None, limits: str) -> Iterator[Any]:
-    """A validator takes `format: int32` for a remark, but the API does promise it."""
-    least, greatest = WHOLE_NUMBERS.get(format_of(form), (-math.inf, math.inf))
+    least, greatest = _plausible_range(form)
     return (number for number in _telling_numbers(form, column, limits) if least <= number <= greatest)
+
+
+def _plausible_range(form: Schema) -> tuple[Any, Any]:
+    """An API keeps to `format: int32`, which a validator takes for a remark. Unless it says so, it keeps to 64 bits."""
+    low, high = number_range(form)
+    least, greatest = WHOLE_NUMBERS["int64"]
+    return least if low is None else low, greatest if high is None else high
 
 
 def _telling_numbers(form: Schema, column: TableColumn | None, limits: str) -> Iterator[Any]:
@@ -112,8 +117,8 @@ def random_values(form: Schema) -> strategies.SearchStrategy[Any]:
 
 def _random_numbers(form: Schema) -> strategies.SearchStrategy[Any]:
     scale = 1 if is_whole(form) else 100
-    low, high = (None if bound is None else int(bound * scale) for bound in number_range(form))
-    if low is not None and high is not None and low > high:
+    low, high = (int(bound * scale) for bound in _plausible_range(form))
+    if low > high:
         return strategies.nothing()
     numbers = strategies.integers(low, high)
     return numbers if is_whole(form) else numbers.map(lambda number: Decimal(number) / scale)

@@ -25,6 +25,7 @@ class ReplySchema:
         self.where = where
         self.forms = Flattener(self.root["$defs"]).forms
         self._dialect = written or Dialect(self.root)
+        self._validators: dict[int, tuple[Any, jsonschema_rs.Validator]] = {}  # keeps the part, and so its id
 
     @cached_property
     def validator(self) -> jsonschema_rs.Validator:
@@ -35,7 +36,10 @@ class ReplySchema:
         """Whether a part of `root`, or a form of one, allows a value."""
         if not isinstance(part, dict):
             return part is not False
-        return _part_validator(jsontext.dumps(part | {"$defs": self._definitions_for(part)})).is_valid(value)
+        if id(part) not in self._validators:
+            whole = part | {"$defs": self._definitions_for(part)}
+            self._validators[id(part)] = part, _part_validator(jsontext.dumps(whole))
+        return self._validators[id(part)][1].is_valid(value)
 
     def mismatches(
         self, value: Any, most: int, is_exempt: Callable[[Sequence[str | int]], bool] = lambda _: False

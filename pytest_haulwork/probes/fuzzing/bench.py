@@ -7,7 +7,7 @@ from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.feeds import child_steps, record_steps
 from pytest_haulwork.definitions.reads import Steps, spelled
-from pytest_haulwork.probes.fuzzing.places import Place, edited, find_places
+from pytest_haulwork.probes.fuzzing.places import Edit, Place, edited, find_places
 from pytest_haulwork.probes.fuzzing.trials import Failure, Trials
 from pytest_haulwork.samples.skeleton import (
     ABSENT,
@@ -67,6 +67,11 @@ class Bench:
             return False
         return all(schema.validator.is_valid(reply) for schema in self._schemas)
 
+    def allows(self, edit: Edit) -> bool:
+        """A reply may be valid only under an alternative that says nothing of this field, which is no licence."""
+        place, value = edit
+        return value is ABSENT or any(self._schemas[0].allows(form, value) for form in place.forms)
+
     def failures(self, reply: Any) -> list[Failure]:
         """None for a reply that the API may not send."""
         if not self.is_valid(reply):
@@ -103,7 +108,7 @@ class Bench:
                 continue
             for value in reversed(place.edges):
                 reply = edited(self.sound, [(place, value)])
-                if self.is_valid(reply) and self._is_better(reply, failure):
+                if self.allows((place, value)) and self.is_valid(reply) and self._is_better(reply, failure):
                     self.sound = reply
                     return True
         return False

@@ -48,11 +48,12 @@ class Fuzzer:
         bench = self._bench
         groups: dict[object, list[Edit]] = defaultdict(list)
         for place in bench.places:
-            allowed = [value for value in place.edges if bench.is_valid(edited(bench.sound, [(place, value)]))]
+            edits = filter(bench.allows, ((place, value) for value in place.edges))
+            valid = [edit for edit in edits if bench.is_valid(edited(bench.sound, [edit]))]
             level = None if place.is_leaf else len(place.steps)
-            for turn, value in enumerate(allowed):
-                group = level if len(bench.places) > _MOST_TRIED_ALONE else place
-                groups[group, turn].append((place, value))
+            group = level if len(bench.places) > _MOST_TRIED_ALONE else place
+            for turn, edit in enumerate(valid):
+                groups[group, turn].append(edit)
         yield from groups.values()
 
     def _try_together(self, edits: list[Edit]) -> None:
@@ -109,7 +110,8 @@ class Fuzzer:
             suppress_health_check=list(HealthCheck),
         )
         @given(strategies.lists(strategies.sampled_from(self._bench.places).flatmap(_edits_of), min_size=1, max_size=4))
-        def finds_nothing_new(edits: list[Edit]) -> None:
+        def finds_nothing_new(drawn: list[Edit]) -> None:
+            edits = list(filter(self._bench.allows, drawn))
             if any(alarm.kind not in self._found for alarm in self._alarms_for(edits)):
                 failing.append(edits)
                 raise _NewFault

@@ -78,8 +78,10 @@ class Pairs:
         sound = self._bench.sound
         for value in (value_at(self._another, place.steps), *reversed(place.edges)):
             is_other = value not in (ABSENT, None, value_at(sound, place.steps))
-            if is_other and self._bench.passes(edited(sound, [(place, value)])):
-                return place, value
+            edit = (place, value)
+            is_allowed = value == value_at(self._another, place.steps) or self._bench.allows(edit)
+            if is_other and is_allowed and self._bench.passes(edited(sound, [edit])):
+                return edit
         return None
 
     def _respelled(self, place: Place, old: str, new: str) -> Edit:
