@@ -49,7 +49,8 @@ def edge_values(form: Schema, column: TableColumn | None, limits: str) -> Iterat
 
 def _numbers(form: Schema, column: TableColumn | None, limits: str) -> Iterator[Any]:
     least, greatest = _plausible_range(form)
-    return (number for number in _telling_numbers(form, column, limits) if least <= number <= greatest)
+    # A fraction may lie closer to an exclusive bound, so within one of a bound the validator judges.
+    return (number for number in _telling_numbers(form, column, limits) if least - 1 < number < greatest + 1)
 
 
 def _plausible_range(form: Schema) -> tuple[Any, Any]:

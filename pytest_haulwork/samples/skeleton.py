@@ -98,14 +98,6 @@ def wanted_by(feeds: Iterable[Feed], targets: Targets, number: int) -> Wanted:
     return root
 
 
-def wanted_rows(
-    feeds: list[Feed], loads: list[JsonLoad], record: Steps, shape: Shape, targets: Targets, number: int
-) -> Wanted:
-    root = wanted_by(feeds, targets, number)
-    root.at(record).values = [{"n": number}]
-    return root
-
-
 def wanted_reply(fetch: RestApi | None, loads: list[JsonLoad], shape: Shape, targets: Targets, number: int) -> Wanted:
     """There is a record and a child even where no column reads a field of them. Without `fetch`, it is a file's."""
     root = wanted_by(sample_feeds(fetch, loads, shape, targets, number), targets, number)

@@ -1,25 +1,28 @@
 import pytest
 import yaml
-from kit import SIMPLE, fake, fetch, load, scenario, task
-
-from pytest_haulwork.sql.database import connect
+from kit import DDL, OWN, SIMPLE, URL, col, fake, fetch, load, repeat, reply, scenario, task
 
 ITEMS = "shop.public.items"
+INTEGER = {"type": "integer"}
+TEXT = {"type": "string"}
 
 
 @pytest.fixture
-def sql(database_url):
-    def run(statement):
-        cursor = connection.execute(statement)
-        return sorted(cursor.fetchall()) if cursor.description else None
+def infer(project, haulwork):
+    """The keys that infer prints, and its DDL."""
 
-    with connect(database_url) as connection:
-        yield run
+    def run(**files):
+        project.write(**files)
+        status, output = haulwork("infer", ITEMS)
+        assert status == 0, output
+        keys, ddl = output.split("-- ver/001.sql")
+        return yaml.safe_load(keys), ddl
+
+    return run
 
 
-@pytest.fixture
-def run(haulwork, database_url):
-    return lambda *words: haulwork("run", *(words or [ITEMS]), "--db", database_url)
+def described(schema):
+    return {"contract": {"response_schema": {"type": "array", "items": schema}}}
 
 
 def test_inferred_cols_and_ddl_work_when_pasted(project, haulwork):
@@ -32,6 +35,7 @@ def test_inferred_cols_and_ddl_work_when_pasted(project, haulwork):
         "tags": ["a"],
         "kids": [{}],
         "no": None,
+        'a"b\n': True,
     }
     project.write(task=task(fetch()), test=scenario(fake([record])))
     cols, ddl = haulwork("infer", ITEMS)[1].split("-- ver/001.sql")
@@ -44,6 +48,7 @@ def test_inferred_cols_and_ddl_work_when_pasted(project, haulwork):
         ("tags", "text[]"),
         ("kids", "jsonb"),
         ("no", "text"),
+        ("a_b", "bool"),
     ]
     project.run(task=task(fetch(), load() | yaml.safe_load(cols)), ddl=ddl).is_quiet()
 
@@ -61,3 +66,131 @@ def test_infer_lists_conflicts(project, haulwork):
         for text in ("names date", "has `type: int`, but `id` is text", "did you mean `names`?")
         if text not in output
     ] == []
+
+
+@pytest.mark.parametrize(
+    ("records", "key"),
+    [
+        ([{"colour": "red", "sku": "A"}, {"colour": "red", "sku": "B"}], ["sku"]),
+        ([{"id": 1, "itemId": 1}, {"id": 1, "itemId": 2}], ["item_id"]),
+        ([{"cursor": "a", "node": {"id": 1}}], ["node_id"]),
+        ([{"customer_id": 1, "owner": {"id": 1}}, {"customer_id": 2, "owner": {"id": 2}}], []),
+        ([{"id": 1, "a": 1}, {"a": 2}], []),
+        ([{"code": 200, "a": 1}], []),
+    ],
+)
+def test_a_key_needs_evidence(infer, records, key):
+    assert infer(task=task(fetch()), test=scenario(fake(records)))[0]["pkcols"] == key
+
+
+@pytest.mark.parametrize("record", [{"colour": "red"}, {"id": 1}])
+def test_dapu_can_load_a_table_without_a_key_or_with_nothing_else(project, haulwork, infer, record):
+    keys, ddl = infer(task=task(fetch()), test=scenario(fake([record])))
+    assert ("There is no key" in haulwork("infer", ITEMS)[1]) == ("id" not in record)
+    project.run(task=task(fetch(), load() | keys), ddl=ddl).is_quiet()
+
+
+def test_params_and_parents_are_part_of_the_key_where_rows_need_them(infer):
+    fakes = scenario(fake([{"id": 1, "v": 1}], "/items/1"), fake([{"id": 1, "v": 2}], "/items/2"))
+    assert infer(task=task(repeat(1, 2)), test=fakes)[0]["pkcols"] == ["n", "id"]
+    orders = scenario(fake([{"id": 7, "lines": [{"no": 1}, {"no": 2}]}]))
+    keys, _ = infer(task=task(fetch(), load(col("id", "int"), extract="lines", pkcols=[])), test=orders)
+    assert keys["pkcols"] == ["id", "no"]
+
+
+def test_what_a_schema_gives_passes_fuzz(project, infer):
+    record = {
+        "required": ["id", "cost", "note", "boss", "pin"],
+        "properties": {
+            "id": INTEGER,
+            "cost": {"type": "string", "format": "decimal"},
+            "note": {"type": ["string", "null"]},
+            "pin": {"type": "string", "writeOnly": True},
+            "home": {"required": ["town"], "properties": {"town": TEXT}},
+            "boss": {"anyOf": [{"$ref": "#/items"}, {"type": "null"}]},
+        },
+    }
+    keys, ddl = infer(task=task(fetch()), test=described({"type": "object", **record}))
+    assert [line.strip(" ,") for line in ddl.splitlines()[2:-2]] == [
+        "id bigint NOT NULL",
+        "cost numeric NOT NULL",
+        "note text",
+        "home_town text",
+        "boss_id bigint",
+        "boss jsonb",
+    ]
+    project.run("--haulwork-fuzz", task=task(fetch(), load() | keys), ddl=ddl).is_quiet()
+
+
+def test_infer_fetches_the_document_and_nothing_else(project, api, haulwork, infer):
+    schema = {"type": "array", "items": {"properties": {"title": TEXT, "isbn": TEXT}}}
+    listed = {"get": {"responses": {"200": {"content": {"application/json": {"schema": schema}}}}}}
+    project.write(route={"shop": {"url": URL, "openapi": {"url": "%SHOP_URL%/api.json"}}}, task=task(fetch()))
+    status, output = haulwork("infer", ITEMS)
+    assert (status, "404" in output) == (2, True)
+    api.routes["/api.json"] = reply({"openapi": "3.0.3", "paths": {"/items": listed, "/items/{isbn}": listed}})
+    assert infer()[0]["pkcols"] == ["isbn"]
+    assert {request.path for request in api.seen} == {"/api.json"}
+
+
+HEAD = """\
+# Õun
+actions:
+- do: restapi  # nightly
+  api_source: {api: shop, path: /items}
+  single_destination: {file: r.json}
+- do: json
+  origin: {file: r.json}
+"""
+ID = "{name: id, from: data, data: id, type: int}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{HEAD}  cols:\n  - {ID}  # the key\n  # no more\n  pkcols: [id]\n",
+        f"{HEAD}  pkcols: [id]\n  cols:\n    - name: id\n      from: data\n      type: int\n      data: id  # the key",
+        f"{HEAD}  pkcols: [id]\n  cols: [\n    {ID},  # the key\n  ]\n",
+        f"\ufeff{HEAD}  pkcols: [id]\n  cols: [{ID}]\n".replace("\n", "\r\n"),
+    ],
+)
+def test_write_adds_columns_and_keeps_every_comment(project, haulwork, text):
+    test = scenario(fake([{"id": 1, "stock": 4, "gone": None, "name": "a"}]), rows=[{"stock": 4}])
+    project.write(task=text, ddl=DDL, test=test)
+    status, output = haulwork("infer", ITEMS, "--write")
+    assert status == 0, output
+    assert "not added: `gone`" in output
+    assert "not added: `name`, since the table has" in output
+    written = (project.task_dir / "haulwork.yaml").read_bytes().decode()
+    remaining = iter(written)
+    assert all(character in remaining for character in text)
+    assert written.count("\r") in (0, written.count("\n"))
+    assert (project.task_dir / "ver/002.sql").read_text().endswith("ADD COLUMN stock bigint;\n")
+    project.run().is_green()
+    before = project.contents()
+    assert "nothing to add" in haulwork("infer", ITEMS, "--write")[1]
+    assert project.contents() == before
+
+
+def test_write_only_lists_what_would_turn_a_test_red(project, haulwork):
+    fakes = {"a": {"fakes": [fake([{"id": "x", "name": "a", "v": 1}])]}, "b": {"fakes": [fake([{"id": 1}])]}}
+    before = project.write(task=SIMPLE, test={"scenarios": fakes}).contents()
+    output = haulwork("infer", ITEMS, "--write")[1]
+    assert "the scenario `b` lacks `v`" in output
+    assert "has `type: int`, but `id` is text" in output
+    assert project.contents() == before
+
+
+def test_write_leaves_a_shared_list_alone(project, haulwork):
+    text = f"x-cols: &cols\n- {ID}\n{HEAD}  cols: *cols\n"
+    before = project.write(task=text, test=scenario(fake([{"id": 1, "v": 1}]))).contents()
+    status, output = haulwork("infer", ITEMS, "--write")
+    assert (status, "YAML anchors" in output, project.contents()) == (2, True, before)
+
+
+def test_write_gives_a_task_its_json_action_and_table(project, haulwork):
+    fakes = scenario(fake({"v": 1}, "/items/1"), fake({"v": 2}, "/items/2"), rows=[{"n": 1, "v": 1}, {"n": 2, "v": 2}])
+    project.write(route=OWN, task=task(repeat(1, 2)), test=fakes)
+    assert haulwork("infer", ITEMS, "--write")[0] == 0
+    assert "UNIQUE (n)" in (project.task_dir / "ver/001.sql").read_text()
+    project.run().is_quiet()

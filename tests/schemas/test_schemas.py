@@ -2,6 +2,7 @@ import pytest
 from kit import OWN, SIMPLE, TWO, URL, col, fake, fetch, load, repeat, reply, scenario, task
 
 from pytest_haulwork.schemas import documents
+from pytest_haulwork.schemas.pathmatching import PathFinder
 
 ITEM = {"type": "object", "required": ["id"], "properties": {"id": {"type": "integer"}, "name": {"type": "string"}}}
 BAD = {"id": 1, "name": 5}
@@ -72,7 +73,7 @@ def test_exact_path_wins_and_the_real_status_counts(project):
     api = document({"200": answers(ITEM), "404": answers({"required": ["error"]})}, "/items/{id}")
     api["paths"]["/items/count"] = {"get": {"responses": {"200": answers({"required": ["count"]})}}}
     actions = task(repeat(1, "count", continue_on_error=True))
-    checked(project, api, fake({"count": 1}, "/items/count"), fake(TWO[0], "/items/1"), actions=actions).is_quiet()
+    checked(project, api, fake({"count": 1, "id": "all"}, "/items/count"), fake(TWO[0], "/items/1"), actions=actions).is_quiet()
     checked(project, api, {"reply": {"status": 404, "json": {}}}, actions=actions).fails(
         "s::1-restapi", '"error" is a required'
     )
@@ -108,6 +109,7 @@ def test_paths_are_followed_through_pages_and_children(project):
 
     pages = {"reply": [{"json": {"items": [{"kids": TWO}]}}, {"json": {"items": [{"kids": [BAD]}]}}]}
     api = document({"200": answers(page)})
+    api["paths"]["/items"]["parameters"] = [{"name": "page", "in": "query"}]
     checked(project, api, pages, actions=with_columns("name")).fails("s::1-restapi", "page=2", "items[0].kids[0].name")
     checked(project, api, pages, actions=with_columns("nmae")).fails("definition", "did you mean `name`?")
 
@@ -147,3 +149,130 @@ def test_a_reference_to_itself_checks_nothing(project):
 def test_items_without_a_type_may_describe_an_object(project):
     api = document({"200": answers({"type": "array", "items": {"items": [ITEM, {"type": "null"}]}})})
     checked(project, api, fake(TWO)).is_quiet()
+
+
+def plain(project, schema, value, **files):
+    test = scenario(fake(value), contract={"response_schema": "s.json"})
+    return project.run(task=task(fetch()), test=test, files={"s.json": schema, **files})
+
+
+TREE = {"$id": "tree", "$recursiveAnchor": True, "properties": {"kid": {"$recursiveRef": "#"}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        (
+            {"$id": "https://a.example.com/s/item", "items": {"$ref": "name"}}
+            | {"$defs": {"n": {"$id": "https://a.example.com/s/name", "type": "string"}}},
+            ["a"],
+            [1],
+        ),
+        (
+            {"$id": "https://a.example.com/strict", "$recursiveAnchor": True, "$ref": "tree"}
+            | {"unevaluatedProperties": False, "$defs": {"tree": TREE}},
+            {"kid": {"kid": {}}},
+            {"kid": {"kdi": {}}},
+        ),
+        ({"items": [{"type": "string"}], "unevaluatedItems": False}, ["a"], ["a", 1]),
+        ({"items": {"pattern": r"^\p{Lu}$"}}, ["Õ"], ["õ"]),
+        ({"items": {"type": "integer", "maximum": 5}}, [3.0], [3.0, 6]),
+        ({"items": {"type": "string", "nullable": True}}, [None], [1]),
+    ],
+)
+def test_json_schema_means_what_the_standard_says(project, schema, good, bad):
+    plain(project, schema, good).is_quiet()
+    plain(project, schema, bad).fails("s::1-restapi", "[reply-mismatch]").never_says("3.0 is not")
+
+
+def test_a_file_with_an_id_still_finds_its_neighbour(project):
+    schema = {"$id": "https://a.example.com/s/list.json", "items": {"$ref": "item.json#/$defs/a"}}
+    plain(project, schema, [BAD], **{"item.json": {"$defs": {"a": ITEM}}}).fails("s::1-restapi", "[0].name: 5")
+    plain(project, {"items": {"$ref": "itme.json"}}, []).fails("definition", "did you mean `item.json`?")
+    plain(project, {"items": {"$ref": "#/nowhere"}}, []).fails("definition", "leads nowhere")
+
+
+def test_a_long_reply_is_explained_by_its_first_fault(project):
+    records = [{"id": number, "name": "a" * 100} for number in range(3000)]
+    plain(project, {"items": ITEM}, [*records, BAD]).fails("s::1-restapi", "[3000].name: 5 is not of type")
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"required": ["id", "pin"], "properties": {"pin": {"allOf": [{"$ref": "#/pin"}]}}},
+        {"allOf": [{"$ref": "#/secret"}, {"required": ["id", "pin"]}]},
+        {"allOf": [{"$ref": "#/needs"}], "properties": {"pin": {"$ref": "#/pin"}}},
+    ],
+)
+def test_no_reply_needs_a_write_only_field(project, schema):
+    parts = {"pin": {"writeOnly": True}, "secret": {"properties": {"pin": {"$ref": "#/pin"}}}}
+    api = document({"200": answers(schema)}, needs={"required": ["id", "pin"]}, **parts)
+    checked(project, api, fake({"id": 1}), actions=task(fetch())).is_quiet()
+    checked(project, api, fake({"pin": 1}), actions=task(fetch())).fails("s::1-restapi", '"id" is a required')
+
+
+def test_jsonschema_is_imported_only_to_explain(project):
+    report = "import sys\ndef pytest_unconfigure():\n    print('imported:', 'jsonschema' in sys.modules)\n"
+    for value, is_imported in ((TWO[0], False), (BAD, True)):
+        test = scenario(fake(value), contract={"response_schema": ITEM})
+        project.write(task=SIMPLE, test=test, files={"/conftest.py": report})
+        assert f"imported: {is_imported}" in project.pytester.runpytest_subprocess("routes").stdout.str()
+
+
+def test_paging_paths_are_looked_up(project):
+    api = document({"200": answers({"properties": {"items": {"type": "array"}, "next": {}}})})
+
+    def with_next(path):
+        return task(fetch(records_path="items", pagination={"type": "next_url", "next_url_path": path}))
+
+    last = fake({"items": TWO, "next": None})
+    checked(project, api, last, actions=with_next("next")).is_quiet()
+    checked(project, api, last, actions=with_next("nxt")).fails("definition", "`next_url_path` reads `nxt`", "`next`?")
+
+
+@pytest.mark.parametrize(
+    ("accept", "sent", "needs"),
+    [
+        ("application/ld+json", "application/json", "ld"),
+        ("application/json; version=2", "application/json", "two"),
+        ("application/ld+json;q=0.5, application/json;version=2", "text/plain", "two"),
+        ("*/*", "application/json; charset=utf-8; version=2", "two"),
+        ("application/vnd.shop+json", "application/json", "plain"),
+    ],
+)
+def test_the_media_type_chooses_the_schema(project, accept, sent, needs):
+    names = {"application/json; version=2": "two", "application/ld+json": "ld", "application/json": "plain"}
+    api = document({"200": {"content": {media: {"schema": {"required": [name]}} for media, name in names.items()}}})
+    answer = {"reply": {"json": {"a": 1}, "headers": {"Content-Type": sent}}}
+    run = checked(project, api, answer, actions=task(fetch(headers={"Accept": accept})))
+    run.fails("s::1-restapi", f'"{needs}" is a required')
+
+
+@pytest.mark.parametrize(
+    ("base", "path", "found"),
+    [
+        ("/v1", "/issues", "/issues"),
+        ("/repos/a/b", "/issues", "/repos/{owner}/{repo}/issues"),
+        ("/v1", "/files/a/b/c.txt", "/files/{path}"),
+        ("/v1", "/files/a/b/raw", "/files/{path}/raw"),
+        ("", "/files/a", "/files/{path}"),
+        ("", "/other/a", "/{kind}/{id}"),
+        ("", "/reports/7.json", "/reports/{id}.json"),
+        ("", "/other/a/b", None),
+    ],
+)
+def test_the_closest_path_is_found(base, path, found):
+    paths = ["/{kind}/{id}", "/issues", "/repos/{owner}/{repo}/issues", "/files/{path}", "/files/{path}/raw"]
+    assert PathFinder({name: [name] for name in [*paths, "/reports/{id}.json"]}).find(base, path) == found
+
+
+def test_a_documents_url_may_hold_variables_and_is_unchecked_offline(project, api, monkeypatch):
+    api.routes = {"/api.json": reply(document({"200": answers(ITEM)})), "/items": reply(BAD)}
+    route = {"shop": {"url": "%SHOP_URL%", "openapi": {"url": "%SHOP_URL%/api.json?k=%DOC%", "validation": "error"}}}
+    project.run(route=route, task=SIMPLE).is_green().says("api.json?k=%DOC% is fetched only when live [unchecked]")
+    project.run("--haulwork-live").says("the variable DOC is not set [unchecked]")
+    monkeypatch.setenv("DOC", "open-sesame")
+    project.run("--haulwork-live").fails("live::1-restapi", "name: 5").never_says("open-sesame")
+    del api.routes["/api.json"]
+    project.run("--haulwork-live").says("404", "[unchecked]").never_says("open-sesame")

@@ -44,7 +44,6 @@ class Bench:
         result = self.trials.result(self.sound)
         if not (result.rows or result.failures):
             raise NotRun("no reply could be made from the schema that gives a row")
-        self.has_sound_reply = all(failure.is_of_contract for failure in result.failures)
         # Such a check may well need the rows of other tables, or more rows of this one.
         self.untried = [failure for failure in result.failures if failure.is_of_contract and not failure.columns]
 

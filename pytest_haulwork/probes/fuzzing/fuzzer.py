@@ -73,7 +73,7 @@ class Fuzzer:
         bench = self._bench
         reply = edited(bench.sound, edits)
         for failure in bench.failures(reply):
-            place = self._unsaid_place(edits, reply, failure)
+            place = self._unsaid_place(reply, failure)
             if place is None:
                 yield Alarm(failure, reply)
                 continue
@@ -82,18 +82,15 @@ class Fuzzer:
                 gap, remedy = gap_and_remedy(place, failure, column)
                 yield Alarm(failure, reply, Gap(f"the schema gives `{bench.name_of(place)}` {gap}", remedy))
 
-    def _unsaid_place(self, edits: list[Edit], reply: Any, failure: Failure) -> Place | None:
+    def _unsaid_place(self, reply: Any, failure: Failure) -> Place | None:
         """One that is to blame, and whose value the schema does not state."""
         bench = self._bench
-        changed = [place for place, _ in edits]
-        feeding = [place for place in bench.places if place.is_leaf and place.columns.intersection(failure.columns)]
-        suspects = [place for place in feeding if place in changed] or feeding or changed
-        for place in suspects:
-            value = value_at(reply, place.steps)
-            usual = value_at(bench.sound, place.steps)
-            is_innocent = place not in changed and (value is ABSENT or bench.has_sound_reply)
+        leaves = [place for place in bench.places if place.is_leaf]
+        feeding = [place for place in leaves if place.columns.intersection(failure.columns)] or leaves
+        changed = [place for place in feeding if value_at(reply, place.steps) != value_at(bench.sound, place.steps)]
+        for place in changed or feeding:
             limits = " ".join(bench.targets.limits.get(name, "") for name in place.columns)
-            if not is_innocent and not is_stated(place, value, usual, failure, limits):
+            if not is_stated(place, value_at(reply, place.steps), value_at(bench.sound, place.steps), failure, limits):
                 return place
         return None
 

@@ -59,7 +59,7 @@ def find_places(schema: ReplySchema, feeds: list[Feed], record: Steps, reply: An
         if any(column.type.format for column in columns):  # which says more of the values than a schema can
             forms = [form for form in forms if not is_open(form)]
         names = frozenset(column.name for column in columns)
-        edges = [*_edges(schema, steps, forms, names, targets), usual]
+        edges = [*_edges(schema, steps, forms, names, targets, usual), usual]
         places.append(Place(steps, forms, names, edges, is_leaf=steps not in holders))
     return places
 
@@ -77,17 +77,24 @@ def _feeds_by_steps(feeds: list[Feed], record: Steps, reply: Any) -> dict[Steps,
 
 
 def _edges(
-    schema: ReplySchema, steps: Steps, forms: list[Schema], columns: frozenset[str], targets: Targets
+    schema: ReplySchema, steps: Steps, forms: list[Schema], columns: frozenset[str], targets: Targets, usual: Any
 ) -> Iterator[Any]:
     if steps and isinstance(steps[-1], str):
         yield ABSENT
     for form in forms:
         for name in sorted(columns) or [""]:
             yield from edge_values(form, targets.columns.get(name), targets.limits.get(name, ""))
-        if type_of(form) in ("object", "array"):
-            yield Maker(schema, 1).of_form(form, Wanted())
+        if type_of(form) == "object":
+            yield _barest(Maker(schema, 1).of_form(form, Wanted()), usual)
     if steps and forms == [{}] and _is_listed(schema, steps):  # of any type
         yield from (None, "a")
+
+
+def _barest(required: Any, usual: Any) -> Any:
+    """Only what an object must have, with the usual values, which are known to fit."""
+    if not (isinstance(required, dict) and isinstance(usual, dict)):
+        return required
+    return {name: usual.get(name, value) for name, value in required.items()}
 
 
 def _is_listed(schema: ReplySchema, steps: Steps) -> bool:

@@ -1,0 +1,77 @@
+import pytest
+from kit import URL, fake, fetch, repeat, scenario, task
+
+PARAMETERS = [
+    {"name": "state", "in": "query", "schema": {"enum": ["open", "closed"]}},
+    {"name": "limit", "in": "query", "schema": {"type": "integer", "maximum": 100}},
+    {"name": "page", "in": "query", "schema": {"type": "integer"}},
+    {"name": "all", "in": "query", "schema": {"type": "boolean"}},
+    {"name": "ids", "in": "query", "schema": {"type": "array", "items": {"type": "integer"}}},
+    {"name": "filter", "in": "query", "style": "deepObject", "schema": {"type": "object"}},
+    {"name": "range", "in": "query", "schema": {"type": "object", "properties": {"from": {}}}},
+]
+
+
+def requested(project, action, *more, auth=None, validation="error", swagger=False):
+    response = {"schema": {}} if swagger else {"content": {"application/json": {"schema": {}}}}
+    operation = {"parameters": [*([] if swagger else PARAMETERS), *more], "responses": {"200": response}}
+    version = {"swagger": "2.0"} if swagger else {"openapi": "3.0.3"}
+    alias = {"url": URL, "openapi": {"file": "api.json", "validation": validation}, "auth": auth}
+    files = {"/routes/shop/api.json": {**version, "paths": {"/items": {"get": operation}}}}
+    route = {"runner": "haulwork", "shop": alias}
+    return project.run(route=route, task=task(action), test=scenario(fake([])), files=files)
+
+
+def test_what_the_operation_allows_is_quiet(project):
+    params = {"state": "open", "all": True, "ids": [1, 2], "filter[a]": "b", "from": "{{ start_date }}"}
+    requested(project, fetch(params=params, pagination={"type": "page_number", "limit": 100})).is_quiet()
+    requested(project, fetch("/items?ids=1,2&limit=%LIMIT%")).is_quiet()
+
+
+@pytest.mark.parametrize(
+    ("action", "said"),
+    [
+        (fetch(params={"stat": "{{ start_date }}"}), "did you mean `state`?"),
+        (fetch("/items?state=opened"), '"opened" is not one of ["open", "closed"]'),
+        (fetch(params={"ids": [1, "a"]}), '"a" is not of type "integer"'),
+        (fetch(params={"state": ["open", "closed"]}), "does not allow this `state`"),
+        (fetch(pagination={"type": "page_number", "limit": 500}), "500 is greater than the maximum of 100"),
+        (fetch(pagination={"type": "offset"}), "no query parameter `offset`"),
+    ],
+)
+def test_the_gate_finds_what_is_written_wrong(project, action, said):
+    requested(project, action).fails("definition", said, "[request-mismatch]")
+
+
+def test_it_has_the_level_of_validation(project):
+    requested(project, fetch("/items?x=1"), validation="warn").is_green().says("[request-mismatch]")
+    requested(project, fetch("/items?x=1"), validation="off").is_quiet()
+
+
+def test_a_filled_value_is_checked_when_it_is_sent(project):
+    def with_states(*states):
+        return repeat(*states, path="/items", source={"params": {"state": "{{ n }}"}})
+
+    requested(project, with_states("open", "closed")).is_quiet()
+    requested(project, with_states("open", "shut")).fails("s::1-restapi", '"shut" is not one of')
+
+
+def test_required_parameters(project):
+    since = {"name": "since", "in": "query", "required": True}
+    tenant = {"name": "X-Tenant", "in": "header", "required": True}
+    requested(project, fetch(), since, tenant).fails("definition", "parameter `since`", "header `X-Tenant`")
+    requested(project, fetch(params={"since": 1}, headers={"x-tenant": "a"}), since, tenant).is_quiet()
+    dropped = repeat(None, path="/items", source={"params": {"since": "{{ n }}"}})
+    requested(project, dropped, since).fails("s::1-restapi", "requires the query parameter `since`")
+
+
+def test_auth_supplies_a_required_credential(project):
+    token = {"name": "token", "in": "query", "required": True, "type": "string"}
+    requested(project, fetch(), token, swagger=True).fails("definition", "`token`")
+    requested(project, fetch(), token, swagger=True, auth={"method": "bearer", "token": "%TOKEN%"}).is_quiet()
+
+
+def test_in_swagger_a_parameter_is_its_own_schema(project):
+    tags = {"name": "tags", "in": "query", "type": "array", "collectionFormat": "pipes", "items": {"enum": ["a", "b"]}}
+    requested(project, fetch(params={"tags": "a|b"}), tags, swagger=True).is_quiet()
+    requested(project, fetch(params={"tags": "a|c"}), tags, swagger=True).fails("definition", '"c" is not one of')
