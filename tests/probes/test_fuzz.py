@@ -158,7 +158,11 @@ def test_a_null_key_is_not_raised(project):
 
 
 def test_a_columns_format_says_what_its_values_are(project):
-    cols = [col("id", "int"), col("at", "timestamptz") | {"format": "epoch"}, col("day", "date") | {"format": "%d.%m.%Y"}]
+    cols = [
+        col("id", "int"),
+        col("at", "timestamptz") | {"format": "epoch"},
+        col("day", "date") | {"format": "%d.%m.%Y"},
+    ]
     listing(project, {"id": ID, "at": {"type": "integer", "format": "int64"}, "day": TEXT}, *cols).is_quiet()
     listing(project, {"id": ID, "at": ID, "day": {"format": "date", **TEXT}}, *cols).fails("fuzz", "column `day`")
 

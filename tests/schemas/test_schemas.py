@@ -73,7 +73,9 @@ def test_exact_path_wins_and_the_real_status_counts(project):
     api = document({"200": answers(ITEM), "404": answers({"required": ["error"]})}, "/items/{id}")
     api["paths"]["/items/count"] = {"get": {"responses": {"200": answers({"required": ["count"]})}}}
     actions = task(repeat(1, "count", continue_on_error=True))
-    checked(project, api, fake({"count": 1, "id": "all"}, "/items/count"), fake(TWO[0], "/items/1"), actions=actions).is_quiet()
+    checked(
+        project, api, fake({"count": 1, "id": "all"}, "/items/count"), fake(TWO[0], "/items/1"), actions=actions
+    ).is_quiet()
     checked(project, api, {"reply": {"status": 404, "json": {}}}, actions=actions).fails(
         "s::1-restapi", '"error" is a required'
     )

@@ -18,7 +18,7 @@ from pytest_haulwork.probes.fuzzing.places import Edit, Place, edited
 from pytest_haulwork.probes.fuzzing.trials import Failure
 from pytest_haulwork.probes.fuzzing.unsaid import gap_and_remedy, is_stated, is_worth_saying
 from pytest_haulwork.samples.edges import random_values
-from pytest_haulwork.samples.skeleton import ABSENT, value_at
+from pytest_haulwork.samples.skeleton import value_at
 
 _MAX_SEARCHES = 5
 _MOST_TRIED_ALONE = 12  # places; in a wider table, edges are tried together and halved where they fail
