@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, Position, listing, suggest
-from pytest_haulwork.core.sensitive import names_a_secret
+from pytest_haulwork.core.secretnames import names_a_secret
 from pytest_haulwork.definitions.actions.restapi import RestApi, Setting
 from pytest_haulwork.definitions.templates import template
 from pytest_haulwork.definitions.yamlfile import Map

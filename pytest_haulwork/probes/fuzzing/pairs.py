@@ -35,8 +35,15 @@ class Pairs:
             yield from self._with_other_key(change)
         if changes:
             yield from self._with_other_offsets(changes[0])
-        if self._bench.load.keys and self._bench.load.strategy != "append":
+        if self._knows_key():
             yield from self._with_same_key()
+
+    def _knows_key(self) -> bool:
+        """A key may also come from what has no place, such as the key of a map's entry."""
+        load = self._bench.load
+        fed = {name for place in self._bench.places for name in place.columns}
+        from_replies = {column.name for column in load.columns if column.origin in ("data", "extract")}
+        return bool(load.keys) and load.strategy != "append" and from_replies.intersection(load.keys) <= fed
 
     def _with_other_key(self, change: Edit) -> Iterator[Alarm]:
         for alarm in self._tried([change]):

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from pytest_haulwork.actions.index import Entry
-from pytest_haulwork.actions.records import RowReader
+from pytest_haulwork.actions.jsonload import CheckedLoad
 from pytest_haulwork.contracts.tablechecks import TableChecks
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault, Finding
@@ -38,7 +38,7 @@ class Failure(Struct, frozen=True):
 class Result(Struct, frozen=True):
     failures: tuple[Failure, ...] = ()
     rows: int = 0  # that were read
-    stored: int | None = None  # counted only where there are several
+    stored: int = 0
 
 
 class Trials:
@@ -67,12 +67,11 @@ class Trials:
             return Result()
         with open(context.workspace.writable(self._entry.file), "wb") as file:
             file.write(jsontext.dumps([] if records is None else records))
-        reader = RowReader(context, self._load)
         try:
             with self._empty_table() as table:
-                table.load(self._load, reader.batches([self._entry]))
-                stored = table.count() if reader.rows > 1 else None
-                return Result(tuple(self._breaches(table)), reader.rows, stored)
+                checked = CheckedLoad(context, self._load, table, [self._entry])
+                stored = checked.run()
+                return Result(tuple(self._breaches(table)), checked.records, stored)
         except DataFault as fault:
             return Result((Failure(fault.findings[0], fault.columns, fault.sqlstate),))
 
