@@ -15,7 +15,6 @@ from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.values import ABOUT_VALUES
 from pytest_haulwork.scenarios.runner import ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
-from pytest_haulwork.sql.names import quoted, quoted_table
 
 _NOT_RAISED = ABOUT_VALUES | {"null-key"}  # no change to the table would cure these
 
@@ -27,12 +26,7 @@ def run_fuzz(sandbox: Sandbox, files: TaskFiles) -> Outcome:
 
 def _fuzz_task(run: ScenarioRun) -> None:
     context = run.context
-    run.store.table().columns()
-    if run.store.in_postgres:  # the other tables are empty, which is no fault of the API's
-        query = "SELECT conname FROM pg_constraint WHERE conrelid = to_regclass(%s) AND contype = 'f'"
-        database, table = run.store.database(), quoted_table(run.files.task)
-        for (name,) in database.execute(query, (table,)).fetchall():
-            database.execute(f"ALTER TABLE {table} DROP CONSTRAINT {quoted(name)}")
+    run.store.excuse_missing_parents()  # the other tables are empty, which is no fault of the API's
     benches = list(_benches(run))
     if not benches:
         raise NotRun("no json action loads a reply whose schema is at hand")

@@ -1,4 +1,4 @@
-"""A new user's way with a real server: infer, record, replay, drift, fuzz, and a load that is compared with its data."""
+"""A new user's way with a real server: infer, record, replay, drift, fuzz, and a load that must equal its data."""
 
 import subprocess
 import sys
@@ -43,7 +43,8 @@ def test_from_infer_to_a_table_that_equals_the_servers_data(project, haulwork, d
     paging = {"type": "page_number", "end_status": [404], "total_path": "count"}
     actions = task(fetch("/items/", records_path="results", pagination=paging))
     project.write(route={"runner": "haulwork", "shop": alias}, task=actions)
-    assert haulwork("infer", ITEMS, "--write")[0] == 0
+    status, output = haulwork("infer", ITEMS, "--write")
+    assert status == 0, output
     project.run("--haulwork-record").is_green()
     assert project.run().is_green()["recorded::result"] == "passed"
     assert project.run("--haulwork-live", "--haulwork-fuzz").is_quiet()["fuzz"] == "passed"

@@ -75,8 +75,9 @@ def _objection(
     if column.field.is_guessed:
         return "no value was seen, so its type is not known"
     level = proposal.evidence.level(column.origin)
+    is_optional = column.name in files.tests.contract.optional_columns
     for scenario in level.lists:
-        if column.name not in files.tests.optional and missing_from([Read(column.field.keys)], level.rows_of(scenario)):
+        if not is_optional and missing_from([Read(column.field.keys)], level.rows_of(scenario)):
             return f"the scenario `{scenario}` lacks `{column.data}`: add it there, or list it in `contract.optional`"
     return None
 

@@ -8,10 +8,12 @@ from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.probes.fuzzing.bench import Bench
+from pytest_haulwork.probes.fuzzing.places import edited
 from pytest_haulwork.probes.fuzzing.trials import Failure
 from pytest_haulwork.recordings.file import yaml_lines
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.samples.replies import made_up_login, only_page_fakes
+from pytest_haulwork.samples.skeleton import ABSENT
 
 _MOST_GAPS_SHOWN = 20
 
@@ -67,8 +69,20 @@ def warning(alarms: list[tuple[Bench, Alarm]]) -> Finding:
 
 def _scenario(bench: Bench, alarm: Alarm) -> list[str]:
     name = re.sub(r"\W", "_", "_".join(["breaks", *alarm.failure.columns]))
-    lines = yaml_lines({name: {"fakes": _fakes(bench, alarm.reply)}}, "  ")
+    lines = yaml_lines({name: {"fakes": _fakes(bench, _smallest(bench, alarm))}}, "  ")
     return ["a reply that the schema allows, as a scenario for haulwork.test.yaml:", "scenarios:", *lines]
+
+
+def _smallest(bench: Bench, alarm: Alarm) -> Any:
+    """Without the fields that play no part. A check of the table is reached only by a reply that has them all."""
+    reply = alarm.reply
+    if alarm.is_of_pair or alarm.failure.is_of_contract:
+        return reply
+    for place in bench.places:
+        smaller = edited(reply, [(place, ABSENT)])
+        if any(failure.kind == alarm.failure.kind for failure in bench.failures(smaller)):
+            reply = smaller
+    return reply
 
 
 def _fakes(bench: Bench, reply: Any) -> list[dict[str, Any]]:
