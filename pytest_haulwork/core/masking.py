@@ -55,8 +55,8 @@ class Secrets:
             if end - start >= LONG_ENOUGH:
                 self.add(unquote(url[start:end]))
 
-    def label_of(self, secret: str) -> str:
-        return self._labels[secret]
+    def __contains__(self, value: str) -> bool:
+        return value in self._labels
 
     def find(self, text: str) -> Iterator[tuple[Span, str]]:
         """Where each secret stands in the text as it is, with that secret."""

@@ -42,10 +42,10 @@ class Environment:
             return value
         if use.is_url:
             return self.stand_ins.setdefault(secret, self._for_url(name, secret, use))
-        is_number_or_id = not re.search(r"[g-zG-Z]", value)
+        has_a_form = "@" in value or not re.search(r"[g-zG-Z]", value)  # an address, a number or an id
         is_short = len(value) < len(use.stand_in) and not use.is_secret
         # Such a value may be loaded, and its column has a type and a width.
-        keeps_shape = use.stand_in == stand_in_for(name) and (is_number_or_id or is_short)
+        keeps_shape = use.stand_in == stand_in_for(name) and (has_a_form or is_short)
         return self.stand_ins.setdefault(secret, self.shaped.text(secret) if keeps_shape else use.stand_in)
 
     def _for_url(self, name: str, url: str, use: Use) -> str:

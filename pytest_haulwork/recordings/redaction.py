@@ -14,10 +14,10 @@ from pytest_haulwork.recordings.echoes import Echoes
 from pytest_haulwork.recordings.fields import Field, Keys, fields_in
 
 SMALLEST_ECHO = 100_000  # a smaller number is likely to be equal by chance
+SMALLEST_PIN = 1000
 SEPARATOR = "\0"
 
 _BATCH = 2000
-_SMALLEST_PIN = 1000
 _DIGIT = re.compile(r"\d")
 
 
@@ -133,7 +133,7 @@ def _is_filled(value: Any) -> bool:
 
 def _may_be_a_credential(value: Any) -> bool:
     if type(value) is int:
-        return value >= _SMALLEST_PIN
+        return value >= SMALLEST_PIN
     return type(value) is str and value != ""
 
 

@@ -9,7 +9,7 @@ from pytest_haulwork.core.escapes import Edit, Finder, rewritten
 from pytest_haulwork.core.masking import Secrets
 from pytest_haulwork.recordings.environment import Environment
 from pytest_haulwork.recordings.fields import Field, fields_in
-from pytest_haulwork.recordings.redaction import SEPARATOR, SMALLEST_ECHO, Redactor, batches, is_data
+from pytest_haulwork.recordings.redaction import SEPARATOR, SMALLEST_ECHO, SMALLEST_PIN, Redactor, batches, is_data
 
 _FIELD_NAME = re.compile(r"[^\W\d][\w -]*")
 
@@ -63,7 +63,7 @@ class Scrubber:
         find = self._known_secrets if self._redactor.is_kept(field.keys) else self._all_hidden
         texts = field.of_type(str)
         changes: dict[Any, Any] = self._changes(filterfalse(hides, texts) if hides else texts, find)
-        numbers = (str(value) for value in field.of_type(int) if abs(value) >= SMALLEST_ECHO)
+        numbers = map(str, filter(self._may_be_hidden, field.of_type(int)))
         changes |= {int(old): _as_number(new) for old, new in self._changes(numbers, find).items()}
         if not (changes or (hides and any(map(hides, field.values)))):
             return False
@@ -73,6 +73,9 @@ class Scrubber:
             elif type(value) in (str, int) and value in changes:
                 field.put(number, changes[value])
         return True
+
+    def _may_be_hidden(self, number: int) -> bool:
+        return abs(number) >= SMALLEST_ECHO or (number >= SMALLEST_PIN and str(number) in self._secrets)
 
     def _scrub_keys(self, field: Field) -> None:
         keys = [key for key in field.inner_keys if key not in self._names_read]

@@ -1,12 +1,16 @@
 """What only a raw loopback server shows: pace, kept connections and bytes in headers."""
 
 import itertools
+import select
+import socket
 import socketserver
+import ssl
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
 
 import pytest
+import trustme
 from kit import SIMPLE, TWO, Api, fake, fetch, load, reply, scenario, task
 
 from pytest_haulwork.http.messages import Request, TransportError, origin_of
@@ -109,6 +113,30 @@ def test_utf8_in_location_and_link_is_encoded_once_and_replays(project, api):
     project.run("--haulwork-record", task=task(fetch(pagination={"type": "next_url"}), load())).is_quiet()
     assert api.seen[-1].target == "/j%C3%A4rg?q=%C5%A1"
     project.run().is_quiet().says("3 requests, 2 rows")
+
+
+def test_tls_through_a_proxys_tunnel(network, project, monkeypatch):
+    authority = trustme.CA()
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    project.write(files={"/ca.pem": authority.cert_pem.bytes()})
+    asked = []
+
+    def tunnel(listener, port):
+        with listener.accept()[0] as client, socket.create_connection(("127.0.0.1", port)) as server:
+            asked.append(client.recv(4096).split()[0])
+            client.sendall(OK + b"\r\n")
+            other = {client: server, server: client}
+            while data := (ready := select.select(other, [], [])[0][0]).recv(4096):
+                other[ready].sendall(data)
+
+    with Api(context) as secure, socket.create_server(("127.0.0.1", 0)) as listener:
+        secure.routes["/items"] = reply(TWO)
+        threading.Thread(target=tunnel, args=(listener, secure.server_port), daemon=True).start()
+        monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{listener.getsockname()[1]}")
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(project.root / "ca.pem"))
+        assert network.send(Request("GET", f"{secure.url}/items", {})).json == TWO
+        assert (asked, secure.seen[0].target) == ([b"CONNECT"], "/items")
 
 
 def test_a_host_with_an_accent(network, api, monkeypatch):

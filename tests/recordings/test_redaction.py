@@ -131,6 +131,17 @@ def test_keep_exempts_a_field_but_not_from_the_runs_own_secrets(project, api, mo
     assert "info@kool.example stand-in-token" in text_of(project)
 
 
+def test_variables_that_a_reply_echoes_keep_their_form(project, api, monkeypatch):
+    monkeypatch.setenv("PIN", "4711")
+    monkeypatch.setenv("LOGIN", "a-long-address-zq7x@kool.example")
+    api.routes["/items"] = reply([{"id": 4711, "name": "a-long-address-zq7x@kool.example"}])
+    route = {"shop": {"url": "%SHOP_URL%", "auth": {"method": "basic", "username": "%LOGIN%", "password": "%PIN%"}}}
+    project.run(RECORD, route=route, task=SIMPLE).is_green()
+    env = recording_of(project)["env"]
+    assert recording_of(project)["expect"]["rows"] == [{"id": int(env["PIN"]), "name": env["LOGIN"]}]
+    assert (env["PIN"], env["LOGIN"]) == ("1000", "z-zzzz-zzzzzzz-zz1z@zzzz.zzzzzzz")
+
+
 def test_plain_replies_keep_format_1(project, api):
     api.routes["/items"] = reply(TWO)
     project.run(RECORD, task=SIMPLE).is_quiet().never_says("redacted")
