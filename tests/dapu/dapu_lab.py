@@ -81,6 +81,7 @@ class Task:
     files: dict = field(default_factory=dict)  # by path from the task's folder; a Path makes a link
     replies: list = field(default_factory=lambda: [Reply([{"id": 1, "v": "a"}])])  # in turn; the last repeats
     faked: tuple = ("/items",)  # the paths that the plugin's fakes answer
+    ignore: tuple = ()  # the rules that are switched off
     delay: float = 0  # seconds before each reply
 
     @property
@@ -302,7 +303,8 @@ def _scenario_files(task, variables):
         for file, reply in zip(bodies, task.replies, strict=True)
     ]
     fakes = [{"path": path, "reply": replies} for path in task.faked] if task.fetch is not None else []
-    return bodies | {"haulwork.test.yaml": {"scenarios": {"same": {"env": variables, "fakes": fakes}}}}
+    tests = {"ignore": list(task.ignore), "scenarios": {"same": {"env": variables, "fakes": fakes}}}
+    return bodies | {"haulwork.test.yaml": tests}
 
 
 class _PlainDumper(yaml.SafeDumper):

@@ -159,20 +159,30 @@ LOADS = {
         Task(load={"cols": [col("id", "int"), col('"Order"', data="v")]}, ddl=create_table('id int, "Order" text')),
         1,
     ),
-    "last_duplicate_wins": (Task(replies=[Reply([{"id": 1, "v": "a"}, {"id": 2, "v": "b"}, {"id": 1}])]), 2),
-    "null_keys": (Task(replies=[Reply([{"id": None, "v": "a"}, {"id": None, "v": "a"}])]), 2),
+    "last_duplicate_wins": (
+        Task(replies=[Reply([{"id": 1, "v": "a"}, {"id": 2, "v": "b"}, {"id": 1}])], ignore=["key-collision"]),
+        2,
+    ),
+    "null_keys": (Task(replies=[Reply([{"id": None, "v": "a"}, {"id": None, "v": "a"}])], ignore=["null-key"]), 2),
     "merge_into_old_rows": (
         Task(ddl=create_table("id int, v text, w text") + f"INSERT INTO {TABLE} VALUES (1, 'x', 'x'), (2, 'y', 'y');"),
         2,
     ),
     "merge_on_constraint": (
-        Task(ddl=create_table(key="v"), replies=[Reply([{"id": 1, "v": "a"}, {"id": 2, "v": "a"}])]),
+        Task(
+            ddl=create_table(key="v"),
+            replies=[Reply([{"id": 1, "v": "a"}, {"id": 2, "v": "a"}])],
+            ignore=["key-mismatch", "key-collision"],
+        ),
         1,
     ),
     "merge_without_pkcols": (
-        Task(load={"pkcols": []}, replies=[Reply([{"id": 1, "v": "a"}, {"id": 1, "v": "b"}])]),
+        Task(
+            load={"pkcols": []}, replies=[Reply([{"id": 1, "v": "a"}, {"id": 1, "v": "b"}])], ignore=["key-collision"]
+        ),
         1,
     ),
+    "only_key_columns": (Task(load={"pkcols": [], "cols": [col("id", "int")]}, ddl=create_table("id int")), 1),
     "runsql": (
         Task(
             then=[{"do": "runsql", "file": ["a.sql", "b.sql"], "key_columns": ["id"], "data_columns": ["v"]}],
