@@ -51,7 +51,8 @@ class DataReader:
         self.met_long_fraction = False
         self.met_bom = False
         self.page = 0  # counts the replies and pages so far; a large one comes in several parts
-        self._decoder = msgspec.json.Decoder(float_hook=self._fraction)
+        # It may be replaced between parts, by one that skips what is not needed.
+        self.decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(float_hook=self.fraction)
 
     def parts(self, path: str) -> Iterator[Any]:
         """A list's items in several lists, or any other value whole. Raises NotJson."""
@@ -70,12 +71,12 @@ class DataReader:
         if len(data) > MEGABYTE and data[:100].lstrip().startswith(b"["):
             yield from self._in_parts(data)
         else:
-            yield jsontext.loads(data, self._decoder)
+            yield jsontext.loads(data, self.decoder)
 
     def _in_parts(self, data: bytes) -> Iterator[Any]:
         items = jsontext.loads(data, _split)
         for start in range(0, len(items), PART_SIZE):
-            yield jsontext.loads(b"[%b]" % b",".join(items[start : start + PART_SIZE]), self._decoder)
+            yield jsontext.loads(b"[%b]" % b",".join(items[start : start + PART_SIZE]), self.decoder)
 
     def _pages(self, file: BinaryIO) -> Iterator[Any]:
         for line in file:
@@ -84,7 +85,8 @@ class DataReader:
             yield from self._page(b"[%b]" % line.removeprefix(b","))
         raise jsontext.NotJson("it is cut off")
 
-    def _fraction(self, text: str) -> Decimal:
+    def fraction(self, text: str) -> Decimal:
+        """Reads a number, and notes one with more digits than a float has."""
         if len(text) > _EXACT_IN_A_FLOAT:
             self.met_long_fraction = True
         return Decimal(text)
