@@ -9,8 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.columns.isotime import read_moment
-from pytest_haulwork.core import jsontext
-from pytest_haulwork.definitions.reads import Steps
+from pytest_haulwork.definitions.reads import Steps, spelled
 from pytest_haulwork.schemas.forms import is_null, listed_values, type_of
 from pytest_haulwork.schemas.keywords import Schema
 from pytest_haulwork.schemas.replyschema import ReplySchema
@@ -25,13 +24,13 @@ _BY_STRING_FORMAT = {
 }
 _BY_JSON_TYPE = {"integer": "int", "number": "decimal", "boolean": "bool", "string": "text"}
 _BY_PYTHON_TYPE = {bool: "bool", int: "int", Decimal: "decimal"}
-_PLAIN_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_NO_NUMBERS = ("", "a", "-", ".", "1.2.3", "1,5", "1-1", "1 1")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _SYSTEM_COLUMNS = ("cmax", "cmin", "ctid", "tableoid", "xmax", "xmin")
 
 
 class Field(Struct, frozen=True, kw_only=True):
-    keys: tuple[str, ...]
+    keys: Steps  # a number is a place in a pair of `items`
     type: str  # as `cols` writes it
     is_promised: bool = False  # a schema says that every record has a value here
     is_guessed: bool = False  # no value was seen
@@ -42,13 +41,19 @@ class Field(Struct, frozen=True, kw_only=True):
     @property
     def path(self) -> str:
         """As JMESPath."""
-        steps = (key if _PLAIN_KEY.fullmatch(key) else jsontext.spaced(key) for key in self.keys)
-        return ".".join(steps) or "@"
+        steps = (f"[{key}]" if isinstance(key, int) else f".{spelled((key,))}" for key in self.keys)
+        return "".join(steps).removeprefix(".") or "@"
+
+    @property
+    def word(self) -> str:
+        """Its own name, in snake case."""
+        return snake_case(str(self.keys[-1])) if self.keys else ""
 
     @property
     def name(self) -> str:
         """For its column."""
-        words = snake_case("_".join(self.keys)) or "value"
+        names = [key for key in self.keys if isinstance(key, str)]
+        words = snake_case("_".join(names)) or ("key" if self.keys == (0,) else "value")
         if words[0].isdigit() or words in _SYSTEM_COLUMNS:
             words = f"f_{words}"
         return words.encode()[:50].decode(errors="ignore")
@@ -67,13 +72,13 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W+", "_", name).strip("_").lower()
 
 
-def fields_in_values(records: list[Any], keys: tuple[str, ...] = ()) -> tuple[Field, ...]:
+def fields_in_values(records: list[Any], keys: Steps = ()) -> tuple[Field, ...]:
     objects = [record for record in records if isinstance(record, dict)]
     names = dict.fromkeys(name for record in objects for name in record)
     return tuple(field_of_values((*keys, name), [record.get(name) for record in objects]) for name in names)
 
 
-def field_of_values(keys: tuple[str, ...], seen: list[Any]) -> Field:
+def field_of_values(keys: Steps, seen: list[Any]) -> Field:
     values = [value for value in seen if value is not None]
     if not values:
         return Field(keys=keys, type="text", is_guessed=True)
@@ -94,6 +99,25 @@ def fields_in_schema(schema: ReplySchema, steps: Steps) -> tuple[Field, ...]:
     return _SchemaReader(schema, steps).fields_of(objects, Field(keys=(), type="jsonb", is_promised=True), [])
 
 
+def pair_in_schema(schema: ReplySchema, to_map: Steps) -> tuple[Field, ...]:
+    """The two fields of the pairs that `items` makes of the map at a path."""
+    maps, _ = schema.forms_at(to_map)
+    entry = next((name for form in maps for name in form.get("properties", {})), "any key")
+    forms, depth = schema.forms_at((*to_map, entry))
+    if depth <= len(to_map):
+        return ()
+    value = _SchemaReader(schema, (*to_map, entry)).field((), forms, is_required=True, above=[])
+    return Field(keys=(0,), type="text", is_promised=True), _moved(value, (1,))
+
+
+def pair_in_values(pairs: list[Any]) -> tuple[Field, ...]:
+    return Field(keys=(0,), type="text"), field_of_values((1,), [value for _, value in pairs])
+
+
+def _moved(field: Field, start: Steps) -> Field:
+    return replace(field, keys=(*start, *field.keys), fields=tuple(_moved(inner, start) for inner in field.fields))
+
+
 class _SchemaReader:
     def __init__(self, schema: ReplySchema, record: Steps) -> None:
         self._schema = schema
@@ -109,26 +133,30 @@ class _SchemaReader:
             forms, depth = self._schema.forms_at((*self._record, *keys))
             is_sent = depth == len(self._record) + len(keys) and not any(form.get("writeOnly") for form in forms)
             if is_sent:
-                is_promised = holder.is_promised and is_required and not self._may_be_null(forms)
-                fields.append(self._field(keys, forms, is_promised, [*above, set(names)]))
+                fields.append(self.field(keys, forms, holder.is_promised and is_required, [*above, set(names)]))
         return tuple(fields)
 
-    def _field(self, keys: tuple[str, ...], forms: list[Schema], is_promised: bool, above: list[set[str]]) -> Field:
+    def field(self, keys: Steps, forms: list[Schema], is_required: bool, above: list[set[str]]) -> Field:
+        is_promised = is_required and not any(self._schema.allows(form, None) for form in forms)
         forms = [form for form in forms if not is_null(form)]
         types = set(map(type_of, forms))
         if types == {"array"}:
             items = [form for form in self._schema.forms_at((*self._record, *keys, 0))[0] if not is_null(form)]
             has_objects = any(type_of(form) == "object" for form in items)
-            item_type = _list_of(set(map(_type_of_form, items)))
+            item_type = _list_of(set(map(self._type_of, items)))
             return Field(keys=keys, type=item_type, is_promised=is_promised, lists_objects=has_objects)
-        field = Field(keys=keys, type=_common(set(map(_type_of_form, forms))), is_promised=is_promised)
+        field = Field(keys=keys, type=_common(set(map(self._type_of, forms))), is_promised=is_promised)
         if types != {"object"} or len(keys) > _MAX_DEPTH:
             return field
         is_recursive = set(_names_in(forms)) in above
         return replace(field, is_recursive=is_recursive, fields=self.fields_of(forms, field, above))
 
-    def _may_be_null(self, forms: list[Schema]) -> bool:
-        return any(self._schema.allows(form, None) for form in forms)
+    def _type_of(self, form: Schema) -> str:
+        if type_of(form) == "string" and "pattern" in form and "format" not in form:  # as Pydantic describes a Decimal
+            takes_numbers = all(self._schema.allows(form, text) for text in ("1", "1.5"))
+            if takes_numbers and not any(self._schema.allows(form, text) for text in _NO_NUMBERS):
+                return "decimal"
+        return _type_of_form(form)
 
 
 def _names_in(objects: list[Schema]) -> list[str]:

@@ -1,6 +1,7 @@
 """A request's operation, its parameters and its replies' schemas, in Swagger 2 and OpenAPI 3."""
 
 import re
+from collections import Counter
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
@@ -89,6 +90,13 @@ class OpenApi:
         schemes = mapping_at(self._root, "securityDefinitions") | mapping_at(components, "securitySchemes")
         resolved = (self._references.resolved(scheme, self._references.scope)[0] for scheme in schemes.values())
         return {str(node.get("name")) for node in resolved if isinstance(node, dict) and node.get("in") == "query"}
+
+    @cached_property
+    def usual_prefixes(self) -> list[str]:
+        """The beginnings, such as /api/v2, that most paths share; the shortest first."""
+        paths = {operation.path for operation in self.operations}
+        counts = Counter(path[: slash.start()] for path in paths for slash in re.finditer(r"(?<=.)/(?=.)", path))
+        return sorted((prefix for prefix, count in counts.items() if 2 * count > len(paths)), key=len)
 
     def by_id(self, operation_id: str) -> Operation | None:
         return next((found for found in self.operations if found.id == operation_id), None)

@@ -95,9 +95,12 @@ class Contracts:
         api = self.api(fetch.document)
         if fetch.document.operation_id is not None:
             return api, api.by_id(fetch.document.operation_id)
-        url = re.sub(r"^%\w+%(?!:)", "https://host", fetch.request.url.value)
+        url, variables = re.subn(r"^%\w+%(?!:)", "https://host", fetch.request.url.value)
         base = url_path(_FILLED_LATER.sub(ANY_SEGMENT, url))
-        found = (api.find(fetch.request.method, base, path.partition("?")[0]) for path in _paths(fetch))
+        # A variable that holds the host may hold the start of the path too.
+        prefixes = ["", *api.usual_prefixes] if variables else [""]
+        paths = [path.partition("?")[0] for path in _paths(fetch)]
+        found = (api.find(fetch.request.method, prefix + base, path) for prefix in prefixes for path in paths)
         return api, next(filter(None, found), None)
 
     def success_schemas(self, files: TaskFiles, fetch: RestApi) -> Iterator[tuple[ReplySchema, bool]]:

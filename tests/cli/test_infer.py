@@ -194,3 +194,25 @@ def test_write_gives_a_task_its_json_action_and_table(project, haulwork):
     assert haulwork("infer", ITEMS, "--write")[0] == 0
     assert "UNIQUE (n)" in (project.task_dir / "ver/001.sql").read_text()
     project.run().is_quiet()
+
+
+RATES = {"type": "object", "additionalProperties": {"properties": {"mid": {**TEXT, "pattern": r"^\d+(\.\d+)?$"}}}}
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        scenario(fake({"base": "EUR", "rates": {"USD": {"mid": 1.1}}})),
+        {"contract": {"response_schema": {"required": ["rates"], "properties": {"base": TEXT, "rates": RATES}}}},
+    ],
+)
+def test_a_map_as_rows(project, infer, test):
+    actions = task(fetch(), load(col("base"), extract="items(rates)", pkcols=[]))
+    keys, ddl = infer(route=OWN, task=actions, test=test)
+    assert [(c["name"], c["data"], c["type"]) for c in keys["cols"]] == [
+        ("key", "[0]", "text"),
+        ("mid", "[1].mid", "decimal"),
+        ("base", "base", "text"),
+    ]
+    assert keys["pkcols"] == ["key"]
+    project.run("--haulwork-fuzz", task=task(fetch(), actions["actions"][1] | keys), ddl=ddl).is_quiet()

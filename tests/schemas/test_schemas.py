@@ -278,3 +278,14 @@ def test_a_documents_url_may_hold_variables_and_is_unchecked_offline(project, ap
     project.run("--haulwork-live").fails("live::1-restapi", "name: 5").never_says("open-sesame")
     del api.routes["/api.json"]
     project.run("--haulwork-live").says("404", "[unchecked]").never_says("open-sesame")
+
+
+def test_a_variable_may_hold_the_start_of_the_path(project):
+    files = {"/routes/shop/api.yaml": document({"200": answers(ITEM)}, "/api/v2/items/")}
+
+    def with_url(url):
+        route = {"shop": {"url": url, "openapi": {"file": "api.yaml", "validation": "error"}}}
+        return project.run(route=route, task=SIMPLE, test=scenario(fake(BAD)), files=files)
+
+    with_url("%SHOP_URL%").fails("s::1-restapi", "name: 5")
+    with_url("https://shop.example.com").fails("definition", "[unknown-operation]")

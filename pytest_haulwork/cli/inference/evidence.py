@@ -12,13 +12,13 @@ from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.feeds import child_steps, record_steps
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.reads import Steps
+from pytest_haulwork.definitions.reads import PAIRS, Steps
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply
 from pytest_haulwork.scenarios.runner import ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
-from pytest_haulwork.schemas.fields import Field, fields_in_schema, fields_in_values
+from pytest_haulwork.schemas.fields import Field, fields_in_schema, fields_in_values, pair_in_schema, pair_in_values
 from pytest_haulwork.schemas.forms import type_of
 from pytest_haulwork.schemas.replyschema import ReplySchema
 from pytest_haulwork.schemas.sources import Contracts, SchemaShape
@@ -84,18 +84,29 @@ def from_schema(
     """The schema gives the fields. The samples still tell which of them repeat."""
     with suppress(*SEARCH_ERRORS):
         for schema, from_openapi in contracts.success_schemas(files, fetch):
-            shape = SchemaShape(schema)
-            record = record_steps(fetch, shape)
+            record = record_steps(fetch, SchemaShape(schema))
             if record is None or not (records := _described(schema, record, sampled.records)).fields:
                 continue
-            child = child_steps(load, record, shape) if load else None
-            children = _described(schema, child, sampled.children) if child else sampled.children
+            children = _described_children(schema, load, record, sampled.children) if load else Level()
             if not from_openapi:
                 return Evidence("`response_schema`", records, children)
             api, operation = contracts.operation(fetch)
             assert operation
             return Evidence("the OpenAPI document", records, children, api.item_parameter(operation))
     return None
+
+
+def _described_children(schema: ReplySchema, load: JsonLoad, record: Steps, sampled: Level) -> Level:
+    if (to_map := _map_of_pairs(load.extract)) is not None:
+        return Level(pair_in_schema(schema, (*record, *to_map)) or sampled.fields, sampled.lists)
+    child = child_steps(load, record, SchemaShape(schema))
+    return _described(schema, child, sampled) if child else sampled
+
+
+def _map_of_pairs(path: str | None) -> Steps | None:
+    """The steps to the map, where a path gives its pairs."""
+    results = [read.steps for read in json_path(path).reads_into_maps if read.is_result] if path else []
+    return results[0][:-1] if results and results[0][-1] == PAIRS else None
 
 
 def _described(schema: ReplySchema, steps: Steps, sampled: Level) -> Level:
@@ -107,7 +118,7 @@ def _described(schema: ReplySchema, steps: Steps, sampled: Level) -> Level:
     return Level(fields, sampled.lists, is_single=not (steps and isinstance(steps[-1], int)))
 
 
-def _refined(field: Field, seen: dict[tuple[str, ...], Field]) -> Field:
+def _refined(field: Field, seen: dict[Steps, Field]) -> Field:
     """Many APIs say `date-time` and send no offset."""
     if field.type == "timestamptz" and field.keys in seen and seen[field.keys].type == "timestamp":
         return replace(field, type="timestamp")
@@ -125,6 +136,9 @@ def _level(holders: Samples, path: str | None) -> Level:
         is_single &= not any(isinstance(rows, list) for rows in found)
         lists[scenario] = [rows if isinstance(rows, list) else [rows] for rows in found if rows is not None]
     level = Level(lists=lists, is_single=is_single)
+    with suppress(*SEARCH_ERRORS):
+        if level.rows and _map_of_pairs(path) is not None:
+            return replace(level, fields=pair_in_values(level.rows))
     return replace(level, fields=fields_in_values(level.rows))
 
 

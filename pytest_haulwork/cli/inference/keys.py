@@ -16,7 +16,9 @@ _KEY_TYPES = ("int", "text", "uuid")
 
 def key_field(level: Level, lists: list[list[Any]], nouns: Iterable[str], item_name: str | None) -> Field | None:
     """One that tells apart the rows of each of `lists`. `nouns` are what the rows may be called."""
-    by_name = {snake_case(field.keys[-1]): field for field in reversed(list(_own_fields(level)))}
+    if level.fields and level.fields[0].keys == (0,):  # of a map's entry
+        return level.fields[0]
+    by_name = {field.word: field for field in reversed(list(_own_fields(level)))}
     named_for_rows = [f"{singular}_id" for noun in nouns for singular in _singulars(snake_case(noun))]
     names = [*_SURE_NAMES, *named_for_rows]
     if item_name:
@@ -47,7 +49,7 @@ def _own_fields(level: Level) -> Iterator[Field]:
     """The id of a nested object is a reference to something else, unless that object is all there is."""
     objects = [field for field in level.fields if field.fields]
     is_envelope = level.is_single and len(objects) == 1 and len(objects[0].fields) > len(level.fields)
-    wrappers = [field for field in objects if is_envelope or field.keys[-1] in _WRAPPERS]
+    wrappers = [field for field in objects if is_envelope or field.word in _WRAPPERS]
     for field in (*level.fields, *(inner for wrapper in wrappers for inner in wrapper.fields)):
         if field.type in _KEY_TYPES:
             yield field

@@ -12,7 +12,7 @@ from pytest_haulwork.columns.types import column_type
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
-from pytest_haulwork.definitions.reads import Steps
+from pytest_haulwork.definitions.reads import PAIRS, Steps
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.schemas.fields import Field, field_of_values
 
@@ -70,7 +70,8 @@ class Proposal:
 
     def _holds_children(self, field: Field) -> bool:
         extract = self.load.extract if self.load else None
-        return any(_overlap(steps, field.keys) for steps in _reads(extract))
+        reads = json_path(extract).reads_into_maps if extract else ()
+        return any(_overlap(_before_pairs(read.steps), field.keys) for read in reads)
 
     def _add(self, origin: str, field: Field) -> None:
         readers = [column for column in self._present if column.origin == origin]
@@ -98,8 +99,10 @@ class Proposal:
         assert self.load
         nouns = [str(step) for steps in _reads(self.load.extract) for step in steps]
         own = key_field(children, _each_list(children), [self.task.table, *nouns], None)
-        # A child's number may start again in each parent.
-        return [*records, *self._names_of("extract", own)] if records and own else []
+        has_one_parent = self.evidence.records.is_single and not self.fetch.repeated
+        if own is None or not (records or has_one_parent):
+            return []
+        return [*records, *self._names_of("extract", own)]  # a child's number may start again in each parent
 
     def _record_key(self) -> list[str]:
         records = self.evidence.records
@@ -142,7 +145,7 @@ def _spread(fields: tuple[Field, ...]) -> Iterator[Field]:
         if not field.is_recursive and (len(inner) <= _WIDEST_SPREAD or is_main_part):
             yield from inner
             continue
-        yield from (own for own in field.fields if own.keys[-1].lower() == "id" and own.is_scalar)
+        yield from (own for own in field.fields if own.word == "id" and own.is_scalar)
         yield field
 
 
@@ -167,11 +170,14 @@ def _reads(path: str | None) -> list[Steps]:
 
 def _only_read(column: Column) -> Steps | None:
     """The field that a column takes as it is."""
-    reads = _reads(column.path)
-    if len(reads) != 1 or not all(isinstance(step, str) for step in reads[0]):
+    if len(_reads(column.path)) != 1:
         return None
     read = json_path(column.data).reads[0]
-    return read.steps if read.is_result and not read.optional else None
+    return read.steps if read.is_result and not (read.optional or read.in_list) else None
+
+
+def _before_pairs(steps: Steps) -> Steps:
+    return steps[: steps.index(PAIRS)] if PAIRS in steps else steps
 
 
 def _overlap(one: Steps, other: Steps) -> bool:

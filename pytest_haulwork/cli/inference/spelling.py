@@ -71,6 +71,8 @@ def remarks(proposal: Proposal) -> Iterator[str]:
         for column in proposal.columns:
             if column.field and column.field.lists_objects:
                 yield f"If `{column.data}` lists the rows, set `{key}: {_scalar(column.data)}` and infer again."
+        if proposal.task.runner != "dapu" and any(column.data == "@" for column in proposal.columns):
+            yield "If the reply is a map with a row under each key, set `extract: items(@)` and infer again."
     if not proposal.key:
         yield "There is no key: no field is known to tell the rows apart, so each run would add them again."
         yield "Name one in `pkcols` and in the table's UNIQUE constraint."
