@@ -2,21 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 
 import psycopg
 from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Fault, Position, listing
-from pytest_haulwork.definitions.actions.base import SqlFile
-from pytest_haulwork.definitions.project import Project, TaskFiles
-from pytest_haulwork.definitions.task import DEFINITION_FILE, Task
+from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.production.footprint import names, watching
-from pytest_haulwork.production.ledger import LEDGER, How, Line, hash_of, read_ledger
+from pytest_haulwork.production.ledger import LEDGER, How, Line, read_ledger
 from pytest_haulwork.production.realdatabase import RealDatabase
+from pytest_haulwork.production.steps import is_from_cols, line_for, seems_to_create
 from pytest_haulwork.sql.errors import fault_from, remedy_for
 from pytest_haulwork.sql.scripts import Script
-from pytest_haulwork.tables.fromcols import table_from_cols
 from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step
 from pytest_haulwork.warehouse.rounds import apply_in_rounds
 
@@ -31,49 +29,8 @@ _REMEDIES = {
 }
 
 
-class GeneratedStep(Step, frozen=True):
-    """A step whose SQL is not simply its file's."""
-
-    sql: Script | None = None
-
-    def script(self) -> Script:
-        assert self.sql is not None
-        return self.sql
-
-
 class ChangesOldTable(Fault):
     """The file would work, but is not for this command to apply."""
-
-
-def cols_steps(files: TaskFiles) -> list[Step]:
-    """The step that makes the table from `cols`, where no route has files for it."""
-    task = files.task
-    if files.project.has_ddl(task):
-        return []
-    script = table_from_cols(task)
-    if script is None:
-        return []
-    file = SqlFile(task.folder / DEFINITION_FILE, task.where)
-    return [GeneratedStep(task.id, DEFINITION_FILE, file, sql=script)]
-
-
-def is_from_cols(step: Step) -> bool:
-    return step.task_id != PROJECT and step.name == DEFINITION_FILE
-
-
-def line_for(project: Project, step: Step, tables: list[str], how: How) -> Line:
-    if is_from_cols(step):
-        return Line(step.task_id, step.name, None, "", tuple(tables), how)
-    versions = [] if step.task_id == PROJECT else project.versions(step.task_id)
-    number = next((version.number for version in versions if version.path.name == step.name), None)
-    return Line(step.task_id, step.name, number, hash_of(step), tuple(tables), how)
-
-
-def seems_to_create(step: Step, task: Task) -> bool:
-    """A hint from the text, for a file that PostgreSQL cannot be asked about."""
-    heads = (statement.tokens[:10] for statement in step.script().statements if statement.verb == "create")
-    pairs = (pair for head in heads for pair in pairwise(head))
-    return any(name.identifier == task.table and (after.text == "(" or after.word == "as") for name, after in pairs)
 
 
 def give_remedy(fault: Fault, remedy: str) -> None:

@@ -9,17 +9,11 @@ import psycopg
 from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.production import footprint
-from pytest_haulwork.production.applying import (
-    NEEDS_A_COMMIT,
-    NO_TABLE,
-    Applier,
-    ChangesOldTable,
-    cols_steps,
-    seems_to_create,
-)
+from pytest_haulwork.production.applying import NEEDS_A_COMMIT, NO_TABLE, Applier, ChangesOldTable
 from pytest_haulwork.production.ledger import Line, forget, open_for_writing, record
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.rehearsal import Rehearsal, Rehearser
+from pytest_haulwork.production.steps import cols_steps, seems_to_create
 from pytest_haulwork.production.unapplied import Unapplied
 from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step
 

@@ -14,15 +14,13 @@ from pytest_haulwork.production.applying import (
     NO_TABLE,
     Applier,
     ChangesOldTable,
-    cols_steps,
     give_remedy,
-    is_from_cols,
-    line_for,
     tasks_of_table,
 )
 from pytest_haulwork.production.ledger import LEDGER, forget, open_for_writing, read_ledger, record
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.standing import project_standing, task_standing
+from pytest_haulwork.production.steps import cols_steps, is_from_cols, line_for
 from pytest_haulwork.production.turns import turn
 from pytest_haulwork.rules.dapu.meta import meta_place
 from pytest_haulwork.sql.errors import reason_of
@@ -93,7 +91,8 @@ class Deployment:
         """The first deploy settles which of the project's files the database has had."""
         if any(line.how != "run" for line in self._ledger.lines):
             return False
-        return any(not self._ledger.naming(task_id.partition(".")[2]) for task_id in self._with_tables)
+        tasks = (self.project.files(task_id).task for task_id in self._with_tables)
+        return any(not (task.makes_table or self._ledger.naming(task.table_name)) for task in tasks)
 
     def _plan_task(self, files: TaskFiles) -> None:
         task = files.task

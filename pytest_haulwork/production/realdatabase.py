@@ -50,12 +50,11 @@ class RealDatabase(Database):
 
     def registered_by_dapu(self, project: Project) -> set[str]:
         """The project's tasks in dapu's registry. Raises psycopg's error where this user may not read that."""
-        registry = meta_place(project).table("registry")
-        try:
-            rows = self.execute(f"SELECT task_id FROM {registry}").fetchall()
-        except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn):
+        place = meta_place(project)
+        if not self.execute(_EXISTING, ([place.schema.lower()], [f"{place.prefix}registry".lower()])).rowcount:
             return set()
-        return {task_id for (task_id,) in rows if project.has_task(task_id)}
+        rows = self.execute(f"SELECT to_jsonb(line) ->> 'task_id' FROM {place.table('registry')} line")
+        return {task_id for (task_id,) in rows if task_id and project.has_task(task_id)}
 
 
 @contextmanager

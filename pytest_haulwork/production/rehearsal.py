@@ -8,8 +8,9 @@ from msgspec import Struct
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.production import footprint
-from pytest_haulwork.production.applying import NEEDS_A_COMMIT, Applier, ChangesOldTable, GeneratedStep, is_from_cols
+from pytest_haulwork.production.applying import NEEDS_A_COMMIT, Applier, ChangesOldTable
 from pytest_haulwork.production.realdatabase import RealDatabase
+from pytest_haulwork.production.steps import GeneratedStep, is_from_cols
 from pytest_haulwork.sql.scripts import Script
 from pytest_haulwork.warehouse.plan import Queues, Step
 

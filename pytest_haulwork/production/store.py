@@ -1,7 +1,7 @@
 """The table that `haulwork run` loads."""
 
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.production.applying import cols_steps
+from pytest_haulwork.production.steps import cols_steps
 from pytest_haulwork.sql.database import Database
 from pytest_haulwork.tables.postgres import PostgresTable
 

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from itertools import islice
 
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.production.applying import cols_steps, tasks_of_table
+from pytest_haulwork.production.applying import tasks_of_table
 from pytest_haulwork.production.ledger import read_ledger
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.standing import project_standing, task_standing
+from pytest_haulwork.production.steps import cols_steps
 from pytest_haulwork.warehouse.plan import Queues, Step, project_steps
 
 _MOST_STRANGERS = 50  # of the tasks that neither `depends` nor PostgreSQL's error points to

@@ -194,8 +194,17 @@ def test_what_dapu_has_registered_is_dapus(project, run, deploy, sql):
     ends(run("shop.public.t", ITEMS), 0)
 
 
+def test_a_table_that_shadow_makes(project, run, deploy, sql):
+    files = other_task("shop.mart.top", actions=[{"do": "shadow", "input": "q.sql"}])
+    project.write(files=files | {"/routes/shop/mart/top/q.sql": "SELECT 1 AS id"})
+    ends(run("shop.mart.top"), 0)
+    project.write(files=project_files("CREATE VIEW best AS TABLE mart.top"))
+    ends(deploy(), 0, "applied ver/a.sql")
+
+
 def test_rights(project, run, deploy, sql, user):
     creator = user("CREATE ON SCHEMA public")
+    sql("CREATE SCHEMA meta")
     ends(deploy(url=creator), 2, "this user cannot keep _haulwork.ledger")
     ends(run(url=creator), 0, "created public.items", "not recorded")
     ends(deploy("--assume-applied"), 0)
