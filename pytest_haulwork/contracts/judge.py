@@ -45,11 +45,14 @@ class Judge:
         self._contract = contract
         self.odcs: OdcsTable | None = None
         self.requirements = list(contract.requirements)
+        self.fresh = [contract.fresh] if contract.fresh else []
+        self.row_count: int | None = None  # once a check has counted them
         if contract.odcs:
             from pytest_haulwork.definitions.odcs.table import read_odcs
 
             self.odcs = read_odcs(contract.odcs, subject.task)
             self.requirements += self.odcs.requirements
+            self.fresh += self.odcs.fresh
 
     @cached_property
     def columns(self) -> dict[str, TableColumn]:
@@ -149,6 +152,7 @@ class Judge:
                 continue
         counter = self._counter(requirements[0].where)
         total, counts = counter.count(list(conditions.values()))
+        self.row_count = total
         broken = dict(zip(conditions, counts, strict=True))
         for index, requirement in enumerate(requirements):
             if requirement.measure == "rowCount":

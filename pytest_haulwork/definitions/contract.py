@@ -73,6 +73,11 @@ class Contract(Struct, frozen=True, kw_only=True):
         return bool(self.min_rows or self.requirements or self.sql or self.odcs)
 
     @property
+    def needs_table(self) -> bool:
+        """Whether it says anything of the task's own table. A file of `sql` may be about any."""
+        return bool(self.requirements or self.odcs or self.fresh)
+
+    @property
     def may_be_empty(self) -> bool:
         """Whether `min_rows: 0` is stated."""
         return self.min_rows is not None and self.min_rows.rows == 0

@@ -1,0 +1,39 @@
+"""`contract.fresh`, which only production's table is held to."""
+
+from pytest_haulwork.columns.moments import DATE, Moment
+from pytest_haulwork.contracts.tablechecks import named_column
+from pytest_haulwork.core.findings import Fault, Finding
+from pytest_haulwork.definitions.requirements import Freshness
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.sql.database import Database
+from pytest_haulwork.sql.names import quoted, quoted_table
+from pytest_haulwork.tables.table import TableColumn
+
+_REMEDY = "find out why the task loads nothing new, or allow a longer time"
+
+
+def fresh_column(columns: dict[str, TableColumn], fresh: Freshness) -> TableColumn:
+    """Raises Fault where the table has no such column of dates."""
+    column = named_column(columns, fresh.column, fresh.where)
+    kind = column.kind
+    if column.is_array or not (isinstance(kind, Moment) and kind.has_day):
+        message = f"`{column.name}` is {column.declared}, so it cannot show how fresh the table is"
+        raise Fault(fresh.where, message, "name a date or timestamp column")
+    return column
+
+
+def staleness(database: Database, task: Task, columns: dict[str, TableColumn], fresh: Freshness) -> Finding | None:
+    """By the database's clock and time zone. A date counts until its day ends, and `infinity` is no date."""
+    column = fresh_column(columns, fresh)
+    name = quoted(column.name)
+    oldest_allowed = "(now() - %s::interval)::date" if column.kind is DATE else "now() - %s::interval"
+    newest = f"SELECT max({name}) FROM {quoted_table(task)} WHERE {name} < 'infinity'".replace("%", "%%")
+    query = f"SELECT newest::text, newest >= {oldest_allowed} FROM ({newest}) AS found (newest)"
+    with database.trial():
+        ((shown, is_fresh),) = database.execute(query, (fresh.within,))
+    if is_fresh:
+        return None
+    if shown is None:
+        return Finding(fresh.where, f"the table is stale: no row has a value in `{column.name}`", _REMEDY)
+    message = f"the table is stale: its newest `{column.name}` is {shown}, more than {fresh.within} ago"
+    return Finding(fresh.where, message, _REMEDY)

@@ -1,0 +1,82 @@
+"""A connection to production that can change nothing, and waits for no lock for long."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import psycopg
+
+from pytest_haulwork.core.findings import Fault
+from pytest_haulwork.core.sqltext import Statement
+from pytest_haulwork.sql.database import Database, Refused, connect
+from pytest_haulwork.sql.scripts import Script
+
+LOCK_SECONDS = 3
+
+_QUERY_VERBS = ("select", "with", "values", "table", "")  # the last for a query in parentheses
+_CURSOR = "haulwork_check"
+
+
+def is_query(statement: Statement) -> bool:
+    """Whether it starts as a query does. PostgreSQL judges the rest."""
+    return statement.verb in _QUERY_VERBS
+
+
+class ReadOnlyDatabase(Database):
+    """Everything runs in one read-only transaction, which is never committed."""
+
+    def __init__(self, url: str, timeout: int) -> None:
+        """Raises HaulworkError, without the URL's password."""
+        __tracebackhide__ = True  # the frame holds the password
+        super().__init__(connect(url, fallback_application_name="haulwork audit"))
+        # Settings of the transaction, not of the session, because a pooler may hand the session on.
+        self._guard = f"""SET TRANSACTION READ ONLY; SET LOCAL lock_timeout = '{LOCK_SECONDS}s';
+            SET LOCAL statement_timeout = '{timeout}s'"""
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """The transaction, after which the connection is closed."""
+        with closing(self.connection):
+            # After a first query, PostgreSQL lets nothing make the transaction writable.
+            self.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; {self._guard}; SELECT 1")
+            self.execute("SET LOCAL cursor_tuple_fraction = 1; SET LOCAL DateStyle = 'ISO'; SET LOCAL jit = off")
+            yield
+
+    def first_rows(self, script: Script, most: int) -> list[tuple[list[str], list[tuple[object, ...]], int]]:
+        """Each query's names, first rows and number of rows. Apart from queries, the file may only SET."""
+        statements = [statement for part in script.transactions() for statement in part.statements]
+        results = []
+        with self.trial():
+            for statement in statements:
+                try:
+                    self.execute(self._guard)
+                    if statement.verb == "set":
+                        self.connection.execute(statement.text.encode(), binary=True)  # see `_first_rows_of`
+                    else:
+                        results.append(self._first_rows_of(script, statement, most))
+                except psycopg.Error as error:
+                    raise self.fault_for(script, Refused(error, statement)) from None
+        if not results:
+            raise Fault(script.position(0), "the file holds no query", "write a SELECT")
+        return results
+
+    def _first_rows_of(
+        self, script: Script, statement: Statement, most: int
+    ) -> tuple[list[str], list[tuple[object, ...]], int]:
+        if not is_query(statement):
+            message = f"an audit runs only queries, not {statement.verb.upper()}"
+            raise Fault(script.position(statement.offset), message, "write the check as a SELECT; WITH can name steps")
+        declaration = f"DECLARE {_CURSOR} NO SCROLL CURSOR FOR "
+        try:
+            # A cursor takes only a query that writes nothing. With `binary`, the text is sent in the protocol
+            # that takes a single statement, so no COMMIT can hide in it, wherever we took it to end.
+            self.connection.execute((declaration + statement.text).encode(), binary=True)
+        except psycopg.Error as error:
+            shifted = Statement(statement.text, statement.offset - len(declaration), statement.tokens)
+            raise self.fault_for(
+                script, Refused(error, shifted if error.diag.statement_position else statement)
+            ) from None
+        fetched = self.run_statement(script, Statement(f"FETCH {most} FROM {_CURSOR}", 0, statement.tokens))
+        rows = fetched.fetchall()
+        others = self.execute(f"MOVE ALL IN {_CURSOR}").rowcount
+        self.execute(f"CLOSE {_CURSOR}")
+        return [column.name for column in fetched.description or ()], rows, len(rows) + others
