@@ -46,6 +46,9 @@ def _parser() -> argparse.ArgumentParser:
         "--write", action="store_true", help="add new columns to `cols` and a next ver/ file; conflicts are only listed"
     )
 
+    odcs = commands.add_parser("odcs", help="print the tasks' tables and checks in the Open Data Contract Standard")
+    odcs.add_argument("tasks", nargs="+", metavar="TASK", help=f"{task}; a folder stands for the tasks in it")
+
     run = commands.add_parser("run", help="load tasks from the real API into a database")
     deploy = commands.add_parser("deploy", help="apply the ver/ files that a database has not had")
     for command in (run, deploy):
@@ -60,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--start", metavar="T", help="the window's start, in ISO 8601; by default it is the previous day")
     run.add_argument("--end", metavar="T", help="the window's end")
     run.add_argument("--concurrency", metavar="N", type=_concurrency, help="override `concurrency`")
-    for command in (init, infer, run, deploy):
+    for command in (init, infer, odcs, run, deploy):
         command.add_argument("--plugin", metavar="MODULE", action="append", default=[], help="a module with hooks")
     return parser
 
@@ -104,6 +107,10 @@ def _dispatch(options: argparse.Namespace) -> int:
             from pytest_haulwork.cli.infer import infer_tasks
 
             return infer_tasks(session, tasks, write=options.write)
+        if options.command == "odcs":
+            from pytest_haulwork.cli.odcs import print_odcs
+
+            return print_odcs(session, tasks)
         if options.command == "deploy":
             from pytest_haulwork.cli.deploy import deploy_tasks
 
