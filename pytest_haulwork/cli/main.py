@@ -85,6 +85,9 @@ def _exit_status(options: argparse.Namespace) -> int:
     except KeyboardInterrupt:
         print("haulwork: interrupted", file=sys.stderr)
         return 130
+    except BrokenPipeError:  # as in `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at its exit
+        return 141
 
 
 def _dispatch(options: argparse.Namespace) -> int:
