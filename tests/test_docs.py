@@ -10,6 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 import yaml
+from gitkit import git
 from kit import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,6 +38,8 @@ def test_examples(project, haulwork, monkeypatch, page):
                 ports[words[2]] = re.search(r":(\d+)", server.stdout.readline())[1]
             for name, value in (word.split("=") for word in words) if command == "export" else ():
                 monkeypatch.setenv(name, re.sub(r"(?<=:)\d+", lambda port: ports[port[0]], value))
+            if command == "git":
+                git(project.root, " ".join(words))
             if command == "pytest":
                 return project.run(*words[1:], target=words[0] if words else ".").output
             return haulwork(*words)[1] if command == "haulwork" else ""

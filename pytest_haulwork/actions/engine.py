@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable, Iterable
 
 from pytest_haulwork import HaulworkError
+from pytest_haulwork.actions.confinement import confinement
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import (
@@ -60,7 +61,8 @@ def run_action(context: ActionContext, action: Action) -> tuple[Outcome, Fault |
             raise OnlyInProduction(f"`{action.do}` is valid, but only dapu or a plugin can run it")
         for observer in context.observers:
             observer.before(context, action)
-        runner(context, action)
+        with confinement(context, action, runner):
+            runner(context, action)
         for observer in context.observers:
             observer.after(context, action)
 

@@ -43,7 +43,7 @@ class _Faulty:
         return Reply(int(self._kind), [], b"")
 
     def confined(self, where: Position) -> AbstractContextManager[None]:
-        return self._transport.confined(where)  # type: ignore[attr-defined,no-any-return,unused-ignore]
+        return self._transport.confined(where)
 
 
 class _Attempts(Observer):

@@ -17,6 +17,7 @@ from pytest_haulwork.tables.memory import MemoryTable
 
 if TYPE_CHECKING:
     from pytest_haulwork.warehouse.bench import Bench
+    from pytest_haulwork.warehouse.build import Built
     from pytest_haulwork.warehouse.databases import Warehouse
     from pytest_haulwork.warehouse.scratch import ScratchDatabase
 
@@ -39,6 +40,7 @@ class Sandbox:
         self._own: Bench | None = None
         self._borrowed: Bench | None = None
         self._warehouse: Warehouse | None = None
+        self._built: Built | None = None
 
     @property
     def is_plain(self) -> bool:
@@ -76,10 +78,11 @@ class Sandbox:
             self._workspace = ScratchWorkspace(self.project, task.folder, self.task_dir, self._new_path())
         return self._workspace
 
-    def switch_to(self, project: Project) -> None:
+    def switch_to(self, project: Project, built: "Built") -> None:
         """Go on with another revision of the project: the database stays, and the files start afresh."""
         self.database()
         self.project = project
+        self._built = built
         self.task_dir = None
         self._workspace = None
 
@@ -104,6 +107,11 @@ class Sandbox:
         if self._warehouse is None:
             self._warehouse = self.session.postgres.warehouse(self.project)
         return self._warehouse
+
+    @property
+    def built(self) -> "Built":
+        """What came of the DDL in its database."""
+        return self._built or self.warehouse.built
 
     @property
     def has_database(self) -> bool:

@@ -49,6 +49,7 @@ class Session:
         self.bases = Bases(options.base, self.folders.new_path)
         self.definitions: dict[Path, Outcome] = {}  # the gate's verdicts, by the task's folder
         self.selected: dict[Path, set[tuple[str, str]]] = {}  # the scenario and name of each item, by the same
+        self.upgrades: dict[object, dict[str, Outcome]] = {}  # by task, for each upgrade that was tried
         self._projects: dict[Path, Project] = {}
         self._network: Network | None = None
         self._last_rows: tuple[Path | None, list[dict[str, Any]]] = None, []

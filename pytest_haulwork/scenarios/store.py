@@ -54,7 +54,7 @@ class ScratchStore:
         if not (self.in_postgres and self._files.project.has_sql):
             return False
         self.database()
-        return self._sandbox.warehouse.built.has_real_table(task)
+        return self._sandbox.built.has_real_table(task)
 
     @property
     def bench(self) -> "Bench":
@@ -110,7 +110,7 @@ class ScratchStore:
 
     def _prepare(self, database: "ScratchDatabase") -> None:
         task = self._files.task
-        if findings := self._sandbox.warehouse.built.faults_for(self._files):
+        if findings := self._sandbox.built.faults_for(self._files):
             raise Fault.of(findings)
         for file in self._setup:
             database.run(read_task_script(file, task.id))

@@ -37,6 +37,7 @@ class Built(Struct):
     relations: set[tuple[str, str]] = set()
     from_cols: set[tuple[str, str]] = set()  # the tables that no SQL has made, so that the real one is unknown
     settings: dict[str, str] = {}  # what a session starts with
+    has_dapu: bool = False  # its own tables
 
     def has_real_table(self, task: Task) -> bool:
         table = (task.schema, task.table)
@@ -82,7 +83,7 @@ class Builder:
         self._under_dapu = {task.id for task in self._tasks if task.runner == "dapu"}
         self._schemas: set[str] = set()
         self._is_registered = not self._under_dapu
-        self.built = Built(settings=dict(READING_SETTINGS))
+        self.built = Built(settings=dict(READING_SETTINGS), has_dapu=bool(self._under_dapu))
 
     def build(self, dba: ScratchDatabase) -> Built:
         """`dba` is a superuser's connection to the same database."""
@@ -98,6 +99,13 @@ class Builder:
         places = {name: used_at or first_mention(queues, name) for name, used_at in unknown.items()}
         self.built.unknown_roles = {name: where for name, where in places.items() if where}
         return self.built
+
+    def take_over(self, earlier: Built) -> None:
+        """Go on with a database that was built for another revision of the project. Raises Fault."""
+        self.built.settings = dict(earlier.settings)
+        self.built.from_cols = set(earlier.from_cols)
+        if not earlier.has_dapu:
+            self._install_dapu()
 
     def apply(self, queues: Queues) -> dict[str, Fault]:
         """Apply these files, and give each task that is still without one its schema and its table."""

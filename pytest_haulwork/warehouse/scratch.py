@@ -50,6 +50,7 @@ class ScratchDatabase(Database):
         self.changes = Changes()
         self.advice: Advice | None = None
         self.is_building = False
+        self.on_locks: Callable[[list[Lock]], None] | None = None  # told what each transaction has used
         self._timeout = f"SET statement_timeout = {timeout * 1000}"
         self._catalogs: dict[int, str] = dict(connection.execute(_CATALOGS, (list(_ROLE_CATALOGS),)).fetchall())
         self._catalog_writes = _CATALOG_WRITES.format(",".join(map(str, self._catalogs)))
@@ -82,7 +83,7 @@ class ScratchDatabase(Database):
 
     def before_commit(self) -> None:
         # Deferred triggers may write too.
-        locks_query = "SELECT WHERE false" if self.is_building else LOCKS_QUERY
+        locks_query = "SELECT WHERE false" if self.is_building and not self.on_locks else LOCKS_QUERY
         cursor = self.execute(f"SET CONSTRAINTS ALL IMMEDIATE; {locks_query}; {self._catalog_writes}")
         cursor.nextset()
         locks = [Lock(*row) for row in cursor.fetchall()]
@@ -92,6 +93,8 @@ class ScratchDatabase(Database):
         catalogs = {self._catalogs[oid] for oid, count in self._earlier_writes.items() if count != earlier.get(oid)}
         if catalogs & _ROLE_CATALOGS:
             self.roles.check(self.connection, self._running)
+        if self.on_locks:
+            self.on_locks(locks)
         written = {lock.relation for lock in locks if lock.may_change_rows}
         self.changes.read.update(lock.relation for lock in locks if lock.is_read)
         self.changes.written |= written

@@ -8,7 +8,7 @@ from pytest_haulwork.core.findings import DataFault, Fault, Finding, NotRun, lis
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
-from pytest_haulwork.fakes.api import Fake
+from pytest_haulwork.definitions.fakes import Fake
 from pytest_haulwork.fakes.listed import fakes_of
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.scenarios.kinds.written import Written
