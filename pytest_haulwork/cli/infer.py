@@ -21,9 +21,7 @@ def infer_tasks(session: Session, tasks: list[TaskFiles], write: bool = False) -
     """The session is offline: a document is fetched, but no data."""
     online = Contracts(Documents(session.network))
     for files in tasks:
-        if not all(checked.whole for checked in files.checked):
-            errors = map(str, check_definition(session, files).errors)
-            raise HaulworkError("\n".join(["correct these first:", *errors]))
+        _require_readable(session, files)
         proposals = list(_proposals(session, online, files))
         if not proposals:
             raise HaulworkError(_why_nothing_is_known(online, files))
@@ -34,6 +32,14 @@ def infer_tasks(session: Session, tasks: list[TaskFiles], write: bool = False) -
             for line in _conflict_lines(proposal) if write else _lines(proposal):
                 print(line)
     return 0
+
+
+def _require_readable(session: Session, files: TaskFiles) -> None:
+    """Other faults do not stop it, since a task that needs its columns inferred is seldom complete."""
+    errors = check_definition(session, files).errors
+    has_bad_path = any(finding.code == "bad-jmespath" for finding in errors)
+    if has_bad_path or not all(checked.whole for checked in files.checked):
+        raise HaulworkError("\n".join(["correct these first:", *map(str, errors)]))
 
 
 def _proposals(session: Session, online: Contracts, files: TaskFiles) -> Iterator[Proposal]:

@@ -58,7 +58,10 @@ def _openapi(contracts: Contracts, files: TaskFiles, fetch: RestApi) -> Iterator
         message = f"`operation_id` names {operation}, but the request's method is {fetch.request.method}"
         yield with_severity(rule("unknown-operation", fetch.request.where, message, "correct one of them"), fetch)
         return
-    yield from RequestCheck(api, operation, fetch).written()
+    try:
+        yield from RequestCheck(api, operation, fetch).written()
+    except Unchecked as reason:
+        yield rule("unchecked", fetch.request.where, f"requests are not checked: {reason}", "complete the document")
     is_unread = fetch.request.is_write and fetch.output is None
     try:
         schema = contracts.openapi_schema(fetch)

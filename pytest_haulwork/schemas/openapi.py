@@ -88,8 +88,8 @@ class OpenApi:
         """The names under which any operation may get an API key."""
         components = mapping_at(self._root, "components")
         schemes = mapping_at(self._root, "securityDefinitions") | mapping_at(components, "securitySchemes")
-        resolved = (self._references.resolved(scheme, self._references.scope)[0] for scheme in schemes.values())
-        return {str(node.get("name")) for node in resolved if isinstance(node, dict) and node.get("in") == "query"}
+        in_query = (node for node in schemes.values() if isinstance(node, dict) and node.get("in") == "query")
+        return {str(node.get("name")) for node in in_query}
 
     @cached_property
     def usual_prefixes(self) -> list[str]:
@@ -125,11 +125,14 @@ class OpenApi:
         return self._schema(holder["schema"], scope)
 
     def parameters(self, operation: Operation) -> list[Parameter]:
-        """Those in the query and in headers. An operation's own replace its path's."""
+        """Those in the query and in headers. An operation's own replace its path's. Raises only Unchecked."""
         if operation not in self._parameters:
             by_place = {}
             for listed in (*list_at(operation.path_item, "parameters"), *list_at(operation.node, "parameters")):
-                node, scope = self._references.resolved(listed, operation.scope)
+                try:
+                    node, scope = self._references.resolved(listed, operation.scope)
+                except Fault as fault:  # a flaw here is no reason to stop checking replies
+                    raise Unchecked(f"in a parameter of {operation}, {fault.findings[0].message}") from None
                 if isinstance(node, dict) and "name" in node and node.get("in") in ("query", "header"):
                     by_place[node["in"], str(node["name"])] = self._parameter(node, scope)
             self._parameters[operation] = list(by_place.values())
@@ -137,11 +140,11 @@ class OpenApi:
 
     def _parameter(self, node: dict[str, Any], scope: Scope) -> Parameter:
         style = str(node.get("style", node.get("collectionFormat", "form")))
-        # In Swagger 2 a parameter is its own schema.
-        schema = self._schema(node if "swagger" in self._root else node.get("schema", True), scope)
         try:
+            # In Swagger 2 a parameter is its own schema.
+            schema = self._schema(node if "swagger" in self._root else node.get("schema", True), scope)
             _ = schema.validator
-        except Fault:  # a flaw here is no reason to stop checking replies
+        except Fault:  # its name can still be checked
             schema = self._schema(True, scope)
         return Parameter(
             name=str(node["name"]),

@@ -52,9 +52,10 @@ class ReplyChecker(Observer):
             return
         has_stand_in_params = fetch.repeat_sql and (reply.is_made_up or context.settings.redacted)
         if not has_stand_in_params:
-            check = self._request_check(api, operation, fetch)
-            for wrong in check.sent(request, lambda name: name in context.variables.values):
-                context.report(wrong, once=True)
+            with suppress(Unchecked):
+                check = self._request_check(api, operation, fetch)
+                for wrong in check.sent(request, lambda name: name in context.variables.values):
+                    context.report(wrong, once=True)
         is_said = ("reply-mismatch", fetch.request.where) in context.state.reported
         if is_said or not _has_content(reply):
             return

@@ -216,3 +216,9 @@ def test_a_map_as_rows(project, infer, test):
     ]
     assert keys["pkcols"] == ["key"]
     project.run("--haulwork-fuzz", task=task(fetch(), actions["actions"][1] | keys), ddl=ddl).is_quiet()
+
+
+def test_a_bad_path_must_be_corrected_first(project, haulwork):
+    project.write(task=task(fetch(), load(extract="a[")), test=scenario(fake([{"id": 1}])))
+    status, output = haulwork("infer", ITEMS)
+    assert (status, "[bad-jmespath]" in output) == (2, True)

@@ -75,3 +75,7 @@ def test_in_swagger_a_parameter_is_its_own_schema(project):
     tags = {"name": "tags", "in": "query", "type": "array", "collectionFormat": "pipes", "items": {"enum": ["a", "b"]}}
     requested(project, fetch(params={"tags": "a|b"}), tags, swagger=True).is_quiet()
     requested(project, fetch(params={"tags": "a|c"}), tags, swagger=True).fails("definition", '"c" is not one of')
+
+
+def test_a_broken_parameter_leaves_requests_unchecked_and_says_so(project):
+    requested(project, fetch("/items?x=1"), {"$ref": "#/nowhere"}).is_green().says("requests are not checked")

@@ -11,7 +11,7 @@ from pytest_haulwork.cli.inference.keys import key_field, possible_keys
 from pytest_haulwork.columns.types import column_type
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
+from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.reads import PAIRS, Steps
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.schemas.fields import Field, field_of_values
@@ -51,7 +51,9 @@ class Proposal:
             for field in _spread(evidence.level(origin).fields):
                 if not (origin == "data" and self._holds_children(field)):
                     self._add(origin, field)
-        self.key = list(load.keys) if load and load.keys else self._chosen_key()
+        given_key = list(load.keys) if load else []
+        has_key = given_key and {column.name for column in self.columns}.issuperset(given_key)
+        self.key = given_key if has_key else self._chosen_key()
         if task.runner == "dapu" and len(self.columns) == len(self.key):  # dapu needs a column to update
             self.columns.append(_LOADED_AT)
 
@@ -162,10 +164,7 @@ def _format_of(column: Column) -> str | None:
 
 
 def _reads(path: str | None) -> list[Steps]:
-    try:
-        return [read.steps for read in json_path(path).reads] if path else []
-    except SEARCH_ERRORS:
-        return []
+    return [read.steps for read in json_path(path).reads] if path else []
 
 
 def _only_read(column: Column) -> Steps | None:
