@@ -96,7 +96,9 @@ class _WholeLoad(CheckedLoad):
 
     def finish(self) -> None:
         context = self._context
-        if self.records and not context.may_load_nothing and self._table.is_empty():
+        if self._layout.stores_all or context.may_load_nothing:
+            return
+        if self.records and self._table.is_empty():
             message = f"{counted(self.records, 'row')} went in, but {context.task.table_name} is empty"
             raise NothingToDo(self._load.where, message, "check the table's triggers, or set `contract.min_rows: 0`")
 

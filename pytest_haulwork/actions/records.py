@@ -4,10 +4,13 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
+
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.datafiles import PART_SIZE, DataReader
 from pytest_haulwork.actions.index import Entry
 from pytest_haulwork.actions.losses import report_of_data, watch_for
+from pytest_haulwork.actions.projection import projecting_decoder
 from pytest_haulwork.actions.wrapping import wrapping_remedy
 from pytest_haulwork.columns.kind import BadValue
 from pytest_haulwork.columns.texts import TEXT
@@ -38,6 +41,7 @@ class RowReader:
         self._targets = targets or context.store.table().columns()
         self._reader = DataReader()
         self._page = 0
+        self._may_project = True
         self._pending: dict[str, list[Any]] = {"data": [], "params": [], "extract": []}  # by `from`, one for each row
         self._presences = {column.name: _presences(column.path) for column in self._columns}
         self._extract_presences = _presences(load.extract)
@@ -48,6 +52,7 @@ class RowReader:
             for _ in self._read(entry):
                 if len(self._pending["data"]) >= PART_SIZE:
                     yield self._batch()
+                    self._project_when_safe()
         if self._pending["data"]:
             yield self._batch()
         for name, watch in self._watches.items():
@@ -58,7 +63,7 @@ class RowReader:
         """Loading nothing, or nothing but NULLs, is how a wrong path looks."""
         if not (self.rows or self._context.may_load_nothing or self._context.state.sampled):
             raise self._nothing_loaded()
-        optional = self._context.files.tests.optional
+        optional = self._context.files.tests.contract.optional_columns
         absent = {}
         for column in self._columns:
             if column.name not in optional and (missing := first_missing(self._presences[column.name])):
@@ -67,6 +72,16 @@ class RowReader:
             fault = DataFault.of(absent.values())
             fault.columns = tuple(absent)
             raise fault
+
+    def _project_when_safe(self) -> None:
+        """Until each path has been found, the other fields are needed to say what might have been meant."""
+        optional = self._context.files.tests.contract.optional_columns
+        needed = (presence for name, found in self._presences.items() if name not in optional for presence in found)
+        if not (self._may_project and all(presence.found for presence in needed)):
+            return
+        self._may_project = False
+        watch_fraction = self._reader.fraction if self._context.task.runner == "dapu" else None
+        self._reader.decoder = projecting_decoder(self._load, self._targets, watch_fraction) or self._reader.decoder
 
     def _read(self, entry: Entry) -> Iterator[None]:
         """Queue a file's rows, pausing after each part."""
@@ -152,8 +167,10 @@ class RowReader:
         try:
             converted = column.type.convert_column(values, target)
         except BadValue as error:
-            origin = self._origin(error.index)
-            raise cannot_hold(self._context.task, column, target, values[error.index], error, origin) from None
+            value = values[error.index]
+            if isinstance(value, msgspec.Raw):
+                value = bytes(value).decode(errors="replace")
+            raise cannot_hold(self._context.task, column, target, value, error, self._origin(error.index)) from None
         if watch := self._watches[column.name]:
             watch.look(values, converted, self.rows)
         may_round = self._reader.met_long_fraction

@@ -11,7 +11,7 @@ from pytest_haulwork.columns.numbers import overflows
 from pytest_haulwork.core import jsontext
 
 _NUL_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
-_LARGE_EXPONENT = re.compile(r"E[-+]\d{4}")
+_LARGE_EXPONENT = re.compile(r"[eE][-+]?\d{4}")
 _FEW_DIGITS = 10_000  # in a shorter text, only a large exponent can overflow
 
 
@@ -24,14 +24,23 @@ class Json(Kind):
     can_be_key = False
     in_process = ("json", "jsonb")
 
-    def convert(self, value: Any, target: Target) -> str:
-        return jsontext.spaced(value)
+    def convert(self, value: Any, target: Target) -> str | None:
+        try:
+            text = jsontext.spaced(value)
+        except UnicodeDecodeError:  # in a field that was passed on undecoded
+            raise BadValue("it is not UTF-8", "correct the file, or fetch it again") from None
+        return None if text == "null" else text
 
     def convert_at_once(self, values: list[Any], target: Target) -> list[Any] | None:
         if target.base != "jsonb":  # which alone drops the spaces
             return None
-        lines = jsontext.dump_lines(values).decode().split("\n")
+        try:
+            lines = jsontext.dump_lines(values).decode().split("\n")
+        except UnicodeDecodeError:
+            return None
         lines.pop()
+        if len(lines) != len(values):  # an undecoded field has line breaks
+            return None
         if "null" not in lines:
             return lines
         return [None if line == "null" else line for line in lines]

@@ -129,20 +129,17 @@ class DecimalNumber(_Number):
         return -greatest, greatest
 
     def convert(self, value: Any, target: Target) -> Any:
-        if type(value) is int:
-            return value
         if isinstance(value, str):
             if value.lower() in ("", "none", "null"):
                 return None
             value = value.replace(",", ".")
-        number = _as_number(value)
+        number = value if type(value) is int else _as_number(value)
         if number is None:
             raise BadValue("it is not a number", USE_TEXT)
         return number if target.kind is self else target.kind.as_text(number)
 
     def convert_at_once(self, values: list[Any], target: Target) -> list[Any] | None:
-        unchanged = {int, Decimal} if target.kind is self else {int}
-        return values if types_in(values) <= unchanged else None
+        return values if target.kind is self and types_in(values) <= {int, Decimal} else None
 
     def store(self, values: list[Any], target: Target) -> list[Any]:
         def judge(value: int | Decimal) -> int | Decimal:

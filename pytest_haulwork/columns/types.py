@@ -35,10 +35,6 @@ class ColumnType(Struct, frozen=True):
         return self.converter is RAW
 
     @property
-    def conversion(self) -> str:
-        return self.converter.name
-
-    @property
     def is_judged_in_process(self) -> bool:
         """Whether the in-process table is sure to give PostgreSQL's verdicts on this type."""
         if self.is_raw:

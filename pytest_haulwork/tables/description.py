@@ -20,7 +20,8 @@ _INDEXES = """SELECT (indkey::int2[])[0:indnkeyatts - 1], indisunique AND indimm
 # The bits of tgtype are 1 for each row, 4 for INSERT and 16 for UPDATE. A rule acts like a row's trigger.
 _TRIGGERS = """SELECT tgtype & 1 = 1 FROM pg_trigger
     WHERE tgrelid = {table} AND NOT tgisinternal AND tgenabled <> 'D' AND tgtype & 20 <> 0"""
-_RELATION = "SELECT relkind IN ('r', 'p'), relhasrules FROM pg_class WHERE oid = {table}"
+_RELATION = """SELECT relkind IN ('r', 'p'), relhasrules, relhassubclass OR relrowsecurity
+    FROM pg_class WHERE oid = {table}"""
 _EVERYTHING = ";".join([_COLUMNS, _CONSTRAINTS, _INDEXES, _TRIGGERS, _RELATION])
 
 
@@ -46,6 +47,7 @@ class Description(Struct, frozen=True):
     has_triggers: bool
     has_row_triggers: bool
     is_table: bool  # as opposed to a view
+    stores_all: bool  # nothing can send a row elsewhere, drop it or hide it
 
     @property
     def refers_to_itself(self) -> bool:
@@ -69,7 +71,7 @@ def describe(database: Database, table: str) -> Description | None:
     def named(numbers: list[int] | None) -> tuple[str, ...]:
         return tuple(names.get(number, "") for number in numbers or ())
 
-    is_table, has_rules = relation[0]
+    is_table, has_rules, has_parts_or_policies = relation[0]
     return Description(
         columns=_columns(database, table, attributes),
         constraints={name: Constraint(named(numbers), *rest) for name, numbers, *rest in constraints},
@@ -77,6 +79,7 @@ def describe(database: Database, table: str) -> Description | None:
         has_triggers=has_rules or bool(triggers),
         has_row_triggers=has_rules or (True,) in triggers,
         is_table=is_table,
+        stores_all=is_table and not (triggers or has_rules or has_parts_or_policies),
     )
 
 

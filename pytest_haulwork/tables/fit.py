@@ -4,33 +4,36 @@ from collections.abc import Iterator, Sequence
 
 import psycopg
 
-from pytest_haulwork.columns.numbers import BOOL, DECIMAL, INT
 from pytest_haulwork.columns.texts import TEXT
 from pytest_haulwork.core.findings import Fault, Finding, suggest
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.sql.database import Database
+from pytest_haulwork.rules.dapu.jsonload import ARRAY_TYPES
 from pytest_haulwork.sql.errors import fault_from
-from pytest_haulwork.sql.names import quoted, quoted_table
-from pytest_haulwork.tables.mergesql import MergeSql, expression_of
+from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.tables.job import Job
+from pytest_haulwork.tables.mergesql import expression_of
 from pytest_haulwork.tables.refusals import with_own_runner
-from pytest_haulwork.tables.statements import refusal_of
 from pytest_haulwork.tables.table import TableColumn
 
 _WRONG_TYPE = "42804"
 _TEXT_ARRAYS = ("text[]", "varchar[]")
 
 
-def check_fit(database: Database, task: Task, load: JsonLoad, merge: MergeSql) -> None:
+def check_fit(job: Job) -> None:
     """Raises Fault, or PostgreSQL's error where no column is to blame."""
-    targets = merge.layout.columns
+    task = job.task
+    load = job.load
+    targets = job.table.columns
     if findings := list(_mismatches(task, load, targets)):
         raise Fault.of(findings)
-    error = _plan(database, task, load.columns, merge.on_conflict)
+    if _plainly_fits(job):
+        return
+    error = _plan(job, load.columns, job.sql.on_conflict)
     if error is None:
         return
     for column in load.columns:
-        own_error = _plan(database, task, [column], on_conflict="")
+        own_error = _plan(job, [column], on_conflict="")
         if own_error is None:
             continue
         if own_error.sqlstate == _WRONG_TYPE and not column.type.is_raw:
@@ -41,6 +44,16 @@ def check_fit(database: Database, task: Task, load: JsonLoad, merge: MergeSql) -
     if not findings:
         raise error
     raise Fault.of(findings)
+
+
+def _plainly_fits(job: Job) -> bool:
+    """Whether there is no need to ask. A column with a default may be generated, and take no value."""
+    for column in job.load.columns:
+        declared = column.type
+        target = job.table.columns[column.name]
+        if declared.is_array or target.is_array or target.has_default or declared.converter not in (TEXT, target.kind):
+            return False
+    return job.table.stores_all and (job.key_is_unique or not job.sql.on_constraint)
 
 
 def _mismatches(task: Task, load: JsonLoad, targets: dict[str, TableColumn]) -> Iterator[Finding]:
@@ -66,17 +79,17 @@ def _wrong_type(task: Task, column: Column, target: TableColumn) -> Finding:
     message = f"column `{column.name}` has `type: {column.type.name}`, but in the table it is {target.declared}"
     fitting = target.kind.type_name or target.base
     remedy = f"use `type: {fitting}[]`" if target.is_array else f"use `type: {fitting}`"
-    if target.is_array and target.kind not in (TEXT, INT, DECIMAL, BOOL):  # the arrays that dapu has
+    if target.is_array and fitting not in ARRAY_TYPES:
         remedy = with_own_runner(task, remedy)
     return Finding(column.source.at("type"), message, f"{remedy}, or change the table")
 
 
-def _plan(database: Database, task: Task, columns: Sequence[Column], on_conflict: str) -> psycopg.Error | None:
+def _plan(job: Job, columns: Sequence[Column], on_conflict: str) -> psycopg.Error | None:
     """Plan the INSERT that dapu would send. COPY alone would take a number for a boolean, or fill an identity."""
     names = ", ".join(quoted(column.name) for column in columns)
     values = ", ".join(map(_typed_null, columns))
-    statement = f"EXPLAIN INSERT INTO {quoted_table(task)} ({names}) VALUES ({values}) {on_conflict}"
-    return refusal_of(database, lambda: database.execute(statement))
+    statement = f"EXPLAIN INSERT INTO {job.sql.table} ({names}) VALUES ({values}) {on_conflict}"
+    return job.refusal(statement)
 
 
 def _typed_null(column: Column) -> str:

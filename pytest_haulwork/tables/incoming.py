@@ -1,6 +1,5 @@
 """A load's rows as SQL sees them before they are merged: inside the statement, or in a temporary table."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
@@ -9,6 +8,7 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.definitions.actions.jsonload import Column
 from pytest_haulwork.sql.database import Database
 from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.tables.copytext import copy_data
 from pytest_haulwork.tables.statements import literal
 from pytest_haulwork.tables.table import Batch, TableColumn
 
@@ -16,11 +16,6 @@ ALIAS = "haulwork"
 NUMBER = "haulwork_row"
 
 _STAGE = "pg_temp.haulwork_stage"
-# In this dialect a JSON list, less its brackets, is a row. So one call to the encoder writes a whole batch.
-_CSV_LIKE_JSON = r"(FORMAT csv, NULL 'null', ESCAPE E'\\')"
-_MAY_HOLD_CONTROLS = re.compile(rb"\\[bfnrtu]")
-_ESCAPE = re.compile(rb"\\(?:[\\bfnrt]|u00..)")
-_UNESCAPED = {jsontext.dumps(chr(code))[1:-1]: bytes([code]) for code in range(32)}
 
 
 def field_of(place: int) -> str:
@@ -104,13 +99,12 @@ def copy_in(
     numbered: bool = False,
 ) -> int:
     """The server stores one batch while the next is converted. Gives the number of rows sent."""
-    statement = f"COPY {table} ({', '.join(names)}) FROM STDIN {_CSV_LIKE_JSON}"
+    statement = f"COPY {table} ({', '.join(names)}) FROM STDIN"
     count = 0
     with database.connection.cursor().copy(statement.encode()) as copy:
         for batch in batches:
-            cells: list[Sequence[Any]] = [batch.rows] if numbered else []
-            cells += _sendable(columns, batch)
-            copy.write(_csv(cells))
+            cells = _sendable(columns, batch)
+            copy.write(copy_data([list(batch.rows), *cells] if numbered else cells))
             count += batch.size
     return count
 
@@ -133,11 +127,3 @@ def _item_text(item: Any) -> str:
         return "NULL"
     escaped = jsontext.as_text(item).replace("\\", "\\\\").replace('"', '\\"')
     return f'"{escaped}"'
-
-
-def _csv(cells: list[Sequence[Any]]) -> bytes:
-    lists = jsontext.dump_lines(zip(*cells, strict=True))
-    data = lists[1:-2].replace(b"]\n[", b"\n") + b"\n"
-    if _MAY_HOLD_CONTROLS.search(data):  # CSV has no escapes for them
-        return _ESCAPE.sub(lambda escape: _UNESCAPED.get(escape[0], escape[0]), data)
-    return data

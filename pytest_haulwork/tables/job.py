@@ -1,5 +1,7 @@
 """What the steps of one load into PostgreSQL share."""
 
+import psycopg
+
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.sql.database import Database
@@ -43,7 +45,11 @@ class Job:
         key = set(self.sql.key)
         return any(index.is_unique and key.issuperset(index.columns) for index in self.table.indexes)
 
+    def refusal(self, statement: str) -> psycopg.Error | None:
+        """Run a statement. Gives the error that undid it, if any."""
+        return refusal_of(self.database, lambda: self.database.execute(statement))
+
     def delete(self, statement: str) -> None:
         """For `replace`."""
-        if error := refusal_of(self.database, lambda: self.database.execute(statement)):
+        if error := self.refusal(statement):
             raise self.blame.still_needed(error)

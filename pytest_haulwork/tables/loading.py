@@ -20,7 +20,7 @@ from pytest_haulwork.tables.table import Batch
 
 def load_rows(job: Job, batches: Iterable[Batch]) -> int:
     """Gives the number of rows stored."""
-    check_fit(job.database, job.task, job.load, job.sql)
+    check_fit(job)
     job.watcher.begin(job.sql.layout)
     unread = iter(batches)
     first = list(islice(unread, 2))

@@ -63,6 +63,7 @@ class MergeSql:
             key=() if load.strategy == "append" else key,
             has_constraint=constraint is not None,
             merges_nulls=constraint is not None and constraint.merges_nulls,
+            stores_all=table.stores_all,
         )
         self.key = self.layout.key
         self.on_constraint = bool(constraint) and load.strategy != "append"

@@ -5,6 +5,7 @@ from functools import partial
 
 import psycopg
 
+from pytest_haulwork.columns.numbers import INT
 from pytest_haulwork.tables.incoming import NUMBER, Incoming, field_of
 from pytest_haulwork.tables.job import CHECK_CONSTRAINTS, FEW_ROWS, Job
 from pytest_haulwork.tables.mergesql import ALL_ROWS, LOOP_RESULT, among
@@ -42,13 +43,13 @@ class Merger:
         stored = self._one_by_one(groups) if self._goes_one_by_one(groups) else self._at_once(groups)
         if replaces and self._table.refers_to_itself:
             self._delete_what_is_gone()
-        if is_deferrable and (error := self._refusal(CHECK_CONSTRAINTS)):
+        if is_deferrable and (error := self._job.refusal(CHECK_CONSTRAINTS)):
             self._check_parents(error)
             raise error
         return stored
 
     def _repeated_keys(self) -> list[list[int]]:
-        if not self._sql.knows_keys or len(self._incoming.rows) == 1:
+        if not self._sql.knows_keys or self._keys_plainly_differ():
             return []
         groups: list[list[int]] = []
 
@@ -63,6 +64,17 @@ class Merger:
             self._blame.check_values(self._unchecked)
         self._tell_of(groups)
         return groups
+
+    def _keys_plainly_differ(self) -> bool:
+        """Saves asking PostgreSQL, in the usual case of a few rows with a whole number for a key."""
+        if len(self._unchecked) != 1:
+            return False
+        batch = self._unchecked[0]
+        for column, values in zip(self._job.load.value_columns, batch.columns, strict=True):
+            is_exact = column.type.converter is INT and self._table.columns[column.name].kind is INT
+            if is_exact and column.name in self._sql.key and not column.type.is_array:
+                return len(set(values)) == batch.size
+        return batch.size == 1
 
     def _tell_of(self, groups: list[list[int]]) -> None:
         if groups:
@@ -102,7 +114,7 @@ class Merger:
 
     def _one_by_one(self, groups: list[list[int]]) -> int:
         statement_for = partial(self._sql.one_by_one, chosen=ALL_ROWS)
-        if error := self._refusal(statement_for(self._everything)):
+        if error := self._job.refusal(statement_for(self._everything)):
             constraint = self._blame.own_foreign_key(error)
             if constraint and constraint.refers_to_own_table:
                 return self._with_children_first(groups, error)
@@ -134,7 +146,7 @@ class Merger:
         return stored
 
     def _apply(self, statement_for: StatementFor) -> None:
-        if error := self._refusal(statement_for(self._everything)):
+        if error := self._job.refusal(statement_for(self._everything)):
             self._explain(error, statement_for)
 
     def _explain(self, error: psycopg.Error, statement_for: StatementFor) -> None:
@@ -143,7 +155,7 @@ class Merger:
         self._check_parents(error)
 
         def refusal(rows: range) -> psycopg.Error | None:
-            own_error = self._refusal(statement_for(self._incoming.relation(rows)))
+            own_error = self._job.refusal(statement_for(self._incoming.relation(rows)))
             if own_error and own_error.sqlstate == FOREIGN_KEY:  # its parent may be in a later part
                 orphaned.append(rows)
                 return None
@@ -158,9 +170,6 @@ class Merger:
     def _check_parents(self, error: psycopg.Error) -> None:
         if error.sqlstate == FOREIGN_KEY:
             raise self._blame.missing_parent(self._incoming, self._origins, error)
-
-    def _refusal(self, statement: str) -> psycopg.Error | None:
-        return refusal_of(self._database, lambda: self._database.execute(statement))
 
 
 def _repeats_in(groups: list[list[int]]) -> int:

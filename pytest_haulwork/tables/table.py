@@ -92,6 +92,7 @@ class Layout(Struct, frozen=True):
     key: tuple[str, ...]  # what rows merge on; nothing where they are appended
     has_constraint: bool  # `ak_<table>_4_uniq`, which is then the key
     merges_nulls: bool = False  # NULLS NOT DISTINCT
+    stores_all: bool = True  # nothing can send a row elsewhere, drop it or hide it
 
 
 class Watcher:

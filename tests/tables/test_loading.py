@@ -165,3 +165,22 @@ def test_loading_nothing_fails_unless_expected(project):
     project.run(test=scenario(fake([]), rows=[])).is_green()
     project.run(test=scenario(fake([]), contract={"min_rows": 0})).is_green()
     project.run(test=scenario(fake([TWO[0], 5]))).fails("s::2-json", "record 2 of r.json is a number")
+
+
+@pytest.mark.parametrize("ddl", [None, "CREATE TABLE items (id int PRIMARY KEY, doc jsonb, zip text, note text)"])
+def test_a_large_file_gives_the_same_values_after_its_first_part(project, ddl):
+    """From then on only the fields that are read are decoded."""
+    documents = [{"zip": "\t\\N", "n": [1.5, None]}, None, "null", {"zip": 1}]
+    records = [{"id": n, "doc": documents[n % 4], "place": documents[n % 3], "pad": "x" * 400} for n in range(3000)]
+    records[-1]["note"] = "late"
+    del records[-2]["doc"]
+    zips = ["\t\\N", None, None]
+    rows = [{"id": r["id"], "doc": r.get("doc"), "zip": zips[r["id"] % 3], "note": r.get("note")} for r in records]
+    cols = (col("id", "int"), col("doc", "jsonb"), col("zip", data="place.zip"), col("note"))
+    test = scenario({"reply": {"file": "big.json"}}, contract={"optional": ["note"]}, rows="rows.json")
+    project.write(route=OWN, task=task(fetch(), load(*cols)), test=test, files={"rows.json": rows})
+    if ddl:
+        project.write(ddl=ddl)
+    project.run(files={"big.json": records}).is_quiet()
+    project.run(files={"big.json": json.dumps(records, indent=1)}).is_quiet()
+    project.run(files={"big.json": [*records, [7]]}).fails("s::2-json", "record 3001 of r.json is a list")

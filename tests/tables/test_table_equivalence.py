@@ -1,5 +1,7 @@
 """Each fast path gives what the plain way gives."""
 
+from collections import Counter
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -58,7 +60,7 @@ def test_both_tables_give_the_same_rows(project, database_url, kind):
     assert fits_in_memory(model)
     records = st.lists(st.tuples(st.none() | st.integers(1, 4), st.none() | BY_TYPE[kind]), min_size=1, max_size=5)
 
-    def outcome(table, step, rows):
+    def outcome(table, step, rows, size):
         origins = Origins()
         origins.start_file("f", {})
         origins.record_numbers.extend(range(len(rows)))
@@ -67,22 +69,34 @@ def test_both_tables_give_the_same_rows(project, database_url, kind):
                 c.type.convert_column(list(v), c.type)
                 for c, v in zip(step.columns, zip(*rows, strict=True), strict=True)
             ]
-            table.load(step, [Batch(converted, 0, len(rows), origins)])
+            batches = [
+                Batch(
+                    [values[start : start + size] for values in converted],
+                    start,
+                    len(rows[start : start + size]),
+                    origins,
+                )
+                for start in range(0, len(rows), size)
+            ]
+            stored = table.load(step, batches)
         except (BadValue, DataFault):
             return "refused"
-        return sorted((hash(jsontext.frozen(list(row))), jsontext.frozen(list(row))) for row in table.rows(["id", "v"]))
+        return stored, Counter(jsontext.frozen(list(row)) for row in table.rows(["id", "v"]))
 
     with connect(database_url, options="-c TimeZone=UTC") as connection:
         database = Database(connection)
         database.run(table_from_cols(model))
 
         @settings(max_examples=20)
-        @given(st.lists(records, min_size=1, max_size=4))
-        def check(loads):
+        @given(st.lists(records, min_size=1, max_size=4), st.sampled_from([2, 5]))
+        def check(loads, size):
+            """Several batches are copied, and a single one travels in the statement."""
             memory = MemoryTable(model)
             with connection.transaction(force_rollback=True):
                 for step, rows in zip(model.loads, loads, strict=False):
-                    assert outcome(memory, step, rows) == outcome(PostgresTable(database, model), step, rows)
+                    assert outcome(memory, step, rows, size) == outcome(
+                        PostgresTable(database, model), step, rows, size
+                    )
 
         check()
 
@@ -102,11 +116,6 @@ def test_whole_columns_convert_as_single_values(kind, column):
     assert result(lambda: declared.convert_column(column, declared)) == result(
         lambda: each(declared.conversion_to(declared), column)
     )
-
-
-FORMS = "{}.a|{}.b|{}[0]|{}[-1]|{}[]|{}[*].a|{}[1:]|{}.*|{}[?{}]|({} || {})|({} && {})|(!{})"
-FORMS += "|({} == {})|({} != {})|({} > {})"
-FORMS += "|[{}, {}]|{{x: {}}}|length({})|not_null({}, {})|sum({})|to_string({})|max_by({}, &a)|abs({})"
 
 
 @settings(max_examples=15)
