@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from pytest_haulwork.core.secretnames import Holds, held_by
-from pytest_haulwork.core.secretnames import names_a_secret as names_a_secret
+from pytest_haulwork.core.secretnames import Holds, held_by, names_a_secret
 
 Span = tuple[int, int]
 

@@ -21,8 +21,6 @@ from pytest_haulwork.fakes.matching import FakeIndex, relative_path
 from pytest_haulwork.http.messages import Reply, Request, TransportError
 from pytest_haulwork.rules.scenarios import reply_problem
 
-__all__ = ["Fake", "FakeApi", "FakeTransport", "fake_error", "reply_of"]
-
 
 class FakeApi:
     """The `haulwork_api` fixture."""

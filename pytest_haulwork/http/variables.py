@@ -12,6 +12,7 @@ from pytest_haulwork.definitions.actions.restapi import RestApi, Setting
 from pytest_haulwork.definitions.secrets import holds_secret, secrets_in_text
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.templates import template
+from pytest_haulwork.definitions.window import WINDOW_NAMES
 
 _NAME_BEFORE = re.compile(r"([\w-]+)(?:=|\"\s*:\s*\")$")
 _ENDS_BEFORE_PORT = re.compile(r"[^/]*//[^/]*:")
@@ -79,6 +80,15 @@ def uses_of(fetches: list[RestApi]) -> dict[str, Use]:
         for setting in fetch.settings:
             _note_uses(setting, uses)
     return uses
+
+
+def uses_window(task: Task) -> bool:
+    """Whether any request asks for the window's time."""
+    names: set[str] = set()
+    for setting in (setting for fetch in task.fetches for setting in fetch.settings):
+        for _, text, _ in setting.texts():
+            names.update(template(text, setting.any_case, setting.jinja).names)
+    return not names.isdisjoint(WINDOW_NAMES)
 
 
 def _note_uses(setting: Setting, uses: dict[str, Use]) -> None:

@@ -12,10 +12,9 @@ from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.feeds import paging_reads
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.templates import template
-from pytest_haulwork.definitions.window import WINDOW_NAMES
 from pytest_haulwork.http.client import Exchange, is_transient
 from pytest_haulwork.http.messages import Reply, Request, TransportError, with_query
+from pytest_haulwork.http.variables import uses_window
 from pytest_haulwork.recordings.environment import Environment
 from pytest_haulwork.recordings.file import RecordingFile, in_turn
 from pytest_haulwork.recordings.patterns import pattern_of, plainness
@@ -146,11 +145,7 @@ class Recorder(Observer):
 
     def _window(self, context: ActionContext) -> dict[str, str] | None:
         """None where no request uses it, so that the file stays the same from day to day."""
-        names: set[str] = set()
-        for setting in (setting for fetch in self._task.fetches for setting in fetch.settings):
-            for _, text, _ in setting.texts():
-                names.update(template(text, setting.any_case, setting.jinja).names)
-        if names.isdisjoint(WINDOW_NAMES):
+        if not uses_window(self._task):
             return None
         values = context.settings.window.values()
         return {"start": str(values["start_timestamp"]), "end": str(values["end_timestamp"])}
