@@ -99,6 +99,10 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         from pytest_haulwork.plugin.preflight import check_base
 
         check_base(config)
+    if config.option.haulwork_audit and not config.option.collectonly:
+        from pytest_haulwork.plugin.preflight import check_audited_database
+
+        check_audited_database(config)
 
 
 def _is_worker(config: pytest.Config) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_haulwork import HaulworkError
 from pytest_haulwork.revisions.branch import UnknownRef, find_revision
 from pytest_haulwork.revisions.git import NoBase, Repository
 
@@ -17,6 +18,15 @@ def check_base(config: pytest.Config) -> None:
             find_revision(Repository(_first_folder(config)), config.option.haulwork_base)
         except UnknownRef as error:
             raise pytest.UsageError(str(error)) from None
+
+
+def check_audited_database(config: pytest.Config) -> None:
+    from pytest_haulwork.sql.database import connect
+
+    try:
+        connect(config.option.haulwork_audit).close()
+    except HaulworkError as error:
+        raise pytest.UsageError(f"--haulwork-audit: {error}") from None
 
 
 def _first_folder(config: pytest.Config) -> Path:
