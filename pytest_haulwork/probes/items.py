@@ -30,8 +30,14 @@ def _can_be_fuzzed(session: Session, files: TaskFiles) -> bool:
     return session.options.fuzz and files.has_schema
 
 
+def _differs_from_base(session: Session, files: TaskFiles) -> bool:
+    base = None if session.options.live or session.options.update else session.bases.of(files.project)
+    return base is not None and base.is_affected(files.task.id)
+
+
 _TASK_CHECKS = {
     "ver": _TaskCheck(needs_ver, "ver:run_ver"),
+    "upgrade": _TaskCheck(_differs_from_base, "upgrade.item:run_upgrade"),
     "fuzz": _TaskCheck(_can_be_fuzzed, "fuzz:run_fuzz"),
     "audit": _TaskCheck(_always, "audit:run_audit", in_audit=True),
 }

@@ -54,7 +54,7 @@ class Base:
     def project_sql_differs(self) -> bool:
         project = self.project
         paths = [Path(project.changes.content.file), *(file.path for file in project.sql_files)]
-        return bool(self.changed) and any(map(self._has_changed, paths))
+        return bool(self.changed) and any(map(self.has_changed, paths))
 
     def versions_differ(self, files: TaskFiles) -> bool:
         """Whether anything differs that decides which ver/ files production has applied."""
@@ -62,7 +62,7 @@ class Base:
             return False
         folder = files.task.folder
         paths = [folder, folder / "ver", folder / DEFINITION_FILE, *(version.path for version in files.versions)]
-        return real_path(folder / "ver") in self._changed_folders or any(map(self._has_changed, paths))
+        return real_path(folder / "ver") in self._changed_folders or any(map(self.has_changed, paths))
 
     def repeats_versions(self, files: TaskFiles) -> bool:
         """Whenever any file in a task's folder changes, dapu applies the files after `upgrade_after`."""
@@ -71,6 +71,9 @@ class Base:
             return False
         has_later_file = any(version.number > task.upgrade_after for version in files.versions)
         return has_later_file and real_path(task.folder) in self._changed_folders
+
+    def has_changed(self, path: Path) -> bool:
+        return any(place in self.changed for place in places_of(path))
 
     def changed_task_ids(self) -> list[str]:
         """The tasks whose haulwork.yaml differs, also those that only the base has."""
@@ -81,7 +84,9 @@ class Base:
     @cached_property
     def old(self) -> Project:
         """The project as the base has it."""
-        return Project(self._mirror.place_of(self._routes))
+        old = Project(self._mirror.place_of(self._routes))
+        old.setup = self.project.setup  # a DBA does that before the change is deployed
+        return old
 
     def deployed(self, task_id: str) -> TaskFiles | None:
         """A task as production runs it, if it does."""
@@ -107,10 +112,7 @@ class Base:
             return True
         sql_paths = [file.path for action in files.task.actions for file in files_of(action)]
         paths = [Path(files.route.content.file), *sql_paths]
-        return any(map(self._has_changed, paths))
-
-    def _has_changed(self, path: Path) -> bool:
-        return any(place in self.changed for place in places_of(path))
+        return any(map(self.has_changed, paths))
 
 
 class Bases:

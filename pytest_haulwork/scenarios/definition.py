@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from pytest_haulwork.actions.builtin import is_from_plugin
 from pytest_haulwork.actions.engine import as_fault
@@ -76,8 +77,8 @@ def _against_base(session: Session, files: TaskFiles) -> Iterator[Finding]:
 
 def _unreadable_rows(session: Session, files: TaskFiles) -> Iterator[Finding]:
     for scenario in files.tests.written:
-        name = scenario.expect.get("rows")
-        if isinstance(name, str) and os.path.isfile(scenario.folder / name):
+        rows = scenario.expected.rows
+        if isinstance(rows, Path) and os.path.isfile(rows):
             try:
                 session.expected_rows(scenario)
             except Fault as fault:

@@ -1,0 +1,171 @@
+"""Changes to a loaded warehouse: the plugin's verdict on each, beside what dapu then does.
+
+dapu reports success either way, so a change counts as sound if the second night's row arrives and every SQL file
+that should run reaches its last statement, which leaves a mark.
+"""
+
+from dataclasses import dataclass, field
+
+import pytest
+from dapu_lab import Reply, Task, col, create_table
+from gitkit import commit, git
+
+pytestmark = pytest.mark.dapu
+
+OLD_ROWS = [{"id": 1, "v": "Kettle", "n": "7"}, {"id": 2, "v": "Kettle", "n": None}]
+NEW_ROW = {"id": 3, "v": "Mug", "n": "8", "phone": "555"}
+COLUMNS = "id int, v varchar(20), n text"
+TABLE = "public.{name}"
+READER = "public.{name}_reader"
+VIEW = f"CREATE OR REPLACE VIEW {READER} AS SELECT id, v FROM {TABLE}"
+COPY = f"DROP TABLE IF EXISTS {READER}; CREATE TABLE {READER} AS SELECT id, v FROM {TABLE}"
+MARKS = {"ver/first.sql": "CREATE TABLE public.marks (name text);"}
+WITH_PHONE = [col("id", "int"), col("v"), col("n"), col("phone")]
+WITH_TITLE = [col("id", "int"), col("title", data="v"), col("n")]
+
+
+@dataclass
+class Change:
+    """`says` is what the plugin's failure holds; a harmless change has none."""
+
+    ver: dict = field(default_factory=dict)  # new or edited files
+    says: str = ""
+    cols: list | None = None
+    deployed: dict = field(default_factory=dict)  # what the base has besides 001.sql
+    reader: str = ""  # the SQL of a dependent task
+    new_reader: str = ""
+    top: dict = field(default_factory=dict)
+
+
+def alter(clause, says="", **more):
+    return Change({"002.sql": f"ALTER TABLE {TABLE} {clause}"}, says, **more)
+
+
+HARMLESS = {
+    "nullable_column": alter("ADD phone text", cols=WITH_PHONE),
+    "required_with_default": alter("ADD phone text NOT NULL DEFAULT ''", cols=WITH_PHONE),
+    "required_after_backfill": alter(
+        f"ADD phone text; UPDATE {TABLE} SET phone = ''; ALTER TABLE {TABLE} ALTER phone SET NOT NULL", cols=WITH_PHONE
+    ),
+    "wider_type": alter("ALTER v TYPE text"),
+    "narrower_type_that_fits": alter("ALTER v TYPE varchar(6)"),
+    "cast_that_fits": alter("ALTER n TYPE int USING n::int", cols=[col("id", "int"), col("v"), col("n", "int")]),
+    "key_that_holds": alter("ADD UNIQUE (n)"),
+    "check_for_new_rows": alter("ADD CHECK (v = 'Mug') NOT VALID"),
+    "not_null_that_holds": alter("ALTER v SET NOT NULL"),
+    "rename_with_cols": alter("RENAME v TO title", cols=WITH_TITLE),
+    "drop_beside_view": alter("DROP n", cols=[col("id", "int"), col("v")], reader=VIEW),
+    "retype_after_dropping_view": Change(
+        {"002.sql": f"DROP VIEW IF EXISTS {READER}; ALTER TABLE {TABLE} ALTER id TYPE bigint"}, reader=VIEW
+    ),
+    "view_gains_last_column": Change(reader=VIEW, new_reader=VIEW.replace("id, v", "id, v, n")),
+    "rename_with_reader": alter(
+        "RENAME v TO title", cols=WITH_TITLE, reader=COPY, new_reader=COPY.replace(", v", ", title")
+    ),
+    "two_files": Change(
+        {"002.sql": f"ALTER TABLE {TABLE} ADD phone text", "003.sql": f"CREATE INDEX ON {TABLE} (phone)"}
+    ),
+    "gap_in_numbers": Change({"007.sql": f"ALTER TABLE {TABLE} ADD phone text"}, cols=WITH_PHONE),
+    "edit_that_is_repeated": Change(
+        {"002.sql": f"ALTER TABLE {TABLE} ADD phone text"},
+        cols=WITH_PHONE,
+        deployed={"002.sql": "SELECT 1"},
+        top={"upgrade_after": 1},
+    ),
+    "repeated_by_upgrade_after": Change(
+        {"003.sql": "SELECT 1"},
+        deployed={"002.sql": f"ALTER TABLE {TABLE} ADD phone text"},
+        top={"upgrade_after": 1},
+    ),
+}
+HARMFUL = {
+    "required_column": alter("ADD phone text NOT NULL", "contains null values", cols=WITH_PHONE),
+    "not_null_that_breaks": alter("ALTER n SET NOT NULL", "contains null values"),
+    "narrower_type": alter("ALTER v TYPE varchar(4)", "value too long"),
+    "key_that_breaks": alter("ADD UNIQUE (v)", "could not create unique index"),
+    "check_that_breaks": alter("ADD CHECK (v = 'Mug')", "violated by some row"),
+    "cast_that_breaks": alter("ALTER v TYPE int USING v::int", "invalid input", cols=[col("id", "int"), col("n")]),
+    "same_default_in_key": alter("ADD code int DEFAULT 0 UNIQUE", "could not create unique index"),
+    "retype_under_view": alter("ALTER id TYPE bigint", "used by a view", reader=VIEW),
+    "drop_under_view": alter(
+        "DROP v", "depend on it", cols=[col("id", "int"), col("n")], reader=VIEW, new_reader=VIEW.replace("id, v", "id")
+    ),
+    "view_gains_middle_column": Change(
+        says="cannot change name", reader=VIEW, new_reader=VIEW.replace("id,", "id, n,")
+    ),
+    "view_loses_column": Change(says="cannot drop columns", reader=VIEW, new_reader=VIEW.replace("id, v", "id")),
+    "rename_under_reader": alter("RENAME v TO title", "does not exist", cols=WITH_TITLE, reader=COPY),
+    "new_row_breaks_key": alter(f"ADD code int; CREATE UNIQUE INDEX ON {TABLE} ((id % 2))", "duplicate key"),
+    "edited_first_file": Change(
+        {"001.sql": create_table(f"{COLUMNS}, phone text") + "SELECT 1"}, "[deployed-version]", cols=WITH_PHONE
+    ),
+    "merged_too_late": alter("ADD phone text", "[deployed-version]", cols=WITH_PHONE, deployed={"003.sql": "SELECT 1"}),
+    "second_file_fails": Change(
+        {"002.sql": f"ALTER TABLE {TABLE} ADD phone text", "003.sql": f"ALTER TABLE {TABLE} ALTER phone SET NOT NULL"},
+        "contains null values",
+        cols=WITH_PHONE,
+    ),
+}
+CHANGES = HARMLESS | HARMFUL
+
+
+def sql_of(name, text, is_marked):
+    mark = f"INSERT INTO public.marks VALUES ('{name}');\n" if is_marked else ""
+    return f"{text.replace('{name}', name)};\n{mark}"
+
+
+def tasks_of(name, change, is_changed):
+    files = {f"ver/{file}": sql_of(name, text, False) for file, text in change.deployed.items()}
+    task = Task(ddl=create_table(COLUMNS), load={"cols": WITH_PHONE[:3]}, files=files, replies=[Reply(OLD_ROWS)])
+    if is_changed:
+        files |= {f"ver/{file}": sql_of(name, text, True) for file, text in change.ver.items()}
+        task.load = {"cols": change.cols or task.load["cols"]}
+        task.replies = [Reply([NEW_ROW])]
+        task.top = change.top
+    if not change.reader:
+        return {name: task}
+    query = (is_changed and change.new_reader) or change.reader
+    reader = Task(
+        fetch=None,
+        load=None,
+        ddl=None,
+        then=[{"do": "runsql", "file": "read.sql"}],
+        top={"depends": [f"{name}.public.{name}"], "run": {"morning": True, "workhours": True, "evening": True}},
+        files={"read.sql": sql_of(name, query, is_changed)},
+    )
+    return {name: task, f"{name}_reader": reader}
+
+
+def project_tasks(is_changed):
+    return {key: task for name, change in CHANGES.items() for key, task in tasks_of(name, change, is_changed).items()}
+
+
+@pytest.fixture(scope="module")
+def nights(dapu_lab):
+    """The plugin's verdicts, dapu's second night, and the marks that it left."""
+    project = dapu_lab.new_project()
+    database = dapu_lab.new_database()
+    first = dapu_lab.dapu(project_tasks(False), project, database, MARKS)
+    assert all(len(run.rows) == len(OLD_ROWS) for run in first.values())
+    git(project, "init -q -b main")
+    commit(project)
+    verdicts = dapu_lab.plugin(project_tasks(True), "--haulwork-base=main", project=project, files=MARKS)
+    second = dapu_lab.dapu(project_tasks(True), project, database, MARKS)
+    with dapu_lab.connect(database) as connection:
+        marks = [name for (name,) in connection.execute("SELECT name FROM public.marks")]
+    return verdicts, second, marks
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_the_verdict_is_what_dapu_does(nights, name):
+    verdicts, second, marks = nights
+    change = CHANGES[name]
+    has_new_row = NEW_ROW["id"] in [row[0] for row in second[name].rows]
+    has_all_marks = marks.count(name) >= len(change.ver) + bool(change.reader)
+    assert (has_new_row and has_all_marks) == (name in HARMLESS)
+
+    ours = [verdicts[task] for task in tasks_of(name, change, True)]
+    if name in HARMLESS:
+        assert {verdict.status for verdict in ours} == {"passed"}, ours
+    else:
+        assert any(change.says in error for verdict in ours for error in verdict.errors), ours
