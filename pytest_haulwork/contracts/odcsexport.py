@@ -11,13 +11,15 @@ from pytest_haulwork.columns.documents import JSON
 from pytest_haulwork.contracts.cells import plain, written_keys
 from pytest_haulwork.contracts.properties import logical_types
 from pytest_haulwork.contracts.queries import filled_query
+from pytest_haulwork.contracts.sqlcounting import repeated_values
 from pytest_haulwork.contracts.sqlvalues import literal
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.definitions.actions.base import SqlFile
 from pytest_haulwork.definitions.odcs.table import LIMITS, LISTED_VALUES
-from pytest_haulwork.definitions.requirements import NONE_ALLOWED, Requirement
+from pytest_haulwork.definitions.requirements import NONE_ALLOWED, Requirement, Tolerance
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.production.readonly import is_query
+from pytest_haulwork.sql.names import quoted_table
 from pytest_haulwork.sql.scripts import read_task_script
 from pytest_haulwork.tables.table import TableColumn, find_column
 from pytest_haulwork.warehouse.catalog import CatalogTable
@@ -84,15 +86,15 @@ class _Writer:
         self._table = published.table
         self._properties = {name: self._property(column) for name, column in published.columns.items()}
         self._quality: list[Json] = []
+        self._composite_keys: list[set[str]] = []
+        self._key = self._primary_key()
 
     def object(self) -> Json:
-        primary_key = self._primary_key()
-        for position, name in enumerate(primary_key, 1):
+        for position, name in enumerate(self._key, 1):
             self._properties[name] |= {"required": True, "primaryKey": True, "primaryKeyPosition": position}
-        unique = [key for key in self._keys("unique") if set(key) != set(primary_key)]
         where = self._published.task.where
-        from_ddl = [Requirement(measure="duplicateValues", where=where, columns=key) for key in unique]
-        for requirement in (*from_ddl, *self._published.requirements):
+        from_ddl = [Requirement(measure="duplicateValues", where=where, columns=key) for key in self._keys("unique")]
+        for requirement in (*from_ddl, *_with_one_row_count(self._published.requirements)):
             self._add(requirement)
         for file in self._published.sql:
             self._quality += _file_rules(file, self._published.task)
@@ -136,19 +138,36 @@ class _Writer:
     def _add(self, requirement: Requirement) -> None:
         found = (find_column(self._published.columns, name) for name in requirement.columns)
         columns = [column for column in found if column]
+        is_plain = requirement.tolerance == NONE_ALLOWED and not requirement.is_warning
+        is_unique = is_plain and requirement.measure == "duplicateValues"
+        if is_unique and {column.name for column in columns} == set(self._key):
+            return
+        if is_unique and len(columns) > 1:
+            self._add_composite_key(requirement, columns)
+            return
         if len(columns) != 1:
             self._add_rule(self._quality, requirement, columns)
             return
         prop = self._properties[columns[0].name]
-        is_plain = requirement.tolerance == NONE_ALLOWED and not requirement.is_warning
         if requirement.measure in LIMITS:
             prop.setdefault("logicalTypeOptions", {})[requirement.measure] = requirement.argument
         elif is_plain and requirement.measure == "nullValues":
             prop["required"] = True
-        elif is_plain and requirement.measure == "duplicateValues":
+        elif is_unique:
             prop["unique"] = True
         else:
             self._add_rule(prop.setdefault("quality", []), requirement, columns)
+
+    def _add_composite_key(self, requirement: Requirement, columns: list[TableColumn]) -> None:
+        """datacontract-cli keeps one result for each metric of a table, so any further key is stated in SQL."""
+        names = {column.name for column in columns}
+        if names in self._composite_keys:
+            return
+        if self._composite_keys:
+            repeated = repeated_values(quoted_table(self._published.task), columns, "1")
+            requirement = replace(requirement, measure="sql", argument=f"SELECT count(*) FROM ({repeated}) AS repeated")
+        self._composite_keys.append(names)
+        self._add_rule(self._quality, requirement, columns)
 
     def _add_rule(self, rules: list[Json], requirement: Requirement, columns: list[TableColumn]) -> None:
         rule: Json = {"type": "library", "metric": requirement.measure}
@@ -163,6 +182,19 @@ class _Writer:
             rule["severity"] = "warning"
         if rule not in rules:
             rules.append(rule)
+
+
+def _with_one_row_count(requirements: list[Requirement]) -> list[Requirement]:
+    """`min_rows` and `max_rows` become one rule, because datacontract-cli cannot run two."""
+    counts = {one.tolerance.comparison: one for one in requirements if one.measure == "rowCount" and not one.is_warning}
+    least = counts.get("mustBeGreaterOrEqualTo")
+    most = counts.get("mustBeLessOrEqualTo")
+    if not (least and most):
+        return requirements
+    ends = [least.tolerance.limit, most.tolerance.limit]
+    tolerance = Tolerance("mustBe", ends[0]) if ends[0] == ends[1] else Tolerance("mustBeBetween", ends)
+    others = [one for one in requirements if one is not least and one is not most]
+    return [replace(least, tolerance=tolerance), *others]
 
 
 def _arguments(requirement: Requirement, columns: list[TableColumn]) -> Json:

@@ -45,13 +45,13 @@ class InSql:
     def count_duplicates(self, key: list[TableColumn]) -> Duplicates:
         if self._fetch(_HAS_UNIQUE_INDEX, (self._table, [column.name for column in key])):
             return Duplicates(0, 0)
-        groups = self._repeated(key, "count(*)")
+        groups = repeated_values(self._table, key, "count(*)")
         ((values, rows),) = self._fetch(f"SELECT count(*), coalesce(sum(size), 0) FROM ({groups}) AS groups (size)")
         return Duplicates(values, int(rows))
 
     def sample_duplicates(self, key: list[TableColumn], names: list[str]) -> list[Row]:
         value = ", ".join(map(comparable, key))
-        is_repeated = f"({value}) IN ({self._repeated(key, value)} LIMIT {SAMPLE})"
+        is_repeated = f"({value}) IN ({repeated_values(self._table, key, value)} LIMIT {SAMPLE})"
         return self._fetch(
             f"SELECT {_as_json(names)} FROM {self._table} WHERE {is_repeated} ORDER BY {value} LIMIT {SAMPLE}"
         )
@@ -64,10 +64,12 @@ class InSql:
             lead = f"{self._task.table_name} cannot be checked"
             raise fault_from(error, self._where, lead, remedy_for(error)) from None
 
-    def _repeated(self, key: list[TableColumn], selected: str) -> str:
-        is_whole = " AND ".join(f"{quoted(column.name)} IS NOT NULL" for column in key)
-        value = ", ".join(map(comparable, key))
-        return f"SELECT {selected} FROM {self._table} WHERE {is_whole} GROUP BY {value} HAVING count(*) > 1"
+
+def repeated_values(table: str, key: list[TableColumn], selected: str) -> str:
+    """A query with a row for each value of the key that is there more than once."""
+    is_whole = " AND ".join(f"{quoted(column.name)} IS NOT NULL" for column in key)
+    value = ", ".join(map(comparable, key))
+    return f"SELECT {selected} FROM {table} WHERE {is_whole} GROUP BY {value} HAVING count(*) > 1"
 
 
 def _as_json(names: list[str]) -> str:
