@@ -6,8 +6,8 @@ from functools import lru_cache
 from hypothesis import HealthCheck, Phase, find, settings, strategies
 from hypothesis.errors import HypothesisException
 
-# No NUL and no lone surrogate: no user could act on those.
-CHARACTERS = strategies.characters(codec="utf-8", exclude_characters="\0")
+# No NUL and no lone surrogate: no user could act on those. `codec="utf-8"` says the same, but takes 200 MB to work out.
+CHARACTERS = strategies.characters(exclude_categories=["Cs"], exclude_characters="\0")
 
 
 def matching(pattern: str) -> strategies.SearchStrategy[str]:

@@ -1,6 +1,7 @@
 """A reply that fills every column, made by working backwards from the paths and, where there is one, the schema."""
 
 from collections.abc import Iterable
+from copy import copy
 from decimal import Decimal
 from itertools import chain
 from typing import Any
@@ -71,7 +72,7 @@ class Targets:
         self.limits = limits
         requirements = contract.requirements if contract else ()
         listed = (requirement for requirement in requirements if requirement.measure == "invalidValues")
-        self._accepted = {sql_name(requirement.columns[0]): requirement.argument for requirement in listed}
+        self.preferred = {sql_name(requirement.columns[0]): requirement.argument for requirement in listed}
 
     def values_for(self, feed: Feed, number: int) -> list[Any]:
         """The likeliest to fit first."""
@@ -80,7 +81,7 @@ class Targets:
         if not (feed.column and feed.read.is_result):
             return []
         name = feed.column.name
-        values = [value for value in self._accepted.get(name, []) if value is not None]
+        values = [value for value in self.preferred.get(name, []) if value is not None]
         values += fitting_values(feed.column.type, self.columns.get(name), self.limits.get(name, ""), number)
         if feed.read.in_list:
             return [value[0] if isinstance(value, list) and value else value for value in values]
@@ -188,8 +189,10 @@ class Maker:
         if not is_wanted and depth > _MAX_DEPTH // 2:
             forms.sort(key=lambda form: not is_null(form))  # ends a recursive schema
         invalid = []
-        for form in forms:
-            value = self.of_form(form, wanted, depth)
+        # The fields of other alternatives may be what keeps a value from being exactly one of them.
+        attempts = chain(((form, wanted) for form in forms), ((form, _own_part(wanted, form)) for form in forms))
+        for form, wanted_here in attempts:
+            value = self.of_form(form, wanted_here, depth)
             if len(forms) == 1 or self._schema.allows(part, value):
                 return value
             invalid.append(value)
@@ -239,6 +242,12 @@ def _places_in(form: Schema, wanted: Wanted) -> int:
     if wanted.item:
         steps.append(0)
     return sum(part_of(form, step) is not False for step in steps)
+
+
+def _own_part(wanted: Wanted, form: Schema) -> Wanted:
+    own = copy(wanted)
+    own.fields = {name: field for name, field in wanted.fields.items() if part_of(form, name) is not False}
+    return own
 
 
 def _preferred(form: Schema, wanted: Wanted) -> list[Any]:

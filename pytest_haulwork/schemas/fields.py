@@ -33,6 +33,7 @@ class Field(Struct, frozen=True, kw_only=True):
     keys: Steps  # a number is a place in a pair of `items`
     type: str  # as `cols` writes it
     is_promised: bool = False  # a schema says that every record has a value here
+    may_be_absent: bool = False  # a schema does not require it
     is_guessed: bool = False  # no value was seen
     lists_objects: bool = False
     is_recursive: bool = False  # an object like one that holds it
@@ -114,6 +115,10 @@ def pair_in_values(pairs: list[Any]) -> tuple[Field, ...]:
     return Field(keys=(0,), type="text"), field_of_values((1,), [value for _, value in pairs])
 
 
+def _as_optional(field: Field) -> Field:
+    return replace(field, may_be_absent=True, fields=tuple(map(_as_optional, field.fields)))
+
+
 def _moved(field: Field, start: Steps) -> Field:
     return replace(field, keys=(*start, *field.keys), fields=tuple(_moved(inner, start) for inner in field.fields))
 
@@ -133,7 +138,8 @@ class _SchemaReader:
             forms, depth = self._schema.forms_at((*self._record, *keys))
             is_sent = depth == len(self._record) + len(keys) and not any(form.get("writeOnly") for form in forms)
             if is_sent:
-                fields.append(self.field(keys, forms, holder.is_promised and is_required, [*above, set(names)]))
+                field = self.field(keys, forms, holder.is_promised and is_required, [*above, set(names)])
+                fields.append(field if is_required else _as_optional(field))
         return tuple(fields)
 
     def field(self, keys: Steps, forms: list[Schema], is_required: bool, above: list[set[str]]) -> Field:

@@ -218,3 +218,9 @@ def test_fuzz_honours_the_profile(project, monkeypatch):
         settings.load_profile("seeded")
     assert usual != seeded
     assert len(few) * 2 < len(usual)
+
+
+def test_columns_may_read_alternatives_that_exclude_each_other(project):
+    either = {"oneOf": [{"required": [name], "properties": {name: TEXT}} for name in ("a", "b")]}
+    cols = [col("id", "int"), col("a", data="of.a"), col("b", data="of.b")]
+    listing(project, {"id": ID, "of": either}, *cols).is_quiet()

@@ -80,6 +80,15 @@ def remarks(proposal: Proposal) -> Iterator[str]:
             yield f"These do not repeat in the sample: {listing(possible)}."
     if guessed := [column.name for column in proposal.columns if column.field and column.field.is_guessed]:
         yield f"No value was seen, so the type is a guess: {listing(guessed, 20)}."
+    yield from absence_remarks(proposal, proposal.columns)
+
+
+def absence_remarks(proposal: Proposal, columns: list[Proposed]) -> Iterator[str]:
+    """Where no sample shows whether the API sends what its schema does not require."""
+    names = [column.name for column in columns if column.field and column.field.may_be_absent]
+    if names and not proposal.evidence.records.rows:
+        yield f"The schema lets these be absent: {listing(names, 20)}."
+        yield "A load fails where every record lacks one, unless `contract.optional` lists it."
 
 
 def sql_name_of(name: str) -> str:

@@ -38,6 +38,7 @@ def write_additions(session: Session, files: TaskFiles, proposals: list[Proposal
             path = ("actions", proposal.load.number - 1, "cols")
             text = _edited(text, proposal, path, list(map(spelling.entry, columns)))
             added |= {column.name: column for column in columns}
+            yield from spelling.absence_remarks(proposal, columns)
     if added and in_table is not None:
         statements.append(spelling.add_columns(list(added.values())))
     if not files.task.loads:

@@ -46,7 +46,8 @@ class Trials:
         self._run = run
         self._fetch = fetch
         self._load = load
-        self._entry = Entry(run.context.workspace.path_of(run.files.task.place_of("fuzzed_reply.json")), params)
+        place = run.files.task.place_of("the reply")  # messages name the file
+        self._entry = Entry(run.context.workspace.path_of(place), params)
         self._results: dict[bytes, Result] = {}
         self._real_table = run.store.table() if run.store.in_postgres else None
         # What a later action does to the rows is not tried, and the contract speaks of the table after it.
