@@ -65,6 +65,5 @@ def run_task_check(sandbox: Sandbox, files: TaskFiles, name: str) -> Outcome:
 
 def run_probe(sandbox: Sandbox, files: TaskFiles, scenario: Scenario, name: str) -> Outcome:
     """Run a scenario's `rerun` or `faults`."""
-    from pytest_haulwork.probes.faults import Prober
-
-    return Prober(sandbox, files, scenario).outcome(name)
+    run: Callable[[Sandbox, TaskFiles, Scenario], Outcome] = resolve_name(f"{__package__}.{name}:run_{name}")
+    return run(sandbox, files, scenario)
