@@ -1,11 +1,11 @@
 """A project's base: the project as it was, and which tasks differ from it."""
 
-import os
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.definitions.project import Project, TaskFiles
@@ -13,7 +13,8 @@ from pytest_haulwork.definitions.task import DEFINITION_FILE
 from pytest_haulwork.revisions.branch import find_revision
 from pytest_haulwork.revisions.downstream import Downstream
 from pytest_haulwork.revisions.git import NoBase, Repository
-from pytest_haulwork.revisions.mirror import Mirror
+from pytest_haulwork.revisions.mirror import TASK_DEPTH, Mirror
+from pytest_haulwork.revisions.places import Places
 from pytest_haulwork.rules.sqlfiles import files_of
 
 
@@ -33,7 +34,8 @@ class Base:
 
     def __init__(self, project: Project, ref: str, new_folder: Callable[[], Path]) -> None:
         self.project = project
-        self._routes = real_path(project.routes)
+        self.places = Places()
+        self._routes = self.places.real(project.routes)
         self._new_folder = new_folder
         self.repository = Repository(self._routes)
         self.revision = find_revision(self.repository, ref)
@@ -62,7 +64,7 @@ class Base:
             return False
         folder = files.task.folder
         paths = [folder, folder / "ver", folder / DEFINITION_FILE, *(version.path for version in files.versions)]
-        return real_path(folder / "ver") in self._changed_folders or any(map(self.has_changed, paths))
+        return self.places.real(folder / "ver") in self._changed_folders or any(map(self.has_changed, paths))
 
     def repeats_versions(self, files: TaskFiles) -> bool:
         """Whenever any file in a task's folder changes, dapu applies the files after `upgrade_after`."""
@@ -70,23 +72,21 @@ class Base:
         if task.runner != "dapu" or task.upgrade_after is None:
             return False
         has_later_file = any(version.number > task.upgrade_after for version in files.versions)
-        return has_later_file and real_path(task.folder) in self._changed_folders
+        return has_later_file and self.places.real(task.folder) in self._changed_folders
 
     def has_changed(self, path: Path) -> bool:
-        return any(place in self.changed for place in places_of(path))
+        return any(place in self.changed for place in self.places.of(path))
 
     def changed_task_ids(self) -> list[str]:
         """The tasks whose haulwork.yaml differs, also those that only the base has."""
         folders = [path.parent for path in self.changed if path.name == DEFINITION_FILE]
         names = [folder.relative_to(self._routes).parts for folder in folders if folder.is_relative_to(self._routes)]
-        return sorted(".".join(parts) for parts in names if len(parts) == 3)
+        return sorted(".".join(parts) for parts in names if len(parts) == TASK_DEPTH)
 
     @cached_property
     def old(self) -> Project:
         """The project as the base has it."""
-        old = Project(self._mirror.place_of(self._routes))
-        old.setup = self.project.setup  # a DBA does that before the change is deployed
-        return old
+        return _OldProject(self._mirror.place_of(self._routes), self.project, self._is_as_it_was)
 
     def deployed(self, task_id: str) -> TaskFiles | None:
         """A task as production runs it, if it does."""
@@ -106,6 +106,10 @@ class Base:
             raise Fault(where, f"the base cannot be read: {error}", "or pass --haulwork-base=none") from None
         return mirror
 
+    def _is_as_it_was(self, task_id: str) -> bool:
+        route = self.project.routes / task_id.partition(".")[0] / "route.yaml"
+        return task_id in self._mirror.unchanged_tasks and not self.has_changed(route)
+
     def _differs(self, task_id: str) -> bool:
         files = self.project.files(task_id)
         if self.project_sql_differs or self.versions_differ(files) or self.repeats_versions(files):
@@ -113,6 +117,21 @@ class Base:
         sql_paths = [file.path for action in files.task.actions for file in files_of(action)]
         paths = [Path(files.route.content.file), *sql_paths]
         return any(map(self.has_changed, paths))
+
+
+class _OldProject(Project):
+    """A task that has not changed is not read a second time."""
+
+    def __init__(self, routes: Path, present: Project, is_unchanged: Callable[[str], bool]) -> None:
+        super().__init__(routes)
+        self._present = present
+        self._is_unchanged = is_unchanged
+        self.setup = present.setup  # a DBA does that before the change is deployed
+
+    def _read(self, task_id: str) -> TaskFiles:
+        if self._is_unchanged(task_id):
+            return replace(self._present.files(task_id), project=self)
+        return super()._read(task_id)
 
 
 class Bases:
@@ -142,13 +161,3 @@ def active_task(project: Project, task_id: str) -> TaskFiles | None:
     if project.has_task(task_id) and project.files(task_id).task.is_active:
         return project.files(task_id)
     return None
-
-
-def real_path(path: Path) -> Path:
-    return Path(os.path.realpath(path))
-
-
-def places_of(path: Path) -> list[Path]:
-    """A path as git knows it and, if it is a link, where it leads."""
-    place = real_path(path.parent) / path.name
-    return [place, real_path(place)] if os.path.islink(place) else [place]

@@ -3,7 +3,10 @@
 import os
 from pathlib import Path
 
+from pytest_haulwork.definitions.task import DEFINITION_FILE, TEST_FILE
 from pytest_haulwork.revisions.git import OldFile, Repository
+
+TASK_DEPTH = 3  # routes/<route>/<schema>/<table>
 
 
 class Mirror:
@@ -16,7 +19,7 @@ class Mirror:
         self._old_files = {path: old for path, old in changed.items() if old and not old.is_submodule}
         self.folder = folder
         self.original = Path(os.path.commonpath([repository.top, routes.parent]))
-        # `..` leads out of a linked folder into the working tree, so these folders are real, as are those of routes.
+        self.unchanged_tasks: set[str] = set()  # none of their own files has changed, and they name no other
         self._real_folders = {above for path in (routes, *changed) for above in path.parents}
 
     def place_of(self, path: Path) -> Path:
@@ -36,17 +39,37 @@ class Mirror:
 
     def _link(self, source: Path, target: Path) -> None:
         target.mkdir(exist_ok=True)
-        in_routes = source.is_relative_to(self._routes)
         with os.scandir(source) as entries:
             for entry in entries:
                 path = source / entry.name
-                place = os.path.join(target, entry.name)
-                if path in self._old_files:
+                if path in self._old_files or entry.name == ".git":
                     continue
-                if entry.is_dir(follow_symlinks=False):
-                    if in_routes or path == self._routes or path in self._real_folders:
-                        self._link(path, Path(place))
-                    elif entry.name != ".git":
-                        os.symlink(path, place)
-                elif path not in self._changed and path not in self._real_folders:
-                    os.symlink(os.readlink(path) if entry.is_symlink() else path, place)
+                if not entry.is_dir(follow_symlinks=False):
+                    if path not in self._changed and path not in self._real_folders:
+                        os.symlink(os.readlink(path) if entry.is_symlink() else path, target / entry.name)
+                elif self._must_be_real(path):
+                    self._link(path, target / entry.name)
+                else:
+                    os.symlink(path, target / entry.name)
+
+    def _must_be_real(self, folder: Path) -> bool:
+        """`..` leads out of a linked folder into the working tree, where it may meet a file that has changed."""
+        if folder in self._real_folders:
+            return True
+        if not folder.is_relative_to(self._routes):
+            return False
+        is_a_tasks = len(folder.parts) - len(self._routes.parts) == TASK_DEPTH
+        if is_a_tasks and not _may_lead_out(folder):
+            self.unchanged_tasks.add(".".join(folder.parts[-TASK_DEPTH:]))
+            return False
+        return True
+
+
+def _may_lead_out(folder: str | Path) -> bool:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink() or (entry.is_dir() and _may_lead_out(entry.path)):
+                return True
+            if entry.name in (DEFINITION_FILE, TEST_FILE) and b".." in Path(entry.path).read_bytes():
+                return True
+    return False

@@ -11,8 +11,9 @@ from urllib.parse import unquote
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.revisions.base import Base, places_of, real_path
+from pytest_haulwork.revisions.base import Base
 from pytest_haulwork.revisions.downstream import Downstream
+from pytest_haulwork.revisions.places import Places
 
 _DOCUMENTS = (".json", ".yaml", ".yml")
 _LONGEST_PATH = 4096
@@ -41,7 +42,7 @@ class TouchedTasks:
 
     def _has_changed_file(self, task_id: str) -> bool:
         files = self._project.files(task_id)
-        folder = real_path(files.task.folder)
+        folder = self._base.places.real(files.task.folder)
         if folder in self._changed_folders or self._base.is_affected(task_id):
             return True
         if not self._redefined.isdisjoint(_named_tasks(files)):  # such a task may be gone
@@ -49,14 +50,14 @@ class TouchedTasks:
         # git names a changed submodule, and not the files in it.
         if any(above in self._changed or above / "conftest.py" in self._changed for above in (folder, *folder.parents)):
             return True
-        if real_path(self._project.root / "conf") in self._changed_folders:
+        if self._base.places.real(self._project.root / "conf") in self._changed_folders:
             return True
         return any(map(self._reaches_change, _named_paths(files)))
 
     def _reaches_change(self, path: Path) -> bool:
         """Whether a file has changed, or a document that it refers to."""
         if path not in self._reaches:
-            self._reaches[path] = any(place in self._changed for place in _with_references(path))
+            self._reaches[path] = any(place in self._changed for place in _with_references(path, self._base.places))
         return self._reaches[path]
 
 
@@ -77,11 +78,11 @@ def _named_paths(files: TaskFiles) -> Iterator[Path]:
                 yield path.parent / text
 
 
-def _with_references(path: Path) -> set[Path]:
+def _with_references(path: Path, known: Places) -> set[Path]:
     found: set[Path] = set()
     waiting = [path]
     while waiting:
-        places = [place for place in places_of(waiting.pop()) if place not in found]
+        places = [place for place in known.of(waiting.pop()) if place not in found]
         found.update(places)
         if places and places[0].suffix in _DOCUMENTS and os.path.isfile(places[0]):
             with suppress(Fault):

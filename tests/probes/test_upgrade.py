@@ -122,6 +122,12 @@ def test_another_tasks_view_exists(project, depends):
     upgrade(project, "--haulwork-changed", files=alter("ALTER id TYPE bigint")).fails(ITEMS, "used by a view")
 
 
+def test_the_base_reads_its_own_version_of_a_shared_file(project):
+    files = other("report", task({"do": "runsql", "file": "../../view.sql"})) | {"/routes/shop/view.sql": VIEW}
+    deploy(project, task=SIMPLE, ddl=DDL, test=REAL, files=files)
+    upgrade(project, files={"/routes/shop/view.sql": VIEW.replace("id, ", "")}).fails(REPORT, "cannot drop columns")
+
+
 def test_the_view_of_a_removed_task_stays(project):
     deploy(project, task=SIMPLE, ddl=DDL, test=REAL, files=reader(VIEW))
     git(project.root, "rm -rq routes/shop/public/report")
