@@ -43,7 +43,7 @@ class InSql:
         return self._fetch(f"SELECT {_as_json(names)} FROM {self._table} WHERE {condition.sql()} LIMIT {SAMPLE}")
 
     def count_duplicates(self, key: list[TableColumn]) -> Duplicates:
-        if self._fetch(_HAS_UNIQUE_INDEX, (self._table, [column.name for column in key])):
+        if self._is_surely_unique(key):
             return Duplicates(0, 0)
         groups = repeated_values(self._table, key, "count(*)")
         ((values, rows),) = self._fetch(f"SELECT count(*), coalesce(sum(size), 0) FROM ({groups}) AS groups (size)")
@@ -55,6 +55,15 @@ class InSql:
         return self._fetch(
             f"SELECT {_as_json(names)} FROM {self._table} WHERE {is_repeated} ORDER BY {value} LIMIT {SAMPLE}"
         )
+
+    def _is_surely_unique(self, key: list[TableColumn]) -> bool:
+        """Most keys are. An index says so at once, and counting one column's values takes half as long as grouping."""
+        if self._fetch(_HAS_UNIQUE_INDEX, (self._table, [column.name for column in key])):
+            return True
+        if len(key) > 1:
+            return False
+        value = comparable(key[0])
+        return self._fetch(f"SELECT count({value}) = count(DISTINCT {value}) FROM {self._table}") == [(True,)]
 
     def _fetch(self, query: str, params: tuple[object, ...] | None = None) -> list[Row]:
         try:

@@ -34,7 +34,9 @@ def comparable(column: TableColumn) -> str:
         return name
     if column.kind is DECIMAL and column.base != "numeric":
         name += "::text[]" if column.is_array else "::text"  # a direct cast would round a float
-    return f"{name}::{_compared_as(column)}"
+    sql_type = _compared_as(column)
+    collation = ' COLLATE "C"' if sql_type.startswith("text") else ""  # by bytes, as in the process, and the quickest
+    return f"{name}::{sql_type}{collation}"
 
 
 def literal(column: TableColumn, value: Any) -> str | None:
