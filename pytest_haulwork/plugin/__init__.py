@@ -57,6 +57,13 @@ def pytest_configure(config: pytest.Config) -> None:
     _check_options(config)
     config.pluginmanager.register(_Environment(), "haulwork-environment")
     config.pluginmanager.register(_Worker() if _is_worker(config) else _Summary())
+    config.add_cleanup(lambda: _undo_shortcuts(config))  # added now, so that it runs after pytest's own
+
+
+def _undo_shortcuts(config: pytest.Config) -> None:
+    shortcuts: Any = config.pluginmanager.get_plugin("haulwork-startup")
+    if shortcuts:
+        shortcuts.undo()
 
 
 def _complete_options(config: pytest.Config) -> None:

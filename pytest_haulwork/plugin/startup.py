@@ -43,6 +43,9 @@ class _OwnModules:
 
 
 class _Shortcuts:
+    def __init__(self) -> None:
+        self._has_frozen = False
+
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, object, object]:
         return (yield from _around(collector))
@@ -52,9 +55,22 @@ class _Shortcuts:
         return (yield from _around(item))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if all(map(_is_ours, session.items)):
-            # Spares the exiting interpreter its last searches for garbage, a tenth of a short run.
-            atexit.register(gc.freeze)
+        """pytest and the exiting interpreter now search all objects for garbage, which is a fifth of a short run.
+
+        That is spared them where no code of the user's has run, whose garbage might have something to report.
+        """
+        plugins = session.config.pluginmanager.list_name_plugin()
+        has_conftest = any(name.endswith("conftest.py") for name, _ in plugins)
+        if has_conftest or not all(map(_is_ours, session.items)) or gc.get_freeze_count():
+            return
+        self._has_frozen = True
+        gc.freeze()
+        atexit.register(gc.freeze)
+
+    def undo(self) -> None:
+        """The process may go on, as it does after `pytest.main`."""
+        if self._has_frozen:
+            gc.unfreeze()
 
 
 def _around(node: object) -> Generator[None, object, object]:

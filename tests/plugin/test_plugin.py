@@ -1,3 +1,5 @@
+import gc
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -76,6 +78,15 @@ def test_plain():
     project.write(task=SIMPLE, files={"/test_plain.py": check})
     result = project.pytester.runpytest_subprocess("-p", "no:randomly", "routes", "test_plain.py")
     result.assert_outcomes(passed=4)
+
+
+def test_a_run_in_this_process_leaves_nothing_behind(project):
+    def state():
+        return gc.get_freeze_count(), gc.isenabled(), list(sys.meta_path)
+
+    before = state()
+    project.run(task=SIMPLE).is_quiet()
+    assert state() == before
 
 
 @pytest.mark.parametrize("target", ["routes", "."])
