@@ -28,7 +28,8 @@ def chosen_media_type(listed: Iterable[str], content_type: str, accept: str) -> 
 
     def preference(text: str) -> tuple[float, ...]:
         media = _parsed(text)
-        quality, as_asked = max((wish.quality if (n := media.agreement(wish)) else 0, n) for wish in asked)
+        wishes = [(wish.quality, media.agreement(wish)) for wish in asked if media.agreement(wish)]
+        quality, as_asked = max(wishes, default=(0, 0))
         as_sent = media.agreement(sent)
         return quality > 0, as_sent, quality, as_asked, -_usual_place(media), -len(media.parameters)
 

@@ -62,13 +62,13 @@ class RequestCheck:
         """What templates made of it. A variable that is not set has a stand-in, which says nothing."""
         filled = [given for given in self._given if given.is_template and all(map(is_set, given.variables))]
         query = request.query if filled else {}
-        is_first_page = not (self._fetch.paging and self._fetch.paging.follows_urls)
+        is_our_url = not (self._fetch.paging and self._fetch.paging.follows_urls)  # else the API may have made it
         for given in filled:
             parameter = self._in_query.get(given.name)
             if given.name in query:
                 if finding := self._wrong_value(given, query[given.name]):
                     yield finding
-            elif parameter and parameter.is_required and is_first_page:
+            elif parameter and parameter.is_required and is_our_url:
                 yield self._missing(parameter, given.where)
 
     def _is_known(self, name: str) -> bool:
@@ -102,8 +102,9 @@ class RequestCheck:
         )
 
     def _missing(self, parameter: Parameter, where: Position) -> Finding:
-        kind, key = ("header", "headers") if parameter.place == "header" else ("query parameter", "params")
-        return self._finding(where, f"requires the {kind} `{parameter.name}`", f"give it a value in `{key}`")
+        if parameter.place == "header":
+            return self._finding(where, f"requires the header `{parameter.name}`", "give it a value in `headers`")
+        return self._finding(where, f"requires the query parameter `{parameter.name}`", "give it a value in `params`")
 
     def _finding(self, where: Position, says: str, remedy: str) -> Finding:
         message = f"in {self._api.name}, {self._operation} {says}"

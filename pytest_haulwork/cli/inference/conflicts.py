@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from pytest_haulwork.cli.inference.evidence import Evidence
 from pytest_haulwork.cli.inference.keys import tells_apart
+from pytest_haulwork.columns.documents import JSON
 from pytest_haulwork.columns.types import column_type
 from pytest_haulwork.core.findings import Finding, suggest
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
@@ -45,7 +46,7 @@ def _fits(field: Field, column: Column) -> bool:
     declared = column.type
     if field.is_guessed or declared.format:
         return True
-    if not declared.is_array and (declared.kind.takes_any_text or declared.kind.name == "json"):
+    if not declared.is_array and (declared.kind.takes_any_text or declared.kind is JSON):
         return True
     inferred = column_type(field.type)
     return inferred.is_array == declared.is_array and declared.kind.holds(inferred.kind)
