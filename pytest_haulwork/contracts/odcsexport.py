@@ -16,7 +16,7 @@ from pytest_haulwork.contracts.sqlvalues import literal
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.definitions.actions.base import SqlFile
 from pytest_haulwork.definitions.odcs.table import LIMITS, LISTED_VALUES
-from pytest_haulwork.definitions.requirements import NONE_ALLOWED, Requirement, Tolerance
+from pytest_haulwork.definitions.requirements import Requirement, Tolerance
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.production.readonly import is_query
 from pytest_haulwork.sql.names import quoted_table
@@ -138,8 +138,7 @@ class _Writer:
     def _add(self, requirement: Requirement) -> None:
         found = (find_column(self._published.columns, name) for name in requirement.columns)
         columns = [column for column in found if column]
-        is_plain = requirement.tolerance == NONE_ALLOWED and not requirement.is_warning
-        is_unique = is_plain and requirement.measure == "duplicateValues"
+        is_unique = requirement.is_absolute and requirement.measure == "duplicateValues"
         if is_unique and {column.name for column in columns} == set(self._key):
             return
         if is_unique and len(columns) > 1:
@@ -151,7 +150,7 @@ class _Writer:
         prop = self._properties[columns[0].name]
         if requirement.measure in LIMITS:
             prop.setdefault("logicalTypeOptions", {})[requirement.measure] = requirement.argument
-        elif is_plain and requirement.measure == "nullValues":
+        elif requirement.is_absolute and requirement.measure == "nullValues":
             prop["required"] = True
         elif is_unique:
             prop["unique"] = True

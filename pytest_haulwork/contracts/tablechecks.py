@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.contracts.counting import sample_lines as sample_lines
 from pytest_haulwork.contracts.judge import Judge, Subject
@@ -10,11 +12,14 @@ from pytest_haulwork.contracts.queries import QueryResult
 from pytest_haulwork.core.findings import Fault, Finding, Position, suggest
 from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.paths import json_path
-from pytest_haulwork.definitions.requirements import NONE_ALLOWED, Requirement
+from pytest_haulwork.definitions.requirements import Requirement
+from pytest_haulwork.sql.names import quoted_table
 from pytest_haulwork.sql.scripts import Script
 from pytest_haulwork.tables.table import Table, TableColumn, find_column
 
 _TRUE_OF_STAND_INS = ("nullValues", "duplicateValues", "sql")
+_FILLS_ITSELF = """SELECT FROM pg_catalog.pg_attribute WHERE attrelid = to_regclass(%s) AND attname = %s
+    AND (atthasdef OR EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = attrelid AND NOT tgisinternal))"""
 
 
 def named_column(columns: dict[str, TableColumn], name: str, where: Position) -> TableColumn:
@@ -61,7 +66,10 @@ class TableChecks:
             return
         self.structure()
         requirements = [requirement for requirement in self._judge.requirements if self._judges_values(requirement)]
-        yield from self._judge.rows(requirements)
+        findings = list(self._judge.rows(requirements))
+        if findings:
+            self._require_a_source(requirements)
+        yield from findings
         yield from self._judge.sql_files()
 
     def breaches(self) -> Iterator[tuple[Finding, Requirement | None]]:
@@ -69,7 +77,7 @@ class TableChecks:
         if not self._contract.has_table_checks:
             return
         for requirement in filter(self._judges_values, self._judge.requirements):
-            if requirement.tolerance == NONE_ALLOWED and not requirement.is_warning:
+            if requirement.is_absolute:
                 yield from ((finding, requirement) for finding in self._judge.rows([requirement]))
         yield from ((finding, None) for finding in self._judge.sql_files())
 
@@ -85,6 +93,24 @@ class TableChecks:
             has_real_types=store.knows_table or not task.loads,
         )
         return Judge(subject, self._contract)
+
+    def _require_a_source(self, requirements: list[Requirement]) -> None:
+        """A column that nothing fills is NULL in any rows, so made-up ones are no excuse."""
+        required = [one for one in requirements if one.measure == "nullValues" and one.is_absolute]
+        unfilled = [one for one in required if self._is_never_filled(one.columns[0])]
+        remedy = "add the column to `cols`, or give it a default"
+        if findings := [replace(found, remedy=remedy, structural=True) for found in self._judge.rows(unfilled)]:
+            raise Fault.of(findings)
+
+    def _is_never_filled(self, name: str) -> bool:
+        task = self._context.task
+        column = named_column(self._judge.columns, name, task.where)
+        loaded = {loaded.name for load in task.loads for loaded in load.columns}
+        has_other_loaders = len(self._context.files.project.tasks_by_table[task.schema, task.table]) > 1
+        only_loads = len(task.actions) == len(task.loads) + len(task.fetches)
+        if column.name in loaded or has_other_loaders or not (task.loads and only_loads):
+            return False
+        return not self._context.store.database().execute(_FILLS_ITSELF, (quoted_table(task), column.name)).rowcount
 
     def _run_script(self, script: Script) -> list[QueryResult]:
         database = self._context.store.database()

@@ -69,6 +69,11 @@ class Requirement(Struct, frozen=True, kw_only=True):
     breach: str = ""  # the words for a count that is not tolerated, where the user did not write a tolerance
     remedy: str = "correct the load, or agree on a new contract with the table's readers"
 
+    @property
+    def is_absolute(self) -> bool:
+        """Whether a single breach is an error."""
+        return self.tolerance == NONE_ALLOWED and not self.is_warning
+
 
 class Freshness(Struct, frozen=True):
     """The newest value of `column` is at most `within` old."""

@@ -84,6 +84,15 @@ def test_a_breaking_change_fails_even_on_made_up_rows(project, change, said):
     project.run(files={"ver/002.sql": f"ALTER TABLE items {change}"}).fails("synthetic::result", said)
 
 
+def test_a_required_column_that_nothing_fills_fails_on_made_up_rows(project):
+    project.write(route=OWN, task=task(fetch(), load(col("id", "int"))), test={"contract": NAMED})
+    project.run(ddl=DDL, files=odcs("name: name, required: true")).fails(
+        "synthetic::result", "add the column to `cols`"
+    )
+    computed = DDL.replace("varchar(8)", "text GENERATED ALWAYS AS (CASE id WHEN -1 THEN 'a' END) STORED")
+    project.run(ddl=computed).skips("synthetic::result", "made-up data")
+
+
 def test_made_up_rows_break_no_rule(project):
     files = odcs("name: name, enum: [{value: Kettle}]", version="v3.2.0")
     project.run(task=SIMPLE, test={"contract": NAMED}, files=files).skips("synthetic::result", "made-up data")
@@ -107,11 +116,13 @@ def test_what_cannot_be_checked_is_said(project):
 
 def test_the_spelling_of_version_3_0_is_read(project):
     files = odcs(
-        "name: id, logicalType: integer, logicalTypeOptions: {minimum: 1, exclusiveMinimum: true}",
+        "name: id, logicalType: integer, logicalTypeOptions: {minimum: 1, exclusiveMinimum: true, minLength: x}",
         "name: name, logicalType: string, quality: [{rule: duplicateCount, mustBe: 0}, {rule: ownIdea}]",
         version="v3.0.2",
     )
-    run(project, files).fails("s::result", "`exclusiveMinimum: 1` in 1 of", "not unique", "`ownIdea` is no metric")
+    run(project, files).fails(
+        "s::result", "`exclusiveMinimum: 1` in 1 of", "not unique", "`ownIdea` is no metric", "no key `minLength`"
+    )
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,9 @@ def _parse(text: str, file: str) -> OdcsDocument | list[Finding]:
     for error in _root_causes(list(_validator().iter_errors(content))):
         if error.kind.name in _UNKNOWN_KEYS and is_older(content):  # 3.0 allowed any key
             unchecked += [(finding.where, finding.message) for finding in _explained(error, content)]
+            mapping, _, _ = _place_of(error, content)
+            for key in _unknown_keys(error):
+                mapping.pop(key, None)
         else:
             findings += _explained(error, content)
     return list(dict.fromkeys(findings)) or OdcsDocument(content, tuple(unchecked))
@@ -109,7 +112,8 @@ def _unknown_keys(error: jsonschema_rs.ValidationError) -> list[str]:
     return list(error.kind.as_dict()["unexpected"])
 
 
-def _explained(error: jsonschema_rs.ValidationError, content: Map) -> list[Finding]:
+def _place_of(error: jsonschema_rs.ValidationError, content: Map) -> tuple[Any, Position, str]:
+    """The value at fault, its line, and the key above it."""
     value: Any = content
     where = content.at()
     name = "the contract"
@@ -119,6 +123,11 @@ def _explained(error: jsonschema_rs.ValidationError, content: Map) -> list[Findi
             name = f"`{step}`"
         where = value.at(step)
         value = value[step]
+    return value, where, name
+
+
+def _explained(error: jsonschema_rs.ValidationError, content: Map) -> list[Finding]:
+    value, where, name = _place_of(error, content)
     if error.kind.name in _UNKNOWN_KEYS:
         return [_unknown_key(value, key) for key in _unknown_keys(error)]
     if error.kind.name == "required":
@@ -130,6 +139,8 @@ def _explained(error: jsonschema_rs.ValidationError, content: Map) -> list[Findi
     if error.kind.name == "oneOf" and name == "`quality`":
         message = "a quality rule needs exactly one comparison with a number"
         return [Finding(where, message, f"give it one of {', '.join(COMPARISONS)}")]
+    if value is None:
+        return [Finding(where, f"{name} is empty", "fill it in, or remove it")]
     wants_text = error.kind.name == "type" and "string" in error.kind.as_dict()["types"]
     remedy = "put quotes around it" if wants_text and not isinstance(value, Map | Seq) else _BY_THE_STANDARD
     return [Finding(where, f"{name} is not valid ODCS: {excerpt(error.message)}", remedy)]
