@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.index import Entry
 from pytest_haulwork.actions.keychecks import KeyChecks
-from pytest_haulwork.actions.losses import dropped_offset
+from pytest_haulwork.actions.losses import dropped_offset, report_of_data
 from pytest_haulwork.actions.records import RowReader
 from pytest_haulwork.actions.unloaded import Unloaded
 from pytest_haulwork.core.findings import Fault, NothingToDo, counted
@@ -81,7 +81,7 @@ class CheckedLoad(Watcher):
 
     def child_came_first(self, constraint: str, row: int | None) -> None:
         details = [] if row is None else [f"in {self._reader.origins.describe(row)}"]
-        self._context.report(child_before_parent(self._load, constraint, *details))
+        report_of_data(self._context, child_before_parent(self._load, constraint, *details), columns=())
 
     def _after_reading(self) -> None:
         self._keys.check_nulls()

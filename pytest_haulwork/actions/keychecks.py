@@ -24,7 +24,7 @@ class KeyChecks:
         self._load = load
         self._layout = layout
         self._columns = load.value_columns
-        self._is_constraints = layout.has_constraint and context.store.knows_table
+        self._key_is_in_ddl = layout.has_constraint and context.store.knows_table
         self._nullable = [name for name in layout.key if self._doubles_on_null(name)]
         self._first_nulls: dict[str, str] = {}  # where each key column has its first NULL
 
@@ -66,9 +66,7 @@ class KeyChecks:
         rows = read([row for group in suspects for row in group])
         differences = sorted(self._differences(suspects, rows), key=lambda pair: pair[1])
         if differences:
-            first, second = differences[0]
-            details = self._compared((rows[first], origins.describe(first)), (rows[second], origins.describe(second)))
-            self._report_collision(rows[first], len(differences), details)
+            self._report_collision(differences, rows, origins)
 
     def _doubles_on_null(self, name: str) -> bool:
         """`replace` deletes such rows each time, and NOT NULL refuses them."""
@@ -90,26 +88,24 @@ class KeyChecks:
             if differing is not None:
                 yield first, differing
 
-    def _compared(self, *sides: tuple[Row, str]) -> list[str]:
-        """For each of two rows, its origin and the first values that the other does not share."""
-        (one, _), (other, _) = sides
+    def _report_collision(self, differences: list[_Difference], rows: Mapping[int, Row], origins: Origins) -> None:
+        pair = differences[0]
+        one, other = (rows[number] for number in pair)
         places = range(len(self._columns))
+        key = [place for place in places if self._columns[place].name in self._layout.key]
         differing = [place for place in places if _comparable(one, [place]) != _comparable(other, [place])]
-        return [f"{origin} has {self._shown(row, differing[:3])}" for row, origin in sides]
-
-    def _report_collision(self, row: Row, count: int, details: list[str]) -> None:
-        key = self._layout.key
-        places = [place for place, column in enumerate(self._columns) if column.name in key]
-        shared = self._shown(row, places) or _listed(key)
+        shared = self._shown(one, key) or _listed(self._layout.key)
         message = f"records of one reply differ but share the key {shared}, so only the last would be kept"
-        if count > 1:
-            details.append(f"and so for {counted(count - 1, 'more key')}")
+        details = [f"{origins.describe(number)} has {self._shown(rows[number], differing[:3])}" for number in pair]
+        if len(differences) > 1:
+            details.append(f"and so for {counted(len(differences) - 1, 'more key')}")
         remedy = "add the column that tells them apart to `pkcols`"
-        if self._is_constraints:
+        if self._key_is_in_ddl:
             remedy += f", and to {self._context.task.constraint} in a new ver/ file"
         else:
             remedy += "; or " + with_own_runner(self._context.task, "keep every record with `strategy: append`")
-        report_of_data(self._context, rule("key-collision", self._key_position, message, remedy, *details), key)
+        finding = rule("key-collision", self._key_position, message, remedy, *details)
+        report_of_data(self._context, finding, [self._columns[place].name for place in (*key, *differing)])
 
     @property
     def _key_position(self) -> Position:

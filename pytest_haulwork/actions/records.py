@@ -31,14 +31,14 @@ _IF_NONE_IS_FINE = "If no rows are fine, set `contract.min_rows: 0` in haulwork.
 class RowReader:
     """One reading of an action's files. `targets` are the table's columns."""
 
-    def __init__(self, context: ActionContext, load: JsonLoad, targets: dict[str, TableColumn] | None = None) -> None:
+    def __init__(self, context: ActionContext, load: JsonLoad, targets: dict[str, TableColumn]) -> None:
         self.origins = Origins()
         self.rows = 0
         self._records = 0
         self._context = context
         self._load = load
         self._columns = load.value_columns
-        self._targets = targets or context.store.table().columns()
+        self._targets = targets
         self._reader = DataReader()
         self._page = 0
         self._may_project = True

@@ -36,10 +36,6 @@ class Moment(Kind):
         """What ISO 8601 text says, or None."""
         return read_moment(text)
 
-    def value_of(self, text: str) -> date | time | str | None:
-        """None where the text is no such value in ISO 8601."""
-        return _value_of(self, text)
-
     def sample_moment(self, number: int) -> datetime:
         """A moment in UTC whose stored part differs for each number."""
         return _FIRST_SAMPLE + timedelta(days=number % 15_000)
@@ -147,6 +143,7 @@ class Instant(Moment):
 
 @lru_cache(maxsize=4096)
 def _value_of(kind: Moment, text: str) -> date | time | str | None:
+    """None where the text is no such value in ISO 8601."""
     reading = kind.read(text)
     return None if reading is None else kind.from_reading(reading)
 

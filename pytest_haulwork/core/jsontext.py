@@ -25,7 +25,8 @@ class NotJson(ValueError):
     line = 1
 
 
-def loads(data: bytes | str, decoder: msgspec.json.Decoder[Any] = _decoder) -> Any:
+def loads(data: bytes | str | msgspec.Raw, decoder: msgspec.json.Decoder[Any] = _decoder) -> Any:
+    """Raises NotJson."""
     try:
         return decoder.decode(data)
     except RecursionError:
@@ -33,11 +34,13 @@ def loads(data: bytes | str, decoder: msgspec.json.Decoder[Any] = _decoder) -> A
     except ArithmeticError:
         raise NotJson("it holds a number with an exponent out of range") from None
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise _explained(str(error), data.encode() if isinstance(data, str) else data) from None
+        raise _explained(str(error), data.encode() if isinstance(data, str) else bytes(data)) from None
 
 
 def loads_each(texts: Iterable[str | None]) -> list[Any]:
-    values: list[Any] = loads(f"[{','.join([text or 'null' for text in texts])}]")
+    """The value of each text, in one call to the decoder."""
+    items = ",".join([text or "null" for text in texts])
+    values: list[Any] = loads(f"[{items}]")
     return values
 
 
@@ -61,6 +64,7 @@ def as_text(value: Any) -> str:
 
 
 def kind_of(value: Any) -> str:
+    """What a value is, for messages."""
     if isinstance(value, dict):
         return "an object"
     if isinstance(value, list):
@@ -71,10 +75,13 @@ def kind_of(value: Any) -> str:
 def frozen(value: Any) -> Any:
     """A hashable form that is equal exactly when the JSON values are: `true` is not `1`."""
     if isinstance(value, dict):
-        is_flat = _HASHABLE.issuperset(map(type, value.values()))
-        return frozenset(value.items() if is_flat else zip(value, map(frozen, value.values()), strict=True))
+        if _HASHABLE.issuperset(map(type, value.values())):
+            return frozenset(value.items())
+        return frozenset(zip(value, map(frozen, value.values()), strict=True))
     if isinstance(value, list):
-        return tuple(value if _HASHABLE.issuperset(map(type, value)) else map(frozen, value))
+        if _HASHABLE.issuperset(map(type, value)):
+            return tuple(value)
+        return tuple(map(frozen, value))
     return (bool, value) if isinstance(value, bool) else value
 
 

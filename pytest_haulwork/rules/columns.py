@@ -15,6 +15,7 @@ from pytest_haulwork.rules.restapi import check_paths
 
 
 def check_load(task: Task, load: JsonLoad) -> Iterator[Finding]:
+    """What is wrong with a json action, whatever its data."""
     yield from check_paths(load.source, "extract")
     names: set[str] = set()
     for column in load.columns:
@@ -23,17 +24,22 @@ def check_load(task: Task, load: JsonLoad) -> Iterator[Finding]:
         names.add(column.name)
         yield from _type(column)
         yield from _format(column)
-        if column.origin != "const":
-            yield from list(check_paths(column.source, "data")) or _source(task, load, column)
+        if column.origin == "const":
+            continue
+        if bad_paths := list(check_paths(column.source, "data")):
+            yield from bad_paths
+        else:
+            yield from _source(load, column)
+            yield from _params(task, load, column)
     for key, where in load.source.entries("pkcols"):
         if names and sql_name(key) not in names:
-            yield rule(
-                "pkcol-not-in-cols", where, f"`pkcols` names `{key}`, which is not in `cols`", suggest(key, names)
-            )
+            message = f"`pkcols` names `{key}`, which is not in `cols`"
+            yield rule("pkcol-not-in-cols", where, message, suggest(key, names))
 
 
 def _type(column: Column) -> Iterator[Finding]:
-    name, where = column.type.name, column.source.at("type")
+    name = column.type.name
+    where = column.source.at("type")
     base = name.removesuffix("[]")
     if not TYPE_SYNTAX.fullmatch(name):
         yield rule("bad-type", where, f"`{name}` is not a type's name", suggest(name, COMMON_TYPES, "use `text`"))
@@ -60,7 +66,7 @@ def _format(column: Column) -> Iterator[Finding]:
         yield rule("bad-type", where, f"`{written_as.text}` is no usable `format`: {flaw}", remedy)
 
 
-def _source(task: Task, load: JsonLoad, column: Column) -> Iterator[Finding]:
+def _source(load: JsonLoad, column: Column) -> Iterator[Finding]:
     where = column.source.at("from")
     if column.origin == "extract" and "extract" not in load.source.lines:
         message = f"column `{column.name}` is `from: extract`, but the action has no `extract`"
@@ -69,15 +75,25 @@ def _source(task: Task, load: JsonLoad, column: Column) -> Iterator[Finding]:
     if column.origin in ("data", "params") and "data" not in column.source.lines and not takes_objects:
         message = f"column `{column.name}` has no `data`, so it gets a whole object, which is no {column.type.name}"
         yield rule("column-source", column.where, message, f"add `data: {column.name}`, or the field's path")
+
+
+def _params(task: Task, load: JsonLoad, column: Column) -> Iterator[Finding]:
     if column.origin != "params":
         return
     if not load.is_index:
+        where = column.source.at("from")
         message = f"column `{column.name}` is `from: params`, but only an index holds params"
         yield rule("column-source", where, message, "load a repeat's index with `file_is_index: true`")
         return
-    given = {name for fetch in task.fetches_for(load) for repeat in fetch.repeats for name in repeat.params}
-    given.update(name for fetch in task.fetches_for(load) for name in fetch.mapping)
-    for read in json_path(column.path).reads if column.path and given else ():
-        if not read.optional and (name := str(read.steps[0])) not in given:
+    given: set[str] = set()
+    for fetch in task.fetches_for(load):
+        given.update(fetch.mapping)
+        for repeat in fetch.repeats:
+            given.update(repeat.params)
+    if not (column.path and given):
+        return
+    for read in json_path(column.path).reads:
+        name = str(read.steps[0]) if read.steps else None
+        if name and not read.optional and name not in given:
             message = f"column `{column.name}` reads the param `{name}`, which no repeat gives"
             yield rule("missing-param", column.source.at("data"), message, suggest(name, given))

@@ -1,6 +1,6 @@
 """The table of a task that has no SQL: held in the process, typed by `cols`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.tables import sizes
 from pytest_haulwork.tables.fromcols import columns_of, key_of
 from pytest_haulwork.tables.refusals import cannot_hold
-from pytest_haulwork.tables.table import UNWATCHED, Batch, Layout, Row, TableColumn, Watcher, by_item
+from pytest_haulwork.tables.table import ROWS_IN_A_PART, UNWATCHED, Batch, Layout, Row, TableColumn, Watcher, by_item
 
 Cells = dict[str, list[Any]]  # the values of each column
 
@@ -63,6 +63,11 @@ class MemoryTable:
 
     def rows(self, names: Sequence[str], limit: int | None = None) -> list[Row]:
         return self._restored({name: self._values[name][:limit] for name in names}, names)
+
+    def parts(self, names: Sequence[str]) -> Iterator[list[Row]]:
+        for start in range(0, self._count, ROWS_IN_A_PART):
+            cells = {name: self._values[name][start : start + ROWS_IN_A_PART] for name in names}
+            yield self._restored(cells, names)
 
     def stored(self) -> Cells:
         """The values by column, in forms that PostgreSQL takes as parameters."""

@@ -104,7 +104,9 @@ class Merger:
             return False
         if self._job.order_matters or (self._sql.key and not self._sql.knows_keys):
             return True
-        return bool(groups) and self._has_another_key
+        # ON CONFLICT keeps the order of rows with different keys, but an UPDATE and an INSERT do not.
+        keeps_order = not self._sql.key or (self._sql.on_constraint and not groups)
+        return self._has_another_key and not keeps_order
 
     @property
     def _has_another_key(self) -> bool:

@@ -1,6 +1,6 @@
 """A task's table in PostgreSQL."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import psycopg
 
@@ -14,7 +14,7 @@ from pytest_haulwork.tables.description import describe, read_columns
 from pytest_haulwork.tables.job import Job
 from pytest_haulwork.tables.loading import is_empty, load_rows
 from pytest_haulwork.tables.statements import parsed, readable
-from pytest_haulwork.tables.table import UNWATCHED, Batch, Row, TableColumn, Watcher
+from pytest_haulwork.tables.table import ROWS_IN_A_PART, UNWATCHED, Batch, Row, TableColumn, Watcher
 
 _LIMITS = """SELECT attname, concat_ws(' ',
         (SELECT string_agg(pg_get_constraintdef(c.oid), ' ') FROM pg_constraint c
@@ -79,11 +79,15 @@ class PostgresTable:
         return count
 
     def rows(self, names: Sequence[str], limit: int | None = None) -> list[Row]:
+        return [row for part in self.parts(names, limit) for row in part]
+
+    def parts(self, names: Sequence[str], limit: int | None = None) -> Iterator[list[Row]]:
         known = self.columns()
         columns = [known[name] for name in names]
         selected = ", ".join(readable(quoted(column.name), column) for column in columns)
-        rows = self.database.execute(f"SELECT {selected} FROM {self.sql_name} LIMIT {limit or 'ALL'}").fetchall()
-        return parsed(columns, rows) if columns else rows
+        cursor = self.database.execute(f"SELECT {selected} FROM {self.sql_name} LIMIT {limit or 'ALL'}")
+        while rows := cursor.fetchmany(ROWS_IN_A_PART):
+            yield parsed(columns, rows) if columns else rows
 
     def _missing(self) -> Fault:
         query = """SELECT schemaname || '.' || tablename FROM pg_tables

@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -15,6 +15,8 @@ from pytest_haulwork.definitions.coltypes import sql_name
 
 Row = tuple[Any, ...]
 ReadRows = Callable[[list[int]], Mapping[int, Row]]  # rows of a load by their numbers, as the table would hold them
+
+ROWS_IN_A_PART = 1000
 
 
 class TableColumn(Struct, frozen=True):
@@ -135,6 +137,9 @@ class Table(Protocol):
     def is_empty(self) -> bool: ...
 
     def rows(self, names: Sequence[str], limit: int | None = None) -> list[Row]: ...
+
+    def parts(self, names: Sequence[str]) -> Iterator[list[Row]]:
+        """All rows, ROWS_IN_A_PART at a time."""
 
 
 def find_column(columns: dict[str, TableColumn], written: str) -> TableColumn | None:

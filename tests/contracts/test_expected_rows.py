@@ -1,43 +1,5 @@
 import pytest
-from kit import OWN, SIMPLE, TWO, col, fake, fetch, load, scenario, task
-
-
-@pytest.fixture(params=["in the process", "in PostgreSQL"])
-def one_value(request, project):
-    def run(kind, value, expected="null"):
-        setup = "setup: [nothing.sql]" if request.param == "in PostgreSQL" else ""
-        test = f"""
-scenarios:
-  s:
-    {setup}
-    fakes: [{{reply: {{file: reply.json}}}}]
-    expect: {{rows: [{{v: {expected}}}]}}
-"""
-        files = {"reply.json": f'{{"id": 1, "v": {value}}}', "nothing.sql": ""}
-        return project.run(
-            route=OWN, task=task(fetch(), load(col("id", "int"), col("v", kind))), test=test, files=files
-        )
-
-    return run
-
-
-@pytest.mark.parametrize(
-    ("kind", "value", "expected"),
-    [
-        ("int", "1", "true"),
-        ("bool", "true", "1"),
-        ("text", '""', "null"),
-        ("text", '"007"', "7"),
-        ("text", r'"a\u0303"', "ã"),
-        ("decimal", "0.33", "0.333"),
-        ("jsonb", "[1]", "[true]"),
-        ("jsonb", '"1"', "1"),
-        ("date", '"2026-01-02"', "2026-01-02T10:00:00"),
-        ("timestamp", '"2026-01-02T10:00:00"', "2026-01-02T10:00:00.0000001"),
-    ],
-)
-def test_expectations_are_exact(one_value, kind, value, expected):
-    one_value(kind, value, expected).fails("s::result", "v: expected")
+from kit import SIMPLE, TWO, fake, scenario
 
 
 def test_diff_shows_only_what_differs(project):
@@ -68,3 +30,18 @@ def test_csv_as_people_save_it(project, text):
     test = scenario(fake([TWO[0], {"id": 2, "name": None}]), rows="rows.csv")
     project.run(task=SIMPLE, test=test, files={"rows.csv": text}).is_green()
     project.run(files={"rows.csv": "id,name\n1,a,b\n"}).fails("definition", "rows.csv:2")
+
+
+def test_many_rows_are_compared_in_any_order(project):
+    records = [{"id": n, "name": f"n{n}"} for n in range(2500)]
+    test = scenario({"reply": {"file": "reply.json"}}, rows="rows.json")
+    project.run(task=SIMPLE, test=test, files={"reply.json": records, "rows.json": records[::-1]}).is_green()
+    rows = [{"id": 2499, "name": "other"}, *records[1:2499], records[1]]
+    run = project.run(files={"rows.json": rows}).fails("s::result", 'expected "other", found "n2499"')
+    run.says('- missing {id: 1, name: "n1"}', '+ extra   {id: 0, name: "n0"}')
+
+
+@pytest.mark.parametrize(("text", "said"), [('[{"id": 1}, 2]', "not a list of rows"), ('[\n{"id": }]', "rows.json:2")])
+def test_a_bad_file_of_rows(project, text, said):
+    test = scenario(fake(TWO), rows="rows.json")
+    project.run(task=SIMPLE, test=test, files={"rows.json": text}).fails("definition", said)

@@ -82,6 +82,25 @@ def test_refused_values_are_named(one_value, kind, value):
 
 
 @pytest.mark.parametrize(
+    ("kind", "value", "expected"),
+    [
+        ("int", "1", "true"),
+        ("bool", "true", "1"),
+        ("text", '""', "null"),
+        ("text", '"007"', "7"),
+        ("text", r'"a\u0303"', "ã"),
+        ("decimal", "0.33", "0.333"),
+        ("jsonb", "[1]", "[true]"),
+        ("jsonb", '"1"', "1"),
+        ("date", '"2026-01-02"', "2026-01-02T10:00:00"),
+        ("timestamp", '"2026-01-02T10:00:00"', "2026-01-02T10:00:00.0000001"),
+    ],
+)
+def test_expectations_are_exact(one_value, kind, value, expected):
+    one_value(kind, value, expected).fails("s::result", "v: expected")
+
+
+@pytest.mark.parametrize(
     ("ddl", "bad", "said"),
     [
         (DDL, {"id": -1, "name": "much too long"}, '`name` cannot hold "much too long"'),

@@ -12,6 +12,8 @@ from pytest_haulwork.definitions.yamlfile import Map
 
 
 class Column(Struct, frozen=True):
+    """One entry of `cols`. `origin` is its `from`."""
+
     name: str
     origin: str
     data: Any
@@ -28,6 +30,8 @@ class Column(Struct, frozen=True):
 
 
 class JsonLoad(Action, frozen=True):
+    """`keys` are its `pkcols`."""
+
     origin: Pointer | None
     is_index: bool
     extract: str | None
