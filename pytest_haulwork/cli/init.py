@@ -10,39 +10,49 @@ from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.contracts.cells import plain_rows
 from pytest_haulwork.core.findings import short_path
 from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.given import sources_of
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import TEST_FILE
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply
 from pytest_haulwork.recordings.file import flow, in_turn, yaml_lines
-from pytest_haulwork.scenarios.definition import check_definition
 from pytest_haulwork.scenarios.kinds.synthetic import Synthetic
-from pytest_haulwork.scenarios.runner import ScenarioRun
+from pytest_haulwork.scenarios.runner import ScenarioRun, definition_of
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
+from pytest_haulwork.scenarios.stablecolumns import stable_columns
 
 _SHOWN_REPLIES = 3
+_SHOWN_ROWS = 20
 
 
 def init_tasks(session: Session, tasks: list[TaskFiles]) -> int:
-    status = 0
-    for files in tasks:
-        path = files.task.folder / TEST_FILE
-        if path.exists():
-            print(f"kept {short_path(path)}: it exists")
-            continue
-        outcome = check_definition(session, files)
-        text = _test_file(session, files) if outcome.status == "passed" else outcome
-        if isinstance(text, str):
-            with open(path, "x", encoding="utf-8") as file:
-                file.write(text)
-            print(f"wrote {short_path(path)}")
-        elif text.errors:
-            print(f"{files.task.id} has faults to correct first:", *text.errors, sep="\n", file=sys.stderr)
-            status = 1
-        else:
-            print(f"left out {files.task.id}: {text.reason}")
-    return status
+    """A task comes after those that it depends on, since it is given the rows that their new files say."""
+    statuses = [0]
+    for project in dict.fromkeys(files.project for files in tasks):
+        named = [files.task.id for files in tasks if files.project is project]
+        statuses += [_init_task(session, project.files(task_id)) for task_id in project.in_dependency_order(named)]
+    return max(statuses)
+
+
+def _init_task(session: Session, files: TaskFiles) -> int:
+    path = files.task.folder / TEST_FILE
+    if path.exists():
+        print(f"kept {short_path(path)}: it exists")
+        return 0
+    outcome = definition_of(session, files)
+    text = _test_file(session, files) if outcome.status == "passed" else outcome
+    if isinstance(text, str):
+        with open(path, "x", encoding="utf-8") as file:
+            file.write(text)
+        files.project.forget(files.task.id)
+        print(f"wrote {short_path(path)}")
+        return 0
+    if text.errors:
+        print(f"{files.task.id} has faults to correct first:", *text.errors, sep="\n", file=sys.stderr)
+        return 1
+    print(f"left out {files.task.id}: {text.reason}")
+    return 0
 
 
 class _Replies(Observer):
@@ -72,12 +82,12 @@ def _test_file(session: Session, files: TaskFiles) -> str | Outcome:
             return failed
         ran_whole = all(outcome.status == "passed" for outcome in outcomes)
         # Made-up params and files have no place in a scenario, and made-up rows that were refused would fail it.
-        can_pass = not (run.kind.was_blamed or run.kind.made_up.has_made_up_inputs)
+        lacks_data = run.kind.was_blamed or run.kind.made_up.has_made_up_inputs or run.supply.troubles
         scenario = list(_scenario(run, replies, outcomes, ran_whole))
     lines = list(_preamble(files))
-    if can_pass:
+    if not (lacks_data or files.task.imports):
         return "\n".join([*lines, *scenario, ""])
-    lines.append("# The task needs data that cannot be made up: add it with `setup` or `files`, then uncomment this.")
+    lines.append("# The task needs data that cannot be made up: add `given`, `setup` or `files`, and uncomment this.")
     return "\n".join([*lines, *(f"# {line}" for line in scenario), ""])
 
 
@@ -96,17 +106,30 @@ def _preamble(files: TaskFiles) -> Iterator[str]:
 
 def _scenario(run: ScenarioRun, replies: _Replies, outcomes: list[Outcome], ran_whole: bool) -> Iterator[str]:
     yield from ("scenarios:", "  happy:")
-    if any(fetch.repeat_sql for fetch in run.files.task.fetches):
+    task = run.files.task
+    if run.supply.plan:
+        parents = [source.files.task.id for source in sources_of(run.files, run.scenario)]
+        yield f"    given: {flow(parents)}  # these run first, on the same database"
+    elif any(fetch.repeat_sql for fetch in task.fetches):
         yield "    # setup: [seed.sql]  # rows for repeat_sql to find"
     if replies.fakes:
         yield "    # These replies are made up from the task itself. Replace them with real ones."
         yield from yaml_lines({"fakes": [_fake(key, listed) for key, listed in replies.fakes.items()]}, "    ")
-    expect: dict[str, Any] = {"requests": sum(outcome.requests for outcome in outcomes)}
-    if ran_whole and (names := run.files.task.loaded_columns):
-        rows = plain_rows(run.store.table(), names)
-        expect |= {"rows": rows} if len(rows) <= 20 else {"row_count": len(rows)}
-    yield "    # `rows` is the whole table, in any order, on the listed columns."
-    yield from yaml_lines({"expect": expect}, "    ")
+    expect = _rows(run) if ran_whole else {}
+    if task.fetches and not any(outcome.not_run for outcome in outcomes):
+        expect = {"requests": sum(outcome.requests for outcome in outcomes), **expect}
+    if "rows" in expect:
+        yield "    # `rows` is the whole table, in any order, on the listed columns."
+    if expect:
+        yield from yaml_lines({"expect": expect}, "    ")
+
+
+def _rows(run: ScenarioRun) -> dict[str, Any]:
+    names = [column.name for column in stable_columns(run)]
+    if not names:
+        return {}
+    rows = plain_rows(run.store.table(), names)
+    return {"rows": rows} if len(rows) <= _SHOWN_ROWS else {"row_count": len(rows)}
 
 
 def _fake(key: tuple[str, str, str], replies: list[Any]) -> dict[str, Any]:

@@ -89,6 +89,10 @@ class Project:
             self._tasks[task_id] = self._read(task_id)
         return self._tasks[task_id]
 
+    def forget(self, task_id: str) -> None:
+        """The task's files have been written to."""
+        self._tasks.pop(task_id, None)
+
     def _read(self, task_id: str) -> TaskFiles:
         folder, route_name = self.folder_of(task_id), task_id.partition(".")[0]
         if route_name not in self._routes:

@@ -20,6 +20,7 @@ _REMEDIES = {
     "23505": "delete the old rows first, or merge with ON CONFLICT",
     "23": "leave out those rows, or change the constraint in a new ver/ file",
     "25001": "a file runs as one transaction: do this without that statement, such as without CONCURRENTLY",
+    "25006": "make it a query that changes nothing",
     "2BP01": "drop what depends on it first, and create that again afterwards",
     "2D000": "a file runs as one transaction: commit between its statements, not inside one",
     "3F000": "create the schema in a ver/ file, or correct the name",
@@ -33,6 +34,7 @@ _REMEDIES = {
     "42P06": "remove the statement, or write IF NOT EXISTS",
     "42P07": "give it another name",
     "42710": "give it another name",
+    "55P03": "another session holds a lock on it: try again when that has ended",
 }
 
 
@@ -43,7 +45,7 @@ def fault_from(error: psycopg.Error, where: Position, lead: str, remedy: str, *d
         message = f"the connection to PostgreSQL was lost: {reason_of(error)}"
         return SetupFault(where, message, "check that the server runs and has memory and disk left; then run again")
     if sqlstate == "57014":
-        remedy = "make it faster, or allow more time: in tests, with `haulwork_sql_timeout`"
+        remedy = "make it faster, or allow more time: in tests and audits, with `haulwork_sql_timeout`"
     if error.diag.message_detail and sqlstate not in _CUTS_VALUES_SHORT:
         details = (*details, excerpt(error.diag.message_detail, 300))
     message = f"{lead}: {reason_of(error)}"

@@ -1,6 +1,7 @@
 """Taking and restoring what a scratch database holds, as a superuser whom no trigger and no key stops."""
 
 from collections.abc import Collection, Iterable
+from typing import Any
 
 from msgspec import Struct
 
@@ -30,6 +31,11 @@ _DROPS = """SELECT format('DROP %%s IF EXISTS %%s CASCADE', type, identity) FROM
             AND relnamespace <> 'pg_toast'::regnamespace
         UNION ALL SELECT 4, tableoid, oid FROM pg_proc WHERE oid > %(newest)s::oid
     ) AS made (turn, catalog, id), pg_identify_object(catalog, id, 0) ORDER BY turn"""
+_PARENT_KEYS = """SELECT child.attname,
+        format('SELECT to_jsonb(%%1$I) FROM %%2$s WHERE %%1$I IS NOT NULL LIMIT 1', parent.attname, confrelid::regclass)
+    FROM pg_constraint, unnest(conkey, confkey) AS pair (own, other), pg_attribute child, pg_attribute parent
+    WHERE conrelid = to_regclass(%s) AND contype = 'f' AND child.attrelid = conrelid AND child.attnum = own
+    AND parent.attrelid = confrelid AND parent.attnum = other"""
 _MANY_ROWS = 1000
 
 
@@ -66,6 +72,14 @@ class Janitor:
 
     def has_rows(self, table: Relation) -> bool:
         return self.connection.execute(f"SELECT FROM {table.sql_name} LIMIT 1".encode()).rowcount > 0
+
+    def parent_keys(self, table: str) -> dict[str, list[Any]]:
+        """For each column of the table's foreign keys, a value that the parent holds."""
+        keys = {}
+        for name, query in self.connection.execute(_PARENT_KEYS, (table,)).fetchall():
+            if found := [value for (value,) in self.connection.execute(query.encode())]:
+                keys[name] = found
+        return keys
 
     def sequences(self) -> set[int]:
         return {oid for (oid,) in self.connection.execute("SELECT seqrelid FROM pg_sequence")}

@@ -4,6 +4,11 @@ paths:
   /deals:
     get:
       operationId: listDeals
+      parameters:
+        - {name: updated_since, in: query, required: true, schema: {type: string, format: date-time}}
+        - {name: updated_until, in: query, schema: {type: string, format: date-time}}
+        - {name: cursor, in: query, schema: {type: string}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 500}}
       responses:
         "200":
           description: A page of the deals that changed in a window.

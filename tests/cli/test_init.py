@@ -1,25 +1,8 @@
 import pytest
 from kit import KINDS, OWN, SIMPLE, TASK, col, fetch, load, repeat, task
 
-from pytest_haulwork.sql.database import connect
-
 ITEMS = "shop.public.items"
 BY_PARAM = (col("id", "int", "n", "params"), col("name"))
-
-
-@pytest.fixture
-def sql(database_url):
-    def run(statement):
-        cursor = connection.execute(statement)
-        return sorted(cursor.fetchall()) if cursor.description else None
-
-    with connect(database_url) as connection:
-        yield run
-
-
-@pytest.fixture
-def run(haulwork, database_url):
-    return lambda *words: haulwork("run", *(words or [ITEMS]), "--db", database_url)
 
 
 @pytest.mark.parametrize(
@@ -28,14 +11,14 @@ def run(haulwork, database_url):
         SIMPLE,
         task(),
         task(repeat(*range(50)), load(*BY_PARAM, index=True)),
-        task(repeat("a/b", path="/{{ n | safe }}/%PART%"), load(index=True), {"do": "export"}),
+        task(repeat("a/b", path="/{{ n | safe }}/%PART%"), load(index=True), {"do": "mine"}),
         task(load() | {"origin": {"type": "fs", "dir": "/data", "file": "a.json"}}),
         task(fetch(), load(col("id", "int"), col("at", "timestamptz"), col("now", "raw", "now()", "const"))),
         *(task(fetch(records_path="a", pagination=kind), load()) for kind in KINDS.values()),
     ],
 )
 def test_init_writes_a_passing_file_and_never_overwrites(project, haulwork, definition):
-    project.write(route=OWN, task=definition)
+    project.write(route=OWN, task=definition, files={"/conf/agents.yaml": {"mine": {}}})
     assert haulwork("init") == (0, f"wrote {TASK}/haulwork.test.yaml\n")
     assert project.run().never_says("HaulworkWarning").status == 0
     before = project.write(test="# mine").contents()

@@ -49,5 +49,6 @@ def parents(haulwork_db):
 
 
 def test_a_trailing_action_that_is_not_run_hides_nothing(project):
-    actions = task(fetch(), load(), {"do": "export"})
+    actions = task(fetch(), load(), {"do": "mine"})
+    project.write(files={"/conf/agents.yaml": {"mine": {}}})
     project.run(FAULTS, task=actions, test=scenario(fake(TWO))).fails("s::faults", "add `retry: 2`")

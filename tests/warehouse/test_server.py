@@ -9,7 +9,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from kit import DDL, SIMPLE, TWO, fake, scenario, task, wait_for
+from kit import DDL, SIMPLE, TWO, fake, fetch, scenario, task, wait_for
+
+from pytest_haulwork.sql.database import connect
 
 
 @pytest.fixture
@@ -46,18 +48,38 @@ def test_nothing_is_left_after_a_run(project, temp, monkeypatch, sql, status):
 
 
 @pytest.mark.parametrize("when", ["starting", "running"])
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_nothing_is_left_after_an_interrupt(project, temp, how, when):
-    sql = f"COPY (SELECT 1) TO '{temp}/running'; SELECT pg_sleep(100)"
-    process = start(project.write(task=task({"do": "runsql", "file": "a.sql"}), files={"a.sql": sql}))
+    files = {
+        "/routes/haulwork.test.yaml": {"setup": "dba.sql"},
+        "/routes/dba.sql": f"COPY (SELECT 1) TO '{temp}/running'; SELECT pg_sleep(100)",
+        "a.sql": "SELECT 1",
+    }
+    process = start(project.write(task=task(fetch(), {"do": "runsql", "file": "a.sql"}), files=files))
     wait_for(lambda: list(temp.glob("running" if when == "running" else "haulwork-pg-*/data")))
     process.send_signal(how)
     assert process.wait(60) != 0
     (temp / "running").unlink(missing_ok=True)
     if how == signal.SIGKILL:
         wait_for(lambda: not [name for name in leftovers(temp) if "haulwork-pg-" in name])
-    else:
-        assert leftovers(temp) == []
+        assert start(project.write(task=task(fetch()), files={"/routes/haulwork.test.yaml": {}})).wait() == 0
+    assert leftovers(temp) == []
+
+
+def test_sigterm_leaves_the_given_server_as_it_was(project, server_url):
+    def left():
+        query = """SELECT datname FROM pg_database WHERE datname ~ '^haulwork_run'
+            UNION SELECT rolname FROM pg_roles WHERE rolname ~ '^haulwork_run|^made_up$'
+            UNION SELECT 'sleeping' FROM pg_stat_activity WHERE wait_event = 'PgSleep'"""
+        return {name for (name,) in admin.execute(query)}
+
+    project.write(task=task({"do": "runsql", "file": "a.sql"}), files={"a.sql": "SELECT pg_sleep(100)"})
+    process = start(project.write(ddl=DDL + "GRANT SELECT ON items TO made_up"))
+    with connect(server_url) as admin:
+        wait_for(lambda: "sleeping" in left())
+        process.terminate()
+        assert process.wait(60) == pytest.ExitCode.INTERRUPTED
+        assert left() == set()
 
 
 def test_a_long_or_private_temp_folder_is_avoided(project, temp, monkeypatch):

@@ -30,7 +30,7 @@ def test_statements(text, count):
 def test_scenarios_share_no_row_or_serial(project, ending):
     files = {
         "seed.sql": f"INSERT INTO items (id) VALUES (9); {ending}",
-        "/ver/changes.yaml": {"files": [{"file": "a.sql"}]},
+        "/ver/changes.yaml": {"alias": "dwh", "files": [{"file": "a.sql"}]},
         "/ver/a.sql": "CREATE SEQUENCE {schema}.{prefix}ids; ALTER SEQUENCE meta.ids OWNER TO {owner}",
     }
     ddl = DDL + "ALTER TABLE items ADD n int DEFAULT nextval('meta.ids')"
@@ -55,7 +55,7 @@ def test_deferred_constraints_are_checked(project):
         DDL
         + "CREATE TABLE p (id int PRIMARY KEY); ALTER TABLE items ADD FOREIGN KEY (id) REFERENCES p INITIALLY DEFERRED"
     )
-    project.run(task=SIMPLE, ddl=ddl, test=scenario(fake(TWO))).fails("s::2-json", "foreign key", "(id)=(1)")
+    project.run(task=SIMPLE, ddl=ddl, test=scenario(fake(TWO))).fails("s::2-json", "foreign key", "id = 1")
 
 
 def test_errors_point_at_their_line(project):
@@ -85,15 +85,15 @@ def test_tables_and_functions_of_other_tasks_are_there(project):
     files = {
         "/routes/shop/ref/kinds/haulwork.yaml": SIMPLE,
         "/routes/shop/ref/tools/haulwork.yaml": task(),
-        "/routes/shop/ref/tools/ver/1.sql": "CREATE FUNCTION util.one() RETURNS int RETURN (SELECT id FROM ref.kinds)",
-        "up.sql": "SELECT util.one(), digest('a', 'md5'), 'a=>1'::hstore, 1 / (upper('õ') = 'Õ')::int",
+        "/routes/shop/ref/tools/ver/1.sql": "CREATE FUNCTION ref.one() RETURNS int RETURN (SELECT id FROM ref.kinds)",
+        "up.sql": "SELECT ref.one(), digest('a', 'md5'), 'a=>1'::hstore, 1 / (upper('õ') = 'Õ')::int",
     }
     project.run(task=task(RUN), files=files).is_quiet()
 
 
 def test_table_defined_by_the_project(project):
     files = {
-        "/ver/changes.yaml": {"files": [{"file": "a.sql"}]},
+        "/ver/changes.yaml": {"alias": "dwh", "files": [{"file": "a.sql"}]},
         "/ver/a.sql": DDL.replace("{{target_schema}}.", "").replace("{{target_table}}", "items"),
     }
     project.run(task=SIMPLE, files=files, test=scenario(fake({"id": 1, "name": "much too long"}))).fails(
@@ -161,7 +161,8 @@ def test_synthetic_finds_faults_of_structure(project, column, sql, said):
 
 
 def test_broken_sql_is_found_behind_an_action_that_is_not_run(project):
-    project.run(task=task({"do": "export"}, RUN), files={"up.sql": "DELETE FROM made_by_export"}).skips(
+    project.write(files={"/conf/agents.yaml": {"mine": {}}})
+    project.run(task=task({"do": "mine"}, RUN), files={"up.sql": "DELETE FROM made_by_export"}).skips(
         "synthetic::2-runsql"
     )
     project.run(files={"up.sql": "SELECT 1;\nDELETE FORM x"}).fails("synthetic::2-runsql", "up.sql:2")

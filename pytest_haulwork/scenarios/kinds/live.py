@@ -12,9 +12,7 @@ from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
-from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.templates import template
-from pytest_haulwork.definitions.window import WINDOW_NAMES
+from pytest_haulwork.definitions.windowed import uses_window
 from pytest_haulwork.fakes.api import FakeTransport
 from pytest_haulwork.http.auth import AuthFactory
 from pytest_haulwork.http.messages import Transport
@@ -131,7 +129,7 @@ class Live(Kind, Observer):
 
     def _reads_everything(self, outcomes: list[Outcome]) -> bool:
         task = self.files.task
-        if self._was_sampled() or self.scenario.setup or _uses_window(task):
+        if self._was_sampled() or self.scenario.setup or uses_window(task):
             return False
         if any(finding.code == "paging-cut-short" for outcome in outcomes for finding in outcome.warnings):
             return False
@@ -207,13 +205,6 @@ class Fed(Live):
 
 def _pass_over(context: ActionContext, action: Action) -> None:
     raise CheckedOnly("a plugin's action runs live only once")
-
-
-def _uses_window(task: Task) -> bool:
-    """Such a task loads a day, and production has the earlier days too."""
-    settings = (setting for fetch in task.fetches for setting in fetch.settings)
-    templates = (template(text, one.any_case, one.jinja) for one in settings for _, text, _ in one.texts())
-    return any(parsed.names.intersection(WINDOW_NAMES) for parsed in templates)
 
 
 def _output_folder(context: ActionContext, fetch: RestApi) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from pytest_haulwork import HaulworkError
-from pytest_haulwork.actions.context import Observer
+from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.engine import after, run_action
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, NotRun, RequestFault, UnbuildableRequest
@@ -18,6 +18,7 @@ from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.samples.replies import MadeUpData
 from pytest_haulwork.scenarios.given import Delivery
 from pytest_haulwork.scenarios.kinds.written import Written
+from pytest_haulwork.sql.names import quoted_table
 
 if TYPE_CHECKING:
     from pytest_haulwork.warehouse.images import Relation
@@ -30,7 +31,7 @@ def made_up_reason(finding: Finding) -> str:
     return f"made-up data may be to blame, so add a scenario with real replies. {finding.where}: {finding.message}"
 
 
-class Synthetic(Written):
+class Synthetic(Written, Observer):
     makes_up_data = True
 
     @cached_property
@@ -47,7 +48,16 @@ class Synthetic(Written):
         return self.fake_transport
 
     def observers(self) -> list[Observer]:
-        return [self.made_up]
+        return [self, self.made_up]
+
+    def before(self, context: ActionContext, action: Action) -> None:
+        """Made-up rows refer to the parent rows that were given."""
+        is_given_rows = self.supply.deliveries and self.store.in_postgres
+        if action is not context.task.actions[0] or not (context.task.loads and is_given_rows):
+            return
+        with suppress(HaulworkError):  # a table that cannot be had fails the json action
+            self.store.database()
+            self.made_up.targets.preferred |= self.store.bench.janitor.parent_keys(quoted_table(context.task))
 
     def check_result(self, findings: list[Finding]) -> None:
         if findings and not self._is_fed_real_rows():

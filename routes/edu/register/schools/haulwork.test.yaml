@@ -16,6 +16,21 @@ scenarios:
         - {id: 18, name: Sadama Gümnaasium, kind: secondary, city: Pärnu, founded: null, languages: [et, en]}
         - {id: 23, name: Järve Ametikool, kind: vocational, city: null, founded: 2003-08-15, languages: []}
 
+  second_night:
+    given: ["edu.register.schools::happy"]
+    fakes:
+      - path: /schools
+        reply:
+          json:
+            - {id: 18, name: Sadama Kool, kind: basic, address: {city: Pärnu}, founded: null, languages: [et]}
+            - {id: 31, name: Nõmme Kool, kind: basic, address: {city: Tallinn}, founded: null, languages: [et]}
+    expect:
+      rows:
+        - {id: 17, name: Männiku Põhikool}
+        - {id: 18, name: Sadama Kool, kind: basic}
+        - {id: 23, name: Järve Ametikool}
+        - {id: 31, name: Nõmme Kool}
+
   busy_register:
     fakes:
       - path: /schools
