@@ -32,8 +32,7 @@ def mutants(path, document):
             mutant = json.loads(json.dumps(document))
             parent, key = list(places(mutant))[index]
             value = parent[key]
-            if is_harmless(path, mutant, parent, key, change):
-                continue
+            harmless = is_harmless(path, mutant, parent, key, change)
             if change == "renamed" and isinstance(value, str) and (isinstance(key, int) or key in RENAMED):
                 parent[key] = value.replace("[]", "") + "x"
             elif change == "misspelt" and isinstance(key, str):
@@ -42,7 +41,7 @@ def mutants(path, document):
                 del parent[key]
             else:
                 continue
-            yield f"{key}: {json.dumps(value)[:40]} {change}", mutant
+            yield f"{key}: {json.dumps(value)[:40]} {change}", mutant, harmless
 
 
 def is_alarm(outcome):
@@ -50,24 +49,24 @@ def is_alarm(outcome):
     return bool(outcome.errors or outcome.warnings or outcome.tolerated)
 
 
-def survivors(routes, session):
-    names, total = [], 0
+def verdicts(routes, session):
+    """Each mutant's name, whether it is harmless, and whether it is caught."""
     for path in sorted([*routes.rglob("haulwork.yaml"), *routes.rglob("route.yaml")]):
         text = path.read_text()
-        for name, mutant in mutants(path, yaml.safe_load(text)):
+        for name, mutant, harmless in mutants(path, yaml.safe_load(text)):
             path.write_text(json.dumps(mutant, indent=1))
-            total += 1
             with closing(outcomes_of(session, routes, path)) as outcomes:
-                if not any(map(is_alarm, outcomes)):
-                    names.append(f"{path.relative_to(routes)}: {name}")
+                yield f"{path.relative_to(routes)}: {name}", harmless, any(map(is_alarm, outcomes))
         path.write_text(text)
-    return names, total
 
 
 def test_harmful_mutants_are_caught(tmp_path, server_url):
     routes = shutil.copytree(ROOT / "routes", tmp_path / "routes")
     with closing(Session(Options(db=server_url))) as session:
         assert not any(map(is_alarm, outcomes_of(session, routes, routes / "any")))
-        names, total = survivors(routes, session)
-    print(f"{total - len(names)} of {total} caught. Survivors:", *names, sep="\n")
-    assert 1 - len(names) / total >= 0.95
+        every = list(verdicts(routes, session))
+    harmful = [(name, caught) for name, harmless, caught in every if not harmless]
+    survivors = [name for name, caught in harmful if not caught]
+    print(f"{sum(caught for _, _, caught in every)} of all {len(every)} caught")
+    print(f"{len(harmful) - len(survivors)} of {len(harmful)} harmful ones caught. Survivors:", *survivors, sep="\n")
+    assert len(survivors) / len(harmful) <= 0.05

@@ -1,5 +1,6 @@
 """What all tasks of one run share."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -52,7 +53,7 @@ class Session:
         self.upgrades: dict[object, dict[str, Outcome]] = {}  # by task, for each upgrade that was tried
         self._projects: dict[Path, Project] = {}
         self._network: Network | None = None
-        self._last_rows: tuple[Path | None, list[dict[str, Any]]] = None, []
+        self._last_rows: tuple[Path | None, Sequence[dict[str, Any]]] = None, []
 
     def project(self, routes: Path) -> Project:
         if routes not in self._projects:
@@ -104,7 +105,7 @@ class Session:
 
         return [ReplyChecker(self.contracts)]
 
-    def expected_rows(self, scenario: Scenario) -> list[dict[str, Any]] | None:
+    def expected_rows(self, scenario: Scenario) -> Sequence[dict[str, Any]] | None:
         rows = scenario.expected.rows
         if not isinstance(rows, Path):
             return rows

@@ -63,6 +63,11 @@ class Postgres:
         warehouse = self._warehouses.get(project)
         return warehouse.built if warehouse else None
 
+    def release(self, project: Project) -> None:
+        """No more scenarios of this project will run."""
+        if warehouse := self._warehouses.pop(project, None):
+            warehouse.close()
+
     def close(self) -> None:
         try:
             if self._preparing:

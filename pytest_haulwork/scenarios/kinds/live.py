@@ -12,10 +12,10 @@ from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
-from pytest_haulwork.definitions.windowed import uses_window
 from pytest_haulwork.fakes.api import FakeTransport
 from pytest_haulwork.http.auth import AuthFactory
 from pytest_haulwork.http.messages import Transport
+from pytest_haulwork.http.variables import uses_window
 from pytest_haulwork.scenarios.given import Delivery
 from pytest_haulwork.scenarios.kinds.base import Kind
 
