@@ -19,6 +19,8 @@ REQUIREMENTS = {
     "haulwork": [str(ROOT)],
     "haulwork-xdist": [str(ROOT), "pytest-xdist"],
     "tavern": ["tavern==3.7.1", "pytest<9.2"],
+    "datacontract": ["datacontract-cli[postgres]==1.2.8"],
+    "dbt": ["dbt-core<1.12", "dbt-postgres"],
     "dlt": ["dlt[postgres]==1.31.0"],
 }
 _installed = set()
@@ -58,6 +60,7 @@ class Timing:
 class Bench:
     def __init__(self, api, server, folder, runs):
         self.api, self.runs, self._folder = api, runs, folder
+        self.socket_folder = server.folder
         self.database = f"postgresql://haulwork:unused@localhost/postgres?host={server.folder}"
 
     def new_folder(self):

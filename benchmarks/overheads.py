@@ -4,9 +4,11 @@ import json
 from functools import partial
 
 from benchmarks.api import record
+from benchmarks.features import rest_tasks
 from benchmarks.harness import Job, environment, ours
 from benchmarks.projects import actions, project, write
 from benchmarks.scaling import many_tasks
+from benchmarks.warehouses import committed
 
 HEADER = "| Work | Without | With | Difference | Ratio |\n|---|---|---|---|---|"
 
@@ -29,9 +31,19 @@ def long_suite(bench, tasks=150, rows=20_000):
     return partial(ours, folder, rows=tasks * rows)
 
 
+def unchanged(bench):
+    without = many_tasks(bench, 1, "--haulwork-base=none")
+    with_it = many_tasks(bench, 1)
+    committed(with_it.folder)
+    return without, with_it
+
+
 WORK = {
     "The plugin, in an unrelated run": unrelated_run,
     "DDL, in 500 tasks": lambda bench: (many_tasks(bench, 500), many_tasks(bench, 500, ddl=True)),
+    "DDL and SQL that commits": lambda bench: (many_tasks(bench, 500), rest_tasks(bench, 500, commits=True)),
+    "DDL chained by foreign keys": lambda bench: (many_tasks(bench, 500), rest_tasks(bench, 500, keys=True)),
+    "Finding the base, with nothing changed": unchanged,
     "`-n 2`, on 150 tasks of 20,000 rows": lambda bench: two_workers(long_suite(bench)),
     "`-n 2`, on 2,000 tasks of one row": lambda bench: two_workers(partial(many_tasks, bench, 2000)),
 }

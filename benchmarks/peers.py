@@ -1,7 +1,11 @@
 """The same work for us and for the fastest peer."""
 
+import os
+import subprocess
+
 from benchmarks.harness import ROOT, Job, environment, ours
 from benchmarks.projects import actions, project, tavern_project
+from benchmarks.warehouses import dbt_chain, sql_chain
 
 LIVE = ("--haulwork-live", "--haulwork-limit=0")
 HEADER = "| Work | Peer | Peer's time | Ours | Ratio | Peer's memory | Ours |\n|---|---|---|---|---|---|---|"
@@ -37,17 +41,34 @@ def load(bench, mode, count):
     return "dlt", ours(folder, *LIVE, f"--haulwork-db={bench.database}", rows=count, hits=hits), peer
 
 
+def sql_tasks(bench, count):
+    """dbt's unit tests need their models built, and the project parsed. Neither is timed."""
+    folder = sql_chain(bench.new_folder(), count)
+    command = [environment("haulwork") / "pytest", "-q", "routes/", f"--haulwork-db={bench.database}"]
+    mine = Job(command, folder, f"{count * 3 + 2} passed")
+    folder = dbt_chain(bench.new_folder(), bench.socket_folder, count)
+    dbt = environment("dbt") / "dbt"
+    quiet = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DBT_VERSION_CHECK": "false"}
+    subprocess.run([dbt, "run", "--quiet"], cwd=folder, env=os.environ | quiet, check=True)
+    return "dbt", mine, Job([dbt, "test", "--select", "test_type:unit"], folder, f"PASS={count} ", env=quiet)
+
+
 WORK = {
     "One task, one request, no SQL": lambda bench: small_tasks(bench, 1),
     "500 such tasks": lambda bench: small_tasks(bench, 500),
     "One reply of 200,000 records, merged": lambda bench: load(bench, "reply", 200_000),
     "2,000 repeated requests, merged": lambda bench: load(bench, "repeat", 2000),
     "The same at 20 ms latency, 16 at a time": lambda bench: load(bench, "slow", 2000),
+    "A chain of 100 SQL tasks, two rows in and two expected": lambda bench: sql_tasks(bench, 100),
 }
 
 
 def row(bench, name):
-    peer_name, *jobs = WORK[name](bench)
+    return compared(bench, name, WORK[name])
+
+
+def compared(bench, name, work):
+    peer_name, *jobs = work(bench)
     mine, peer = bench.time(*jobs)
     times = f"{peer.seconds:.2f} s | {mine.seconds:.2f} s | {peer.seconds / mine.seconds:.2f}x"
     return f"| {name} | {peer_name} | {times} | {peer.megabytes:.0f} MB | {mine.megabytes:.0f} MB |"

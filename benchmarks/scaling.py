@@ -88,7 +88,10 @@ WORK = {
 
 
 def row(bench, name):
-    size, make_job = WORK[name]
+    return growth(bench, name, *WORK[name])
+
+
+def growth(bench, name, size, make_job):
     small, large = bench.time(make_job(bench, size), make_job(bench, size * 10))
     cells = (f"{n:,} | {run.seconds:.2f} s | {run.megabytes:.0f} MB" for n, run in ((size, small), (size * 10, large)))
     return f"| {name} | {' | '.join(cells)} | {large.seconds / small.seconds:.1f}x |"
