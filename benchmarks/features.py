@@ -62,10 +62,10 @@ def history(bench, count):
 
 def fuzz(bench, count):
     fields = SCHEMA["items"]["properties"] | {
+        "id": {"type": "integer", "format": "int32"},
         "active": {"type": "boolean"},
         "opened": {"type": "string", "format": "date"},
     }
-    fields["id"] = {"type": "integer", "format": "int32"}
     test = {"contract": {"response_schema": {**SCHEMA["items"], "properties": fields}}}
     folder = project(bench.new_folder(), bench.api, actions("/items/0"), tasks=count, ddl=True, test=test)
     return passing(folder, count, "--haulwork-fuzz", "-k", "fuzz")

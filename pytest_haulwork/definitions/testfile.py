@@ -57,10 +57,6 @@ class Scenario(Struct, frozen=True, dict=True):
     folder: Path
     kind: Literal["written", "recorded", "synthetic", "live", "fed"] = "written"  # `fed` repeats a live run's loads
 
-    @property
-    def expect(self) -> Map:
-        return self.source.child("expect")
-
     @cached_property
     def expected(self) -> Expected:
         expect = self.source.child("expect")
@@ -129,10 +125,6 @@ class Tests(Struct, frozen=True, dict=True):
     folder: Path
     recording: Map | None
     contract: Contract
-
-    @property
-    def optional(self) -> set[str]:
-        return self.contract.optional_columns
 
     @property
     def sql_checks(self) -> tuple[SqlFile, ...]:

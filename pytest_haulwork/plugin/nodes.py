@@ -37,6 +37,7 @@ class TaskFile(pytest.Module):
         definition.add_marker("haulwork_definition")
         yield definition
         if files and files.task.is_active:
+            state_of(self.config).start_server_for(files)
             for name in items.task_check_names(session, files):
                 yield _step_item(self, name)
             for scenario in items.scenarios_of(session, files):

@@ -70,6 +70,13 @@ class State:
         for index, item in zip(places, ordered, strict=True):
             items[index] = item
 
+    def start_server_for(self, files: TaskFiles) -> None:
+        """Let the private server start while collection goes on, where it is sure to be needed."""
+        given = self.config.option
+        selects = given.keyword or given.markexpr or given.collectonly or given.haulwork_changed
+        if not selects and (files.task.sql_actions or files.versions):
+            self.session.postgres.start()
+
     def note_selection(self, items: list[pytest.Item]) -> None:
         for item in items:
             if TASK in item.stash:

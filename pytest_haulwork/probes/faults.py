@@ -154,13 +154,3 @@ class _Prober(Repeater):
         message = f"{outage} loses {len(lost):,} of the table's {counted(len(self._once), 'row')}"
         names = [column.name for column in self.columns]
         return Finding(where, message, remedy, tuple(sample_lines(names, lost)))
-
-
-class Prober:
-    def __init__(self, sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> None:
-        self._arguments = sandbox, files, scenario
-
-    def outcome(self, name: str) -> Outcome:
-        from pytest_haulwork.probes.rerun import run_rerun
-
-        return (run_rerun if name == "rerun" else run_faults)(*self._arguments)

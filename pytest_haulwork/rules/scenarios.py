@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pytest_haulwork.core.findings import Finding, Position, counted, suggest
+from pytest_haulwork.core.findings import Finding, counted, suggest
 from pytest_haulwork.definitions.given import Planner, Source, circle_through, resolve
 from pytest_haulwork.definitions.keys.tests import RECORDING_FORMAT
 from pytest_haulwork.definitions.project import TaskFiles
@@ -17,7 +17,7 @@ from pytest_haulwork.rules.contract import check_contract
 from pytest_haulwork.rules.flow import leaves_its_folder
 from pytest_haulwork.rules.layout import check_exists
 
-_RESERVED_NAMES = ("definition", "fuzz", "live", "recorded", "synthetic", "ver", "upgrade", "audit")
+_RESERVED_NAMES = ("definition", "fuzz", "live", "recorded", "synthetic", "ver")
 
 
 def check_tests(files: TaskFiles) -> Iterator[Finding]:
@@ -28,7 +28,8 @@ def check_tests(files: TaskFiles) -> Iterator[Finding]:
                 yield rule("unknown-rule", where, f"there is no rule `{code}`", suggest(code, LEVELS))
     for file in files.project.setup:
         yield from check_exists(file.path, file.named_at)
-    for name in (named := tests.source.child("scenarios")):
+    named = tests.source.child("scenarios")
+    for name in named:
         if name in _RESERVED_NAMES or not name.isprintable() or re.search(r"[\[\]]|::|^$", name):
             remedy = f"rename it: avoid [, ] and ::, and the names {', '.join(_RESERVED_NAMES)}"
             yield rule("bad-scenario", named.at(name), f"`{name}` cannot be a scenario's name", remedy)
@@ -78,28 +79,28 @@ def _stage(scenario: Scenario) -> Iterator[Finding]:
         except ValueError as error:
             remedy = "write `start` and a later `end` as 2026-07-09 or 2026-07-09T08:00:00Z"
             yield rule("bad-scenario", scenario.source.at("window"), f"invalid window: {error}", remedy)
-    for name, source in (placed := scenario.source.child("files")).items():
-        yield from check_exists(scenario.folder / source, placed.at(name))
-        if leaves_its_folder(name.lstrip("/")):
+    for placed in scenario.files:
+        yield from check_exists(placed.content, placed.where)
+        if leaves_its_folder(placed.name.lstrip("/")):
             remedy = "name a file in the task's folder, or an absolute path for a `type: fs` file"
-            yield rule("pointer-escapes", placed.at(name), f"`{name}` leaves its folder", remedy)
+            yield rule("pointer-escapes", placed.where, f"`{placed.name}` leaves its folder", remedy)
 
 
 def _expect(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:
-    expect, count = scenario.expect, len(files.task.actions)
-    if isinstance(rows := expect.get("rows"), str):
-        yield from check_exists(scenario.folder / rows, expect.at("rows"))
-        if Path(rows).suffix.lower() not in (".json", ".yaml", ".yml", ".csv"):
-            yield rule(
-                "bad-scenario", expect.at("rows"), f"rows cannot be read from {rows}", "use .json, .yaml or .csv"
-            )
-    if files.definition.whole and (scenario.failing_action or 0) > count:
-        message = f"action {scenario.failing_action} is expected to fail, but the task has {counted(count, 'action')}"
-        yield rule("bad-scenario", expect.child("error").at("action"), message, "count the actions from 1")
+    expected = scenario.expected
+    if isinstance(expected.rows, Path):
+        where = expected.source.at("rows")
+        yield from check_exists(expected.rows, where)
+        if expected.rows.suffix.lower() not in (".json", ".yaml", ".yml", ".csv"):
+            message = f"rows cannot be read from {expected.rows.name}"
+            yield rule("bad-scenario", where, message, "use .json, .yaml or .csv")
+    count = len(files.task.actions)
+    if files.definition.whole and expected.error and expected.error.action > count:
+        message = f"action {expected.error.action} is expected to fail, but the task has {counted(count, 'action')}"
+        yield rule("bad-scenario", expected.error.source.at("action"), message, "count the actions from 1")
 
 
 def _fake(files: TaskFiles, fake: Map) -> Iterator[Finding]:
-    where: Position
     if "api" in fake and files.route.whole and fake["api"] not in files.route.content:
         message = f"route.yaml has no alias `{fake['api']}`"
         yield rule("unknown-alias", fake.at("api"), message, suggest(fake["api"], files.route.content))

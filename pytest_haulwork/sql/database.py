@@ -17,10 +17,7 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.core.masking import Secrets, excerpt
 from pytest_haulwork.core.sqltext import Statement
-from pytest_haulwork.sql.errors import fault_from as fault_from
-from pytest_haulwork.sql.errors import is_about_data as is_about_data
-from pytest_haulwork.sql.errors import reason_of as reason_of
-from pytest_haulwork.sql.errors import remedy_for
+from pytest_haulwork.sql.errors import fault_from, remedy_for
 from pytest_haulwork.sql.scripts import Script
 
 Connection = psycopg.Connection[tuple[Any, ...]]

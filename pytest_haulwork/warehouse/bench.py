@@ -141,6 +141,8 @@ class Bench:
             self.janitor.forget_names()
             layer.fingerprints = self.janitor.fingerprints(layer.changes.catalogs)
             layer.newest_object = self.janitor.newest_object()
+        if layer is self._base:
+            self.janitor.learn_names()
         images = self.janitor.take(self.janitor.relations(touched))
         for oid, image in images.items():
             self._images.setdefault(oid, []).append(image)

@@ -115,7 +115,7 @@ class Builder:
             self._register()
             self.built.relations = self._relations()
         finally:
-            self._database.is_building = False
+            self._database.end_build()
         self.built.faults |= {task_id: _lasting(fault) for task_id, fault in faults.items()}
         return self.built.faults
 

@@ -25,7 +25,7 @@ class Cluster:
         __tracebackhide__ = True  # the frame holds the URL
         self._url = url
         self._settings = settings
-        self._is_private = is_private
+        self.is_private = is_private
         self._run = PREFIX + os.urandom(6).hex()
         self._numbers = itertools.count()
         self._discarded: list[str] = []
@@ -76,7 +76,7 @@ class Cluster:
             return connection
 
     def close(self) -> None:
-        if not self._is_private:
+        if not self.is_private:
             with suppress(HaulworkError):
                 # An interrupt may have left the admin connection in the middle of a command.
                 self.admin.close()

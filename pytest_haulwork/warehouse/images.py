@@ -64,6 +64,11 @@ class Janitor:
                 self._relations[row[0]] = Relation(*row)
         return [relation for oid in oids if (relation := self._relations[oid])]
 
+    def learn_names(self) -> None:
+        """Of all relations at once, which is quicker than a few for each scenario."""
+        every = f"SELECT ARRAY(SELECT oid FROM pg_class WHERE oid >= {FIRST_USER_OID} AND relkind <> 't')"
+        self.relations(self.connection.execute(every).fetchall()[0][0])
+
     def forget_names(self) -> None:
         self._relations.clear()
 

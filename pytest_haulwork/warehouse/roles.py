@@ -36,7 +36,8 @@ class Roles:
 
     def restore_login(self) -> None:
         """A ver/ file may give the owner another password."""
-        self._cluster.admin.execute(f"ALTER ROLE {self.owner} LOGIN PASSWORD '{self.password}'".encode())
+        password = "" if self._cluster.is_private else f"PASSWORD '{self.password}'"  # hashing it takes 10 ms
+        self._cluster.admin.execute(f"ALTER ROLE {self.owner} LOGIN {password}".encode())
 
     def state(self) -> set[tuple[str, ...]]:
         """What is known of this warehouse's roles, to tell whether something unseen has changed them."""

@@ -51,9 +51,11 @@ class ScratchDatabase(Database):
         self.advice: Advice | None = None
         self.is_building = False
         self.on_locks: Callable[[list[Lock]], None] | None = None  # told what each transaction has used
-        self._timeout = f"SET statement_timeout = {timeout * 1000}"
+        self._timeout = f"{timeout}s"
         self._catalogs: dict[int, str] = dict(connection.execute(_CATALOGS, (list(_ROLE_CATALOGS),)).fetchall())
         self._catalog_writes = _CATALOG_WRITES.format(",".join(map(str, self._catalogs)))
+        role_catalogs = (str(oid) for oid, name in self._catalogs.items() if name in _ROLE_CATALOGS)
+        self._role_writes = _CATALOG_WRITES.format(",".join(role_catalogs))
         self._earlier_writes: dict[int, int] | None = None  # counts go on until the server reports them
         self._running = Position("")
         self.start_with(settings)
@@ -62,9 +64,22 @@ class ScratchDatabase(Database):
     def local_catalogs(self) -> set[str]:
         return set(self._catalogs.values()) - _ROLE_CATALOGS
 
+    @property
+    def _watched_writes(self) -> str:
+        """What the build does to other catalogs is never undone."""
+        return self._role_writes if self.is_building else self._catalog_writes
+
+    def end_build(self) -> None:
+        self.is_building = False
+        self._earlier_writes = None
+
     def start_with(self, settings: dict[str, str]) -> None:
-        calls = [sql.SQL("SELECT pg_catalog.set_config({}, {}, false)").format(*pair) for pair in settings.items()]
-        self._reset = "; ".join([_RESET, *(call.as_string(self.connection) for call in calls), self._timeout])
+        self.connection.execute(_RESET)
+        calls = []
+        for name, value in (settings | {"statement_timeout": self._timeout}).items():
+            if self.execute("SELECT current_setting(%s, true)", (name,)).fetchall() != [(value,)]:
+                calls.append(f"SELECT pg_catalog.set_config({sql.quote(name)}, {sql.quote(value)}, false)")
+        self._reset = "; ".join([_RESET, *calls])
         self.reset_session()
 
     def reset_session(self) -> None:
@@ -79,12 +94,12 @@ class ScratchDatabase(Database):
 
     def after_begin(self) -> None:
         if self._earlier_writes != {}:
-            self._earlier_writes = dict(self.execute(self._catalog_writes).fetchall())
+            self._earlier_writes = dict(self.execute(self._watched_writes).fetchall())
 
     def before_commit(self) -> None:
         # Deferred triggers may write too.
         locks_query = "SELECT WHERE false" if self.is_building and not self.on_locks else LOCKS_QUERY
-        cursor = self.execute(f"SET CONSTRAINTS ALL IMMEDIATE; {locks_query}; {self._catalog_writes}")
+        cursor = self.execute(f"SET CONSTRAINTS ALL IMMEDIATE; {locks_query}; {self._watched_writes}")
         cursor.nextset()
         locks = [Lock(*row) for row in cursor.fetchall()]
         cursor.nextset()
@@ -137,7 +152,7 @@ class ScratchDatabase(Database):
     def run_statement(self, script: Script, statement: Statement) -> Cursor:
         cursor = super().run_statement(script, self._on_this_database(statement))
         if statement.verb in ("set", "reset"):  # pg_dump's files start by switching the limit off
-            self.execute(self._timeout)
+            self.execute(f"SET statement_timeout = '{self._timeout}'")
         return cursor
 
     def fault_for(self, script: Script, refusal: Refused) -> Fault:

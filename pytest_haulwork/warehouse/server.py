@@ -37,7 +37,8 @@ exec 3<&0 </dev/null
 "$1/initdb" -D "$2/data" -U "$3" -A trust -E UTF8 --locale=C $4 --no-sync && {
     "$1/postgres" -D "$2/data" -k "$2" -p 5432 -c listen_addresses= -c fsync=off -c synchronous_commit=off \\
         -c full_page_writes=off -c wal_level=minimal -c max_wal_senders=0 -c autovacuum=off -c jit=off \\
-        -c max_locks_per_transaction=1024 -c work_mem=64MB -c log_min_messages=fatal &
+        -c max_locks_per_transaction=256 -c timezone=UTC -c work_mem=64MB \\
+        -c log_min_messages=fatal &
     server=$!
     (cat <&3; while kill -QUIT $server; do sleep 0.2; done) >/dev/null 2>&1 &
     wait $server
