@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from pytest_haulwork import HaulworkError
+from pytest_haulwork.plugin.startup import plain_imports
 from pytest_haulwork.revisions.branch import UnknownRef, find_revision
 from pytest_haulwork.revisions.git import NoBase, Repository
 
@@ -21,7 +22,12 @@ def check_base(config: pytest.Config) -> None:
 
 
 def check_audited_database(config: pytest.Config) -> None:
-    from pytest_haulwork.sql.database import connect
+    with plain_imports():
+        from pytest_haulwork.plugin.state import state_of
+
+        if not config.getoption("numprocesses", None):
+            state_of(config).session.postgres.start()  # it takes longer than the rest of a small audit
+        from pytest_haulwork.sql.database import connect
 
     try:
         connect(config.option.haulwork_audit).close()
