@@ -1,50 +1,67 @@
-"""Decoding only the fields that `cols` reads, which takes a large load half the time."""
+"""Decoding only the fields that `cols` reads, into structs, which takes half the time of whole records as dicts."""
 
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any, TypedDict
+from operator import attrgetter
+from typing import Any
 
 import msgspec
 
 from pytest_haulwork.columns.documents import JSON
+from pytest_haulwork.core import jsontext
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.reads import spelled
 from pytest_haulwork.tables.table import TableColumn
 
+_SCALAR = str | int | float | bool | None
 
-def projecting_decoder(
-    load: JsonLoad, targets: dict[str, TableColumn], watch_fraction: Callable[[str], Decimal] | None
-) -> msgspec.json.Decoder[Any] | None:
-    """None where a path may read any field.
 
-    A field that goes whole into jsonb stays undecoded, unless `watch_fraction` must see each number.
-    """
-    if load.extract is not None:
-        return None
-    fields: dict[str, Any] = {}
-    for column in load.value_columns:
-        if column.origin != "data":
-            continue
-        keys = _keys_of(column)
-        if not keys:
-            return None
-        is_passed_on = len(keys) == 1 and _takes_json_text(column, targets[column.name]) and not watch_fraction
-        is_needed_elsewhere = fields.get(keys[0]) is Any
-        fields[keys[0]] = msgspec.Raw if is_passed_on and not is_needed_elsewhere else Any
-    record: Any = TypedDict("record", fields, total=False)  # type: ignore[misc]
-    # Whatever is no object is decoded as it is, to be refused with its value.
-    other = str | int | float | bool | None
-    return msgspec.json.Decoder(list[record | list[Any] | other] | record | other, float_hook=watch_fraction or Decimal)
+def can_project(load: JsonLoad) -> bool:
+    """Whether each path into a record is a plain one, such as `a.b`."""
+    return load.extract is None and all(map(_keys_of, _from_records(load)))
+
+
+class Projection:
+    """A field that goes whole into jsonb stays undecoded, unless `watch_fraction` must see each number."""
+
+    def __init__(
+        self, load: JsonLoad, targets: dict[str, TableColumn], watch_fraction: Callable[[str], Decimal] | None
+    ) -> None:
+        self._keys = {column.name: _keys_of(column) for column in _from_records(load)}
+        self._attributes = {keys[0]: f"field_{place}" for place, keys in enumerate(self._keys.values())}
+        types: dict[str, Any] = dict.fromkeys(self._attributes, msgspec.Raw)
+        for column in _from_records(load):
+            first, *inner = self._keys[column.name]
+            if inner or watch_fraction or not _takes_json_text(column, targets[column.name]):
+                types[first] = Any
+        fields = [(attribute, types[key], None) for key, attribute in self._attributes.items()]
+        keys = {attribute: key for key, attribute in self._attributes.items()}
+        record: Any = msgspec.defstruct("Record", fields, rename=keys, gc=False)
+        self.record_type: type = record
+        # What is no object is decoded as it is, to be refused with its value.
+        reply = list[record | list[Any] | _SCALAR] | record | _SCALAR
+        self.decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(reply, float_hook=watch_fraction or Decimal)
+
+    def values(self, column: Column, records: list[Any]) -> list[Any]:
+        """What the column's path gives for each record."""
+        first, *inner = self._keys[column.name]
+        values = list(map(attrgetter(self._attributes[first]), records))
+        return json_path(spelled(tuple(inner))).search_each(values) if inner else values
+
+
+def _from_records(load: JsonLoad) -> list[Column]:
+    return [column for column in load.value_columns if column.origin == "data"]
 
 
 def _keys_of(column: Column) -> list[str]:
-    """The keys of a path such as `a.b`; none for any other."""
+    """The keys of a plain path; none for any other."""
     reads = json_path(column.path).reads if column.path else ()
     if len(reads) != 1 or spelled(reads[0].steps) != column.path or "*" in column.path:
         return []
     keys = [step for step in reads[0].steps if isinstance(step, str)]
-    return keys if len(keys) == len(reads[0].steps) else []
+    needs_escapes = b"\\" in jsontext.dumps(keys)  # a struct's field cannot have such a name
+    return keys if len(keys) == len(reads[0].steps) and not needs_escapes else []
 
 
 def _takes_json_text(column: Column, target: TableColumn) -> bool:

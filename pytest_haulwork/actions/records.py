@@ -10,7 +10,7 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.datafiles import PART_SIZE, DataReader
 from pytest_haulwork.actions.index import Entry
 from pytest_haulwork.actions.losses import report_of_data, watch_for
-from pytest_haulwork.actions.projection import projecting_decoder
+from pytest_haulwork.actions.projection import Projection, can_project
 from pytest_haulwork.actions.wrapping import wrapping_remedy
 from pytest_haulwork.columns.kind import BadValue
 from pytest_haulwork.columns.texts import TEXT
@@ -41,7 +41,7 @@ class RowReader:
         self._targets = targets
         self._reader = DataReader()
         self._page = 0
-        self._may_project = True
+        self._projection: Projection | None = None
         self._pending: dict[str, list[Any]] = {"data": [], "params": [], "extract": []}  # by `from`, one for each row
         self._presences = {column.name: _presences(column.path) for column in self._columns}
         self._extract_presences = _presences(load.extract)
@@ -75,13 +75,15 @@ class RowReader:
 
     def _project_when_safe(self) -> None:
         """Until each path has been found, the other fields are needed to say what might have been meant."""
-        optional = self._context.files.tests.contract.optional_columns
-        needed = (presence for name, found in self._presences.items() if name not in optional for presence in found)
-        if not (self._may_project and all(presence.found for presence in needed)):
+        if self._projection or not can_project(self._load):
             return
-        self._may_project = False
+        optional = self._context.files.tests.contract.optional_columns
+        for name, presences in self._presences.items():
+            if name not in optional and not all(presence.found for presence in presences):
+                return
         watch_fraction = self._reader.fraction if self._context.task.runner == "dapu" else None
-        self._reader.decoder = projecting_decoder(self._load, self._targets, watch_fraction) or self._reader.decoder
+        self._projection = Projection(self._load, self._targets, watch_fraction)
+        self._reader.decoder = self._projection.decoder
 
     def _read(self, entry: Entry) -> Iterator[None]:
         """Queue a file's rows, pausing after each part."""
@@ -106,9 +108,10 @@ class RowReader:
             self._context.report(file_with_bom(self._load, name), once=True)
 
     def _check_records(self, records: list[Any], first: int, entry: Entry, in_list: bool) -> None:
-        if set(map(type, records)) <= {dict}:
+        record_type = self._projection.record_type if self._projection else dict
+        if set(map(type, records)) <= {record_type}:
             return
-        place = next(place for place, record in enumerate(records) if type(record) is not dict)
+        place = next(place for place, record in enumerate(records) if type(record) is not record_type)
         odd = records[place]
         subject = os.path.basename(entry.file)
         if in_list:
@@ -181,6 +184,8 @@ class RowReader:
 
     def _values(self, column: Column) -> list[Any]:
         sources = self._pending[column.origin]
+        if self._projection and column.origin == "data":
+            return self._projection.values(column, sources)
         if column.path is None:
             self._check_whole_is_meant(column, sources[0])
             return sources

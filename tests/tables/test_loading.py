@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from kit import DDL, OWN, SIMPLE, TWO, col, fake, fetch, load, scenario, task
+from kit import DDL, OWN, SIMPLE, TWO, col, fake, fetch, load, repeat, scenario, task
 
 from pytest_haulwork.actions.datafiles import PART_SIZE
 
@@ -203,3 +203,14 @@ def test_a_large_file_gives_the_same_values_after_its_first_part(project, ddl):
     project.run(files={"big.json": records}).is_quiet()
     project.run(files={"big.json": json.dumps(records, indent=1)}).is_quiet()
     project.run(files={"big.json": [*records, [7]]}).fails("s::2-json", "record 3001 of r.json is a list")
+
+
+def test_later_replies_of_a_large_load_may_be_single_objects(project):
+    first = [{"id": n, "a-b": {"c": 0.5}} for n in range(PART_SIZE)]
+    last = {"id": -1, "a-b": {"c": 1.10}}
+    cols = (col("id", "int"), col("c", "decimal", '"a-b".c'), col("ab", "jsonb", '"a-b"'), col("n", origin="params"))
+    check = "SELECT 1 FROM items WHERE id = -1 HAVING count(*) FILTER (WHERE c = 1.1 AND ab -> 'c' = '1.1') <> 1"
+    fakes = ({"path": "/items/1", "reply": {"file": "first.json"}}, fake(last, "/items/2"))
+    test = scenario(*fakes, contract={"sql": ["check.sql"]}, row_count=PART_SIZE + 1)
+    files = {"first.json": first, "check.sql": check}
+    project.run(task=task(repeat(1, 2), load(*cols, index=True)), test=test, files=files).is_quiet()
