@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import subprocess
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
@@ -623,10 +624,25 @@ def test_what_dapu_registers(name, column, value, runs, dapu_lab, database):
         assert connection.execute(query, (task_id(name),)).fetchall() == [(value,)]
 
 
+def test_a_project_file_that_needs_a_new_task_stops_dapu(dapu_lab):
+    project = dapu_lab.new_project()
+    database = dapu_lab.new_database()
+    assert dapu_lab.dapu({"old": Task()}, project, database)["old"].ending == "success"
+    git = ["git", "-c", "user.name=lab", "-c", "user.email=lab@example.com"]
+    for command in (["init", "--initial-branch=main"], ["add", "."], ["commit", "--message=base"]):
+        subprocess.run([*git, *command], cwd=project, check=True, capture_output=True)
+
+    tasks = {"old": Task(), "new": Task()}
+    files = changes("SELECT 1;", files=[{"file": "first.sql"}, {"file": "view.sql"}])
+    files["ver/view.sql"] = "CREATE VIEW public.shown AS TABLE public.new"
+    assert dapu_lab.dapu(tasks, project, database, files)["new"].ending == "dapu stopped"
+    assert "[dapu-deploy-order]" in dapu_lab.plugin(tasks, project=project, files=files)["new"].output
+
+
 def test_every_rule_about_dapu_has_a_claim():
     about_dapu = {code for code in LEVELS if code.startswith("dapu-")} | {"no-route"}
     claimed = {claim.code for claim in CLAIMS.values()} | {code for _, code, _ in STOPPERS.values()}
-    assert about_dapu - claimed == set()
+    assert about_dapu - claimed == {"dapu-deploy-order"}  # it needs two nights, and has the test above
 
 
 def test_concurrency_is_ignored(runs):
