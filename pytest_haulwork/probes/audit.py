@@ -14,7 +14,7 @@ from pytest_haulwork.core.findings import Finding, NoDatabase
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.secrets import secrets_of
 from pytest_haulwork.probes.auditddl import Observed, compare_with_warehouse, has_warehouse, read_zone
-from pytest_haulwork.production.readonly import ReadOnlyDatabase
+from pytest_haulwork.production.readonly import ReadOnlyDatabase, open_production
 from pytest_haulwork.production.registry import read_books
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.scenarios.sandbox import Sandbox
@@ -65,8 +65,7 @@ class _Audit:
         return findings
 
     def read_production(self, url: str, timeout: int) -> Iterator[Finding]:
-        database = ReadOnlyDatabase(url, timeout)
-        with database.reading():
+        with open_production(url, timeout) as database:
             table = describe_table(database.connection, self._task.schema, self._task.table)
             books = read_books(database, self._files, table_exists=table is not None)
             self._observed = Observed(table, read_zone(database), books.version)

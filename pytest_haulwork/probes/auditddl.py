@@ -2,20 +2,25 @@
 
 from collections.abc import Iterator
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import psycopg
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.production.differences import Difference, differences
 from pytest_haulwork.production.origins import line_of, origins_in
+from pytest_haulwork.production.readonly import open_production
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.dapu.meta import meta_place
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.store import ScratchStore
 from pytest_haulwork.sql.database import READING_SETTINGS, Database
-from pytest_haulwork.sql.names import quoted_table
-from pytest_haulwork.warehouse.catalog import CatalogTable, describe_table
+from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.warehouse.catalog import CatalogTable, describe_table, describe_tables
+from pytest_haulwork.warehouse.databases import Warehouse
 from pytest_haulwork.warehouse.plan import Step
 
 _ZONE = """SELECT current_setting('TimeZone'), ARRAY(
@@ -38,6 +43,9 @@ class Observed(Struct, frozen=True):
 
 
 _UTC = Zone(READING_SETTINGS["TimeZone"], {0})
+
+_ByTask = dict[str, list[tuple[Difference, Step]]]
+_side_differences_by_warehouse: WeakKeyDictionary[Warehouse, _ByTask] = WeakKeyDictionary()
 
 
 def read_zone(database: Database) -> Zone:
@@ -65,18 +73,48 @@ def compare_with_warehouse(sandbox: Sandbox, files: TaskFiles, observed: Observe
         if expected is None:
             yield from _compare_with_cols(files, observed.table)
         else:
-            is_same_check = partial(_is_same_check, database, quoted_table(task))
+            is_same_check = partial(_is_same_check, database, expected)
             for difference in differences(expected, observed.table, task.constraint, is_same_check):
                 step = origins_in(sandbox.warehouse).step_of((task.schema, task.table), difference.aspect)
                 yield _explained(difference, step, files, observed.version)
+        for difference, step in _side_differences(sandbox, database).get(task.id, ()):
+            yield _explained(difference, step, files, observed.version)
         yield from _other_zone(files, read_zone(database), observed.zone)
     finally:
         sandbox.give_back()
 
 
+def _side_differences(sandbox: Sandbox, database: Database) -> _ByTask:
+    """Those of the views and tables that belong to no task, by the task whose file should have made them."""
+    warehouse = sandbox.warehouse
+    if warehouse in _side_differences_by_warehouse:
+        return _side_differences_by_warehouse[warehouse]
+    found = _side_differences_by_warehouse[warehouse] = {}
+    project = sandbox.project
+    dapus_schema = meta_place(project).schema
+    others = {name for name in warehouse.built.relations if name not in project.tasks_by_table}
+    if all(schema == dapus_schema for schema, _ in others):
+        return found
+    expected = {name: table for name, table in describe_tables(database.connection).items() if name in others}
+    options = sandbox.session.options
+    assert options.audit
+    with open_production(options.audit, options.sql_timeout) as production:
+        real = describe_tables(production.connection, expected)
+    for name, table in expected.items():
+        for difference in differences(table, real.get(name), "", partial(_is_same_check, database, table)):
+            if step := origins_in(warehouse).step_of(name, difference.aspect):
+                text = difference.text
+                if table.full_name not in text:
+                    text = f"{table.full_name}: {text}"
+                found.setdefault(step.task_id, []).append((replace(difference, text=text), step))
+    return found
+
+
 def _compare_with_cols(files: TaskFiles, real: CatalogTable | None) -> Iterator[Finding]:
     task = files.task
     remedy = "create it in production, and say how in a ver/ file"
+    if real is None and task.runner != "dapu":
+        remedy = f"load it with `haulwork run {task.id}`"
     if real is None:
         if task.loads or task.imports or files.tests.contract.needs_table:
             yield rule("table-differs", task.where, f"production has no table {task.table_name}", remedy)
@@ -104,13 +142,15 @@ def _explained(difference: Difference, step: Step | None, files: TaskFiles, vers
     return rule(code, where, difference.text, remedy, recorded)
 
 
-def _is_same_check(database: Database, table: str, expected: str, real: str) -> bool:
+def _is_same_check(database: Database, table: CatalogTable, expected: str, real: str) -> bool:
     """The planner spells both conditions in its simplest form."""
     plans = []
     try:
         with database.trial():
             for condition in (expected, real):
-                query = f"EXPLAIN (VERBOSE, COSTS OFF) SELECT {condition} FROM {table}"
+                query = (
+                    f"EXPLAIN (VERBOSE, COSTS OFF) SELECT {condition} FROM {quoted(table.schema)}.{quoted(table.name)}"
+                )
                 plans.append(database.connection.execute(query.encode(), binary=True).fetchall())
     except psycopg.Error:
         return False

@@ -36,6 +36,7 @@ class Origins:
 
     def watch(self, step: Step, database: Database) -> None:
         """Only the tables whose catalog rows are new are looked at, and the task's own, which may have lost some."""
+        is_first = self._since == _FIRST_TRANSACTION
         changed = set(database.execute(_CHANGED_SINCE, (self._since,)))
         ((self._since,),) = database.execute(_NOW)
         if step.task_id != PROJECT:
@@ -44,6 +45,8 @@ class Origins:
         for name, described in describe_tables(database.connection, changed).items():
             before = self._aspects.get(name, {})
             after = self._aspects[name] = aspects_of(described)
+            if is_first and not _mention(step, described.name):
+                continue  # `setup` has made it
             for aspect in before.keys() | after.keys():
                 if before.get(aspect) != after.get(aspect):
                     self._steps[name, aspect] = step
@@ -68,4 +71,8 @@ def origins_in(warehouse: Warehouse) -> Origins:
 def line_of(step: Step, aspect: Aspect) -> Position:
     """Where the file first names the column or constraint."""
     _, name = aspect
-    return first_mention({step.task_id: [step]}, name) or Position(str(step.file.path))
+    return _mention(step, name) or Position(str(step.file.path))
+
+
+def _mention(step: Step, name: str) -> Position | None:
+    return first_mention({step.task_id: [step]}, name)

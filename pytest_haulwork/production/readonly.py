@@ -7,12 +7,13 @@ import psycopg
 
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.core.sqltext import Statement
-from pytest_haulwork.sql.database import Database, Refused, connect
+from pytest_haulwork.sql.database import Connection, Database, Refused, connect
 from pytest_haulwork.sql.scripts import Script
 
 LOCK_SECONDS = 3
 
 _QUERY_VERBS = ("select", "with", "values", "table", "")  # the last for a query in parentheses
+_SETTINGS = "SET LOCAL cursor_tuple_fraction = 1; SET LOCAL DateStyle = 'ISO'; SET LOCAL jit = off"
 _CURSOR = "haulwork_check"
 
 
@@ -24,22 +25,13 @@ def is_query(statement: Statement) -> bool:
 class ReadOnlyDatabase(Database):
     """Everything runs in one read-only transaction, which is never committed."""
 
-    def __init__(self, url: str, timeout: int) -> None:
-        """Raises HaulworkError, without the URL's password."""
-        __tracebackhide__ = True  # the frame holds the password
-        super().__init__(connect(url, fallback_application_name="haulwork audit"))
+    def __init__(self, connection: Connection, timeout: int) -> None:
+        super().__init__(connection)
         # Settings of the transaction, not of the session, because a pooler may hand the session on.
         self._guard = f"""SET TRANSACTION READ ONLY; SET LOCAL lock_timeout = '{LOCK_SECONDS}s';
             SET LOCAL statement_timeout = '{timeout}s'"""
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """The transaction, after which the connection is closed."""
-        with closing(self.connection):
-            # After a first query, PostgreSQL lets nothing make the transaction writable.
-            self.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; {self._guard}; SELECT 1")
-            self.execute("SET LOCAL cursor_tuple_fraction = 1; SET LOCAL DateStyle = 'ISO'; SET LOCAL jit = off")
-            yield
+        # After a first query, PostgreSQL refuses to make the transaction writable.
+        self.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; {self._guard}; {_SETTINGS}; SELECT 1")
 
     def first_rows(self, script: Script, most: int) -> list[tuple[list[str], list[tuple[object, ...]], int]]:
         """Each query's names, first rows and number of rows. Apart from queries, the file may only SET."""
@@ -80,3 +72,11 @@ class ReadOnlyDatabase(Database):
         others = self.execute(f"MOVE ALL IN {_CURSOR}").rowcount
         self.execute(f"CLOSE {_CURSOR}")
         return [column.name for column in fetched.description or ()], rows, len(rows) + others
+
+
+@contextmanager
+def open_production(url: str, timeout: int) -> Iterator[ReadOnlyDatabase]:
+    """Raises HaulworkError, without the URL's password. Each statement has `timeout` seconds."""
+    __tracebackhide__ = True  # the frame holds the password
+    with closing(connect(url, fallback_application_name="haulwork audit")) as connection:
+        yield ReadOnlyDatabase(connection, timeout)

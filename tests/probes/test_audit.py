@@ -68,6 +68,18 @@ def test_each_difference_names_its_file(audit, production):
     )
 
 
+def test_what_else_a_tasks_files_make_is_compared(audit, production):
+    view = "CREATE VIEW names AS SELECT name FROM items"
+    files = {
+        "ver/002.sql": view,
+        "/routes/haulwork.test.yaml": {"setup": ["dba.sql"]},
+        "/routes/dba.sql": "CREATE TABLE stand_in (id int)",
+    }
+    audit(files=files).fails("audit", "002.sql:1: production has no view public.names").never_says("stand_in")
+    production.execute(view)
+    audit().is_quiet()
+
+
 def test_other_names_and_spellings_are_no_difference(audit, production):
     """The second CHECK is the first as a dump and a restore leave it."""
     restored = "name::text = ANY (ARRAY['a'::varchar::text, 'b'::varchar::text])"
