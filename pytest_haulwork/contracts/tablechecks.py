@@ -6,7 +6,6 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.contracts.counting import sample_lines as sample_lines
 from pytest_haulwork.contracts.judge import Judge, Subject
 from pytest_haulwork.contracts.queries import QueryResult
 from pytest_haulwork.core.findings import Fault, Finding, Position, suggest

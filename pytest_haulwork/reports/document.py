@@ -120,6 +120,9 @@ def _number_faults(tasks: list[Json]) -> list[Json]:
     for level, key in (("error", "errors"), ("warning", "warnings")):
         for place, (task_id, item) in enumerate(items):
             for finding in item[key]:
+                if finding["message"].endswith(":") and finding is not item[key][-1]:  # it only leads to the next
+                    finding["fault"] = None
+                    continue
                 identity = (finding["file"], finding["line"], finding["message"])
                 if identity not in faults:
                     faults[identity] = {"number": len(faults) + 1, "level": level, **finding, "items": []}
@@ -138,5 +141,5 @@ def _audit(task: Json, item: Json) -> Json:
         "status": item["status"],
         "reason": item["reason"],
         "row_count": item["row_count"],
-        "faults": list(dict.fromkeys(finding["fault"] for finding in findings)),
+        "faults": list(dict.fromkeys(finding["fault"] for finding in findings if finding["fault"])),
     }

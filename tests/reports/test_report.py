@@ -57,6 +57,14 @@ def test_a_fault_is_shown_once_with_the_items_that_met_it(project):
     assert page.count("1 row from 2 records") == 2
 
 
+def test_a_scenario_that_is_given_a_broken_one_adds_no_fault(project):
+    test = {"scenarios": {"s": {"fakes": [fake([{"id": "x", "name": "a"}])]}}}
+    test["scenarios"]["t"] = {"given": ["shop.public.items::s"], **test["scenarios"]["s"]}
+    project.run("--haulwork-report=report.json", task=SIMPLE, test=test)
+    (fault,) = json.loads((project.root / "report.json").read_text())["faults"]
+    assert [item["scenario"] for item in fault["items"]] == ["s", "t"]
+
+
 def test_the_page_lists_what_readers_will_see():
     review = Review("the base is main", [Change("public.items", f"column {HOSTILE} is dropped")])
     page = render_page(build_report([], [review]))
