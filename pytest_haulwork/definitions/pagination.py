@@ -6,8 +6,14 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from pytest_haulwork.core.findings import Position
-from pytest_haulwork.definitions.keys.parts import Schema, count, text
 from pytest_haulwork.definitions.yamlfile import Map
+
+
+class Key(Struct, frozen=True):
+    """A key that only one type takes. It holds text, or a whole number from 0."""
+
+    about: str
+    is_count: bool = False
 
 
 class Mark(Struct, frozen=True):
@@ -23,7 +29,7 @@ class Pagination(ABC):
     """The keys that all types share. A *place* is what asks for one page: a number, a cursor or a URL."""
 
     type: ClassVar[str]
-    own_keys: ClassVar[dict[str, Schema]]
+    own_keys: ClassVar[dict[str, Key]]
     needs_one_of: ClassVar[tuple[str, ...]] = ()
     follows_urls: ClassVar[bool] = False
 
@@ -92,8 +98,8 @@ class Pagination(ABC):
 class NextUrl(Pagination):
     type = "next_url"
     own_keys: ClassVar = {
-        "next_url_path": text("JMESPath to the next page's URL."),
-        "next_url_header": text("`Link`, or a header that holds the next page's URL."),
+        "next_url_path": Key("JMESPath to the next page's URL."),
+        "next_url_header": Key("`Link`, or a header that holds the next page's URL."),
     }
     follows_urls = True
 
@@ -109,9 +115,9 @@ class NextUrl(Pagination):
 class Cursor(Pagination):
     type = "cursor"
     own_keys: ClassVar = {
-        "cursor_param": text("The cursor's parameter; `cursor` by default."),
-        "cursor_path": text("JMESPath to the next cursor."),
-        "cursor_header": text("The header that holds the next cursor."),
+        "cursor_param": Key("The cursor's parameter; `cursor` by default."),
+        "cursor_path": Key("JMESPath to the next cursor."),
+        "cursor_header": Key("The header that holds the next cursor."),
     }
     needs_one_of = ("cursor_path", "cursor_header")
     param_key = "cursor_param"
@@ -128,8 +134,8 @@ class Cursor(Pagination):
 class PageNumber(Pagination):
     type = "page_number"
     own_keys: ClassVar = {
-        "page_param": text("The page number's parameter; `page` by default."),
-        "start_page": count("The first page's number; 1 by default."),
+        "page_param": Key("The page number's parameter; `page` by default."),
+        "start_page": Key("The first page's number; 1 by default.", is_count=True),
     }
     param_key = "page_param"
 
@@ -150,7 +156,7 @@ class PageNumber(Pagination):
 
 class Offset(Pagination):
     type = "offset"
-    own_keys: ClassVar = {"offset_param": text("The offset's parameter; `offset` by default.")}
+    own_keys: ClassVar = {"offset_param": Key("The offset's parameter; `offset` by default.")}
     param_key = "offset_param"
 
     def __init__(self, source: Map) -> None:

@@ -5,11 +5,16 @@ from pytest_haulwork.definitions.keys.route import OPENAPI, PATH, REQUEST
 from pytest_haulwork.definitions.pagination import TYPES
 
 _STATUS = {"type": "integer", "minimum": 200, "maximum": 599}
+_KEYS_OF_TYPES = {
+    name: count(key.about) if key.is_count else text(key.about)
+    for kind in TYPES.values()
+    for name, key in kind.own_keys.items()
+}
 _PAGINATION = mapping_of(
     "How to read all pages.",
     "type",
     type=choice("How the API tells the next page.", *TYPES),
-    **{key: schema for kind in TYPES.values() for key, schema in kind.own_keys.items()},
+    **_KEYS_OF_TYPES,
     in_=choice("Where the paging params go; `query` by default.", "query", "body"),
     limit=count("The page size to ask for.", 1),
     limit_param=text("The page size's parameter; `limit` by default."),
