@@ -28,8 +28,10 @@ def check_sql_files(files: TaskFiles, actions: list[Action]) -> Iterator[Finding
     tests = files.tests
     for file in files.project.sql_files:
         yield from check_exists(file.path, file.named_at)
+    for file in files.project.setup:
+        yield from _check_file(file, ())
     setups = [file for scenario in (*tests.offline, tests.live) for file in scenario.setup]
-    for file in (*version_files(files), *tests.sql_checks, *setups):
+    for file in (*version_files(files), *tests.contract.sql, *setups):
         yield from _check_file(file, _EVERYWHERE)
     for action in actions:
         for file in files_of(action):
@@ -89,5 +91,10 @@ def _check_file(file: SqlFile, filled: Collection[str]) -> Iterator[Finding]:
         return
     for name, where in placeholders_in(file, text):
         if name not in filled:
-            remedy = _ONLY_IN.get(name) or suggest(name, filled)
-            yield rule("sql-placeholder", where, f"nothing fills {{{{{name}}}}}", remedy)
+            yield rule("sql-placeholder", where, f"nothing fills {{{{{name}}}}}", _remedy(name, filled))
+
+
+def _remedy(name: str, filled: Collection[str]) -> str:
+    if not filled:
+        return "write the name out: the project's `setup` fills only {owner}"
+    return _ONLY_IN.get(name) or suggest(name, filled)

@@ -354,6 +354,11 @@ def test_a_broken_link_is_no_absent_file(project, link):
     project.run().fails("definition", f"{link}:1", "a broken link to gone [broken-link]")
 
 
+def test_the_projects_setup_belongs_to_no_task(project):
+    files = {"/routes/haulwork.test.yaml": {"setup": ["dba.sql"]}, "/routes/dba.sql": "CREATE SCHEMA {{target_schema}}"}
+    project.run(task=SIMPLE, files=files).fails("definition", "dba.sql:1", "only {owner}")
+
+
 def test_sound_links_are_followed_once(project):
     project.write(task=SIMPLE, files={"/shared/001.sql": DDL})
     (project.task_dir / "ver").symlink_to(project.root / "shared")
