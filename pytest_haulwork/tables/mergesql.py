@@ -112,9 +112,8 @@ class MergeSql:
         """LOOP_RESULT then gives the number of rows written, and the groups of those that shared a key."""
         insert = self._insert("", ALL_ROWS, order="")
         if self.loop_tells_keys:
-            key = list(map(quoted, self.key))
-            insert += f" RETURNING CASE WHEN {self._can_merge(key)} THEN ROW({', '.join(key)})::text END"
-            insert += " INTO haulwork_key"
+            key = ", ".join(map(quoted, self.key))
+            insert += f" RETURNING CASE WHEN {self._has_key()} THEN ROW({key})::text END INTO haulwork_key"
         block = _LOOP.format(
             alias=ALIAS,
             number=NUMBER,
@@ -125,9 +124,14 @@ class MergeSql:
         )
         return f"DO {literal(block)}"
 
+    def delete_keyless(self) -> str:
+        """Deletes the rows that no incoming one can meet, because their key holds a NULL."""
+        return f"DELETE FROM {self.table} WHERE NOT ({self._has_key()})"
+
     def delete_all_but(self, relation: str) -> str:
-        """Deletes the rows whose key does not come in."""
-        return f"DELETE FROM {self.table} t WHERE NOT EXISTS (SELECT FROM {relation} WHERE {self._same_key()})"
+        """Deletes the rows that have a key which does not come in."""
+        comes_in = f"EXISTS (SELECT FROM {relation} WHERE {self._same_key()})"
+        return f"DELETE FROM {self.table} t WHERE {self._has_key()} AND NOT {comes_in}"
 
     def delete_doubles(self) -> str:
         """Keeps one row for each key, where no index has seen to that."""
@@ -156,6 +160,9 @@ class MergeSql:
 
     def _typed(self, name: str) -> str:
         return f"{self.values[name]}::{self.layout.columns[name].declared}"
+
+    def _has_key(self) -> str:
+        return self._can_merge(list(map(quoted, self.key)))
 
     def _can_merge(self, key: list[str]) -> str:
         return "true" if self.layout.merges_nulls else f"ROW({', '.join(key)}) IS NOT NULL"

@@ -38,10 +38,15 @@ class Merger:
         if is_deferrable and self._job.commits_each_row:
             self._database.execute(CHECK_CONSTRAINTS)
         # Rows that are gone make way for new ones, unless a row that stays may still refer to them.
-        if replaces and not self._table.refers_to_itself:
+        # A trigger may change a new row's key, which would then look gone too.
+        deletes_last = replaces and self._table.refers_to_itself and not self._table.has_row_triggers
+        if replaces:
+            self._blame.check_values(self._unchecked)
+            self._job.delete(self._sql.delete_keyless())
+        if replaces and not deletes_last:
             self._delete_what_is_gone()
         stored = self._one_by_one(groups) if self._goes_one_by_one(groups) else self._at_once(groups)
-        if replaces and self._table.refers_to_itself:
+        if deletes_last:
             self._delete_what_is_gone()
         if is_deferrable and (error := self._job.refusal(CHECK_CONSTRAINTS)):
             self._check_parents(error)
@@ -87,7 +92,6 @@ class Merger:
         return dict(zip(sorted(rows), parsed(targets, self._database.execute(query).fetchall()), strict=False))
 
     def _delete_what_is_gone(self) -> None:
-        self._blame.check_values(self._unchecked)
         self._job.delete(self._sql.delete_all_but(self._everything))
         if self._table.is_table and not self._job.key_is_unique:
             self._job.delete(self._sql.delete_doubles())
@@ -156,6 +160,8 @@ class Merger:
         self._blame.check_values(self._unchecked)
         self._check_parents(error)
 
+        orphaned: list[range] = []
+
         def refusal(rows: range) -> psycopg.Error | None:
             own_error = self._job.refusal(statement_for(self._incoming.relation(rows)))
             if own_error and own_error.sqlstate == FOREIGN_KEY:  # its parent may be in a later part
@@ -163,7 +169,6 @@ class Merger:
                 return None
             return own_error
 
-        orphaned: list[range] = []
         if refused := first_refused(self._incoming.rows, refusal):
             raise self._blame.bad_row(self._incoming, self._origins, *refused)
         if orphaned:

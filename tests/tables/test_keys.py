@@ -154,8 +154,8 @@ def test_replace_leaves_one_row_for_each_key(project):
 
 
 def test_replace_moves_children_before_their_parent_goes(project):
-    setup = "INSERT INTO items VALUES (1, NULL), (2, 1)"
-    records = rows((2, 3), (3, None), second="parent")
+    setup = "INSERT INTO items VALUES (1, NULL), (2, 1), (NULL, 1)"
+    records = rows((2, 3), (3, None), (None, 3), second="parent")
     actions = task(fetch(), load(col("id", "int"), col("parent", "int"), strategy="replace"))
     project.run(
         route=OWN, task=actions, ddl=TREE.format(""), test=from_file(project, records, setup, rows=records)
