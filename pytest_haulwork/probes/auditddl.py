@@ -115,8 +115,10 @@ def _compare_with_cols(files: TaskFiles, real: CatalogTable | None) -> Iterator[
     remedy = "create it in production, and say how in a ver/ file"
     if real is None and task.runner != "dapu":
         remedy = f"load it with `haulwork run {task.id}`"
+    elif task.makes_table:
+        remedy = "the task creates it: see dapu's log for why it has not run"
     if real is None:
-        if task.loads or task.imports or files.tests.contract.needs_table:
+        if task.loads or task.imports or task.makes_table or files.tests.contract.needs_table:
             yield rule("table-differs", task.where, f"production has no table {task.table_name}", remedy)
         return
     columns = {column.name: column for load in task.loads for column in load.columns}

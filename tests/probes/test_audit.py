@@ -187,3 +187,10 @@ def test_what_only_warns(project, production, reader_url):
     project.run(option, task=SIMPLE, ddl=DDL).is_green().says("[other-time-zone]", "row security", "[emptied-table]")
     files = {"/routes/haulwork.test.yaml": {"setup": ["dba.sql"]}, "/routes/dba.sql": "SET TIME ZONE 'Europe/Riga'"}
     project.run(option, files=files, test={"contract": {"min_rows": 0}, "ignore": ["unchecked"]}).is_quiet()
+
+
+def test_without_a_scratch_server_the_rows_are_still_checked(audit, monkeypatch, tmp_path):
+    monkeypatch.delenv("HAULWORK_DB")
+    monkeypatch.setenv("HAULWORK_PG_BIN", str(tmp_path))
+    audit().skips("audit", "not compared with its DDL")
+    audit(test={"contract": {"max_rows": 1}}).fails("audit", "more than `max_rows: 1`")
