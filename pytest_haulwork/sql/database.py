@@ -18,7 +18,7 @@ from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.core.masking import Secrets, excerpt
 from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.sql.errors import fault_from, remedy_for
-from pytest_haulwork.sql.scripts import Script
+from pytest_haulwork.sql.scripts import Script, Transaction
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 Cursor = psycopg.Cursor[tuple[Any, ...]]
@@ -136,9 +136,12 @@ class Database:
 
         A COMMIT in the file ends that transaction. Inside another, each part of the file is a savepoint.
         """
+        return self.run_parts(script, script.transactions())
+
+    def run_parts(self, script: Script, parts: list[Transaction]) -> list[Cursor]:
         cursors = []
         try:
-            for part in script.transactions():
+            for part in parts:
                 cursors += self.run_transaction(script, part.statements, part.is_kept)
         except Refused as refusal:
             raise self.fault_for(script, refusal) from None

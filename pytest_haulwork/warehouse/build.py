@@ -12,7 +12,7 @@ from pytest_haulwork.rules.dapu.meta import DAPU_ROLES, meta_ddl, meta_place, re
 from pytest_haulwork.sql.database import FIRST_USER_OID, READING_SETTINGS, Connection
 from pytest_haulwork.sql.errors import UNDEFINED
 from pytest_haulwork.sql.names import quoted
-from pytest_haulwork.sql.scripts import Script, read_script
+from pytest_haulwork.sql.scripts import Script, Transaction, read_script
 from pytest_haulwork.tables.fromcols import table_from_cols
 from pytest_haulwork.warehouse.advice import first_mention
 from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step, queues_of
@@ -81,6 +81,7 @@ class Builder:
         self._watcher = watcher
         self._tasks = [project.files(task_id).task for task_id in project.active_task_ids]
         self._under_dapu = {task.id for task in self._tasks if task.runner == "dapu"}
+        self._uncommitted: dict[Step, list[Transaction]] = {}  # of the files that wait
         self._schemas: set[str] = set()
         self._is_registered = not self._under_dapu
         self.built = Built(settings=dict(READING_SETTINGS), has_dapu=bool(self._under_dapu))
@@ -110,6 +111,7 @@ class Builder:
     def apply(self, queues: Queues) -> dict[str, Fault]:
         """Apply these files, and give each task that is still without one its schema and its table."""
         self._database.is_building = True
+        self._uncommitted.clear()
         try:
             faults = apply_in_rounds(queues, self._apply, self._complete)
             self._register()
@@ -157,13 +159,12 @@ class Builder:
             self._register()
         if step.task_id in self._under_dapu:  # dapu registers no task whose schema is missing
             self._provide_schema(step.task_id)
-        is_deployed_by_us = step.task_id not in self._under_dapu and bool(step.task_id or not self._under_dapu)
         script = step.script()
+        parts = self._uncommitted.setdefault(step, self._transactions(step, script))
         try:
-            if is_deployed_by_us:  # `haulwork deploy` commits a file whole, with its line in the ledger
-                self._database.run_whole(script)
-            else:
-                self._database.run(script)
+            while parts:
+                self._database.run_parts(script, parts[:1])
+                del parts[0]
         finally:
             if self._database.is_idle and self._database.roles.were_changed:
                 self._start_session()
@@ -171,6 +172,14 @@ class Builder:
                 self._database.reset_session()
         if self._watcher:
             self._watcher(step, self._database)
+
+    def _transactions(self, step: Step, script: Script) -> list[Transaction]:
+        """dapu heeds a COMMIT in a file. `haulwork deploy` commits it whole, with its line in the ledger."""
+        parts = script.transactions()
+        if step.task_id in self._under_dapu or (step.task_id == PROJECT and self._under_dapu):
+            return parts
+        kept = [statement for part in parts if part.is_kept for statement in part.statements]
+        return [Transaction(kept)] if kept else []
 
     def _provide_schema(self, task_id: str) -> None:
         schema = task_id.split(".")[1]

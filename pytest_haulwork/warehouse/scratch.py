@@ -13,6 +13,7 @@ from pytest_haulwork.core.findings import DataFault, Fault, Position
 from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.sql.database import LOCKS_QUERY, Connection, Cursor, Database, Lock, Refused
 from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.sql.plans import always_inserts_null
 from pytest_haulwork.sql.scripts import Script
 from pytest_haulwork.warehouse.roles import Roles
 
@@ -120,15 +121,6 @@ class ScratchDatabase(Database):
         self.changes.rolled_back = True
         self._earlier_writes = None
 
-    def run_whole(self, script: Script) -> None:
-        """Run a file as one transaction, whatever it commits."""
-        kept = [statement for part in script.transactions() if part.is_kept for statement in part.statements]
-        try:
-            if kept:
-                self.run_transaction(script, kept, is_kept=True)
-        except Refused as refusal:
-            raise self.fault_for(script, refusal) from None
-
     def run_transaction(self, script: Script, statements: list[Statement], is_kept: bool) -> list[Cursor]:
         """Starts again where it failed only for what no scratch server can know: production's roles."""
         self._running = script.position(statements[0].offset)
@@ -158,7 +150,7 @@ class ScratchDatabase(Database):
     def fault_for(self, script: Script, refusal: Refused) -> Fault:
         fault = super().fault_for(script, refusal)
         if isinstance(fault, DataFault) and refusal.statement and not self.is_building:
-            fault.tables_read = self._read_up_to(script, refusal.statement)
+            fault.tables_read = self._read_up_to(script, refusal.statement, refusal.error)
         if self.advice and not self.connection.closed:
             self.advice(fault, script, refusal)
         return fault
@@ -189,13 +181,15 @@ class ScratchDatabase(Database):
                 )
         return statement
 
-    def _read_up_to(self, script: Script, failing: Statement) -> set[int] | None:
+    def _read_up_to(self, script: Script, failing: Statement, cause: psycopg.Error) -> set[int] | None:
         """The relations that a failing statement may have met. An error releases its locks, so it is only planned."""
         part = next(part for part in script.transactions() if failing in part.statements)
         try:
             with self.trial():
                 for statement in part.statements[: part.statements.index(failing)]:
                     self.run_statement(script, statement)
+                if always_inserts_null(self, failing, cause):
+                    return set()
                 self.execute(f"EXPLAIN {failing.text}")
                 return {lock.relation for lock in self.locks() if lock.is_read}
         except psycopg.Error as error:

@@ -42,6 +42,11 @@ def test_files_wait_for_each_other(project):
     project.run(task=SIMPLE, ddl=DDL, test=HAPPY, files=files).is_quiet()
 
 
+def test_a_file_that_waits_goes_on_after_its_commit(project):
+    files = other("aaa", "CREATE TABLE aaa (); COMMIT; ALTER TABLE aaa ADD item int REFERENCES items (id)")
+    project.run(task=SIMPLE, ddl=DDL, files=files).is_quiet()
+
+
 def test_a_chain_of_keys_in_the_wrong_order(project):
     files = {}
     for number in range(30):

@@ -88,7 +88,7 @@ def test_tables_and_functions_of_other_tasks_are_there(project):
         "/routes/shop/ref/tools/ver/1.sql": "CREATE FUNCTION ref.one() RETURNS int RETURN (SELECT id FROM ref.kinds)",
         "up.sql": "SELECT ref.one(), digest('a', 'md5'), 'a=>1'::hstore, 1 / (upper('õ') = 'Õ')::int",
     }
-    project.run(task=task(RUN), files=files).is_quiet()
+    project.run(task=task(RUN, depends=["shop.ref.kinds"]), files=files).is_quiet()
 
 
 def test_table_defined_by_the_project(project):
@@ -130,7 +130,7 @@ def test_given_server_is_left_as_it_was(project, server_url, database_url):
         DDL
         + 'CREATE ROLE made_here; GRANT ALL ON items TO made_here, "Not Made"; ALTER TABLE items OWNER TO etl; COMMIT;'
     )
-    project.run(f"--haulwork-db={database_url}", task=SIMPLE, ddl=ddl, test=two_scenarios({}, row_count=2)).is_quiet()
+    project.run(f"--haulwork-db={database_url}", task=SIMPLE, ddl=ddl, test=two_scenarios({}, row_count=2)).is_green()
     assert state() == before
 
 
