@@ -2,13 +2,16 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
+from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.locks import locked_folder
+from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
 
 Outcomes = dict[str, Outcome]
@@ -21,12 +24,22 @@ class LiveRuns:
         self._is_shared = is_shared
         self._outcomes: dict[Path, Outcomes] = {}
 
-    def folder_of(self, task: Task) -> Path:
-        return self._folder / hashlib.sha256(os.fsencode(task.folder)).hexdigest()
+    def keep_replies(self, context: ActionContext, fetch: RestApi) -> None:
+        """Keep the files that a restapi action has saved, for the tasks that depend on this one."""
+        kept = self._folder_of(context.task) / str(fetch.number)
+        shutil.rmtree(kept, ignore_errors=True)
+        kept.mkdir(parents=True)
+        if folder := _output_folder(context, fetch):
+            _copy_files(folder, kept)
+        if context.state.sampled:
+            kept.with_name("sampled").touch()
 
-    def replies_of(self, task: Task, action: int) -> Path:
-        """Where the files that a restapi action saved are kept for the tasks that depend on it."""
-        return self.folder_of(task) / str(action)
+    def restore_replies(self, context: ActionContext, fetch: RestApi) -> None:
+        if folder := _output_folder(context, fetch):
+            _copy_files(self._folder_of(context.task) / str(fetch.number), folder)
+
+    def was_sampled(self, task: Task) -> bool:
+        return (self._folder_of(task) / "sampled").exists()
 
     def outcomes_of(self, task: Task) -> Outcomes:
         return self._outcomes[task.folder]
@@ -36,9 +49,25 @@ class LiveRuns:
             self._outcomes[task.folder] = self._among_workers(task, run, again) if self._is_shared else run()
         return self._outcomes[task.folder]
 
+    def _folder_of(self, task: Task) -> Path:
+        return self._folder / hashlib.sha256(os.fsencode(task.folder)).hexdigest()
+
     def _among_workers(self, task: Task, run: Callable[[], Outcomes], again: bool) -> Outcomes:
-        stored = self.folder_of(task) / "outcomes.json"
+        stored = self._folder_of(task) / "outcomes.json"
         with locked_folder(stored.parent):
             if again or not stored.exists():
                 stored.write_bytes(msgspec.json.encode(run()))
             return msgspec.json.decode(stored.read_bytes(), type=Outcomes)
+
+
+def _output_folder(context: ActionContext, fetch: RestApi) -> Path | None:
+    if fetch.output is None:
+        return None
+    workspace = context.workspace
+    return Path(workspace.writable(workspace.path_of(fetch.output.place))).parent
+
+
+def _copy_files(source: Path, target: Path) -> None:
+    for entry in os.scandir(source):
+        if entry.is_file():
+            shutil.copyfile(entry.path, target / entry.name)

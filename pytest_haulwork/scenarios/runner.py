@@ -2,7 +2,8 @@
 
 import shutil
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 
 from msgspec.structs import replace
 
@@ -17,9 +18,6 @@ from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.scenarios.definition import check_definition
 from pytest_haulwork.scenarios.given import Delivery, Supply, plan_of
 from pytest_haulwork.scenarios.kinds.base import Kind, Stage
-from pytest_haulwork.scenarios.kinds.live import Fed, Live
-from pytest_haulwork.scenarios.kinds.recorded import Recorded
-from pytest_haulwork.scenarios.kinds.written import Written
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.scenarios.sqlrules import LoadedRows, ReadTables
@@ -33,12 +31,11 @@ def definition_of(session: Session, files: TaskFiles) -> Outcome:
     return session.definitions[files.task.folder]
 
 
-def _kind_of(scenario: Scenario) -> type[Kind]:
-    if scenario.kind == "synthetic":
-        from pytest_haulwork.scenarios.kinds.synthetic import Synthetic
-
-        return Synthetic
-    return {"written": Written, "recorded": Recorded, "live": Live, "fed": Fed}[scenario.kind]
+@cache
+def _kind_named(name: str) -> type[Kind]:
+    """Each kind is a module of its name, and a run imports only those that it meets."""
+    kind: type[Kind] = getattr(import_module(f"{__package__}.kinds.{name}"), name.title())
+    return kind
 
 
 class ScenarioRun:
@@ -68,7 +65,7 @@ class ScenarioRun:
         if self.store.in_postgres:
             self.session.postgres.start()
         reads = ReadTables(files, self.store)
-        self.kind = _kind_of(scenario)(Stage(sandbox, files, scenario, self.store, self.supply, reads))
+        self.kind = _kind_named(scenario.kind)(Stage(sandbox, files, scenario, self.store, self.supply, reads))
         settings = self.kind.settings()
         self._settings = replace(
             settings,

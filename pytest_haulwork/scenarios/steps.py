@@ -12,7 +12,6 @@ from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.scenarios.given import plan_of
-from pytest_haulwork.scenarios.result import judge_result, unjudged_result
 from pytest_haulwork.scenarios.runner import ScenarioRun, definition_of
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
@@ -124,6 +123,8 @@ def _stopper(outcomes: list[Outcome]) -> Outcome | None:
 
 
 def _result(run: ScenarioRun, actions: list[Outcome]) -> Outcome:
+    from pytest_haulwork.scenarios.result import judge_result, unjudged_result
+
     if stopper := _stopper(actions):
         return unjudged_result(run, stopper)
     if not (run.session.options.update and run.scenario is run.files.tests.recorded):

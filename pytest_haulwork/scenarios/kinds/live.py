@@ -1,19 +1,15 @@
-"""The scenario `live`, and its repetition for the tasks that depend on it."""
+"""The scenario `live`: what may reach the real API, and what its rows prove."""
 
 import os
-import shutil
 from typing import TYPE_CHECKING
 
-from pytest_haulwork.actions.builtin import is_from_plugin
-from pytest_haulwork.actions.context import ActionContext, ActionRunner, Observer, RunSettings, Suppliers
+from pytest_haulwork.actions.context import ActionContext, Observer, RunSettings
 from pytest_haulwork.actions.outcome import Outcome
-from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NotRun, SetupFault
+from pytest_haulwork.core.findings import Finding, NotRun, SetupFault
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
-from pytest_haulwork.fakes.api import FakeTransport
-from pytest_haulwork.http.auth import AuthFactory
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.http.variables import uses_window
 from pytest_haulwork.scenarios.given import Delivery
@@ -73,13 +69,8 @@ class Live(Kind, Observer):
             self.store.excuse_missing_parents(self._is_whole)
 
     def after(self, context: ActionContext, action: Action) -> None:
-        if not (isinstance(action, RestApi) and action.output and self.session.feeds_others(self.files)):
-            return
-        kept = self.session.live_runs.replies_of(context.task, action.number)
-        shutil.rmtree(kept, ignore_errors=True)
-        _copy_files(_output_folder(context, action), kept)
-        if context.state.sampled:
-            kept.with_name("sampled").touch()
+        if isinstance(action, RestApi) and self.session.feeds_others(self.files):
+            self.session.live_runs.keep_replies(context, action)
 
     def queried(self, context: ActionContext, fetch: RestApi, repeats: list[Repeat]) -> list[Repeat]:
         if repeats or fetch.repeats:
@@ -143,77 +134,3 @@ class Live(Kind, Observer):
 
     def _was_sampled(self) -> bool:
         return self.context.state.sampled
-
-
-class Fed(Live):
-    """Loads what a task's live run has saved, and sends nothing."""
-
-    def settings(self) -> RunSettings:
-        return RunSettings(window=self.scenario.window, environment=os.environ.get, may_load_nothing=True)
-
-    def transport(self) -> Transport:
-        return FakeTransport(self.sandbox.api, self.files.task)
-
-    def observers(self) -> list[Observer]:
-        return [self]
-
-    def suppliers(self) -> Suppliers:
-        return self
-
-    def action(self, name: str) -> ActionRunner | None:
-        runner = self.session.plugins.action(name)
-        if is_from_plugin(runner):
-            return _pass_over
-        return self._restore_replies if name == "restapi" else runner
-
-    def auth(self, method: str) -> AuthFactory | None:
-        return None
-
-    @property
-    def leaves_usual_rows(self) -> bool:
-        return True
-
-    def delivery(self, stopper: Outcome | None, outcomes: list[Outcome]) -> Delivery:
-        live = [self._live_outcomes[action.name] for action in self.files.task.actions]
-        stoppers = (outcome for outcome in live if outcome.status in ("failed", "skipped"))
-        first = next((outcome for outcome in stoppers if not outcome.lets_others_run), stopper)
-        return super().delivery(first, [*live, *outcomes])
-
-    def before(self, context: ActionContext, action: Action) -> None:
-        live = self._live_outcomes[action.name]
-        if live.errors:
-            raise Fault.of(live.errors)
-        if live.status == "skipped" and not live.lets_others_run:
-            raise NotRun(live.reason)
-        if not isinstance(action, RestApi | FileCopy):
-            self.store.excuse_missing_parents()  # the live run has judged them
-
-    def after(self, context: ActionContext, action: Action) -> None:
-        pass
-
-    @property
-    def _live_outcomes(self) -> dict[str, Outcome]:
-        return self.session.live_runs.outcomes_of(self.files.task)
-
-    def _was_sampled(self) -> bool:
-        return (self.session.live_runs.folder_of(self.files.task) / "sampled").exists()
-
-    def _restore_replies(self, context: ActionContext, fetch: RestApi) -> None:
-        if fetch.output:
-            _copy_files(self.session.live_runs.replies_of(context.task, fetch.number), _output_folder(context, fetch))
-
-
-def _pass_over(context: ActionContext, action: Action) -> None:
-    raise CheckedOnly("a plugin's action runs live only once")
-
-
-def _output_folder(context: ActionContext, fetch: RestApi) -> str:
-    assert fetch.output
-    return os.path.dirname(context.workspace.writable(context.workspace.path_of(fetch.output.place)))
-
-
-def _copy_files(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> None:
-    os.makedirs(target, exist_ok=True)
-    for entry in os.scandir(source):
-        if entry.is_file():
-            shutil.copyfile(entry.path, os.path.join(target, entry.name))
