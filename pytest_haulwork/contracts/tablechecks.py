@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.contracts.judge import Judge, Subject
-from pytest_haulwork.contracts.queries import QueryResult
 from pytest_haulwork.core.findings import Fault, Finding, Position, suggest
 from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.paths import json_path
@@ -15,6 +14,10 @@ from pytest_haulwork.definitions.requirements import Requirement
 from pytest_haulwork.sql.names import quoted_table
 from pytest_haulwork.sql.scripts import Script
 from pytest_haulwork.tables.table import Table, TableColumn, find_column
+
+if TYPE_CHECKING:
+    from pytest_haulwork.contracts.judge import Judge
+    from pytest_haulwork.contracts.queries import QueryResult
 
 _TRUE_OF_STAND_INS = ("nullValues", "duplicateValues", "sql")
 _FILLS_ITSELF = """SELECT FROM pg_catalog.pg_attribute WHERE attrelid = to_regclass(%s) AND attname = %s
@@ -81,7 +84,9 @@ class TableChecks:
         yield from ((finding, None) for finding in self._judge.sql_files())
 
     @cached_property
-    def _judge(self) -> Judge:
+    def _judge(self) -> "Judge":
+        from pytest_haulwork.contracts.judge import Judge, Subject
+
         store = self._context.store
         task = self._context.task
         subject = Subject(
@@ -111,7 +116,7 @@ class TableChecks:
             return False
         return not self._context.store.database().execute(_FILLS_ITSELF, (quoted_table(task), column.name)).rowcount
 
-    def _run_script(self, script: Script) -> list[QueryResult]:
+    def _run_script(self, script: Script) -> list["QueryResult"]:
         database = self._context.store.database()
         with database.trial():
             return [(names, rows, len(rows)) for names, rows in database.queries(script)]

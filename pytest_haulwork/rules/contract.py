@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted, suggest
 from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.contract import Contract, OdcsFile
-from pytest_haulwork.definitions.intervals import Reading, read_interval
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.requirements import Freshness
 from pytest_haulwork.definitions.task import Task
@@ -54,6 +53,8 @@ def _row_limits(contract: Contract) -> Iterator[Finding]:
 
 
 def _interval(fresh: Freshness) -> Iterator[Finding]:
+    from pytest_haulwork.definitions.intervals import Reading, read_interval
+
     reading = read_interval(fresh.within)
     if reading is not Reading.INTERVAL:
         problem = "has no unit" if reading is Reading.BARE_SECONDS else "is no interval"

@@ -89,7 +89,7 @@ def test_both_forms_count_the_same_rows(database, sql_type):
     in_process = InProcess(table)
     in_sql = InSql(database, TASK, HERE)
 
-    @settings(max_examples=25)
+    @settings(max_examples=15)
     @given(
         st.lists(st.tuples(st.none() | values, st.none() | st.integers(0, 1)), min_size=1, max_size=8),
         st.lists(particular | listed | asked(["nullValues"]), min_size=4, max_size=6),

@@ -64,7 +64,7 @@ def test_each_difference_names_its_file(audit, production):
         "ver/005.sql:1: `name` allows NULL in production",
         "notes/ver/001.sql:3: production lacks the column `noted`",
         "notes/ver/001.sql:1: production has no table public.notes",
-        "HaulworkWarning: only production has the column `own`",
+        "HaulworkWarning: only production has the column `own` [production-differs]",
     )
 
 
