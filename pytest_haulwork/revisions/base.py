@@ -84,6 +84,12 @@ class Base:
         return sorted(".".join(parts) for parts in names if len(parts) == TASK_DEPTH)
 
     @cached_property
+    def retired(self) -> list[TaskFiles]:
+        """The tasks that production runs, and that the project has removed, moved or made inactive."""
+        task_ids = [task_id for task_id in self.changed_task_ids() if not active_task(self.project, task_id)]
+        return list(filter(None, map(self.deployed, task_ids)))
+
+    @cached_property
     def old(self) -> Project:
         """The project as the base has it."""
         return _OldProject(self._mirror.place_of(self._routes), self.project, self._is_as_it_was)

@@ -8,7 +8,7 @@ from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.core.sqltext import code_of, tokens
 from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.project import Project, TaskFiles, Version
-from pytest_haulwork.revisions.base import Base, active_task
+from pytest_haulwork.revisions.base import Base
 from pytest_haulwork.rules.codes import rule
 
 _CODE = "deployed-version"
@@ -44,14 +44,21 @@ def pending_project_files(base: Base) -> set[Path]:
 
 
 def _before(base: Base, files: TaskFiles) -> TaskFiles | None:
-    """The task as production runs it, also if its folder has since moved to another route."""
+    """The task as production runs it, also if its folder has moved since."""
     task = files.task
     if deployed := base.deployed(task.id):
         return deployed
-    for other in base.old.tasks_by_table.get((task.schema, task.table), []):
-        if not active_task(base.project, other) and (deployed := base.deployed(other)):
-            return deployed
-    return None
+    return next((gone for gone in base.retired if _is_same_table(gone, files)), None)
+
+
+def _is_same_table(gone: TaskFiles, new: TaskFiles) -> bool:
+    if gone.task.table_name == new.task.table_name:
+        return True
+    if new.task.runner != "dapu" or not (gone.versions and new.versions):
+        return False
+    # A renamed folder whose first file still spells out the old name. dapu gets past that file, which fails.
+    first = gone.versions[0].path
+    return "target_table" not in (_code(first) or ()) and _is_same_sql(first, new.versions[0].path)
 
 
 def _last_applied(base: Base, files: TaskFiles) -> int:

@@ -51,15 +51,12 @@ def changes_of(base: Base) -> list[Change]:
 def _changes_to_tasks(base: Base) -> Iterator[Change]:
     """The tasks that production runs and the project no longer has, and the tables that they leave."""
     project = base.project
-    for task_id in base.changed_task_ids():
-        deployed = None if active_task(project, task_id) else base.deployed(task_id)
-        if deployed is None:
-            continue
+    for deployed in base.retired:
         task = deployed.task
-        text = "the task is no longer active" if project.has_task(task_id) else "the task is removed"
-        if task.runner == "dapu" and task_id not in _unregistered(project):
+        text = "the task is no longer active" if project.has_task(task.id) else "the task is removed"
+        if task.runner == "dapu" and task.id not in _unregistered(project):
             text += f", but dapu goes on running it until routes/{_DELETIONS} lists it"
-        yield Change(task_id, text)
+        yield Change(task.id, text)
         has_table = bool(deployed.versions or task.loads)
         loaders = project.tasks_by_table.get((task.schema, task.table), [])
         if has_table and not any(active_task(project, other) for other in loaders):

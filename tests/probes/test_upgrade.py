@@ -75,6 +75,8 @@ def test_the_base_is_loaded_with_its_own_rows(loaded):
         ["ADD phone text", "ALTER phone SET NOT NULL"],
         ["ADD code int DEFAULT 0 CHECK (code > 0)"],
         ["ALTER unused SET NOT NULL"],
+        ["ADD code int DEFAULT 0 UNIQUE"],
+        ["ADD y int; CREATE TABLE z (id int, x int NOT NULL); INSERT INTO z SELECT id FROM items"],
         ["ADD CHECK (name = 'small')", REQUIRED],
         ["ADD CHECK (name = 'small')", "ALTER id TYPE bigint"],
     ],
@@ -236,6 +238,23 @@ def test_a_task_that_moves_to_another_route_keeps_its_rows(loaded, route):
     upgrade(loaded).is_quiet().never_says("left without a task")
     files = {"/routes/crm/public/items/ver/002.sql": f"ALTER TABLE public.items {REQUIRED}"}
     upgrade(loaded, files=files).fails(ITEMS, "002.sql:1: ")
+
+
+def test_a_folder_that_is_renamed_with_its_table(project):
+    deploy(project, task=SIMPLE, ddl=DDL.replace("{{target_schema}}", "public").replace("{{target_table}}", "items"))
+    git(project.root, f"mv {TASK} routes/shop/public/goods")
+    sql = "ALTER TABLE public.items RENAME TO goods; ALTER INDEX public.ak_items_4_uniq RENAME TO ak_goods_4_uniq"
+    run = upgrade(project, files={"/routes/shop/public/goods/ver/002.sql": sql})
+    run.is_quiet().says("public.items: the table is renamed to public.goods").never_says("left without a task")
+
+
+def test_sql_that_gives_a_new_required_column_no_value(project):
+    insert = "DELETE FROM public.report; INSERT INTO public.report (id, name) SELECT id, name FROM public.items"
+    deploy(project, task=SIMPLE, ddl=DDL, files=reader(insert, ddl=DDL))
+    second = "DELETE FROM public.report; ALTER TABLE public.report DROP name, ADD name text, ADD n int NOT NULL"
+    upgrade(project, files=reader(insert, second=second)).fails(REPORT, "r.sql:1: ", 'column "n"')
+    unlucky = insert.replace("name)", "name, n)").replace("name FROM", "name, CASE name WHEN 'x' THEN 1 END FROM")
+    upgrade(project, files=reader(unlucky)).skips(REPORT, "made-up")
 
 
 def test_new_tasks_that_dapu_may_deploy_in_the_wrong_order(loaded):

@@ -2,16 +2,20 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from typing import Self
 
 import psycopg
 from msgspec import Struct
 
 from pytest_haulwork.core.findings import DataFault, Fault
 from pytest_haulwork.core.sqltext import Statement
+from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.sql.database import Database, Refused
 from pytest_haulwork.sql.errors import is_about_data
 from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.sql.plans import always_inserts_null
 from pytest_haulwork.sql.scripts import Script
+from pytest_haulwork.warehouse.catalog import CatalogColumn, CatalogTable
 
 _NOT_NULL = "23502"
 _FOREIGN_KEY = "23503"
@@ -25,6 +29,20 @@ class MadeUpTable(Struct, frozen=True):
 
     oid: int
     columns: frozenset[int]  # the numbers of those that hold made-up values
+
+    @classmethod
+    def of(cls, project: Project, table: CatalogTable) -> Self:
+        return cls(table.oid, frozenset(column.number for column in filled_columns(project, table)))
+
+
+def filled_columns(project: Project, table: CatalogTable) -> list[CatalogColumn]:
+    """Where only json actions write, a column that they leave out is NULL in real rows too."""
+    tasks = [project.files(task_id).task for task_id in project.tasks_by_table.get((table.schema, table.name), [])]
+    columns = list(table.columns.values())
+    if not tasks or any(not task.loads or task.sql_actions or task.imports for task in tasks):
+        return columns
+    loaded = {column.name for task in tasks for load in task.loads for column in load.columns}
+    return [column for column in columns if column.name in loaded or column.default is not None]
 
 
 class Inquiry:
@@ -49,13 +67,15 @@ class Inquiry:
                     refusal = self._try(script, statement)
                     if refusal is None:
                         continue
-                    if self._is_new_and_required(refusal) or (is_as_written and self._needs_no_value(script, refusal)):
+                    if self._gives_no_value(refusal) or (is_as_written and self._needs_no_value(script, refusal)):
                         return self._database.fault_for(script, refusal)
                     is_as_written = False
         return None
 
-    def _is_new_and_required(self, refusal: Refused) -> bool:
-        """Whether one statement adds a column and forbids the NULL that it holds."""
+    def _gives_no_value(self, refusal: Refused) -> bool:
+        """Whether a statement adds a NOT NULL column without a value, or inserts none into one."""
+        if refusal.statement and always_inserts_null(self._database, refusal.statement, refusal.error):
+            return True
         column = refusal.error.diag.column_name
         if refusal.error.sqlstate != _NOT_NULL or column is None:
             return False

@@ -13,6 +13,7 @@ from pytest_haulwork.sql.database import Lock
 from pytest_haulwork.sql.names import quoted_table
 from pytest_haulwork.sql.scripts import Script
 from pytest_haulwork.tables.fromcols import table_from_cols
+from pytest_haulwork.warehouse.advice import Adviser
 from pytest_haulwork.warehouse.build import Builder, Built
 from pytest_haulwork.warehouse.catalog import CatalogTable, describe_tables
 from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step, project_steps, task_steps
@@ -28,6 +29,7 @@ class Migration:
         self._database = database
         self._builder = Builder(base.project, database, self._note)
         self._builder.take_over(earlier)
+        database.advice = Adviser(base.project, self._builder.built.faults)
         self._locks: list[Lock] = []
         self._used: dict[Step, set[int]] = {}  # the relations of each applied file, in the order of applying
         self.built = self._builder.built

@@ -1,6 +1,7 @@
 """Running tasks one after another on one database, as a night in production does."""
 
 from contextlib import suppress
+from itertools import product
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from pytest_haulwork.core.findings import DataFault, Fault, NothingToDo, SetupFa
 from pytest_haulwork.definitions.given import Source
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.secrets import secrets_of
+from pytest_haulwork.probes.upgrade.madeup import filled_columns
 from pytest_haulwork.rules.codes import is_fatal
 from pytest_haulwork.scenarios.definition import gate_findings
 from pytest_haulwork.scenarios.given import Delivery, Supply
@@ -21,6 +23,9 @@ from pytest_haulwork.sql.database import Database
 from pytest_haulwork.sql.scripts import Script, read_task_script
 from pytest_haulwork.tables.postgres import PostgresTable
 from pytest_haulwork.warehouse.catalog import describe_table
+
+_ENOUGH_ROWS = 2
+_TRIES = 3  # a row may have the key of one that is there
 
 
 class TaskRun(Struct, frozen=True):
@@ -77,22 +82,27 @@ class Night:
             self.runs[files.task.id] = TaskRun(files, Outcome("").add(*fatal).mask(secrets_of(files.task)))
         return bool(fatal)
 
-    def leave_a_row(self, files: TaskFiles) -> None:
-        """Where a task has left its table empty, any new file would pass on it."""
+    def top_up(self, files: TaskFiles) -> None:
+        """Any new file would pass on an empty table, and any unique key on a single row."""
         task = files.task
         database = self._sandbox.database()
         described = describe_table(database.connection, task.schema, task.table)
-        table = PostgresTable(database, task)
-        if described is None or described.kind != "table" or not table.is_empty():
+        if described is None or described.kind != "table":
             return
-        columns = [column for column in table.columns().values() if not column.has_default]
-        for filled in (columns, [column for column in columns if column.required]):
-            insert_made_up_row(database, task, table, [column.name for column in filled])
-            if not table.is_empty():
-                self.made_up.add(described.oid)
-                self.deliveries.append(Delivery(task.id, is_made_up=True))
-                return
-        self.left_empty.add(task.id)
+        table = PostgresTable(database, task)
+        if described.oid not in self.made_up and not table.is_empty():
+            return
+        columns = [column for column in filled_columns(files.project, described) if column.default is None]
+        every_name = [column.name for column in columns]
+        required_names = [column.name for column in columns if not column.nullable]
+        for names, number in product((every_name, required_names), range(1, _TRIES + 1)):
+            if table.count() < _ENOUGH_ROWS:
+                insert_made_up_row(database, task, table, names, number)
+        if table.is_empty():
+            self.left_empty.add(task.id)
+        else:
+            self.made_up.add(described.oid)
+            self.deliveries.append(Delivery(task.id, is_made_up=True))
 
     def _run(self, source: Source) -> TaskRun:
         supply = Supply(self._sandbox, source.files, source.scenario, {})

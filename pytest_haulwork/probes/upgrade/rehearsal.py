@@ -14,7 +14,7 @@ from pytest_haulwork.revisions.base import Base, Change
 from pytest_haulwork.revisions.deployed import pending_versions
 from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.sandbox import Sandbox
-from pytest_haulwork.warehouse.catalog import CatalogTable, describe_tables
+from pytest_haulwork.warehouse.catalog import describe_tables
 
 
 class Rehearsal:
@@ -40,7 +40,7 @@ class Rehearsal:
                 continue
             self.first_night.run(source, with_seeds=True)
             if self._needs_rows(source.files):
-                self.first_night.leave_a_row(source.files)
+                self.first_night.top_up(source.files)
 
     def repeat_base(self) -> None:
         """In place of the upgrade: the next night without any change."""
@@ -88,7 +88,8 @@ class Rehearsal:
 
     def _base_sources(self) -> list[Source]:
         """Also of the tasks that have moved or gone, since their rows and views have stayed."""
-        return usual_sources(self.base.old, self.scope.task_ids.union(self.base.changed_task_ids()))
+        retired = {files.task.id for files in self.base.retired}
+        return usual_sources(self.base.old, self.scope.task_ids | retired)
 
     def _needs_rows(self, deployed: TaskFiles) -> bool:
         """Whether a new file may meet the task's table, and production has rows there."""
@@ -106,14 +107,4 @@ class Rehearsal:
 
     def _made_up_tables(self) -> list[MadeUpTable]:
         tables = [table for table in self.migration.before.values() if table.oid in self.first_night.made_up]
-        return [MadeUpTable(table.oid, self._filled_columns(table)) for table in tables if table.kind == "table"]
-
-    def _filled_columns(self, table: CatalogTable) -> frozenset[int]:
-        """Where only json actions write, a column that they leave out is NULL in real rows too."""
-        old = self.base.old
-        tasks = [old.files(task_id).task for task_id in old.tasks_by_table.get((table.schema, table.name), [])]
-        columns = list(table.columns.values())
-        if tasks and all(task.loads and not task.sql_actions and not task.imports for task in tasks):
-            loaded = {column.name for task in tasks for load in task.loads for column in load.columns}
-            columns = [column for column in columns if column.name in loaded or column.default is not None]
-        return frozenset(column.number for column in columns)
+        return [MadeUpTable.of(self.base.old, table) for table in tables if table.kind == "table"]

@@ -14,6 +14,7 @@ from pytest_haulwork.warehouse.plan import PROJECT
 
 NAME = "upgrade"
 
+_NOT_NULL = "23502"
 _FOREIGN_KEY = "23503"
 _REMEDIES_FOR_OLD_ROWS = {
     "22": "convert the old values first, in an UPDATE or with USING, or keep a type that holds them",
@@ -124,6 +125,8 @@ class Verdicts:
         return outcome.add(replace(first, details=(*first.details, context), structural=False), *others)
 
     def _may_have_met_made_up_rows(self, run: TaskRun, fault: DataFault) -> bool:
+        if fault.tables_read == set() and fault.sqlstate == _NOT_NULL:
+            return False
         task = run.files.task
         made_up = self._rehearsal.first_night.made_up | self._rehearsal.second_night.made_up
         own = self._migration.after.get((task.schema, task.table))
