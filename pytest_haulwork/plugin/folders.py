@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -40,42 +41,37 @@ class _Folders:
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        report = yield
         levels = self.levels.get(collector.path)
-        if levels is None or not report.passed or not isinstance(collector, pytest.Directory):
-            return report
+        if levels is None or not isinstance(collector, pytest.Directory):
+            return (yield)
         if levels == 0:
-            report.result += _broken_link(collector, collector.path / _DEFINITION_FILE)
+            report = yield
+            report.result += _broken_links(collector, [_DEFINITION_FILE])
             return report
-        report.result += _missed_folders(collector, {node.name for node in report.result})
-        for node in report.result:
-            if isinstance(node, pytest.Directory):
-                self.levels[node.path] = levels - 1
+        with _without_norecursedirs(collector.config):
+            report = yield
+        if report.passed:
+            self.levels |= {node.path: levels - 1 for node in report.result if isinstance(node, pytest.Directory)}
+            names = set(os.listdir(collector.path)) - {node.name for node in report.result}
+            report.result += _broken_links(collector, sorted(name for name in names if "." not in name))
         return report
 
 
-def _missed_folders(parent: pytest.Directory, collected: set[str]) -> Iterator[pytest.Collector]:
-    for name in sorted(set(os.listdir(parent.path)) - collected):
-        path = parent.path / name
-        if "." in name:  # no part of a task's id
-            continue
-        if not path.is_dir():
-            yield from _broken_link(parent, path)
-        elif not _is_left_out(parent, path):
-            yield parent.ihook.pytest_collect_directory(path=path, parent=parent)
-
-
-def _broken_link(parent: pytest.Directory, path: Path) -> Iterator[pytest.Collector]:
-    if os.path.islink(path) and not os.path.exists(path) and not _is_left_out(parent, path):
-        yield task_collector(path, parent)
-
-
-def _is_left_out(parent: pytest.Directory, path: Path) -> bool:
-    """Whether anything but `norecursedirs` leaves it out, such as `--ignore` or `collect_ignore`."""
-    patterns = parent.config.getini("norecursedirs")
+@contextmanager
+def _without_norecursedirs(config: pytest.Config) -> Iterator[None]:
+    """Hidden folders are still passed over, and `--ignore` and `collect_ignore` still hold."""
+    patterns = config.getini("norecursedirs")
     kept = list(patterns)
-    patterns.clear()
+    patterns[:] = [".*"]
     try:
-        return bool(parent.ihook.pytest_ignore_collect(collection_path=path, config=parent.config))
+        yield
     finally:
-        patterns.extend(kept)
+        patterns[:1] = kept
+
+
+def _broken_links(parent: pytest.Directory, names: list[str]) -> Iterator[pytest.Collector]:
+    for name in names:
+        path = os.path.join(parent.path, name)
+        is_broken = os.path.islink(path) and not os.path.exists(path)
+        if is_broken and not parent.ihook.pytest_ignore_collect(collection_path=Path(path), config=parent.config):
+            yield task_collector(Path(path), parent)

@@ -54,10 +54,10 @@ class _Shortcuts:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
         return (yield from _around(item))
 
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        """pytest and the exiting interpreter now search all objects for garbage, which is a fifth of a short run.
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Keep what was collected out of the searches for garbage, which are a fifth of a short run.
 
-        That is spared them where no code of the user's has run, whose garbage might have something to report.
+        That is done only in a run with no code of the user's, which might wait for an object to be freed.
         """
         plugins = session.config.pluginmanager.list_name_plugin()
         has_conftest = any(name.endswith("conftest.py") for name, _ in plugins)
@@ -65,7 +65,11 @@ class _Shortcuts:
             return
         self._has_frozen = True
         gc.freeze()
-        atexit.register(gc.freeze)
+
+    def pytest_sessionfinish(self) -> None:
+        if self._has_frozen:
+            gc.freeze()
+            atexit.register(gc.freeze)  # the interpreter searches once more as it exits
 
     def undo(self) -> None:
         """The process may go on, as it does after `pytest.main`."""

@@ -1,7 +1,7 @@
 """Which items a task has besides `definition` and its scenarios' steps, and the function that runs each."""
 
 from collections.abc import Callable
-from pkgutil import resolve_name
+from importlib import import_module
 
 from msgspec import Struct
 
@@ -18,7 +18,7 @@ class _TaskCheck(Struct, frozen=True):
     """An item that belongs to no scenario."""
 
     applies: Callable[[Session, TaskFiles], bool]
-    function: str  # below `probes`, named as text so that it is imported only if the item runs
+    module: str  # below `probes`. It has the function `run_<item>`, and is imported only if the item runs.
     in_audit: bool = False  # an audit has these items and no others
 
 
@@ -36,10 +36,10 @@ def _differs_from_base(session: Session, files: TaskFiles) -> bool:
 
 
 _TASK_CHECKS = {
-    "ver": _TaskCheck(needs_ver, "ver:run_ver"),
-    "upgrade": _TaskCheck(_differs_from_base, "upgrade.item:run_upgrade"),
-    "fuzz": _TaskCheck(_can_be_fuzzed, "fuzz:run_fuzz"),
-    "audit": _TaskCheck(_always, "audit:run_audit", in_audit=True),
+    "ver": _TaskCheck(needs_ver, "ver"),
+    "upgrade": _TaskCheck(_differs_from_base, "upgrade.item"),
+    "fuzz": _TaskCheck(_can_be_fuzzed, "fuzz"),
+    "audit": _TaskCheck(_always, "audit", in_audit=True),
 }
 
 
@@ -59,11 +59,14 @@ def scenarios_of(session: Session, files: TaskFiles) -> list[Scenario]:
 
 
 def run_task_check(sandbox: Sandbox, files: TaskFiles, name: str) -> Outcome:
-    run: Callable[[Sandbox, TaskFiles], Outcome] = resolve_name(f"{__package__}.{_TASK_CHECKS[name].function}")
-    return run(sandbox, files)
+    return _runner(_TASK_CHECKS[name].module, name)(sandbox, files)
 
 
 def run_probe(sandbox: Sandbox, files: TaskFiles, scenario: Scenario, name: str) -> Outcome:
     """Run a scenario's `rerun` or `faults`."""
-    run: Callable[[Sandbox, TaskFiles, Scenario], Outcome] = resolve_name(f"{__package__}.{name}:run_{name}")
-    return run(sandbox, files, scenario)
+    return _runner(name, name)(sandbox, files, scenario)
+
+
+def _runner(module: str, item: str) -> Callable[..., Outcome]:
+    run: Callable[..., Outcome] = getattr(import_module(f"{__package__}.{module}"), f"run_{item}")
+    return run
