@@ -25,8 +25,6 @@ from pytest_haulwork.http.client import Client, Exchange
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagecontent import not_json, null_reply, records_in
 from pytest_haulwork.http.pagesigns import Sign
-from pytest_haulwork.http.paging import Pages
-from pytest_haulwork.rules.dapu.replies import check_reply
 
 CUT_SHORT = "was cut short before its last page"
 
@@ -70,7 +68,7 @@ class Fetcher:
     def save(self, fetched: Fetched, opener: Opener) -> None:
         """Send the request, and fill in `fetched` before the file is closed. Without content, none is opened."""
         if self._fetch.paging:
-            self._save_pages(fetched, opener)
+            self._write(fetched, opener, self._pages(fetched))
             return
         request = fetched.request
         reply = self.client.send(request)
@@ -115,19 +113,23 @@ class Fetcher:
         if start and (self._fetch.output or start in (b"{", b"[", b"<")):
             return False
         if not self._context.applies("dapu-unsupported"):
-            # A search by POST whose body got lost must not pass for "no rows" where that would delete some.
-            return reply.status == HTTPStatus.NO_CONTENT or not self._feeds_a_replace
+            return reply.status == HTTPStatus.NO_CONTENT or not self._expects_records
         if findings := self._as_under_dapu(request, reply):
             raise RequestFault.of(findings)
         return False
 
     @cached_property
-    def _feeds_a_replace(self) -> bool:
+    def _expects_records(self) -> bool:
+        """A search by POST whose body got lost must not pass for one that found nothing."""
+        if self._fetch.records_path:
+            return True
         return any(load.strategy == "replace" for load in loads_fed_by(self._context, self._fetch))
 
     def _as_under_dapu(self, request: Request, reply: Reply) -> list[Finding]:
         if self._context.task.runner != "dapu":
             return []
+        from pytest_haulwork.rules.dapu.replies import check_reply
+
         return list(check_reply(self._fetch, str(request), reply.body, reply.header("content-type")))
 
     def _inspect(self, fetched: Fetched, request: Request, reply: Reply, content: Any) -> None:
@@ -135,14 +137,13 @@ class Fetcher:
         if self._fetch.repeated and not (fetched.fields or reply.is_made_up):
             fetched.fields = fields_of(content)
 
-    def _save_pages(self, fetched: Fetched, opener: Opener) -> None:
-        inspect = partial(self._inspect, fetched)
-        pages = Pages(self._fetch, self.client, fetched.request, inspect, self._context.settings.limit)
-        self._write(fetched, opener, self._judged(fetched, pages))
-
-    def _judged(self, fetched: Fetched, pages: Pages) -> Iterator[list[Any]]:
+    def _pages(self, fetched: Fetched) -> Iterator[list[Any]]:
         """Runs while the file is being written, so that an error leaves none."""
+        from pytest_haulwork.http.paging import Pages
+
         context = self._context
+        inspect = partial(self._inspect, fetched)
+        pages = Pages(self._fetch, self.client, fetched.request, inspect, context.settings.limit)
         yield from pages
         if pages.sampled and not self._was_sampled:
             self._was_sampled = True

@@ -19,8 +19,9 @@ from pytest_haulwork.rules.codes import rule
 
 Fields = frozenset[str]
 
-_COMPLAINTS = ("errors", "error")
-_VERDICTS = ("ok", "success")
+_COMPLAINTS = ("errors", "error", "Errors", "Error")
+_VERDICTS = ("ok", "success", "Ok", "OK", "Success")
+_TELLING = frozenset([*_COMPLAINTS, *_VERDICTS])
 _RECORDS_LOOKED_AT = 20
 
 
@@ -53,9 +54,9 @@ class ReplyErrors:
         check_error_path(self._fetch.request, request, reply)
         if not isinstance(content, dict):
             return
-        for name in (*_COMPLAINTS, *_VERDICTS):
-            if name in content and _tells_of_failure(name, content[name]) and name not in self._fields_read:
-                self._context.report(self._error_reply(request, reply, name, content[name]))
+        for name, value in content.items():
+            if name in _TELLING and _tells_of_failure(name, value) and name not in self._fields_read:
+                self._context.report(self._error_reply(request, reply, name, value))
 
     def odd_ones(self, replies: Sequence[Fields]) -> list[int]:
         """The places of those among a repeat's replies that share no field with the others."""

@@ -9,7 +9,6 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.fetching import CUT_SHORT, Fetched, Fetcher
 from pytest_haulwork.actions.index import mark_partial
 from pytest_haulwork.actions.readers import loads_fed_by
-from pytest_haulwork.actions.repeating import Repeater
 from pytest_haulwork.actions.saved import ReplyNames, SingleReply
 from pytest_haulwork.core.textfiles import replacing
 from pytest_haulwork.definitions.actions.restapi import RestApi
@@ -18,6 +17,8 @@ from pytest_haulwork.definitions.actions.restapi import RestApi
 def run_restapi(context: ActionContext, fetch: RestApi) -> None:
     fetcher = Fetcher(context, fetch)
     if fetch.repeated:
+        from pytest_haulwork.actions.repeating import Repeater
+
         Repeater(context, fetch, fetcher).run()
         return
     fetched = fetcher.prepare({})

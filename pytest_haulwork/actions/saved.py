@@ -4,7 +4,6 @@ The name of a repeat's file says where it comes from, so that the index stays in
 name that the task gives it, and a note beside it holds the telling name under which it would be kept.
 """
 
-import filecmp
 import hashlib
 import itertools
 import os
@@ -174,6 +173,8 @@ def _digest(data: bytes) -> str:
 
 
 def _have_same_content(workspace: Workspace, one: str, other: str) -> bool:
+    import filecmp
+
     first = workspace.readable(one)
     second = workspace.readable(other)
     return bool(first and second and filecmp.cmp(first, second, shallow=False))

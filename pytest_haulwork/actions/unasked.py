@@ -21,10 +21,10 @@ from pytest_haulwork.rules.codes import rule
 
 _Query = frozenset[tuple[str, tuple[str, ...]]]
 
-_NUMBERS_A_PAGE = re.compile(r"(?i)page|offset|skip|start|^(?:p|from|first)$")
-_POINTS_AT_A_PAGE = re.compile(r"(?i)cursor|marker|^after$|(?:page|next).?token")
-_PAGE_IN_A_QUERY = re.compile(r"(?i)[?&](?:page|offset|cursor)=")
-_PAGE_IN_A_PATH = re.compile(r"(?i)(?<=page)s?[/=_-]?\d+")
+_NUMBERS_A_PAGE = r"(?i)page|offset|skip|start|^(?:p|from|first)$"
+_POINTS_AT_A_PAGE = r"(?i)cursor|marker|^after$|(?:page|next).?token"
+_PAGE_IN_A_QUERY = r"(?i)[?&](?:page|offset|cursor)="
+_PAGE_IN_A_PATH = r"(?i)(?<=page)s?[/=_-]?\d+"
 
 
 class NextPages:
@@ -61,7 +61,7 @@ class NextPages:
         if any(feed.column is None and _starts_with(feed.steps, sign.owner) for feed in self._feeds):
             return True
         wanted = [feed.steps for feed in self._feeds] or [()]
-        is_plainly_a_page = sign.kind == "url" and not sign.owner and _PAGE_IN_A_QUERY.search(sign.value)
+        is_plainly_a_page = sign.kind == "url" and not sign.owner and re.search(_PAGE_IN_A_QUERY, sign.value)
         if is_plainly_a_page and sign.name not in map(spelled, wanted):
             return True
         for records in lists_in(content):
@@ -126,12 +126,12 @@ def _walk_of(request: Request) -> object:
     values = jsontext.leaves([request.query, request.form if body is None else body])
     texts = [(name, jsontext.as_text(value)) for name, value in values]
     lasting = tuple(pair for pair in texts if not _asks_for_a_page(*pair))
-    return _PAGE_IN_A_PATH.sub("", _path(request)), lasting
+    return re.sub(_PAGE_IN_A_PATH, "", _path(request)), lasting
 
 
 def _asks_for_a_page(name: str, value: str) -> bool:
     is_small_number = value.isdecimal() and len(value) < len("20260101")
-    return bool(_POINTS_AT_A_PAGE.search(name) or (is_small_number and _NUMBERS_A_PAGE.search(name)))
+    return bool(re.search(_POINTS_AT_A_PAGE, name) or (is_small_number and re.search(_NUMBERS_A_PAGE, name)))
 
 
 def _starts_with(steps: Steps, start: Steps) -> bool:

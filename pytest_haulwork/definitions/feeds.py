@@ -101,7 +101,22 @@ def reply_feeds(fetch: RestApi, loads: list[JsonLoad], shape: Shape) -> list[Fee
     if (record := record_steps(fetch, shape)) is not None:
         for load in loads:
             feeds += load_feeds(load, record, shape)
+    elif fetch.records_path:
+        for load in loads:
+            feeds += _through_built_records(fetch.records_path, load, shape)
     return feeds
+
+
+def _through_built_records(records_path: str, load: JsonLoad, shape: Shape) -> Iterator[Feed]:
+    """Where `records_path` builds the records, a column's first step names one of its expressions."""
+    for column in load.columns:
+        for read in _reads(column.path, shape) if column.origin == "data" else ():
+            name = str(read.steps[0]) if read.steps else ""
+            for source in json_path(records_path).reads_for_field(name):
+                if source.is_result and (isinstance(shape, IntoMaps) or PAIRS not in source.steps):
+                    steps = (*source.steps, *read.steps[1:])
+                    # A field that is missing on the way there is a fault of `records_path`.
+                    yield Feed(steps, read, load, column, origin_depth=len(source.steps))
 
 
 def paging_reads(fetch: RestApi) -> dict[Mark, tuple[Read, ...]]:

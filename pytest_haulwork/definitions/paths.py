@@ -13,7 +13,7 @@ from jmespath.visitor import Options, TreeInterpreter
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import suggest
 from pytest_haulwork.definitions.pathfunctions import NUMBERS, ExactFunctions
-from pytest_haulwork.definitions.pathsource import source_of
+from pytest_haulwork.definitions.pathsource import for_field, source_of
 from pytest_haulwork.definitions.reads import Node, Read, reads_of, up_to_maps
 
 Search = Callable[[Any], Any]
@@ -54,6 +54,11 @@ class JsonPath:
     @cached_property
     def reads_into_maps(self) -> tuple[Read, ...]:
         return reads_of(self._tree)
+
+    def reads_for_field(self, name: str) -> tuple[Read, ...]:
+        """Of a path that ends by building objects, as `rows[].{day: d}`: what it reads for one of their fields."""
+        tree = for_field(self._tree, name)
+        return reads_of(tree) if tree else ()
 
     @cached_property
     def functions(self) -> frozenset[str]:

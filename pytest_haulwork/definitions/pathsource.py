@@ -1,4 +1,4 @@
-"""The list that a JMESPath starts from: `orders` in `orders[?paid].lines[] | sort_by(@, &id)`."""
+"""Where a JMESPath takes its result from, as trees of simpler paths."""
 
 from pytest_haulwork.definitions.reads import Node, offers_alternatives
 
@@ -7,8 +7,23 @@ _LIST_ARGUMENT = {"map": 1, "sort": 0, "sort_by": 0, "reverse": 0, "max_by": 0, 
 
 
 def source_of(node: Node) -> Node:
-    """The tree of a path to that list. A path that reshapes no list is its own source."""
+    """The list that a path starts from: `orders` in `orders[?paid].lines[]`. If it reshapes none, the path itself."""
     return _inner_source(node) or node
+
+
+def for_field(node: Node, name: str) -> Node | None:
+    """`rows[].d` for the field `day` of `rows[].{day: d}`."""
+    children = node["children"]
+    if node["type"] == "multi_select_dict":
+        return next((pair["children"][0] for pair in children if pair["value"] == name), None)
+    if node["type"] in ("projection", "filter_projection"):
+        last = 1  # a filter's condition comes after it
+    elif node["type"] in ("pipe", "subexpression"):
+        last = len(children) - 1
+    else:
+        return None
+    inner = for_field(children[last], name)
+    return inner and {**node, "children": [*children[:last], inner, *children[last + 1 :]]}
 
 
 def _inner_source(node: Node) -> Node | None:

@@ -190,6 +190,7 @@ class Presence:
         self.found = False
         self.missed_at: int | None = None
         self.keys: dict[str, None] = {}
+        self._is_in_values = False
 
     def look(self, values: Iterable[Any]) -> None:
         self.found = self.found or any(self._holds(value, 0) for value in values)
@@ -203,13 +204,20 @@ class Presence:
         """The deepest step that failed; `keys` are those that stood in its place."""
         return self.read.steps[self.missed_at or 0]
 
-    def hint(self) -> str:
+    def respelled(self, cutoff: float = 0.6) -> str | None:
+        """The path with the key that is most like the missing one."""
         depth = self.missed_at or 0
-        before = self.read.steps[:depth]
-        after = self.read.steps[depth + 1 :]
-        if isinstance(self.step, str) and (match := nearest(self.step, self.keys)):
-            return f"did you mean `{spelled((*before, match, *after))}`?"
+        match = nearest(self.step, self.keys, cutoff) if isinstance(self.step, str) else None
+        return match and spelled((*self.read.steps[:depth], match, *self.read.steps[depth + 1 :]))
+
+    def hint(self) -> str:
+        if not self._is_in_values and (path := self.respelled()):
+            return f"did you mean `{path}`?"
+        before = self.read.steps[: self.missed_at or 0]
         place = f"`{spelled(before)}`" if before else "the data"
+        if self._is_in_values:
+            values = spelled((*before, ANY_KEY))
+            return f"{place} is a map of records: for a row each, add `extract: '{values}'` and read `from: extract`."
         if self.keys:
             return f"correct the path: {place} has {listing(self.keys, 12)}."
         wanted = "a list" if isinstance(self.step, int) else "an object with keys"
@@ -229,6 +237,8 @@ class Presence:
                 self.keys = {}
             if isinstance(value, dict) and len(self.keys) < 200:
                 self.keys.update(dict.fromkeys(value))
+                has_it = [isinstance(inner, dict) and step in inner for inner in value.values()]
+                self._is_in_values = len(has_it) > 1 and all(has_it)
         return False
 
 

@@ -33,6 +33,8 @@ def epoch(value: Any) -> int:
 
 
 def strftime(value: Any, pattern: str) -> str:
+    if "%" not in pattern:
+        raise TemplateError(f"the pattern {show(pattern)} has no % code", "write it as in strftime('%Y-%m-%d')")
     # The C library would work out %s in this machine's zone.
     portable = re.sub("%.", lambda code: str(epoch(value)) if code[0] == "%s" else code[0], pattern)
     return _moment_of(value).strftime(portable)

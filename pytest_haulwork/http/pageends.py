@@ -2,9 +2,11 @@
 
 from decimal import Decimal
 from functools import cached_property
+from http import HTTPStatus
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position, RequestFault, counted
@@ -19,6 +21,7 @@ from pytest_haulwork.http.pagecontent import search
 from pytest_haulwork.http.pagesigns import Sign, possible_leads, signs_of_more
 
 _NO = ("false", "no", "0", "")
+_FAILED = ("error", "fail", "failed", "failure")
 
 
 class Shortfall(Struct, frozen=True):
@@ -47,6 +50,12 @@ class Page:
             return all(name != mark.name.lower() for name, _ in self.reply.headers)
         return missing_from(json_path(mark.name).reads, [self.reply.json]) is not None
 
+    def other_spelling(self, mark: Mark) -> str | None:
+        """A field with a value, and with nearly the name of one that the page lacks."""
+        missing = None if mark.is_header else missing_from(json_path(mark.name).reads, [self.reply.json])
+        path = missing and missing.respelled(cutoff=0.85)
+        return path if path and json_path(path).search(self.reply.json) else None
+
     @cached_property
     def has_more(self) -> bool | None:
         """None where the page does not say, so that a mistyped path never ends a read."""
@@ -63,7 +72,7 @@ class Page:
     def total(self) -> Decimal | None:
         mark = self._paging.total
         value = self.value_at(mark) if mark else None
-        if mark is None or value is None:
+        if mark is None or value is None or self._is_lower_bound(mark):
             return None
         if isinstance(value, str):
             value = value.rpartition("/")[2].strip()  # Content-Range has it after the slash
@@ -74,6 +83,13 @@ class Page:
         elif type(value) in (int, Decimal):
             return Decimal(value)
         raise self.wrong_value(mark, value, "point it at the number of items")
+
+    def _is_lower_bound(self, total: Mark) -> bool:
+        """Elasticsearch stops counting at 10,000, and says so beside the number."""
+        parent, _, name = total.name.rpartition(".")
+        if total.is_header or not parent or name != "value":
+            return False
+        return bool(self.value_at(replace(total, name=f"{parent}.relation")) == "gte")
 
     def wrong_value(self, mark: Mark, value: Any, remedy: str) -> RequestFault:
         message = f"`{mark.key}` gives {jsontext.kind_of(value)} in the reply to {self.request}: {show(value)}"
@@ -87,24 +103,27 @@ class Tally:
         self.read = 0
         self.total: Decimal | None = None
         self._highest = Decimal(0)
+        self._repeated = 0
 
-    def add(self, page: Page, is_first: bool) -> None:
+    def add(self, page: Page, before: Page | None) -> None:
         self.read += len(page.items)
         total = page.total
+        if before and self.total is not None:
+            self._repeated += _overlap(before.items, page.items)
         # A number below the page's own size counts something else, and some APIs say 0 past the last page.
-        if total is None or total < len(page.items) or not (page.items or is_first):
+        if total is None or total < len(page.items) or (before and not page.items):
             return
         self.total = total
         self._highest = max(self._highest, total)
 
     @property
     def is_reached(self) -> bool:
-        return self.total is not None and self.read >= self._highest
+        return self.total is not None and self.read - self._repeated >= self._highest
 
     @property
     def is_met_exactly(self) -> bool:
         """A total that is passed may count something else, so it does not outweigh a page that leads on."""
-        return self.total is not None and self.read == self._highest
+        return self.total is not None and self.read - self._repeated == self._highest
 
     def shortfall(self, paging: Pagination) -> Shortfall | None:
         if paging.total is None or self.total is None or self.read >= self.total:
@@ -114,11 +133,34 @@ class Tally:
         return Shortfall(paging.total.where, reason, remedy)
 
 
+def _overlap(before: list[Any], items: list[Any]) -> int:
+    """A row that is added during the read pushes the end of one page on to the start of the next."""
+    if not items or items[0] not in before:
+        return 0
+    end = before[before.index(items[0]) :]
+    return len(end) if items[: len(end)] == end else 0
+
+
+def no_real_page(paging: Pagination, page: Page) -> Shortfall | None:
+    """An empty page that stands for a delay or a failure, and not for the end."""
+    if page.items:
+        return None
+    content = page.reply.json
+    status = content.get("status") if isinstance(content, dict) else None
+    if page.reply.status == HTTPStatus.ACCEPTED:
+        return Shortfall(paging.where, "its last reply is a 202, so that page is not ready", "run it later")
+    if isinstance(status, str) and status.lower() in _FAILED:
+        reason = f"its last page is empty and has the status {show(status)}: {page.reply.start(300)}"
+        return Shortfall(paging.where, reason, "change the request as the reply says")
+    return None
+
+
 def said_to_go_on(paging: Pagination, page: Page) -> Shortfall | None:
     if not (paging.has_more and page.has_more):
         return None
     if paging.lead is None:
-        return Shortfall(paging.has_more.where, "the last page says that there is more", "check the API, and the path")
+        remedy = "check the path; if the API does give empty pages before its last, use its cursor or next URL"
+        return Shortfall(paging.has_more.where, "the last page says that there is more", remedy)
     lead = next(possible_leads(page.reply, page.reply.json, page.request.url), None)
     remedy = _meant(paging.lead, lead) if lead and page.lacks(paging.lead) else f"check `{paging.lead.key}`"
     reason = "the API says that there is more, but gives no way to the next page"
@@ -140,9 +182,11 @@ def shown_to_go_on(fetch: RestApi, page: Page, is_first: bool, met_total: bool) 
                 which = "first" if is_first else "last"
                 reason = f"the {which} page has no `{paging.lead.name}`"
                 return Shortfall(paging.lead.where, reason, _meant(paging.lead, lead))
+        if spelling := page.other_spelling(paging.lead):
+            return Shortfall(paging.lead.where, f"no page has `{paging.lead.name}`", f"did you mean `{spelling}`?")
     if not signs:
         return None
-    remedy = "page by what the API gives; if it says so on every page, name the real end with `has_more_path`"
+    remedy = "page by what the API gives; if it says so on every page, point `has_more_path` at the page's list"
     return Shortfall(paging.where, f"{signs[0]} of the last page says that there is more", remedy)
 
 

@@ -14,19 +14,21 @@ from pytest_haulwork.http.pagelinks import next_url_in
 Kind = Literal["url", "token", "flag", "range"]
 
 # Names are matched in lower case, without separators or a header's X.
-_NEXT = r"(?:odata)?next(?:page|records|results)?"
+_NEXT = r"(?:odata|hydra)?next(?:page|records|results)?"
 _MEANINGS = {
-    "url": re.compile(rf"{_NEXT}(?:url|uri|link|href|path)?"),
-    "token": re.compile(rf"{_NEXT}(?:cursor|token|offset|marker|after)|nextpage(?:number)?"),
-    "more": re.compile(r"(?:has)?more(?:pages|results|items|records|data)?|hasnext(?:page)?|istruncated"),
-    "last": re.compile(r"(?:is)?last(?:page)?"),
-    "lead": re.compile(
+    "url": rf"{_NEXT}(?:url|uri|link|href|path)?",
+    "token": rf"{_NEXT}(?:cursor|token|offset|marker|after)|nextpage(?:number)?",
+    "more": r"(?:has)?more(?:pages|results|items|records|data)?|hasnext(?:page)?|istruncated",
+    "last": r"(?:is)?last(?:page)?",
+    "lead": (
         rf"{_NEXT}(?:id|key)?|(?:end|page|paging|after)?cursor|after|marker|scrollid|page(?:token|marker)"
         r"|continuation(?:token)?|following|lastevaluatedkey"
     ),
 }
-_URL = re.compile(r"(?i)https?://|[/?]")
-_RANGE = re.compile(r"\d{1,18}-(\d{1,18})/(\d{1,18})")
+# Each of those names holds one of these, so most replies need none of the patterns compiled.
+_STEMS = ("next", "more", "trunc", "last", "cursor", "after", "marker", "scroll", "page", "continu", "follow")
+_URL = r"(?i)https?://|[/?]"
+_RANGE = r"\d{1,18}-(\d{1,18})/(\d{1,18})"
 _NO_TOKEN = (0, -1, "", "0", "-1")
 
 
@@ -76,7 +78,7 @@ def possible_leads(reply: Reply, page: Any, url: str) -> Iterator[Sign]:
         if type(field.value) not in (str, int) or field.value in _NO_TOKEN:
             continue
         if "lead" in field.meanings or _is_another_page(field, url):
-            kind: Kind = "url" if _URL.match(str(field.value)) else "token"
+            kind: Kind = "url" if re.match(_URL, str(field.value)) else "token"
             yield Sign(kind, spelled(field.steps), field.value, field.owner)
 
 
@@ -94,7 +96,7 @@ def _in_headers(reply: Reply) -> Iterator[Sign]:
             if url := next_url_in(name, value):
                 yield Sign("url", "Link", url)
         elif name == "content-range":
-            part = _RANGE.search(value)
+            part = re.search(_RANGE, value)
         elif (meanings := _meanings(name)) and (kind := _kind(meanings, value)):
             yield Sign(kind, name.title(), value)
     if part and int(part[1]) + 1 < int(part[2]):
@@ -104,7 +106,7 @@ def _in_headers(reply: Reply) -> Iterator[Sign]:
 
 
 def _kind(meanings: frozenset[str], value: Any) -> Kind | None:
-    if "url" in meanings and isinstance(value, str) and _URL.match(value):
+    if "url" in meanings and isinstance(value, str) and re.match(_URL, value):
         return "url"
     if "token" in meanings and type(value) in (str, int) and value not in _NO_TOKEN:
         return "token"
@@ -129,7 +131,7 @@ def _is_another_page(field: _Field, url: str) -> bool:
     address, _, query = field.value.partition("?")
     own_address, _, own_query = url.partition("?")
     is_elsewhere = bool(query) and not set(query.split("&")) <= set(own_query.split("&"))
-    return is_elsewhere and bool(_URL.match(field.value)) and own_address.endswith(address)
+    return is_elsewhere and bool(re.match(_URL, field.value)) and own_address.endswith(address)
 
 
 def _flag(field: _Field) -> bool | None:
@@ -171,5 +173,7 @@ def _meanings_at(steps: Steps) -> frozenset[str]:
 
 @lru_cache(maxsize=1024)
 def _meanings(name: str) -> frozenset[str]:
-    bare = re.sub(r"^x-|[^a-z]", "", name.lower())
-    return frozenset(meaning for meaning, pattern in _MEANINGS.items() if pattern.fullmatch(bare))
+    bare = "".join(filter(str.isalpha, name.lower().removeprefix("x-")))
+    if not any(stem in bare for stem in _STEMS):
+        return frozenset()
+    return frozenset(meaning for meaning, pattern in _MEANINGS.items() if re.fullmatch(pattern, bare))

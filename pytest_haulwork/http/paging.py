@@ -8,13 +8,13 @@ from urllib.parse import urljoin, urlsplit
 from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Finding, RequestFault, counted
+from pytest_haulwork.core.findings import Finding, RequestFault, counted, listing
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.http.client import Client, Refused
 from pytest_haulwork.http.messages import Reply, Request, origin_of, sendable
 from pytest_haulwork.http.pagecontent import items_in, not_json, records_in
-from pytest_haulwork.http.pageends import Page, Shortfall, Tally, said_to_go_on, shown_to_go_on
+from pytest_haulwork.http.pageends import Page, Shortfall, Tally, no_real_page, said_to_go_on, shown_to_go_on
 from pytest_haulwork.http.pagelinks import next_url_in
 from pytest_haulwork.http.pageparams import given_number, takes_json, with_paging_params
 from pytest_haulwork.rules.codes import rule
@@ -120,15 +120,18 @@ class Pages:
     def _count_in(self, page: Page, place: Any) -> None:
         if self._last is None:
             self._tally.read = self._paging.items_before(place, len(page.items))
+        self._tally.add(page, self._last)
         self._count += 1
         self._last = page
-        self._tally.add(page, is_first=self._count == 1)
 
     def _next_place(self, place: Any, page: Page) -> Any:
         has_all = self._tally.is_met_exactly if self._paging.lead else self._tally.is_reached
         if page.has_more is False or (has_all and not page.has_more):
             return None
-        return self._paging.next_place(place, len(page.items), self._lead_on(page))
+        lead = self._lead_on(page)
+        if lead == place and not (page.items or page.has_more):
+            return None  # as Solr ends: with no items, and the cursor that it was given
+        return self._paging.next_place(place, len(page.items), lead)
 
     def _lead_on(self, page: Page) -> Any:
         paging = self._paging
@@ -147,7 +150,7 @@ class Pages:
 
     def _judge_the_end(self, page: Page) -> None:
         paging = self._paging
-        shortfall = said_to_go_on(paging, page) or self._tally.shortfall(paging)
+        shortfall = no_real_page(paging, page) or said_to_go_on(paging, page) or self._tally.shortfall(paging)
         if shortfall is None and page.has_more is None:
             shortfall = shown_to_go_on(self._fetch, page, self._count == 1, self._tally.is_met_exactly)
         self._cut(shortfall)
@@ -190,7 +193,8 @@ class Pages:
         paging = self._paging
         if paging.param is None:
             return "check the API's paging"
-        remedy = f"check that the API knows `{paging.param}` (see `{paging.param_key}`)"
+        keys = listing(f"`{key}`" for key in paging.own_keys if not key.endswith(("_path", "_header")))
+        remedy = f"check that the API takes `{paging.param}` as it is sent (see {keys})"
         if not paging.in_body and (self._first.body or self._fetch.request.is_write):
             remedy += ", and add `in: body` if it looks for it there"
         return remedy

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.sensitive import addresses_in, credentials_in
 from pytest_haulwork.definitions.feeds import ITEM, Shape
 from pytest_haulwork.definitions.reads import ANY_KEY, Steps, any_item
 
@@ -43,6 +44,8 @@ class SeenShape(Shape):
             return
         fields = self.fields.setdefault(steps, {})
         for name in dict.fromkeys(name for value in objects for name in value):
+            if _is_hidden(name):
+                continue
             if name in fields or len(fields) < _MAX_FIELDS:
                 fields[name] = None
                 self.add([value[name] for value in objects if name in value], (*steps, name))
@@ -53,3 +56,10 @@ class SeenShape(Shape):
 
     def kinds_at(self, steps: Steps) -> set[str]:
         return self.kinds.get(steps, set()) - {"null"}
+
+
+def _is_hidden(key: str) -> bool:
+    """A recording has a stand-in for such a key, and a message must not show it."""
+    if key.isidentifier() or "@odata." in key:
+        return False
+    return any(addresses_in(key)) or any(credentials_in(key))

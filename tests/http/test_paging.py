@@ -123,6 +123,8 @@ def test_a_page_in_params_is_where_the_read_starts(project):
         (NUMBERED | {"has_more_path": "m"}, [page(1, m=True), page(m=True)], "says that there is more"),
         (NUMBERED | {"total_path": "n"}, [page(1, n="3"), page(n=0)], "it has 1 item, but `n` says 3"),
         (NUMBERED | {"total_path": "n", "has_more_path": "m"}, [page(1, n=2, m=False)], "`n` says 2"),
+        (NUMBERED, [page(1), page(status="error", message="busy")], "busy"),
+        (CURSOR | {"cursor_path": "ofset"}, [page(1, offset="a")], "did you mean `offset`?"),
         (CURSOR, [page(1, next="a"), page(2, next=None, has_more=True)], "`has_more` of the last page"),
         (CURSOR, [page(1, next="a"), page(2, next_cursor="b")], "did you mean `next_cursor`?"),
     ],
@@ -137,6 +139,8 @@ def test_an_end_that_the_pages_contradict(project, pagination, replies, said):
     [
         (NUMBERED | {"has_more_path": "next"}, [page(1, next="/2"), page(2, next=None)]),
         (NUMBERED, [page(1, next_page=2), page(2, next_page=3), page(next_page=4)]),
+        (NUMBERED | {"has_more_path": "items"}, [page(1, 2, next="/2"), page(next="/3")]),
+        (CURSOR, [page(1, 2, next="a"), page(next="a")]),
         (KINDS["next_url"], [page(1, 2, cursors={"after": "a"})]),
         (CURSOR, [page(1, 2, endCursor="a", hasNextPage=False)]),
         (CURSOR | {"cursor_path": "items[1] && next_cursor"}, [page(1, 2, next_cursor="a"), page(next_cursor="b")]),
@@ -156,6 +160,15 @@ def test_a_total_that_counts_pages_ends_nothing(project):
     project.run(route=OWN, task=paged(NUMBERED | {"total_path": "n"}), test=test).is_green().says("[unchecked]")
     test = scenario(pages(page(1, 2, n=3, next="a"), page(3, 4, n=3, next="b"), page(5, n=3)), row_count=5)
     project.run(task=paged(CURSOR | {"total_path": "n"}), test=test).is_quiet()
+
+
+def test_a_total_is_not_reached_by_a_record_that_comes_twice_or_by_a_cap(project):
+    merge = load(col("id", "int"))
+    test = scenario(pages(page(1, 2, n=4), page(2, 3, n=4), page(4, n=4)), requests=3, row_count=4)
+    project.run(route=OWN, task=paged(NUMBERED | {"total_path": "n"}, merge), test=test).is_quiet()
+    capped = {"value": 2, "relation": "gte"}
+    test = scenario(pages(page(1, 2, n=capped), page(3, n=capped), page(n=capped)), row_count=3)
+    project.run(task=paged(NUMBERED | {"total_path": "n.value"}), test=test).is_green()
 
 
 def test_statuses_that_end_a_read(project):

@@ -53,6 +53,20 @@ def test_drift_in_what_paging_reads(project, api):
     project.run(LIVE).fails("live::1-restapi", "`on` is gone; it feeds `cursor_path`", "likely `resume`")
 
 
+def test_keys_that_a_recording_hides_are_no_drift(project, api):
+    api.routes["/items"] = reply([TWO[0] | {"seen_by": {"mari@kool.example": 1}}])
+    project.run(RECORD, task=task(fetch(), load())).is_green()
+    project.run(LIVE).is_green().never_says("breaks nothing", "mari@")
+
+
+def test_drift_behind_records_that_a_path_builds(project, api):
+    actions = task(fetch(records_path="[].{id: n, name: who.name}"), load())
+    api.routes["/items"] = reply([{"n": 1, "who": {"name": "a"}}])
+    project.run(RECORD, task=actions).is_green()
+    api.routes["/items"] = reply([{"n": 1, "who": {"full_name": "a"}}])
+    project.run(LIVE).fails("live::2-json", "is gone; it feeds `public.items.name`")
+
+
 def test_the_keys_of_a_map_are_data_and_its_values_have_a_shape(project, api):
     cols = (col("id", data="[0]", origin="extract"), col("rate", "decimal", "[1].rate", "extract"))
     api.routes["/items"] = reply({"rates": {"USD": {"rate": 1.1}}})

@@ -109,3 +109,21 @@ def test_faults_that_no_data_could_avoid(project):
     project.write(task=task({"do": "runsql", "file": "a.sql"}), ddl=DDL)
     project.run(files={"a.sql": "INSERT INTO items (name) VALUES ('a')"}).fails("synthetic::1-runsql", "not-null")
     project.run(files={"a.sql": "SELECT 1 / count(*) FROM items"}).skips("synthetic::1-runsql")
+
+
+@pytest.mark.parametrize(
+    ("records_path", "data"),
+    [
+        ("rows[].{id: n, v: d}", "v"),
+        ("rows | [*].{id: n, value: @}", "value.days[1]"),
+        ("items(m)[*].{id: [1], v: [0]}", "v"),
+    ],
+)
+def test_records_that_a_path_builds_suit_their_columns(project, records_path, data):
+    actions = task(fetch(records_path=records_path), load(col("id", "int"), col("v", "date", data)))
+    project.run(route=OWN, task=actions).is_quiet()
+
+
+def test_an_outage_does_not_change_made_up_pages(project):
+    actions = task(fetch(records_path="items", retry=1, pagination=KINDS["offset"]), load())
+    project.run("--haulwork-faults", route=OWN, task=actions).is_quiet()
