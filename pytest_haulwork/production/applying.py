@@ -23,6 +23,8 @@ NO_SCHEMA = "3F000"
 NO_TABLE = "42P01"
 GAVE_UP_WAITING = "55P03"
 
+_NO_FUNCTION_OR_TYPE = ("42883", "42704")
+_DAPUS_EXTENSIONS = "create it; the tests have dapu's roles and its extensions pgcrypto and hstore, which this may lack"
 _REMEDIES = {
     NEEDS_A_COMMIT: "use the value in a later file: a file is one transaction, whatever COMMIT it holds",
     GAVE_UP_WAITING: "another session is using the table: try again when it has ended, or SET lock_timeout in the file",
@@ -135,6 +137,8 @@ class Applier:
                     self._run_whole(script)
                 return
             except Fault as fault:
+                if task and task.runner == "dapu" and fault.sqlstate in _NO_FUNCTION_OR_TYPE:
+                    give_remedy(fault, _DAPUS_EXTENSIONS)
                 # The error names no schema where it is the search path that has none.
                 lacking = fault.missing or (task.schema if task else "")
                 if not (fault.sqlstate == NO_SCHEMA and self._is_late and self._make_up(lacking)):

@@ -8,6 +8,7 @@ import psycopg
 
 from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.task import DEFINITION_FILE
 from pytest_haulwork.production import footprint
 from pytest_haulwork.production.applying import NEEDS_A_COMMIT, NO_TABLE, Applier, ChangesOldTable
 from pytest_haulwork.production.ledger import Line, forget, open_for_writing, record
@@ -61,6 +62,9 @@ class Creation:
                 self._choose_help(failure.faults)
         if self._lacks_table():
             raise self._no_table()
+        if self._task.makes_table and not self._files.versions:
+            # Without this line, the table would later pass for one that has had the task's first files.
+            self._record([Line(self._task.id, DEFINITION_FILE, None, "", (), "run")])
         if needs_schema and not self._database.has_schema(self._task.schema):
             with suppress(psycopg.errors.InsufficientPrivilege):  # its SQL may well not use the schema
                 self._database.create_schema(self._task.schema)

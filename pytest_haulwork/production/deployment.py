@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import psycopg
 
 from pytest_haulwork import HaulworkError
-from pytest_haulwork.core.findings import Fault, Finding, SetupFault, counted, short_path
+from pytest_haulwork.core.findings import Fault, Finding, SetupFault, counted, listing, short_path
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.production.applying import (
     GAVE_UP_WAITING,
@@ -24,6 +24,7 @@ from pytest_haulwork.production.steps import cols_steps, is_from_cols, line_for
 from pytest_haulwork.production.turns import turn
 from pytest_haulwork.rules.dapu.meta import meta_place
 from pytest_haulwork.sql.errors import reason_of
+from pytest_haulwork.warehouse.catalog import describe_table
 from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step, project_steps
 
 # While an ALTER waits for a long query, every other reader of the table waits behind it.
@@ -102,21 +103,57 @@ class Deployment:
         steps = standing.pending
         if not (steps or table_exists):
             steps = cols_steps(files)
-        if not steps:
-            return
-        if standing.is_dropped:
+        if standing.is_dropped and steps:
             self.dropped.add(task.id)
-            self.notes.append(f"{task.table_name} has been dropped, so it is created again")
-        if not standing.is_unrecorded:
+            self.notes.append(f"{task.table_name} has been dropped, so its files are applied again")
+        if standing.is_from_cols:
+            self._plan_first_files(files, steps)
+        elif standing.is_unrecorded and steps:
+            self._plan_unrecorded(files, steps)
+        elif steps:
             self.to_apply[task.id] = steps
+
+    def _plan_first_files(self, files: TaskFiles, steps: list[Step]) -> None:
+        """Of the files of a table that was made from `cols`, the first stands for that."""
+        task = files.task
+        lacking = self._lacking_columns(files) if len(steps) < 2 else ""
+        if lacking:
+            message = f"{task.table_name} was made from `cols`, and lacks {lacking}"
+            remedy = "create it as it is now in ver/001.sql, alter it in ver/002.sql, and use --assume-applied"
+            self.refusals.append(Finding(task.where, message, remedy))
+        elif steps and not self._assumes:
+            message = f"{task.table_name} was made from `cols` before there was this file"
+            remedy = "if the file creates the table as it is now, use --assume-applied, which applies any later ones"
+            self.refusals.append(Finding(steps[0].file.named_at, message, remedy))
+        elif steps:
+            self.to_assume.append(steps[0])
+            if steps[1:]:
+                self.to_apply[task.id] = steps[1:]
+
+    def _plan_unrecorded(self, files: TaskFiles, steps: list[Step]) -> None:
+        table = files.task.table_name
+        some = "set `upgrade: N` in haulwork.yaml while you use --assume-applied, where N is the last that it has had"
+        is_limited = len(steps) < len(self.project.versions(files.task.id))
+        if not is_limited and (lacking := self._lacking_columns(files)):
+            message = f"{table} is not in the ledger and lacks {lacking}, so it has not had all of these files"
+            self.refusals.append(Finding(steps[-1].file.named_at, message, some))
         elif self._assumes:
             self.to_assume += steps
         else:
-            message = f"{task.table_name} exists, but the ledger does not say which of these files it has had"
+            message = f"{table} exists, but the ledger does not say which of these files it has had"
             remedy = "if it has had all of them, record that with --assume-applied"
             if len(steps) > 1:
-                remedy += "; if only the first N, set `upgrade: N` in haulwork.yaml while you do"
+                remedy += f"; otherwise {some}"
             self.refusals.append(Finding(steps[0].file.named_at, message, remedy))
+
+    def _lacking_columns(self, files: TaskFiles) -> str:
+        """Those that the task loads and the real table does not have, as a list to show."""
+        task = files.task
+        if task.sql_actions:
+            return ""  # its SQL may add them as it runs
+        table = describe_table(self._database.connection, task.schema, task.table)
+        loaded = dict.fromkeys(column.name for load in task.loads for column in load.columns)
+        return listing(f"`{name}`" for name in loaded if table and name not in table.columns)
 
 
 class Deployer:

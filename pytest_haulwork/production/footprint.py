@@ -86,6 +86,7 @@ def watching(connection: Connection, ignored: Collection[int] = ()) -> Iterator[
             footprint.created.add(oid)
             if relation.kind in _TABLE_KINDS and not relation.is_temporary:
                 footprint.new_tables.append(relation.name)
+    changed = []
     for oid, relation in before.items():
         may_write, has_written = locks[oid]
         is_written = may_write and (has_written or relation.kind == "f")  # a foreign table's rows are not counted
@@ -93,7 +94,9 @@ def watching(connection: Connection, ignored: Collection[int] = ()) -> Iterator[
         if relation.kind == "v" and not is_dropped:
             continue  # a view holds no rows, and may be replaced to take a new table in
         if is_written or after.get(oid) != relation:
-            footprint.changed_tables.append(relation.name)
+            changed.append(relation)
+    tables = [relation for relation in changed if relation.kind in _TABLE_KINDS]
+    footprint.changed_tables = [relation.name for relation in tables or changed]  # or an index or sequence alone
 
 
 def names(connection: Connection) -> dict[int, str]:

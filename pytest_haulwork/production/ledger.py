@@ -38,7 +38,6 @@ _CREATE = f"""CREATE TABLE {LEDGER} (
         recorded_at timestamptz NOT NULL DEFAULT clock_timestamp(),
         recorded_by text NOT NULL DEFAULT session_user,
         PRIMARY KEY (source, file));
-    CREATE INDEX ON {LEDGER} USING gin (tables) WITH (fastupdate = off);
     COMMENT ON TABLE {LEDGER} IS 'The ver/ files that pytest-haulwork has applied';
     GRANT SELECT ON {LEDGER} TO PUBLIC"""
 
@@ -51,14 +50,14 @@ class Line(Struct, frozen=True):
 
     source: str  # a task's id, or PROJECT
     file: str
-    number: int | None  # None for the project's files, and for a table made from `cols`
+    number: int | None  # None for the project's files, and for a table that the task's definition made
     hash: str
     tables: tuple[str, ...]  # those that the file created, and its task's own if that was there afterwards
     how: How
 
     @property
     def is_from_cols(self) -> bool:
-        return self.source != PROJECT and self.number is None
+        return self.source != PROJECT and self.number is None and bool(self.tables)
 
 
 class Ledger:
@@ -72,17 +71,24 @@ class Ledger:
             self._by_source.setdefault(line.source, []).append(line)
             for table in line.tables:
                 self._by_table.setdefault(table, []).append(line)
+        self._routes: dict[str, list[str]] = {}
+        for source in self._by_source:
+            self._routes.setdefault(source.partition(".")[2], []).append(source)
 
     def of(self, source: str) -> list[Line]:
         """The lines of a task or of the project, oldest first."""
         return self._by_source.get(source, [])
+
+    def routes_of(self, table: str) -> list[str]:
+        """The tasks with lines that load this table, whether or not the project still has them."""
+        return self._routes.get(table, [])
 
     def naming(self, table: str) -> list[Line]:
         return self._by_table.get(table, [])
 
 
 def read_ledger(connection: "Connection", task_id: str | None = None) -> Ledger:
-    """Every line, or those of a task, its table and the project. It is empty where this user may not read it."""
+    """Every line, or those of the project and of a task's table. It is empty where this user may not read it."""
     state = connection.execute(_STATE).fetchone()
     if state != (True, True):
         return Ledger()
@@ -91,8 +97,8 @@ def read_ledger(connection: "Connection", task_id: str | None = None) -> Ledger:
         rows = connection.execute(f"{query} ORDER BY recorded_at")
     else:
         table = task_id.partition(".")[2]
-        query += " WHERE source IN (%s, %s) OR tables @> ARRAY[%s::text] ORDER BY recorded_at"
-        rows = connection.execute(query, (task_id, PROJECT, table))
+        query += " WHERE source = %s OR substr(source, strpos(source, '.') + 1) = %s OR %s = ANY(tables)"
+        rows = connection.execute(f"{query} ORDER BY recorded_at", (PROJECT, table, table))
     return Ledger(_line(fields) for (fields,) in rows)
 
 

@@ -42,6 +42,9 @@ def _make_ready(
             raise Fault.of(errors)
         if database.has_table(files.task):
             return findings
+        ledger = read_ledger(database.connection, files.task.id)
+        if task_standing(files, ledger, table_exists=False).is_dropped:
+            say(f"{files.task.table_name} has been dropped, so its files are applied again")
         creation = Creation(database, files)
         creation.create()
     for table in dict.fromkeys(table for line in creation.applied for table in line.tables):
@@ -59,16 +62,20 @@ def _findings(database: RealDatabase, files: TaskFiles) -> list[Finding]:
 
 
 def _against_the_ledger(database: RealDatabase, files: TaskFiles, ledger: Ledger) -> list[Finding]:
+    """The files of every route that loads the table describe it."""
     task = files.task
     table_exists = database.has_table(task)
-    standing = task_standing(files, ledger, table_exists)
-    has_lines = bool(ledger.of(task.id))
-    if standing.is_unrecorded and not has_lines:
-        return []
-    findings = _conflicts(standing)
-    if standing.pending and not standing.is_dropped and (table_exists or has_lines):
-        findings.append(_pending(standing.pending, f"run `haulwork deploy {task.id} --db URL` first"))
-    return findings + _of_the_project(database, files, ledger)
+    findings = []
+    is_recorded = not table_exists
+    for route in map(files.project.files, files.project.tasks_by_table[task.schema, task.table]):
+        standing = task_standing(route, ledger, table_exists)
+        if not route.task.is_active or (standing.is_unrecorded and not standing.is_from_cols):
+            continue
+        is_recorded = True
+        findings += _conflicts(standing)
+        if standing.pending and (table_exists or standing.is_begun):
+            findings.append(_pending(standing.pending, route.task.id))
+    return findings + _of_the_project(database, files, ledger) if is_recorded else []
 
 
 def _of_the_project(database: RealDatabase, files: TaskFiles, ledger: Ledger) -> list[Finding]:
@@ -78,7 +85,7 @@ def _of_the_project(database: RealDatabase, files: TaskFiles, ledger: Ledger) ->
     findings = _conflicts(standing)
     if not standing.pending:
         return findings
-    pending = _pending(standing.pending, f"run `haulwork deploy {files.task.id} --db URL` first")
+    pending = _pending(standing.pending, files.task.id)
     if any(line.how != "run" for line in ledger.lines):
         if not _is_dapus(database, files):
             findings.append(pending)
@@ -100,6 +107,7 @@ def _conflicts(standing: Standing) -> list[Finding]:
     return standing.edited + [replace(finding, warning=True) for finding in standing.removed]
 
 
-def _pending(steps: list[Step], remedy: str) -> Finding:
+def _pending(steps: list[Step], task_id: str) -> Finding:
+    remedy = f"run `haulwork deploy {task_id} --db URL` first"
     later = f", nor {counted(len(steps) - 1, 'later one')}" if len(steps) > 1 else ""
     return Finding(Position(str(steps[0].file.path)), f"the database has not had this file{later}", remedy)

@@ -12,6 +12,8 @@ class Standing(Struct):
     pending: list[Step] = []
     edited: list[Finding] = []  # applied files that have changed, and new ones among them
     removed: list[Finding] = []  # applied files that this checkout lacks
+    is_begun: bool = False  # the database has had some of the files
+    is_from_cols: bool = False  # the table was made before the task had files
     is_unrecorded: bool = False  # the table is there, and the ledger does not say that these files made it
     is_dropped: bool = False  # the files made a table that is gone, so all of them are pending again
 
@@ -19,14 +21,16 @@ class Standing(Struct):
 def task_standing(files: TaskFiles, ledger: Ledger, table_exists: bool) -> Standing:
     task = files.task
     steps = task_steps(files)
-    lines = ledger.of(task.id)
+    lines = _history(files, steps, ledger)
     if lines and task.table_name in lines[-1].tables and not table_exists:
         return Standing(steps, is_dropped=True)
     applied = [line for line in lines if line.number is not None]
     if not applied:
-        return Standing(steps, is_unrecorded=table_exists and not _is_made_by_others(files, steps, ledger))
+        is_from_cols = table_exists and any(line.is_from_cols for line in lines)
+        is_accounted_for = not is_from_cols and (bool(lines) or _is_made_by_others(files, steps, ledger))
+        return Standing(steps, is_from_cols=is_from_cols, is_unrecorded=table_exists and not is_accounted_for)
     line_of, unmatched = _matched(files.project.versions(task.id), applied)
-    standing = Standing(removed=[_removed(line, task.where) for line in unmatched])
+    standing = Standing(is_begun=True, removed=[_removed(line, task.where) for line in unmatched])
     latest = max(line.number or 0 for line in applied)
     for version, step in zip(files.versions, steps, strict=True):
         line = line_of.get(version)
@@ -38,6 +42,18 @@ def task_standing(files: TaskFiles, ledger: Ledger, table_exists: bool) -> Stand
         elif line.hash != hash_of(step):
             standing.edited.append(_edited(step))
     return standing
+
+
+def _history(files: TaskFiles, steps: list[Step], ledger: Ledger) -> list[Line]:
+    """The task's lines, after those that it got under an earlier name of its route."""
+    own = ledger.of(files.task.id)
+    gone = [name for name in ledger.routes_of(files.task.table_name) if not files.project.has_task(name)]
+    if not (gone and steps) or any(line.file == steps[0].name for line in own):
+        return own
+    first = hash_of(steps[0])
+    earlier = [line for name in gone for line in ledger.of(name)]
+    is_ours = any(line.hash == first or line.is_from_cols for line in earlier)
+    return earlier + own if is_ours else own
 
 
 def _matched(versions: list[Version], lines: list[Line]) -> tuple[dict[Version, Line], list[Line]]:
@@ -75,7 +91,7 @@ def _is_made_by_others(files: TaskFiles, steps: list[Step], ledger: Ledger) -> b
     if any(line.how == "assumed" or line.is_from_cols for line in lines):
         return False
     if steps and any(line.hash == hash_of(steps[0]) for line in lines):
-        return False  # a copy of the same history, as after renaming the route
+        return False  # another route's copy of the same history
     return any(line.source == PROJECT or files.project.has_task(line.source) for line in lines)
 
 

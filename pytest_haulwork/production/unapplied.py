@@ -70,7 +70,7 @@ class Unapplied:
         """All of a task's files; none where it has had some, since going on from there is for `haulwork deploy`."""
         ledger = read_ledger(self._database.connection, task_id)
         standing = task_standing(self._project.files(task_id), ledger, table_exists=False)
-        return standing.pending if standing.is_dropped or not ledger.of(task_id) else []
+        return [] if standing.is_begun else standing.pending
 
     def _is_active(self, task_id: str) -> bool:
         return self._project.files(task_id).task.is_active

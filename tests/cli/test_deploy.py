@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pytest
 from clikit import COLUMNS, ITEMS, LINES, TABLES, WAITING, ends, firsts, other_task, project_files
-from kit import DDL, SIMPLE, TWO, reply, wait_for
+from kit import DDL, SIMPLE, TWO, col, fetch, load, reply, task, wait_for
 
 from pytest_haulwork.rules.dapu.meta import MetaPlace, meta_ddl, registration_sql
 
 ADD_PHONE = {"ver/002.sql": "ALTER TABLE items ADD phone text"}
+WITH_PHONE = task(fetch(), load(col("id", "int"), col("phone", data="name")))
 OLD_TABLE = "CREATE TABLE items (id int PRIMARY KEY, name text); INSERT INTO items VALUES (9, 'old')"
 STALL = "SELECT pg_advisory_xact_lock(1);"
 
@@ -64,7 +65,9 @@ def test_assuming_only_the_first_files(project, deploy, sql):
     sql(OLD_TABLE)
     project.write(files=ADD_PHONE)
     ends(deploy(), 1, "`upgrade: N`")
-    project.write(task={**SIMPLE, "upgrade": 1})
+    project.write(task=WITH_PHONE)
+    ends(deploy("--assume-applied"), 1, "lacks `phone`", "`upgrade: N`")
+    project.write(task={**WITH_PHONE, "upgrade": 1})
     ends(deploy("--assume-applied"), 0, "1 assumed")
     project.write(task=SIMPLE)
     ends(deploy(), 0)
@@ -121,21 +124,37 @@ def test_tables_from_before_the_ledger(project, run, deploy, sql):
     ends(deploy("--assume-applied"), 0, "applied routes/shop/public/items/ver/002.sql")
 
 
-def test_a_first_file_for_a_table_made_from_cols(project, run, deploy, sql):
+def test_first_files_for_a_table_made_from_cols(project, run, deploy, sql):
     (project.task_dir / "ver/001.sql").unlink()
     ends(deploy(), 0, "applied the `cols` of")
-    ends(run(), 0)
-    project.write(ddl=DDL.replace("TABLE", "TABLE IF NOT EXISTS"))
+    ends(deploy(), 0, "nothing to apply")
+    project.write(task=WITH_PHONE)
+    ends(deploy(), 1, "lacks `phone`", "alter it in ver/002.sql")
+    project.write(ddl=DDL.replace("name", "phone text, name"))
     ends(run(), 1, "haulwork deploy")
+    ends(deploy("--assume-applied"), 1, "lacks `phone`")
+    project.write(ddl=DDL, files=ADD_PHONE)
     ends(deploy(), 1, "--assume-applied")
-    ends(deploy("--assume-applied"), 0)
+    ends(deploy("--assume-applied"), 0, "1 file applied, 1 assumed")
     ends(run(), 0)
 
 
-def test_a_renamed_route_does_not_repeat_its_files(project, deploy):
+def test_a_renamed_route_keeps_its_history(project, run, deploy):
     ends(deploy(), 0)
+    project.write(files=ADD_PHONE)
     (project.root / "routes/shop").rename(project.root / "routes/store")
-    ends(deploy(), 1, "--assume-applied")
+    ends(run("routes"), 1, "002.sql:1", "haulwork deploy store.public.items")
+    ends(deploy(), 0, "002.sql\n1 file applied")
+    ends(deploy(), 0, "nothing to apply")
+    ends(run("routes"), 0)
+
+
+def test_another_routes_pending_file_stops_a_run(project, run, deploy):
+    project.write(files=other_task("web.public.items"))
+    ends(deploy(), 0)
+    ends(run("web.public.items"), 0)
+    project.write(files=ADD_PHONE)
+    ends(run("web.public.items"), 1, f"haulwork deploy {ITEMS}")
 
 
 def test_the_projects_own_files(project, run, deploy, sql):
@@ -179,7 +198,7 @@ def test_a_dropped_table_is_created_again(project, run, deploy, sql, command):
     ends(deploy(), 0)
     sql("DROP TABLE items")
     project.write(ddl=DDL.replace("(8)", "(9)"), files=ADD_PHONE)
-    ends(run() if command == "run" else deploy(), 0)
+    ends(run() if command == "run" else deploy(), 0, "has been dropped")
     assert sql(LINES) == [("001.sql", command), ("002.sql", command)]
 
 
@@ -199,7 +218,9 @@ def test_a_table_that_shadow_makes(project, run, deploy, sql):
     project.write(files=files | {"/routes/shop/mart/top/q.sql": "SELECT 1 AS id"})
     ends(run("shop.mart.top"), 0)
     project.write(files=project_files("CREATE VIEW best AS TABLE mart.top"))
-    ends(deploy(), 0, "applied ver/a.sql")
+    project.write(files={"/routes/shop/mart/top/ver/001.sql": "CREATE DOMAIN label AS text"})
+    ends(run("shop.mart.top"), 1, "haulwork deploy")
+    ends(deploy(), 0, "applied ver/a.sql", "applied routes/shop/mart/top/ver/001.sql")
 
 
 def test_rights(project, run, deploy, sql, user):
