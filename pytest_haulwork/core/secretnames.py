@@ -25,7 +25,7 @@ _WHICH_ONE = _set(
     "prod production staging test dev live v e formatted home work primary national international"
 )
 _CREDENTIAL_ENDINGS = ("password", "passwd", "passphrase", "passcode", "secret", "credential")
-_CREDENTIALS = _set("authorization pwd jwt cookie bearer")
+_CREDENTIALS = _set("authorization pwd jwt cookie bearer otp totp cvv cvc")
 _MAYBE_CREDENTIALS = _set("auth pass sig signature hmac")
 _BEFORE_A_CURSOR = _set(
     "page paging pagination next nextpage prev previous cursor continuation continue resume resumption scroll sync "
@@ -35,6 +35,7 @@ _BEFORE_A_CREDENTIAL = _set(
     "api xapi access refresh secret secretaccess private auth app service client consumer signing encryption master "
     "session subscription licence license"
 )
+_BEFORE_A_SECRET_CODE = _set("recovery backup verification auth authorization otp security reset")
 _BEFORE_A_KEY_OF_DATA = _set(
     "sort order by group partition primary foreign unique natural surrogate range row cache public object project "
     "issue space evaluated"
@@ -56,6 +57,8 @@ def held_by(name: str) -> Holds:
     *_, before, last = ["", "", *words]
     singular = last.removesuffix("s")
     if singular.endswith(_CREDENTIAL_ENDINGS) or last in _CREDENTIALS:
+        return Holds.CREDENTIAL
+    if singular == "code" and before in _BEFORE_A_SECRET_CODE:
         return Holds.CREDENTIAL
     for noun in ("token", "key"):
         if singular.endswith(noun):

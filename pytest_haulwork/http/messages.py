@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import parse_qsl, quote, unquote_plus, urlencode, urlsplit
 
@@ -75,7 +75,7 @@ class Reply:
 
     def header(self, name: str) -> str | None:
         name = name.lower()
-        return ", ".join(value for key, value in self.headers if key == name) or None
+        return ", ".join([value for key, value in self.headers if key == name]) or None
 
     @property
     def ok(self) -> bool:
@@ -83,8 +83,7 @@ class Reply:
 
     @property
     def charset(self) -> str | None:
-        found = re.search(r"charset=\"?([\w-]+)", self.header("content-type") or "", re.IGNORECASE)
-        return found[1].lower() if found else None
+        return _charset_in(self.header("content-type") or "")
 
     @cached_property
     def utf8(self) -> bytes:
@@ -131,6 +130,12 @@ class Transport(Protocol):
 
     def confined(self, where: Position) -> AbstractContextManager[None]:
         """For as long as a plugin's code runs. Offline, it then reaches the fakes and nothing else."""
+
+
+@lru_cache(maxsize=64)
+def _charset_in(content_type: str) -> str | None:
+    found = re.search(r"charset=\"?([\w-]+)", content_type, re.IGNORECASE)
+    return found[1].lower() if found else None
 
 
 def grouped(query: str) -> dict[str, list[str]]:

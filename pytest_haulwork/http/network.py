@@ -103,16 +103,18 @@ class _OriginAdapter(HTTPAdapter):
         return url if self._wants_whole_url else split_origin(url)[1]
 
     def build_response(self, req: requests.PreparedRequest, resp: urllib3.BaseHTTPResponse) -> requests.Response:
-        """Without a cookie only `raw` is read, and filling in the rest takes a tenth of a request's time."""
-        if "set-cookie" in resp.headers:
-            return super().build_response(req, resp)
-        response = requests.Response()
-        response.raw = resp
-        return response
+        return super().build_response(req, resp) if "set-cookie" in resp.headers else _BareResponse(resp)
 
     def close(self) -> None:
         self._pool.close()
         super().close()
+
+
+class _BareResponse(requests.Response):
+    """Without a cookie only `raw` is read, and filling in the rest takes a tenth of a request's time."""
+
+    def __init__(self, raw: urllib3.BaseHTTPResponse) -> None:
+        self.raw = raw
 
 
 def _read(raw: urllib3.BaseHTTPResponse) -> bytes:
@@ -120,10 +122,13 @@ def _read(raw: urllib3.BaseHTTPResponse) -> bytes:
     connection = raw.connection
     reader = connection.reader if isinstance(connection, Watched) else None
     announced = raw.length_remaining or 0
+    is_one_step = 0 < announced <= _STEP_BYTES and "content-encoding" not in raw.headers
     body = BytesIO()
     while max(announced, body.tell()) <= MAX_DATA_BYTES:
         if reader:
             reader.extend()
+        if is_one_step:
+            return raw.read()
         chunk = raw.read(_STEP_BYTES, decode_content=True)
         body.write(chunk)
         if len(chunk) < _STEP_BYTES:

@@ -81,6 +81,8 @@ def to_raw(reply: Reply) -> urllib3.HTTPResponse:
 
 def _decoded(value: str) -> str:
     """http.client reads a header as Latin-1, but a server that writes a URL there writes UTF-8."""
+    if value.isascii():
+        return value
     try:
         return value.encode("latin-1").decode()
     except UnicodeError:

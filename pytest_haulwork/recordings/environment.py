@@ -24,6 +24,7 @@ class Environment:
         self._written = _text_of([task.source, *(fetch.request.alias for fetch in task.fetches)])
         self._constants = _text_of(list(constants))
         self.public: set[str] = set()  # the values that the task's files show anyway
+        self.ordinary: set[str] = set()  # those that fill no credential
         self.stand_ins: dict[str, str] = {}  # by value
         self.values = {}
         for name, value in variables.values.items():
@@ -42,10 +43,11 @@ class Environment:
             return value
         if use.is_url:
             return self.stand_ins.setdefault(secret, self._for_url(name, secret, use))
-        has_a_form = "@" in value or not re.search(r"[g-zG-Z]", value)  # an address, a number or an id
-        is_short = len(value) < len(use.stand_in) and not use.is_secret
-        # Such a value may be loaded, and its column has a type and a width.
-        keeps_shape = use.stand_in == stand_in_for(name) and (has_a_form or is_short)
+        if not use.is_secret:
+            self.ordinary.add(secret)
+        # A reply may echo it into a column, which has a type and a width.
+        has_a_form = not use.is_secret or "@" in value or not re.search(r"[g-zG-Z]", value)
+        keeps_shape = has_a_form and use.stand_in == stand_in_for(name)
         return self.stand_ins.setdefault(secret, self.shaped.text(secret) if keeps_shape else use.stand_in)
 
     def _for_url(self, name: str, url: str, use: Use) -> str:

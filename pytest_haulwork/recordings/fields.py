@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from operator import getitem
 from typing import Any
 
@@ -11,13 +11,16 @@ Keys = tuple[str, ...]
 
 _MOST_FIELDS = 1000  # an object with more keys is a map, such as records by their id
 _ANY_KEY = "*"
+_LABELS = ("name", "key", "type", "field", "label")
 
 
 class Field:
     """All the values that the same keys lead to. Lists on the way do not count."""
 
-    def __init__(self, keys: Keys, holders: Sequence[Any], slots: Sequence[str | int]) -> None:
+    def __init__(self, keys: Keys, holders: Sequence[Any], slots: Sequence[str | int], label: Keys = ()) -> None:
         self.keys = keys
+        self.label = label  # in a pair of name and value, that name
+        self.path = (*keys, *label)
         self._holders = holders
         self._slots = slots
         self.values: list[Any] = list(map(getitem, holders, slots))
@@ -53,7 +56,7 @@ def _with_inner(field: Field, matters: Callable[[str], bool]) -> Iterator[Field]
         lengths = list(map(len, lists))
         holders = list(chain.from_iterable(map(repeat, lists, lengths)))
         indexes = list(chain.from_iterable(map(range, lengths)))
-        yield from _with_inner(Field(field.keys, holders, indexes), matters)
+        yield from _with_inner(Field(field.keys, holders, indexes, field.label), matters)
     is_map = len(field.inner_keys) > _MOST_FIELDS
     maps: list[Any] = []
     map_keys: list[str] = []
@@ -62,10 +65,22 @@ def _with_inner(field: Field, matters: Callable[[str], bool]) -> Iterator[Field]
             maps += objects
             map_keys += repeat(key, len(objects))
         else:
-            yield from _with_inner(Field((*field.keys, key), objects, [key] * len(objects)), matters)
+            for label, holders in _by_label(key, objects, matters).items():
+                yield from _with_inner(Field((*field.keys, key), holders, [key] * len(holders), label), matters)
     if maps:
         yield from _with_inner(Field((*field.keys, _ANY_KEY), maps, map_keys), matters)
     yield field
+
+
+def _by_label(key: str, objects: list[Any], matters: Callable[[str], bool]) -> dict[Keys, list[Any]]:
+    """In `{"name": "phone", "value": …}` it is the neighbour that tells what the value is."""
+    if key.lower() not in ("value", "values"):
+        return {(): objects}
+    by_label: dict[Keys, list[Any]] = defaultdict(list)
+    for holder in objects:
+        labels = (text for name, text in holder.items() if name.lower().endswith(_LABELS) and type(text) is str)
+        by_label[tuple(islice(filter(matters, labels), 1))].append(holder)
+    return by_label
 
 
 def _objects_by_key(field: Field) -> dict[str, list[Any]]:

@@ -56,14 +56,15 @@ class Redactor:
                 return _may_be_a_number
             if holds is Holds.MAYBE_CREDENTIAL:
                 return _looks_like(name)
-        is_among_credentials = len(keys) > 1 and held_by(keys[-2]) is Holds.CREDENTIAL
+        # `tokens` may also be a count, or words.
+        is_among_credentials = any(held_by(key.removesuffix("s")) is Holds.CREDENTIAL for key in keys[-2:])
         return _looks_like("auth") if is_among_credentials else None
 
     def learn(self, replies: list[Any]) -> None:
         for field in fields_in(replies, self.matters):
             self._keys_seen.update(field.keys[-1:])
-            self._matched.update(path for path in self._listed if _passes_through(field.keys, path))
-            if not self.is_kept(field.keys):
+            self._matched.update(path for path in self._listed if _passes_through(field.path, path))
+            if not self.is_kept(field.path):
                 self._learn_field(field)
 
     def learn_value(self, value: Any) -> None:
@@ -91,8 +92,8 @@ class Redactor:
         return sorted(warnings, key=lambda finding: finding.message)
 
     def _learn_field(self, field: Field) -> None:
-        is_listed = self.is_listed(field.keys)
-        if hides := self.test_for(field.keys):
+        is_listed = self.is_listed(field.path)
+        if hides := self.test_for(field.path):
             for value in filter(hides, field.values):
                 if is_listed or _is_distinctive(value):
                     self.learn_value(value)

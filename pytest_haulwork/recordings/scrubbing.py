@@ -44,7 +44,7 @@ class Scrubber:
     def replies(self, replies: list[Any]) -> None:
         """In place, as they may be large."""
         for field in fields_in(replies, self._redactor.matters):
-            if self._scrub_values(field) and not self._redactor.is_listed(field.keys):
+            if self._scrub_values(field) and not self._redactor.is_listed(field.path):
                 self._note(field)
             self._scrub_keys(field)
 
@@ -59,8 +59,8 @@ class Scrubber:
 
     def _scrub_values(self, field: Field) -> bool:
         """Whether any has changed."""
-        hides = self._redactor.test_for(field.keys)
-        find = self._known_secrets if self._redactor.is_kept(field.keys) else self._all_hidden
+        hides = self._redactor.test_for(field.path)
+        find = self._credentials if self._redactor.is_kept(field.path) else self._all_hidden
         texts = field.of_type(str)
         changes: dict[Any, Any] = self._changes(filterfalse(hides, texts) if hides else texts, find)
         numbers = map(str, filter(self._may_be_hidden, field.of_type(int)))
@@ -81,9 +81,9 @@ class Scrubber:
         keys = [key for key in field.inner_keys if key not in self._names_read]
         data = list(filter(is_data, keys))
         changes = self._changes(keys, self._known_secrets)
-        if self._redactor.is_listed(field.keys):
+        if self._redactor.is_listed(field.path):
             changes |= {key: self._stand_ins.text(key) for key in data}
-        elif not self._redactor.is_kept(field.keys):
+        elif not self._redactor.is_kept(field.path):
             changes |= self._changes(data, self._all_hidden)
         if not changes:
             return
@@ -119,11 +119,15 @@ class Scrubber:
         for start, end in self._redactor.find(text):
             yield Edit(start, end, self._stand_ins.text(text[start:end]))
 
-    def _known_secrets(self, text: str) -> Iterator[Edit]:
+    def _known_secrets(self, text: str, exempt: Collection[str] = ()) -> Iterator[Edit]:
         for (start, end), secret in self._secrets.find(text):
-            if secret not in self._environment.public:
+            if secret not in self._environment.public and secret not in exempt:
                 stand_in = self._environment.stand_ins.get(secret) or self._stand_ins.text(text[start:end])
                 yield Edit(start, end, stand_in)
+
+    def _credentials(self, text: str) -> Iterator[Edit]:
+        """All that `live.keep` does not exempt."""
+        return self._known_secrets(text, self._environment.ordinary)
 
     def _replayed_variables(self, text: str) -> Iterator[Edit]:
         for (start, end), secret in self._secrets.find(text):

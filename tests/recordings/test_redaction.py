@@ -86,6 +86,9 @@ def test_credentials_and_personal_data_go_and_the_rest_stays(project, api):
         "state": base64.b64encode(f"user:{mail}".encode()).decode(),
         "by_owner": {mail: 1},
         "phones": [{"number": "+372 5550 7777"}],
+        "tokens": ["tok_zq7x81kk"],
+        "recovery_codes": ["zq7x"],
+        "custom": [{"name": "api_key", "value": "zq7x"}, {"Key": "phone", "value": "55507777"}],
         "personal_code": 38001017777,
         "bankAccount": "EE382200221020147777",
     }
@@ -93,6 +96,7 @@ def test_credentials_and_personal_data_go_and_the_rest_stays(project, api):
         "key": "PROJECT-1234",
         "next_page_token": "a1B2c3D4e5",
         "token_type": "bearer",
+        "settings": [{"name": "colour", "value": "red1"}],
         "max_tokens": 4096,
         "has_password": True,
         "phone": "unknown",
@@ -118,7 +122,7 @@ def test_credentials_and_personal_data_go_and_the_rest_stays(project, api):
     assert list(record["by_owner"]) == [record["name"]]
     assert (recording["format"], set(recording["redacted"])) == (
         2,
-        {*hidden, "name", "db", "number"} - {"phones", "credentials"},
+        {*hidden, "name", "db", "number", "value"} - {"phones", "credentials", "custom"},
     )
     project.run().is_quiet()
 
@@ -140,6 +144,17 @@ def test_variables_that_a_reply_echoes_keep_their_form(project, api, monkeypatch
     env = recording_of(project)["env"]
     assert recording_of(project)["expect"]["rows"] == [{"id": int(env["PIN"]), "name": env["LOGIN"]}]
     assert (env["PIN"], env["LOGIN"]) == ("1000", "z-zzzz-zzzzzzz-zz1z@zzzz.zzzzzzz")
+
+
+def test_keep_exempts_the_echo_of_an_ordinary_variable(project, api, monkeypatch):
+    monkeypatch.setenv("REGION", "northern-europe")
+    monkeypatch.setenv("SINCE", "2026-01-01T10:00:00Z")
+    api.routes["/items"] = reply([{"id": 1, "name": "northern-europe", "at": "2026-01-01T10:00:00Z"}])
+    loading = load(col("id", "int"), col("name"), col("at", "timestamptz"))
+    actions = task(fetch(params={"r": "%REGION%", "s": "%SINCE%"}), loading)
+    project.run(RECORD, task=actions, test={"live": {"keep": ["name"]}}).is_quiet()
+    (row,) = recording_of(project)["expect"]["rows"]
+    assert (row["name"], row["at"][:10]) == ("northern-europe", "2000-01-01")
 
 
 def test_plain_replies_keep_format_1(project, api):
