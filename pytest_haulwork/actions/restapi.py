@@ -37,7 +37,10 @@ def _destination(context: ActionContext, fetch: RestApi, fetched: Fetched) -> It
         return
     workspace = context.workspace
     path = workspace.path_of(fetch.output.place)
-    with replacing(workspace.writable(path)) as file:
+    stored = workspace.writable(path)
+    # Only a later page can fail halfway, and a scratch file outlives no kill.
+    in_place = workspace.is_scratch and not fetch.paging
+    with open(stored, "wb") if in_place else replacing(stored) as file:
         yield file
         if not workspace.is_scratch:
             name = ReplyNames(context, fetch).next({}) if loads_fed_by(context, fetch) else None

@@ -56,6 +56,7 @@ class ScratchWorkspace(Workspace):
         self._task_copy = task_copy
         self._elsewhere = elsewhere
         self._deleted: set[str] = set()
+        self._copies: dict[str, str] = {}
 
     def readable(self, path: str) -> str | None:
         if copy := super().readable(self._copy_of(path)):
@@ -70,7 +71,11 @@ class ScratchWorkspace(Workspace):
         super().delete(self._copy_of(path))
 
     def _copy_of(self, path: str) -> str:
-        path = os.path.normpath(path)
+        if path not in self._copies:
+            self._copies[path] = self._place_for(os.path.normpath(path))
+        return self._copies[path]
+
+    def _place_for(self, path: str) -> str:
         if path.startswith(self._task_folder):
             return f"{self._task_copy}{os.sep}{path.removeprefix(self._task_folder)}"
         return f"{self._elsewhere}{os.sep}{path.replace(':', '').lstrip(os.sep)}"

@@ -25,8 +25,8 @@ _MEANINGS = {
         r"|continuation(?:token)?|following|lastevaluatedkey"
     ),
 }
-# Each of those names holds one of these, so most replies need none of the patterns compiled.
-_STEMS = ("next", "more", "trunc", "last", "cursor", "after", "marker", "scroll", "page", "continu", "follow")
+# Each of those names, and `links`, holds one of these, so most replies need none of the patterns compiled.
+_STEMS = ("next", "more", "trunc", "last", "cursor", "after", "marker", "scroll", "page", "continu", "follow", "link")
 _URL = r"(?i)https?://|[/?]"
 _RANGE = r"\d{1,18}-(\d{1,18})/(\d{1,18})"
 _NO_TOKEN = (0, -1, "", "0", "-1")
@@ -58,6 +58,8 @@ class _Field(Struct, frozen=True):
 
 def signs_of_more(reply: Reply, page: Any) -> list[Sign]:
     signs = list(_in_headers(reply))
+    if not _may_hold_a_sign(page):
+        return signs
     for field in _open_fields(page):
         if _flag(field):
             signs.append(Sign("flag", spelled(field.steps), field.value, field.owner))
@@ -134,6 +136,16 @@ def _is_another_page(field: _Field, url: str) -> bool:
     return is_elsewhere and bool(re.match(_URL, field.value)) and own_address.endswith(address)
 
 
+def _may_hold_a_sign(page: Any) -> bool:
+    """A quick look at the names, which settles most replies."""
+    objects = [page] if isinstance(page, dict) else []
+    for fields in objects:
+        if any(map(_has_stem, fields)):
+            return True
+        objects += [value for value in fields.values() if type(value) is dict]
+    return False
+
+
 def _flag(field: _Field) -> bool | None:
     """Whether the field says that there is more; None where it is no such flag."""
     if not isinstance(field.value, bool) or field.meanings.isdisjoint(["more", "last"]):
@@ -173,7 +185,12 @@ def _meanings_at(steps: Steps) -> frozenset[str]:
 
 @lru_cache(maxsize=1024)
 def _meanings(name: str) -> frozenset[str]:
-    bare = "".join(filter(str.isalpha, name.lower().removeprefix("x-")))
-    if not any(stem in bare for stem in _STEMS):
+    if not _has_stem(name):
         return frozenset()
+    bare = "".join(filter(str.isalpha, name.lower().removeprefix("x-")))
     return frozenset(meaning for meaning, pattern in _MEANINGS.items() if re.fullmatch(pattern, bare))
+
+
+@lru_cache(maxsize=1024)
+def _has_stem(name: str) -> bool:
+    return any(stem in name.lower() for stem in _STEMS)
