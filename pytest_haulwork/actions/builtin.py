@@ -2,30 +2,30 @@
 
 from pytest_haulwork.actions.context import ActionContext, ActionRunner
 from pytest_haulwork.actions.filecopy import run_filecopy
-from pytest_haulwork.actions.history import run_history
 from pytest_haulwork.actions.hooks import hookimpl
-from pytest_haulwork.actions.imports import check_import
 from pytest_haulwork.actions.jsonload import run_json
 from pytest_haulwork.actions.restapi import run_restapi
 from pytest_haulwork.actions.runsql import run_runsql
-from pytest_haulwork.actions.shadow import run_shadow
 from pytest_haulwork.core.findings import OnlyInProduction
 from pytest_haulwork.definitions.actions.base import Action
+from pytest_haulwork.definitions.actions.history import History
 from pytest_haulwork.definitions.actions.imports import Import
+from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.definitions.keys.task import REPLACEABLE_ACTIONS
 from pytest_haulwork.http import auth
-
-_REPLACEABLE: dict[str, ActionRunner] = {
-    "shadow": run_shadow,
-    "history": run_history,
-    "export": check_import,
-    "excel": check_import,
-}
 
 
 def _run_replaceable(context: ActionContext, action: Action) -> None:
     if _has_agent(context, action):
         raise OnlyInProduction(f"conf/agents.yaml replaces `{action.do}`, so only dapu or a plugin can run it")
-    _REPLACEABLE[action.do](context, action)
+    from pytest_haulwork.actions import history, imports, shadow  # most projects have none of them
+
+    if isinstance(action, Shadow):
+        shadow.run_shadow(context, action)
+    elif isinstance(action, History):
+        history.run_history(context, action)
+    elif isinstance(action, Import):
+        imports.check_import(context, action)
 
 
 _ACTIONS: dict[str, ActionRunner] = {
@@ -33,7 +33,7 @@ _ACTIONS: dict[str, ActionRunner] = {
     "json": run_json,
     "runsql": run_runsql,
     "filecopy": run_filecopy,
-    **dict.fromkeys(_REPLACEABLE, _run_replaceable),
+    **dict.fromkeys(REPLACEABLE_ACTIONS, _run_replaceable),
 }
 
 

@@ -23,17 +23,14 @@ _CLOCK_UNITS = ("hour", "minute", "second", "millisecond", "microsecond")
 _BELOW_A_SECOND = ("millisecond", "microsecond")
 
 _NUMBER = r"(?:[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)"
-_FIELD = re.compile(
-    rf"""[\s,;@]*(?:[-+]\s*)?(?:
+_FIELD = rf"""(?x)[\s,;@]*(?:[-+]\s*)?(?:
         (?P<clock>[0-9]{{1,9}}:[0-5]?[0-9](?::(?:[0-5]?[0-9]|60))?(?:\.[0-9]+)?)(?![0-9:.])
         |(?P<months>[0-9]{{1,8}}-(?:1[01]|0?[0-9]))(?![-0-9.])
         |(?P<number>{_NUMBER})(?![-0-9:.])\s*
             (?P<word>[a-z]*+(?![-+/.0-9])|(?:[dhmsy]|mon|dec)(?=[+0-9])|(?![a-z]))  # few may touch the next number
-    )""",
-    re.VERBOSE,
-)
+    )"""
 _ISO_NUMBER = rf"-?{_NUMBER}"
-_ISO = re.compile(
+_ISO = (
     rf"P(?=.)(?:{_ISO_NUMBER}[YMWD])*(?:T(?:{_ISO_NUMBER}[HMS])*)?"
     r"|P[0-9]{4}-?[0-9]{2}-?[0-9]{2}(?:T[0-9]{2}:?[0-9]{2}:?[0-9]{2})?"
 )
@@ -46,7 +43,7 @@ class Reading(Enum):
 
 
 def read_interval(text: str) -> Reading:
-    if _ISO.fullmatch(text):
+    if re.fullmatch(_ISO, text):
         return Reading.INTERVAL
     fields = _fields(text)
     if not fields:
@@ -68,7 +65,7 @@ def _fields(text: str) -> list[re.Match[str]]:
     fields = []
     position = 0
     while position < len(text):
-        field = _FIELD.match(text, position)
+        field = re.compile(_FIELD).match(text, position)
         if field is None:
             return []
         fields.append(field)

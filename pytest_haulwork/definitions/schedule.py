@@ -7,6 +7,8 @@ from msgspec import Struct
 from pytest_haulwork.definitions.keys.task import PARTS_OF_THE_DAY
 from pytest_haulwork.definitions.yamlfile import Map
 
+USUAL_PAUSE = "23 hours"
+
 _WORDS_FOR_TRUE = ("true", "t", "yes", "y", "jah", "j", "on")
 
 
@@ -21,7 +23,7 @@ def read_schedule(definition: Map) -> Schedule:
     source = definition.child("run")
     by_default = "depends" not in definition  # the key alone counts, even with no value
     return Schedule(
-        keep_pause=source.get("keep_pause", "23 hours"),
+        keep_pause=source.get("keep_pause", USUAL_PAUSE),
         priority=source.get("priority", 3),
         parts_of_the_day=tuple(part for part in PARTS_OF_THE_DAY if _is_true(source.get(part, by_default))),
         source=source,

@@ -11,8 +11,6 @@ from pytest_haulwork.definitions.keys.task import ACTIONS, REPLACEABLE_ACTIONS, 
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.rules.codes import rule, with_level
 from pytest_haulwork.rules.columns import check_load
-from pytest_haulwork.rules.dapu.actions import broken_stream, check_keys
-from pytest_haulwork.rules.dapu.portability import check_portability
 from pytest_haulwork.rules.flow import check_flow
 from pytest_haulwork.rules.layout import check_layout, check_links
 from pytest_haulwork.rules.restapi import check_fetch
@@ -49,6 +47,8 @@ def check_task(files: TaskFiles, plugin_supplies: Knows, knows_auth: Knows) -> I
     yield from check_flow(files)
     yield from check_tests(files)
     if files.task.runner == "dapu":
+        from pytest_haulwork.rules.dapu.portability import check_portability
+
         yield from check_portability(files, actions, plugin_supplies, knows_auth)
 
 
@@ -64,10 +64,10 @@ def _check_action(files: TaskFiles, action: Action, knows_auth: Knows) -> Iterat
         yield from check_fetch(files, action, knows_auth)
     elif isinstance(action, JsonLoad):
         yield from check_load(files.task, action)
-    elif action.do in REPLACEABLE_ACTIONS:
+    elif action.do in (*REPLACEABLE_ACTIONS, "stream"):
+        from pytest_haulwork.rules.dapu.actions import check_keys
+
         yield from check_keys(action)
-    elif action.do == "stream":
-        yield broken_stream(action)
     elif action.do and action.do not in ACTIONS:
         remedy = suggest(action.do, [*ACTIONS, *files.project.agents.content])
         yield rule("unknown-action", action.where, f"unknown action `{action.do}`", remedy)

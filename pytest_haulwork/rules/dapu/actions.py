@@ -7,6 +7,7 @@ from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.history import History
 from pytest_haulwork.definitions.actions.imports import Excel, Export, Import
 from pytest_haulwork.definitions.actions.runsql import COLUMN_LISTS
+from pytest_haulwork.definitions.actions.shadow import Shadow
 from pytest_haulwork.definitions.validation import check_action
 from pytest_haulwork.definitions.writtennames import WrittenName
 from pytest_haulwork.definitions.yamlfile import Map
@@ -23,13 +24,12 @@ _NEVER_READ_IN_A_COLUMN = {
 }
 
 
-def broken_stream(action: Action) -> Finding:
-    message = "nothing can run `stream`: dapu's module for it does not compile"
-    return rule("unknown-action", action.where, message, "use `export` with `to: direct`")
-
-
 def check_keys(action: Action) -> Iterator[Finding]:
     """Whoever runs the route, the keys of these actions mean what they mean to dapu."""
+    if action.do == "stream":
+        message = "nothing can run `stream`: dapu's module for it does not compile"
+        yield rule("unknown-action", action.where, message, "use `export` with `to: direct`")
+        return
     checked = check_action(action.source)
     yield from map(with_level, checked.findings)
     if not checked.whole:
@@ -39,6 +39,8 @@ def check_keys(action: Action) -> Iterator[Finding]:
             yield rule("unused-key", where, f"only the first file of `{key}` is read, not {name}", "name one file")
     if isinstance(action, History):
         yield from _history(action)
+    elif isinstance(action, Shadow):
+        yield from _shadow(action)
     elif isinstance(action, Export):
         yield from _export(action)
     elif isinstance(action, Excel):
@@ -64,6 +66,13 @@ def check_import(action: Import) -> Iterator[Finding]:
         yield rule("dapu-differs", action.source.at("to"), message, "write `to: direct`")
 
 
+def _shadow(shadow: Shadow) -> Iterator[Finding]:
+    for step in ("hash_before", "hash_after", "afterold"):
+        if shadow.steps[step] and not shadow.keys:
+            message = f"`{step}` never runs without `pkcol`"
+            yield rule("unused-key", shadow.source.at(step), message, "add `pkcol`, or remove the key")
+
+
 def _history(history: History) -> Iterator[Finding]:
     source = history.source
     if history.today is None:
@@ -87,7 +96,7 @@ def _export(export: Export) -> Iterator[Finding]:
             yield rule("pkcol-not-in-cols", key.where, message, suggest(key.text, names))
     if "pkcol" in source:
         yield rule("unused-key", source.at("pkcol"), "`pkcol` does nothing in an export", "write `pkcols`")
-    if "ts_col" in source and not export.is_incremental:
+    if export.time_column and not export.is_incremental:
         message = "`ts_col` does nothing without `changedetection: ts`"
         yield rule("unused-key", source.at("ts_col"), message, "add that, or remove the key")
 

@@ -10,19 +10,20 @@ from pytest_haulwork.rules.dapu.wording import LOADS_NOTHING
 
 _PLAIN = re.compile(r"[^\W\d][\w$]*")
 # PostgreSQL's reserved key words, which no unquoted column can be named.
-_RESERVED = re.compile(
-    "all|analyse|analyze|and|any|array|as|asc|asymmetric|authorization|binary|both|case|cast|check|collate|collation|"
-    "column|concurrently|constraint|create|cross|current_(catalog|date|role|schema|time|timestamp|user)|default|"
-    "deferrable|desc|distinct|do|else|end|except|false|fetch|for|foreign|freeze|from|full|grant|group|having|ilike|in|"
-    "initially|inner|intersect|into|is|isnull|join|lateral|leading|left|like|limit|localtime|localtimestamp|natural|"
-    "not|notnull|null|offset|on|only|or|order|outer|overlaps|placing|primary|references|returning|right|select|"
-    "session_user|similar|some|symmetric|table|tablesample|then|to|trailing|true|union|unique|user|using|variadic|"
-    "verbose|when|where|window|with"
-)
+_RESERVED_WORDS = """
+    all analyse analyze and any array as asc asymmetric authorization binary both case cast check collate collation
+    column concurrently constraint create cross current_catalog current_date current_role current_schema current_time
+    current_timestamp current_user default deferrable desc distinct do else end except false fetch for foreign freeze
+    from full grant group having ilike in initially inner intersect into is isnull join lateral leading left like
+    limit localtime localtimestamp natural not notnull null offset on only or order outer overlaps placing primary
+    references returning right select session_user similar some symmetric table tablesample then to trailing true
+    union unique user using variadic verbose when where window with
+"""
+_RESERVED = frozenset(_RESERVED_WORDS.split())
 
 
 def needs_quotes(name: str) -> bool:
-    return bool(_RESERVED.fullmatch(name)) or not _PLAIN.fullmatch(name)
+    return name in _RESERVED or not _PLAIN.fullmatch(name)
 
 
 def check_column_name(written: str, where: Position) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.intervals import Reading, read_interval
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.schedule import Schedule
+from pytest_haulwork.definitions.schedule import USUAL_PAUSE, Schedule
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.actions import check_not_empty
 from pytest_haulwork.rules.dapu.meta import SMALLINTS
@@ -27,6 +27,8 @@ def check_schedule(files: TaskFiles) -> Iterator[Finding]:
 
 def _pause(schedule: Schedule) -> Iterator[Finding]:
     pause = schedule.keep_pause
+    if pause == USUAL_PAUSE:
+        return
     where = schedule.source.at("keep_pause")
     if not isinstance(pause, str):
         problem = "is empty" if pause is None else "has no unit"
@@ -34,7 +36,7 @@ def _pause(schedule: Schedule) -> Iterator[Finding]:
         return
     reading = read_interval(pause)
     if reading is Reading.NO_INTERVAL:
-        message = f"`keep_pause: {pause}` is no interval, so dapu would wait 23 hours instead"
+        message = f"`keep_pause: {pause}` is no interval, so dapu would wait {USUAL_PAUSE} instead"
         yield rule("dapu-interval", where, message, _WITH_UNITS)
     elif reading is Reading.BARE_SECONDS:
         message = f"`keep_pause: {pause}` has a number with no unit, which dapu would take for seconds"
