@@ -1,7 +1,8 @@
 """The history action: close the versions of rows that have gone or changed, and add the new ones."""
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.core.findings import Position
+from pytest_haulwork.actions.uniquekeys import unique_keys
+from pytest_haulwork.core.findings import Position, counted
 from pytest_haulwork.definitions.actions.history import History
 from pytest_haulwork.definitions.writtennames import WrittenName
 from pytest_haulwork.rules.codes import rule
@@ -17,11 +18,8 @@ Lines = list[tuple[str, Position]]
 def run_history(context: ActionContext, action: History) -> None:
     assert action.today
     database = context.store.database()
-    (unkeyed,) = database.run(_script(_count_unkeyed(action.today)))
-    if count := unkeyed.fetchall()[0][0]:
-        message = f"dwh_hash_pk is NULL in {count:,} of the rows of {action.today.text}, so each run adds them again"
-        remedy = "fill it first, such as with md5() of the key columns"
-        context.report(rule("null-key", action.today.where, message, remedy))
+    _check_hashes(context, action.today)
+    _check_room_for_versions(context, action)
     moment = database.execute("SELECT quote_literal(clock_timestamp())").fetchall()[0][0]
     table = f"{quoted(context.task.schema)}.{quoted(context.task.table)}"
     steps = _Steps(action, action.today, table, moment)
@@ -29,8 +27,26 @@ def run_history(context: ActionContext, action: History) -> None:
     database.run(_script([*steps.close_gone(), *steps.insert(), *steps.close_changed(), *steps.insert()]))
 
 
-def _count_unkeyed(today: WrittenName) -> Lines:
-    return [(f"SELECT count(*) FROM {today.text} WHERE dwh_hash_pk IS NULL", today.where)]
+def _check_hashes(context: ActionContext, today: WrittenName) -> None:
+    query = f"SELECT count(*) - count(dwh_hash_pk), count(*) - count(dwh_hash_data) FROM {today.text}"
+    (cursor,) = context.store.database().run(_script([(query, today.where)]))
+    ((without_key, without_data),) = cursor.fetchall()
+    if without_key:
+        message = f"dwh_hash_pk is NULL in {counted(without_key, 'row')} of {today.text}, which each run adds again"
+        context.report(rule("null-key", today.where, message, "fill it first, as with md5(ROW(id)::text)"))
+    if without_data:
+        message = f"dwh_hash_data is NULL in {counted(without_data, 'row')} of {today.text}, so changes there go unseen"
+        remedy = "use a hash that is never NULL, such as md5(ROW(a, b)::text)"
+        context.report(rule("history-gap", today.where, message, remedy))
+
+
+def _check_room_for_versions(context: ActionContext, action: History) -> None:
+    same_in_each_version = {"dwh_hash_pk", *(column.name for column in action.keys)}
+    for name, columns in unique_keys(context).items():
+        if same_in_each_version.issuperset(columns):
+            message = f"{name} ({', '.join(columns)}) allows one version of a row, so the first change would fail"
+            remedy = "in a new ver/ file, add dwh_effective_from to it, or make it an index WHERE dwh_effective_current"
+            context.report(rule("history-gap", action.where, message, remedy))
 
 
 def _script(lines: Lines) -> Script:

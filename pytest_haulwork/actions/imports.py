@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.actions.uniquekeys import unique_keys
 from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NoDatabase, suggest
 from pytest_haulwork.definitions.actions.imports import Export, Import
 from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.table import all_keys, missing_constraint
 from pytest_haulwork.tables.table import Table
 
@@ -22,7 +24,7 @@ def check_import(context: ActionContext, action: Import) -> None:
     if findings := list(_check_columns(context.task, action, table)):
         raise Fault.of(findings)
     if isinstance(action, Export):
-        _check_merge(context, action, table)
+        _check_merge(context, action)
     raise CheckedOnly(reason)
 
 
@@ -41,11 +43,16 @@ def _check_columns(task: Task, action: Import, table: Table) -> Iterator[Finding
             yield Finding(action.source.at("cols"), message, "add it to `cols`, or give it a default")
 
 
-def _check_merge(context: ActionContext, export: Export, table: Table) -> None:
+def _check_merge(context: ActionContext, export: Export) -> None:
     task = context.task
     keys = [key.name for key in export.keys]
     where = export.source.at("pkcols")
-    if not table.has_constraint(task.constraint):
+    merged_on = unique_keys(context).get(task.constraint)
+    if merged_on is None:
         context.report(missing_constraint(task, keys, where))
+    for key in export.keys:
+        if merged_on and key.name not in merged_on:
+            message = f"`pkcols` holds `{key.name}`, which {task.constraint} lacks, so it would never be updated"
+            context.report(rule("key-mismatch", key.where, message, "take it out of `pkcols`"))
     if all(column.name in keys for column in export.columns):
         context.report(all_keys(where))

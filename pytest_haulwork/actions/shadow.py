@@ -5,14 +5,21 @@ from typing import Any
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.runsql import script_of
 from pytest_haulwork.core import sqltext
-from pytest_haulwork.core.findings import Fault
+from pytest_haulwork.core.findings import Fault, listing
 from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.sql.scripts import Script
 
 _KINDS = {"r": "TABLE", "v": "VIEW", "m": "MATERIALIZED VIEW"}
 _KIND_OF = """SELECT relkind FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
     WHERE nspname = %s::name AND relname = %s::name"""
+_DEPENDENTS = """SELECT 'the view ' || ev_class::regclass FROM pg_depend JOIN pg_rewrite r ON r.oid = objid
+    WHERE classid = 'pg_rewrite'::regclass AND refclassid = 'pg_class'::regclass
+        AND refobjid = to_regclass(%s) AND ev_class <> refobjid
+    UNION SELECT 'the foreign key of ' || conrelid::regclass FROM pg_constraint
+    WHERE confrelid = to_regclass(%s) AND conrelid <> confrelid"""
+_WRONG_ON_ANY_NIGHT = ("42601", "42703", "42883")  # bad syntax, an unknown column, an unknown function
 
 
 def run_shadow(context: ActionContext, action: Shadow) -> None:
@@ -44,14 +51,47 @@ class _Rebuild:
             self._step("hash_before")
             has_changed = self._digest(shadow) != old_digest
             self._step("hash_after")
+        else:
+            self._rehearse("hash_before", "hash_after")
         self._context.state.outcome.rows = self._value(f"SELECT count(*) FROM {self._name(shadow)}")
+        dependents = self._dependents()
         if has_changed:
             self._run(f"{self._drop(table)} ALTER TABLE {self._name(shadow)} RENAME TO {quoted(table)}")
             self._step("afternew")
+            self._rehearse("afterold")
         else:
             self._run(self._drop(shadow))
             self._step("afterold")
+            self._rehearse("afternew")
         self._step("after")
+        if dependents:
+            self._report_lost(dependents - self._dependents())
+
+    def _rehearse(self, *steps: str) -> None:
+        """In a test, try the steps that only another night would run. Few errors are sure to come then too."""
+        has_files = any(self._action.steps[step] for step in steps)
+        if not (has_files and self._action.keys and self._context.workspace.is_scratch):
+            return
+        try:
+            with self._database.trial():
+                for step in steps:
+                    self._step(step)
+        except Fault as fault:
+            if fault.sqlstate in _WRONG_ON_ANY_NIGHT:
+                raise
+
+    def _dependents(self) -> set[str]:
+        """The views and foreign keys on the table. In production, and before later SQL, they may be made anew."""
+        is_last = self._task.sql_actions[-1] is self._action
+        if not (is_last and self._context.workspace.is_scratch):
+            return set()
+        return {row[0] for row in self._database.execute(_DEPENDENTS, (self._name(self._task.table),) * 2)}
+
+    def _report_lost(self, lost: set[str]) -> None:
+        if lost:
+            message = f"replacing {self._task.table_name} drops {listing(sorted(lost))}, and nothing creates that again"
+            remedy = "create it in a file under `afternew`: a ver/ file runs only once"
+            self._context.report(rule("dropped-dependent", self._action.where, message, remedy))
 
     def _creation(self) -> Script:
         assert self._action.query

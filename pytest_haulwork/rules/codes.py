@@ -63,6 +63,8 @@ LEVELS = {
     "unknown-status": Level.ERROR,
     "yaml-surprise": Level.ERROR,
     "emptied-table": Level.WARNING,
+    "dropped-dependent": Level.WARNING,
+    "history-gap": Level.WARNING,
     "literal-secret": Level.WARNING,
     "missing-dependency": Level.WARNING,
     "no-route": Level.WARNING,

@@ -18,7 +18,7 @@ _PLACEHOLDER = re.compile(r"\{\{( *\w+ *)\}\}")
 _EVERYWHERE = ("target_schema", "target_table")
 _ONLY_IN = {
     "target_table_shadow": "use it only in the files of a shadow action",
-    "ts_column": "use it only in an export with `changedetection: ts`",
+    "ts_column": "use it only in an export with `changedetection: ts` and `ts_col`",
     "last_ts_value": "use it only in an export with `changedetection: ts`",
     **{name: f"list `{name}` in the runsql action" for name in COLUMN_LISTS},
 }
@@ -74,7 +74,7 @@ def _placeholders_of(action: Action) -> list[str]:
     if isinstance(action, SqlAction):
         return [name for name, value in action.placeholders.items() if value]
     if isinstance(action, Export) and action.is_incremental:
-        return ["ts_column", "last_ts_value"]
+        return ["ts_column", "last_ts_value"] if action.time_column else ["last_ts_value"]
     return []
 
 

@@ -52,6 +52,22 @@ def test_shadow_points_at_the_users_line(project, keys, query, said):
     project.run(task=task(SHADOW | keys), files={"in.sql": query}).fails("synthetic::1-shadow", *said)
 
 
+@pytest.mark.parametrize("step", ["hash_before", "afterold"])
+def test_shadow_tries_the_files_of_other_nights(project, step):
+    files = {"in.sql": "SELECT 1 AS id", "later.sql": "CREATE TABLE notes AS SELECT 1 / 0"}
+    project.run(task=task(SHADOW | {"pkcol": ["id"], step: "later.sql"}), files=files).is_quiet()
+    project.run(files={"later.sql": "SELECT nmae"}).fails("synthetic::1-shadow", "later.sql:1", "nmae")
+
+
+def test_shadow_names_what_it_drops_for_good(project):
+    view = "CREATE VIEW shown AS TABLE items;"
+    files = {"in.sql": "SELECT 1 AS id", "new.sql": view}
+    ddl = f"CREATE TABLE items (id int PRIMARY KEY); {view} CREATE TABLE lines (item int REFERENCES items)"
+    run = project.run(task=task(SHADOW), ddl=ddl, files=files)
+    run.is_green().says("the foreign key of lines, the view shown", "[dropped-dependent]")
+    project.run(task=task(SHADOW | {"afternew": "new.sql"}), ddl=f"CREATE TABLE items (id int); {view}").is_quiet()
+
+
 def test_a_shadow_that_fails_in_production_leaves_the_table(project, haulwork, database_url):
     project.write(route=OWN, task=task(SHADOW), files={"in.sql": "SELECT 1 AS id"})
     assert haulwork("run", "shop.public.items", "--db", database_url)[0] == 0
@@ -91,6 +107,13 @@ def test_history_points_at_the_key(project, keys, more_ddl, said):
     project.run(task=task(HISTORY | keys), ddl=HISTORY_DDL + more_ddl).fails("synthetic::1-history", *said)
 
 
+def test_history_warns_of_changes_that_it_would_miss(project):
+    ddl = HISTORY_DDL + "ALTER TABLE items ADD PRIMARY KEY (id); INSERT INTO today VALUES (1, NULL, 1, NULL)"
+    project.run(task=task(HISTORY), ddl=ddl).is_green().says("go unseen [history-gap]", "items_pkey (id) allows one")
+    keys = "CREATE UNIQUE INDEX ON items (id) WHERE dwh_effective_current;"
+    project.run(ddl=f"{HISTORY_DDL} {keys} ALTER TABLE items ADD UNIQUE (id, dwh_effective_from)").is_quiet()
+
+
 @pytest.mark.parametrize("action", [EXPORT, EXCEL], ids=["export", "excel"])
 def test_the_actions_after_an_import_run(project, action):
     files = FAR_AWAY | {"up.sql": "UPDATE items SET name = 'a'"}
@@ -104,6 +127,7 @@ def test_the_actions_after_an_import_run(project, action):
         (EXPORT | {"cols": ["id", "nmae"]}, DDL, "did you mean `name`?"),
         (EXCEL | {"cols": [{"name": "name", "from": "b"}]}, DDL, "`id` is NOT NULL"),
         (EXPORT, "CREATE TABLE items (id int PRIMARY KEY, name text)", "[dapu-constraint]"),
+        (EXPORT | {"pkcols": ["name"]}, DDL, "[key-mismatch]"),
         (EXPORT | {"cols": ["id"]}, DDL, "[dapu-all-pkcols]"),
     ],
 )

@@ -495,6 +495,9 @@ REGISTRATION = {
     "pause_empty": stops_worker(Task(top={"run": {"keep_pause": None}}), "dapu-interval", "is empty"),
     "pause_misspelt": Claim(Task(top={"run": {"keep_pause": "15 minuts"}}), "dapu-interval", "23 hours instead"),
     "pause_without_unit": Claim(Task(top={"run": {"keep_pause": "15"}}), "dapu-interval", "take for seconds"),
+    "upgrade_too_high": Claim(
+        Task(top={"upgrade": 1}, ddl=None, load=None), "dapu-upgrade", "no file number 1", "not queued", None, sent=[]
+    ),
     "run_empty": stops_worker(Task(top={"run": None}), "dapu-empty-key", "stop its worker"),
     "priority": stops_worker(Task(top={"run": {"priority": 32768}}), "dapu-too-large", "stop its worker"),
     "nondata_empty": never_started(Task(top={"upgrade_nondata": None}), "dapu-empty-key", "never start"),
@@ -521,7 +524,9 @@ REGISTRATION = {
 OTHER_ACTIONS = {
     "stream": Claim(Task(then=[{"do": "stream", "file": "a.sql"}]), "unknown-action", "not compile", "failure"),
     "export_to_file": refused(exporting(to="file"), "dapu-differs", "`to: direct`"),
-    "export_all_keys": Claim(exporting(pkcols=["id", "v"]), "dapu-all-pkcols", "load no row", rows=[], sent=[]),
+    "export_all_keys": Claim(
+        exporting(create_table(key="id, v"), pkcols=["id", "v"]), "dapu-all-pkcols", "load no row", rows=[], sent=[]
+    ),
     "export_constraint": Claim(exporting(create_table(key=None)), "dapu-constraint", "load no row", rows=[], sent=[]),
     "export_column": Claim(exporting(cols=["id", "w"]), None, "no column `w`", rows=[], sent=[]),
     "shadow_syntax": Claim(shadowing("SELEKT oops"), None, "syntax error", rows=None, sent=[]),

@@ -81,7 +81,7 @@ TYPES = {
     **{f"array_{t}": values(f"{t}[]", f"{t}[]", [[*TEXTS, None, 1], []]) for t in ("text", "varchar")},
     **{f"array_{t}": values(f"{t}[]", "int[]", [[1, "2", None, True], []]) for t in ("int", "integer")},
     **{
-        f"array_{t}": values(f"{t}[]", "numeric[]", [[*NUMBERS, None], []])
+        f"array_{t}": values(f"{t}[]", "numeric[]", [[*NUMBERS, None, "null"], []])
         for t in ("dec", "decimal", "numeric", "float")
     },
     **{f"array_{t}": values(f"{t}[]", "bool[]", [[*TRUTHS, None], []]) for t in ("bool", "boolean")},

@@ -10,10 +10,12 @@ class History(SqlAction, frozen=True):
     """Keeps, in the task's table, every version of the rows of `today`."""
 
     today: WrittenName | None  # with its schema
-    columns: tuple[WrittenName, ...]
+    keys: tuple[WrittenName, ...]
+    columns: tuple[WrittenName, ...]  # the keys, and then the others
 
 
 def read_history(number: int, source: Map, around: Surroundings) -> History:
+    keys = written_names(source, "key_columns")
     return History(
         number,
         "history",
@@ -21,7 +23,8 @@ def read_history(number: int, source: Map, around: Surroundings) -> History:
         files=(),
         placeholders={},
         today=_today(source, around),
-        columns=written_names(source, "key_columns") + written_names(source, "data_columns"),
+        keys=keys,
+        columns=keys + written_names(source, "data_columns"),
     )
 
 

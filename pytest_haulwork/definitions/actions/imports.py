@@ -16,6 +16,7 @@ class Export(Import, frozen=True):
     query: SqlFile | None  # for the source's database, in its dialect
     is_direct: bool
     is_incremental: bool
+    time_column: str | None
 
 
 class Excel(Import, frozen=True):
@@ -32,6 +33,7 @@ def read_export(number: int, source: Map, around: Surroundings) -> Export:
         query=next(iter(sql_files(source, "file", around.folder)), None),
         is_direct=source.get("to") == "direct",
         is_incremental=source.get("changedetection") == "ts",
+        time_column=source.get("ts_col"),
     )
 
 

@@ -35,6 +35,9 @@ def check_bom(file: SqlFile, text: str) -> Iterator[Finding]:
 def check_versions(files: TaskFiles) -> Iterator[Finding]:
     task = files.task
     versions = files.project.versions(task.id)
+    if (task.last_version or 0) > max((version.number for version in versions), default=0):
+        message = f"there is no file number {task.last_version}: dapu would wait for it, and stop starting the task"
+        yield rule("dapu-upgrade", task.source.at("upgrade"), message, "remove `upgrade`")
     if not versions:
         return
     yield from _numbers(versions)

@@ -80,7 +80,7 @@ def _unquoted(target: Target, value: int | Decimal) -> Iterator[_Problem]:
 def _item_problems(converter: Kind, item: Any) -> Iterator[_Problem]:
     if converter is INT and isinstance(item, str):
         yield from _number_text(item, int)
-    elif converter is DECIMAL and isinstance(item, str):
+    elif converter is DECIMAL and isinstance(item, str) and item.lower() != "null":
         yield from _number_text(item, float)
     elif converter is INT and item is not None and int(item) not in _INTEGERS:
         yield _Problem("dapu-value-type", f"cast {show(item)} to integer, and drop the row", "use `type: decimal[]`")
