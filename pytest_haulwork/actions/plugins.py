@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import pluggy
 
@@ -22,17 +23,24 @@ class Plugins:
         self._manager.add_hookspecs(Hooks)
         self._manager.register(builtin)
         self._manager.load_setuptools_entrypoints("haulwork")
+        self._runners: dict[str, ActionRunner | None] = {}
+        self._auth_factories: dict[str, Any] = {}
 
     def register(self, plugin: object) -> None:
         if not self._manager.is_registered(plugin):
             self._manager.register(plugin, name=str(id(plugin)))
+            self._runners.clear()
+            self._auth_factories.clear()
 
     def action(self, name: str) -> ActionRunner | None:
-        runner: ActionRunner | None = self._manager.hook.haulwork_action(name=name)
-        return runner
+        if name not in self._runners:
+            self._runners[name] = self._manager.hook.haulwork_action(name=name)
+        return self._runners[name]
 
     def auth(self, method: str) -> AuthFactory | None:
-        factory = self._manager.hook.haulwork_auth(method=method)
+        if method not in self._auth_factories:
+            self._auth_factories[method] = self._manager.hook.haulwork_auth(method=method)
+        factory = self._auth_factories[method]
         if factory is None or (isinstance(factory, type) and issubclass(factory, Authenticator)):
             return factory
         return partial(_adapted, factory)

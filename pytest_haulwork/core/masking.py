@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.escapes import Edit, folded, rewritten, unescaped
 from pytest_haulwork.core.findings import Finding, printable
-from pytest_haulwork.core.sensitive import Span, credentials_in, named_values, passwords_in
+from pytest_haulwork.core.sensitive import Span, credentials_in, may_hold_a_password, named_values, passwords_in
 
 MASK = "***"
 LONG_ENOUGH = 8  # shorter values of ordinary variables are left alone; shorter secrets are masked as whole words
@@ -55,6 +55,10 @@ class Secrets:
             if end - start >= LONG_ENOUGH:
                 self.add(unquote(url[start:end]))
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._labels
+
     def __contains__(self, value: str) -> bool:
         return value in self._labels
 
@@ -80,7 +84,8 @@ class Secrets:
                 yield from _remnants(form, text, cut)
 
     def mask(self, text: str) -> str:
-        return masked(text, [self])
+        is_clean = self.is_empty and not may_hold_a_password(text)
+        return text if is_clean else masked(text, [self])
 
     def mask_finding(self, finding: Finding) -> Finding:
         details = tuple(map(self.mask, finding.details))

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from pytest_haulwork.core import masking
 from pytest_haulwork.core.masking import LONG_ENOUGH, MASK, Secrets, masked
-from pytest_haulwork.core.sensitive import Span, credentials_in, passwords_in
+from pytest_haulwork.core.sensitive import Span, credentials_in, may_hold_a_password, passwords_in
 
 # PostgreSQL cuts each value here at 64 bytes, and psycopg logs it.
 _FAILING_ROW = re.compile(r"(?<=Failing row contains \().*(?=\)\.)", re.DOTALL)
@@ -35,6 +35,9 @@ class OutputFilter:
         self.forget_tasks()
 
     def mask(self, text: str) -> str:
+        has_no_secret = all(secrets.is_empty for secrets in self._known) and not may_hold_a_password(text)
+        if has_no_secret or len(text) == 1:  # such as the dot of each test that passes
+            return text
         return masked(text, self._known, self._password_places)
 
     def forget_tasks(self) -> None:

@@ -52,9 +52,14 @@ def named_values(text: str) -> Iterator[tuple[str, Span]]:
         yield "password", match.span(1)
 
 
+def may_hold_a_password(text: str) -> bool:
+    """A quick look, before `passwords_in`."""
+    return "@" in text or "passw" in text.lower()
+
+
 def passwords_in(text: str) -> Iterator[Span]:
     """Where a password stands in a URL, in connection settings or in SQL."""
-    if "@" not in text and "passw" not in text.lower():
+    if not may_hold_a_password(text):
         return
     spans = [span for name, span in named_values(text) if name.lower().endswith("password")]
     spans += [match.span(match.lastindex or 0) for match in re.finditer(_SQL_OPTION, text)]

@@ -22,7 +22,8 @@ def holds_secret(key: str, setting: Setting) -> bool:
 
 def literal_secrets(fetch: RestApi) -> Iterator[tuple[str, str, Position]]:
     """Each secret written out in full: its key, its value and its line."""
-    yield from secret_params(fetch, fetch.repeats)
+    if fetch.repeats:
+        yield from secret_params(fetch, fetch.repeats)
     for setting in fetch.settings:
         texts = list(setting.texts())
         if type(setting.value) is int:

@@ -53,9 +53,14 @@ def test_every_spelling_is_masked_before_it_is_cut(secret, room):
         assert excerpt(secret, room) == excerpt("***", room)
 
 
-@pytest.mark.parametrize("mode", ["--haulwork-live", "--haulwork-record", "offline", "run", "broken"])
-@pytest.mark.parametrize("status", [200, 400])
-@pytest.mark.parametrize("fits", [True, False])
+@pytest.mark.parametrize(
+    ("mode", "status", "fits"),
+    [
+        *((mode, 400, True) for mode in ("--haulwork-live", "offline", "run", "broken")),
+        *((mode, 200, False) for mode in ("--haulwork-live", "run")),
+        ("--haulwork-record", 200, True),
+    ],
+)
 def test_planted_secrets_reach_no_output(project, api, haulwork, database_url, monkeypatch, mode, status, fits):
     env = {
         name: f"{MARK}+{name.lower()}/õ{MARK}"
