@@ -217,6 +217,11 @@ class _Builder:
             kind = type(event)
             line = event.start_mark.line + 1
             if kind is yaml.ScalarEvent:
+                text = event.value
+                is_word = text[:1].isalpha() and text.lower() not in _SPECIAL_WORDS
+                if is_word and event.tag is None and event.anchor is None:  # most scalars, and text in either dialect
+                    self.place(text, line)
+                    continue
                 first_surprise = len(surprises)
                 value = self.scalar(event, line)
                 if event.anchor:
@@ -259,8 +264,6 @@ class _Builder:
             if event.tag.removeprefix(_TAG) not in ("int", "float", "bool", "null"):
                 raise self.fault(line, "YAML tags are not supported", "put quotes around a value that starts with !")
         elif not event.implicit[0]:
-            return text
-        if text[:1].isalpha() and text.lower() not in _SPECIAL_WORDS:  # most scalars, and text in either dialect
             return text
         is_key = self.stack and self.stack[-1].key is _NO_KEY and type(self.stack[-1].value) is Map
         if is_key and text == "<<":
@@ -327,29 +330,29 @@ class _Builder:
         if depth > level.depth:
             level.depth = depth
         parent = level.value
+        key = level.key
         if isinstance(parent, Seq):
             parent.append(value)
             parent.lines.append(line)
-        elif level.key is _NO_KEY:
+        elif key is _NO_KEY:
             level.key = value if type(value) is str else self.odd_key(value, line)
             level.key_line = line
+        elif key is _MERGE:
+            level.key = _NO_KEY
+            level.merges += value if isinstance(value, Seq) else [value]
         else:
-            self.assign(level, parent, value)
+            level.key = _NO_KEY
+            if key in parent:
+                self.note_duplicate(key, level.key_line, parent.lines[key])
+            parent[key] = value
+            parent.lines[key] = level.key_line
 
     def odd_key(self, value: Any, line: int) -> Any:
         if isinstance(value, Map | Seq):
             raise self.fault(line, "a mapping or list stands where a key should", "put quotes around {{ }}")
         return value if value is _MERGE else jsontext.as_text(value)
 
-    def assign(self, level: _Open, parent: Map, value: Any) -> None:
-        key = level.key
-        level.key = _NO_KEY
-        if key is _MERGE:
-            level.merges += value if isinstance(value, Seq) else [value]
-            return
-        if key in parent:
-            message = f"duplicate key `{key}`: it silently replaces the one on line {parent.lines[key]}"
-            where = Position(self.file, level.key_line)
-            self.document.duplicates.append(Finding(where, message, "keep one of them", code="duplicate-key"))
-        parent[key] = value
-        parent.lines[key] = level.key_line
+    def note_duplicate(self, key: str, line: int, earlier_line: int) -> None:
+        message = f"duplicate key `{key}`: it silently replaces the one on line {earlier_line}"
+        finding = Finding(Position(self.file, line), message, "keep one of them", code="duplicate-key")
+        self.document.duplicates.append(finding)

@@ -46,8 +46,10 @@ def check_exists(path: Path, named_at: Position) -> Iterator[Finding]:
 
 def check_links(files: TaskFiles) -> Iterator[Finding]:
     """A broken link would pass for a file that is not there, and most files are optional."""
-    shared = [checked.content.file for checked in files.checked if not checked.content]
-    for path in dict.fromkeys([*_links_in(str(files.task.folder)), *filter(os.path.islink, shared)]):
+    folder = str(files.task.folder)
+    absent = [checked.content.file for checked in files.checked if not checked.content]
+    shared_links = [path for path in absent if not path.startswith(folder) and os.path.islink(path)]
+    for path in (*_links_in(folder), *shared_links):
         if not os.path.exists(path):
             yield _broken_link(path)
 
