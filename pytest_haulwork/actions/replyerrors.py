@@ -10,6 +10,7 @@ from pytest_haulwork.actions.readers import feeds_of_object, loads_fed_by
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, RequestFault, listing
 from pytest_haulwork.core.masking import excerpt, show
+from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RequestSpec, RestApi
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.reads import spelled
@@ -66,9 +67,12 @@ class ReplyErrors:
         # Several failures may be alike, so the usual replies are known by what the columns read, or else by number.
         usual = [shape for shape in shapes if not shape.isdisjoint(self._fields_read)]
         if not usual:
-            if self._takes_keys_for_data():
+            commonest, times = shapes.most_common(1)[0]
+            loads = loads_fed_by(self._context, self._fetch)
+            is_unjudgeable = times == 1 and not loads
+            if is_unjudgeable or self._takes_keys_for_data(loads):
                 return []
-            usual = [shapes.most_common(1)[0][0]]
+            usual = [commonest]
         known = frozenset().union(*usual)
         known = known.union(*(shape for shape in shapes if not shape.isdisjoint(known)))
         return [place for place, fields in enumerate(replies) if fields and fields.isdisjoint(known)]
@@ -86,9 +90,9 @@ class ReplyErrors:
             paths += [read.steps for read in json_path(error_path.value).reads]
         return frozenset(str(steps[0]) for steps in paths if steps)
 
-    def _takes_keys_for_data(self) -> bool:
+    def _takes_keys_for_data(self, loads: list[JsonLoad]) -> bool:
         paths = [self._fetch.records_path]
-        for load in loads_fed_by(self._context, self._fetch):
+        for load in loads:
             paths += [load.extract, *(column.path for column in load.columns)]
         return any(json_path(path).reads_any_key for path in paths if path)
 

@@ -235,11 +235,16 @@ class Presence:
             if depth != self.missed_at:
                 self.missed_at = depth
                 self.keys = {}
+                self._is_in_values = _is_map_of_records_with(step, value)
             if isinstance(value, dict) and len(self.keys) < 200:
                 self.keys.update(dict.fromkeys(value))
-                has_it = [isinstance(inner, dict) and step in inner for inner in value.values()]
-                self._is_in_values = len(has_it) > 1 and all(has_it)
         return False
+
+
+def _is_map_of_records_with(key: str | int, value: Any) -> bool:
+    if not isinstance(value, dict) or len(value) < 2:
+        return False
+    return all(isinstance(record, dict) and key in record for record in value.values())
 
 
 def lacking(reads: Iterable[Read], is_missing: dict[Steps, bool]) -> Iterator[Read]:

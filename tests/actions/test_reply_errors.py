@@ -54,6 +54,7 @@ def test_a_reply_unlike_the_others(project):
     project.write(task=task(repeat(1, 2, 3, continue_on_error=True), BY_PARAM))
     project.run(test=each(busy, busy, ONE)).fails("s::1-restapi", "/items/1 shares no field", "its fields: message")
     project.run(test=each(ONE, {}, {"id": 3})).is_quiet()
+    project.run(task=task(repeat(1, 2)), test=each(ONE, {"count": 1})).is_quiet()
     whole = load(col("id", "int", "n", "params"), col("whole", "jsonb", "@"), index=True)
     project.run(task=task(repeat(1, 2, 3), whole), test=each(busy, ONE, ONE)).fails("s::1-restapi", "/items/1 shares")
 

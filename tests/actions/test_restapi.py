@@ -154,6 +154,13 @@ def test_the_remedy_for_arrays_and_scalars_works_when_pasted(project, body, reco
     project.run(task=task(fetch(**pasted), loader)).is_quiet()
 
 
+def test_a_map_of_records_is_told_from_a_record(project):
+    test = scenario(fake({"a": TWO[0], "b": TWO[1]}))
+    project.run(task=SIMPLE, test=test).fails("s::2-json", "add `extract: '*'` and read `from: extract`")
+    cols = (col("id", "int", origin="extract"), col("name", origin="extract"))
+    project.run(task=task(fetch(), load(*cols, extract="*"))).is_quiet()
+
+
 def test_window_filters_reach_the_request(project):
     action = fetch(params={"since": "{{ start_timestamp | shift(days=-2) | epoch }}"})
     test = scenario(fake({}, query={"since": 86400}), stage={"window": {"start": "1970-01-04", "end": "1970-01-05"}})
