@@ -46,6 +46,7 @@ class Wanted:
     def __init__(self) -> None:
         self.fields: dict[str, Wanted] = {}
         self.item: Wanted | None = None
+        self.later_items: dict[int, Wanted] = {}  # those that a path names by their place, as in a row of cells
         self.length = 0
         self.values: list[Any] = []
 
@@ -58,8 +59,17 @@ class Wanted:
                 needed = step + 1 if step >= 0 else -step
                 node.length = max(node.length, min(needed, _MAX_ITEMS))
                 node.item = node.item or Wanted()
-                node = node.item
+                node = node.later_items.setdefault(step, Wanted()) if step > 0 else node.item
         return node
+
+    def item_at(self, index: int) -> "Wanted":
+        usual = self.item or Wanted()
+        if index not in self.later_items:
+            return usual
+        own = copy(self.later_items[index])
+        if own.fields:  # a path to the first item may mean each
+            own.fields = usual.fields | own.fields
+        return own
 
 
 class Targets:
@@ -171,7 +181,7 @@ def _plain(wanted: Wanted, number: int) -> Any:
     if wanted.fields:
         return {name: _plain(field, number) for name, field in wanted.fields.items()}
     if wanted.item:
-        return [_plain(wanted.item, number) for _ in range(wanted.length)]
+        return [_plain(wanted.item_at(index), number) for index in range(wanted.length)]
     return wanted.values[0] if wanted.values else str(number)
 
 
@@ -227,13 +237,17 @@ class Maker:
         return made
 
     def _array(self, form: Schema, wanted: Wanted, depth: int) -> list[Any]:
-        item = wanted.item or Wanted()
-        if not wanted.item:
-            item.values = [value[0] for value in wanted.values if isinstance(value, list) and value]
-        least = max(int(form.get("minItems", 0)), len(form.get("prefixItems", [])), 1 if item.values else 0)
-        length = min(max(wanted.length, least), int(form.get("maxItems", _MAX_ITEMS)), _MAX_ITEMS)
-        makers = [Maker(self._schema, self._number + index) for index in range(length)]
-        return [maker.value(part_of(form, index), item, depth + 1) for index, maker in enumerate(makers)]
+        examples = [value[0] for value in wanted.values if isinstance(value, list) and value]
+        if examples and not wanted.item:
+            wanted = Wanted()
+            wanted.at((0,)).values = examples
+        length = max(wanted.length, int(form.get("minItems", 0)), len(form.get("prefixItems", [])))
+        length = min(length, int(form.get("maxItems", _MAX_ITEMS)), _MAX_ITEMS)
+        items = []
+        for index in range(length):
+            maker = Maker(self._schema, self._number + index)
+            items.append(maker.value(part_of(form, index), wanted.item_at(index), depth + 1))
+        return items
 
 
 def _places_in(form: Schema, wanted: Wanted) -> int:

@@ -224,3 +224,13 @@ def test_columns_may_read_alternatives_that_exclude_each_other(project):
     either = {"oneOf": [{"required": [name], "properties": {name: TEXT}} for name in ("a", "b")]}
     cols = [col("id", "int"), col("a", data="of.a"), col("b", data="of.b")]
     listing(project, {"id": ID, "of": either}, *cols).is_quiet()
+
+
+def test_each_cell_of_a_row_fits_its_own_column(project):
+    cols = [col("id", "int", "value[0]"), col("day", "date", "value[1]")]
+    actions = task(fetch(records_path="[*].{value: @}"), load(*cols))
+    project.run(route=OWN, task=actions).is_quiet()
+    cells = {"type": "array", "minItems": 2, "prefixItems": [ID, {"type": ["string", "null"], "format": "date"}]}
+    test = {"contract": {"response_schema": {"type": "array", "items": cells}}}
+    project.run(FUZZ, test=test).is_quiet()
+    project.run(FUZZ, ddl="CREATE TABLE items (id int, day date NOT NULL)").fails("fuzz", "`day` cannot hold null")
