@@ -103,6 +103,8 @@ class Applier:
             self._refuse_changes(step, footprint.changed_tables)
         self._created |= footprint.created
         tables = footprint.new_tables
+        if task and task.schema == "public" and task.table_name not in tables:
+            self._refuse_a_stray_table(step, task, tables)
         if task and task.table_name not in tables and database.has_table(task):
             tables.append(task.table_name)
         return line_for(self._project, step, tables, self._how)
@@ -114,6 +116,13 @@ class Applier:
             message = f"this file changes {listing(changed)}, which was there before, so it was rolled back"
             remedy = "apply it with `haulwork deploy`, or move that change to a file of its own"
             raise ChangesOldTable(Position(str(step.file.path)), message, remedy)
+
+    def _refuse_a_stray_table(self, step: Step, task: Task, new_tables: list[str]) -> None:
+        """A name without a schema is in public in the tests, and here wherever the user's search path starts."""
+        schema = self._database.execute("SELECT current_schema()").fetchall()[0][0]
+        if f"{schema}.{task.table}" in new_tables and not self._database.has_table(task):
+            message = f"this file creates {schema}.{task.table}, since this user's search path starts with {schema}"
+            raise Fault(step.file.named_at, message, "write {{target_schema}}.{{target_table}}")
 
     def _check_that_no_file_makes(self, task: Task) -> None:
         if not self._is_late:

@@ -17,7 +17,7 @@ from pytest_haulwork.production.applying import (
     give_remedy,
     tasks_of_table,
 )
-from pytest_haulwork.production.ledger import LEDGER, forget, open_for_writing, read_ledger, record
+from pytest_haulwork.production.ledger import LEDGER, OPEN_IT, forget, open_for_writing, read_ledger, record
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.standing import project_standing, task_standing
 from pytest_haulwork.production.steps import cols_steps, is_from_cols, line_for
@@ -41,6 +41,8 @@ class Deployment:
         self.task_ids = task_ids
         self._assumes = assumes
         self._ledger = read_ledger(database.connection)
+        if self._ledger.is_closed:
+            raise HaulworkError(f"this user may not read {LEDGER}: {OPEN_IT}")
         self._with_tables = database.with_tables(project.task_ids)
         self.refusals: list[Finding] = []
         self.notes: list[str] = []

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 # Not the schema `haulwork`, which would come first in the search path of a role with that name.
 LEDGER = "_haulwork.ledger"
+OPEN_IT = f"GRANT USAGE ON SCHEMA _haulwork and SELECT ON {LEDGER} to this user"
 
 How = Literal["deploy", "run", "assumed"]
 
@@ -63,7 +64,8 @@ class Line(Struct, frozen=True):
 class Ledger:
     """Lines, as they were when they were read."""
 
-    def __init__(self, lines: Iterable[Line] = ()) -> None:
+    def __init__(self, lines: Iterable[Line] = (), is_closed: bool = False) -> None:
+        self.is_closed = is_closed  # it exists, but this user may not read it
         self.lines = list(lines)
         self._by_source: dict[str, list[Line]] = {}
         self._by_table: dict[str, list[Line]] = {}
@@ -91,7 +93,7 @@ def read_ledger(connection: "Connection", task_id: str | None = None) -> Ledger:
     """Every line, or those of the project and of a task's table. It is empty where this user may not read it."""
     state = connection.execute(_STATE).fetchone()
     if state != (True, True):
-        return Ledger()
+        return Ledger(is_closed=state == (True, False))
     query = f"SELECT to_jsonb(line) FROM {LEDGER} line"
     if task_id is None:
         rows = connection.execute(f"{query} ORDER BY recorded_at")

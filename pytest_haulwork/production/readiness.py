@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.production.creation import Creation
-from pytest_haulwork.production.ledger import Ledger, read_ledger
+from pytest_haulwork.production.ledger import OPEN_IT, Ledger, read_ledger
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.standing import Standing, project_standing, task_standing
 from pytest_haulwork.production.turns import DDL, turn
@@ -54,6 +54,9 @@ def _make_ready(
 
 def _findings(database: RealDatabase, files: TaskFiles) -> list[Finding]:
     ledger = read_ledger(database.connection, files.task.id)
+    if ledger.is_closed:
+        message = "this user may not read the ledger, so pending ver/ files go unseen"
+        return [Finding(files.task.where, message, OPEN_IT, warning=True)]
     findings = _against_the_ledger(database, files, ledger)
     with suppress(psycopg.errors.InsufficientPrivilege):
         if findings and files.task.id in database.registered_by_dapu(files.project):

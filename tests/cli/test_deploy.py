@@ -234,7 +234,15 @@ def test_rights(project, run, deploy, sql, user):
     project.write(files=ADD_PHONE)
     ends(run(url=loader), 1, "haulwork deploy")
     sql("REVOKE ALL ON SCHEMA _haulwork FROM PUBLIC")
-    ends(run(url=loader), 0)
+    ends(run(url=loader), 0, "warning: this user may not read the ledger")
+    ends(deploy(url=loader), 2, "may not read _haulwork.ledger")
+
+
+def test_a_table_does_not_stray_into_the_users_schema(project, deploy, sql):
+    sql("CREATE SCHEMA AUTHORIZATION CURRENT_USER")
+    project.write(ddl=OLD_TABLE)
+    ends(deploy(), 1, "001.sql:1", "search path starts with")
+    assert sql(TABLES) == []
 
 
 def test_a_ledger_of_format_1(project, deploy, sql):
