@@ -1,6 +1,7 @@
 """`haulwork odcs`: the tasks' tables and contracts in the Open Data Contract Standard."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import closing
 from decimal import Decimal
 from typing import Any
@@ -9,9 +10,10 @@ import yaml
 
 from pytest_haulwork.contracts.freshness import fresh_column
 from pytest_haulwork.contracts.judge import Judge, Subject
-from pytest_haulwork.contracts.odcsexport import Published, odcs_document
+from pytest_haulwork.contracts.odcsexport import Published, can_be_stated, odcs_document
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Fault, Finding
+from pytest_haulwork.core.findings import Fault, Finding, short_path
+from pytest_haulwork.definitions.actions.base import SqlFile
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.sandbox import Sandbox
@@ -80,9 +82,17 @@ def _published(session: Session, files: TaskFiles) -> Published:
             columns=judge.columns,
             has_real_types=subject.has_real_types,
             requirements=judge.requirements,
-            sql=files.tests.contract.sql,
+            sql=tuple(_statable_files(files)),
             fresh=fresh,
         )
+
+
+def _statable_files(files: TaskFiles) -> Iterator[SqlFile]:
+    for file in files.tests.contract.sql:
+        if can_be_stated(file, files.task):
+            yield file
+        else:
+            print(f"left out {short_path(file.path)}: ODCS can state only queries as checks", file=sys.stderr)
 
 
 class _Dumper(yaml.SafeDumper):

@@ -13,7 +13,6 @@ from pytest_haulwork.contracts.properties import logical_types
 from pytest_haulwork.contracts.queries import filled_query
 from pytest_haulwork.contracts.sqlcounting import repeated_values
 from pytest_haulwork.contracts.sqlvalues import literal
-from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.definitions.actions.base import SqlFile
 from pytest_haulwork.definitions.odcs.table import LIMITS, LISTED_VALUES
 from pytest_haulwork.definitions.requirements import Requirement, Tolerance
@@ -215,13 +214,15 @@ def _as_stored(column: TableColumn, written: list[Any]) -> list[Any]:
     return [plain(key) for key in written_keys(column, possible)]
 
 
+def can_be_stated(file: SqlFile, task: Task) -> bool:
+    """A rule of ODCS is one query, with no statement before it."""
+    return all(map(is_query, read_task_script(file, task.id).statements))
+
+
 def _file_rules(file: SqlFile, task: Task) -> list[Json]:
     rules = []
     script = read_task_script(file, task.id)
     for statement in script.statements:
-        if not is_query(statement):
-            where = script.position(statement.offset)
-            raise Fault(where, "ODCS can state only a query as a check", "write the check as one SELECT")
         text = script.text[statement.offset : statement.tokens[-1].end]
         query = f"SELECT count(*) FROM (\n{text}\n) AS violations"
         rules.append({"type": "sql", "description": f"{file.path.name} finds nothing", "query": query, "mustBe": 0})

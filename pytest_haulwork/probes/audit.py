@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import psycopg
+from msgspec.structs import replace
 
 from pytest_haulwork.actions.engine import as_fault
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.contracts.counting import SAMPLE
 from pytest_haulwork.contracts.freshness import staleness
 from pytest_haulwork.contracts.judge import Judge, Subject
-from pytest_haulwork.core.findings import Finding, NoDatabase
+from pytest_haulwork.core.findings import Fault, Finding, NoDatabase
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.secrets import secrets_of
 from pytest_haulwork.probes.auditddl import Observed, compare_with_warehouse, has_warehouse, read_zone
@@ -21,6 +22,11 @@ from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.sql.errors import fault_from, remedy_for
 from pytest_haulwork.tables.postgres import PostgresTable
 from pytest_haulwork.warehouse.catalog import CatalogTable, describe_table
+
+_REMEDIES = {
+    "25001": "remove the statement: an audit only reads",
+    "42501": "grant the auditing user USAGE on the schema and SELECT on the table, or the role pg_read_all_data",
+}
 
 
 def run_audit(sandbox: Sandbox, files: TaskFiles) -> Outcome:
@@ -59,9 +65,9 @@ class _Audit:
             self.outcome.skip(f"the table was not compared with its DDL. {reason}")
         except psycopg.Error as error:
             lead = f"{self._task.table_name} cannot be audited"
-            findings += fault_from(error, self._task.where, lead, remedy_for(error)).findings
+            findings += _in_an_audit(fault_from(error, self._task.where, lead, remedy_for(error)))
         except Exception as error:
-            findings += as_fault(error, self._task.where).findings
+            findings += _in_an_audit(as_fault(error, self._task.where))
         return findings
 
     def read_production(self, url: str, timeout: int) -> Iterator[Finding]:
@@ -100,7 +106,7 @@ class _Audit:
             if finding := staleness(database, self._task, judge.columns, fresh):
                 yield finding
         has_least = self._contract.min_rows or any(one.measure == "rowCount" for one in judge.requirements)
-        if (self._task.loads or self._task.imports) and not has_least and table.is_empty():
+        if not has_least and table.is_empty():
             remedy = "find out why the task loads nothing, or set `contract.min_rows: 0`"
             yield rule("emptied-table", self._task.where, f"{self._task.table_name} is empty in production", remedy)
 
@@ -109,6 +115,11 @@ class _Audit:
         if is_filtered:
             message = f"row security may hide rows of {table.full_name} from this user, and those are not checked"
             yield rule("unchecked", self._task.where, message, "audit as a user with BYPASSRLS")
+
+
+def _in_an_audit(fault: Fault) -> list[Finding]:
+    remedy = _REMEDIES.get(fault.sqlstate)
+    return [replace(finding, remedy=remedy) if remedy else finding for finding in fault.findings]
 
 
 def _key_of(table: CatalogTable) -> tuple[str, ...]:

@@ -27,7 +27,8 @@ _USERS_OWN = """nspname !~ '^pg_' AND nspname <> 'information_schema' AND NOT re
 _COLUMNS = """SELECT attrelid, attname, attnum, format_type(atttypid, atttypmod), NOT (attnotnull OR typnotnull),
         CASE WHEN attidentity <> '' THEN 'identity' ELSE pg_get_expr(adbin, adrelid) END,
         col_description(attrelid, attnum),
-        ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid IN (t.oid, typelem, typbasetype) ORDER BY 1)
+        ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid IN (t.oid, typelem, typbasetype) ORDER BY 1),
+        CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) END
     FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
     WHERE attrelid = ANY(%s::oid[]) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum"""
 
@@ -59,6 +60,7 @@ class CatalogColumn(Struct, frozen=True):
     default: str | None
     comment: str | None
     labels: list[str]  # of an enum
+    base_type: str | None  # of a domain
 
 
 class CatalogConstraint(Struct, frozen=True):

@@ -4,7 +4,7 @@ import json
 import uuid
 
 import pytest
-from kit import DDL, OWN, SIMPLE
+from kit import DDL, OWN, SIMPLE, task
 from psycopg.conninfo import make_conninfo
 
 from pytest_haulwork.production import readonly
@@ -80,6 +80,30 @@ def test_what_else_a_tasks_files_make_is_compared(audit, production):
     audit().is_quiet()
 
 
+def test_the_projects_own_tables_and_domains(audit, production):
+    made = "CREATE DOMAIN code AS varchar(20); CREATE TABLE lookup (id code, label text)"
+    files = {"/ver/changes.yaml": {"alias": "shop", "files": [{"file": "a.sql"}]}, "/ver/a.sql": made}
+    production.execute("CREATE DOMAIN code AS varchar(5); CREATE TABLE lookup (id code)")
+    audit(files=files).fails("audit", "a.sql:1: production lacks the column `label`", "over character varying(5) in")
+
+
+def test_a_view_that_the_task_itself_makes(project, database_url, production):
+    view = "CREATE OR REPLACE VIEW public.items AS SELECT 1 AS id"
+    project.write(task=task({"do": "runsql", "file": "view.sql"}), files={"view.sql": f"{view}, 2 AS more"})
+    production.execute("DROP TABLE items")
+    project.run(f"--haulwork-audit={database_url}").fails("audit", "production has no view public.items")
+    production.execute(view)
+    project.run(f"--haulwork-audit={database_url}").fails("audit", "production lacks the column `more`")
+    project.run(f"--haulwork-audit={database_url}", files={"view.sql": view}).is_quiet()
+
+
+def test_what_refuses_every_new_row_is_an_error(audit, production):
+    production.execute("DELETE FROM items; ALTER TABLE items ADD own int NOT NULL, ADD seen date NOT NULL")
+    audit(files={"ver/002.sql": "ALTER TABLE items ADD seen date NOT NULL DEFAULT now()"}).fails(
+        "audit", "refuses every new row [table-differs]", "is none in production, not now() [table-differs]"
+    )
+
+
 def test_other_names_and_spellings_are_no_difference(audit, production):
     """The second CHECK is the first as a dump and a restore leave it."""
     restored = "name::text = ANY (ARRAY['a'::varchar::text, 'b'::varchar::text])"
@@ -93,8 +117,8 @@ def test_other_names_and_spellings_are_no_difference(audit, production):
 
 def test_without_ddl_the_loaded_columns_must_be_there(project, database_url, production):
     project.run(f"--haulwork-audit={database_url}", task=SIMPLE).is_quiet()
-    production.execute("ALTER TABLE items DROP name")
-    project.run(f"--haulwork-audit={database_url}").fails("audit", "production lacks the column `name`")
+    production.execute("ALTER TABLE items DROP name, DROP CONSTRAINT ak_items_4_uniq")
+    project.run(f"--haulwork-audit={database_url}").fails("audit", "lacks the column `name`", "on which dapu merges")
 
 
 def test_a_failure_gives_the_count_and_five_keys(audit, production, project):

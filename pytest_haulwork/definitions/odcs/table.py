@@ -268,4 +268,5 @@ def _interval(level: Map) -> str:
     if not re.fullmatch(r"[0-9.]+", value):
         return value
     unit = level.get("unit", "d").lower()
-    return f"{value} {_TIME_UNITS.get(unit, unit)}"
+    word = _TIME_UNITS.get(unit, unit)
+    return f"1 {word.removesuffix('s')}" if value == "1" and unit in _TIME_UNITS else f"{value} {word}"
