@@ -105,6 +105,10 @@ def as_fault(error: Exception, where: Position) -> Fault:
         return SetupFault(where, str(error))
     if isinstance(error, OSError) and error.filename:
         return Fault(where, f"{short_path(error.filename)}: {error.strerror}", "check the pointer and its folder")
+    if getattr(type(error), "__module__", "").startswith("psycopg"):  # it is imported only where there is SQL
+        from pytest_haulwork.sql.errors import unplaced_fault
+
+        return unplaced_fault(error, where)
     if isinstance(error, RecursionError):
         return Fault(where, "a value is nested too deeply", "load a flatter part of it")
     # Caught so that it is masked: pytest's own traceback could show a secret among the locals.

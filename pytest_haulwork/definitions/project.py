@@ -58,7 +58,8 @@ class TaskFiles(Struct, frozen=True):
 
 class Project:
     def __init__(self, routes: Path) -> None:
-        self.routes, self.root = routes, routes.parent
+        self.routes = routes
+        self.root = routes.parent
         self._tasks: dict[str, TaskFiles] = {}
         self._routes: dict[str, CheckedFile] = {}
         self._versions: dict[str, list[Version]] = {}
@@ -94,13 +95,15 @@ class Project:
         self._tasks.pop(task_id, None)
 
     def _read(self, task_id: str) -> TaskFiles:
-        folder, route_name = self.folder_of(task_id), task_id.partition(".")[0]
+        folder = self.folder_of(task_id)
+        route_name = task_id.partition(".")[0]
         if route_name not in self._routes:
             self._routes[route_name] = _optional(self.routes / route_name / "route.yaml", "route")
         route = self._routes[route_name]
         definition = check_file(folder / DEFINITION_FILE, "definition")
         test = _optional(folder / TEST_FILE, "test")
-        recording = check_file(path, "recording") if os.path.exists(path := folder / RECORDING_FILE) else None
+        recording_path = folder / RECORDING_FILE
+        recording = check_file(recording_path, "recording") if os.path.exists(recording_path) else None
         task = build_task(task_id, folder, definition.content, route.content)
         contract = read_contract(test.content.child("contract"), folder)
         tests = Tests(test.content, folder, recording.content if recording else None, contract)
@@ -149,10 +152,8 @@ class Project:
 
     def has_ddl(self, task: Task) -> bool:
         """Whether ver/ files describe the task's table: its own, or those of another route."""
-        if self.versions(task.id):
-            return True
-        loaders = self.tasks_by_table.get((task.schema, task.table), [])
-        return any(self.versions(other) and self.files(other).task.is_active for other in loaders)
+        loaders = [task.id] if self.versions(task.id) else self.tasks_by_table.get((task.schema, task.table), [])
+        return any(self.versions(other) and (other == task.id or self.files(other).task.is_active) for other in loaders)
 
     def versions(self, task_id: str) -> list[Version]:
         if task_id not in self._versions:

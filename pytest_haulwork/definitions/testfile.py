@@ -126,10 +126,6 @@ class Tests(Struct, frozen=True, dict=True):
     recording: Map | None
     contract: Contract
 
-    @property
-    def sql_checks(self) -> tuple[SqlFile, ...]:
-        return self.contract.sql
-
     @cached_property
     def live(self) -> Scenario:
         return Scenario("live", self.source.child("live"), self.folder, "live")

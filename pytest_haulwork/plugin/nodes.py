@@ -83,9 +83,10 @@ class _Reporting(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         files = self.task_file.files
-        lines = {action.name: action.where.line for action in files.task.actions} if files else {}
+        actions = files.task.actions if files and self.name[0].isdigit() else ()
+        line = next((action.where.line for action in actions if action.name == self.name), 1)
         label = " ".join(filter(None, [self._task_id, self.scenario_name, self.name]))
-        return self.path, lines.get(self.name, 1) - 1, label
+        return self.path, line - 1, label
 
     @property
     def as_reporter(self) -> Reporter:

@@ -26,8 +26,6 @@ def check_tests(files: TaskFiles) -> Iterator[Finding]:
         for code, where in holder.entries("ignore"):
             if code not in LEVELS:
                 yield rule("unknown-rule", where, f"there is no rule `{code}`", suggest(code, LEVELS))
-    for file in files.project.setup:
-        yield from check_exists(file.path, file.named_at)
     named = tests.source.child("scenarios")
     for name in named:
         if name in _RESERVED_NAMES or not name.isprintable() or re.search(r"[\[\]]|::|^$", name):

@@ -57,6 +57,13 @@ def fault_from(error: psycopg.Error, where: Position, lead: str, remedy: str, *d
     return fault
 
 
+def unplaced_fault(error: Exception, where: Position) -> Fault:
+    """For an error that no SQL file has met, but a plugin's statement or one of ours."""
+    if not isinstance(error, psycopg.Error):
+        return SetupFault(where, f"unexpected {type(error).__name__}: {excerpt(str(error))}")
+    return fault_from(error, where, "PostgreSQL refuses this", remedy_for(error))
+
+
 def remedy_for(error: psycopg.Error) -> str:
     """What usually cures this error in a user's file."""
     sqlstate = error.sqlstate or ""

@@ -14,6 +14,7 @@ from pytest_haulwork.core.findings import DataFault, Fault, Finding, NotRun, Req
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.imports import Import
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.http.client import Refused
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.samples.replies import MadeUpData
 from pytest_haulwork.scenarios.given import Delivery
@@ -85,7 +86,7 @@ class Synthetic(Written, Observer):
 
     def _may_be_to_blame(self, action: Action, fault: Fault) -> bool:
         made_up = self.made_up
-        if isinstance(fault, UnbuildableRequest):
+        if isinstance(fault, UnbuildableRequest | Refused):
             return made_up.has_made_up_params
         if isinstance(fault, RequestFault):
             return made_up.has_made_up_params or made_up.has_made_up_rows
