@@ -77,6 +77,10 @@ class Base:
     def has_changed(self, path: Path) -> bool:
         return any(place in self.changed for place in self.places.of(path))
 
+    def added_meanwhile(self, folder: Path) -> list[str]:
+        """The names that a folder has gained on the branch since the base."""
+        return self._added_meanwhile.get(self.places.real(folder), [])
+
     def changed_task_ids(self) -> list[str]:
         """The tasks whose haulwork.yaml differs, also those that only the base has."""
         folders = [path.parent for path in self.changed if path.name == DEFINITION_FILE]
@@ -101,6 +105,13 @@ class Base:
     def as_present(self, text: str) -> str:
         """Text that names the base's files, with the names that they have in the project."""
         return text.replace(str(self._mirror.folder), str(self._mirror.original))
+
+    @cached_property
+    def _added_meanwhile(self) -> dict[Path, list[str]]:
+        names: dict[Path, list[str]] = {}
+        for path in self.repository.added(self.revision.commit, self.revision.tip, self._routes):
+            names.setdefault(path.parent, []).append(path.name)
+        return names
 
     @cached_property
     def _mirror(self) -> Mirror:

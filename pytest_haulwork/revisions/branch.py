@@ -20,6 +20,7 @@ class Revision(Struct, frozen=True):
 
     commit: str
     branch: str
+    tip: str  # the branch's newest commit
     caveat: str = ""
 
     @property
@@ -45,8 +46,9 @@ def find_revision(repository: Repository, ref: str) -> Revision:
         raise NoBase(_why_no_branch(repository, target))
     # While a merge is being committed, the working tree holds the work of both sides.
     heads = [commits[name] for name in ("HEAD", "MERGE_HEAD") if name in commits]
-    is_at_branch = heads == [commits[branch]]
-    commit = commits[branch] if is_at_branch else repository.merge_base(commits[branch], *heads)
+    tip = commits[branch]
+    is_at_branch = heads == [tip]
+    commit = tip if is_at_branch else repository.merge_base(tip, *heads)
     if branch == "origin/HEAD":
         branch = repository.branch_of(branch)
     if commit is None and repository.is_shallow:
@@ -54,8 +56,8 @@ def find_revision(repository: Repository, ref: str) -> Revision:
     if commit is None:
         raise NoBase(f"HEAD shares no history with {branch}; name another branch with --haulwork-base")
     if is_at_branch and repository.is_shallow:
-        return Revision(commit, branch, f", which is HEAD of a shallow clone; to compare with another, {_DEEPEN}")
-    return Revision(commit, branch)
+        return Revision(commit, branch, tip, f", which is HEAD of a shallow clone; to compare with another, {_DEEPEN}")
+    return Revision(commit, branch, tip)
 
 
 def _candidates(ref: str, target: str) -> list[str]:

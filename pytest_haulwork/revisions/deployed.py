@@ -1,8 +1,12 @@
 """The rule `deployed-version`, and the ver/ files that production has yet to apply."""
 
 import os
+import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.core.sqltext import code_of, tokens
@@ -18,7 +22,7 @@ _NONE_APPLIED = -1
 def check_deployed(base: Base, files: TaskFiles) -> Iterator[Finding]:
     """Changes to ver/ files that production would never see, or would see twice."""
     if base.project_sql_differs:
-        yield from _check_project(base)
+        yield from _project_findings(base)
     if base.versions_differ(files) and (deployed := _before(base, files)):
         yield from _check_task(base, files, deployed)
 
@@ -82,10 +86,11 @@ def _check_task(base: Base, files: TaskFiles, deployed: TaskFiles) -> Iterator[F
     last = _last_applied(base, files)
     present = files.project.versions(files.task.id)
     applied = [version for version in deployed.versions if version.number <= last]
-    applied_names = {version.path.name for version in applied}
-    unmatched = [version for version in present if version.path.name not in applied_names]
+    deployed_names = {version.path.name for version in deployed.versions}
+    unmatched = [version for version in present if version.path.name not in deployed_names]
     by_name = {version.path.name: version for version in present}
-    free_number = max(last, _last_number(present)) + 1
+    meanwhile = _versions_meanwhile(base, files)
+    free_number = max(last, _last_number([*present, *meanwhile])) + 1
     for old in applied:
         free_name = f"{_number_like(old, free_number)}.sql"
         if new := by_name.get(old.path.name) or _successor(old, unmatched):
@@ -96,10 +101,18 @@ def _check_task(base: Base, files: TaskFiles, deployed: TaskFiles) -> Iterator[F
             yield _renamed(base, new.path, old.path.name)
         elif not _is_same_sql(old.path, new.path):
             yield _edited(base, old.path, new.path, f"ver/{free_name}")
+    newest = max([*applied, *meanwhile], default=None)
     for version in unmatched:
-        if applied and version.number <= last:
-            yield _passed(base, version, applied[-1], free_number)
+        if newest and version.number <= newest.number and version not in meanwhile:
+            yield _passed(base, version, newest, free_number)
             free_number += 1
+
+
+def _versions_meanwhile(base: Base, files: TaskFiles) -> list[Version]:
+    """What others have merged since the base, so that production will have it before this change."""
+    folder = files.task.folder / "ver"
+    numbered = filter(None, (re.fullmatch(r"([0-9]+)(?:[._].*)?\.sql", name) for name in base.added_meanwhile(folder)))
+    return [Version(int(name[1]), folder / name[0]) for name in numbered]
 
 
 def _successor(old: Version, candidates: list[Version]) -> Version | None:
@@ -107,6 +120,12 @@ def _successor(old: Version, candidates: list[Version]) -> Version | None:
     same_number = (new for new in candidates if new.number == old.number)
     same_sql = (new for new in candidates if _is_same_sql(old.path, new.path))
     return next(same_number, None) or next(same_sql, None)
+
+
+@lru_cache(maxsize=1)
+def _project_findings(base: Base) -> list[Finding]:
+    """Every task meets them, and one report is enough."""
+    return [replace(finding, structural=True) for finding in _check_project(base)]
 
 
 def _check_project(base: Base) -> Iterator[Finding]:

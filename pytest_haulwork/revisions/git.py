@@ -76,6 +76,12 @@ class Repository:
         old_files = dict.fromkeys(listed) | self._confirmed(compared)
         return {self.top / name: old for name, old in old_files.items()}
 
+    def added(self, since: str, until: str, folder: Path) -> list[Path]:
+        """The files that one commit has and an earlier one lacks."""
+        arguments = ["-r", "-z", "--name-only", "--no-renames", "--diff-filter=A", since, until]
+        names = _fields(_output(self._start("diff-tree", *arguments, "--", *self._inside([folder]))))
+        return [self.top / name for name in names]
+
     def contents(self, files: Iterable[OldFile]) -> dict[str, bytes]:
         """Each file's bytes, by its blob."""
         blobs = list({file.blob for file in files})

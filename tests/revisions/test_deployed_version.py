@@ -1,5 +1,5 @@
 import pytest
-from gitkit import deploy, git
+from gitkit import commit, deploy, git
 from kit import DDL, SIMPLE, TASK
 
 SECOND = "ALTER TABLE public.items ADD note text;\nCOMMENT ON TABLE public.items IS 'two\nlines';"
@@ -70,3 +70,17 @@ def test_a_file_behind_a_link(project):
     (project.task_dir / "ver").mkdir()
     (project.task_dir / "ver/001.sql").symlink_to("../../../../../shared/table.sql")
     gate(deploy(project), files={"/shared/table.sql": DDL + SECOND}).fails("definition", "001.sql is edited")
+
+
+def test_a_number_that_main_has_passed_meanwhile(deployed):
+    git(deployed.root, "checkout -q main")
+    commit(deployed.write(files={"ver/004.sql": "SELECT 4", "ver/006.sql": "SELECT 6"}).root)
+    git(deployed.root, "checkout -q change")
+    gate(deployed, files={"ver/004.sql": "SELECT 4", "ver/007.sql": "SELECT 7"}).is_quiet()
+    run = gate(deployed, files={"ver/005_x.sql": "SELECT 5"})
+    run.fails("definition", "005_x.sql is new, but main has ver/006.sql", "rename it to 008_x.sql")
+
+
+def test_an_edited_file_of_the_project_fails_one_task(deployed):
+    run = gate(deployed, files={"/routes/shop/public/more/haulwork.yaml": SIMPLE, "/ver/vat.sql": "SELECT 1"})
+    assert sorted(run.items.values()) == ["failed", "skipped"]
