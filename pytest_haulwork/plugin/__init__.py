@@ -123,10 +123,17 @@ def _state(config: pytest.Config) -> "State":
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
-    if isinstance(collector, pytest.Directory) and (levels := _levels_above_tasks(collector.path)):
-        from pytest_haulwork.plugin.folders import miss_no_task
+    if not isinstance(collector, pytest.Directory):
+        return
+    folders = [collector.path]
+    if collector.parent is collector.session:  # the run may start inside a route
+        folders += collector.path.parents[: _TASK_DEPTH - 1]
+    for depth, folder in enumerate(folders):
+        if levels := _levels_above_tasks(folder):
+            from pytest_haulwork.plugin.folders import miss_no_task
 
-        miss_no_task(collector.config, collector.path, levels)
+            miss_no_task(collector.config, collector.path, levels - depth)
+            return
 
 
 def _levels_above_tasks(folder: Path) -> int | None:
@@ -155,11 +162,13 @@ def pytest_configure_node(node: Any) -> None:
     if not _is_live(config):
         return
     if _SHARED_FOLDER not in config.stash:
-        import tempfile
+        from pytest_haulwork.scenarios.folders import ScratchFolders
 
-        folder = tempfile.TemporaryDirectory(prefix="haulwork-")
-        config.add_cleanup(folder.cleanup)
-        config.stash[_SHARED_FOLDER] = folder.name
+        folders = ScratchFolders()
+        config.add_cleanup(folders.close)
+        shared = folders.new_path()
+        shared.mkdir()
+        config.stash[_SHARED_FOLDER] = str(shared)
     node.workerinput["haulwork_folder"] = config.stash[_SHARED_FOLDER]
 
 

@@ -101,6 +101,11 @@ def test_norecursedirs_hides_no_task(project, target):
     project.run("--collect-only", target=target).never_says("test_other")
 
 
+def test_a_run_that_starts_inside_a_route_misses_no_task(project):
+    files = {"/routes/shop/public/build/haulwork.yaml": "actionz: []", "/routes/shop/public/pytest.ini": ""}
+    project.run(target="routes/shop/public", files=files).fails("definition", "shop.public.build")
+
+
 @pytest.mark.parametrize("link", [FILE, TASK, "routes/crm"])
 def test_a_broken_link_in_place_of_a_task_fails(project, link):
     path = project.root / link
