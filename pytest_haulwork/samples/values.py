@@ -110,3 +110,5 @@ def _allowed_texts(form: Schema, number: int) -> Iterator[Any]:
         from pytest_haulwork.samples.patterns import simplest_match
 
         yield simplest_match(form["pattern"], least_length(form))
+        # Python cannot read every pattern, and those that it cannot are mostly classes of letters, as in \p{L}+.
+        yield from (text.ljust(least_length(form), text[-1]) for text in ("a", "A", "Aa"))

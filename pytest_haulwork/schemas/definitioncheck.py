@@ -15,6 +15,7 @@ from pytest_haulwork.definitions.templates import TemplateError
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.schemas.documents import Unchecked
 from pytest_haulwork.schemas.forms import type_of
+from pytest_haulwork.schemas.keywords import misspelt
 from pytest_haulwork.schemas.openapi import OpenApi
 from pytest_haulwork.schemas.replyschema import ReplySchema
 from pytest_haulwork.schemas.requestcheck import RequestCheck
@@ -40,6 +41,8 @@ def _response_schema(contracts: Contracts, files: TaskFiles, fetch: RestApi) -> 
     schema = contracts.response_schema(files, fetch)
     if schema and schema.validator:
         yield from (unchecked(schema.where, reason) for reason in schema.unchecked)
+        for word, meant in misspelt(schema.keywords).items():
+            yield unchecked(schema.where, f"`{word}` is no keyword of JSON Schema", f"did you mean `{meant}`?")
         yield from _paths(files, fetch, schema)
 
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from pytest_haulwork.core.findings import nearest
+
 Schema = dict[str, Any]
 
 HOLD_ONE = frozenset(
@@ -20,6 +22,19 @@ HOLD_VALUES = frozenset(
 )
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 KEYWORDS = HOLD_ONE | HOLD_LISTS | HOLD_MAPS | HOLD_VALUES | {*REFERENCES, "dependencies", "additionalItems"}
+ANNOTATIONS = frozenset(
+    {"$schema", "$id", "$comment", "title", "description", "contentEncoding", "contentMediaType", "contentSchema"}
+)
+_OTHERS = frozenset(
+    {"$defs", "definitions", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "id", "default"}
+    | {"readOnly", "deprecated", "nullable", "discriminator"}
+)
+
+
+def misspelt(keywords: set[str]) -> dict[str, str]:
+    """Those that no validator knows, and so passes over, each with the one that it is close to."""
+    unknown = sorted(word for word in keywords - KEYWORDS - ANNOTATIONS - _OTHERS if not word.startswith("x-"))
+    return {word: meant for word in unknown if (meant := nearest(word, KEYWORDS | {"nullable"}, 0.8))}
 
 
 def mapping_at(node: Any, key: str) -> dict[str, Any]:

@@ -7,7 +7,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from pytest_haulwork.schemas.forms import part_of, type_of
+from pytest_haulwork.columns.isotime import read_moment
+from pytest_haulwork.core.masking import show
+from pytest_haulwork.schemas.forms import is_null, part_of, type_of
 from pytest_haulwork.schemas.replyschema import ReplySchema
 
 _NUMBER = re.compile(r"[-+]?\d{1,100}(\.\d+)?([eE][-+]?\d{1,3})?", re.ASCII)
@@ -42,10 +44,20 @@ class Parameter(Struct, frozen=True):
         if types - {"array", "null"} or not readings:
             readings += _readings(texts[0]) if len(texts) == 1 else [texts]
         if any(map(self.schema.validator.is_valid, readings)):
-            return None
+            return self._wrong_moment(texts[0])
         reasons = [self.schema.mismatches(reading, 1)[0] for reading in readings]
         telling = (reason for reason in reasons if "is not of type" not in reason)
         return next(telling, reasons[0]).partition(": ")[2]
+
+    def _wrong_moment(self, text: str) -> str | None:
+        """A day for a time, or the reverse, is the usual slip with a window. No other `format` is judged."""
+        formats = {form.get("format") for form in self.schema.forms_at(())[0] if not is_null(form)}
+        if len(formats) != 1 or not formats <= {"date", "date-time"}:
+            return None
+        wanted = formats.pop()
+        has_clock = len(text) > len("2026-01-01")
+        is_right = read_moment(text) is not None and has_clock == (wanted == "date-time")
+        return None if is_right else f"{show(text)} is not a {wanted}"
 
     def _as_lists(self, texts: list[str]) -> list[Any]:
         # Servers differ from their documents on whether a name is repeated or its values are joined.

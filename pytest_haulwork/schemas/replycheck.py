@@ -12,6 +12,7 @@ from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.schemas.documents import Unchecked
+from pytest_haulwork.schemas.forms import type_of
 from pytest_haulwork.schemas.openapi import OpenApi, Operation, url_path
 from pytest_haulwork.schemas.replyschema import ReplySchema
 from pytest_haulwork.schemas.requestcheck import RequestCheck
@@ -39,6 +40,10 @@ class ReplyChecker(Observer):
             schema = self._contracts.response_schema(context.files, fetch) if reply.ok and _has_content(reply) else None
             if schema and (finding := _mismatch(context, fetch, request, reply, schema, "`response_schema`")):
                 context.report(replace(finding, warning=False))
+            if schema and isinstance(reply.json, list) and _speaks_only_of_objects(schema):
+                reason = "the reply is a list, and `response_schema` describes only the fields of an object"
+                remedy = "put the schema of a record under `items`, beside `type: array`"
+                context.report(unchecked(schema.where, reason, remedy), once=True)
         if fetch.validation != "off":
             with suppress(jsontext.NotJson, Unchecked):
                 self._against_openapi(context, fetch, request, reply)
@@ -76,6 +81,11 @@ class ReplyChecker(Observer):
 
 def _has_content(reply: Reply) -> bool:
     return not reply.is_made_up and reply.status != 204
+
+
+def _speaks_only_of_objects(schema: ReplySchema) -> bool:
+    """Without a `type`, such a schema lets any list pass."""
+    return all(type_of(form) == "object" and "items" not in form for form in schema.forms_at(())[0])
 
 
 def _called(api: OpenApi, fetch: RestApi, request: Request) -> Operation | None:

@@ -22,6 +22,7 @@ class ReplySchema:
     def __init__(self, bundle: Bundle, where: Position, written: Dialect | None = None) -> None:
         self.root = bundle.schema
         self.unchecked = list(dict.fromkeys(bundle.unchecked))
+        self.keywords = bundle.keywords
         self.where = where
         self.forms = Flattener(self.root["$defs"]).forms
         self._dialect = written or Dialect(self.root)

@@ -14,15 +14,13 @@ from pytest_haulwork.definitions.templates import TemplateError, template
 from pytest_haulwork.schemas.bundle import Bundle
 from pytest_haulwork.schemas.documents import Documents, Unchecked, beside
 from pytest_haulwork.schemas.forms import type_of
-from pytest_haulwork.schemas.keywords import KEYWORDS
+from pytest_haulwork.schemas.keywords import ANNOTATIONS, KEYWORDS
 from pytest_haulwork.schemas.openapi import OpenApi, Operation, draft_in, is_openapi, url_path
 from pytest_haulwork.schemas.pathmatching import ANY_SEGMENT
 from pytest_haulwork.schemas.references import LATEST, References, draft_of
 from pytest_haulwork.schemas.replyschema import ReplySchema
 from pytest_haulwork.schemas.validators import as_written
 
-_ANNOTATIONS = {"$schema", "$id", "$comment", "title", "description"}
-_ANNOTATIONS |= {"contentEncoding", "contentMediaType", "contentSchema"}
 _FILLED_LATER = re.compile(r"\{\{.*?\}\}|%[A-Z_][A-Z0-9_]+%")
 
 
@@ -68,7 +66,7 @@ class Contracts:
             location = beside(where.file, name)
             root = self._documents.load(location, where)
         node = {"$ref": f"#{fragment}"} if fragment else root
-        if not isinstance(node, dict) or not (node.keys() & KEYWORDS or node.keys() <= _ANNOTATIONS):
+        if not isinstance(node, dict) or not (node.keys() & KEYWORDS or node.keys() <= ANNOTATIONS):
             raise Fault(where, "`response_schema` is no JSON Schema, so it would check nothing", "give it a `type`")
         draft = draft_in(root) if is_openapi(root) else draft_of(root, LATEST)
         references = References(self._documents, location, root, where, draft)

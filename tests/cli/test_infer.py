@@ -222,3 +222,16 @@ def test_a_bad_path_must_be_corrected_first(project, haulwork):
     project.write(task=task(fetch(), load(extract="a[")), test=scenario(fake([{"id": 1}])))
     status, output = haulwork("infer", ITEMS)
     assert (status, "[bad-jmespath]" in output) == (2, True)
+
+
+def test_write_makes_no_table_of_a_wrapper(project, haulwork):
+    before = project.write(task=task(fetch()), test=scenario(fake({"count": 1, "results": [{"id": 1}]}))).contents()
+    status, output = haulwork("infer", ITEMS, "--write")
+    assert (status, "`extract: results`" in output, project.contents()) == (2, True, before)
+    project.write(route=OWN)
+    assert "`records_path: results`" in haulwork("infer", ITEMS, "--write")[1]
+
+
+def test_rows_without_a_key_still_get_their_params(infer):
+    keys, _ = infer(task=task(repeat(1)), test=scenario(fake([{"day": "2026-01-01"}], "/items/1")))
+    assert ([column["name"] for column in keys["cols"]], keys["pkcols"]) == (["n", "day"], [])

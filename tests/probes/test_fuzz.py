@@ -234,3 +234,19 @@ def test_each_cell_of_a_row_fits_its_own_column(project):
     test = {"contract": {"response_schema": {"type": "array", "items": cells}}}
     project.run(FUZZ, test=test).is_quiet()
     project.run(FUZZ, ddl="CREATE TABLE items (id int, day date NOT NULL)").fails("fuzz", "`day` cannot hold null")
+
+
+@pytest.mark.parametrize("other", [{}, {"name": {"type": ["string", "null"]}}])
+def test_each_kind_of_a_polymorphic_record_is_tried(project, other):
+    def kind(label, **fields):
+        return {"required": ["id", "kind", *fields], "properties": {"id": ID, "kind": {"const": label}, **fields}}
+
+    schema = {"type": "array", "items": {"oneOf": [kind("a", name=TEXT), kind("b", **other)]}}
+    ddl = "CREATE TABLE items (id int, name text NOT NULL, CONSTRAINT ak_items_4_uniq UNIQUE (id))"
+    run = project.run(FUZZ, "-k", "fuzz", task=SIMPLE, ddl=ddl, test={"contract": {"response_schema": schema}})
+    run.fails("fuzz", "`name` cannot hold null", '"kind": "b"')
+
+
+def test_a_pattern_that_python_cannot_read(project):
+    listing(project, {"id": ID, "name": {"pattern": r"^\p{L}+$", **TEXT}}).is_quiet()
+    listing(project, {"id": ID, "name": {"pattern": r"^\p{Greek}$", **TEXT}}).skips("fuzz", "[0].name")

@@ -79,3 +79,9 @@ def test_in_swagger_a_parameter_is_its_own_schema(project):
 
 def test_a_broken_parameter_leaves_requests_unchecked_and_says_so(project):
     requested(project, fetch("/items?x=1"), {"$ref": "#/nowhere"}).is_green().says("requests are not checked")
+
+
+def test_a_day_is_no_time(project):
+    since = {"name": "since", "in": "query", "schema": {"type": "string", "format": "date-time"}}
+    requested(project, fetch(params={"since": "{{ start_timestamp }}"}), since).is_quiet()
+    requested(project, fetch(params={"since": "{{ start_date }}"}), since).fails("s::1-restapi", "is not a date-time")

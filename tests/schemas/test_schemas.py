@@ -289,3 +289,9 @@ def test_a_variable_may_hold_the_start_of_the_path(project):
 
     with_url("%SHOP_URL%").fails("s::1-restapi", "name: 5")
     with_url("https://shop.example.com").fails("definition", "[unknown-operation]")
+
+
+def test_a_schema_that_passes_over_the_reply_is_unchecked(project):
+    plain(project, {"required": ["id"]}, [{}]).is_green().says("the reply is a list", "[unchecked]")
+    plain(project, {"items": {"requried": ["id"], "x-requires": 1}}, [{}]).is_green().says("did you mean `required`?")
+    plain(project, {"items": {"required": ["id"], "readOnly": True, "unit": "kg"}}, TWO).is_quiet()

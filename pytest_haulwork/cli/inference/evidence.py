@@ -47,6 +47,7 @@ class Evidence(Struct, frozen=True):
     source: str  # for people
     records: Level
     children: Level
+    is_described: bool = False  # by a schema
     item_name: str | None = None  # what an OpenAPI path calls the value that picks one record
 
     def level(self, origin: str) -> Level:
@@ -89,10 +90,11 @@ def from_schema(
                 continue
             children = _described_children(schema, load, record, sampled.children) if load else Level()
             if not from_openapi:
-                return Evidence("`response_schema`", records, children)
+                return Evidence("`response_schema`", records, children, is_described=True)
             api, operation = contracts.operation(fetch)
             assert operation
-            return Evidence("the OpenAPI document", records, children, api.item_parameter(operation))
+            item_name = api.item_parameter(operation)
+            return Evidence("the OpenAPI document", records, children, is_described=True, item_name=item_name)
     return None
 
 

@@ -62,6 +62,18 @@ class Proposal:
         level = self.evidence.children if self.evidence.children.fields else self.evidence.records
         return possible_keys(level, [level.rows_of(scenario) for scenario in level.lists])
 
+    @property
+    def lists(self) -> list[Field]:
+        """Fields that might hold the rows."""
+        if self.evidence.children.fields:
+            return []
+        return [column.field for column in self.columns if column.field and column.field.lists_objects]
+
+    @property
+    def is_envelope(self) -> bool:
+        """Whether the reply looks like no record, but a wrapper around a list of them."""
+        return bool(self.lists) and self.evidence.records.is_single and not self.key
+
     def _stays(self, column: Column) -> bool:
         """Inference has nothing to say of a param, a constant or an expression, and a key is the user's choice."""
         spread = _spread(self.evidence.level(column.origin).fields)
@@ -117,7 +129,8 @@ class Proposal:
         if records.is_single:
             return self._params()
         field = key_field(records, _each_list(records), nouns, self.evidence.item_name)
-        return [*self._params(), *self._names_of("data", field)] if field else []
+        params = self._params()  # also without a key, since any key will need them
+        return [*params, *self._names_of("data", field)] if field else []
 
     def _names_of(self, origin: str, field: Field) -> list[str]:
         return [column.name for column in self.columns if (column.origin, column.field) == (origin, field)][:1]

@@ -64,15 +64,12 @@ def add_columns(columns: list[Proposed]) -> str:
 
 def remarks(proposal: Proposal) -> Iterator[str]:
     """What the reader has to decide."""
-    evidence = proposal.evidence
-    if not evidence.children.fields:
-        is_envelope = evidence.records.is_single and not proposal.key
-        key = "records_path" if is_envelope and not proposal.fetch.records_path else "extract"
-        for column in proposal.columns:
-            if column.field and column.field.lists_objects:
-                yield f"If `{column.data}` lists the rows, set `{key}: {_scalar(column.data)}` and infer again."
-        if proposal.task.runner != "dapu" and any(column.data == "@" for column in proposal.columns):
-            yield "If the reply is a map with a row under each key, set `extract: items(@)` and infer again."
+    yield from list_remarks(proposal)
+    if proposal.task.runner != "dapu" and any(column.data == "@" for column in proposal.columns):
+        yield "If the reply is a map with a row under each key, set `extract: items(@)` and infer again."
+    in_key = [column for column in proposal.columns if column.name in proposal.key and proposal.evidence.is_described]
+    if unsure := [column.name for column in in_key if column.field and not column.field.is_promised]:
+        yield f"The schema does not promise a value for the key, and a load fails without one: {listing(unsure)}."
     if not proposal.key:
         yield "There is no key: no field is known to tell the rows apart, so each run would add them again."
         yield "Name one in `pkcols` and in the table's UNIQUE constraint."
@@ -81,6 +78,16 @@ def remarks(proposal: Proposal) -> Iterator[str]:
     if guessed := [column.name for column in proposal.columns if column.field and column.field.is_guessed]:
         yield f"No value was seen, so the type is a guess: {listing(guessed, 20)}."
     yield from absence_remarks(proposal, proposal.columns)
+
+
+def list_remarks(proposal: Proposal) -> Iterator[str]:
+    takes_path = proposal.task.runner != "dapu" and not proposal.fetch.records_path
+    for field in proposal.lists:
+        if proposal.is_envelope and takes_path:
+            setting = f"`records_path: {_scalar(field.path)}` in `api_source`"
+        else:
+            setting = f"`extract: {_scalar(field.path)}` in the json action"
+        yield f"If `{field.path}` lists the rows, set {setting} and infer again."
 
 
 def absence_remarks(proposal: Proposal, columns: list[Proposed]) -> Iterator[str]:

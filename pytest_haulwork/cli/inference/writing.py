@@ -89,6 +89,11 @@ def _only_one(files: TaskFiles, proposals: list[Proposal], in_table: set[str] | 
         raise Fault(files.task.where, "the task has no json action, and it is not clear which reply it wants", remedy)
     if in_table is not None:
         raise Fault(files.task.where, "the task has a table but no json action, and they might not fit", remedy)
+    if proposals[0].is_envelope:
+        message = "the reply looks like a wrapper around its rows, so nothing was added"
+        raise Fault(
+            proposals[0].fetch.where, message, f"if it is the row, {remedy}", *spelling.list_remarks(proposals[0])
+        )
     return proposals[0]
 
 

@@ -38,7 +38,7 @@ class Bench:
         self.trials = Trials(run, fetch, load, params)
         self.sound = self.made_up(1)
         if self.sound is ABSENT:
-            raise NotRun(f"no valid reply could be made from the schema at {schemas[0].where}")
+            raise NotRun(self._why_none_is_valid())
         self.places = self._places()
         self._repair()
         result = self.trials.result(self.sound)
@@ -57,9 +57,7 @@ class Bench:
 
     def made_up(self, number: int) -> Any:
         """ABSENT where no valid one could be made."""
-        wanted = wanted_reply(self.fetch, [self.load], self._shape, self.targets, number)
-        replies = (make_up(wanted, schema, number) for schema in self._schemas)
-        return next(filter(self.is_valid, replies), ABSENT)
+        return next(filter(self.is_valid, self._attempts(number)), ABSENT)
 
     def is_valid(self, reply: Any) -> bool:
         if reply is ABSENT or reply is None:  # a null reply is a failed request
@@ -83,6 +81,16 @@ class Bench:
 
     def name_of(self, place: Place) -> str:
         return spelled(place.steps[len(self.record) :])
+
+    def _attempts(self, number: int) -> list[Any]:
+        wanted = wanted_reply(self.fetch, [self.load], self._shape, self.targets, number)
+        return [make_up(wanted, schema, number) for schema in self._schemas]
+
+    def _why_none_is_valid(self) -> str:
+        reply = self._attempts(1)[0]
+        problems = [problem for schema in self._schemas for problem in schema.mismatches(reply, 1)]
+        lead = f"no valid reply could be made from the schema at {self._schemas[0].where}"
+        return f"{lead}, so give it an `example` there: {problems[0]}" if problems else lead
 
     def _places(self) -> list[Place]:
         feeds = sample_feeds(self.fetch, [self.load], self._shape, self.targets, 1)

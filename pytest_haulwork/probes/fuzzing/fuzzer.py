@@ -38,6 +38,8 @@ class Fuzzer:
         self._note([])
         for edits in self._edge_groups():
             self._try_together(edits)
+        for edits in self._edges_of_other_alternatives():
+            self._note(edits)
         for _ in range(_MAX_SEARCHES):
             if not self._search():
                 break
@@ -55,6 +57,17 @@ class Fuzzer:
             for turn, edit in enumerate(valid):
                 groups[group, turn].append(edit)
         yield from groups.values()
+
+    def _edges_of_other_alternatives(self) -> Iterator[list[Edit]]:
+        """A value may be allowed only where the object around it is of another kind than in the sound reply."""
+        bench = self._bench
+        unions = [place for place in bench.places if not place.is_leaf and len(place.forms) > 1]
+        for holder in unions:
+            kinds = [(holder, value) for value in holder.edges if isinstance(value, dict)]
+            inner = (place for place in bench.places if place is not holder and place.lies_in(holder.steps))
+            for edit in ((place, value) for place in inner for value in place.edges):
+                if bench.allows(edit) and not bench.is_valid(edited(bench.sound, [edit])):
+                    yield from ([kind, edit] for kind in kinds)
 
     def _try_together(self, edits: list[Edit]) -> None:
         if len(edits) == 1:

@@ -10,7 +10,7 @@ from pytest_haulwork.definitions.feeds import Feed
 from pytest_haulwork.definitions.reads import Steps
 from pytest_haulwork.samples.edges import edge_values, is_open
 from pytest_haulwork.samples.skeleton import ABSENT, Maker, Targets, Wanted, value_at, with_value
-from pytest_haulwork.schemas.forms import type_of
+from pytest_haulwork.schemas.forms import part_of, type_of
 from pytest_haulwork.schemas.keywords import Schema
 from pytest_haulwork.schemas.replyschema import ReplySchema
 
@@ -85,16 +85,22 @@ def _edges(
         for name in sorted(columns) or [""]:
             yield from edge_values(form, targets.columns.get(name), targets.limits.get(name, ""))
         if type_of(form) == "object":
-            yield _barest(Maker(schema, 1).of_form(form, Wanted()), usual)
+            yield from _objects(schema, form, usual if isinstance(usual, dict) else {})
     if steps and forms == [{}] and _is_listed(schema, steps):  # of any type
         yield from (None, "a")
 
 
-def _barest(required: Any, usual: Any) -> Any:
-    """Only what an object must have, with the usual values, which are known to fit."""
-    if not (isinstance(required, dict) and isinstance(usual, dict)):
-        return required
-    return {name: usual.get(name, value) for name, value in required.items()}
+def _objects(schema: ReplySchema, form: Schema, usual: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """One alternative, bare and with the fields that are read. The usual values stay where they may, since they fit."""
+
+    def value_of(name: str) -> Any:
+        part = part_of(form, name) or True
+        is_kept = name in usual and schema.allows(part, usual[name])
+        return usual[name] if is_kept else Maker(schema, 1).value(part, Wanted())
+
+    bare = {name: value_of(name) for name in form.get("required", [])}
+    yield bare
+    yield bare | {name: value_of(name) for name in usual if part_of(form, name) is not False}
 
 
 def _is_listed(schema: ReplySchema, steps: Steps) -> bool:
