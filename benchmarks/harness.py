@@ -20,7 +20,7 @@ REQUIREMENTS = {
     "haulwork-xdist": [str(ROOT), "pytest-xdist"],
     "tavern": ["tavern==3.7.1", "pytest<9.2"],
     "datacontract": ["datacontract-cli[postgres]==1.2.8"],
-    "dbt": ["dbt-core<1.12", "dbt-postgres"],
+    "dbt": ["dbt-core==1.11.17", "dbt-postgres==1.11.0"],
     "dlt": ["dlt[postgres]==1.31.0"],
 }
 _installed = set()

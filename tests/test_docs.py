@@ -54,9 +54,13 @@ def test_examples(project, haulwork, monkeypatch, page):
 
 
 def test_the_readme_shows_a_real_fault(project):
-    ddl = shutil.copytree(ROOT / "routes/edu", project.root / "routes/edu") / "register/schools/ver/001.sql"
-    ddl.write_text(ddl.read_text().replace("varchar(120)", "varchar(16)"))
-    project.run(target="routes/edu/register/schools").says(blocks(ROOT / "README.md")[0][1])
+    task = shutil.copytree(ROOT / "routes/edu", project.root / "routes/edu") / "register/schools"
+    git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    for command in ("init -b main", "add .", "commit -m base"):
+        subprocess.run([*git, *command.split()], cwd=project.root, check=True, capture_output=True)
+    shown = blocks(ROOT / "README.md")[0][1]
+    (task / "ver/002.sql").write_text(shown.splitlines()[1].strip())
+    project.run("-k", "upgrade").fails("schools/haulwork.yaml::upgrade", shown)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
