@@ -159,8 +159,7 @@ class Project:
         if task_id not in self._versions:
             folder = os.path.join(self.routes, *task_id.split("."), "ver")
             names = os.listdir(folder) if os.path.isdir(folder) else []
-            numbered = filter(None, (re.fullmatch(r"([0-9]+)(?:[._].*)?\.sql", name) for name in names))
-            self._versions[task_id] = sorted(Version(int(name[1]), Path(folder, name[0])) for name in numbered)
+            self._versions[task_id] = versions_among(folder, names)
         return self._versions[task_id]
 
     @cached_property
@@ -232,6 +231,12 @@ class Project:
         except CycleError:
             self._outside_cycles.add(task_id)
         return None
+
+
+def versions_among(folder: str | Path, names: Iterable[str]) -> list[Version]:
+    """Those of the names in a ver/ folder that are applied, in their order."""
+    numbered = filter(None, (re.fullmatch(r"([0-9]+)(?:[._].*)?\.sql", name) for name in names))
+    return sorted(Version(int(name[1]), Path(folder, name[0])) for name in numbered)
 
 
 def locate(folder: Path) -> tuple[Path, str] | None:
