@@ -1,7 +1,6 @@
 """The rule `deployed-version`, and the ver/ files that production has yet to apply."""
 
 import os
-import re
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.core.sqltext import code_of, tokens
 from pytest_haulwork.core.textfiles import read_text
-from pytest_haulwork.definitions.project import Project, TaskFiles, Version
+from pytest_haulwork.definitions.project import Project, TaskFiles, Version, versions_among
 from pytest_haulwork.revisions.base import Base
 from pytest_haulwork.rules.codes import rule
 
@@ -89,14 +88,15 @@ def _check_task(base: Base, files: TaskFiles, deployed: TaskFiles) -> Iterator[F
     deployed_names = {version.path.name for version in deployed.versions}
     unmatched = [version for version in present if version.path.name not in deployed_names]
     by_name = {version.path.name: version for version in present}
-    meanwhile = _versions_meanwhile(base, files)
+    folder = files.task.folder / "ver"
+    meanwhile = versions_among(folder, base.added_meanwhile(folder))  # production will have these first
     free_number = max(last, _last_number([*present, *meanwhile])) + 1
     for old in applied:
         free_name = f"{_number_like(old, free_number)}.sql"
         if new := by_name.get(old.path.name) or _successor(old, unmatched):
             unmatched = [version for version in unmatched if version != new]
         if new is None:
-            yield _removed(base, files.task.folder / "ver" / old.path.name, f"ver/{free_name}")
+            yield _removed(base, folder / old.path.name, f"ver/{free_name}")
         elif new.number != old.number:
             yield _renamed(base, new.path, old.path.name)
         elif not _is_same_sql(old.path, new.path):
@@ -106,13 +106,6 @@ def _check_task(base: Base, files: TaskFiles, deployed: TaskFiles) -> Iterator[F
         if newest and version.number <= newest.number and version not in meanwhile:
             yield _passed(base, version, newest, free_number)
             free_number += 1
-
-
-def _versions_meanwhile(base: Base, files: TaskFiles) -> list[Version]:
-    """What others have merged since the base, so that production will have it before this change."""
-    folder = files.task.folder / "ver"
-    numbered = filter(None, (re.fullmatch(r"([0-9]+)(?:[._].*)?\.sql", name) for name in base.added_meanwhile(folder)))
-    return [Version(int(name[1]), folder / name[0]) for name in numbered]
 
 
 def _successor(old: Version, candidates: list[Version]) -> Version | None:
