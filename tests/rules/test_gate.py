@@ -233,20 +233,26 @@ BROKEN = [
     ("dapu-unsupported", one(fetch(), load(ID, col("v", "date") | {"format": "epoch"})), "`format`"),
     ("dapu-unsupported", one({"do": "restapi", "api_source": {"api": "shop", "method": "POST"}}), "single_destination"),
 ]
+ONE_OF_EACH = {code: files for code, files, _ in BROKEN}
 
 
 @pytest.mark.parametrize(("code", "files", "said"), BROKEN, ids=[row[0] for row in BROKEN])
 def test_rule(project, code, files, said):
     run = project.write(task=SIMPLE).run(**files).says(f"[{code}]", said)
     assert run.status == (code not in WARNINGS), run.output
-    if code in WARNINGS:
-        assert project.run("--haulwork-strict").status == 1
     if code.startswith("dapu-"):
         route = (project.root / "routes/shop/route.yaml").read_text()
         project.run(route=f"runner: haulwork\n{route}").never_says("[dapu-")
-        project.write(route=route)
-    if "depth" not in said:
-        project.run(files={"/routes/haulwork.test.yaml": {"ignore": [code]}}).never_says(f"[{code}]").says()
+
+
+@pytest.mark.parametrize("code", ONE_OF_EACH)
+def test_a_rule_is_switched_off(project, code):
+    project.write(task=SIMPLE).write(**ONE_OF_EACH[code])
+    project.run(files={"/routes/haulwork.test.yaml": {"ignore": [code]}}).never_says(f"[{code}]").says()
+
+
+def test_a_warning_fails_under_strict(project):
+    project.run("--haulwork-strict", task=SIMPLE, **alias(retry=2)).fails("definition", "[dapu-alias-retry]")
 
 
 def test_every_rule_is_tested():
