@@ -53,6 +53,8 @@ def sources_of(files: TaskFiles, scenario: Scenario) -> list[Source]:
         return [source for given in scenario.given if (source := resolve(project, given))]
     if scenario.setup:  # `live.setup`, also in a recording, stands for the other tasks
         return []
+    if files.task.depends and project.cycle_through(files.task.id):  # where that rule is switched off
+        return []
     parents = [parent for parent in map(project.files, project.depends(files.task.id)) if parent.task.is_active]
     if scenario.kind in ("live", "fed"):
         return [Source(parent, parent.tests.fed) for parent in parents]

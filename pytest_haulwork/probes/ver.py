@@ -13,9 +13,11 @@ def needs_ver(session: Session, files: TaskFiles) -> bool:
     task = files.task
     if not files.versions:
         return False
-    uses_table = task.loads or task.sql_actions or task.imports
-    all_run = all(session.plugins.action(action.do) for action in task.actions)
-    return not (uses_table and all_run)
+    if not all(session.plugins.action(action.do) for action in task.actions):
+        return True
+    users = [action.number for action in (*task.loads, *task.sql_actions, *task.imports)]
+    reached = [scenario.failing_action or len(task.actions) for scenario in files.tests.offline]
+    return not users or min(users) > max(reached)
 
 
 def run_ver(sandbox: Sandbox, files: TaskFiles) -> Outcome:

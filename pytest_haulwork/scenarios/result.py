@@ -18,6 +18,7 @@ _SHOWN_PARAMS = 20
 
 def judge_result(run: ScenarioRun, actions: list[Outcome], only_contract: bool = False) -> Outcome:
     def judge() -> None:
+        run.take_given()
         findings = [] if only_contract else list(_expectations(run, actions))
         findings += _contract(run)
         _require_rows_of_every_action(run, actions, findings)

@@ -89,6 +89,14 @@ class ScenarioRun:
         actions = self.files.task.actions[: self.scenario.failing_action]
         return run_task(self.context, actions[:last], self.kind)
 
+    def take_given(self) -> None:
+        """Run what the scenario is given, unless that is done. Its first action does so, if it has any."""
+        if self.supply.plan and not self._is_supplied:
+            self._is_supplied = True
+            self.supply.run(partial(run_source, self.sandbox))
+            if note := self.supply.note():
+                self.context.state.outcome.notes.append(note)
+
     def check(self, name: str, work: Callable[[], object]) -> Outcome:
         """The masked outcome of a step that is no action."""
         return attempt(self.context, name, self.files.task.where, work).mask(self.context.secrets)
@@ -109,11 +117,7 @@ class ScenarioRun:
         return [LoadedRows(self.store, self.kind.makes_up_data)] if has_sql_after_load else []
 
     def _prepare(self, context: ActionContext) -> None:
-        if self.supply.plan and not self._is_supplied:
-            self._is_supplied = True
-            self.supply.run(partial(run_source, self.sandbox))
-            if note := self.supply.note():
-                context.state.outcome.notes.append(note)
+        self.take_given()
         workspace = context.workspace
         for placed in self.scenario.files:
             path = workspace.path_of(context.task.place_of(placed.name))

@@ -105,6 +105,10 @@ class Cluster:
                 self.drop_roles([name for (name,) in self.admin.execute(marked, (ROLE_MARK,))])
 
     def _drop(self, kind: str, name: str) -> None:
-        force = " WITH (FORCE)" if kind == "DATABASE" else ""
         with suppress(psycopg.Error):
-            self.admin.execute(f"DROP {kind} IF EXISTS {quoted(name)}{force}".encode())
+            if kind == "DATABASE":
+                self.admin.execute(f"DROP DATABASE IF EXISTS {quoted(name)} WITH (FORCE)".encode())
+                return
+            if name.startswith(PREFIX):  # from PostgreSQL 16 on, what an owner has granted would keep it
+                self.admin.execute(f"DROP OWNED BY {quoted(name)}".encode())
+            self.admin.execute(f"DROP ROLE IF EXISTS {quoted(name)}".encode())

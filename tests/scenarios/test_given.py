@@ -106,6 +106,18 @@ def test_a_marts_contract_is_held_on_real_rows(items):
     items.run("--haulwork-strict").fails("synthetic::result", "could not be judged")
 
 
+def test_a_view_without_actions_is_given_rows_too(items):
+    view = {"haulwork.yaml": task(depends=[ITEMS]), "ver/1.sql": "CREATE VIEW v AS SELECT name FROM items"}
+    test = scenario(stage={"given": [ITEMS]}, row_count=2)
+    items.run(files=named("v", view | {"haulwork.test.yaml": test})).is_quiet()
+    items.run(files=named("v", {"haulwork.test.yaml": {"contract": {"max_rows": 1}}})).fails("synthetic::result")
+
+
+def test_a_cycle_that_is_switched_off_feeds_nothing(project):
+    files = mart("SELECT 1") | {"a.sql": "SELECT 1", "/routes/haulwork.test.yaml": {"ignore": ["dependency-cycle"]}}
+    project.run(LIVE, task=task(RUN, depends=["shop.public.mart"]), files=files).is_quiet()
+
+
 def test_made_up_rows_refer_to_the_given_parent(items):
     items.run(test=scenario(fake({"id": 77, "name": "a"})), files=child(fetch(), load())).is_quiet()
 

@@ -64,6 +64,11 @@ def test_one_fault_is_one_failure(project):
     project.run("-k", "lines").fails("lines/haulwork.yaml::ver", "items/ver/001.sql, which fails", '"itn"')
 
 
+def test_ddl_is_judged_where_every_scenario_stops_before_it(project):
+    test = scenario({"reply": {"status": 404}}, error={"action": 1})
+    project.run(task=SIMPLE, ddl="CREATE TABEL items ()", test=test).fails("ver", "001.sql")
+
+
 def test_faults_in_the_data_are_told_by_each_scenario(project):
     test = {"scenarios": {name: {"fakes": [fake({"id": 1, "name": "much too long"})]} for name in "ab"}}
     assert len(failures(project.run(task=SIMPLE, ddl=DDL, test=test))) == 2

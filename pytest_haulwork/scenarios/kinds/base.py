@@ -85,7 +85,9 @@ class Kind(Referee):
         return True
 
     def delivery(self, stopper: Outcome | None, outcomes: list[Outcome]) -> Delivery:
-        is_made_up = any(not delivery.is_sound for delivery in self.supply.delivered_by(list(self.reads.others)))
+        task = self.files.task
+        sources = list(self.reads.others if task.actions else task.depends)
+        is_made_up = any(not delivery.is_sound for delivery in self.supply.delivered_by(sources))
         return Delivery(self.files.task.id, stopper, is_made_up)
 
     def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:

@@ -110,8 +110,10 @@ class Synthetic(Written, Observer):
 
     def _is_fed_real_rows(self) -> bool:
         """Whether all that the task has worked on came from fakes or recordings."""
-        read = self.supply.delivered_by(list(self.reads.others))
-        if self._has_own_made_up_rows or not read or {one.task_id for one in read} != self.reads.others:
+        task = self.files.task
+        sources = self.reads.others if task.actions else set(task.depends)  # without actions, it is a view
+        read = self.supply.delivered_by(list(sources))
+        if self._has_own_made_up_rows or not read or {one.task_id for one in read} != sources:
             return False
         return all(delivery.is_sound for delivery in read)
 
