@@ -6,6 +6,7 @@ Names are looked for in the text of files here. That only words a message, and n
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -37,6 +38,18 @@ def _mentions(queues: Queues, name: str) -> Iterator[Position]:
                     yield from (script.position(token.offset) for token in tokens if token.identifier == name)
 
 
+def _called_name(refusal: Refused) -> str:
+    """PostgreSQL does not quote a function that it lacks, but it points at the call."""
+    statement = refusal.statement
+    position = refusal.error.diag.statement_position
+    if statement is None or position is None:
+        return ""
+    start = statement.offset + int(position) - 1
+    following = (token for token in statement.tokens if token.offset >= start)
+    parts = list(takewhile(lambda token: token.identifier or token.text == ".", following))
+    return parts[-1].identifier if parts else ""
+
+
 class Adviser:
     def __init__(self, project: Project, faults: dict[str, Fault]) -> None:
         """`faults` are those of the project's DDL."""
@@ -64,13 +77,18 @@ class Adviser:
             return None
         named = [token.identifier for token in refusal.statement.tokens] if refusal.statement else []
         owners = self._owners(name) if fault.sqlstate == "42P01" else self._owners_among(named)
-        if broken := self._broken(owners, script):
+        name = name or _called_name(refusal)
+        if broken := self._broken(owners, script) or self._broken_file_naming(fault, name, script):
             fault.findings = (fault.findings[0], *broken.findings)
             return f"correct {short_path(broken.findings[0].where.file)}, which fails and may be meant to create it"
         if fault.sqlstate == "42P01":
             return self._for_table(name, owners)
         if fault.sqlstate == "42703" and owners and not refusal.error.diag.message_hint:
             return self._for_column(owners)
+        if fault.sqlstate == "42883" and name and not first_mention(self._queues, name):
+            return (
+                f"check the name and the arguments' types. No ver/ file creates `{name}`, or an extension that has it"
+            )
         if fault.sqlstate == "3F000":
             schemas = {schema for schema, _ in self._project.tasks_by_table}
             match = nearest(name, schemas - {name})
@@ -89,6 +107,17 @@ class Adviser:
     def _broken(self, owners: list[str], script: Script) -> Fault | None:
         faults = (self._faults[task_id] for task_id in owners if task_id in self._faults)
         return next((fault for fault in faults if fault.findings[0].where.file != script.file), None)
+
+    def _broken_file_naming(self, failure: Fault, name: str, script: Script) -> Fault | None:
+        """For what is no task's table, such as a function or a type."""
+        if failure.sqlstate == "42703":  # any file may name a column of that name
+            return None
+        for task_id, fault in self._faults.items():
+            file = fault.findings[0].where.file
+            steps = [step for step in self._queues.get(task_id, []) if str(step.file.path) == file]
+            if name and file != script.file and first_mention({task_id: steps}, name.rpartition(".")[2]):
+                return fault
+        return None
 
     def _for_table(self, name: str, owners: list[str]) -> str:
         if not owners:

@@ -109,6 +109,13 @@ def test_no_error_is_repaired(project, sql, said):
     project.run(task=SIMPLE, ddl=DDL, test=HAPPY, files=files).fails("s::2-json", "002.sql", said)
 
 
+def test_a_missing_function_names_the_file_that_should_have_made_it(project):
+    project.write(task=task(RUN), files={"a.sql": "SELECT public.vat(1)"})
+    project.run().fails("synthetic::1-runsql", "No ver/ file creates `vat`")
+    files = other("tools", "CREATE FUNCTION vat(itn) RETURNS int LANGUAGE sql AS 'SELECT 1'")
+    project.run("-k", "runsql", files=files).fails("synthetic::1-runsql", "tools/ver/001.sql, which fails")
+
+
 def test_a_route_of_our_own_may_create_its_schema(project):
     files = {
         **other("one", "CREATE SCHEMA made; CREATE TABLE made.one ()", schema="made"),

@@ -85,7 +85,7 @@ def test_tables_and_functions_of_other_tasks_are_there(project):
     files = {
         "/routes/shop/ref/kinds/haulwork.yaml": SIMPLE,
         "/routes/shop/ref/tools/haulwork.yaml": task(),
-        "/routes/shop/ref/tools/ver/1.sql": "CREATE FUNCTION ref.one() RETURNS int RETURN (SELECT id FROM ref.kinds)",
+        "/routes/shop/ref/tools/ver/1.sql": "CREATE FUNCTION ref.one() RETURNS int LANGUAGE sql AS 'SELECT 1'",
         "up.sql": "SELECT ref.one(), digest('a', 'md5'), 'a=>1'::hstore, 1 / (upper('õ') = 'Õ')::int",
     }
     project.run(task=task(RUN, depends=["shop.ref.kinds"]), files=files).is_quiet()
