@@ -19,17 +19,7 @@ def unknown_tables(results: list[ItemResult]) -> list[str]:
 
 def summary_lines(results: list[ItemResult]) -> Iterator[str]:
     outcomes = [result.outcome for result in results]
-    tasks = {result.task for result in results}
-    failed = {result.task for result in results if result.outcome.status == "failed"}
-    totals = [
-        counted(len(tasks), "task") + (f" ({len(failed):,} failing)" if failed else ""),
-        counted(len({(result.task, result.scenario) for result in results if result.scenario}), "scenario"),
-        counted(sum(outcome.requests for outcome in outcomes), "request"),
-        counted(sum(outcome.rows or 0 for outcome in outcomes), "row"),
-    ]
-    if tolerated := sum(len(outcome.tolerated) for outcome in outcomes):
-        totals.append(counted(tolerated, "tolerated param"))
-    yield ", ".join(totals)
+    yield ", ".join(_totals(results))
     if names := made_up_tasks(results):
         remedy = "`haulwork init` starts a test file"
         yield f"{counted(len(names), 'task')} met only made-up data ({listing(names, 3)}): {remedy}"
@@ -40,6 +30,21 @@ def summary_lines(results: list[ItemResult]) -> Iterator[str]:
         reason = starved[0].reason.partition("is skipped: ")[2] or starved[0].reason
         yield f"{counted(len(starved), 'item')} could not run. {reason}"
     yield from _notes(results)
+
+
+def _totals(results: list[ItemResult]) -> Iterator[str]:
+    outcomes = [result.outcome for result in results]
+    tasks = counted(len({result.task for result in results}), "task")
+    failed = {result.task for result in results if result.outcome.status == "failed"}
+    yield f"{tasks} ({len(failed):,} failing)" if failed else tasks
+    if not any(outcome.name == "audit" for outcome in outcomes):
+        yield counted(len({(result.task, result.scenario) for result in results if result.scenario}), "scenario")
+        yield counted(sum(outcome.requests for outcome in outcomes), "request")
+    rows = sum(outcome.rows or 0 for outcome in outcomes)
+    records = sum(outcome.records or outcome.rows or 0 for outcome in outcomes)
+    yield counted(rows, "row") if records == rows else f"{counted(rows, 'row')} from {counted(records, 'record')}"
+    if tolerated := sum(len(outcome.tolerated) for outcome in outcomes):
+        yield counted(tolerated, "tolerated param")
 
 
 def _not_run(results: list[ItemResult]) -> Iterator[str]:

@@ -9,3 +9,9 @@ def quoted(name: str) -> str:
 
 def quoted_table(task: Task) -> str:
     return f"{quoted(task.schema)}.{quoted(task.table)}"
+
+
+def text_literal(text: str) -> str:
+    """Text as it stands in a statement, whatever `standard_conforming_strings` says."""
+    escaped = text.replace("\\", "\\\\").replace("'", "''")
+    return f"E'{escaped}'"
