@@ -10,12 +10,12 @@ from pytest_haulwork.columns.kind import Kind
 from pytest_haulwork.columns.numbers import DECIMAL, INT
 from pytest_haulwork.columns.texts import OTHER, TEXT, UUID
 from pytest_haulwork.contracts.cells import stored_keys, written_keys
-from pytest_haulwork.contracts.sqlvalues import comparable, literal, text_literal
+from pytest_haulwork.contracts.sqlvalues import comparable, literal
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.masking import excerpt, show
 from pytest_haulwork.core.patterns import portable
 from pytest_haulwork.definitions.requirements import Requirement
-from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.sql.names import quoted, text_literal
 from pytest_haulwork.tables.table import TableColumn
 
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {

@@ -12,19 +12,13 @@ from pytest_haulwork.columns.moments import Moment
 from pytest_haulwork.columns.numbers import BOOL, DECIMAL, INT
 from pytest_haulwork.contracts.cells import written_keys
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.sql.names import quoted, text_literal
 from pytest_haulwork.tables.table import TableColumn
 
 _COMPARED_AS: dict[Kind, str] = {INT: "numeric", DECIMAL: "numeric", BOOL: "boolean", JSON: "jsonb"}
 _SPECIAL_NUMBERS = ("NaN", "Infinity", "-Infinity")
 _SPECIAL_DAYS = ("infinity", "-infinity")
 _BIGINT = range(-(2**63), 2**63)
-
-
-def text_literal(text: str) -> str:
-    """A string constant that reads the same under every setting."""
-    escaped = text.replace("\\", "\\\\").replace("'", "''")
-    return f"E'{escaped}'"
 
 
 def comparable(column: TableColumn) -> str:
@@ -43,7 +37,7 @@ def literal(column: TableColumn, value: Any) -> str | None:
     """A written value as a constant to compare with `comparable`; None where it is no value of the column."""
     if column.is_array:
         return _array_literal(column, value)
-    text = stored_text(column, value)
+    text = _stored_text(column, value)
     if text is None:
         return None
     if column.kind is INT and text.lstrip("-").isdecimal() and len(text) < 21 and int(text) in _BIGINT:
@@ -51,7 +45,7 @@ def literal(column: TableColumn, value: Any) -> str | None:
     return f"{text_literal(text)}::{_compared_as(column)}"
 
 
-def stored_text(column: TableColumn, value: Any) -> str | None:
+def _stored_text(column: TableColumn, value: Any) -> str | None:
     """A written value as PostgreSQL reads it for a column that is no array; None where it is no such value."""
     if column.kind is JSON:
         text = jsontext.spaced(value)
