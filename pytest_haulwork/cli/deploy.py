@@ -6,7 +6,8 @@ from pytest_haulwork.cli.output import pass_the_gate, print_findings, remark, sa
 from pytest_haulwork.cli.selection import only_project
 from pytest_haulwork.core.findings import Fault, counted
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.production.deployment import Deployer, Deployment, described
+from pytest_haulwork.production.deployer import Deployer, described
+from pytest_haulwork.production.deployment import Deployment
 from pytest_haulwork.production.realdatabase import RealDatabase, real_database
 from pytest_haulwork.production.settings import reading_settings
 from pytest_haulwork.production.turns import DDL, turn
