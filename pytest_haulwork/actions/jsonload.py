@@ -12,7 +12,6 @@ from pytest_haulwork.actions.records import RowReader
 from pytest_haulwork.actions.unloaded import Unloaded
 from pytest_haulwork.core.findings import Fault, NothingToDo, counted
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.rules.dapu.table import child_before_parent, missing_constraint
 from pytest_haulwork.tables.refusals import MissingParent
 from pytest_haulwork.tables.table import Batch, Layout, ReadRows, Table, Watcher
 
@@ -70,6 +69,8 @@ class CheckedLoad(Watcher):
         self._layout = layout
         self._keys = KeyChecks(context, self._load, layout)
         if context.store.knows_table and not layout.has_constraint:
+            from pytest_haulwork.rules.dapu.table import missing_constraint
+
             context.report(missing_constraint(context.task, self._load.keys, self._load.source.at("pkcols")))
         self._keys.check_definition()
         for column in self._load.value_columns:
@@ -80,6 +81,8 @@ class CheckedLoad(Watcher):
         self._keys.check_repeats(groups, read, self._reader.origins)
 
     def child_came_first(self, constraint: str, row: int | None) -> None:
+        from pytest_haulwork.rules.dapu.table import child_before_parent
+
         details = [] if row is None else [f"in {self._reader.origins.describe(row)}"]
         report_of_data(self._context, child_before_parent(self._load, constraint, *details), columns=())
 
@@ -116,6 +119,9 @@ def _remedy_for_parent(context: ActionContext, parent: str) -> str:
         return f"no task loads {parent}, so insert that row in {place}"
     reached = project.with_dependencies([task.id])
     loader = next((task_id for task_id in loaders if task_id in reached), loaders[0])
-    steps = [] if loader in reached else ["list it in `depends`"]
-    steps.append("give the scenario that row with `given`" if in_a_test else "have it load that row first")
-    return f"{loader} loads that table: {', and '.join(steps)}"
+    remedy = f"{loader} loads that table: "
+    if loader in reached:
+        remedy += "check that its request or its fakes bring that row"
+    else:
+        remedy += "list it in `depends`"
+    return f"{remedy}. A written scenario gets its rows by `given`" if in_a_test else remedy

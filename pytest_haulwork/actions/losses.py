@@ -3,36 +3,23 @@
 import re
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import Any
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.columns.moments import TIMESTAMP, TIMESTAMPTZ
-from pytest_haulwork.columns.numbers import DECIMAL
+from pytest_haulwork.columns.moments import DATE, TIME, TIMESTAMP, TIMESTAMPTZ
+from pytest_haulwork.columns.numbers import DECIMAL, as_number
 from pytest_haulwork.core.findings import DataFault, Fault, Finding
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.actions.jsonload import Column
+from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.tables.refusals import with_own_runner
 from pytest_haulwork.tables.table import Origins, TableColumn
 
-_MAY_BE_THOUSANDS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*")
-_OFFSET = re.compile(r"\d\d:?\d\d(?:[.:]\d+)* ?(Z|UTC|GMT|([-+])(\d\d?)(?::?(\d\d))?)\s*$", re.IGNORECASE)
-
-
-class Watch(Protocol):
-    """Sees all the values of one column in one load."""
-
-    def look(self, values: list[Any], converted: list[Any], first_row: int) -> None: ...
-
-    def loss(self, origins: Origins) -> Finding | None: ...
-
-
-def watch_for(column: Column, target: TableColumn) -> Watch | None:
-    """None where no value can change its meaning."""
-    if column.type.converter is DECIMAL:
-        return _DecimalComma(column)
-    if target.kind is TIMESTAMP and column.type.kind is not TIMESTAMPTZ:
-        return _MixedOffsets(column)
-    return None
+_MAY_BE_THOUSANDS = r"\s*[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}\s*"
+_OFFSET = r"(?i)(?:\d:\d\d|T\d{4,6}|\d \d{4,6})(?:[.:]\d+)* ?(Z|UTC|GMT|([-+])(\d\d?)(?::?(\d\d))?)\s*$"
+_DOTTED_DAY = r"\s*(\d\d?)\.(\d\d?)\.\d{4}"
+_RECENT_SECONDS = range(10**9, 4 * 10**9)  # as milliseconds, these are five weeks of 1970
 
 
 def dropped_offset(column: Column, target: TableColumn) -> Finding | None:
@@ -54,88 +41,174 @@ def report_of_data(context: ActionContext, finding: Finding, columns: Iterable[s
         raise fault from None
 
 
-class _DecimalComma:
-    """A comma is read as the decimal point, but in "1,250" it may part thousands."""
+class Watch:
+    """Sees all the values of one column in one load, and keeps the first example of each sort that matters."""
 
-    def __init__(self, column: Column) -> None:
+    def __init__(self, task: Task, column: Column, target: TableColumn) -> None:
+        self._task = task
         self._column = column
-        self._doubtful: tuple[int, str] | None = None
-        self._is_proven = False
+        self._target = target
+        self._examples: dict[Any, tuple[int, Any]] = {}
 
     def look(self, values: list[Any], converted: list[Any], first_row: int) -> None:
-        if self._is_proven or converted is values:  # only numbers pass unchanged
-            return
-        for row, text in _texts(values, first_row):
-            if "," not in text:
-                continue
-            if not _MAY_BE_THOUSANDS.fullmatch(text):
-                self._is_proven = True
-                return
-            self._doubtful = self._doubtful or (row, text)
+        for row, value in _items(self._worth_a_look(values, converted), first_row):
+            sort = self._sort_of(value)
+            if sort is not None:
+                self._examples.setdefault(sort, (row, value))
 
     def loss(self, origins: Origins) -> Finding | None:
-        if self._is_proven or self._doubtful is None:
+        """Call after the last value."""
+        sorts = self._lossy_sorts()
+        if not sorts:
             return None
-        row, text = self._doubtful
-        name = self._column.name
-        message = (
-            f"column `{name}` would store {show(text)} as {text.strip().replace(',', '.')}, "
-            "and no other value shows that its comma is a decimal point"
-        )
-        remedy = (
-            "if it parts thousands, load it as text and convert it in a `runsql`; "
-            "if it is the decimal point, add `lossy-value` to `ignore`"
-        )
-        return rule("lossy-value", self._column.where, message, remedy, f"in {origins.describe(row)}")
+        examples = [self._examples[sort] for sort in sorts]
+        problem, remedy = self._explain(examples[0][1])
+        details = [f"{show(value)} in {origins.describe(row)}" for row, value in examples]
+        return rule("lossy-value", self._column.where, f"column `{self._column.name}` {problem}", remedy, *details)
+
+    def _worth_a_look(self, values: list[Any], converted: list[Any]) -> list[Any]:
+        """The values as they came or as they are sent; none where a quicker test shows that they teach nothing."""
+        return values
+
+    def _sort_of(self, value: Any) -> Any:
+        raise NotImplementedError
+
+    def _lossy_sorts(self) -> list[Any]:
+        """By default, a doubtful value is a loss unless another proves that it is read rightly."""
+        return ["doubt"] if "doubt" in self._examples and "proof" not in self._examples else []
+
+    def _explain(self, example: Any) -> tuple[str, str]:
+        """What the column would do, and the remedy."""
+        raise NotImplementedError
 
 
-class _MixedOffsets:
-    """A timestamp keeps the clock and drops the offset. That is harmless only while all offsets are the same."""
+def watches_for(task: Task, column: Column, target: TableColumn) -> list[Watch]:
+    """One for each way in which the column's values could change their meaning."""
+    declared = column.type
+    watches: list[type[Watch]] = []
+    if declared.converter is DECIMAL:
+        watches.append(_DecimalMarks)
+    if declared.format and declared.format.text == "epoch_ms":
+        watches.append(_SecondsForMilliseconds)
+    if target.kind in (TIME, TIMESTAMP) and dropped_offset(column, target) is None:
+        watches.append(_MixedOffsets)
+    if target.kind in (DATE, TIMESTAMP, TIMESTAMPTZ) and target.reads_month_first and not declared.format:
+        watches.append(_DayForMonth)
+    return [watch(task, column, target) for watch in watches]
 
-    def __init__(self, column: Column) -> None:
-        self._column = column
-        self._first_with: dict[timedelta, tuple[int, str]] = {}
-        self._ending = ""  # how the last offset was spelled
 
-    def look(self, values: list[Any], converted: list[Any], first_row: int) -> None:
-        if len(self._first_with) > 1 or self._has_nothing_new(converted):
-            return
-        for row, text in _texts(converted, first_row):
-            if found := _OFFSET.search(text, pos=len("20260102")):
-                self._ending = found[1]
-                self._first_with.setdefault(_as_duration(found), (row, text))
+class _DecimalMarks(Watch):
+    """A comma or a dot is read as the decimal point, but in "1,250" or "1.250" it may part thousands."""
 
-    def loss(self, origins: Origins) -> Finding | None:
-        examples = list(self._first_with.values())[:2]
-        if len(examples) < 2:
+    def _worth_a_look(self, values: list[Any], converted: list[Any]) -> list[Any]:
+        return [] if converted is values else values  # only numbers pass unchanged
+
+    def _sort_of(self, value: Any) -> Any:
+        if not isinstance(value, str):
             return None
-        message = f"column `{self._column.name}` is a timestamp, which drops offsets, but its values' offsets differ"
-        remedy = "use `type: timestamptz`, and a timestamptz column"
-        details = [f"{show(text)} in {origins.describe(row)}" for row, text in examples]
-        return rule("lossy-value", self._column.where, message, remedy, *details)
+        mark = "," if "," in value else "."
+        if mark not in value:
+            return None
+        is_doubtful = value.rstrip()[-4:-3] == mark and re.fullmatch(_MAY_BE_THOUSANDS, value)
+        return mark, "doubt" if is_doubtful else "proof"
 
-    def _has_nothing_new(self, texts: list[Any]) -> bool:
-        """Whether all end in the last offset, or none has any. Counting is far quicker than matching each."""
+    def _lossy_sorts(self) -> list[Any]:
+        seen = self._examples
+        if (",", "proof") not in seen:
+            return [(",", "doubt")] if (",", "doubt") in seen else []
+        if (".", "doubt") in seen and (".", "proof") not in seen:
+            return [(".", "doubt"), (",", "proof")]
+        return []
+
+    def _explain(self, example: Any) -> tuple[str, str]:
+        why = "no other value shows that its comma is a decimal point"
+        if "." in example:
+            why = "other values have a decimal comma"
+        problem = f"would store {show(example)} as {example.strip().replace(',', '.')}, but {why}"
+        remedy = "if the mark parts thousands, load it as text and convert it in a `runsql`"
+        return problem, f"{remedy}; if it is the decimal point, add `lossy-value` to `ignore`"
+
+
+class _SecondsForMilliseconds(Watch):
+    def _worth_a_look(self, values: list[Any], converted: list[Any]) -> list[Any]:
+        return [] if "proof" in self._examples else values
+
+    def _sort_of(self, value: Any) -> Any:
+        number = abs(int(as_number(value) or 0))
+        if number in _RECENT_SECONDS:
+            return "doubt"
+        return "proof" if number >= _RECENT_SECONDS.stop else None
+
+    def _explain(self, example: Any) -> tuple[str, str]:
+        return f"would store {show(example)} as a day in early 1970: it looks like seconds", "use `format: epoch`"
+
+
+class _DayForMonth(Watch):
+    """With dots the day comes first wherever people write so, but PostgreSQL goes by its DateStyle."""
+
+    def _worth_a_look(self, values: list[Any], converted: list[Any]) -> list[Any]:
+        if self._column.type.is_array or re.search(r"\n *\d\d?\.", _as_lines(converted)):
+            return converted
+        return []
+
+    def _sort_of(self, value: Any) -> Any:
+        found = re.match(_DOTTED_DAY, value)
+        if found is None:
+            return None
+        first, second = map(int, found.groups())
+        if second > 12:
+            return "proof"
+        return "doubt" if first <= 12 and first != second else None
+
+    def _explain(self, example: Any) -> tuple[str, str]:
+        remedy = 'give the column its `type` and a `format`, such as "%d.%m.%Y"'
+        remedy = f"{with_own_runner(self._task, remedy)}; or set DateStyle in `setup`, as production has it"
+        return f"would store {show(example)} with day and month swapped: PostgreSQL reads the month first", remedy
+
+
+class _MixedOffsets(Watch):
+    """A timestamp or time keeps the clock and drops the offset. That is harmless only while all offsets are equal."""
+
+    _ending = ""  # how the last offset was spelled
+
+    def _worth_a_look(self, values: list[Any], converted: list[Any]) -> list[Any]:
         if self._column.type.is_array:
-            return False
-        present = list(filter(None, texts))
-        joined = "\n".join(present) + "\n"
+            return converted
+        lines = _as_lines(converted)
+        count = len(converted) - converted.count(None)
         if self._ending:
-            return joined.count(f"{self._ending}\n") == len(present)
-        has_two_hyphens_each = joined.count("-") == 2 * len(present)
-        return has_two_hyphens_each and not any(sign in joined for sign in "+ZzUuGg/")
+            is_known = lines.count(f"{self._ending}\n") == count
+        else:
+            hyphens = 0 if self._target.kind is TIME else 2 * count
+            is_known = lines.count("-") == hyphens and not any(sign in lines for sign in "+ZzUuGg/")
+        return [] if is_known else converted
+
+    def _sort_of(self, value: Any) -> Any:
+        found = re.search(_OFFSET, value)
+        if found is None:
+            return None
+        self._ending, sign, hours, minutes = found.groups()
+        offset = timedelta(hours=int(hours or 0), minutes=int(minutes or 0))
+        return -offset if sign == "-" else offset
+
+    def _lossy_sorts(self) -> list[Any]:
+        return list(self._examples)[:2] if len(self._examples) > 1 else []
+
+    def _explain(self, example: Any) -> tuple[str, str]:
+        name = self._target.kind.name
+        problem = f"is a {name}, which drops offsets, but its values' offsets differ"
+        return problem, f"use `type: {name}tz`, and a {name}tz column"
 
 
-def _texts(values: list[Any], first_row: int) -> Iterator[tuple[int, str]]:
-    """Each text, also in arrays, with its row."""
+def _as_lines(converted: list[Any]) -> str:
+    """Searching one text is far quicker than matching each value."""
+    return "\n" + "\n".join(filter(None, converted)) + "\n"
+
+
+def _items(values: list[Any], first_row: int) -> Iterator[tuple[int, Any]]:
+    """Each value that is not NULL, also in arrays, with its row."""
     for row, value in enumerate(values, first_row):
-        if isinstance(value, str):
+        if isinstance(value, list):
+            yield from ((row, item) for item in value if item is not None)
+        elif value is not None:
             yield row, value
-        elif isinstance(value, list):
-            yield from ((row, item) for item in value if isinstance(item, str))
-
-
-def _as_duration(offset: re.Match[str]) -> timedelta:
-    _, sign, hours, minutes = offset.groups()
-    duration = timedelta(hours=int(hours or 0), minutes=int(minutes or 0))
-    return -duration if sign == "-" else duration

@@ -9,9 +9,8 @@ import msgspec
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.datafiles import PART_SIZE, DataReader
 from pytest_haulwork.actions.index import Entry
-from pytest_haulwork.actions.losses import report_of_data, watch_for
+from pytest_haulwork.actions.losses import report_of_data, watches_for
 from pytest_haulwork.actions.projection import Projection, can_project
-from pytest_haulwork.actions.wrapping import wrapping_remedy
 from pytest_haulwork.columns.kind import BadValue
 from pytest_haulwork.columns.texts import TEXT
 from pytest_haulwork.core import jsontext
@@ -21,7 +20,6 @@ from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.reads import Presence, first_missing
 from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.dapu.values import check_values, file_with_bom
 from pytest_haulwork.tables.refusals import cannot_hold
 from pytest_haulwork.tables.table import Batch, Origins, TableColumn
 
@@ -45,7 +43,9 @@ class RowReader:
         self._pending: dict[str, list[Any]] = {"data": [], "params": [], "extract": []}  # by `from`, one for each row
         self._presences = {column.name: _presences(column.path) for column in self._columns}
         self._extract_presences = _presences(load.extract)
-        self._watches = {column.name: watch_for(column, self._targets[column.name]) for column in self._columns}
+        self._watches = {
+            column.name: watches_for(context.task, column, targets[column.name]) for column in self._columns
+        }
 
     def batches(self, entries: Iterable[Entry]) -> Iterator[Batch]:
         for entry in entries:
@@ -55,8 +55,8 @@ class RowReader:
                     self._project_when_safe()
         if self._pending["data"]:
             yield self._batch()
-        for name, watch in self._watches.items():
-            if watch and (loss := watch.loss(self.origins)):
+        for name, watches in self._watches.items():
+            for loss in filter(None, (watch.loss(self.origins) for watch in watches)):
                 report_of_data(self._context, loss, [name])
 
     def check_totals(self) -> None:
@@ -105,12 +105,16 @@ class RowReader:
             message = f"{short_path(entry.file)} is not JSON: {reason}"
             raise Fault(self._load.source.at("origin"), message, "correct the file, or fetch it again") from None
         if self._reader.met_bom:
+            from pytest_haulwork.rules.dapu.values import file_with_bom
+
             self._context.report(file_with_bom(self._load, name), once=True)
 
     def _check_records(self, records: list[Any], first: int, entry: Entry, in_list: bool) -> None:
         record_type = self._projection.record_type if self._projection else dict
         if set(map(type, records)) <= {record_type}:
             return
+        from pytest_haulwork.actions.wrapping import wrapping_remedy
+
         place = next(place for place, record in enumerate(records) if type(record) is not record_type)
         odd = records[place]
         subject = os.path.basename(entry.file)
@@ -174,10 +178,12 @@ class RowReader:
             if isinstance(value, msgspec.Raw):
                 value = bytes(value).decode(errors="replace")
             raise cannot_hold(self._context.task, column, target, value, error, self._origin(error.index)) from None
-        if watch := self._watches[column.name]:
+        for watch in self._watches[column.name]:
             watch.look(values, converted, self.rows)
         may_round = self._reader.met_long_fraction
         if self._context.task.runner == "dapu" and (converted is not values or may_round or is_const):
+            from pytest_haulwork.rules.dapu.values import check_values
+
             for finding in check_values(column, target, values, may_round, self._origin):
                 self._context.report(finding, once=True)
         return converted

@@ -10,8 +10,8 @@ from pytest_haulwork.columns.kind import BadValue, Kind, Target, each
 from pytest_haulwork.columns.numbers import overflows
 from pytest_haulwork.core import jsontext
 
-_NUL_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
-_LARGE_EXPONENT = re.compile(r"[eE][-+]?\d{4}")
+_NUL_ESCAPE = r"(?<!\\)(?:\\\\)*\\u0000"
+_LARGE_EXPONENT = r"[eE][-+]?\d{4}"
 _FEW_DIGITS = 10_000  # in a shorter text, only a large exponent can overflow
 
 
@@ -74,9 +74,9 @@ class Json(Kind):
 
 
 def _judge_jsonb(text: str) -> str:
-    if "\\u0000" in text and _NUL_ESCAPE.search(text):
+    if "\\u0000" in text and re.search(_NUL_ESCAPE, text):
         raise BadValue("it holds a NUL character, which jsonb cannot store", "use `type: json`")
-    if len(text) > _FEW_DIGITS or _LARGE_EXPONENT.search(text):
+    if len(text) > _FEW_DIGITS or re.search(_LARGE_EXPONENT, text):
         for _, leaf in jsontext.leaves(jsontext.loads(text)):
             if isinstance(leaf, Decimal) and overflows(leaf):
                 raise BadValue("it holds a number that overflows PostgreSQL's numeric", "use `type: json`", "22003")

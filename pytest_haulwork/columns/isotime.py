@@ -8,10 +8,10 @@ from msgspec import Struct
 _DAY = r"(?P<day>\d{4}-\d\d-\d\d|\d{8})"
 _SECONDS = r"(?P<seconds>\d\d)(?P<fraction>\.\d{1,30})?"
 _CLOCK = rf"(?P<hours>\d\d)(?P<colon>:?)(?P<minutes>\d\d)(?:(?P=colon){_SECONDS})?"
-_OFFSET = r"(?P<sign>[-+])(?P<zone_hours>0\d|1[0-5])(?::?(?P<zone_minutes>[0-5]\d))?"
+_OFFSET = r"(?P<sign>[-+])(?P<zone_hours>0\d|1[0-5])(?::?(?P<zone_minutes>[0-5]\d)(?::(?P<zone_seconds>\d\d))?)?"
 _ZONE = rf" ?(?P<zone>[Zz]|UTC|{_OFFSET})?"
-_MOMENT = re.compile(rf"{_DAY}(?:[Tt ]{_CLOCK}{_ZONE})?", re.ASCII)
-_TIME = re.compile(rf"(?:{_DAY} |T)?{_CLOCK}{_ZONE}", re.ASCII)
+_MOMENT = rf"(?a){_DAY}(?:[Tt ]{_CLOCK}{_ZONE})?"
+_TIME = rf"(?a)(?:{_DAY} |T)?{_CLOCK}{_ZONE}"
 _MICROSECOND_DIGITS = len(".999999")
 
 
@@ -49,12 +49,12 @@ class Reading(Struct, frozen=True):
 
 def read_moment(text: str) -> Reading | None:
     """A day, with or without a time."""
-    return _reading(_MOMENT.fullmatch(text.strip()))
+    return _reading(re.fullmatch(_MOMENT, text.strip()))
 
 
 def read_clock(text: str) -> Reading | None:
     """A time, with or without a day."""
-    return _reading(_TIME.fullmatch(text.strip()))
+    return _reading(re.fullmatch(_TIME, text.strip()))
 
 
 def _reading(match: re.Match[str] | None) -> Reading | None:
@@ -84,5 +84,6 @@ def _clock(match: re.Match[str]) -> timedelta | None:
 def _offset(match: re.Match[str]) -> timedelta | None:
     if not match["zone"]:
         return None
-    offset = timedelta(hours=int(match["zone_hours"] or 0), minutes=int(match["zone_minutes"] or 0))
+    hours, minutes, seconds = (int(match[f"zone_{unit}"] or 0) for unit in ("hours", "minutes", "seconds"))
+    offset = timedelta(hours=hours, minutes=minutes, seconds=seconds)
     return -offset if match["sign"] == "-" else offset

@@ -1,6 +1,7 @@
 """What a kind of column must say about itself. The defaults pass text, and leave the judging to PostgreSQL."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import tzinfo
 from types import MappingProxyType, NoneType
 from typing import Any, Protocol
 
@@ -38,6 +39,9 @@ class Target(Protocol):
 
     @property
     def scale(self) -> int | None: ...
+
+    @property
+    def zone(self) -> tzinfo: ...
 
 
 class Kind:
@@ -115,11 +119,12 @@ class Kind:
 
     # Reading from PostgreSQL
 
-    # Casts. Text is the default: Python has no date `infinity`, and people write intervals as text.
-    read_through: tuple[str, ...] = ("text",)
+    def selected(self, expression: str, brackets: str) -> str:
+        """SQL that reads a value, or with `brackets` an array. People write intervals and the like as text."""
+        return f"{expression}::text{brackets}"
 
     def parse(self, values: Sequence[Any]) -> Sequence[Any]:
-        """The Python values of what the casts give."""
+        """The Python values of what `selected` gives."""
         return values
 
     # Comparing

@@ -55,8 +55,12 @@ class Moment(Kind):
     def width(self, target: Target) -> int:
         return 8
 
+    def selected(self, expression: str, brackets: str) -> str:
+        # JSON has ISO 8601, whatever the DateStyle. Python's types would not do: they have no `infinity`.
+        return f"to_json({expression})" if brackets else f"to_json({expression}) #>> '{{}}'"
+
     def parse(self, values: Sequence[Any]) -> Sequence[Any]:
-        return each(lambda text: _value_of(self, text) or text, values)
+        return each(lambda text: _value_of(self, text) or _as_psql_prints(text), values)
 
     def read_written(self, value: Any, target: Target) -> Any:
         return _exact_value_of(self, written_text(value))
@@ -137,8 +141,23 @@ class Instant(Moment):
     def drops_part_of(self, reading: Reading) -> bool:
         return reading.is_rounded
 
+    def read_written(self, value: Any, target: Target) -> Any:
+        """Without an offset it is in the database's zone, as it would be in a reply."""
+        instant = super().read_written(value, target)
+        if target.zone is UTC or not isinstance(instant, datetime):
+            return instant
+        reading = self.read(written_text(value))
+        if reading is None or reading.offset is not None:
+            return instant
+        # Where the clocks change, PostgreSQL takes the later of two instants.
+        return max(instant.replace(tzinfo=target.zone, fold=fold).astimezone(UTC) for fold in (0, 1))
+
     def sample(self, number: int) -> Any:
         return f"{super().sample(number)}Z"
+
+
+def _as_psql_prints(text: str) -> str:
+    return text.replace("T", " ").replace("+00:00", "+00")
 
 
 @lru_cache(maxsize=4096)

@@ -8,8 +8,8 @@ from typing import Any
 
 from pytest_haulwork.columns.kind import USE_TEXT, BadValue, Kind, Target, each, types_in, unequal
 
-_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,9})?")
-_WHOLE_NUMBER = re.compile(r"\s*[-+]?[0-9]{1,100}\s*", re.ASCII)
+_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,9})?"
+_WHOLE_NUMBER = r"(?a)\s*[-+]?[0-9]{1,100}\s*"
 _PRINTABLE_DIGITS = 4000  # Python refuses to print a longer integer
 _DIGITS_BEFORE_THE_POINT = 131_072  # the range of PostgreSQL's numeric
 _DIGITS_AFTER_THE_POINT = 16_383
@@ -23,7 +23,7 @@ _WRITTEN_TRUTH = {"true": True, "t": True, "false": False, "f": False}
 def parse_number(text: str) -> Decimal | None:
     """The number that a text spells, or None."""
     text = text.strip()
-    return Decimal(text) if _NUMBER.fullmatch(text) else None
+    return Decimal(text) if re.fullmatch(_NUMBER, text) else None
 
 
 def overflows(number: Decimal) -> bool:
@@ -33,7 +33,10 @@ def overflows(number: Decimal) -> bool:
     return int(number.as_tuple().exponent) < -_DIGITS_AFTER_THE_POINT
 
 
-def _as_number(value: Any) -> Decimal | None:
+def as_number(value: Any) -> Decimal | None:
+    """The number that a JSON value is or spells, or None."""
+    if type(value) is int:
+        return Decimal(value)
     if isinstance(value, str | float):
         return parse_number(str(value))
     return value if isinstance(value, Decimal) else None
@@ -63,7 +66,6 @@ class WholeNumber(_Number):
     converted_types = MappingProxyType({"int": "bigint", "integer": "bigint"})
     wider = ("decimal",)
     in_process = ("bigint", "smallint")
-    read_through = ()
 
     def bounds(self, target: Target) -> tuple[int, int]:
         half = 1 << (_BITS[target.base] - 1)
@@ -74,7 +76,7 @@ class WholeNumber(_Number):
             return int(value)
         if isinstance(value, str) and value.lower() in ("", "none"):
             return None
-        number = _as_number(value)
+        number = as_number(value)
         if number is None:
             raise BadValue("it is not a whole number", USE_TEXT)
         if number != number.to_integral_value():
@@ -96,7 +98,7 @@ class WholeNumber(_Number):
         least, greatest = self.bounds(target)
 
         def judge(value: int | str) -> int:
-            if isinstance(value, str) and not _WHOLE_NUMBER.fullmatch(value):
+            if isinstance(value, str) and not re.fullmatch(_WHOLE_NUMBER, value):
                 raise BadValue("it is not a whole number", USE_TEXT)
             number = int(value)
             if not least <= number <= greatest:
@@ -104,6 +106,9 @@ class WholeNumber(_Number):
             return number
 
         return each(judge, values)
+
+    def selected(self, expression: str, brackets: str) -> str:
+        return expression
 
     def width(self, target: Target) -> int:
         return _BITS[target.base] // 8
@@ -118,7 +123,6 @@ class DecimalNumber(_Number):
     sql_types = ("numeric", "decimal", "real", "double precision", "float4", "float8")
     converted_types = MappingProxyType(dict.fromkeys(["dec", "decimal", "numeric", "float"], "numeric"))
     in_process = ("numeric",)
-    read_through = ("text", "numeric")  # so that a float comes with the digits that it is printed with
     is_plain = False
 
     def bounds(self, target: Target) -> tuple[int, int] | None:
@@ -133,7 +137,7 @@ class DecimalNumber(_Number):
             if value.lower() in ("", "none", "null"):
                 return None
             value = value.replace(",", ".")
-        number = value if type(value) is int else _as_number(value)
+        number = value if type(value) is int else as_number(value)
         if number is None:
             raise BadValue("it is not a number", USE_TEXT)
         return number if target.kind is self else target.kind.as_text(number)
@@ -148,6 +152,10 @@ class DecimalNumber(_Number):
             return value
 
         return each(judge, values)
+
+    def selected(self, expression: str, brackets: str) -> str:
+        # Through text, so that a float comes with the digits that it is printed with.
+        return f"{expression}::text{brackets}::numeric{brackets}"
 
     def restore(self, values: Sequence[Any]) -> Sequence[Any]:
         return each(Decimal, values)
@@ -166,7 +174,6 @@ class Boolean(Kind):
     sql_types = ("boolean", "bool")
     converted_types = MappingProxyType({"bool": "boolean", "boolean": "boolean"})
     in_process = ("boolean",)
-    read_through = ()
 
     def convert(self, value: Any, target: Target) -> bool:
         if isinstance(value, str) and value.lower() in _TRUTH:
@@ -177,6 +184,9 @@ class Boolean(Kind):
 
     def convert_at_once(self, values: list[Any], target: Target) -> list[Any] | None:
         return values if types_in(values) <= {bool} else None
+
+    def selected(self, expression: str, brackets: str) -> str:
+        return expression
 
     def width(self, target: Target) -> int:
         return 1

@@ -2,13 +2,12 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 from typing import Any
 
 from msgspec import Struct
 
 from pytest_haulwork.columns.kind import EMPTY_AS_NULL, BadValue
-from pytest_haulwork.columns.numbers import parse_number
+from pytest_haulwork.columns.numbers import as_number
 from pytest_haulwork.core import jsontext
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -35,7 +34,7 @@ class Epoch(Struct, frozen=True):
 
     def read(self, value: Any) -> datetime:
         """Raises BadValue."""
-        number = _number(value)
+        number = as_number(value)
         if number is None:
             raise _misfit(self.text, value)
         try:
@@ -116,19 +115,13 @@ def time_format(text: str) -> TimeFormat:
 
 def guess_format(value: Any, has_day: bool) -> str | None:
     """A `format` that reads this value, as it is written in YAML."""
-    number = _number(value)
+    number = as_number(value)
     if number is not None and has_day:
         return "epoch" if -_LEAST_MILLISECONDS < number < _LEAST_MILLISECONDS else "epoch_ms"
     for pattern in _USUAL_PATTERNS if has_day else _CLOCKS:
         if Pattern(pattern).match(value):
             return f'"{pattern}"'
     return None
-
-
-def _number(value: Any) -> Decimal | None:
-    if type(value) in (int, Decimal):
-        return Decimal(value)
-    return parse_number(str(value)) if isinstance(value, str | float) else None
 
 
 def _misfit(written: str, value: Any) -> BadValue:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from datetime import UTC, tzinfo
 from functools import lru_cache, partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from pytest_haulwork.core import jsontext
 
 TYPE_SYNTAX = re.compile(r"[a-z_][\w. ]*(\([\w, ]+\))?[a-z ]*(\[\])?")
 
-_SIZE = re.compile(r"\((\d{1,9})(?:, ?(-?\d{1,9}))?\)")
+_SIZE = r"\((\d{1,9})(?:, ?(-?\d{1,9}))?\)"
 
 
 class ColumnType(Struct, frozen=True):
@@ -61,6 +62,10 @@ class ColumnType(Struct, frozen=True):
         size = self._size(2)
         return 0 if size is None and self.precision else size
 
+    @property
+    def zone(self) -> tzinfo:
+        return UTC
+
     def convert_column(self, values: list[Any], target: Target) -> list[Any]:
         """Gives the same list where nothing changes. Raises BadValue with the value's index."""
         if not (self.is_array or self.format):
@@ -98,7 +103,7 @@ class ColumnType(Struct, frozen=True):
         return partial(self.converter.convert, target=target)
 
     def _size(self, place: int) -> int | None:
-        size = _SIZE.search(self.sql)
+        size = re.search(_SIZE, self.sql) if "(" in self.sql else None
         return int(size[place]) if size and size[place] else None
 
 

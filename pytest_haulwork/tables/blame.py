@@ -15,10 +15,11 @@ from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.sql.database import Database
 from pytest_haulwork.sql.errors import fault_from, is_about_data, reason_of
+from pytest_haulwork.sql.names import text_literal
 from pytest_haulwork.tables.description import Constraint, Description
 from pytest_haulwork.tables.incoming import ALIAS, NUMBER, Incoming, Inline, field_of
 from pytest_haulwork.tables.refusals import FOREIGN_KEY, MissingParent, cannot_hold
-from pytest_haulwork.tables.statements import first_refused, literal, refusal_of
+from pytest_haulwork.tables.statements import first_refused, refusal_of
 from pytest_haulwork.tables.table import Batch, Origins
 
 _REMEDIES = {
@@ -30,7 +31,6 @@ _REMEDIES = {
     "54000": "leave the long column out of the key or index, or shorten the value in `data`",
 }
 _OTHER_REMEDY = "correct the path or the column's type"
-_KEY_IN_A_DETAIL = re.compile(r"\)=\((.*)\)", re.DOTALL)
 _PARENT = """SELECT (pg_identify_object_as_address('pg_class'::regclass, confrelid, 0)).object_names, ARRAY(
         SELECT attname::text FROM unnest(confkey) WITH ORDINALITY AS listed(number, place)
         JOIN pg_attribute ON attrelid = confrelid AND attnum = number ORDER BY place)
@@ -76,7 +76,7 @@ class Blame:
         values = self._values_of(incoming, row)
         if len(blamed) == 1:
             return self._cannot_hold(blamed[0], values[blamed[0].name], error, origin)
-        remedy = _REMEDIES.get(error.sqlstate or "", "correct the record's path, or the table's DDL")
+        remedy = self._remedy_for(error) or "correct the record's path, or the table's DDL"
         fault = fault_from(error, self._load.where, f"PostgreSQL refuses {origin}", remedy, f"row: {show(values, 400)}")
         if isinstance(fault, DataFault):
             fault.columns = tuple(column.name for column in blamed)
@@ -90,7 +90,7 @@ class Blame:
             return None
         fields = ", ".join(self._fields[name] for name in constraint.columns)
         query = f"SELECT min({NUMBER}) FROM {incoming.relation(incoming.rows)} WHERE concat_ws(', ', {fields}) = "
-        row: int | None = self._database.execute(query + literal(key)).fetchall()[0][0]
+        row: int | None = self._database.execute(query + text_literal(key)).fetchall()[0][0]
         return row
 
     def missing_parent(self, incoming: Incoming, origins: Origins, error: psycopg.Error) -> Fault:
@@ -124,6 +124,13 @@ class Blame:
         remedy = "use `strategy: merge`, or give the foreign key an ON DELETE rule in a new ver/ file"
         return fault_from(error, self._load.source.at("strategy"), lead, remedy)
 
+    def _remedy_for(self, error: psycopg.Error) -> str | None:
+        if isinstance(error, errors.UniqueViolation) and self._load.strategy == "append":
+            return "use `strategy: merge`, or drop the unique constraint in a new ver/ file"
+        if isinstance(error, errors.CheckViolation) and not error.diag.constraint_name:
+            return "add a partition for that value, or a DEFAULT one, in a new ver/ file"
+        return _REMEDIES.get(error.sqlstate or "")
+
     def _unreadable(self, inline: Inline, rows: range, only: int | None = None) -> psycopg.Error | None:
         query = f"SELECT count({ALIAS}.*) FROM {inline.relation(rows, only)}"
         return refusal_of(self._database, lambda: self._database.execute(query))
@@ -139,7 +146,7 @@ class Blame:
     def _cannot_hold(self, column: Column, value: Any, error: psycopg.Error, origin: str) -> DataFault:
         target = self._table.columns[column.name]
         sqlstate = error.sqlstate or ""
-        remedy = _REMEDIES.get(sqlstate, _OTHER_REMEDY)
+        remedy = self._remedy_for(error) or _OTHER_REMEDY
         if value == "" and sqlstate in ("22007", "22P02"):
             remedy = EMPTY_AS_NULL
         elif target.is_array and not column.type.is_array:
@@ -154,7 +161,7 @@ class Blame:
 
 def _key_in(error: psycopg.Error) -> str | None:
     """PostgreSQL leaves it out for a user who may not read those columns."""
-    found = _KEY_IN_A_DETAIL.search(error.diag.message_detail or "")
+    found = re.search(r"(?s)\)=\((.*)\)", error.diag.message_detail or "")
     return found[1] if found else None
 
 

@@ -5,7 +5,8 @@ from msgspec import Struct
 
 from pytest_haulwork.columns.types import column_type
 from pytest_haulwork.sql.database import Database
-from pytest_haulwork.tables.statements import literal, results_of
+from pytest_haulwork.sql.names import text_literal
+from pytest_haulwork.tables.statements import results_of
 from pytest_haulwork.tables.table import Row, TableColumn
 
 _COLUMNS = """SELECT attnum, attname, atttypid, format_type(atttypid, atttypmod), attnotnull,
@@ -84,12 +85,13 @@ def describe(database: Database, table: str) -> Description | None:
 
 
 def _oid_of(table: str) -> str:
-    return f"to_regclass({literal(table)})"
+    return f"to_regclass({text_literal(table)})"
 
 
 def _columns(database: Database, table: str, attributes: list[Row]) -> dict[str, TableColumn]:
     built_in = database.connection.adapters.types
     described: list[psycopg.Column] = []
+    session = database.connection.info
     columns = {}
     for place, (_, name, oid, declared, not_null, has_default) in enumerate(attributes):
         underneath = declared
@@ -110,5 +112,7 @@ def _columns(database: Database, table: str, attributes: list[Row]) -> dict[str,
             scale=sized.scale,
             not_null=not_null,
             has_default=has_default,
+            zone=session.timezone,
+            reads_month_first="MDY" in (session.parameter_status("DateStyle") or ""),
         )
     return columns

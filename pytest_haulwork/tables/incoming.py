@@ -7,9 +7,8 @@ from pytest_haulwork.columns.documents import JSON
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.definitions.actions.jsonload import Column
 from pytest_haulwork.sql.database import Database
-from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.sql.names import quoted, text_literal
 from pytest_haulwork.tables.copytext import copy_data
-from pytest_haulwork.tables.statements import literal
 from pytest_haulwork.tables.table import Batch, TableColumn
 
 ALIAS = "haulwork"
@@ -56,7 +55,7 @@ class Inline:
             is_json = target.kind is JSON
             selected.append(f"{field}::{target.declared}" if is_json else field)
             typed.append(f"{field} {'text' if is_json else target.declared}")
-        function = f"json_to_recordset({literal(jsontext.dumps(records).decode())})"
+        function = f"json_to_recordset({text_literal(jsontext.dumps(records).decode())})"
         return f"(SELECT {', '.join(selected)} FROM {function} AS r({', '.join(typed)})) {ALIAS}"
 
 

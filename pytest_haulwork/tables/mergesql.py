@@ -4,10 +4,9 @@ from collections.abc import Iterable
 
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.sql.names import quoted, quoted_table
+from pytest_haulwork.sql.names import quoted, quoted_table, text_literal
 from pytest_haulwork.tables.description import Description
 from pytest_haulwork.tables.incoming import ALIAS, NUMBER, field_of
-from pytest_haulwork.tables.statements import literal
 from pytest_haulwork.tables.table import Layout
 
 # One row at a time, without a round trip for each. A DO block gives no result, so it leaves one in a setting.
@@ -122,7 +121,7 @@ class MergeSql:
             update=self._update("", ALL_ROWS) or "FOUND := false",
             insert=insert,
         )
-        return f"DO {literal(block)}"
+        return f"DO {text_literal(block)}"
 
     def delete_keyless(self) -> str:
         """Deletes the rows that no incoming one can meet, because their key holds a NULL."""

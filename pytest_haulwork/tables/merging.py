@@ -10,7 +10,7 @@ from pytest_haulwork.tables.incoming import NUMBER, Incoming, field_of
 from pytest_haulwork.tables.job import CHECK_CONSTRAINTS, FEW_ROWS, Job
 from pytest_haulwork.tables.mergesql import ALL_ROWS, LOOP_RESULT, among
 from pytest_haulwork.tables.refusals import FOREIGN_KEY
-from pytest_haulwork.tables.statements import first_refused, parsed, readable, refusal_of
+from pytest_haulwork.tables.statements import first_refused, parsed, refusal_of
 from pytest_haulwork.tables.table import Batch, Origins, Row
 
 StatementFor = Callable[[str], str]  # the SQL that merges the rows of a relation
@@ -87,7 +87,7 @@ class Merger:
 
     def _read(self, rows: list[int]) -> dict[int, Row]:
         targets = [self._table.columns[column.name] for column in self._job.load.value_columns]
-        selected = [readable(field_of(place), target) for place, target in enumerate(targets)]
+        selected = [target.selected(field_of(place)) for place, target in enumerate(targets)]
         query = f"SELECT {', '.join(selected)} FROM {self._everything} WHERE {among(rows)} ORDER BY {NUMBER}"
         return dict(zip(sorted(rows), parsed(targets, self._database.execute(query).fetchall()), strict=False))
 

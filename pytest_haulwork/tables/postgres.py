@@ -13,7 +13,7 @@ from pytest_haulwork.sql.names import quoted, quoted_table
 from pytest_haulwork.tables.description import describe, read_columns
 from pytest_haulwork.tables.job import Job
 from pytest_haulwork.tables.loading import is_empty, load_rows
-from pytest_haulwork.tables.statements import parsed, readable
+from pytest_haulwork.tables.statements import parsed
 from pytest_haulwork.tables.table import ROWS_IN_A_PART, UNWATCHED, Batch, Row, TableColumn, Watcher
 
 _LIMITS = """SELECT attname, concat_ws(' ',
@@ -84,7 +84,7 @@ class PostgresTable:
     def parts(self, names: Sequence[str], limit: int | None = None) -> Iterator[list[Row]]:
         known = self.columns()
         columns = [known[name] for name in names]
-        selected = ", ".join(readable(quoted(column.name), column) for column in columns)
+        selected = ", ".join(column.selected(quoted(column.name)) for column in columns)
         cursor = self.database.execute(f"SELECT {selected} FROM {self.sql_name} LIMIT {limit or 'ALL'}")
         while rows := cursor.fetchmany(ROWS_IN_A_PART):
             yield parsed(columns, rows) if columns else rows

@@ -11,12 +11,6 @@ from pytest_haulwork.tables.table import Row, TableColumn, by_item
 _INTERRUPTED = ("40", "53", "55P03", "57")  # a deadlock, a full disk, a time-out: no row is to blame
 
 
-def literal(text: str) -> str:
-    """Text as it stands in a statement, whatever `standard_conforming_strings` says."""
-    escaped = text.replace("\\", "\\\\").replace("'", "''")
-    return f"E'{escaped}'"
-
-
 def results_of(cursor: Cursor) -> list[list[Row]]:
     """The rows of each query of a text."""
     results = [cursor.fetchall()]
@@ -25,14 +19,8 @@ def results_of(cursor: Cursor) -> list[list[Row]]:
     return results
 
 
-def readable(expression: str, column: TableColumn) -> str:
-    """SQL for a column's value in the form that `parsed` takes."""
-    brackets = "[]" if column.is_array else ""
-    return expression + "".join(f"::{cast}{brackets}" for cast in column.kind.read_through)
-
-
 def parsed(columns: Sequence[TableColumn], rows: Iterable[Row]) -> list[Row]:
-    """Rows of `readable` values as Python's values."""
+    """Rows of what `Kind.selected` gives, as Python's values."""
     cells = zip(*rows, strict=True)
     values = [by_item(column, column.kind.parse, texts) for column, texts in zip(columns, cells, strict=False)]
     return list(zip(*values, strict=True))

@@ -3,6 +3,7 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, tzinfo
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -31,6 +32,8 @@ class TableColumn(Struct, frozen=True):
     scale: int | None = None
     not_null: bool = False
     has_default: bool = False
+    zone: tzinfo = UTC  # in which a time without an offset is read
+    reads_month_first: bool = False  # in a date that is not ISO 8601
 
     @property
     def kind(self) -> Kind:
@@ -45,6 +48,10 @@ class TableColumn(Struct, frozen=True):
     def bounds(self) -> tuple[int, int] | None:
         """The least and the greatest whole number that fit."""
         return self.kind.bounds(self)
+
+    def selected(self, expression: str) -> str:
+        """SQL for such a value in the form that its kind parses."""
+        return self.kind.selected(expression, "[]" if self.is_array else "")
 
 
 class Origins:

@@ -129,6 +129,15 @@ def test_a_table_that_takes_no_row(project, database, column, said):
             put(table, [(1, 1), (2, 1)], size)
 
 
+def test_the_remedy_fits_the_refusal(project, database):
+    database.execute(f"{SHAPES['partitioned']}; DROP TABLE rest")
+    table = table_for(project, database, col("v"), strategy="append")
+    with pytest.raises(DataFault, match="use `strategy: merge`"):
+        put(table, [(1, "a"), (1, "b")], size=2)
+    with pytest.raises(DataFault, match="add a partition"):
+        put(table, [(7, "a")], size=2)
+
+
 def test_a_few_rows_need_no_temporary_table(project, database):
     database.execute(f"{SHAPES['a trigger']}; INSERT INTO items VALUES (9, 'gone')")
     assert put(table_for(project, database, col("v"), strategy="replace"), [(1, "a"), (1, "b")], size=2) == 1

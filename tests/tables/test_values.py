@@ -33,6 +33,9 @@ def table(kind):
         ("timestamp", ["2026-03-01T10:00:00Z", "2026-03-01 10:00-0500"], True),
         ("timestamp", ["2026-03-01T10:00:00Z", "2026-03-01T10:00:00.5+00:00", "2026-03-01"], False),
         ("timestamp", ["2026-03-01", "2026-03-02", "2026-03-01T10:00"], False),
+        ("decimal", ["1.250", "4,5"], True),
+        ("decimal", ["1.250", "4,5", "2.5"], False),
+        ("time", ["02:00+02", "02:00Z"], True),
         ("timestamptz", ["2026-03-01T10:00:00+02:00", "2026-04-01T10:00:00+03:00"], False),
     ],
 )
@@ -42,6 +45,22 @@ def test_lossy_values(project, kind, values, is_lossy):
         run.fails("s::2-json", "lossy-value")
     else:
         run.is_quiet()
+
+
+def test_seconds_that_are_read_as_milliseconds(project):
+    run = project.run(route=OWN, task=column("timestamptz", format="epoch_ms"), test=sent(1774742400, 0))
+    run.fails("s::2-json", "lossy-value", "use `format: epoch`")
+    project.run(test=sent(1774742400, 1774742400000)).is_quiet()
+
+
+def test_dates_follow_the_style_and_zone_of_the_database(project):
+    project.run(task=column("date"), ddl=table("date"), test=sent("01.02.2026")).fails("s::2-json", "swapped")
+    dba = "ALTER ROLE {owner} SET datestyle = 'German'; ALTER ROLE {owner} SET timezone = 'Europe/Amsterdam'"
+    project.write(files={"/routes/haulwork.test.yaml": {"setup": ["dba.sql"]}, "/routes/dba.sql": dba})
+    project.run(test=sent("01.02.2026", rows=[{"v": "2026-02-01"}])).is_quiet()
+    values = ["1900-01-01T00:00:00Z", "2026-07-01 12:00:00", "2026-10-25 02:30:00", "2026-03-29 02:30:00"]
+    test = sent(*values, rows=[{"v": value} for value in values])
+    project.run(task=column("timestamptz"), ddl=table("timestamptz"), test=test).is_quiet()
 
 
 def test_instants_in_a_timestamp_column(project):
