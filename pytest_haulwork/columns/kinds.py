@@ -20,6 +20,7 @@ def converter_of(type_name: str) -> Kind:
     return _BY_CONVERTED_TYPE.get(type_name, texts.TEXT)
 
 
+@lru_cache(maxsize=256)
 def base_of(sql: str) -> str:
     """An SQL type without its size and []."""
     return re.sub(r" ?\(.*\)|\[\]", "", sql)
