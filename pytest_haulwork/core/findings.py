@@ -121,6 +121,8 @@ def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
         return f"did you mean `{match}`?"
     if otherwise or not choices:
         return otherwise or "remove it"
+    if len(choices) == 1:
+        return f"use `{choices[0]}`"
     return f"use one of {listing(choices, 20)}"
 
 

@@ -43,6 +43,13 @@ class Expected(Struct, frozen=True, kw_only=True):
     source: Map
 
 
+class Queried(Struct, frozen=True):
+    """What a `repeat_sql` found when a recording was made."""
+
+    params: list[Params]
+    digest: str | None  # of the query
+
+
 class PlacedFile(Struct, frozen=True):
     """An entry of `files`."""
 
@@ -115,9 +122,10 @@ class Scenario(Struct, frozen=True, dict=True):
         return [(name,) for name, _ in self.source.entries("redacted")]
 
     @property
-    def queried(self) -> dict[int, list[Params]]:
-        """What a recording's `repeat_sql` found, by the place of its action among the restapi ones."""
-        return {int(query["restapi"]): query["params"] for query, _ in self.source.entries("queried")}
+    def queried(self) -> dict[int, Queried]:
+        """By the place of its action among the restapi ones."""
+        listed = (query for query, _ in self.source.entries("queried"))
+        return {int(query["restapi"]): Queried(query["params"], query.get("sql")) for query in listed}
 
 
 class Tests(Struct, frozen=True, dict=True):

@@ -1,6 +1,6 @@
 """Running what a scenario is given, and knowing afterwards where the rows came from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from msgspec import Struct
@@ -91,13 +91,23 @@ class Supply:
     def delivered_by(self, task_ids: list[str]) -> list[Delivery]:
         return [delivery for delivery in self.deliveries if delivery.task_id in task_ids]
 
-    def note(self) -> str | None:
+    def notes(self) -> list[str]:
         troubles = [delivery.trouble() for delivery in self.troubles]
-        return (
-            f"{self._scenario.name} lacks some of the rows that it builds on: {listing(troubles, 2)}"
-            if troubles
-            else None
-        )
+        if not troubles:
+            return []
+        return [f"{self._scenario.name} lacks some of the rows that it builds on: {listing(troubles, 2)}"]
+
+    def unreported_failures(self) -> Iterator[Finding]:
+        """A warning for each dependency whose failure no selected item shows."""
+        project = self._files.project
+        for delivery in self.troubles:
+            causes = delivery.causes()
+            if causes and project.folder_of(delivery.task_id) not in self._sandbox.session.selected:
+                message = f"{self._scenario.name} runs without the rows that it builds on: {delivery.trouble()}"
+                details = (f"{causes[0].where}: {causes[0].message}",)
+                yield Finding(
+                    self._files.task.source.at("depends"), message, "correct that task", details, warning=True
+                )
 
     def _passes_files(self, sources: list[Source]) -> bool:
         """An earlier scenario's layers hold its rows, but not the files that it left."""

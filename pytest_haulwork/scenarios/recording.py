@@ -12,6 +12,7 @@ from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.definitions.yamlfile import parse_yaml
 from pytest_haulwork.recordings.file import RecordingFile
 from pytest_haulwork.recordings.record import Recorder
+from pytest_haulwork.scenarios.kinds.recorded import query_digest
 from pytest_haulwork.scenarios.runner import ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
 
@@ -23,6 +24,9 @@ def write_recording(run: ScenarioRun, recorder: Recorder, start: Sandbox) -> Non
     run.close()
     with file.tidied_afterwards():
         recording = recorder.recording(run.context, file)
+        for query in recording.get("queried", []):
+            if sql := run.files.task.fetches[query["restapi"] - 1].repeat_sql:
+                query["sql"] = query_digest(sql, run.files.task)
         source = parse_yaml(file.text(recording), str(file.path)).value
         scenario = Scenario("recorded", source, folder, "recorded")
         with closing(ScenarioRun(start, run.files, scenario, may_load_nothing=True)) as replay:

@@ -94,8 +94,9 @@ class ScenarioRun:
         if self.supply.plan and not self._is_supplied:
             self._is_supplied = True
             self.supply.run(partial(run_source, self.sandbox))
-            if note := self.supply.note():
-                self.context.state.outcome.notes.append(note)
+            outcome = self.context.state.outcome
+            outcome.notes += self.supply.notes()
+            outcome.add(*self.supply.unreported_failures())
 
     def check(self, name: str, work: Callable[[], object]) -> Outcome:
         """The masked outcome of a step that is no action."""

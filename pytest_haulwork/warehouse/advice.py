@@ -139,8 +139,10 @@ class Adviser:
 
     def _for_column(self, owners: list[str]) -> str:
         folders = [short_path(self._project.folder_of(task_id) / "ver") for task_id in owners]
-        return f"no file in {listing(folders, 3)} leaves that column there: add it in a new one, or correct the name"
+        return f"no file in {listing(folders, 3)} has added that column by then: add it in a file before this, or correct the name"
 
     def _for_duplicate(self, name: str, where: Position) -> str | None:
+        if any(table == name and len(tasks) > 1 for (_, table), tasks in self._project.tasks_by_table.items()):
+            return "several routes load this table: create it in one of them, or write IF NOT EXISTS in each"
         other = next((place for place in _mentions(self._queues, name) if place.file != where.file), None)
         return f"{other} has that name too: give one of them another" if other else None

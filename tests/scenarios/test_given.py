@@ -219,6 +219,18 @@ def test_each_recording_stands_alone(project, shop):
     assert paths(shop) == []
 
 
+def test_a_replay_says_that_its_query_has_changed(project, shop):
+    project.run("--haulwork-record").is_green()
+    project.run(files=named("child", {"a.sql": "-- All of them.\nselect id from items;"})).is_quiet()
+    project.run(files=named("child", {"a.sql": "SELECT id FROM items WHERE false"})).says("[unchecked]", "record again")
+
+
+def test_a_dependency_that_fails_unseen_is_a_warning(items):
+    items.write(test=scenario(fake({"id": 1, "name": "much too long"})), files=mart())
+    items.run().fails("s::2-json").never_says("HaulworkWarning")
+    items.run("--haulwork-strict", "-k", "mart").fails("synthetic::1-runsql", "runs without the rows", "too long")
+
+
 def test_init_writes_given_and_a_marts_rows(project, haulwork):
     project.write(task=SIMPLE, ddl=DDL, files=details() | mart(ddl="id serial, name text"))
     assert haulwork("init")[0] == 0

@@ -80,6 +80,7 @@ RECORDING = mapping_of(
             "restapi",
             "params",
             restapi=count("Which restapi action asked, from 1.", 1),
+            sql=text("A digest of the query, without its comments and white space."),
             params=typed("array", "One mapping a row.", items={"type": "object"}),
         ),
     ),

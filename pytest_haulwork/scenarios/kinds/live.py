@@ -103,7 +103,7 @@ class Live(Kind, Observer):
         trouble = next(iter(self.supply.troubles), None)
         if trouble is None:
             return NotRun(otherwise)
-        reason = f"{action.name} has nothing to work on, because {trouble.trouble()}"
+        reason = f"there is nothing to work on, because {trouble.trouble()}"
         is_shown = self.files.project.folder_of(trouble.task_id) in self.session.selected
         if is_shown or not trouble.causes():
             return NotRun(reason)

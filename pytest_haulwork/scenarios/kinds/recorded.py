@@ -1,17 +1,28 @@
 """The scenario `recorded`: a live run, replayed. It needs neither the API nor the rows of the tasks that fed it."""
 
+import hashlib
+
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext, Observer, RunSettings
 from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, NotRun, listing
-from pytest_haulwork.definitions.actions.base import Action
+from pytest_haulwork.definitions.actions.base import Action, SqlFile
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.fakes import Fake
+from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.fakes.listed import fakes_of
 from pytest_haulwork.http.messages import Transport
+from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.scenarios.kinds.written import Written
+from pytest_haulwork.sql.scripts import read_task_script
+
+
+def query_digest(file: SqlFile, task: Task) -> str:
+    code = sqltext.code_of(read_task_script(file, task.id).text)
+    return hashlib.sha256(" ".join(code).encode()).hexdigest()[:12]
 
 
 class Recorded(Written, Observer):
@@ -50,10 +61,15 @@ class Recorded(Written, Observer):
         recorded = self.scenario.queried.get(context.task.fetches.index(fetch) + 1)
         if recorded is None or fetch.repeat_sql is None:
             return repeats
+        if recorded.digest not in (None, query_digest(fetch.repeat_sql, context.task)):
+            message = f"{fetch.repeat_sql.path.name} has changed, and the replay uses the params that it found before"
+            context.report(
+                rule("unchecked", fetch.repeat_sql.named_at, message, "record again, with --haulwork-record")
+            )
         self.reads.others.clear()
         if self.store.layer:
             self.store.layer.changes.read.clear()  # the live run has judged what the query reads
-        return [Repeat(params, fetch.repeat_sql.named_at) for params in recorded]
+        return [Repeat(params, fetch.repeat_sql.named_at) for params in recorded.params]
 
     def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
         if self._was_fed and isinstance(fault, DataFault) and fault.tables_read and self._is_of_others(fault):
