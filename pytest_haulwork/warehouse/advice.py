@@ -139,7 +139,7 @@ class Adviser:
 
     def _for_column(self, owners: list[str]) -> str:
         folders = [short_path(self._project.folder_of(task_id) / "ver") for task_id in owners]
-        return f"no file in {listing(folders, 3)} has added that column by then: add it in a file before this, or correct the name"
+        return f"no file in {listing(folders, 3)} has added that column by then: add it, or correct the name"
 
     def _for_duplicate(self, name: str, where: Position) -> str | None:
         if any(table == name and len(tasks) > 1 for (_, table), tasks in self._project.tasks_by_table.items()):
