@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.filecopy import existing_file
-from pytest_haulwork.actions.index import Entry, mark_partial, partial_reason, read_index
+from pytest_haulwork.actions.index import Entry, mark_partial, partial_reason, read_index, write_index
+from pytest_haulwork.actions.loadnote import LoadNote
 from pytest_haulwork.actions.saved import SavedReply, SingleReply, not_superseded, of_last_runs
 from pytest_haulwork.core.findings import Fault, Finding, short_path
 from pytest_haulwork.definitions.actions.base import Pointer
@@ -22,6 +23,10 @@ class Unloaded:
         self._path = context.workspace.path_of(load.origin.place)
         self._single = SingleReply(context, self._path)
         self._all = self._listed(load.origin) if load.is_index else self._single.waiting()
+        self._note: LoadNote | None = None
+        if not context.workspace.is_scratch and load.strategy != "replace":
+            self._note = LoadNote(context, self._path)
+            self._drop_loaded(self._note, load.is_index)
         if load.strategy == "replace" or not self._all:
             existing_file(context, load.origin)
         if load.strategy == "replace":
@@ -46,6 +51,11 @@ class Unloaded:
                 return replace(finding, remedy=remedy)
         return finding
 
+    def before_commit(self) -> None:
+        """Call inside the load's transaction."""
+        if self._note:
+            self._note.write([reply.entry.file for reply in self._all])
+
     def clear(self) -> None:
         """Call after the commit."""
         workspace = self._context.workspace
@@ -56,8 +66,25 @@ class Unloaded:
         for file in files:
             workspace.delete(file)
         self._single.forget()
+        if self._note:
+            self._note.delete()
         mark_partial(workspace, self._path, None)
         self._context.state.partial_reads.pop(self._path, None)
+
+    def _drop_loaded(self, note: LoadNote, is_index: bool) -> None:
+        """Finish the clearing of a run that was killed after its commit."""
+        loaded = note.committed_among([reply.entry.file for reply in self._all])
+        if not loaded:
+            return
+        if all(reply.entry.file in loaded for reply in self._all):
+            self.clear()
+            self._all = []
+            return
+        self._all = [reply for reply in self._all if reply.entry.file not in loaded]
+        if is_index:
+            write_index(self._context.workspace, self._path, [reply.entry for reply in self._all])
+        for file in loaded:
+            self._context.workspace.delete(file)
 
     def _listed(self, origin: Pointer) -> list[SavedReply]:
         workspace = self._context.workspace

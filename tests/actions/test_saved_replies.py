@@ -5,6 +5,7 @@ import json
 import pytest
 from kit import col, fetch, load, repeat, reply, task
 
+from pytest_haulwork.actions.unloaded import Unloaded
 from pytest_haulwork.sql.database import connect
 
 DAILY = {"params": {"day": "{{ start_date }}"}}
@@ -93,6 +94,25 @@ def test_replace_takes_only_the_last_read(project, warehouse, layout):
     warehouse.run(1, refusing=1)
     warehouse.run(2)
     assert (warehouse.rows, warehouse.files) == ([(2, "run 2")], [])
+
+
+@pytest.mark.parametrize("layout", [in_one_task, repeated])
+@pytest.mark.parametrize("committed", [True, False])
+def test_a_kill_around_the_commit_neither_doubles_nor_loses(project, warehouse, monkeypatch, layout, committed):
+    def die(unloaded):
+        if not committed:
+            write_note(unloaded)
+        raise SystemExit
+
+    write_note = Unloaded.before_commit
+    project.write(**layout("append"))
+    with monkeypatch.context() as patch:
+        patch.setattr(Unloaded, "clear" if committed else "before_commit", die)
+        with pytest.raises(SystemExit):
+            warehouse.run(1)
+    assert len(warehouse.rows) == committed
+    warehouse.run(2)
+    assert (warehouse.rows, warehouse.files) == ([(1, "run 1"), (2, "run 2")], [])
 
 
 def test_a_new_token_asks_for_the_same_and_another_tenant_does_not(project, warehouse, monkeypatch):

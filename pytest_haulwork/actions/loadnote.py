@@ -1,0 +1,57 @@
+"""A kill between a load's commit and the deletion of its files must not make the next run add those rows again.
+
+Before the commit, a note names the files and the transaction. PostgreSQL can later say whether that was committed.
+"""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.core.textfiles import replacing
+
+# After a restart, or on another server, the same number may be another transaction's.
+_SERVER = "current_database() || ' ' || extract(epoch FROM pg_postmaster_start_time())"
+
+_Fingerprint = tuple[int, int, int]
+
+
+class _Note(msgspec.Struct):
+    server: str
+    transaction: int
+    files: set[_Fingerprint]
+
+
+class LoadNote:
+    def __init__(self, context: ActionContext, origin: str) -> None:
+        self._context = context
+        self._path = Path(f"{origin}.loading")
+
+    def write(self, files: list[str]) -> None:
+        """Call inside the load's transaction."""
+        database = self._context.store.database()
+        [(server, transaction)] = database.execute(f"SELECT {_SERVER}, txid_current()").fetchall()
+        with replacing(self._path) as file:
+            file.write(msgspec.json.encode(_Note(server, transaction, set(map(_fingerprint, files)))))
+
+    def committed_among(self, files: list[str]) -> set[str]:
+        """Those that are known to be loaded. In doubt none is: a row twice is better than a row lost."""
+        try:
+            note = msgspec.json.decode(self._path.read_bytes(), type=_Note)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return set()
+        query = f"SELECT CASE WHEN {_SERVER} = %s THEN txid_status(%s) END"
+        status = self._context.store.database().execute(query, (note.server, note.transaction)).fetchall()
+        if status != [("committed",)]:
+            return set()
+        return {file for file in files if _fingerprint(file) in note.files}
+
+    def delete(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+
+def _fingerprint(file: str) -> _Fingerprint:
+    """It stays when a reply is moved aside, and changes when another takes its name."""
+    status = os.stat(file)
+    return status.st_ino, status.st_mtime_ns, status.st_size
