@@ -19,7 +19,7 @@ from pytest_haulwork.tables.table import Batch, Layout, ReadRows, Table, Watcher
 def run_json(context: ActionContext, load: JsonLoad) -> None:
     table = context.store.table()
     unloaded = Unloaded(context, load)
-    checked = _WholeLoad(context, load, table, unloaded.entries)
+    checked = _WholeLoad(context, load, table, unloaded)
     try:
         stored = checked.run()
     except Fault as fault:
@@ -93,11 +93,16 @@ class CheckedLoad(Watcher):
 class _WholeLoad(CheckedLoad):
     """All that the API has sent, so it should give rows, and a value for each path."""
 
+    def __init__(self, context: ActionContext, load: JsonLoad, table: Table, unloaded: Unloaded) -> None:
+        super().__init__(context, load, table, unloaded.entries)
+        self._unloaded = unloaded
+
     def _after_reading(self) -> None:
         self._reader.check_totals()  # first, because a wrong path explains a NULL key
         super()._after_reading()
 
     def finish(self) -> None:
+        self._unloaded.before_commit()
         context = self._context
         if self._layout.stores_all or context.may_load_nothing:
             return
