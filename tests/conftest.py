@@ -1,6 +1,7 @@
 import importlib
 import os
 import pkgutil
+import signal
 import uuid
 
 import pytest
@@ -17,6 +18,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# A shell starts a background job with Ctrl-C ignored, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # pytester forgets the modules that a run imported, and C extensions cannot be imported twice.
 for module in pkgutil.walk_packages(pytest_haulwork.__path__, "pytest_haulwork."):
