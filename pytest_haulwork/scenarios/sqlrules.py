@@ -5,6 +5,7 @@ from pytest_haulwork.actions.runsql import scripts_of
 from pytest_haulwork.core.findings import counted
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.actions.runsql import SqlAction
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.scenarios.store import ScratchStore
@@ -18,6 +19,7 @@ class ReadTables(Observer):
         self._files = files
         self._store = store
         self.others: set[str] = set()  # the tasks whose tables were read
+        self.feeds_rows = False  # whether more than a `repeat_sql` has read one
 
     def after(self, context: ActionContext, action: Action) -> None:
         for finding in self._store.unknown_roles():
@@ -29,7 +31,10 @@ class ReadTables(Observer):
         read.clear()
         for relation in sorted(relations, key=lambda found: found.sql_name):
             owners = self._files.project.tasks_by_table.get((relation.schema, relation.name), [])
-            if owners and context.task.id not in owners and owners[0] not in self.others:
+            if not owners or context.task.id in owners:
+                continue
+            self.feeds_rows |= isinstance(action, SqlAction)
+            if owners[0] not in self.others:
                 self.others.update(owners)
                 self._check(context, action, owners)
 

@@ -66,9 +66,6 @@ class Recorded(Written, Observer):
             context.report(
                 rule("unchecked", fetch.repeat_sql.named_at, message, "record again, with --haulwork-record")
             )
-        self.reads.others.clear()
-        if self.store.layer:
-            self.store.layer.changes.read.clear()  # the live run has judged what the query reads
         return [Repeat(params, fetch.repeat_sql.named_at) for params in recorded.params]
 
     def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
@@ -83,7 +80,12 @@ class Recorded(Written, Observer):
 
     def check_result(self, findings: list[Finding]) -> None:
         recording = self.scenario.source.file
-        if self._was_fed and self.reads.others and findings and all(one.where.file != recording for one in findings):
+        if (
+            self._was_fed
+            and self.reads.feeds_rows
+            and findings
+            and all(one.where.file != recording for one in findings)
+        ):
             raise NotRun(self._unfed_reason(findings[0]))
 
     @property
