@@ -21,7 +21,7 @@ _TOKEN_SHAPE = r"""(?xa) (?=[-egxsrAh]) (?:  # a quick look at the first letter
   | hooks\.slack\.com/services/[\w/]+ )"""
 _AFTER_SCHEME = r"(?:[Bb]earer|BEARER|Basic) +([\w.~+/=-]+)"
 _EMAIL = r"(?<![\w.+-])\w[\w.+'-]{0,63}+@(?:[\w-]+\.)+(?!(?:png|jpe?g|gif|svg|webp)\b)[^\W\d_]{2,}"
-_STANDS_FOR_A_VALUE = r"%[A-Za-z_]\w{2,}%|^%\w+%$|\{\{|^\*\*\*"
+_STANDS_FOR_A_VALUE = r"(\w+ )?(%\w+%|\{\{.*|\*\*\*.*)"
 _RANDOM_LOOKING = r"\d.*[A-Za-z]|[A-Za-z].*\d|[a-z][A-Z].*[A-Z]"
 
 
@@ -32,9 +32,9 @@ def is_credential(name: str, value: str) -> bool:
     return held_by(name) is Holds.CREDENTIAL
 
 
-def is_placeholder(value: str) -> bool:
-    """Whether it is a variable, a template or a mask."""
-    return bool(re.search(_STANDS_FOR_A_VALUE, value))
+def _is_placeholder(value: str) -> bool:
+    """Whether it is only a variable, a template or a mask."""
+    return bool(re.fullmatch(_STANDS_FOR_A_VALUE, value))
 
 
 def named_values(text: str) -> Iterator[tuple[str, Span]]:
@@ -63,7 +63,7 @@ def passwords_in(text: str) -> Iterator[Span]:
         return
     spans = [span for name, span in named_values(text) if name.lower().endswith("password")]
     spans += [match.span(match.lastindex or 0) for match in re.finditer(_SQL_OPTION, text)]
-    yield from (span for span in spans if not is_placeholder(text[slice(*span)]))
+    yield from (span for span in spans if not _is_placeholder(text[slice(*span)]))
 
 
 def credentials_in(text: str) -> Iterator[Span]:
@@ -73,7 +73,7 @@ def credentials_in(text: str) -> Iterator[Span]:
     if "'" in text or "$" in text:
         spans += [match.span(match.lastindex or 0) for match in re.finditer(_SQL_OPTION, text)]
     spans += [span for name, span in named_values(text) if is_credential(name, text[slice(*span)])]
-    yield from (span for span in spans if not is_placeholder(text[slice(*span)]))
+    yield from (span for span in spans if not _is_placeholder(text[slice(*span)]))
 
 
 def addresses_in(text: str) -> Iterator[Span]:

@@ -7,9 +7,10 @@ from urllib.parse import unquote
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets, without_scheme
 from pytest_haulwork.core.secretnames import names_a_secret
-from pytest_haulwork.core.sensitive import is_placeholder, named_values
+from pytest_haulwork.core.sensitive import named_values
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi, Setting
 from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.definitions.templates import template
 
 _FILLED_NAME = re.compile(r"\{\{\W*(\w+)")
 _FILLED_PAIR = re.compile(r"([\w-]+)=\{\{\W*(\w+)")
@@ -44,8 +45,7 @@ def secret_params(fetch: RestApi, repeats: Iterable[Repeat]) -> Iterator[tuple[s
 
 def secrets_in_text(text: str) -> list[tuple[str, str]]:
     """The credentials inside a URL, a form or JSON, each with its name."""
-    found = [(name, text[start:end]) for name, (start, end) in named_values(text)]
-    return [(name, unquote(value)) for name, value in found if not is_placeholder(value)]
+    return [(name, unquote(text[start:end])) for name, (start, end) in named_values(text)]
 
 
 def secrets_of(task: Task) -> Secrets:
@@ -58,13 +58,21 @@ def secrets_of(task: Task) -> Secrets:
 
 def _secrets_in_setting(key: str, text: str, setting: Setting) -> list[tuple[str, str]]:
     if not holds_secret(key, setting):
-        return secrets_in_text(text)
+        found = [(name, text[start:end]) for name, (start, end) in named_values(text)]
+        return [(name, unquote(value)) for name, value in found if _is_written_out(value, setting)]
     # Under params and body, a short `key` is more likely a project's or a sort key than a credential.
     is_short_key = key.lower() == "key" and len(text) < LONG_ENOUGH
     value = without_scheme(text)
-    if is_short_key or not value or is_placeholder(value):
+    if is_short_key or not value or not _is_written_out(value, setting):
         return []
     return [(key, value)]
+
+
+def _is_written_out(value: str, setting: Setting) -> bool:
+    """The template's parser tells a variable from the percent-escapes of a password."""
+    if setting.jinja and ("{{" in value or "{%" in value):
+        return False
+    return not template(value, setting.any_case, jinja=False).variables
 
 
 def _names_filling_secrets(fetch: RestApi) -> set[str]:

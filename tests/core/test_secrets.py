@@ -181,6 +181,12 @@ def test_a_secret_is_found_under_any_layers_of_encoding(secret, encodings):
     assert Secrets().mask(text) == text
 
 
+def test_percent_escapes_in_a_password_are_no_variable(project):
+    action = fetch(f"/items?password={MARK}%C3%B51%2F%27{MARK}")
+    test = scenario({"reply": {"status": 400, "text": f"not {MARK}õ1/'{MARK}"}})
+    project.run(route=OWN, task=task(action), test=test).fails("s::1-restapi", "not ***").never_says(MARK)
+
+
 def test_what_is_left_of_a_cut_secret_is_masked():
     secrets = Secrets()
     secrets.add("zq7x-a-long-one-7xqz")
