@@ -37,10 +37,12 @@ def _totals(results: list[ItemResult]) -> Iterator[str]:
     tasks = counted(len({result.task for result in results}), "task")
     failed = {result.task for result in results if result.outcome.status == "failed"}
     yield f"{tasks} ({len(failed):,} failing)" if failed else tasks
+    rows = sum(outcome.rows or 0 for outcome in outcomes)
     if not any(outcome.name == "audit" for outcome in outcomes):
         yield counted(len({(result.task, result.scenario) for result in results if result.scenario}), "scenario")
         yield counted(sum(outcome.requests for outcome in outcomes), "request")
-    rows = sum(outcome.rows or 0 for outcome in outcomes)
+    elif not rows:  # an audit counts rows only for a check
+        return
     records = sum(outcome.records or outcome.rows or 0 for outcome in outcomes)
     yield counted(rows, "row") if records == rows else f"{counted(rows, 'row')} from {counted(records, 'record')}"
     if tolerated := sum(len(outcome.tolerated) for outcome in outcomes):

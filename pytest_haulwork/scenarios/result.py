@@ -63,7 +63,11 @@ def _rows(run: ScenarioRun) -> Iterator[Finding]:
     table = run.store.table()
     if rows and not table.columns():
         raise Fault(where, "rows are expected, but the task has no table", "add a `json` action")
-    if lines := diff_rows(table, rows, task.keys, where):
+    try:
+        lines = diff_rows(table, rows, task.keys, where)
+    except Fault as fault:
+        raise run.kind.rows_fault(fault) from None
+    if lines:
         message = f"{task.table_name} differs from the expected rows ({len(rows):,} expected, {table.count():,} found)"
         yield Finding(where, message, run.kind.remedy_for_rows, tuple(lines))
 

@@ -13,6 +13,7 @@ _SHUTDOWNS = ("08", "57P")
 _CUTS_VALUES_SHORT = ("23502", "23514")  # "Failing row contains …", which would defeat masking
 _QUOTED_NAME = re.compile(r'["«»]\s?(.+?)\s?["»«]')
 _REMEDIES = {
+    "0A000": "where a view is in the way, drop it first and create it again afterwards; else write it another way",
     "21": "make the query give one row there",
     "22": "convert or leave out that value, or change the column's type",
     "23502": "give that column a value, or allow NULL in it",

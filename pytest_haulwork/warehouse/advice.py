@@ -11,6 +11,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Fault, Position, listing, nearest, short_path
+from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.sql.database import Refused
 from pytest_haulwork.sql.errors import UNDEFINED, names_in
@@ -21,6 +22,7 @@ SETUP_REMEDY = (
     "only a DBA may do this: put it, or the GRANT that allows it, in a file under `setup` in routes/haulwork.test.yaml"
 )
 
+_FILLERS = ("", "column", "if", "exists")
 _DUPLICATES = ("42P07", "42710", "42723")
 
 
@@ -29,17 +31,30 @@ def first_mention(queues: Queues, name: str) -> Position | None:
 
 
 def _mentions(queues: Queues, name: str) -> Iterator[Position]:
+    for script, statement in _statements(queues, name):
+        yield from (script.position(token.offset) for token in statement.tokens if token.identifier == name)
+
+
+def _statements(queues: Queues, name: str) -> Iterator[tuple[Script, Statement]]:
+    """Those of the ver/ files that may hold the name."""
     for steps in queues.values():
         for step in steps:
             with suppress(Fault):
                 script = step.script()
                 if name.lower() in script.text.lower():
-                    tokens = (token for statement in script.statements for token in statement.tokens)
-                    yield from (script.position(token.offset) for token in tokens if token.identifier == name)
+                    yield from ((script, statement) for statement in script.statements)
+
+
+def _removes(statement: Statement, name: str) -> bool:
+    names = [token.identifier for token in statement.tokens if token.identifier not in _FILLERS]
+    if statement.verb == "drop":
+        return name in names
+    runs = set(zip(names, names[1:], [*names[2:], ""], strict=False))
+    return any(run[:2] in (("drop", name), ("rename", name)) or run == (name, "rename", "to") for run in runs)
 
 
 def _called_name(refusal: Refused) -> str:
-    """PostgreSQL does not quote a function that it lacks, but it points at the call."""
+    """PostgreSQL does not quote a function or a qualified column that it lacks, but it points at it."""
     statement = refusal.statement
     position = refusal.error.diag.statement_position
     if statement is None or position is None:
@@ -81,6 +96,8 @@ class Adviser:
         if broken := self._broken(owners, script) or self._broken_file_naming(fault, name, script):
             fault.findings = (fault.findings[0], *broken.findings)
             return f"correct {short_path(broken.findings[0].where.file)}, which fails and may be meant to create it"
+        if fault.sqlstate in ("42P01", "42703") and (remover := self._remover(name.rpartition(".")[2], script)):
+            return f"{remover} renames or drops `{name}`: follow that change here"
         if fault.sqlstate == "42P01":
             return self._for_table(name, owners)
         if fault.sqlstate == "42703" and owners and not refusal.error.diag.message_hint:
@@ -117,6 +134,12 @@ class Adviser:
             steps = [step for step in self._queues.get(task_id, []) if str(step.file.path) == file]
             if name and file != script.file and first_mention({task_id: steps}, name.rpartition(".")[2]):
                 return fault
+        return None
+
+    def _remover(self, name: str, script: Script) -> Position | None:
+        for other, statement in _statements(self._queues, name):
+            if other.file != script.file and _removes(statement, name):
+                return other.position(statement.offset)
         return None
 
     def _for_table(self, name: str, owners: list[str]) -> str:

@@ -97,13 +97,17 @@ def test_broken_project_sql_fails_a_task_without_ddl(project):
         ("GRANT pg_write_server_files TO CURRENT_USER", "`setup`"),
         ("SELECT FROM public.good", "did you mean `public.goods`?"),
         ("SELECT FROM public.draft", "is not active"),
+        ("ALTER TABLE goods RENAME n TO m; SELECT n FROM goods", "has added that column"),
+        ("SELECT g.old FROM goods g", "goods/ver/001.sql:2 renames or drops `old`"),
         ("SELECT weight FROM goods", "no file in routes/shop/public/goods/ver"),
     ],
 )
 def test_no_error_is_repaired(project, sql, said):
     files = {
         "ver/002.sql": sql,
-        **other("goods", "CREATE TABLE goods (n int); CREATE INDEX ix ON goods (n)"),
+        **other(
+            "goods", "CREATE TABLE goods (n int, old int); CREATE INDEX ix ON goods (n);\nALTER TABLE goods DROP old"
+        ),
         **other("draft", "CREATE TABLE draft ()", status="draft"),
     }
     project.run(task=SIMPLE, ddl=DDL, test=HAPPY, files=files).fails("s::2-json", "002.sql", said)

@@ -71,6 +71,10 @@ class Kind(Referee):
     def unused_fakes(self) -> list[Finding]:
         return []
 
+    def rows_fault(self, fault: Fault) -> Fault:
+        """What to say where the expected rows do not fit the table."""
+        return fault
+
     def check_result(self, findings: list[Finding]) -> None:
         """Raises NotRun where what the `result` item found proves nothing."""
 

@@ -78,6 +78,13 @@ class Recorded(Written, Observer):
     def has_all_rows(self) -> bool:
         return super().has_all_rows and not self.scenario.queried
 
+    def rows_fault(self, fault: Fault) -> Fault:
+        """Nobody edits a recording."""
+        own = self.scenario.source.file
+        return Fault.of(
+            replace(one, remedy=self.remedy_for_rows) if one.where.file == own else one for one in fault.findings
+        )
+
     def check_result(self, findings: list[Finding]) -> None:
         recording = self.scenario.source.file
         if (
