@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jmespath.visitor import Options
+from strategies import JSON, scalars, texts
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.definitions import jinja
@@ -16,14 +17,6 @@ from pytest_haulwork.definitions.templates import template
 from pytest_haulwork.definitions.templatevalues import TemplateError
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.http.building import _in_url
-
-texts = st.text(st.characters(codec="utf-8"), max_size=6) | st.text('\\N\t\n\r",{}. ', max_size=4)
-decimals = st.decimals(-1000, 1000, places=2)
-scalars = st.none() | st.booleans() | st.integers(-2, 2) | st.integers() | decimals | texts
-values = st.recursive(
-    scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("abc"), inner), max_leaves=8
-)
-
 
 FORMS = "{}.a|{}.b|{}[0]|{}[-1]|{}[]|{}[*].a|{}[1:]|{}.*|{}[?{}]|({} || {})|({} && {})|(!{})"
 FORMS += "|({} == {})|({} != {})|({} > {})"
@@ -38,7 +31,7 @@ expressions = st.recursive(
 
 
 @settings(max_examples=600)
-@given(expressions, st.dictionaries(st.sampled_from("abc"), values, min_size=2))
+@given(expressions, st.dictionaries(st.sampled_from("abc"), JSON, min_size=2))
 def test_compiled_paths_agree_with_the_library(expression, record):
     def result(search):
         try:
