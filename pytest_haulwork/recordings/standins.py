@@ -102,12 +102,14 @@ def _shape_of(text: str) -> str:
     if _IP_ADDRESS.fullmatch(text):
         return ".".join(_OCTET_SHAPES[len(octet)] for octet in text.split("."))
     shape = _NOT_STRUCTURE.sub("z", text).translate(_DIGITS_AS_D)
-    first = shape.find("d")
-    if first >= 0 and text[first] != "0":  # a number would lose a leading zero, and with it its length
-        shape = f"{shape[:first]}n{shape[first + 1 :]}"
-    if re.fullmatch(r"-?\d+\.\d*[1-9]", text):  # and 1.10 would equal 1.1
-        shape = f"{shape[:-1]}n"
-    return shape
+    # A number must neither gain nor lose a zero at its ends: 01 would equal 1, and 1.10 would equal 1.1.
+    ends = [shape.index("d")] if "d" in shape else []
+    if re.fullmatch(r"-?\d+\.\d+", text):
+        ends.append(len(text) - 1)
+    letters = list(shape)
+    for place in ends:
+        letters[place] = "0" if text[place] == "0" else "n"
+    return "".join(letters)
 
 
 @lru_cache(maxsize=1024)

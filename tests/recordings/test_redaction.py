@@ -11,7 +11,7 @@ from uuid import UUID
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from kit import SIMPLE, TWO, col, fetch, load, repeat, reply, task
 
@@ -30,6 +30,7 @@ def recording_of(project):
 
 
 @given(st.lists(st.text("aAzõ019 .-@+!", min_size=3, max_size=9), max_size=40))
+@example(["a 0", "b 0", "a 1", "1.10", "2.20", "3.33"])
 def test_texts_keep_length_shape_and_equality(texts):
     stand_ins = StandIns()
     made = {text: stand_ins.text(text) for text in texts}
