@@ -6,7 +6,6 @@ Names are looked for in the text of files here. That only words a message, and n
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -60,9 +59,10 @@ def _called_name(refusal: Refused) -> str:
     if statement is None or position is None:
         return ""
     start = statement.offset + int(position) - 1
-    following = (token for token in statement.tokens if token.offset >= start)
-    parts = list(takewhile(lambda token: token.identifier or token.text == ".", following))
-    return parts[-1].identifier if parts else ""
+    following = [token for token in statement.tokens if token.offset >= start]
+    while len(following) > 2 and following[1].text == ".":
+        del following[:2]
+    return following[0].identifier if following else ""
 
 
 class Adviser:
