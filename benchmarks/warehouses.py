@@ -86,8 +86,9 @@ def history(folder, count):
     series = f"FROM generate_series(1, {count}) n"
     write(
         task / "rows.sql",
-        "INSERT INTO items_0 (id, amount, dwh_effective_current, dwh_hash_pk, dwh_hash_data) "
-        f"SELECT n, 0, true, n, 0 {series}; INSERT INTO items_0_now SELECT n, n % 2, n, n % 2 {series}",
+        "INSERT INTO items_0 (id, amount, dwh_effective_current, dwh_effective_from, dwh_hash_pk, dwh_hash_data) "
+        f"SELECT n, 0, true, '2026-01-01', n, 0 {series};"
+        f"INSERT INTO items_0_now SELECT n, n % 2, n, n % 2 {series}",
     )
     scenario = {"setup": ["rows.sql"], "expect": {"row_count": count * 3 // 2}}
     write(task / "haulwork.test.yaml", {"scenarios": {"night": scenario}})

@@ -12,7 +12,7 @@ from msgspec import Struct
 from pytest_haulwork.contracts.cells import UNLISTED, comparable_rows, plain, show_row, written_keys
 from pytest_haulwork.contracts.tablechecks import named_column
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Position
+from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.tables.table import ROWS_IN_A_PART, Row, Table, TableColumn
 
@@ -36,6 +36,8 @@ _Claim = tuple[Row, int]  # an expected row, and the place of a stored one
 def diff_rows(table: Table, expected: Sequence[dict[str, Any]], key: Sequence[str], where: Position) -> list[str]:
     """Lines that say how the table differs; none where it does not. A row is compared on the columns that it lists."""
     known = table.columns()
+    if expected and not known:
+        raise Fault(where, "rows are expected, but the task has no table", "add a `json` action")
     shapes = dict.fromkeys(map(tuple, expected))
     written = list(dict.fromkeys(name for shape in shapes for name in shape))
     columns = [named_column(known, name, where) for name in written] or list(known.values())
@@ -78,7 +80,7 @@ def _written_parts(expected: Iterable[dict[str, Any]], names: list[str], columns
 
 
 def _stored_parts(table: Table, columns: list[TableColumn]) -> Iterator[_Part]:
-    for rows in table.parts([column.name for column in columns]):
+    for rows in table.parts(columns):
         yield _Part(rows, comparable_rows(columns, rows))
 
 

@@ -61,8 +61,6 @@ def _rows(run: ScenarioRun) -> Iterator[Finding]:
     task = run.files.task
     where = run.scenario.expected.source.at("rows")
     table = run.store.table()
-    if rows and not table.columns():
-        raise Fault(where, "rows are expected, but the task has no table", "add a `json` action")
     try:
         lines = diff_rows(table, rows, task.keys, where)
     except Fault as fault:

@@ -64,7 +64,8 @@ class MemoryTable:
     def rows(self, names: Sequence[str], limit: int | None = None) -> list[Row]:
         return self._restored({name: self._values[name][:limit] for name in names}, names)
 
-    def parts(self, names: Sequence[str]) -> Iterator[list[Row]]:
+    def parts(self, columns: Sequence[TableColumn]) -> Iterator[list[Row]]:
+        names = [column.name for column in columns]
         for start in range(0, self._count, ROWS_IN_A_PART):
             cells = {name: self._values[name][start : start + ROWS_IN_A_PART] for name in names}
             yield self._restored(cells, names)

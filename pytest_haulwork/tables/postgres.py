@@ -79,11 +79,10 @@ class PostgresTable:
         return count
 
     def rows(self, names: Sequence[str], limit: int | None = None) -> list[Row]:
-        return [row for part in self.parts(names, limit) for row in part]
-
-    def parts(self, names: Sequence[str], limit: int | None = None) -> Iterator[list[Row]]:
         known = self.columns()
-        columns = [known[name] for name in names]
+        return [row for part in self.parts([known[name] for name in names], limit) for row in part]
+
+    def parts(self, columns: Sequence[TableColumn], limit: int | None = None) -> Iterator[list[Row]]:
         selected = ", ".join(column.selected(quoted(column.name)) for column in columns)
         cursor = self.database.execute(f"SELECT {selected} FROM {self.sql_name} LIMIT {limit or 'ALL'}")
         while rows := cursor.fetchmany(ROWS_IN_A_PART):

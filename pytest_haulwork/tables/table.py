@@ -145,7 +145,7 @@ class Table(Protocol):
 
     def rows(self, names: Sequence[str], limit: int | None = None) -> list[Row]: ...
 
-    def parts(self, names: Sequence[str]) -> Iterator[list[Row]]:
+    def parts(self, columns: Sequence[TableColumn]) -> Iterator[list[Row]]:
         """All rows, ROWS_IN_A_PART at a time."""
 
 
