@@ -128,7 +128,7 @@ def _rows(run: ScenarioRun) -> dict[str, Any]:
     names = [column.name for column in stable_columns(run)]
     if not names:
         return {}
-    rows = plain_rows(run.store.table(), names)
+    rows = [dict(zip(names, row, strict=True)) for row in plain_rows(run.store.table(), names)]
     return {"rows": rows} if len(rows) <= _SHOWN_ROWS else {"row_count": len(rows)}
 
 

@@ -41,16 +41,15 @@ def show_row(names: Iterable[str], row: Iterable[Any]) -> str:
     return "{" + ", ".join(cells) + "}"
 
 
-def plain_rows(table: Table, names: list[str]) -> list[dict[str, Any]]:
-    """The table's rows as JSON."""
+def plain_rows(table: Table, names: list[str]) -> list[Row]:
+    """The table's rows, with their values as JSON."""
     known = table.columns()
-    not_plain = [name for name in names if not known[name].kind.is_plain]
-    rows: list[Any] = table.rows(names)
-    for place, values in enumerate(rows):  # in place, so that a large table is held only once
-        row = dict(zip(names, values, strict=True))
-        for name in not_plain:
-            row[name] = plain(row[name])
-        rows[place] = row
+    columns = [known[name] for name in names]
+    rows: list[Row] = []
+    for part in table.parts(columns):
+        cells = zip(columns, zip(*part, strict=True), strict=True)
+        plain_cells = [values if column.kind.is_plain else map(plain, values) for column, values in cells]
+        rows += zip(*plain_cells, strict=True)
     return rows
 
 

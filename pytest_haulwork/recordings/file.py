@@ -2,8 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -81,11 +82,24 @@ class RecordingFile:
         """The name of a file that now holds the value, if it is too large to stand inline."""
         if self._fits_inline(value):
             return None
+        if isinstance(value, list):
+            return self._store(_list_pieces(value))
+        return self._store([msgspec.json.format(jsontext.dumps(value), indent=1)])
+
+    def rows(self, names: list[str], rows: Sequence[tuple[Any, ...]]) -> list[dict[str, Any]] | str:
+        """As `expect.rows` has them. Many rows become mappings, which take more memory, only while they are written."""
+        named = (dict(zip(names, row, strict=True)) for row in rows)
+        if len(rows) > _LARGEST_INLINE:
+            return self._store(_list_pieces(named))
+        listed = list(named)
+        return self.aside(listed) or listed
+
+    def _store(self, pieces: Iterable[bytes]) -> str:
         self._side.mkdir(exist_ok=True)
         unnamed = self._side / _UNNAMED
         digest = hashlib.sha256()
         with replacing(unnamed) as file:
-            for piece in _json_pieces(value):
+            for piece in pieces:
                 digest.update(piece)
                 file.write(piece)
             file.write(b"\n")
@@ -120,15 +134,13 @@ class RecordingFile:
             self._side.rmdir()
 
 
-def _json_pieces(value: Any) -> Iterator[bytes]:
-    """A list has an item to a line, and is never in memory a second time."""
-    if not isinstance(value, list):
-        yield msgspec.json.format(jsontext.dumps(value), indent=1)
-        return
+def _list_pieces(items: Iterable[Any]) -> Iterator[bytes]:
+    """An item to a line. The list is never in memory a second time."""
     yield b"[\n"
-    for start in range(0, len(value), _ITEMS_A_PIECE):
-        if start:
-            yield b",\n"
-        lines = jsontext.dump_lines(value[start : start + _ITEMS_A_PIECE])
-        yield lines.rstrip().replace(b"\n", b",\n")
+    unwritten = iter(items)
+    separator = b""
+    while piece := list(islice(unwritten, _ITEMS_A_PIECE)):
+        yield separator
+        yield jsontext.dump_lines(piece).rstrip().replace(b"\n", b",\n")
+        separator = b",\n"
     yield b"\n]"

@@ -15,6 +15,7 @@ from pytest_haulwork.recordings.record import Recorder
 from pytest_haulwork.scenarios.kinds.recorded import query_digest
 from pytest_haulwork.scenarios.runner import ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
+from pytest_haulwork.tables.table import Row
 
 
 def write_recording(run: ScenarioRun, recorder: Recorder, start: Sandbox) -> None:
@@ -83,13 +84,13 @@ def _expectation(run: ScenarioRun, file: RecordingFile) -> dict[str, Any]:
     rows = plain_rows(run.store.table(), names)
     key = [name for name in task.keys if name in names] or names
     for name in reversed(key):  # each sort keeps the order of the one before
-        rows.sort(key=partial(_sortable, name))
-    return {**expect, "rows": file.aside(rows) or rows}
+        rows.sort(key=partial(_sortable, names.index(name)))
+    return {**expect, "rows": file.rows(names, rows)}
 
 
-def _sortable(name: str, row: dict[str, Any]) -> tuple[bool, Any]:
+def _sortable(place: int, row: Row) -> tuple[bool, Any]:
     """Numbers by value, and then all else as text."""
-    value = row[name]
+    value = row[place]
     if type(value) in (int, Decimal):
         return False, value
     return True, str(value)

@@ -1,4 +1,7 @@
+import json
+
 import pytest
+import yaml
 from kit import SIMPLE, TWO, col, fetch, load, repeat, reply, task
 
 RECORD = "--haulwork-record"
@@ -154,4 +157,13 @@ def test_redacted_values_survive_nowhere(project, api):
     assert project.run(RECORD, "--haulwork-report=r.json", task=actions, test=test).status == 0
     assert [text for text in ("Maasikas", "3800", "4900", "mari@", "hunter") if text in recorded(project)] == []
     assert '"name": "Mari' not in (project.root / "r.json").read_text()
+    project.run().is_quiet()
+
+
+def test_many_rows_are_recorded_in_order_beside_the_file(project, api):
+    ids = range(20_001)
+    api.routes["/items"] = reply([{"id": number, "name": "a"} for number in reversed(ids)])
+    project.run(RECORD, task=SIMPLE).is_green()
+    side_file = yaml.safe_load((project.task_dir / RECORDING).read_text())["expect"]["rows"]
+    assert json.loads((project.task_dir / side_file).read_text()) == [{"id": number, "name": "a"} for number in ids]
     project.run().is_quiet()
