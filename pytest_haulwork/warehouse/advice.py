@@ -44,12 +44,16 @@ def _statements(queues: Queues, name: str) -> Iterator[tuple[Script, Statement]]
                     yield from ((script, statement) for statement in script.statements)
 
 
-def _removes(statement: Statement, name: str) -> bool:
+def _removed_by(statement: Statement) -> Iterator[str]:
     names = [token.identifier for token in statement.tokens if token.identifier not in _FILLERS]
     if statement.verb == "drop":
-        return name in names
-    runs = set(zip(names, names[1:], [*names[2:], ""], strict=False))
-    return any(run[:2] in (("drop", name), ("rename", name)) or run == (name, "rename", "to") for run in runs)
+        yield from names
+        return
+    for first, second, third in zip(names, names[1:], [*names[2:], ""], strict=False):
+        if first in ("drop", "rename"):
+            yield second
+        if (second, third) == ("rename", "to"):
+            yield first
 
 
 def _called_name(refusal: Refused) -> str:
@@ -79,6 +83,16 @@ class Adviser:
     @cached_property
     def _queues(self) -> Queues:
         return queues_of(self._project, "owner", self._project.active_task_ids)
+
+    @cached_property
+    def _removals(self) -> dict[str, list[Position]]:
+        """By name. Every file that waits for another's table asks, so the files are read only once."""
+        removals: dict[str, list[Position]] = {}
+        for verb in ("drop", "rename"):
+            for script, statement in _statements(self._queues, verb):
+                for name in _removed_by(statement):
+                    removals.setdefault(name, []).append(script.position(statement.offset))
+        return removals
 
     def _remedy(self, fault: Fault, script: Script, refusal: Refused) -> str | None:
         if fault.sqlstate == "42501":
@@ -137,10 +151,7 @@ class Adviser:
         return None
 
     def _remover(self, name: str, script: Script) -> Position | None:
-        for other, statement in _statements(self._queues, name):
-            if other.file != script.file and _removes(statement, name):
-                return other.position(statement.offset)
-        return None
+        return next((where for where in self._removals.get(name, ()) if where.file != script.file), None)
 
     def _for_table(self, name: str, owners: list[str]) -> str:
         if not owners:
