@@ -147,6 +147,8 @@ class Project:
 
     def run(self, *arguments, target="routes", **files):
         self.write(**files)
+        if "--reruns" not in arguments:  # that plugin leaves a listening socket open for each run
+            arguments += ("-p", "no:rerunfailures")
         result = self.pytester.runpytest_inprocess("-p", "no:randomly", "-ra", target, *arguments)
         reports = result.reprec.getreports("pytest_runtest_logreport") if hasattr(result.reprec, "calls") else []
         return Run(result.ret, result.stdout.str() + result.stderr.str(), reports)
