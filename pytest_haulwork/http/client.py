@@ -181,7 +181,7 @@ def _seconds_to_wait(outcome: Reply | TransportError, attempt: int) -> float:
 def _seconds_until(retry_after: str) -> float | None:
     from email.utils import parsedate_to_datetime
 
-    if retry_after.replace(".", "", 1).strip().isdecimal():
+    if retry_after.strip().replace(".", "", 1).isdecimal():
         return float(retry_after)
     try:
         return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()

@@ -194,6 +194,7 @@ def test_a_429_pauses_every_thread(project, api):
         ("86400", 1, 60),
         ("Fri, 01 Jan 2100 00:00:00 GMT", 1, 60),
         ("soon", 2, 1),
+        (". 5", 2, 1),
     ],
 )
 def test_waits(header, attempt, seconds):
