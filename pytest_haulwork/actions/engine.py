@@ -41,7 +41,7 @@ def run_task(context: ActionContext, actions: Iterable[Action], referee: Referee
             outcomes.append(referee.stopped(action, stopper))
             continue
         outcome = referee.judge(action, *run_action(context, action))
-        if outcome.status in ("failed", "skipped") and not outcome.lets_others_run:
+        if outcome.stops_others:
             stopper = outcome
         outcomes.append(outcome)
     return outcomes

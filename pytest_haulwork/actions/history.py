@@ -6,7 +6,7 @@ from pytest_haulwork.core.findings import Position, counted
 from pytest_haulwork.definitions.actions.history import History
 from pytest_haulwork.definitions.writtennames import WrittenName
 from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.sql.names import quoted_table
 from pytest_haulwork.sql.scripts import Script
 
 _NO_WORKER = 0  # dapu writes its worker's number, which starts at 1
@@ -21,8 +21,7 @@ def run_history(context: ActionContext, action: History) -> None:
     _check_hashes(context, action.today)
     _check_room_for_versions(context, action)
     moment = database.execute("SELECT quote_literal(clock_timestamp())").fetchall()[0][0]
-    table = f"{quoted(context.task.schema)}.{quoted(context.task.table)}"
-    steps = _Steps(action, action.today, table, moment)
+    steps = _Steps(action, action.today, quoted_table(context.task), moment)
     # In dapu's order. The second insert adds the new versions of the changed rows.
     database.run(_script([*steps.close_gone(), *steps.insert(), *steps.close_changed(), *steps.insert()]))
 

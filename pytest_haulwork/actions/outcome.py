@@ -1,5 +1,6 @@
 """What came of an action or a check. Reports are views of these."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -39,6 +40,10 @@ class Outcome(Struct, omit_defaults=True):
     records: int | None = None  # read
     sample: list[dict[str, Any]] = []
 
+    @property
+    def stops_others(self) -> bool:
+        return self.status in ("failed", "skipped") and not self.lets_others_run
+
     def add(self, *findings: Finding) -> "Outcome":
         for finding in findings:
             if finding.warning:
@@ -66,3 +71,7 @@ class Outcome(Struct, omit_defaults=True):
                 if text:
                     row[name] = MASK if is_credential(name, text) else secrets.mask(text)
         return self
+
+
+def stopper_among(outcomes: Iterable[Outcome]) -> Outcome | None:
+    return next((outcome for outcome in outcomes if outcome.stops_others), None)

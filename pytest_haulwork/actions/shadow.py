@@ -112,7 +112,7 @@ class _Rebuild:
         """With a key that the rows lack, dapu finds no change, and never replaces the table again."""
         for key in self._action.keys:
             check = f"SELECT {key.text} FROM {self._name(self._action.table)} LIMIT 0"
-            self._database.run(Script(key.where.file, check, (key.where.line,) * (check.count("\n") + 1)))
+            self._database.run(Script.at(key.where, check))
 
     def _step(self, name: str) -> None:
         for file in self._action.steps[name]:
@@ -144,5 +144,4 @@ class _Rebuild:
         return cursor.fetchall()[0][0]
 
     def _script(self, sql: str) -> Script:
-        where = self._action.where
-        return Script(where.file, sql, (where.line,))
+        return Script.at(self._action.where, sql)

@@ -37,8 +37,7 @@ def file_violations(file: SqlFile, task: Task, run: RunScript) -> Iterator[Findi
 def rule_breach(requirement: Requirement, task: Task, run: RunScript) -> str | None:
     """The words for a query whose one number is not tolerated."""
     text = f"SET LOCAL search_path = {quoted(task.schema)}, public; {filled_query(requirement, task)}"
-    lines = (requirement.where.line,) * (text.count("\n") + 1)
-    names, rows, count = run(Script(requirement.where.file, text, lines))[-1]
+    names, rows, count = run(Script.at(requirement.where, text))[-1]
     if count != 1 or len(names) != 1:
         message = f"the query gives {counted(count, 'row')} of {counted(len(names), 'column')}, not one number"
         raise Fault(requirement.where, message, "select a single value, such as count(*)")

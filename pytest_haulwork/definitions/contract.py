@@ -8,16 +8,9 @@ from msgspec import Struct
 
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.definitions.actions.base import SqlFile, sql_files
-from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.requirements import Freshness, Requirement, Tolerance
+from pytest_haulwork.definitions.writtennames import WrittenName, written_names
 from pytest_haulwork.definitions.yamlfile import Map, Seq
-
-
-class ColumnName(Struct, frozen=True):
-    """A column, as the user wrote its name."""
-
-    name: str
-    where: Position
 
 
 class RowLimit(Struct, frozen=True):
@@ -59,7 +52,7 @@ class Contract(Struct, frozen=True, kw_only=True):
     """What holds in every scenario, live and in production."""
 
     response_schema: ResponseSchemas | None = None
-    optional: tuple[ColumnName, ...] = ()
+    optional: tuple[WrittenName, ...] = ()
     min_rows: RowLimit | None = None
     max_rows: RowLimit | None = None
     requirements: tuple[Requirement, ...] = ()  # those two, `not_null`, `unique` and `accepted_values`
@@ -85,7 +78,7 @@ class Contract(Struct, frozen=True, kw_only=True):
     @property
     def optional_columns(self) -> set[str]:
         """The names in `optional`, as PostgreSQL sees them."""
-        return {sql_name(column.name) for column in self.optional}
+        return {column.name for column in self.optional}
 
 
 _NO_CONTRACT = Contract()
@@ -99,7 +92,7 @@ def read_contract(source: Map, folder: Path) -> Contract:
     most = _row_limit(source, "max_rows")
     return Contract(
         response_schema=_response_schemas(source),
-        optional=tuple(ColumnName(name, where) for name, where in source.entries("optional")),
+        optional=written_names(source, "optional"),
         min_rows=least,
         max_rows=most,
         requirements=(*_row_counts(least, most), *_value_requirements(source)),

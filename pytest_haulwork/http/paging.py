@@ -17,6 +17,7 @@ from pytest_haulwork.http.pagecontent import items_in, not_json, records_in
 from pytest_haulwork.http.pageends import Page, Shortfall, Tally, no_real_page, said_to_go_on, shown_to_go_on
 from pytest_haulwork.http.pagelinks import next_url_in
 from pytest_haulwork.http.pageparams import given_number, takes_json, with_paging_params
+from pytest_haulwork.http.redirects import keeps_origin
 from pytest_haulwork.rules.codes import rule
 
 MAX_PAGES = 10_000
@@ -210,11 +211,10 @@ class Pages:
 
 def _on_origin(url: str, first: str) -> str | None:
     """The URL to ask for, if it is the API's own. Raises ValueError."""
-    origin = origin_of(url)
-    scheme, host, port = origin_of(first)
-    if origin == (scheme, host, port) or (origin == ("https", host, 443) and (scheme, port) == ("http", 80)):
+    if keeps_origin(first, url):
         return url
+    scheme, host, port = origin_of(first)
     # A server behind a proxy does not know that it was asked over https.
-    if scheme == "https" and origin in (("http", host, 80), ("http", host, port)):
+    if scheme == "https" and origin_of(url) in (("http", host, 80), ("http", host, port)):
         return urlsplit(url)._replace(scheme="https", netloc=urlsplit(first).netloc).geturl()
     return None

@@ -24,7 +24,7 @@ def follow(request: Request, send: Callable[[Request, bool], Reply]) -> tuple[st
             if location is None:
                 return request.url, reply
             redirected = _redirected(request, reply, location)
-            if not _keeps_origin(request.url, redirected.url):
+            if not keeps_origin(request.url, redirected.url):
                 redirected = _for_a_stranger(redirected)
                 is_home = False
             request = redirected
@@ -72,7 +72,7 @@ def _for_a_stranger(request: Request) -> Request:
     return replace(request, headers=headers, cookies=None)
 
 
-def _keeps_origin(url: str, target: str) -> bool:
+def keeps_origin(url: str, target: str) -> bool:
     before = origin_of(url)
     after = origin_of(target)
     host = before[1]

@@ -3,9 +3,8 @@
 import pytest
 
 from pytest_haulwork.core.findings import short_path
-from pytest_haulwork.definitions.project import Project, TaskFiles
-from pytest_haulwork.plugin.nodes import TaskFile
-from pytest_haulwork.plugin.state import state_of
+from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.plugin.state import TASK, state_of
 from pytest_haulwork.revisions.review import Review, changes_of
 
 _PLUGIN_NAME = "haulwork-review"
@@ -28,7 +27,7 @@ class _Reviewer:
     # Before a plugin that splits the items among machines.
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        tasks = {item: files for item in items if (files := _task_of(item))}
+        tasks = {item: item.stash[TASK] for item in items if TASK in item.stash}
         for files in tasks.values():
             self._task_ids.setdefault(files.project, set()).add(files.task.id)
         if not self._config.option.haulwork_changed:
@@ -61,8 +60,3 @@ class _Reviewer:
             return Review(f"{label}: {base.revision}", changes_of(base), len(self._left_out.get(project, ())))
         effect = "every task is kept" if self._config.option.haulwork_changed else "no upgrade is tried"
         return Review(f"no {label}, so {effect}: {self._bases.missing[project]}")
-
-
-def _task_of(item: pytest.Item) -> TaskFiles | None:
-    file = item.getparent(TaskFile)
-    return file.files if file else None

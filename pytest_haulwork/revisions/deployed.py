@@ -153,7 +153,8 @@ def _free_name(project: Project, name: str) -> str:
 
 
 def _is_same_sql(old: Path, new: Path) -> bool:
-    return _code(old) == _code(new)
+    # In the base, a file that has not changed is a link to the present one.
+    return os.path.realpath(old) == os.path.realpath(new) or _code(old) == _code(new)
 
 
 def _code(path: Path) -> list[str] | None:

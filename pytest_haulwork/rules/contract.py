@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted, suggest
-from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.contract import Contract, OdcsFile
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.requirements import Freshness
@@ -28,9 +27,9 @@ def check_contract(files: TaskFiles) -> Iterator[Finding]:
 def _optional(contract: Contract, task: Task) -> Iterator[Finding]:
     loaded = [column.name for load in task.loads for column in load.columns]
     for column in contract.optional:
-        if sql_name(column.name) not in loaded:
-            message = f"`optional` names `{column.name}`, which is not in `cols`"
-            yield rule("bad-scenario", column.where, message, suggest(column.name, loaded))
+        if column.name not in loaded:
+            message = f"`optional` names `{column.text}`, which is not in `cols`"
+            yield rule("bad-scenario", column.where, message, suggest(column.text, loaded))
 
 
 def _response_schemas(contract: Contract, task: Task) -> Iterator[Finding]:

@@ -65,7 +65,7 @@ def _changes(run: ScenarioRun) -> list[str]:
 
 def _require_replay(replay: ScenarioRun) -> None:
     for outcome in replay.run_actions():
-        if outcome.status in ("failed", "skipped") and not outcome.lets_others_run:
+        if outcome.stops_others:
             message = f"the scrubbed replies do not replay, so nothing was recorded: {outcome.name} {outcome.status}"
             remedy = (
                 "if a constraint refuses a stand-in, list that field in `live.keep`; "

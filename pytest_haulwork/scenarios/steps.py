@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from pytest_haulwork.actions.engine import after, as_fault
-from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.actions.outcome import Outcome, stopper_among
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.definitions.project import TaskFiles
@@ -117,15 +117,10 @@ def _actions_and_result(run: ScenarioRun, names: list[str]) -> list[Outcome]:
     return outcomes
 
 
-def _stopper(outcomes: list[Outcome]) -> Outcome | None:
-    stopped = (outcome for outcome in outcomes if outcome.status in ("failed", "skipped"))
-    return next((outcome for outcome in stopped if not outcome.lets_others_run), None)
-
-
 def _result(run: ScenarioRun, actions: list[Outcome]) -> Outcome:
     from pytest_haulwork.scenarios.result import judge_result, unjudged_result
 
-    if stopper := _stopper(actions):
+    if stopper := stopper_among(actions):
         return unjudged_result(run, stopper)
     if not (run.session.options.update and run.scenario is run.files.tests.recorded):
         return judge_result(run, actions)
@@ -138,7 +133,7 @@ def _result(run: ScenarioRun, actions: list[Outcome]) -> Outcome:
 
 
 def _record(run: ScenarioRun, earlier: list[Outcome], recorder: "Recorder", start: Sandbox) -> Outcome:
-    if stopper := _stopper(earlier):
+    if stopper := stopper_among(earlier):
         return after(stopper, "record")
     from pytest_haulwork.scenarios.recording import write_recording
 

@@ -54,7 +54,7 @@ def fault_from(error: psycopg.Error, where: Position, lead: str, remedy: str, *d
     fault = kind(where, message, error.diag.message_hint or remedy, *details)
     fault.sqlstate = sqlstate
     if sqlstate in UNDEFINED:
-        fault.missing = next(iter(names_in(error)), "")
+        fault.missing = name_in(error)
     return fault
 
 
@@ -86,6 +86,7 @@ def reason_of(error: psycopg.Error) -> str:
     return excerpt(error.diag.message_primary or " ".join(str(error).split()), 300)
 
 
-def names_in(error: psycopg.Error) -> list[str]:
-    """The names that the message quotes, in any of the server's languages."""
-    return _QUOTED_NAME.findall(error.diag.message_primary or "")
+def name_in(error: psycopg.Error) -> str:
+    """The first name that the message quotes, in any of the server's languages; else empty."""
+    found = _QUOTED_NAME.search(error.diag.message_primary or "")
+    return found[1] if found else ""

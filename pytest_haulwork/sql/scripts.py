@@ -24,6 +24,11 @@ class Script:
         self.text = text
         self._lines = lines
 
+    @staticmethod
+    def at(where: Position, text: str) -> "Script":
+        """Generated SQL, all of which stands for one line of a file."""
+        return Script(where.file, text, (where.line,) * (text.count("\n") + 1))
+
     def position(self, offset: int) -> Position:
         index = self.text.count("\n", 0, offset)
         return Position(self.file, self._lines[index] if self._lines else index + 1)

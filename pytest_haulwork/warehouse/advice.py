@@ -13,7 +13,7 @@ from pytest_haulwork.core.findings import Fault, Position, listing, nearest, sho
 from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.sql.database import Refused
-from pytest_haulwork.sql.errors import UNDEFINED, names_in
+from pytest_haulwork.sql.errors import UNDEFINED, name_in
 from pytest_haulwork.sql.scripts import Script
 from pytest_haulwork.warehouse.plan import Queues, queues_of
 
@@ -97,7 +97,7 @@ class Adviser:
     def _remedy(self, fault: Fault, script: Script, refusal: Refused) -> str | None:
         if fault.sqlstate == "42501":
             return SETUP_REMEDY
-        name = next(iter(names_in(refusal.error)), "")
+        name = name_in(refusal.error)
         if fault.sqlstate in _DUPLICATES:
             return self._for_duplicate(name, fault.findings[0].where)
         if fault.sqlstate == "42P06":

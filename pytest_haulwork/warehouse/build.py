@@ -160,7 +160,9 @@ class Builder:
         if step.task_id in self._under_dapu:  # dapu registers no task whose schema is missing
             self._provide_schema(step.task_id)
         script = step.script()
-        parts = self._uncommitted.setdefault(step, self._transactions(step, script))
+        if step not in self._uncommitted:
+            self._uncommitted[step] = self._transactions(step, script)
+        parts = self._uncommitted[step]
         try:
             while parts:
                 self._database.run_parts(script, parts[:1])
@@ -209,7 +211,7 @@ class Builder:
         return set(self._database.execute(query))
 
     def _run_generated(self, sql: str, where: Position) -> None:
-        self._database.run(Script(where.file, sql, (where.line,) * (sql.count("\n") + 1)))
+        self._database.run(Script.at(where, sql))
 
 
 def _lasting(fault: Fault) -> Fault:

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from pytest_haulwork.sql.database import FIRST_USER_OID, Connection
+from pytest_haulwork.tables.statements import results_of
 
 Image = bytes | tuple[int, bool]  # a table's rows as COPY gives them, or a sequence's state
 
@@ -95,9 +96,8 @@ class Janitor:
         if sequences:
             states = "; ".join(f"SELECT last_value, is_called FROM {sequence.sql_name}" for sequence in sequences)
             cursor = self.connection.execute(states.encode())
-            for sequence in sequences:
-                images[sequence.oid] = cursor.fetchall()[0]
-                cursor.nextset()
+            for sequence, rows in zip(sequences, results_of(cursor), strict=True):
+                images[sequence.oid] = rows[0]
         for table in (relation for relation in relations if relation.kind == "r"):
             with self.connection.cursor().copy(f"COPY {table.sql_name} TO STDOUT".encode()) as copy:
                 images[table.oid] = b"".join(copy)

@@ -8,7 +8,7 @@ from psycopg import errors
 
 from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.sql.database import Connection
-from pytest_haulwork.sql.errors import names_in
+from pytest_haulwork.sql.errors import name_in
 from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.warehouse.cluster import PREFIX, ROLE_MARK, Cluster
 
@@ -49,8 +49,8 @@ class Roles:
 
     def lacking(self, error: psycopg.Error) -> str | None:
         """The role that an error says is missing, or that another run has made up and the owner may not act as."""
-        name = next(iter(names_in(error)), None)
-        if name is None or name in self.made_up:
+        name = name_in(error)
+        if not name or name in self.made_up:
             return None
         if isinstance(error, errors.InsufficientPrivilege):
             return name if name in self._marked() - self.created else None
@@ -71,7 +71,7 @@ class Roles:
         """Whether a CREATE ROLE has failed only because the server is shared. It then counts as done."""
         if not isinstance(error, errors.DuplicateObject) or error.diag.source_function != "CreateRole":
             return False
-        name = next(iter(names_in(error)), self.owner)
+        name = name_in(error) or self.owner
         if name in self.created or name == self.owner:
             return False
         self.created.add(name)

@@ -56,7 +56,6 @@ def _of_key(load: JsonLoad, evidence: Evidence) -> Iterator[Finding]:
     key = [column for column in load.columns if column.name in load.keys]
     origin = "extract" if load.extract else "data"
     paths = [column.path for column in key if column.origin == origin and column.path]
-    lists = [rows for lists in evidence.level(origin).lists.values() for rows in lists]
-    if key and not tells_apart(paths, lists):
+    if key and not tells_apart(paths, evidence.level(origin).each_list):
         message = f"`pkcols` do not tell rows apart: in {evidence.source}, the key is missing or repeats"
         yield Finding(load.source.at("pkcols"), message, "add the column that does")

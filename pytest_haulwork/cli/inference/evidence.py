@@ -39,6 +39,10 @@ class Level(Struct, frozen=True):
         return [row for rows in self.lists[scenario] for row in rows]
 
     @property
+    def each_list(self) -> list[list[Any]]:
+        return [rows for lists in self.lists.values() for rows in lists]
+
+    @property
     def rows(self) -> list[Any]:
         return [row for scenario in self.lists for row in self.rows_of(scenario)]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from pytest_haulwork.cli.inference.evidence import Evidence, Level
+from pytest_haulwork.cli.inference.evidence import Evidence
 from pytest_haulwork.cli.inference.keys import key_field, possible_keys
 from pytest_haulwork.columns.types import column_type
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
@@ -112,7 +112,7 @@ class Proposal:
             return records
         assert self.load
         nouns = [str(step) for steps in _reads(self.load.extract) for step in steps]
-        own = key_field(children, _each_list(children), [self.task.table, *nouns], None)
+        own = key_field(children, children.each_list, [self.task.table, *nouns], None)
         has_one_parent = self.evidence.records.is_single and not self.fetch.repeated
         if own is None or not (records or has_one_parent):
             return []
@@ -128,7 +128,7 @@ class Proposal:
             return []
         if records.is_single:
             return self._params()
-        field = key_field(records, _each_list(records), nouns, self.evidence.item_name)
+        field = key_field(records, records.each_list, nouns, self.evidence.item_name)
         params = self._params()  # also without a key, since any key will need them
         return [*params, *self._names_of("data", field)] if field else []
 
@@ -162,10 +162,6 @@ def _spread(fields: tuple[Field, ...]) -> Iterator[Field]:
             continue
         yield from (own for own in field.fields if own.word == "id" and own.is_scalar)
         yield field
-
-
-def _each_list(level: Level) -> list[list[Any]]:
-    return [rows for lists in level.lists.values() for rows in lists]
 
 
 def _kept(column: Column) -> Proposed:

@@ -71,13 +71,14 @@ class Bench:
 
     def failures(self, reply: Any) -> list[Failure]:
         """None for a reply that the API may not send."""
-        if not self.is_valid(reply):
-            return []
+        return self._failures_of_valid(reply) if self.is_valid(reply) else []
+
+    def _failures_of_valid(self, reply: Any) -> list[Failure]:
         untried = {failure.kind for failure in self.untried}
         return [failure for failure in self.trials.result(reply).failures if failure.kind not in untried]
 
     def passes(self, reply: Any) -> bool:
-        return self.is_valid(reply) and not self.failures(reply)
+        return self.is_valid(reply) and not self._failures_of_valid(reply)
 
     def name_of(self, place: Place) -> str:
         return spelled(place.steps[len(self.record) :])

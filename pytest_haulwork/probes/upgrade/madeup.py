@@ -15,10 +15,10 @@ from pytest_haulwork.sql.errors import is_about_data
 from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.sql.plans import always_inserts_null
 from pytest_haulwork.sql.scripts import Script
+from pytest_haulwork.tables.refusals import FOREIGN_KEY
 from pytest_haulwork.warehouse.catalog import CatalogColumn, CatalogTable
 
 _NOT_NULL = "23502"
-_FOREIGN_KEY = "23503"
 _COLUMNS = """SELECT attrelid::int, attnum, attname FROM pg_catalog.pg_attribute
     WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped"""
 _TABLES = "SELECT oid::regclass::text, relname FROM pg_catalog.pg_class WHERE oid = ANY(%s::oid[])"
@@ -86,7 +86,7 @@ class Inquiry:
         """Whether the statement fails in the same way once the columns with made-up values are gone."""
         columns = self._columns(refusal)
         table = self._made_up.get(columns[0][0]) if columns else None
-        if table is None or refusal.statement is None or refusal.error.sqlstate == _FOREIGN_KEY:
+        if table is None or refusal.statement is None or refusal.error.sqlstate == FOREIGN_KEY:
             return False
         rewritten = {lock.relation for lock in self._database.locks() if lock.mode == "RowExclusiveLock"}
         if not is_about_data(refusal.error) or table.oid in rewritten | self._rewritten:
@@ -136,4 +136,4 @@ def _table_of(refusal: Refused) -> str:
 
 def _lacks_parent_in(refusal: Refused, tables: list[str]) -> bool:
     detail = refusal.error.diag.message_detail or ""
-    return refusal.error.sqlstate == _FOREIGN_KEY and any(f'"{name}"' in detail for name in tables)
+    return refusal.error.sqlstate == FOREIGN_KEY and any(f'"{name}"' in detail for name in tables)

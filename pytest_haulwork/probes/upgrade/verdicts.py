@@ -10,12 +10,12 @@ from pytest_haulwork.core.findings import DataFault, Fault, Finding, short_path
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.probes.upgrade.nights import Night, TaskRun
 from pytest_haulwork.probes.upgrade.rehearsal import Rehearsal
+from pytest_haulwork.tables.refusals import FOREIGN_KEY
 from pytest_haulwork.warehouse.plan import PROJECT
 
 NAME = "upgrade"
 
 _NOT_NULL = "23502"
-_FOREIGN_KEY = "23503"
 _REMEDIES_FOR_OLD_ROWS = {
     "22": "convert the old values first, in an UPDATE or with USING, or keep a type that holds them",
     "23502": "give the column a DEFAULT, or fill it with an UPDATE before SET NOT NULL",
@@ -132,9 +132,9 @@ class Verdicts:
         own = self._migration.after.get((task.schema, task.table))
         if own and own.oid in made_up:
             return True
-        if fault.tables_read is not None and fault.sqlstate != _FOREIGN_KEY:
+        if fault.tables_read is not None and fault.sqlstate != FOREIGN_KEY:
             return not made_up.isdisjoint(fault.tables_read)
-        if not task.sql_actions and fault.sqlstate != _FOREIGN_KEY:
+        if not task.sql_actions and fault.sqlstate != FOREIGN_KEY:
             return False
         return bool(made_up)
 

@@ -4,7 +4,7 @@ import os
 
 from pytest_haulwork.actions.builtin import is_from_plugin
 from pytest_haulwork.actions.context import ActionContext, ActionRunner, Observer, RunSettings, Suppliers
-from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.actions.outcome import Outcome, stopper_among
 from pytest_haulwork.core.findings import CheckedOnly, Fault, NotRun
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
@@ -46,9 +46,7 @@ class Fed(Live):
 
     def delivery(self, stopper: Outcome | None, outcomes: list[Outcome]) -> Delivery:
         live = [self._live_outcomes[action.name] for action in self.files.task.actions]
-        stoppers = (outcome for outcome in live if outcome.status in ("failed", "skipped"))
-        first = next((outcome for outcome in stoppers if not outcome.lets_others_run), stopper)
-        return super().delivery(first, [*live, *outcomes])
+        return super().delivery(stopper_among(live) or stopper, [*live, *outcomes])
 
     def before(self, context: ActionContext, action: Action) -> None:
         live = self._live_outcomes[action.name]

@@ -20,11 +20,11 @@ from pytest_haulwork.samples.replies import MadeUpData
 from pytest_haulwork.scenarios.given import Delivery
 from pytest_haulwork.scenarios.kinds.written import Written
 from pytest_haulwork.sql.names import quoted_table
+from pytest_haulwork.tables.refusals import FOREIGN_KEY
 
 if TYPE_CHECKING:
     from pytest_haulwork.warehouse.images import Relation
 
-_FOREIGN_KEY = "23503"
 _DUPLICATE = "23505"
 
 
@@ -92,7 +92,7 @@ class Synthetic(Written, Observer):
             return made_up.has_made_up_params or made_up.has_made_up_rows
         if not isinstance(fault, DataFault):
             return False
-        if fault.sqlstate == _FOREIGN_KEY:  # its parent may be absent, or have other keys
+        if fault.sqlstate == FOREIGN_KEY:  # its parent may be absent, or have other keys
             return True
         if not isinstance(action, JsonLoad):
             return not self._met_real_rows(fault)
