@@ -1,11 +1,11 @@
 """The built-in actions and auth methods, as a plugin."""
 
 from pytest_haulwork.actions.context import ActionContext, ActionRunner
-from pytest_haulwork.actions.filecopy import run_filecopy
 from pytest_haulwork.actions.hooks import hookimpl
-from pytest_haulwork.actions.jsonload import run_json
-from pytest_haulwork.actions.restapi import run_restapi
-from pytest_haulwork.actions.runsql import run_runsql
+from pytest_haulwork.actions.load.action import run_json
+from pytest_haulwork.actions.replies.filecopy import run_filecopy
+from pytest_haulwork.actions.restapi.action import run_restapi
+from pytest_haulwork.actions.sql.runsql import run_runsql
 from pytest_haulwork.core.findings import OnlyInProduction
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.history import History
@@ -18,14 +18,16 @@ from pytest_haulwork.http import auth
 def _run_replaceable(context: ActionContext, action: Action) -> None:
     if _has_agent(context, action):
         raise OnlyInProduction(f"conf/agents.yaml replaces `{action.do}`, so only dapu or a plugin can run it")
-    from pytest_haulwork.actions import history, imports, shadow  # most projects have none of them
+    # Most projects have none of these.
+    from pytest_haulwork.actions.imports.action import check_import
+    from pytest_haulwork.actions.sql import history, shadow
 
     if isinstance(action, Shadow):
         shadow.run_shadow(context, action)
     elif isinstance(action, History):
         history.run_history(context, action)
     elif isinstance(action, Import):
-        imports.check_import(context, action)
+        check_import(context, action)
 
 
 _ACTIONS: dict[str, ActionRunner] = {

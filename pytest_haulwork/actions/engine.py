@@ -21,37 +21,37 @@ from pytest_haulwork.core.findings import (
 from pytest_haulwork.definitions.actions.base import Action
 
 
-class Referee:
+class OutcomeJudge:
     """Has the last word on each action's outcome."""
 
     def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
         """`outcome` holds no error yet: those are in `fault`."""
         return outcome.add(*fault.findings) if fault else outcome
 
-    def stopped(self, action: Action, stopper: Outcome) -> Outcome:
+    def stopped(self, action: Action, blocker: Outcome) -> Outcome:
         """The outcome of an action after one that failed or was skipped."""
-        return after(stopper, action.name)
+        return after(blocker, action.name)
 
 
-def run_task(context: ActionContext, actions: Iterable[Action], referee: Referee) -> list[Outcome]:
+def run_task(context: ActionContext, actions: Iterable[Action], judge: OutcomeJudge) -> list[Outcome]:
     outcomes: list[Outcome] = []
-    stopper: Outcome | None = None
+    blocker: Outcome | None = None
     for action in actions:
-        if stopper is not None:
-            outcomes.append(referee.stopped(action, stopper))
+        if blocker is not None:
+            outcomes.append(judge.stopped(action, blocker))
             continue
-        outcome = referee.judge(action, *run_action(context, action))
+        outcome = judge.judge(action, *run_action(context, action))
         if outcome.stops_others:
-            stopper = outcome
+            blocker = outcome
         outcomes.append(outcome)
     return outcomes
 
 
-def after(stopper: Outcome, name: str) -> Outcome:
-    if stopper.status == "failed":
-        return Outcome(name, "skipped", f"{stopper.name} failed", blocked_by=stopper.name)
-    reason = f"{stopper.name} is skipped: {stopper.reason}"
-    return Outcome(name, "skipped", reason, needs_database=stopper.needs_database)
+def after(blocker: Outcome, name: str) -> Outcome:
+    if blocker.status == "failed":
+        return Outcome(name, "skipped", f"{blocker.name} failed", blocked_by=blocker.name)
+    reason = f"{blocker.name} is skipped: {blocker.reason}"
+    return Outcome(name, "skipped", reason, needs_database=blocker.needs_database)
 
 
 def run_action(context: ActionContext, action: Action) -> tuple[Outcome, Fault | None]:

@@ -73,5 +73,5 @@ class Outcome(Struct, omit_defaults=True):
         return self
 
 
-def stopper_among(outcomes: Iterable[Outcome]) -> Outcome | None:
+def blocker_among(outcomes: Iterable[Outcome]) -> Outcome | None:
     return next((outcome for outcome in outcomes if outcome.stops_others), None)

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from pytest_haulwork.catalog.snapshot import describe_table
 from pytest_haulwork.contracts.freshness import fresh_column
 from pytest_haulwork.contracts.judge import Judge, Subject
 from pytest_haulwork.contracts.odcsexport import Published, can_be_stated, odcs_document
@@ -20,7 +21,6 @@ from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.scenarios.store import ScratchStore
 from pytest_haulwork.tables.postgres import PostgresTable
-from pytest_haulwork.warehouse.catalog import describe_table
 
 
 class _NoTable(Exception):

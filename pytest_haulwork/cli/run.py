@@ -12,7 +12,7 @@ from msgspec import Struct
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.builtin import can_run
 from pytest_haulwork.actions.context import ActionContext, RunSettings
-from pytest_haulwork.actions.engine import Referee, attempt, run_task
+from pytest_haulwork.actions.engine import OutcomeJudge, attempt, run_task
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.cli.output import pass_the_gate, print_outcomes, remark, say
@@ -109,10 +109,10 @@ class _TaskRun:
             context = self._context(database)
             outcomes = [attempt(context, "start", task.where, lambda: self._prepare(context, database, stack))]
             if outcomes[0].status == "passed":
-                outcomes += run_task(context, task.actions, Referee())
+                outcomes += run_task(context, task.actions, OutcomeJudge())
         print_outcomes([outcome.mask(context.secrets) for outcome in outcomes])
-        stopper = next((outcome for outcome in outcomes if outcome.status != "passed"), None)
-        status = f"failed at {stopper.name}" if stopper else "ok"
+        blocker = next((outcome for outcome in outcomes if outcome.status != "passed"), None)
+        status = f"failed at {blocker.name}" if blocker else "ok"
         return _Tally(status, outcomes, time.monotonic() - started)
 
     def _context(self, database: RealDatabase) -> ActionContext:

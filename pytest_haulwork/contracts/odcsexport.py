@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pytest_haulwork.catalog.snapshot import CatalogTable
 from pytest_haulwork.columns.documents import JSON
 from pytest_haulwork.contracts.cells import plain, written_keys
 from pytest_haulwork.contracts.properties import logical_types
@@ -17,11 +18,10 @@ from pytest_haulwork.definitions.actions.base import SqlFile
 from pytest_haulwork.definitions.odcs.table import LIMITS, LISTED_VALUES
 from pytest_haulwork.definitions.requirements import Requirement, Tolerance
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.production.readonly import is_query
 from pytest_haulwork.sql.names import quoted_table
+from pytest_haulwork.sql.readonly import is_query
 from pytest_haulwork.sql.scripts import read_task_script
 from pytest_haulwork.tables.table import TableColumn, find_column
-from pytest_haulwork.warehouse.catalog import CatalogTable
 
 Json = dict[str, Any]
 

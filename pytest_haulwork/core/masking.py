@@ -137,6 +137,11 @@ def show(value: Any, most: int = 160) -> str:
     return excerpt(jsontext.spaced(value), most)
 
 
+def show_value(value: Any, *names: str, most: int = 160) -> str:
+    """A value of a reply or a table, for any output. `names` are its column and the path of its field."""
+    return show(value, most)
+
+
 def _remnants(form: str, text: str, cut: re.Match[str]) -> Iterator[Edit]:
     before = folded(text[max(cut.start() - len(form), 0) : cut.start()])
     after = folded(text[cut.end() : cut.end() + len(form)])

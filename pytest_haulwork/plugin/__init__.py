@@ -20,18 +20,21 @@ _FLAGS = {
     "update": "rewrite each recording's rows from its replies, offline",
     "fuzz": "look for replies that keep to the schema and still break the table",
     "faults": "run each scenario again, and with the API failing",
+    "dapu": "run dapu itself on a copy of the project, and compare its tables with ours",
     "changed": "keep only the tasks with a file that differs from the base, and those that depend on them",
 }
 _VALUES = {
     "db": ("URL", "make scratch databases on this disposable server instead of starting one (also HAULWORK_DB)"),
-    "base": ("REF", "the branch that production runs, or `none` (default: the pull request's target, else main)"),
+    "base": ("REF", "the branch that production runs, or `none` (default: the repository's default branch)"),
     "limit": ("N", "sample the first N repeats and pages when live (default 25; 0 for all)"),
     "concurrency": ("N", "override `concurrency`"),
     "audit": ("URL", "hold the tables of this database to their DDL and contracts, and change nothing in it"),
+    "rows_from": ("URL", "try the upgrade on the rows of this database, and change nothing in it"),
+    "rows_limit": ("N", "the most rows of one table that --haulwork-rows-from copies (default 1000000)"),
     "sql_timeout": ("SECONDS", "how long one SQL statement of a test may run (default 60; 0 for no limit)"),
     "report": ("FILE", "write an HTML report, or JSON if FILE ends in .json"),
 }
-_LEAST = {"limit": 0, "concurrency": 1, "sql_timeout": 0}
+_LEAST = {"limit": 0, "concurrency": 1, "sql_timeout": 0, "rows_limit": 0}
 _NOT_IN_AUDIT = ("live", "record", "update")
 _TASK_DEPTH = 3  # routes/<route>/<schema>/<table>
 _SHARED_FOLDER = pytest.StashKey[str]()
@@ -69,9 +72,10 @@ def _undo_shortcuts(config: pytest.Config) -> None:
 def _complete_options(config: pytest.Config) -> None:
     """Fill in what the command line left out, so that `config.option` alone holds every setting."""
     options = config.option
-    # In CI this is a variable that is not set, and a run that audits nothing would pass.
-    if options.haulwork_audit == "":
-        raise pytest.UsageError("--haulwork-audit is empty: give the URL of the database")
+    # In CI this is a variable that is not set, and a run that reads no database would pass.
+    for name in ("audit", "rows_from"):
+        if config.getoption(f"haulwork_{name}") == "":
+            raise pytest.UsageError(f"{_flag(name)} is empty: give the URL of the database")
     options.haulwork_db = options.haulwork_db or os.environ.get("HAULWORK_DB")
     options.haulwork_report_folder = str(config.invocation_params.dir if options.haulwork_report else config.rootpath)
     for name in (*_FLAGS, *_VALUES):

@@ -8,8 +8,8 @@ import pytest
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.plugin.startup import plain_imports
-from pytest_haulwork.revisions.branch import UnknownRef, find_revision
-from pytest_haulwork.revisions.git import NoBase, Repository
+from pytest_haulwork.upgrade.revisions.branch import UnknownRef, find_revision
+from pytest_haulwork.upgrade.revisions.git import NoBase, Repository
 
 
 def check_base(config: pytest.Config) -> None:

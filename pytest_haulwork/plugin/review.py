@@ -5,7 +5,8 @@ import pytest
 from pytest_haulwork.core.findings import short_path
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.plugin.state import TASK, state_of
-from pytest_haulwork.revisions.review import Review, changes_of
+from pytest_haulwork.upgrade.bases import bases_of
+from pytest_haulwork.upgrade.revisions.review import Review, changes_of
 
 _PLUGIN_NAME = "haulwork-review"
 
@@ -20,7 +21,7 @@ class _Reviewer:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._bases = state_of(config).session.bases
+        self._bases = bases_of(state_of(config).session)
         self._task_ids: dict[Project, set[str]] = {}
         self._left_out: dict[Project, set[str]] = {}
 
@@ -45,7 +46,7 @@ class _Reviewer:
         return [self._review(project).to_json() for project in self._task_ids]
 
     def _untouched(self, project: Project) -> set[str]:
-        from pytest_haulwork.revisions.touched import TouchedTasks
+        from pytest_haulwork.upgrade.revisions.touched import TouchedTasks
 
         base = self._bases.of(project)
         if base is None:

@@ -19,6 +19,7 @@ from pytest_haulwork.reports.progress import ProgressLine
 from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Options, Session
+from pytest_haulwork.upgrade.bases import check_against_base
 
 RESULT = pytest.StashKey[str]()
 TASK = pytest.StashKey[TaskFiles]()
@@ -33,7 +34,9 @@ class State:
         self.strict: bool = config.option.haulwork_strict
         self.requires_database = self.strict or os.environ.get("CI", "").lower() not in ("", "0", "false")
         self.session = Session(_options(config))
-        filter_output(config, self.session.options.db, self.session.options.audit, os.environ.get("HAULWORK_DB"))
+        self.session.definition_checks.append(check_against_base)
+        options = self.session.options
+        filter_output(config, options.db, options.audit, options.rows_from, os.environ.get("HAULWORK_DB"))
         self.progress = self.session.progress = self._progress_line()
         self.verdicts = Verdicts(self.strict, self.requires_database)
         self.has_overrides = False
@@ -158,6 +161,9 @@ def _options(config: pytest.Config) -> Options:
         seed=config.getoption("hypothesis_seed", None),
         audit=given.haulwork_audit,
         sql_timeout=int(given.haulwork_sql_timeout or defaults.sql_timeout),
+        rows_from=given.haulwork_rows_from,
+        rows_limit=int(given.haulwork_rows_limit or defaults.rows_limit),
+        dapu=given.haulwork_dapu,
         base=given.haulwork_base or "",
         shared_folder=getattr(config, "workerinput", {}).get("haulwork_folder"),
         keeps_samples=bool(given.haulwork_report),

@@ -8,7 +8,7 @@ import pytest
 from pytest_haulwork.reports.results import ItemResult
 from pytest_haulwork.reports.reviewing import review_lines, review_markdown
 from pytest_haulwork.reports.terminal import annotations, summary_lines
-from pytest_haulwork.revisions.review import Review, merged
+from pytest_haulwork.upgrade.revisions.review import Review, merged
 
 
 def finish(session: pytest.Session, result_texts: list[str], review_texts: list[str]) -> list[str]:

@@ -1,24 +1,27 @@
-"""Which items a task has besides `definition` and its scenarios' steps, and the function that runs each."""
+"""Which items a task has besides `definition` and its scenarios' steps, and the function that runs each.
+
+An item's module is imported only if the item runs.
+"""
 
 from collections.abc import Callable
-from importlib import import_module
 
 from msgspec import Struct
 
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
-from pytest_haulwork.probes.ver import needs_ver
+from pytest_haulwork.probes.ver import needs_ver, run_ver
 from pytest_haulwork.scenarios import steps
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
+from pytest_haulwork.upgrade.bases import bases_of
 
 
 class _TaskCheck(Struct, frozen=True):
     """An item that belongs to no scenario."""
 
     applies: Callable[[Session, TaskFiles], bool]
-    module: str  # below `probes`. It has the function `run_<item>`, and is imported only if the item runs.
+    run: Callable[[Sandbox, TaskFiles], Outcome]
     in_audit: bool = False  # an audit has these items and no others
 
 
@@ -31,15 +34,33 @@ def _can_be_fuzzed(session: Session, files: TaskFiles) -> bool:
 
 
 def _differs_from_base(session: Session, files: TaskFiles) -> bool:
-    base = None if session.options.live or session.options.update else session.bases.of(files.project)
+    base = None if session.options.live or session.options.update else bases_of(session).of(files.project)
     return base is not None and base.is_affected(files.task.id)
 
 
+def _upgrade(sandbox: Sandbox, files: TaskFiles) -> Outcome:
+    from pytest_haulwork.upgrade.item import run_upgrade
+
+    return run_upgrade(sandbox, files)
+
+
+def _fuzz(sandbox: Sandbox, files: TaskFiles) -> Outcome:
+    from pytest_haulwork.fuzz.item import run_fuzz
+
+    return run_fuzz(sandbox, files)
+
+
+def _audit(sandbox: Sandbox, files: TaskFiles) -> Outcome:
+    from pytest_haulwork.audit.item import run_audit
+
+    return run_audit(sandbox, files)
+
+
 _TASK_CHECKS = {
-    "ver": _TaskCheck(needs_ver, "ver"),
-    "upgrade": _TaskCheck(_differs_from_base, "upgrade.item"),
-    "fuzz": _TaskCheck(_can_be_fuzzed, "fuzz"),
-    "audit": _TaskCheck(_always, "audit", in_audit=True),
+    "ver": _TaskCheck(needs_ver, run_ver),
+    "upgrade": _TaskCheck(_differs_from_base, _upgrade),
+    "fuzz": _TaskCheck(_can_be_fuzzed, _fuzz),
+    "audit": _TaskCheck(_always, _audit, in_audit=True),
 }
 
 
@@ -59,14 +80,15 @@ def scenarios_of(session: Session, files: TaskFiles) -> list[Scenario]:
 
 
 def run_task_check(sandbox: Sandbox, files: TaskFiles, name: str) -> Outcome:
-    return _runner(_TASK_CHECKS[name].module, name)(sandbox, files)
+    return _TASK_CHECKS[name].run(sandbox, files)
 
 
 def run_probe(sandbox: Sandbox, files: TaskFiles, scenario: Scenario, name: str) -> Outcome:
     """Run a scenario's `rerun` or `faults`."""
-    return _runner(name, name)(sandbox, files, scenario)
+    if name == "rerun":
+        from pytest_haulwork.probes.rerun import run_rerun
 
+        return run_rerun(sandbox, files, scenario)
+    from pytest_haulwork.probes.faults import run_faults
 
-def _runner(module: str, item: str) -> Callable[..., Outcome]:
-    run: Callable[..., Outcome] = getattr(import_module(f"{__package__}.{module}"), f"run_{item}")
-    return run
+    return run_faults(sandbox, files, scenario)

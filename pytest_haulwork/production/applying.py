@@ -15,8 +15,8 @@ from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.steps import is_from_cols, line_for, seems_to_create
 from pytest_haulwork.sql.errors import fault_from, remedy_for
 from pytest_haulwork.sql.scripts import Script
-from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step
-from pytest_haulwork.warehouse.rounds import apply_in_rounds
+from pytest_haulwork.versions.plan import PROJECT, Queues, Step
+from pytest_haulwork.versions.rounds import apply_in_rounds
 
 NEEDS_A_COMMIT = "55P04"  # an enum's new value is used in the transaction that added it
 NO_SCHEMA = "3F000"

@@ -16,7 +16,7 @@ from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.rehearsal import Rehearsal, Rehearser
 from pytest_haulwork.production.steps import cols_steps, seems_to_create
 from pytest_haulwork.production.unapplied import Unapplied
-from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step
+from pytest_haulwork.versions.plan import PROJECT, Queues, Step
 
 _DUPLICATES = ("42P06", "42P07", "42701", "42710", "42723", "23505")
 _NO_FILE_CURES = ("42501", "42601", "25", "53", "55", "57", *_DUPLICATES)

@@ -22,7 +22,7 @@ from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.steps import is_from_cols, line_for
 from pytest_haulwork.production.turns import turn
 from pytest_haulwork.sql.errors import reason_of
-from pytest_haulwork.warehouse.plan import PROJECT, Step
+from pytest_haulwork.versions.plan import PROJECT, Step
 
 # While an ALTER waits for a long query, every other reader of the table waits behind it.
 _LIMIT_WAITING = "SELECT set_config('lock_timeout', '30s', true) WHERE current_setting('lock_timeout') = '0'"

@@ -3,6 +3,7 @@
 import psycopg
 
 from pytest_haulwork import HaulworkError
+from pytest_haulwork.catalog.snapshot import describe_table
 from pytest_haulwork.core.findings import Finding, counted, listing
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.production.ledger import LEDGER, OPEN_IT, read_ledger
@@ -11,8 +12,7 @@ from pytest_haulwork.production.standing import project_standing, task_standing
 from pytest_haulwork.production.steps import cols_steps
 from pytest_haulwork.rules.dapu.meta import meta_place
 from pytest_haulwork.sql.errors import reason_of
-from pytest_haulwork.warehouse.catalog import describe_table
-from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step, project_steps
+from pytest_haulwork.versions.plan import PROJECT, Queues, Step, project_steps
 
 
 class Deployment:

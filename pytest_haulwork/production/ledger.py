@@ -1,4 +1,4 @@
-"""The table in the real database that says which ver/ files it has had. docs/running.md describes its format."""
+"""The table in the real database that says which ver/ files it has had. The manual describes its format."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ from msgspec import Struct
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.sqltext import code_of
 from pytest_haulwork.core.textfiles import read_text
-from pytest_haulwork.warehouse.plan import PROJECT, Step
+from pytest_haulwork.versions.plan import PROJECT, Step
 
 if TYPE_CHECKING:
     from pytest_haulwork.sql.database import Connection

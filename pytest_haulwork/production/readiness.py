@@ -14,7 +14,7 @@ from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.standing import Standing, project_standing, task_standing
 from pytest_haulwork.production.turns import DDL, turn
 from pytest_haulwork.sql.errors import fault_from, remedy_for
-from pytest_haulwork.warehouse.plan import PROJECT, Step, project_steps
+from pytest_haulwork.versions.plan import PROJECT, Step, project_steps
 
 
 def make_ready(

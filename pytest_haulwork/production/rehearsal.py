@@ -12,7 +12,7 @@ from pytest_haulwork.production.applying import NEEDS_A_COMMIT, Applier, Changes
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.steps import GeneratedStep, is_from_cols
 from pytest_haulwork.sql.scripts import Script
-from pytest_haulwork.warehouse.plan import Queues, Step
+from pytest_haulwork.versions.plan import Queues, Step
 
 # A file that is only tried must not hold the real tables up.
 _BE_BRIEF = "SET LOCAL lock_timeout = '5s'; SET LOCAL statement_timeout = '30s'"

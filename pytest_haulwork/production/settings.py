@@ -7,7 +7,7 @@ from pytest_haulwork.core.sqltext import code_of
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.sql.database import READING_SETTINGS
 from pytest_haulwork.sql.scripts import read_script
-from pytest_haulwork.warehouse.plan import PROJECT
+from pytest_haulwork.versions.plan import PROJECT
 from pytest_haulwork.warehouse.provider import Postgres
 
 _NAMES_A_SETTING = re.compile(r"time\s*zone|datestyle|intervalstyle", re.IGNORECASE)

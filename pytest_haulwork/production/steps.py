@@ -8,7 +8,7 @@ from pytest_haulwork.definitions.task import DEFINITION_FILE, Task
 from pytest_haulwork.production.ledger import How, Line, hash_of
 from pytest_haulwork.sql.scripts import Script
 from pytest_haulwork.tables.fromcols import table_from_cols
-from pytest_haulwork.warehouse.plan import PROJECT, Step
+from pytest_haulwork.versions.plan import PROJECT, Step
 
 
 class GeneratedStep(Step, frozen=True):

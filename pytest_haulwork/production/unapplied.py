@@ -12,7 +12,7 @@ from pytest_haulwork.production.ledger import read_ledger
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.standing import project_standing, task_standing
 from pytest_haulwork.production.steps import cols_steps
-from pytest_haulwork.warehouse.plan import Queues, Step, project_steps
+from pytest_haulwork.versions.plan import Queues, Step, project_steps
 
 _MOST_STRANGERS = 50  # of the tasks that neither `depends` nor PostgreSQL's error points to
 

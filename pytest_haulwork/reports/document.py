@@ -11,7 +11,7 @@ from pytest_haulwork.core.findings import Finding, short_path
 from pytest_haulwork.core.textfiles import replacing
 from pytest_haulwork.reports.results import ItemResult
 from pytest_haulwork.reports.terminal import made_up_tasks, unknown_tables
-from pytest_haulwork.revisions.review import Review
+from pytest_haulwork.upgrade.revisions.review import Review
 
 REPORT_FORMAT = 1  # keys are only ever added to it
 

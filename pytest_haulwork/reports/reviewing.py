@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from pytest_haulwork.core.findings import counted, printable
-from pytest_haulwork.revisions.review import Review
+from pytest_haulwork.upgrade.revisions.review import Review
 
 _MOST_IN_TERMINAL = 100
 _MOST_IN_MARKDOWN = 2000  # GitHub drops a step summary of more than 1 MB

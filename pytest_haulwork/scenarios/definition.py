@@ -60,19 +60,11 @@ def _findings(session: Session, files: TaskFiles) -> Iterator[Finding]:
     if not files.task.is_active:
         yield from check_status(files)
         return
-    for check in (gate_findings, _against_base, _unreadable_rows):
+    for check in (gate_findings, *session.definition_checks, _unreadable_rows):
         try:
             yield from check(session, files)
         except Exception as error:
             yield from as_fault(error, files.task.where).findings
-
-
-def _against_base(session: Session, files: TaskFiles) -> Iterator[Finding]:
-    base = None if session.options.audit else session.bases.of(files.project)
-    if base and base.changed:
-        from pytest_haulwork.revisions.deployed import check_deployed
-
-        yield from check_deployed(base, files)
 
 
 def _unreadable_rows(session: Session, files: TaskFiles) -> Iterator[Finding]:

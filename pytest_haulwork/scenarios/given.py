@@ -20,23 +20,23 @@ class Delivery(Struct, frozen=True):
     """What came of one given scenario."""
 
     task_id: str
-    stopper: Outcome | None = None  # the step that failed or could not run
+    blocker: Outcome | None = None  # the step that failed or could not run
     is_made_up: bool = False  # or built on rows that are
     is_whole: bool = True  # of live rows: none is left out by a sample, a window or a failure
 
     @property
     def is_sound(self) -> bool:
-        return self.stopper is None and not self.is_made_up
+        return self.blocker is None and not self.is_made_up
 
     def trouble(self) -> str:
-        assert self.stopper
-        if self.stopper.errors:
-            return f"{self.task_id} fails at {self.stopper.name}"
-        return f"{self.task_id} is skipped at {self.stopper.name}: {self.stopper.reason}"
+        assert self.blocker
+        if self.blocker.errors:
+            return f"{self.task_id} fails at {self.blocker.name}"
+        return f"{self.task_id} is skipped at {self.blocker.name}: {self.blocker.reason}"
 
     def causes(self) -> list[Finding]:
         """They are that task's own, so another item need not fail with them again."""
-        errors = self.stopper.errors if self.stopper else []
+        errors = self.blocker.errors if self.blocker else []
         return [replace(finding, structural=True) for finding in errors]
 
 
@@ -86,7 +86,7 @@ class Supply:
 
     @property
     def troubles(self) -> list[Delivery]:
-        return [delivery for delivery in self.deliveries if delivery.stopper]
+        return [delivery for delivery in self.deliveries if delivery.blocker]
 
     def delivered_by(self, task_ids: list[str]) -> list[Delivery]:
         return [delivery for delivery in self.deliveries if delivery.task_id in task_ids]
@@ -117,9 +117,9 @@ class Supply:
         return Planner.of(project).passes_files and any(takes_files_from_others(s.files) for s in sources)
 
     def _refuse_without(self, delivery: Delivery) -> None:
-        assert delivery.stopper
-        if delivery.stopper.needs_database:
-            raise NoDatabase(delivery.stopper.reason)
+        assert delivery.blocker
+        if delivery.blocker.needs_database:
+            raise NoDatabase(delivery.blocker.reason)
         given = self._scenario.given
         named = next((item for item in given if item.task_id == delivery.task_id), None)
         if given and delivery.causes():

@@ -28,11 +28,11 @@ def judge_result(run: ScenarioRun, actions: list[Outcome], only_contract: bool =
     return attempt(run.context, "result", run.scenario.source.at("expect"), judge)
 
 
-def unjudged_result(run: ScenarioRun, stopper: Outcome) -> Outcome:
+def unjudged_result(run: ScenarioRun, blocker: Outcome) -> Outcome:
     """An action has left no rows to judge. The table's structure can still be held to the contract."""
-    outcome = after(stopper, "result")
-    outcome.not_run = stopper.not_run
-    if stopper.status == "failed" or stopper.needs_database or not run.store.layer:
+    outcome = after(blocker, "result")
+    outcome.not_run = blocker.not_run
+    if blocker.status == "failed" or blocker.needs_database or not run.store.layer:
         return outcome
     structure = run.check("result", TableChecks(run.context).structure)
     return structure if structure.errors and not run.files.task.makes_table else outcome

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.engine import attempt, run_task
-from pytest_haulwork.actions.outcome import Outcome, stopper_among
+from pytest_haulwork.actions.outcome import Outcome, blocker_among
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.given import Source
 from pytest_haulwork.definitions.project import TaskFiles
@@ -104,7 +104,7 @@ class ScenarioRun:
 
     def deliver(self, outcomes: list[Outcome]) -> Delivery:
         """Leave the rows of these outcomes of all actions for the scenarios that are given this one."""
-        delivery = self.kind.delivery(stopper_among(outcomes), outcomes)
+        delivery = self.kind.delivery(blocker_among(outcomes), outcomes)
         if self.store.layer:
             is_reusable = self.sandbox.is_plain and self.kind.leaves_usual_rows
             self.store.bench.keep(Source(self.files, self.scenario).key if is_reusable else None, delivery)

@@ -16,9 +16,9 @@ from pytest_haulwork.sql.names import quoted, quoted_table
 from pytest_haulwork.tables.memory import MemoryTable
 
 if TYPE_CHECKING:
-    from pytest_haulwork.warehouse.bench import Bench
     from pytest_haulwork.warehouse.build import Built
     from pytest_haulwork.warehouse.databases import Warehouse
+    from pytest_haulwork.warehouse.layers import LayeredDatabase
     from pytest_haulwork.warehouse.scratch import ScratchDatabase
 
 
@@ -37,8 +37,8 @@ class Sandbox:
         self._copies: list[Sandbox] = []
         self._workspace: ScratchWorkspace | None = None
         self._memory: dict[str, tuple[Task, MemoryTable]] = {}
-        self._own: Bench | None = None
-        self._borrowed: Bench | None = None
+        self._own: LayeredDatabase | None = None
+        self._borrowed: LayeredDatabase | None = None
         self._warehouse: Warehouse | None = None
         self._built: Built | None = None
 
@@ -128,7 +128,7 @@ class Sandbox:
             self.warehouse.reconnect(self._own)
         return self._own.database
 
-    def bench(self, keys: Sequence[str] = ()) -> "Bench":
+    def bench(self, keys: Sequence[str] = ()) -> "LayeredDatabase":
         """Where scenarios run. When it is first borrowed, it may hold the first of the layers `keys` already."""
         if self._own:
             self.database()

@@ -1,19 +1,19 @@
 """What all tasks of one run share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
 
 from pytest_haulwork.actions.context import Observer, Progress
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.actions.plugins import Plugins
+from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.http.messages import Transport
-from pytest_haulwork.revisions.base import Bases
 from pytest_haulwork.scenarios.folders import ScratchFolders
 from pytest_haulwork.warehouse.provider import Postgres
 
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from pytest_haulwork.http.network import Network
     from pytest_haulwork.scenarios.liveruns import LiveRuns
     from pytest_haulwork.schemas.sources import Contracts
+
+
+_Shared = TypeVar("_Shared")
 
 
 class Options(Struct, frozen=True):
@@ -36,6 +39,9 @@ class Options(Struct, frozen=True):
     keeps_samples: bool = False
     audit: str | None = None  # the URL of production
     sql_timeout: int = 60
+    rows_from: str | None = None  # the URL of production, for the upgrade
+    rows_limit: int = 1_000_000
+    dapu: bool = False
     shared_folder: str | None = None  # of xdist's workers
     base: str = "none"  # as for --haulwork-base; empty to have the branch found
 
@@ -47,13 +53,20 @@ class Session:
         self.postgres = Postgres(options.db, options.sql_timeout)
         self.folders = ScratchFolders()
         self.progress: Progress | None = None
-        self.bases = Bases(options.base, self.folders.new_path)
+        self.definition_checks: list[Callable[[Session, TaskFiles], Iterable[Finding]]] = []  # from the layers above
         self.definitions: dict[Path, Outcome] = {}  # the gate's verdicts, by the task's folder
         self.selected: dict[Path, set[tuple[str, str]]] = {}  # the scenario and name of each item, by the same
-        self.upgrades: dict[object, dict[str, Outcome]] = {}  # by task, for each upgrade that was tried
+        self._shared: dict[object, Any] = {}
         self._projects: dict[Path, Project] = {}
         self._network: Network | None = None
         self._last_rows: tuple[Path | None, Sequence[dict[str, Any]]] = None, []
+
+    def shared(self, make: Callable[["Session"], _Shared]) -> _Shared:
+        """Gives what a feature keeps for the whole run. `make` is called on first need."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        kept: _Shared = self._shared[make]
+        return kept
 
     def project(self, routes: Path) -> Project:
         if routes not in self._projects:

@@ -1,7 +1,7 @@
 """The rules that PostgreSQL decides while a task runs: what its SQL has read, and what it has left."""
 
 from pytest_haulwork.actions.context import ActionContext, Observer
-from pytest_haulwork.actions.runsql import scripts_of
+from pytest_haulwork.actions.sql.runsql import scripts_of
 from pytest_haulwork.core.findings import counted
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad

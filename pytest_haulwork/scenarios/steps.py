@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from pytest_haulwork.actions.engine import after, as_fault
-from pytest_haulwork.actions.outcome import Outcome, stopper_among
+from pytest_haulwork.actions.outcome import Outcome, blocker_among
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.definitions.project import TaskFiles
@@ -120,8 +120,8 @@ def _actions_and_result(run: ScenarioRun, names: list[str]) -> list[Outcome]:
 def _result(run: ScenarioRun, actions: list[Outcome]) -> Outcome:
     from pytest_haulwork.scenarios.result import judge_result, unjudged_result
 
-    if stopper := stopper_among(actions):
-        return unjudged_result(run, stopper)
+    if blocker := blocker_among(actions):
+        return unjudged_result(run, blocker)
     if not (run.session.options.update and run.scenario is run.files.tests.recorded):
         return judge_result(run, actions)
     from pytest_haulwork.scenarios.recording import update_recording
@@ -133,8 +133,8 @@ def _result(run: ScenarioRun, actions: list[Outcome]) -> Outcome:
 
 
 def _record(run: ScenarioRun, earlier: list[Outcome], recorder: "Recorder", start: Sandbox) -> Outcome:
-    if stopper := stopper_among(earlier):
-        return after(stopper, "record")
+    if blocker := blocker_among(earlier):
+        return after(blocker, "record")
     from pytest_haulwork.scenarios.recording import write_recording
 
     return run.check("record", partial(write_recording, run, recorder, start))

@@ -17,8 +17,8 @@ from pytest_haulwork.tables.memory import fits_in_memory
 from pytest_haulwork.tables.table import Table
 
 if TYPE_CHECKING:
-    from pytest_haulwork.warehouse.bench import Bench, Layer
     from pytest_haulwork.warehouse.images import Relation
+    from pytest_haulwork.warehouse.layers import Layer, LayeredDatabase
     from pytest_haulwork.warehouse.scratch import ScratchDatabase
 
 
@@ -57,7 +57,7 @@ class ScratchStore:
         return self._sandbox.built.has_real_table(task)
 
     @property
-    def bench(self) -> "Bench":
+    def bench(self) -> "LayeredDatabase":
         """The database, on which this scenario has a layer of its own from now on."""
         if not self._needs_sql:  # a plugin asks, and may do anything
             self._sandbox.database()

@@ -15,7 +15,7 @@ from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.sql.database import Refused
 from pytest_haulwork.sql.errors import UNDEFINED, name_in
 from pytest_haulwork.sql.scripts import Script
-from pytest_haulwork.warehouse.plan import Queues, queues_of
+from pytest_haulwork.versions.plan import Queues, queues_of
 
 SETUP_REMEDY = (
     "only a DBA may do this: put it, or the GRANT that allows it, in a file under `setup` in routes/haulwork.test.yaml"

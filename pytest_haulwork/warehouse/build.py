@@ -14,9 +14,9 @@ from pytest_haulwork.sql.errors import UNDEFINED
 from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.sql.scripts import Script, Transaction, read_script
 from pytest_haulwork.tables.fromcols import table_from_cols
+from pytest_haulwork.versions.plan import PROJECT, Queues, Step, queues_of
+from pytest_haulwork.versions.rounds import apply_in_rounds
 from pytest_haulwork.warehouse.advice import first_mention
-from pytest_haulwork.warehouse.plan import PROJECT, Queues, Step, queues_of
-from pytest_haulwork.warehouse.rounds import apply_in_rounds
 from pytest_haulwork.warehouse.scratch import ScratchDatabase
 
 Watcher = Callable[[Step, ScratchDatabase], None]  # called after each file that was applied

@@ -10,9 +10,9 @@ from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.sql.database import READING_SETTINGS
 from pytest_haulwork.warehouse.advice import Adviser
-from pytest_haulwork.warehouse.bench import Bench
 from pytest_haulwork.warehouse.build import Builder, Built, Watcher
 from pytest_haulwork.warehouse.cluster import Cluster
+from pytest_haulwork.warehouse.layers import LayeredDatabase
 from pytest_haulwork.warehouse.roles import Roles
 from pytest_haulwork.warehouse.scratch import ScratchDatabase
 
@@ -25,11 +25,11 @@ class Warehouse:
         self._project = project
         self._timeout = timeout
         self._template: str | None = None
-        self._free: Bench | None = None
-        self._lent: set[Bench] = set()
+        self._free: LayeredDatabase | None = None
+        self._lent: set[LayeredDatabase] = set()
         self._start()
 
-    def lend(self, keys: Sequence[str] = ()) -> Bench:
+    def lend(self, keys: Sequence[str] = ()) -> LayeredDatabase:
         """A bench that holds the warehouse and, as far as an earlier scenario has left them, the layers `keys`."""
         self._start_again_if_roles_changed()
         bench = self._free
@@ -37,11 +37,11 @@ class Warehouse:
         if bench and not bench.rewind(bench.common_layers(keys)):
             bench.close()
             bench = None
-        bench = bench or Bench(self._cluster, self._copy_of(self._made_template()), is_reused=True)
+        bench = bench or LayeredDatabase(self._cluster, self._copy_of(self._made_template()), is_reused=True)
         self._lent.add(bench)
         return bench
 
-    def copy(self, original: Bench | None = None) -> Bench:
+    def copy(self, original: LayeredDatabase | None = None) -> LayeredDatabase:
         """A database in which anything may be done, since it is dropped afterwards."""
         if original is None:
             self._start_again_if_roles_changed()
@@ -51,9 +51,9 @@ class Warehouse:
             database = self._copy_of(original.database.name)
             self.reconnect(original)
         database.changes.unseen = True
-        return Bench(self._cluster, database, is_reused=False)
+        return LayeredDatabase(self._cluster, database, is_reused=False)
 
-    def reconnect(self, bench: Bench) -> None:
+    def reconnect(self, bench: LayeredDatabase) -> None:
         bench.database = self._open(bench.database.name)
 
     def unknown_roles(self) -> list[Finding]:
@@ -69,7 +69,7 @@ class Warehouse:
                 findings.append(replace(finding, structural=True))
         return findings
 
-    def take_back(self, bench: Bench) -> None:
+    def take_back(self, bench: LayeredDatabase) -> None:
         was_lent = bench in self._lent
         self._lent.discard(bench)
         is_unseen = bench.database.changes.unseen or not was_lent
@@ -95,7 +95,7 @@ class Warehouse:
         self._roles = Roles(self._cluster)
         database, self.built = self._build(self._roles)
         self._role_state = self._roles.state()
-        self._free = Bench(self._cluster, database, is_reused=True)
+        self._free = LayeredDatabase(self._cluster, database, is_reused=True)
 
     def _start_again_if_roles_changed(self) -> None:
         """No copy of a database undoes what a scenario did to a role."""

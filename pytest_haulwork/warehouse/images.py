@@ -48,7 +48,7 @@ class Relation(Struct, frozen=True):
     name: str
 
 
-class Janitor:
+class Restorer:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._relations: dict[int, Relation | None] = {}

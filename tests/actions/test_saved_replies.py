@@ -5,7 +5,7 @@ import json
 import pytest
 from kit import col, fetch, load, repeat, reply, task
 
-from pytest_haulwork.actions.unloaded import Unloaded
+from pytest_haulwork.actions.replies.unloaded import Unloaded
 from pytest_haulwork.sql.database import connect
 
 DAILY = {"params": {"day": "{{ start_date }}"}}

@@ -9,7 +9,7 @@ from kit import SIMPLE, col, fake, load, repeat, scenario, task
 
 from pytest_haulwork.reports.document import build_report
 from pytest_haulwork.reports.page import render_page
-from pytest_haulwork.revisions.review import Change, Review
+from pytest_haulwork.upgrade.revisions.review import Change, Review
 
 HOSTILE = "</td><script>document.title='owned'</script>"
 

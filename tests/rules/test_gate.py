@@ -264,7 +264,7 @@ def test_every_rule_is_tested():
 
 def test_every_rule_has_one_row_in_the_docs_under_its_level():
     rows = []
-    for section in re.split(r"(?m)^#+ ", (ROOT / "docs/rules.md").read_text()):
+    for section in re.split(r"(?m)^#+ ", (ROOT / "docs/reference/rules.md").read_text()):
         rows += [(code, section.startswith("Warnings")) for code in re.findall(r"(?m)^\| `([a-z-]+)`", section)]
     assert sorted(rows) == sorted((code, code in WARNINGS) for code in LEVELS)
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kit import OWN, col, load, task
 
-from pytest_haulwork.actions.datafiles import DataReader, write_pages
+from pytest_haulwork.actions.replies.datafiles import DataReader, write_pages
 from pytest_haulwork.columns.kind import BadValue, each
 from pytest_haulwork.columns.types import column_type
 from pytest_haulwork.contracts.cells import UNLISTED, written_keys

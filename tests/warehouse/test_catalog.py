@@ -1,5 +1,5 @@
+from pytest_haulwork.catalog.snapshot import describe_table, describe_tables
 from pytest_haulwork.sql.database import connect
-from pytest_haulwork.warehouse.catalog import describe_table, describe_tables
 
 DDL = """CREATE SCHEMA raw; CREATE TYPE raw.mood AS ENUM ('ok');
 CREATE TABLE raw."Items" (

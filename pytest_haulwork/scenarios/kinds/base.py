@@ -4,9 +4,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext, Observer, RunSettings, Suppliers
-from pytest_haulwork.actions.engine import Referee, after, attempt
+from pytest_haulwork.actions.engine import OutcomeJudge, after, attempt
 from pytest_haulwork.actions.outcome import Outcome
-from pytest_haulwork.actions.runsql import scripts_of
+from pytest_haulwork.actions.sql.runsql import scripts_of
 from pytest_haulwork.core.findings import Fault, Finding, NotRun, counted
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.restapi import RestApi
@@ -33,7 +33,7 @@ class Stage(Struct, frozen=True):
     reads: ReadTables
 
 
-class Kind(Referee):
+class Kind(OutcomeJudge):
     """One is made for each run of a scenario, and serves that run's repeats too."""
 
     remedy_for_rows = "correct the task, or `expect.rows`"
@@ -88,11 +88,11 @@ class Kind(Referee):
         """Whether the database is now as it would be had this scenario been given."""
         return True
 
-    def delivery(self, stopper: Outcome | None, outcomes: list[Outcome]) -> Delivery:
+    def delivery(self, blocker: Outcome | None, outcomes: list[Outcome]) -> Delivery:
         task = self.files.task
         sources = list(self.reads.others if task.actions else task.depends)
         is_made_up = any(not delivery.is_sound for delivery in self.supply.delivered_by(sources))
-        return Delivery(self.files.task.id, stopper, is_made_up)
+        return Delivery(self.files.task.id, blocker, is_made_up)
 
     def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
         self.fault = fault
@@ -109,10 +109,10 @@ class Kind(Referee):
             outcome.reason = f"continue_on_error tolerated {counted(len(outcome.tolerated), 'failed param')}"
         return outcome
 
-    def stopped(self, action: Action, stopper: Outcome) -> Outcome:
+    def stopped(self, action: Action, blocker: Outcome) -> Outcome:
         """Where an action could not be tried, a later file's syntax still counts."""
-        outcome = after(stopper, action.name)
-        if stopper.status == "failed" or stopper.needs_database or not isinstance(action, SqlAction):
+        outcome = after(blocker, action.name)
+        if blocker.status == "failed" or blocker.needs_database or not isinstance(action, SqlAction):
             return outcome
 
         def check_syntax() -> None:

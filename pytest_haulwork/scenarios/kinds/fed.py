@@ -4,7 +4,7 @@ import os
 
 from pytest_haulwork.actions.builtin import is_from_plugin
 from pytest_haulwork.actions.context import ActionContext, ActionRunner, Observer, RunSettings, Suppliers
-from pytest_haulwork.actions.outcome import Outcome, stopper_among
+from pytest_haulwork.actions.outcome import Outcome, blocker_among
 from pytest_haulwork.core.findings import CheckedOnly, Fault, NotRun
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
@@ -44,9 +44,9 @@ class Fed(Live):
     def leaves_usual_rows(self) -> bool:
         return True
 
-    def delivery(self, stopper: Outcome | None, outcomes: list[Outcome]) -> Delivery:
+    def delivery(self, blocker: Outcome | None, outcomes: list[Outcome]) -> Delivery:
         live = [self._live_outcomes[action.name] for action in self.files.task.actions]
-        return super().delivery(stopper_among(live) or stopper, [*live, *outcomes])
+        return super().delivery(blocker_among(live) or blocker, [*live, *outcomes])
 
     def before(self, context: ActionContext, action: Action) -> None:
         live = self._live_outcomes[action.name]

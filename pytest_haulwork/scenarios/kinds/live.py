@@ -53,9 +53,9 @@ class Live(Kind, Observer):
     def has_all_rows(self) -> bool:
         return super().has_all_rows and self._is_fed_whole()
 
-    def delivery(self, stopper: Outcome | None, outcomes: list[Outcome]) -> Delivery:
+    def delivery(self, blocker: Outcome | None, outcomes: list[Outcome]) -> Delivery:
         ran_all = all(outcome.status == "passed" for outcome in outcomes)
-        return Delivery(self.files.task.id, stopper, is_whole=ran_all and self._reads_everything(outcomes))
+        return Delivery(self.files.task.id, blocker, is_whole=ran_all and self._reads_everything(outcomes))
 
     def before(self, context: ActionContext, action: Action) -> None:
         if self.files.tests.stays_offline:

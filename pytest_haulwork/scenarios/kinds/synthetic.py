@@ -58,14 +58,14 @@ class Synthetic(Written, Observer):
             return
         with suppress(HaulworkError):  # a table that cannot be had fails the json action
             self.store.database()
-            self.made_up.targets.preferred |= self.store.bench.janitor.parent_keys(quoted_table(context.task))
+            self.made_up.targets.preferred |= self.store.bench.restorer.parent_keys(quoted_table(context.task))
 
     def check_result(self, findings: list[Finding]) -> None:
         if findings and not self._is_fed_real_rows():
             raise NotRun(made_up_reason(findings[0]))
 
-    def delivery(self, stopper: Outcome | None, outcomes: list[Outcome]) -> Delivery:
-        delivery = super().delivery(stopper, outcomes)
+    def delivery(self, blocker: Outcome | None, outcomes: list[Outcome]) -> Delivery:
+        delivery = super().delivery(blocker, outcomes)
         return replace(delivery, is_made_up=delivery.is_made_up or self._has_own_made_up_rows)
 
     def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
@@ -77,12 +77,12 @@ class Synthetic(Written, Observer):
         self.was_blamed = True
         return outcome.skip(made_up_reason(fault.findings[0]))
 
-    def stopped(self, action: Action, stopper: Outcome) -> Outcome:
+    def stopped(self, action: Action, blocker: Outcome) -> Outcome:
         """Faults of structure in later actions still count."""
-        if stopper.status == "failed" or not (self.was_blamed and self.session.plugins.action(action.do)):
-            return super().stopped(action, stopper)
+        if blocker.status == "failed" or not (self.was_blamed and self.session.plugins.action(action.do)):
+            return super().stopped(action, blocker)
         tried = self.judge(action, *run_action(self.context, action))
-        return tried if tried.status == "failed" else after(stopper, action.name)
+        return tried if tried.status == "failed" else after(blocker, action.name)
 
     def _may_be_to_blame(self, action: Action, fault: Fault) -> bool:
         made_up = self.made_up
@@ -137,7 +137,7 @@ class Synthetic(Written, Observer):
         deliveries = self.supply.delivered_by(loaders) if loaders else self.supply.deliveries
         if not all(delivery.is_sound for delivery in deliveries) or (not loaders and self._has_own_made_up_rows):
             return False
-        return self.store.bench.janitor.has_rows(table)
+        return self.store.bench.restorer.has_rows(table)
 
     def _leave_a_row(self, action: Import) -> None:
         """So that the actions after an export, and the tasks that depend on it, meet a row."""

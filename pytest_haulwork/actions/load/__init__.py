@@ -1,0 +1,1 @@
+"""The json action, and what any load of records shares."""

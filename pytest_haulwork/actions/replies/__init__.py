@@ -1,0 +1,1 @@
+"""The files in which replies wait for their load."""

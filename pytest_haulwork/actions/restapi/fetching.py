@@ -1,0 +1,189 @@
+"""One request of a restapi action, from its params to its checked content in a file."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
+from functools import cached_property, partial
+from http import HTTPStatus
+from typing import Any, BinaryIO
+
+from msgspec import Struct
+
+from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.actions.outcome import MAX_LOGGED_REQUESTS, LoggedRequest
+from pytest_haulwork.actions.replies.datafiles import outline, write_pages
+from pytest_haulwork.actions.replies.readers import loads_fed_by
+from pytest_haulwork.actions.restapi.nextpages import NextPages
+from pytest_haulwork.actions.restapi.replyerrors import Fields, ReplyErrors, check_error_path, fields_of
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Fault, Finding, RequestFault, counted
+from pytest_haulwork.definitions.actions.restapi import RestApi, Setting
+from pytest_haulwork.definitions.templates import template
+from pytest_haulwork.http.auth import AuthContext
+from pytest_haulwork.http.building import RequestBuilder
+from pytest_haulwork.http.client import Client, Exchange
+from pytest_haulwork.http.messages import Reply, Request
+from pytest_haulwork.http.pagecontent import not_json, null_reply, records_in
+from pytest_haulwork.http.pagesigns import Sign
+
+CUT_SHORT = "was cut short before its last page"
+
+
+class Fetched(Struct):
+    """What is known of one request's reply, or of all its pages."""
+
+    request: Request
+    has_content: bool = False
+    cut_short: bool = False
+    fields: Fields = frozenset()
+    sign: Sign | None = None  # of a next page, where there is no `pagination`
+
+
+Opener = Callable[[], AbstractContextManager[BinaryIO]]
+
+
+class Fetcher:
+    """May be used from several threads."""
+
+    def __init__(self, context: ActionContext, fetch: RestApi) -> None:
+        self._context = context
+        self._fetch = fetch
+        self._window = context.settings.window.values()
+        self._builder = RequestBuilder(fetch.request, fetch.number, context.variables)
+        self._lock = threading.Lock()
+        self._was_sampled = False
+        self.errors = ReplyErrors(context, fetch)
+        self.next_pages = NextPages(context, fetch)
+        self.client = Client(fetch.request, context.transport, context.secrets, self._observe)
+        settings = {setting.key: self._expanded(setting, setting.value) for setting in fetch.auth.settings}
+        make_auth = context.plugins.auth(fetch.auth.method)
+        if make_auth is None:
+            raise Fault(fetch.auth.source.at("method"), "no plugin supplies this auth method", "install that plugin")
+        auth = AuthContext(fetch, settings, context.secrets, self._send_for_auth, context.variables, self._window)
+        self.client.auth = make_auth(auth)
+
+    def prepare(self, params: dict[str, Any]) -> Fetched:
+        return Fetched(self._builder.build({**self._window, **params}))
+
+    def save(self, fetched: Fetched, opener: Opener) -> None:
+        """Send the request, and fill in `fetched` before the file is closed. Without content, none is opened."""
+        if self._fetch.paging:
+            self._write(fetched, opener, self._pages(fetched))
+            return
+        request = fetched.request
+        reply = self.client.send(request)
+        if self._is_bare_receipt(request, reply):
+            return
+        content = self._content(request, reply)
+        self._inspect(fetched, request, reply, content)
+        fetched.sign = self.next_pages.sign_in(reply, content)
+        if fetched.sign and not self._fetch.repeated:
+            self._context.report(self.next_pages.finding(request, fetched.sign))
+        if self._fetch.records_path:
+            self._write(fetched, opener, [records_in(self._fetch, request, content)])
+            return
+        for finding in self._as_under_dapu(request, reply):
+            self._context.report(finding, once=True)
+        fetched.has_content = True
+        with opener() as file:
+            file.write(reply.utf8)
+
+    def _send_for_auth(self, request: Request) -> Reply:
+        reply = self.client.send(request)
+        if login := self._fetch.auth.login:
+            with suppress(jsontext.NotJson):  # a login may answer with a page and a cookie
+                check_error_path(login, request, reply)
+        return reply
+
+    def _content(self, request: Request, reply: Reply) -> Any:
+        try:
+            is_searched = self._fetch.records_path or self._fetch.request.error_path
+            content = reply.json if is_searched else outline(reply.utf8)
+        except jsontext.NotJson as reason:
+            raise not_json(self._fetch, request, reply, reason) from None
+        if content is None and not self._fetch.records_path:
+            raise null_reply(self._fetch, request)
+        return content
+
+    def _is_bare_receipt(self, request: Request, reply: Reply) -> bool:
+        """Whether a write was answered with nothing, or, where no reply is wanted, with a word such as OK."""
+        if not self._fetch.request.is_write:
+            return False
+        start = reply.body.removeprefix(jsontext.BOM).lstrip()[:1]
+        if start and (self._fetch.output or start in (b"{", b"[", b"<")):
+            return False
+        if not self._context.applies("dapu-unsupported"):
+            return reply.status == HTTPStatus.NO_CONTENT or not self._expects_records
+        if findings := self._as_under_dapu(request, reply):
+            raise RequestFault.of(findings)
+        return False
+
+    @cached_property
+    def _expects_records(self) -> bool:
+        """A search by POST whose body got lost must not pass for one that found nothing."""
+        if self._fetch.records_path:
+            return True
+        return any(load.strategy == "replace" for load in loads_fed_by(self._context, self._fetch))
+
+    def _as_under_dapu(self, request: Request, reply: Reply) -> list[Finding]:
+        if self._context.task.runner != "dapu":
+            return []
+        from pytest_haulwork.rules.dapu.replies import check_reply
+
+        return list(check_reply(self._fetch, str(request), reply.body, reply.header("content-type")))
+
+    def _inspect(self, fetched: Fetched, request: Request, reply: Reply, content: Any) -> None:
+        self.errors.check(request, reply, content)
+        if self._fetch.repeated and not (fetched.fields or reply.is_made_up):
+            fetched.fields = fields_of(content)
+
+    def _pages(self, fetched: Fetched) -> Iterator[list[Any]]:
+        """Runs while the file is being written, so that an error leaves none."""
+        from pytest_haulwork.http.paging import Pages
+
+        context = self._context
+        inspect = partial(self._inspect, fetched)
+        pages = Pages(self._fetch, self.client, fetched.request, inspect, context.settings.limit)
+        yield from pages
+        if pages.sampled and not self._was_sampled:
+            self._was_sampled = True
+            context.state.sampled = True
+            note = f"sampled the first {counted(context.settings.limit, 'page')} (--haulwork-limit)"
+            context.state.outcome.notes.append(note)
+        if pages.unchecked:
+            context.report(pages.unchecked, once=True)
+        if pages.cut_short:
+            fetched.cut_short = True
+            context.report(pages.cut_short)
+
+    def _write(self, fetched: Fetched, opener: Opener, pages: Iterable[list[Any]]) -> None:
+        fetched.has_content = True
+        with opener() as file:
+            write_pages(file, pages)
+
+    def _expanded(self, setting: Setting, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._expanded(setting, item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._expanded(setting, item) for item in value]
+        return template(jsontext.as_text(value), any_case=True, jinja=False).render({}, self._context.variables)
+
+    def _observe(self, exchange: Exchange) -> None:
+        context = self._context
+        with self._lock:
+            context.state.outcome.requests += 1
+            self._log(exchange)
+            if context.settings.progress:
+                context.settings.progress(counted(context.state.outcome.requests, "request"))
+            for observer in context.observers:
+                observer.exchanged(context, self._fetch, exchange)
+
+    def _log(self, exchange: Exchange) -> None:
+        log = self._context.state.outcome.log
+        reply = exchange.reply
+        succeeded = isinstance(reply, Reply) and reply.ok
+        room = MAX_LOGGED_REQUESTS if succeeded else 2 * MAX_LOGGED_REQUESTS  # a late failure is still worth seeing
+        if len(log) < room:
+            status = str(reply.status) if isinstance(reply, Reply) else reply.kind
+            milliseconds = round(exchange.seconds * 1000)
+            log.append(LoggedRequest(exchange.request.method, exchange.request.url, status, milliseconds))

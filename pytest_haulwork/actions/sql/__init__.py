@@ -1,0 +1,1 @@
+"""The actions that are SQL: runsql, shadow and history."""

@@ -1,0 +1,147 @@
+"""The shadow action: build the table anew beside the old one, and swap them if it has changed."""
+
+from typing import Any
+
+from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.actions.sql.runsql import script_of
+from pytest_haulwork.core import sqltext
+from pytest_haulwork.core.findings import Fault, listing
+from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.sql.scripts import Script
+
+_KINDS = {"r": "TABLE", "v": "VIEW", "m": "MATERIALIZED VIEW"}
+_KIND_OF = """SELECT relkind FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE nspname = %s::name AND relname = %s::name"""
+_DEPENDENTS = """SELECT 'the view ' || ev_class::regclass FROM pg_depend JOIN pg_rewrite r ON r.oid = objid
+    WHERE classid = 'pg_rewrite'::regclass AND refclassid = 'pg_class'::regclass
+        AND refobjid = to_regclass(%s) AND ev_class <> refobjid
+    UNION SELECT 'the foreign key of ' || conrelid::regclass FROM pg_constraint
+    WHERE confrelid = to_regclass(%s) AND conrelid <> confrelid"""
+_WRONG_ON_ANY_NIGHT = ("42601", "42703", "42883")  # bad syntax, an unknown column, an unknown function
+
+
+def run_shadow(context: ActionContext, action: Shadow) -> None:
+    _Rebuild(context, action).run()
+
+
+class _Rebuild:
+    """Each file commits by itself, and they share a session, so a temporary table lasts from one to the next."""
+
+    def __init__(self, context: ActionContext, action: Shadow) -> None:
+        self._context = context
+        self._task = context.task
+        self._action = action
+        self._database = context.store.database()
+
+    def run(self) -> None:
+        table = self._task.table
+        shadow = self._action.table
+        creation = self._creation()
+        compares = bool(self._action.keys and self._kind_of(table))
+        old_digest = self._digest(table) if compares else None
+        self._step("before")
+        self._run(self._drop(shadow))  # a run that failed leaves it
+        self._database.run(creation)
+        self._step("update")
+        self._check_keys()
+        has_changed = True
+        if compares:
+            self._step("hash_before")
+            has_changed = self._digest(shadow) != old_digest
+            self._step("hash_after")
+        else:
+            self._rehearse("hash_before", "hash_after")
+        self._context.state.outcome.rows = self._value(f"SELECT count(*) FROM {self._name(shadow)}")
+        dependents = self._dependents()
+        if has_changed:
+            self._run(f"{self._drop(table)} ALTER TABLE {self._name(shadow)} RENAME TO {quoted(table)}")
+            self._step("afternew")
+            self._rehearse("afterold")
+        else:
+            self._run(self._drop(shadow))
+            self._step("afterold")
+            self._rehearse("afternew")
+        self._step("after")
+        if dependents:
+            self._report_lost(dependents - self._dependents())
+
+    def _rehearse(self, *steps: str) -> None:
+        """In a test, try the steps that only another night would run. Few errors are sure to come then too."""
+        has_files = any(self._action.steps[step] for step in steps)
+        if not (has_files and self._action.keys and self._context.workspace.is_scratch):
+            return
+        try:
+            with self._database.trial():
+                for step in steps:
+                    self._step(step)
+        except Fault as fault:
+            if fault.sqlstate in _WRONG_ON_ANY_NIGHT:
+                raise
+
+    def _dependents(self) -> set[str]:
+        """The views and foreign keys on the table. In production, and before later SQL, they may be made anew."""
+        is_last = self._task.sql_actions[-1] is self._action
+        if not (is_last and self._context.workspace.is_scratch):
+            return set()
+        return {row[0] for row in self._database.execute(_DEPENDENTS, (self._name(self._task.table),) * 2)}
+
+    def _report_lost(self, lost: set[str]) -> None:
+        if lost:
+            message = f"replacing {self._task.table_name} drops {listing(sorted(lost))}, and nothing creates that again"
+            remedy = "create it in a file under `afternew`: a ver/ file runs only once"
+            self._context.report(rule("dropped-dependent", self._action.where, message, remedy))
+
+    def _creation(self) -> Script:
+        assert self._action.query
+        query = script_of(self._task, self._action, self._action.query)
+        if not query.statements:
+            raise Fault(query.position(0), "the file holds no query", "write a SELECT")
+        for token in sqltext.tokens(query.text):
+            if token.text == ";":
+                message = "the query goes inside CREATE TABLE … AS ( ), where a semicolon is a syntax error"
+                remedy = "remove the semicolon; other statements belong in a file under `before`"
+                raise Fault(query.position(token.offset), message, remedy)
+        text = query.text.rstrip()
+        own_lines = range(1, text.count("\n") + 2)
+        lines = (own_lines[0], *own_lines, own_lines[-1])
+        return Script(query.file, f"CREATE TABLE {self._name(self._action.table)} AS (\n{text}\n)", lines)
+
+    def _check_keys(self) -> None:
+        """With a key that the rows lack, dapu finds no change, and never replaces the table again."""
+        for key in self._action.keys:
+            check = f"SELECT {key.text} FROM {self._name(self._action.table)} LIMIT 0"
+            self._database.run(Script.at(key.where, check))
+
+    def _step(self, name: str) -> None:
+        for file in self._action.steps[name]:
+            self._database.run(script_of(self._task, self._action, file))
+
+    def _digest(self, table: str) -> object:
+        """Of the rows' text alone, so a column that is only renamed or retyped is no change."""
+        hashes = f"SELECT md5(ROW(whole.*)::text) AS hash FROM {self._name(table)} whole"
+        halves = [f"sum(('x' || substr(hash, {start}, 16))::bit(64)::bigint)" for start in (1, 17)]
+        return self._value(f"SELECT ROW(count(*), {', '.join(halves)})::text FROM ({hashes}) hashes")
+
+    def _drop(self, table: str) -> str:
+        """The statement that drops it with the views and keys that need it; empty if there is nothing to drop."""
+        kind = self._kind_of(table)
+        return f"DROP {kind} {self._name(table)} CASCADE;" if kind else ""
+
+    def _kind_of(self, table: str) -> str | None:
+        row = self._database.execute(_KIND_OF, (self._task.schema, table)).fetchone()
+        return _KINDS.get(row[0]) if row else None
+
+    def _name(self, table: str) -> str:
+        return f"{quoted(self._task.schema)}.{quoted(table)}"
+
+    def _run(self, sql: str) -> None:
+        self._database.run(self._script(sql))
+
+    def _value(self, query: str) -> Any:
+        (cursor,) = self._database.run(self._script(query))
+        return cursor.fetchall()[0][0]
+
+    def _script(self, sql: str) -> Script:
+        return Script.at(self._action.where, sql)

@@ -1,0 +1,1 @@
+"""The item `audit`: production, held to the project's files."""

@@ -1,1 +1,0 @@
-"""The base, which is the revision that production runs, and how the project differs from it."""

@@ -1,0 +1,1 @@
+"""The item `upgrade`: a change, tried on the warehouse of its base."""

@@ -1,0 +1,81 @@
+"""Which tasks can matter to an upgrade. Loading the others would only take time."""
+
+import re
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+from pytest_haulwork.core.findings import Fault
+from pytest_haulwork.definitions.given import Planner, Source, takes_files_from_others
+from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.sql.scripts import read_task_script
+from pytest_haulwork.upgrade.revisions.base import Base, active_task
+
+# SQL that starts so may use a table without naming it.
+_OPAQUE_VERBS = ("do", "call", "select")
+_ANY_WORD = ""
+
+
+class Scope:
+    """The changed tasks, all that they build on, and the tasks whose SQL names one of their tables."""
+
+    def __init__(self, base: Base) -> None:
+        self._project = base.project
+        self.affected = [task_id for task_id in base.project.active_task_ids if base.is_affected(task_id)]
+        self.task_ids: set[str] = set()
+        self.readers: set[str] = set()  # a change may break them, though `depends` does not lead to it
+        self.owners: set[str] = set()  # of the tables that the new files use
+        self._readers_by_word: dict[str, list[str]] = {}
+        for task_id in set(base.project.active_task_ids).difference(self.affected):
+            self._index(task_id)
+        self.widen([], [_ANY_WORD, *map(_table_of, self.affected)])
+
+    def widen(self, owners: Iterable[str], names: Iterable[str]) -> bool:
+        """Take in the owners of more tables, and the tasks whose SQL has one of the names. Gives whether any is new."""
+        self.owners.update(task_id for task_id in owners if active_task(self._project, task_id))
+        self.readers |= self.owners
+        for name in names:
+            self.readers.update(self._readers_by_word.get(name.lower(), []))
+        wanted = {*self.affected, *self.readers}
+        wanted.update(source.files.task.id for source in usual_sources(self._project, wanted))
+        is_wider = not wanted <= self.task_ids
+        self.task_ids |= wanted
+        return is_wider
+
+    def is_read_by(self, task_id: str, reader: str) -> bool:
+        """Whether the reader's SQL names the task's table."""
+        return reader in self._readers_by_word.get(_table_of(task_id), [])
+
+    def second_night(self, selected: Iterable[str]) -> list[Source]:
+        """What runs after the new files, as it now is."""
+        project = self._project
+        sources = usual_sources(project, {*selected, *self.readers})
+        running = {*self.affected, *self.readers}
+        for source in reversed(sources):
+            if source.files.task.id in running and takes_files_from_others(source.files):
+                running.update(source.files.task.depends)
+        return [source for source in sources if source.files.task.id in running]
+
+    def _index(self, task_id: str) -> None:
+        task = self._project.files(task_id).task
+        words = set()
+        for file in task.sql_files:
+            with suppress(Fault):
+                script = read_task_script(file, task_id)
+                words.update(re.findall(r"\w+", script.text.lower()))
+                is_query = any(fetch.repeat_sql == file for fetch in task.fetches)
+                if not is_query and any(statement.verb in _OPAQUE_VERBS for statement in script.statements):
+                    words.add(_ANY_WORD)
+        for word in words:
+            self._readers_by_word.setdefault(word, []).append(task_id)
+
+
+def _table_of(task_id: str) -> str:
+    return task_id.rpartition(".")[2]
+
+
+def usual_sources(project: Project, task_ids: Collection[str]) -> list[Source]:
+    """The usual scenarios of these tasks and of all above them, each after what it is given."""
+    present = sorted(task_id for task_id in task_ids if active_task(project, task_id))
+    tasks = [project.files(task_id) for task_id in project.with_dependencies(present)]
+    plan = Planner.of(project).plan([Source(files, files.tests.usual) for files in tasks if files.task.is_active])
+    return [source for source in plan.values() if source.files.task.is_active]

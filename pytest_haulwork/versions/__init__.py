@@ -1,0 +1,1 @@
+"""The ver/ files, and applying them to any database."""
