@@ -30,6 +30,7 @@ class ItemResult(Struct, omit_defaults=True):
     scenario: str  # empty for `definition`, `ver` and `fuzz`
     outcome: Outcome
     made_up: bool = False
+    rows_origin: str = ""  # real, made-up or absent; empty for an item that meets no rows
     table_unknown: bool = False
     details: TaskDetails | None = None
 
