@@ -11,7 +11,7 @@ DAPU_ROLES = ("tools_bitool", "human_developer")
 SMALLINTS = range(-(2**15), 2**15)  # what it can keep as a priority, or as a ver/ number
 
 _EXTENSIONS = ("pgcrypto", "hstore")
-_OWN_FILES = ("v001_schema", "v002_registry", "v003_blocker", "v004_paused", "v005_route_weight", "v006_reg_disabled")
+_OWN_FILES = ("v001_schema", "v002_registry", "v003_stopper", "v004_paused", "v005_route_weight", "v006_reg_disabled")
 _EVERY_TABLE = ("id serial", "created_ts timestamptz NOT NULL DEFAULT clock_timestamp()")
 _TASK_ID = "task_id varchar(200) NOT NULL"
 
@@ -106,7 +106,7 @@ _TABLES = {
         unique="code",
     ),
     "worker_log": _Table(("worker integer", "task_id varchar(200)", "flag varchar(50)", "content text")),
-    "blocker": _Table(("allowed_version integer NOT NULL", "paused integer NOT NULL DEFAULT 0")),
+    "stopper": _Table(("allowed_version integer NOT NULL", "paused integer NOT NULL DEFAULT 0")),
 }
 
 
@@ -125,7 +125,7 @@ def meta_ddl(place: MetaPlace) -> str:
     statements += [_create_table(place, name, table) for name, table in _TABLES.items()]
     own_files = ", ".join(f"('dapu_core', '{name}.sql')" for name in _OWN_FILES)
     statements.append(f"INSERT INTO {place.table('version')} (folder_alias, file_name) VALUES {own_files}")
-    statements.append(f"INSERT INTO {place.table('blocker')} (allowed_version) VALUES (2)")
+    statements.append(f"INSERT INTO {place.table('stopper')} (allowed_version) VALUES (2)")
     return ";\n".join(statements) + ";\n"
 
 
