@@ -20,7 +20,7 @@ from pytest_haulwork.definitions.contract import read_contract
 from pytest_haulwork.definitions.task import DEFINITION_FILE, RECORDING_FILE, TEST_FILE, Task
 from pytest_haulwork.definitions.testfile import Tests
 from pytest_haulwork.definitions.validation import CheckedFile, check_file
-from pytest_haulwork.definitions.yamlfile import empty_map
+from pytest_haulwork.definitions.yamlfile import Map, empty_map
 
 
 class Version(Struct, frozen=True, order=True):
@@ -28,6 +28,14 @@ class Version(Struct, frozen=True, order=True):
 
     number: int
     path: Path
+
+
+class ServerSpec(Struct, frozen=True):
+    """The key `postgres`: what production runs. What it does not state is None."""
+
+    version: int | None
+    locale: str | None
+    source: Map
 
 
 class TaskFiles(Struct, frozen=True):
@@ -144,6 +152,18 @@ class Project:
     def setup(self) -> tuple[SqlFile, ...]:
         """The files that stand for what a DBA did."""
         return sql_files(self.settings.content, "setup", self.routes)
+
+    @cached_property
+    def sources(self) -> dict[str, tuple[SqlFile, ...]]:
+        """The files that build each source database, by the alias of the routes that read it."""
+        listed = self.settings.content.child("sources")
+        return {alias: sql_files(listed, alias, self.routes) for alias in listed}
+
+    @cached_property
+    def postgres(self) -> ServerSpec:
+        stated = self.settings.content.child("postgres")
+        version = stated.get("version")
+        return ServerSpec(None if version is None else int(version), stated.get("locale"), stated)
 
     @property
     def has_sql(self) -> bool:

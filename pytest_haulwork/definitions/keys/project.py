@@ -1,7 +1,35 @@
-"""The keys of the project's own files, which dapu reads."""
+"""The keys of the project's own files: routes/haulwork.test.yaml, and those that dapu reads."""
 
-from pytest_haulwork.definitions.keys.parts import list_of, mapping_of, plain_name, text
+from pytest_haulwork.definitions.keys.parts import (
+    count,
+    file_names,
+    list_of,
+    mapping_of,
+    names,
+    plain_name,
+    text,
+    typed,
+)
 
+PROJECT_TEST = mapping_of(
+    "What holds for every task.",
+    ignore=names("Codes of the rules to switch off."),
+    setup=file_names("SQL files that stand for what a DBA did. Only they run as a superuser.") | {"minItems": 0},
+    sources=typed(
+        "object null",
+        "The databases that exports read, by the route's alias.",
+        additionalProperties=file_names("SQL files that build it, such as the output of pg_dump."),
+    ),
+    postgres=mapping_of(
+        "What production runs.",
+        version=count("PostgreSQL's major version, such as 15.", 10),
+        locale=text(
+            "How the database sorts text, such as `en-US`, `et_EE.UTF-8` or `C`.",
+            pattern=r"^[A-Za-z][A-Za-z0-9_.@=;-]*$",
+            patternErrorMessage="a locale's name, such as en-US",
+        ),
+    ),
+)
 CHANGES = {
     "type": "object",
     "required": ["files"],
