@@ -92,6 +92,17 @@ class Scenario(Struct, frozen=True, dict=True):
     def setup(self) -> tuple[SqlFile, ...]:
         return sql_files(self.source, "setup", self.folder)
 
+    @cached_property
+    def source_files(self) -> tuple[SqlFile, ...]:
+        """Its `source`: what runs on an export's source database before the task."""
+        return sql_files(self.source, "source", self.folder)
+
+    @property
+    def source_rows(self) -> list[dict[str, Any]] | Path | None:
+        """What an export's query returns, or the file that holds that."""
+        rows = self.source.get("source_rows")
+        return self.folder / rows if isinstance(rows, str) else rows
+
     @property
     def files(self) -> list[PlacedFile]:
         listed = self.source.child("files")

@@ -25,6 +25,15 @@ class Column(Struct, frozen=True):
         return self.source.at("name")
 
     @property
+    def type_where(self) -> Position:
+        return self.source.at("type")
+
+    @property
+    def expression(self) -> str | None:
+        """The SQL of a raw column."""
+        return None if self.data is None else str(self.data)
+
+    @property
     def path(self) -> str | None:
         return None if self.origin == "const" else self.data
 
@@ -38,6 +47,9 @@ class JsonLoad(Action, frozen=True):
     columns: tuple[Column, ...]
     keys: tuple[str, ...]
     strategy: str
+    deleted: str | None = None  # a JMESPath
+    newest: str | None = None  # a column's name
+    within: tuple[str, ...] = ()  # columns' names
 
     @property
     def value_columns(self) -> tuple[Column, ...]:
@@ -55,9 +67,16 @@ def read_json_load(number: int, source: Map, around: Surroundings) -> JsonLoad:
         is_index=source.child("origin").get("file_is_index", False),
         extract=source.get("extract"),
         columns=columns,
-        keys=tuple(dict.fromkeys(sql_name(name) for name, _ in source.entries("pkcols"))),
+        keys=_column_names(source, "pkcols"),
         strategy=source.get("strategy", "merge"),
+        deleted=source.get("deleted"),
+        newest=next(iter(_column_names(source, "newest")), None),
+        within=_column_names(source, "within"),
     )
+
+
+def _column_names(source: Map, key: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(sql_name(name) for name, _ in source.entries(key)))
 
 
 def _read_column(source: Map) -> Column:

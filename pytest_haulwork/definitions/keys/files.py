@@ -2,10 +2,10 @@
 
 from pytest_haulwork.definitions.keys.fakes import FAKE
 from pytest_haulwork.definitions.keys.parts import Schema
-from pytest_haulwork.definitions.keys.project import AGENTS, CHANGES, CONF
+from pytest_haulwork.definitions.keys.project import AGENTS, CHANGES, CONF, PROJECT_TEST
 from pytest_haulwork.definitions.keys.route import ROUTE
 from pytest_haulwork.definitions.keys.task import DEFINITION
-from pytest_haulwork.definitions.keys.tests import PROJECT_TEST, RECORDING, TEST
+from pytest_haulwork.definitions.keys.tests import RECORDING, TEST
 
 BY_NAME: dict[str, Schema] = {
     "definition": DEFINITION,

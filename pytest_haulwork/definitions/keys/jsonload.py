@@ -22,4 +22,7 @@ JSON = mapping_of(
     cols=typed("array", "The columns to fill.", items=_COLUMN, minItems=1),
     pkcols=names("The columns that identify a row."),
     strategy=choice("What happens to rows already there; `merge` by default.", "merge", "append", "replace"),
+    deleted=text("JMESPath that is true for a record which deletes its row."),
+    newest=text("A column. A record never replaces a row that has a later value there."),
+    within=names("`replace` deletes only among the rows whose values in these columns came.") | {"minItems": 1},
 )

@@ -25,6 +25,8 @@ _SCENARIO = mapping_of(
     "One run against fakes.",
     given=file_names("Tasks, or `task::scenario`, that run first on the same database.") | {"minItems": 0},
     env=typed("object null", "Variables' values.", additionalProperties={"type": ["string", "number", "boolean"]}),
+    source=file_names("SQL files that run on an export's source database before the task.") | {"minItems": 0},
+    source_rows=typed("array string", "What an export's query returns, or a file of that.", items={"type": "object"}),
     fakes=list_of("The first that matches answers.", FAKE),
     expect=mapping_of(
         "What must hold afterwards.",
@@ -58,11 +60,6 @@ TEST = document(
         ),
         scenarios=typed("object null", "Scenarios by name.", additionalProperties=_SCENARIO),
     ),
-)
-PROJECT_TEST = mapping_of(
-    "What holds for every task.",
-    ignore=_IGNORE,
-    setup=file_names("SQL files that stand for what a DBA did. Only they run as a superuser.") | {"minItems": 0},
 )
 _RECORDED_FAKE = FAKE | {
     "properties": FAKE["properties"] | {"restapi": count("Which restapi action asked, from 1.", 1)}
