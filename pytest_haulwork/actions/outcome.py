@@ -1,6 +1,6 @@
 """What came of an action or a check. Reports are views of these."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -38,6 +38,9 @@ class Outcome(Struct, omit_defaults=True):
     log: list[LoggedRequest] = []
     rows: int | None = None  # stored
     records: int | None = None  # read
+    added: int | None = None  # rows, by a load
+    changed: int | None = None
+    deleted: int | None = None
     sample: list[dict[str, Any]] = []
 
     @property
@@ -59,13 +62,18 @@ class Outcome(Struct, omit_defaults=True):
         self.reason = reason
         return self
 
+    def texts(self) -> Iterator[object]:
+        """All that may quote a value."""
+        yield from (*self.errors, *self.warnings, *self.tolerated, *self.declared, self.reason, *self.notes)
+        yield from (request.url for request in self.log)
+
     def mask(self, secrets: Secrets) -> "Outcome":
         for findings in (self.errors, self.warnings, self.tolerated, self.declared):
             findings[:] = map(secrets.mask_finding, findings)
         self.reason = secrets.mask(self.reason)
         self.notes = list(map(secrets.mask, self.notes))
         for request in self.log:
-            request.url = secrets.mask(request.url)
+            request.url = secrets.mask_foreign(request.url) if secrets.has_real_values else secrets.mask(request.url)
         for row in self.sample:
             for name, text in row.items():
                 if text:

@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from msgspec.structs import replace
@@ -12,12 +14,26 @@ from msgspec.structs import replace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.escapes import Edit, folded, rewritten, unescaped
 from pytest_haulwork.core.findings import Finding, printable
-from pytest_haulwork.core.sensitive import Span, credentials_in, may_hold_a_password, named_values, passwords_in
+from pytest_haulwork.core.secretnames import PAIR_LABELS, PAIR_VALUES
+from pytest_haulwork.core.sensitive import (
+    Span,
+    credentials_in,
+    is_credential,
+    may_hold_a_password,
+    named_values,
+    passwords_in,
+)
+
+if TYPE_CHECKING:
+    from pytest_haulwork.core.hiding import HiddenFields, Keys, ValueTest
 
 MASK = "***"
 LONG_ENOUGH = 8  # shorter values of ordinary variables are left alone; shorter secrets are masked as whole words
 
+SHORTEST_HIDDEN = 3  # a shorter value is hidden in its own place, but would be found elsewhere by chance
 _SHORTEST_REMNANT = 4
+_BEYOND_THE_CUT = 20_000  # characters, in which a secret that starts before the cut may end
+_MOST_SHOWN_PARTS = 1000  # of a large value, which is cut long before that
 _ELLIPSIS = re.compile(r"\.\.\.|…")
 _SCHEME = re.compile(r"(?:bearer|basic|token|apikey) +", re.IGNORECASE)
 
@@ -31,6 +47,27 @@ class Secrets:
         self._labels: dict[str, str] = {}
         self._long_forms: dict[str, str] = {}  # each folded form, with its secret
         self._short: list[str] = []
+        self._make_rule: Callable[[], HiddenFields] | None = None
+
+    def hide_fields(self, make_rule: Callable[[], "HiddenFields"]) -> None:
+        """The values are real people's, and not a test file's. The rule is made once a value is to be shown."""
+        self._make_rule = make_rule
+
+    @property
+    def has_real_values(self) -> bool:
+        return self._make_rule is not None
+
+    @cached_property
+    def hidden_fields(self) -> "HiddenFields":
+        assert self._make_rule
+        return self._make_rule()
+
+    def add_hidden(self, value: object) -> None:
+        """Mask a hidden field's value also where it stands without its name, as in PostgreSQL's messages."""
+        text = jsontext.as_text(value)
+        is_common = len(text) < SHORTEST_HIDDEN or (text.isdecimal() and len(text) < _SHORTEST_REMNANT)
+        if not (is_common or isinstance(value, bool)):
+            self.add(text)
 
     def add(self, value: object, label: str = MASK) -> None:
         """Mask this value from now on."""
@@ -87,6 +124,15 @@ class Secrets:
         is_clean = self.is_empty and not may_hold_a_password(text)
         return text if is_clean else masked(text, [self])
 
+    def mask_foreign(self, text: str) -> str:
+        """For a text that an API or a table has given: also what its names and shapes tell."""
+        return masked(text, [self], self._foreign_spans)
+
+    def _foreign_spans(self, text: str) -> Iterator[Span]:
+        yield from credentials_in(text)
+        if self.has_real_values:
+            yield from self.hidden_fields.find_in_message(text)
+
     def mask_finding(self, finding: Finding) -> Finding:
         details = tuple(map(self.mask, finding.details))
         return replace(finding, message=self.mask(finding.message), remedy=self.mask(finding.remedy), details=details)
@@ -126,20 +172,94 @@ def without_scheme(credential: str) -> str:
 
 def excerpt(text: str, most: int = 160) -> str:
     """The start of a foreign text on one line. It is masked before it is cut, also of credentials not met before."""
-    secrets = _active.get()
-    text = masked(text[: most + 20_000], [secrets] if secrets else [], credentials_in)
-    text = printable(text)
-    return text if len(text) <= most else text[:most] + "…"
+    secrets = _active.get() or Secrets()
+    return _cut(secrets.mask_foreign(text[: most + _BEYOND_THE_CUT]), most)
 
 
 def show(value: Any, most: int = 160) -> str:
-    """A JSON value, for a message."""
-    return excerpt(jsontext.spaced(value), most)
+    """A JSON value, for a message. The keys of its objects say what is hidden."""
+    return show_value(value, most=most)
 
 
 def show_value(value: Any, *names: str, most: int = 160) -> str:
-    """A value of a reply or a table, for any output. `names` are its column and the path of its field."""
-    return show(value, most)
+    """A value of a reply or a table, for any output. `names` are its column and the fields that it came from."""
+    secrets = _active.get() or Secrets()
+    text = jsontext.spaced(hide_value(value, *names))[: most + _BEYOND_THE_CUT]
+    return _cut(masked(text, [secrets], credentials_in), most)
+
+
+def hide_value(value: Any, *names: str) -> Any:
+    """A JSON value with MASK for each hidden part. The run's secrets are left for `Secrets.mask`."""
+    secrets = _active.get() or Secrets()
+    return _Hider(secrets, names).hidden(value, ())
+
+
+class _Hider:
+    def __init__(self, secrets: Secrets, names: tuple[str, ...]) -> None:
+        self._secrets = secrets
+        self._names = names
+        self._room = _MOST_SHOWN_PARTS
+
+    def hidden(self, value: Any, keys: "Keys") -> Any:
+        self._room -= 1
+        if self._room < 0:
+            return "…"
+        if isinstance(value, dict):
+            shown = {}
+            for key, item in islice(value.items(), self._room):
+                shown[self._in_text(key, keys)] = self.hidden(item, (*keys, str(key), *_label_of(key, value)))
+            return shown
+        if isinstance(value, list | tuple):
+            return [self.hidden(item, keys) for item in value[: self._room]]
+        if value is None:
+            return None
+        is_plain = isinstance(value, str | int)
+        comparable = value if is_plain else jsontext.as_text(value)
+        if self._is_hidden(comparable, keys):
+            self._secrets.add_hidden(comparable)
+            return MASK
+        return self._in_text(value, keys)
+
+    def _is_hidden(self, value: str | int, keys: "Keys") -> bool:
+        if self._secrets.has_real_values:
+            return any(test(value) for test in self._tests(keys))
+        # What a test file gives is the user's own, unless it is a credential.
+        names = keys[-1:] or self._names
+        return isinstance(value, str) and value != "" and any(is_credential(name, value) for name in names)
+
+    def _tests(self, keys: "Keys") -> list["ValueTest"]:
+        if self._is_kept(keys):
+            return []
+        rule = self._secrets.hidden_fields
+        tests = [rule.test_for_field(keys), *map(rule.test_for_column, (*self._names, *keys[:1]))]
+        for name in self._names:
+            tests.append(rule.test_for_field((*name.split("."), *keys)))
+        return [test for test in tests if test]
+
+    def _is_kept(self, keys: "Keys") -> bool:
+        rule = self._secrets.hidden_fields
+        paths = [keys, *((*name.split("."), *keys) for name in self._names)]
+        if any(map(rule.is_listed, paths)):
+            return False
+        return any(map(rule.is_kept, paths)) or any(map(rule.is_kept_column, (*self._names, *keys[:1])))
+
+    def _in_text(self, value: Any, keys: "Keys") -> Any:
+        if not (isinstance(value, str) and self._secrets.has_real_values) or self._is_kept(keys):
+            return value
+        return masked(value[:_BEYOND_THE_CUT], [], self._secrets.hidden_fields.find_in_message)
+
+
+def _label_of(key: object, holder: dict[Any, Any]) -> list[str]:
+    """In `{"name": "phone", "value": …}` it is the neighbour that tells what the value is."""
+    if str(key).lower() not in PAIR_VALUES:
+        return []
+    labels = [text for name, text in holder.items() if str(name).lower().endswith(PAIR_LABELS) and type(text) is str]
+    return labels[:1]
+
+
+def _cut(text: str, most: int) -> str:
+    text = printable(text)
+    return text if len(text) <= most else text[:most] + "…"
 
 
 def _remnants(form: str, text: str, cut: re.Match[str]) -> Iterator[Edit]:

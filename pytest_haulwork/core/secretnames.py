@@ -1,4 +1,4 @@
-"""The one rule for which names hold a credential, or a person's number."""
+"""The one rule for which names hold a credential, or a person's data."""
 
 import re
 from enum import Enum, auto
@@ -12,11 +12,19 @@ class Holds(Enum):
     CREDENTIAL = auto()
     MAYBE_CREDENTIAL = auto()  # `key` or `signature`: the value has to tell
     PERSONAL_NUMBER = auto()
+    PERSON_NAME = auto()
+    BIRTH_DATE = auto()
+    STREET = auto()
+    MAYBE_STREET = auto()  # `address`: the value has to tell
 
 
 def _set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
+
+# In `{"name": "phone", "value": …}`, the value has its name in a neighbour.
+PAIR_LABELS = ("name", "key", "type", "field", "label")
+PAIR_VALUES = ("value", "values")
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # At the end of a name these say only which one is meant, or in what form.
@@ -46,6 +54,17 @@ _PERSONAL_NUMBERS = _set(
     "nationalid nationalidentity nationalinsurance personalidentity identitycode socialsecurity bankaccount creditcard"
 )
 _BEFORE_A_PERSONAL_NUMBER = _set("personal identity id cell account card")
+_PEOPLE = _set("person contact customer employee patient student holder cardholder buyer recipient guest passenger")
+_NAME_PARTS = _set("first last middle given family full maiden birth legal real")
+# Each is how a name may end, with its words glued together and without a last `s`.
+_PERSONAL_ENDINGS = {
+    **{f"{word}name": Holds.PERSON_NAME for word in _PEOPLE | _NAME_PARTS},
+    **{f"name{word}": Holds.PERSON_NAME for word in _NAME_PARTS},
+    **dict.fromkeys(_set("surname forename fname lname eesnimi perenimi perekonnanimi"), Holds.PERSON_NAME),
+    **dict.fromkeys(_set("dob birthday birthdate dateofbirth datebirth birthdt born bornon bornat"), Holds.BIRTH_DATE),
+    **dict.fromkeys(_set("street streetaddres streetname streetline addressline addrline housenumber"), Holds.STREET),
+    **dict.fromkeys(_set("addres addr aadres"), Holds.MAYBE_STREET),
+}
 
 
 @lru_cache(maxsize=4096)
@@ -66,7 +85,7 @@ def held_by(name: str) -> Holds:
             return _token_or_key(glued or before, last.removeprefix(glued), is_glued=bool(glued))
     if last in _MAYBE_CREDENTIALS or (before + last).endswith(("sessionid", "sessid")):
         return Holds.MAYBE_CREDENTIAL
-    return Holds.PERSONAL_NUMBER if _names_a_personal_number(words) else Holds.DATA
+    return _personal_data(words)
 
 
 def names_a_secret(name: str) -> bool:
@@ -83,14 +102,16 @@ def _token_or_key(before: str, noun: str, is_glued: bool) -> Holds:
     return Holds.MAYBE_CREDENTIAL if is_some_key else Holds.DATA
 
 
-def _names_a_personal_number(words: list[str]) -> bool:
+def _personal_data(words: list[str]) -> Holds:
     """Words may be glued together or not, so each ending of the name is tried."""
     for start in range(len(words)):
         ending = "".join(words[start:]).removesuffix("s")
+        if ending in _PERSONAL_ENDINGS:
+            return _PERSONAL_ENDINGS[ending]
         number_word = next((word for word in _NUMBER_WORDS if ending.endswith(word)), "")
         subject = ending.removesuffix(number_word).removesuffix("s")
         if subject.endswith("phone") or subject in _PERSONAL_NUMBERS:
-            return True
+            return Holds.PERSONAL_NUMBER
         if number_word and subject in _BEFORE_A_PERSONAL_NUMBER:
-            return True
-    return False
+            return Holds.PERSONAL_NUMBER
+    return Holds.DATA

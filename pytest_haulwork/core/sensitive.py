@@ -1,33 +1,45 @@
-"""Finding credentials and e-mail addresses inside a text."""
+"""Finding credentials, e-mail addresses and account numbers inside a text."""
 
+import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pytest_haulwork.core.secretnames import Holds, held_by, names_a_secret
 
 Span = tuple[int, int]
+
+_SHORTEST_IBAN = 15
 
 # Compiled on first use: together they take 7 ms, and a run that passes needs few of them.
 _URL_PASSWORD = r"://[^\s\0/:@'\"]*:([^\s\0/?#\"]+)@"
 _NAMED_VALUE = r"""(?x)
     (?<![\w-]) (?P<name> [A-Za-z][\w-]{0,60}+ )
     (?: = (?P<bare> [^\s\0&;,"'<>\#\\]+ )
-      | ["']? \ * (?: =>? | : ) \ * (?: " (?P<double> (?:[^"\\\n\0]|\\.)+ ) | ' (?P<single> (?:[^'\n\0]|'')+ ) ) )"""
+      | ["']? \ * (?: =>? | : ) \ * (?: " (?P<double> (?:[^"\\\n\0]|\\.)+ ) | ' (?P<single> (?:[^'\n\0]|'')+ ) )
+      | ["'] \ * : \ * (?P<number> -?\d+ ) )"""
 _SQL_OPTION = r"(?i)\b(?:\w*password|\w*secret|\w+_key|\w+_token)\"?\s+(?:E?'((?:[^'\n\0]|'')+)|\$\w*\$([^$\n\0]+))"
 _TOKEN_SHAPE = r"""(?xa) (?=[-egxsrAh]) (?:  # a quick look at the first letter
     (?<![A-Za-z0-9]) eyJ[\w-]{5,}+ \. [\w-]{2,}+ \. [\w-]*
   | -----BEGIN\ [A-Z ]*PRIVATE\ KEY[A-Z ]*----- [^\0]*? (?: -----END[A-Z ]*----- | (?=\0) | \Z )
   | (?: gh[pousr]_ | github_pat_ | glpat- | xox[abprs]- | [sr]k_live_ | [sr]k_test_ | AKIA | AIza ) [\w-]{16,}
   | hooks\.slack\.com/services/[\w/]+ )"""
-_AFTER_SCHEME = r"(?:[Bb]earer|BEARER|Basic) +([\w.~+/=-]+)"
+_AFTER_SCHEME = r"([Bb]earer|BEARER|Basic) +([\w.~+/=-]+)"
 _EMAIL = r"(?<![\w.+-])\w[\w.+'-]{0,63}+@(?:[\w-]+\.)+(?!(?:png|jpe?g|gif|svg|webp)\b)[^\W\d_]{2,}"
 _STANDS_FOR_A_VALUE = r"(\w+ )?(%\w+%|\{\{.*|\*\*\*.*)"
 _RANDOM_LOOKING = r"\d.*[A-Za-z]|[A-Za-z].*\d|[a-z][A-Z].*[A-Z]"
+_KEY_OF_A_RECORD = r"(?i)(?:.*(?:customer|product|item|store|date|employee|invoice|business|hash|parent)[_-]?)key"
+_SERIAL_CODE = r"[A-Za-z]{0,12}(?:[-_]?[A-Z]{1,4})?[-_]?\d[\d_-]*"  # such as CUST00012
+_ACCOUNT_NUMBER = r"""(?xa) (?<![\w.+/-]) (?:
+    (?P<iban> [A-Z]{2}\d\d (?: [A-Z\d]{11,30} | (?:\ [A-Z\d]{4}){2,7} (?:\ [A-Z\d]{1,3})? ) )
+  | (?P<card> (?: 4\d{3} | 5[1-5]\d\d | 2[2-7]\d\d | 35\d\d | 6[025]\d\d ) (?: \d{12} | (?:[ -]\d{4}){3} )
+      | 3[47]\d\d [ -]? \d{6} [ -]? \d{5} ) ) (?! \w | [.-]\d )"""
 
 
 def is_credential(name: str, value: str) -> bool:
     """For what an API says, where a `key` is usually a record's."""
     if held_by(name) is Holds.MAYBE_CREDENTIAL:
+        if name.lower().endswith("key") and (re.fullmatch(_KEY_OF_A_RECORD, name) or re.fullmatch(_SERIAL_CODE, value)):
+            return False
         return _looks_random(value, shortest=16 if name.lower() == "key" else 8)
     return held_by(name) is Holds.CREDENTIAL
 
@@ -37,19 +49,24 @@ def _is_placeholder(value: str) -> bool:
     return bool(re.fullmatch(_STANDS_FOR_A_VALUE, value))
 
 
-def named_values(text: str) -> Iterator[tuple[str, Span]]:
-    """The values in a URL, a form, JSON, SQL or a repr whose names say secret, and the password of a URL."""
-    if not any(sign in text for sign in "=\"'@"):
+def pairs_in(text: str, is_wanted: Callable[[str], bool], with_numbers: bool = True) -> Iterator[tuple[str, Span]]:
+    """The values of the wanted names in a URL, a form, JSON, SQL or a repr."""
+    if not any(sign in text for sign in "=\"'"):
         return
     pattern = re.compile(_NAMED_VALUE)
     position = 0
     while match := pattern.search(text, position):
         position = match.end("name")  # the value may be a URL with names of its own
-        if names_a_secret(match["name"]):
+        if (with_numbers or not match["number"]) and is_wanted(match["name"]):
             yield match["name"], match.span(match.lastindex or 0)
             position = match.end()
-    for match in re.finditer(_URL_PASSWORD, text):
-        yield "password", match.span(1)
+
+
+def named_values(text: str) -> Iterator[tuple[str, Span]]:
+    """The values whose names say secret, and the password of a URL."""
+    yield from pairs_in(text, names_a_secret, with_numbers=False)
+    if "@" in text:
+        yield from (("password", match.span(1)) for match in re.finditer(_URL_PASSWORD, text))
 
 
 def may_hold_a_password(text: str) -> bool:
@@ -69,7 +86,7 @@ def passwords_in(text: str) -> Iterator[Span]:
 def credentials_in(text: str) -> Iterator[Span]:
     """Where a credential stands, known by its name or by its shape."""
     spans = [match.span() for match in re.finditer(_TOKEN_SHAPE, text)]
-    spans += [match.span(1) for match in re.finditer(_AFTER_SCHEME, text) if _looks_random(match[1], shortest=8)]
+    spans += [match.span(2) for match in re.finditer(_AFTER_SCHEME, text) if _suits_scheme(match[1], match[2])]
     if "'" in text or "$" in text:
         spans += [match.span(match.lastindex or 0) for match in re.finditer(_SQL_OPTION, text)]
     spans += [span for name, span in named_values(text) if is_credential(name, text[slice(*span)])]
@@ -80,6 +97,43 @@ def addresses_in(text: str) -> Iterator[Span]:
     """Where an e-mail address stands."""
     if "@" in text:
         yield from (match.span() for match in re.finditer(_EMAIL, text))
+
+
+def account_numbers_in(text: str) -> Iterator[Span]:
+    """Where an IBAN or a card's number stands. Their check digits tell them from other codes."""
+    for match in re.finditer(_ACCOUNT_NUMBER, text):
+        if match["card"] and _passes_luhn(re.sub("[ -]", "", match["card"])):
+            yield match.span()
+        elif match["iban"]:
+            # A word in capitals may follow, and pass for the last group.
+            readings = (match["iban"], match["iban"].rpartition(" ")[0])
+            if iban := next(filter(_is_iban, readings), None):
+                yield match.start(), match.start() + len(iban)
+
+
+def _passes_luhn(number: str) -> bool:
+    digits = [int(digit) for digit in reversed(number)]
+    doubled = [sum(divmod(2 * digit, 10)) for digit in digits[1::2]]
+    return (sum(digits[::2]) + sum(doubled)) % 10 == 0
+
+
+def _is_iban(text: str) -> bool:
+    compact = text.replace(" ", "")
+    if len(compact) < _SHORTEST_IBAN:
+        return False
+    rearranged = compact[4:] + compact[:4]
+    return int("".join(str(int(character, 36)) for character in rearranged)) % 97 == 1
+
+
+def _suits_scheme(scheme: str, value: str) -> bool:
+    """`Basic` is a common word, and its credential is a user and a password in Base64."""
+    if scheme != "Basic":
+        return _looks_random(value, shortest=8)
+    try:
+        decoded = base64.b64decode(value.rstrip(".=") + "==").decode()
+    except ValueError:
+        return False
+    return ":" in decoded and decoded.isprintable()
 
 
 def _looks_random(value: str, shortest: int) -> bool:

@@ -7,11 +7,11 @@ from itertools import chain, islice, repeat
 from operator import getitem
 from typing import Any
 
-Keys = tuple[str, ...]
+from pytest_haulwork.core.hiding import Keys
+from pytest_haulwork.core.secretnames import PAIR_LABELS, PAIR_VALUES
 
 _MOST_FIELDS = 1000  # an object with more keys is a map, such as records by their id
 _ANY_KEY = "*"
-_LABELS = ("name", "key", "type", "field", "label")
 
 
 class Field:
@@ -22,7 +22,7 @@ class Field:
         self.label = label  # in a pair of name and value, that name
         self.path = (*keys, *label)
         self._holders = holders
-        self._slots = slots
+        self.slots = slots
         self.values: list[Any] = list(map(getitem, holders, slots))
         self._types = set(map(type, self.values))
 
@@ -40,7 +40,7 @@ class Field:
 
     def put(self, number: int, value: Any) -> None:
         """Replace a value in the reply that holds it."""
-        self._holders[number][self._slots[number]] = value
+        self._holders[number][self.slots[number]] = value
 
 
 def fields_in(replies: list[Any], matters: Callable[[str], bool]) -> Iterator[Field]:
@@ -74,11 +74,11 @@ def _with_inner(field: Field, matters: Callable[[str], bool]) -> Iterator[Field]
 
 def _by_label(key: str, objects: list[Any], matters: Callable[[str], bool]) -> dict[Keys, list[Any]]:
     """In `{"name": "phone", "value": …}` it is the neighbour that tells what the value is."""
-    if key.lower() not in ("value", "values"):
+    if key.lower() not in PAIR_VALUES:
         return {(): objects}
     by_label: dict[Keys, list[Any]] = defaultdict(list)
     for holder in objects:
-        labels = (text for name, text in holder.items() if name.lower().endswith(_LABELS) and type(text) is str)
+        labels = (text for name, text in holder.items() if name.lower().endswith(PAIR_LABELS) and type(text) is str)
         by_label[tuple(islice(filter(matters, labels), 1))].append(holder)
     return by_label
 

@@ -1,69 +1,59 @@
 """What a recording hides: the fields of `live.redact`, and unasked what is a credential or personal."""
 
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import permutations
 from typing import Any
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.escapes import Edit, rewritten
 from pytest_haulwork.core.findings import Fault, Finding, Position, nearest
+from pytest_haulwork.core.hiding import SMALLEST_PIN as SMALLEST_PIN
+from pytest_haulwork.core.hiding import HiddenFields, Keys, ValueTest, passes_through
 from pytest_haulwork.core.masking import LONG_ENOUGH, without_scheme
 from pytest_haulwork.core.secretnames import Holds, held_by
-from pytest_haulwork.core.sensitive import Span, addresses_in, credentials_in, is_credential
+from pytest_haulwork.core.sensitive import Span, credentials_in
+from pytest_haulwork.definitions.hiddenfields import column_feeds, keys_in
+from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.recordings.echoes import Echoes
-from pytest_haulwork.recordings.fields import Field, Keys, fields_in
+from pytest_haulwork.recordings.fields import Field, fields_in
 
 SMALLEST_ECHO = 100_000  # a smaller number is likely to be equal by chance
-SMALLEST_PIN = 1000
 SEPARATOR = "\0"
 
 _BATCH = 2000
-_DIGIT = re.compile(r"\d")
 
 
-class Redactor:
+class Redactor(HiddenFields):
     """Every reply is learnt first, so that an echo is found even where it comes before its field."""
 
-    def __init__(self, listed: dict[Keys, Position], kept: Collection[Keys]) -> None:
-        self._listed = listed
-        self._kept = kept
+    def __init__(self, listed: dict[Keys, Position], kept: Collection[Keys], task: Task | None = None) -> None:
+        columns: dict[Keys, set[str]] = {}
+        self._columns_by_place: dict[Keys, list[tuple[int, str]]] = {}  # for a path such as `cells[0]`
+        for feed, column in column_feeds(task) if task else ():
+            last = feed.steps[-1]
+            if isinstance(last, int) and not feed.read.in_list:
+                self._columns_by_place.setdefault(keys_in(feed.steps), []).append((last, column))
+            elif keys := keys_in(feed.steps):
+                columns.setdefault(keys, set()).add(column)
+        super().__init__(listed, kept, columns)
+        self._lines = listed
+        self._hidden_by_place: dict[Keys, set[Any]] = {}
         self._echoes = Echoes()
-        self._matched: set[Keys] = set()
-        self._keys_seen: set[str] = set()
+        self._keys_seen = set(task.loaded_columns if task else ())
+        self._matched = {path for path in self._lines if ".".join(path) in self._keys_seen}
 
-    def is_listed(self, keys: Keys) -> bool:
-        return any(_passes_through(keys, path) for path in self._listed)
-
-    def is_kept(self, keys: Keys) -> bool:
-        return any(_passes_through(keys, path) for path in self._kept) and not self.is_listed(keys)
-
-    def matters(self, key: str) -> bool:
-        """Whether what is under this key may be treated otherwise than its neighbours."""
-        return any(key in path for path in (*self._listed, *self._kept)) or held_by(key) is not Holds.DATA
-
-    def test_for(self, keys: Keys) -> Callable[[Any], bool] | None:
-        """Which values of this field are hidden whole; None for none."""
-        if self.is_listed(keys):
-            return _is_filled
-        if not keys or self.is_kept(keys):
-            return None
-        # Together with the key above, so that `phone.number` reads as `phone_number`.
-        for name in (keys[-1], "_".join(keys[-2:])):
-            holds = held_by(name)
-            if holds is Holds.CREDENTIAL:
-                return _may_be_a_credential
-            if holds is Holds.PERSONAL_NUMBER:
-                return _may_be_a_number
-            if holds is Holds.MAYBE_CREDENTIAL:
-                return _looks_like(name)
-        # `tokens` may also be a count, or words.
-        is_among_credentials = any(held_by(key.removesuffix("s")) is Holds.CREDENTIAL for key in keys[-2:])
-        return _looks_like("auth") if is_among_credentials else None
+    def test_for(self, keys: Keys) -> ValueTest | None:
+        """Tells which values of this field are hidden whole; None for none."""
+        by_name = self.test_for_field(keys)
+        by_place = self._hidden_by_place.get(keys)
+        if not by_place:
+            return by_name
+        return lambda value: bool(by_name and by_name(value)) or (type(value) in (str, int) and value in by_place)
 
     def learn(self, replies: list[Any]) -> None:
         for field in fields_in(replies, self.matters):
             self._keys_seen.update(field.keys[-1:])
-            self._matched.update(path for path in self._listed if _passes_through(field.path, path))
+            self._matched.update(path for path in self._lines if passes_through(field.path, path))
             if not self.is_kept(field.path):
                 self._learn_field(field)
 
@@ -78,13 +68,13 @@ class Redactor:
         """What is to be hidden inside a text."""
         yield from self._echoes.find(text)
         yield from credentials_in(text)
-        yield from addresses_in(text)
+        yield from super().find(text)
 
     def check(self) -> list[Finding]:
         """A mistyped name would store the very field that it was meant to hide."""
         warnings = []
-        for keys in self._listed.keys() - self._matched:
-            where = self._listed[keys]
+        for keys in self._lines.keys() - self._matched:
+            where = self._lines[keys]
             message = f"`live.redact` names `{'.'.join(keys)}`, which no reply holds"
             if match := nearest(keys[-1], self._keys_seen, 0.75):
                 raise Fault(where, f"{message}, so nothing was recorded", f"did you mean a path to `{match}`?")
@@ -92,6 +82,8 @@ class Redactor:
         return sorted(warnings, key=lambda finding: finding.message)
 
     def _learn_field(self, field: Field) -> None:
+        self._learn_places(field)
+        self._learn_full_names(field)
         is_listed = self.is_listed(field.path)
         if hides := self.test_for(field.path):
             for value in filter(hides, field.values):
@@ -102,6 +94,22 @@ class Redactor:
                 self.learn_value(key)
         for batch in batches(field.of_type(str)):
             rewritten(SEPARATOR.join(batch), self._learn_credentials, lambda encoded, _: encoded)
+
+    def _learn_places(self, field: Field) -> None:
+        for place, column in self._columns_by_place.get(field.path, ()):
+            if hides := self.test_for_column(column):
+                values = (value for slot, value in zip(field.slots, field.values, strict=True) if slot == place)
+                self._hidden_by_place.setdefault(field.path, set()).update(filter(hides, values))
+
+    def _learn_full_names(self, field: Field) -> None:
+        """One part of a name may be a common word, but two together are the person, also in a bare `name`."""
+        keys = [key for key in field.inner_keys if held_by(key) is Holds.PERSON_NAME]
+        keys = [key for key in keys if not self.is_kept((*field.path, key))]
+        for holder in field.of_type(dict) if len(keys) > 1 else ():
+            parts = [holder[key] for key in keys if type(holder.get(key)) is str and holder[key]]
+            for first, second in permutations(parts, 2):
+                self._echoes.add(f"{first} {second}")
+                self._echoes.add(f"{first}, {second}")
 
     def _learn_credentials(self, text: str) -> list[Edit]:
         for start, end in credentials_in(text):
@@ -122,31 +130,6 @@ def batches(texts: Iterable[str]) -> Iterator[list[str]]:
     plain = [text for text in distinct if SEPARATOR not in text]
     for start in range(0, len(plain), _BATCH):
         yield plain[start : start + _BATCH]
-
-
-def _passes_through(keys: Keys, path: Keys) -> bool:
-    return any(keys[start : start + len(path)] == path for start in range(len(keys)))
-
-
-def _is_filled(value: Any) -> bool:
-    return value is not None and value != "" and not isinstance(value, dict | list)
-
-
-def _may_be_a_credential(value: Any) -> bool:
-    if type(value) is int:
-        return value >= SMALLEST_PIN
-    return type(value) is str and value != ""
-
-
-def _may_be_a_number(value: Any) -> bool:
-    """`unknown` is nobody's phone."""
-    if type(value) is str:
-        return bool(_DIGIT.search(value))
-    return _may_be_a_credential(value)
-
-
-def _looks_like(name: str) -> Callable[[Any], bool]:
-    return lambda value: type(value) is str and is_credential(name, value)
 
 
 def _is_distinctive(value: Any) -> bool:

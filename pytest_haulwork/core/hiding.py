@@ -1,0 +1,180 @@
+"""The one rule for which values of replies and tables are hidden, in output and in recordings alike."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from pytest_haulwork.core.secretnames import Holds, held_by
+from pytest_haulwork.core.sensitive import Span, account_numbers_in, addresses_in, is_credential, pairs_in
+
+Keys = tuple[str, ...]  # the way to a field, without the places in lists
+ValueTest = Callable[[Any], bool]
+
+SMALLEST_PIN = 1000
+
+# As in PostgreSQL's `Key (a, b)=(1, 2) already exists`.
+_KEY_AND_VALUES = r"\(([^=]{1,400})\)=\((.*)\)"
+_NAMED_CONTAINER = r'"([^"\\]{1,60})" *: *[\[{]'
+
+
+class HiddenFields:
+    """`listed` and `kept` are the paths of `live.redact` and `live.keep`.
+
+    `columns` gives the columns that each field feeds, since either name may be the one that tells.
+    """
+
+    def __init__(
+        self, listed: Collection[Keys] = (), kept: Collection[Keys] = (), columns: Mapping[Keys, set[str]] | None = None
+    ) -> None:
+        self._listed = listed
+        self._kept = kept
+        self._columns = columns or {}
+
+    def is_listed(self, keys: Keys) -> bool:
+        return any(passes_through(keys, path) for path in self._listed)
+
+    def is_kept(self, keys: Keys) -> bool:
+        return any(passes_through(keys, path) for path in self._kept) and not self.is_listed(keys)
+
+    def matters(self, key: str) -> bool:
+        """Whether what is under this key may be treated otherwise than its neighbours."""
+        return any(key in path for path in (*self._listed, *self._kept)) or held_by(key) is not Holds.DATA
+
+    def test_for_field(self, keys: Keys) -> ValueTest | None:
+        """Tells which values of a field are hidden whole; None for none."""
+        if self.is_kept(keys):
+            return None
+        tests = [self._by_name(keys)]
+        for length in range(1, len(keys) + 1):
+            tests += [self._by_name((column,)) for column in self._columns.get(keys[:length], ())]
+        return _any_of(tests)
+
+    def test_for_column(self, column: str) -> ValueTest | None:
+        """The same for a column, by its own name and by those of the fields that feed it."""
+        names = self._names_of(column)
+        if self.is_kept_column(column):
+            return None
+        return _any_of([self._by_name(keys) for keys in names])
+
+    def is_kept_column(self, column: str) -> bool:
+        names = self._names_of(column)
+        return any(map(self.is_kept, names)) and not any(map(self.is_listed, names))
+
+    def find(self, text: str) -> Iterator[Span]:
+        """Where a text holds a person's data or a listed field, known by the name before it or by its shape."""
+        yield from addresses_in(text)
+        yield from account_numbers_in(text)
+        for name, (start, end) in pairs_in(text, self._may_hide):
+            if any(test(text[start:end]) for test in self._tests_in_text(name)):
+                yield start, end
+
+    def find_in_message(self, text: str) -> Iterator[Span]:
+        """As `find`, and also what cannot be replaced exactly, so that more than the value goes."""
+        yield from self.find(text)
+        for match in re.finditer(_KEY_AND_VALUES, text):
+            names = re.findall(r'"([^"]+)"|(\w+)', match[1])
+            tests = [test for quoted, bare in names for test in self._tests_in_text(quoted or bare)]
+            if any(test(match[2]) for test in tests):
+                yield match.span(2)
+        for match in re.finditer(_NAMED_CONTAINER, text):
+            if any(path[-1] == match[1] for path in self._listed) or self._feeds_hidden_column(match[1]):
+                yield match.end(), len(text)
+
+    def _names_of(self, column: str) -> list[Keys]:
+        return [(column,), *(keys for keys, columns in self._columns.items() if column in columns)]
+
+    def _may_hide(self, name: str) -> bool:
+        return bool(self._tests_in_text(name))
+
+    def _tests_in_text(self, name: str) -> list[ValueTest]:
+        """A text shows only the last key of a path."""
+        paths = [path for path in (*self._listed, *self._kept, *self._columns) if path[-1] == name]
+        if any(map(self.is_kept, paths)):
+            return []
+        tests = [self.test_for_column(name), *map(self.test_for_field, paths)]
+        return [test for test in tests if test]
+
+    def _feeds_hidden_column(self, name: str) -> bool:
+        return any(keys[-1] == name and self.test_for_field(keys) for keys in self._columns)
+
+    def _by_name(self, keys: Keys) -> ValueTest | None:
+        if self.is_listed(keys):
+            return _is_filled
+        if not keys or self.is_kept(keys):
+            return None
+        # Together with the key above, so that `phone.number` reads as `phone_number`.
+        for name in (keys[-1], "_".join(keys[-2:])):
+            holds = held_by(name)
+            if holds is Holds.MAYBE_CREDENTIAL:
+                return partial(_looks_like_credential, name)
+            if holds is not Holds.DATA:
+                return _TESTS[holds]
+        # `tokens` may also be a count, or words.
+        if any(held_by(key.removesuffix("s")) is Holds.CREDENTIAL for key in keys[-2:]):
+            return partial(_looks_like_credential, "auth")
+        return None
+
+
+def passes_through(keys: Keys, path: Keys) -> bool:
+    """Whether a path of `live.redact` or `live.keep` covers a field. It matches at any depth."""
+    return any(keys[start : start + len(path)] == path for start in range(len(keys)))
+
+
+def _any_of(tests: list[ValueTest | None]) -> ValueTest | None:
+    given = [test for test in dict.fromkeys(tests) if test]
+    if len(given) <= 1:
+        return next(iter(given), None)
+    return lambda value: any(test(value) for test in given)
+
+
+def _is_filled(value: Any) -> bool:
+    return value is not None and value != "" and not isinstance(value, dict | list)
+
+
+def _may_be_a_credential(value: Any) -> bool:
+    if type(value) is int:
+        return value >= SMALLEST_PIN
+    return type(value) is str and value != ""
+
+
+def _may_be_a_number(value: Any) -> bool:
+    """`unknown` is nobody's phone."""
+    if type(value) is str:
+        return any(map(str.isdecimal, value))
+    return _may_be_a_credential(value)
+
+
+def _may_be_a_date(value: Any) -> bool:
+    """Seconds since 1970 are negative for many people's births."""
+    if type(value) is int:
+        return abs(value) >= SMALLEST_PIN
+    return _may_be_a_number(value)
+
+
+def _may_be_a_name(value: Any) -> bool:
+    """A repository has a `full_name` too, such as `owner/project`."""
+    return type(value) is str and any(map(str.isalpha, value)) and not re.fullmatch(r"[\w.-]+/[\w./-]+", value)
+
+
+def _may_be_a_street(value: Any) -> bool:
+    return type(value) is str and value != ""
+
+
+def _looks_like_a_street(value: Any) -> bool:
+    """An `address` may also be a host's or a wallet's, which is one word."""
+    return type(value) is str and " " in value.strip() and any(map(str.isalpha, value))
+
+
+def _looks_like_credential(name: str, value: Any) -> bool:
+    return type(value) is str and is_credential(name, value)
+
+
+_TESTS: dict[Holds, ValueTest] = {
+    Holds.CREDENTIAL: _may_be_a_credential,
+    Holds.PERSONAL_NUMBER: _may_be_a_number,
+    Holds.PERSON_NAME: _may_be_a_name,
+    Holds.BIRTH_DATE: _may_be_a_date,
+    Holds.STREET: _may_be_a_street,
+    Holds.MAYBE_STREET: _looks_like_a_street,
+}
