@@ -92,6 +92,10 @@ class Secrets:
             if end - start >= LONG_ENOUGH:
                 self.add(unquote(url[start:end]))
 
+    def labelled(self) -> dict[str, str]:
+        """Each secret with its label, for the tasks that this one feeds."""
+        return dict(self._labels)
+
     @property
     def is_empty(self) -> bool:
         return not self._labels
