@@ -13,6 +13,8 @@ TOO_DEEP = "it is nested too deeply"
 _HASHABLE = frozenset([str, int, Decimal, type(None)])
 _decoder = msgspec.json.Decoder(float_hook=Decimal)
 _checker = msgspec.json.Decoder(msgspec.Raw)
+_list_splitter = msgspec.json.Decoder(list[msgspec.Raw])
+_object_splitter = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 
 dumps = _encoder.encode
@@ -47,6 +49,28 @@ def loads_each(texts: Iterable[str | None]) -> list[Any]:
 def check(data: bytes) -> None:
     """Raise NotJson as `loads` would, without building the value."""
     loads(data, _checker)
+
+
+def split_list(data: bytes | msgspec.Raw) -> list[msgspec.Raw]:
+    """The items of a list, each still as text. Raises NotJson, also for what is no list."""
+    items: list[msgspec.Raw] = loads(data, _list_splitter)
+    return items
+
+
+def split_object(data: bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:
+    """As `split_list`, for the fields of an object."""
+    fields: dict[str, msgspec.Raw] = loads(data, _object_splitter)
+    return fields
+
+
+def split_lines(data: bytes) -> list[msgspec.Raw]:
+    """As `split_list`, for one value on each line."""
+    try:
+        return _checker.decode_lines(data)
+    except RecursionError:
+        raise NotJson(TOO_DEEP) from None
+    except msgspec.DecodeError as error:
+        raise _explained(str(error), data) from None
 
 
 def spaced(value: Any) -> str:

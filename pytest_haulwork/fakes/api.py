@@ -17,7 +17,7 @@ from pytest_haulwork.definitions.fakes import Fake, FakeReply, listed_replies, r
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.validation import check_document
 from pytest_haulwork.definitions.yamlfile import Document
-from pytest_haulwork.fakes.matching import FakeIndex, relative_path
+from pytest_haulwork.fakes.matching import FakeIndex, fake_path
 from pytest_haulwork.http.messages import Reply, Request, TransportError
 from pytest_haulwork.rules.scenarios import reply_problem
 
@@ -81,7 +81,7 @@ class FakeTransport:
         def answer(request: Request) -> Reply:
             if reply := self._reply_of_fake(request):
                 return reply
-            address = excerpt(request.url.partition("?")[0])
+            address = excerpt(request.address)
             remedy = f"add a fake with `path: {address}`, to the scenario or with `haulwork_api.add` in a fixture"
             faults.append(self._unmatched(request, where, remedy))
             raise faults[-1]
@@ -107,9 +107,8 @@ class FakeTransport:
         if self.otherwise:
             return self.otherwise(request)
         senders = (fetch.request.where for fetch in self._task.fetches if fetch.number == request.action)
-        path = relative_path(request) or request.url.partition("?")[0]
         either = "correct that one, or " if self._index.fakes else ""
-        remedy = self.remedy or f"{either}add a fake with `path: {path}`"
+        remedy = self.remedy or f"{either}add a fake with `path: {fake_path(request)}`"
         raise self._unmatched(request, next(senders, self._task.where), remedy)
 
     def _reply_of_fake(self, request: Request) -> Reply | None:

@@ -48,7 +48,7 @@ class FakeIndex:
         from difflib import SequenceMatcher
 
         view = _RequestView(request)
-        path = relative_path(request) or request.url.partition("?")[0]
+        path = fake_path(request)
 
         def distance(pattern: _Pattern) -> tuple[bool, int, bool, float]:
             differences = pattern.differences(view)
@@ -61,9 +61,14 @@ class FakeIndex:
         return [f"the nearest is {nearest.fake.where}", *(f"  {line}" for line in nearest.differences(view))]
 
 
-def relative_path(request: Request) -> str | None:
+def fake_path(request: Request) -> str:
+    """The `path` of a fake for this request."""
+    return _relative_path(request) or request.address
+
+
+def _relative_path(request: Request) -> str | None:
     """The path as `api_source` would write it; None on another origin."""
-    address = request.url.partition("?")[0]
+    address = request.address
     base = request.base.rstrip("/")
     if address == base or address.startswith(base + "/"):
         return address.removeprefix(base) or "/"
@@ -84,12 +89,12 @@ class _RequestView:
 
     @cached_property
     def path(self) -> list[str]:
-        path = relative_path(self.request)
+        path = _relative_path(self.request)
         return [] if path is None else _segments(path)
 
     @cached_property
     def url(self) -> list[str]:
-        return _whole_url(self.request.url.partition("?")[0])
+        return _whole_url(self.request.address)
 
     @cached_property
     def query(self) -> dict[str, list[str]]:
@@ -173,8 +178,7 @@ class _Pattern:
         return [self._path_difference(view.request), *lines] if has_other_path else lines
 
     def _path_difference(self, request: Request) -> str:
-        relative = None if ("url", None) in self.conditions else relative_path(request)
-        actual = relative or request.url.partition("?")[0]
+        actual = request.address if ("url", None) in self.conditions else fake_path(request)
         return f"path: the fake has {excerpt(self.fake.path or '')}, the request {excerpt(actual)}"
 
 

@@ -115,6 +115,8 @@ class Client:
         except TransportError as error:
             self._observe(Exchange(request, error, time.perf_counter() - started, unsigned))
             raise
+        if reply.ok and not request.is_login:
+            reply.declared_format = self._spec.format
         self._mask_cookies(reply)
         self._observe(Exchange(request, reply, time.perf_counter() - started, unsigned))
         return reply

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import parse_qsl, quote, unquote_plus, urlencode, urlsplit
 
@@ -12,6 +11,7 @@ from msgspec import Struct
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.masking import excerpt
+from pytest_haulwork.decoding.content import Content, decode
 
 if TYPE_CHECKING:
     from http.cookiejar import CookieJar
@@ -42,6 +42,11 @@ class Request(Struct, frozen=True):
         return next((value for key, value in self.headers.items() if key.lower() == name.lower()), None)
 
     @property
+    def address(self) -> str:
+        """The URL without its query."""
+        return self.url.partition("?")[0]
+
+    @property
     def path(self) -> str:
         return urlsplit(self.url).path
 
@@ -67,6 +72,8 @@ class Reply:
 
     is_made_up = False
     cookies: "CookieJar | None" = None  # those that it set, where its request had no jar
+    declared_format: str | None = None  # the task's, which wins over Content-Type
+    _content: Content | None = None
 
     def __init__(self, status: int, headers: Iterable[tuple[str, str]], body: bytes) -> None:
         self.status = status
@@ -82,27 +89,20 @@ class Reply:
         return 200 <= self.status < 300
 
     @property
-    def charset(self) -> str | None:
-        return _charset_in(self.header("content-type") or "")
+    def content(self) -> Content:
+        if self._content is None:
+            self._content = decode(self.body, self.header("content-type"), self.declared_format)
+        return self._content
 
-    @cached_property
+    @property
     def utf8(self) -> bytes:
-        """The body without a BOM. JSON is UTF-8, so a declared charset counts only for bytes that are not."""
-        body = self.body.removeprefix(jsontext.BOM)
-        if body.isascii():
-            return body
-        for charset in ("utf-8", self.charset or "utf-8"):
-            try:
-                text = body.decode(charset)
-            except (ValueError, LookupError):
-                continue
-            return body if charset == "utf-8" else text.encode(errors="replace")
-        raise jsontext.NotJson("it is not UTF-8, and Content-Type names no charset that fits")
+        """The body without a BOM. Raises Undecodable."""
+        return self.content.utf8
 
-    @cached_property
+    @property
     def json(self) -> Any:
-        """Raises NotJson."""
-        return jsontext.loads(self.utf8)
+        """The body as a JSON value: for NDJSON and CSV, the list of its records. Raises Undecodable."""
+        return self.content.value
 
     def start(self, most: int = 600) -> str:
         """The body's beginning on one line, for a message."""
@@ -130,12 +130,6 @@ class Transport(Protocol):
 
     def confined(self, where: Position) -> AbstractContextManager[None]:
         """For as long as a plugin's code runs. Offline, it then reaches the fakes and nothing else."""
-
-
-@lru_cache(maxsize=64)
-def _charset_in(content_type: str) -> str | None:
-    found = re.search(r"charset=\"?([\w-]+)", content_type, re.IGNORECASE)
-    return found[1].lower() if found else None
 
 
 def grouped(query: str) -> dict[str, list[str]]:

@@ -5,6 +5,8 @@ from typing import Any
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position, RequestFault
 from pytest_haulwork.core.masking import excerpt, show
+from pytest_haulwork.decoding.content import Records
+from pytest_haulwork.decoding.errors import Undecodable
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.reads import missing_from
@@ -12,12 +14,16 @@ from pytest_haulwork.http.client import status_text
 from pytest_haulwork.http.messages import Reply, Request
 
 
-def not_json(fetch: RestApi, request: Request, reply: Reply, reason: jsontext.NotJson) -> RequestFault:
+def undecodable(fetch: RestApi, request: Request, reply: Reply, reason: jsontext.NotJson) -> RequestFault:
+    content = reply.content
     details = [f"status {status_text(reply.status)}, type {excerpt(reply.header('content-type') or 'not given')}"]
-    if reply.body.strip():
+    if reply.body.strip() and b"\0" not in reply.body[:1000]:
         details.append(f"it starts: {reply.start(200)}")
-    message = f"the reply to {request} is not JSON: {reason}"
-    remedy = "check `path`, and ask for JSON with the header `Accept: application/json`"
+    line = f"in line {reason.line}, " if isinstance(content, Records) and reason.line > 1 else ""
+    message = f"the reply to {request} is not {content.title}: {line}{reason}"
+    remedy = f"check `path`, and ask for {content.title} with the header `Accept: {content.media_type}`"
+    if isinstance(reason, Undecodable) and reason.remedy:
+        remedy = reason.remedy
     return RequestFault(fetch.request.where, message, remedy, *details)
 
 

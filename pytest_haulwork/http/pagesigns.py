@@ -164,7 +164,7 @@ def _fields(page: Any) -> Iterator[_Field]:
     """The values outside lists."""
     objects = [_Field((), page, ())] if isinstance(page, dict) else []
     for parent in objects:
-        holds_list = list in map(type, parent.value.values())
+        holds_list = any(isinstance(value, list) for value in parent.value.values())
         owner = parent.steps if holds_list else parent.owner
         for name, value in parent.value.items():
             steps = (*parent.steps, name)

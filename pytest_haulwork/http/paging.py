@@ -13,7 +13,7 @@ from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.http.client import Client, Refused
 from pytest_haulwork.http.messages import Reply, Request, origin_of, sendable
-from pytest_haulwork.http.pagecontent import items_in, not_json, records_in
+from pytest_haulwork.http.pagecontent import items_in, records_in, undecodable
 from pytest_haulwork.http.pageends import Page, Shortfall, Tally, no_real_page, said_to_go_on, shown_to_go_on
 from pytest_haulwork.http.pagelinks import next_url_in
 from pytest_haulwork.http.pageparams import given_number, takes_json, with_paging_params
@@ -104,7 +104,7 @@ class Pages:
         try:
             content = reply.json
         except jsontext.NotJson as reason:
-            raise not_json(self._fetch, request, reply, reason) from None
+            raise undecodable(self._fetch, request, reply, reason) from None
         self._inspect(request, reply, content)
         records = records_in(self._fetch, request, content, is_first=self._last is None)
         items = items_in(self._fetch, content, records)

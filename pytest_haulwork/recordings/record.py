@@ -98,15 +98,15 @@ class Recorder(Observer):
             "env": environment.values,
             "setup": live.get("setup"),
             "files": live.get("files"),
-            "redacted": sorted(scrubber.unasked),
+            "redacted": sorted(scrubber.unlisted),
             "queried": self._scrubbed_queries(scrubber) if self._keeps_params else None,
         }
         given = {key: value for key, value in optional.items() if value}
         version = 2 if given.keys() & _KEYS_OF_FORMAT_2 else 1
         fakes = self._fakes(bodies, scrubber, file)
         self._heard.clear()
-        if scrubber.unasked:
-            names = listing((f"`{name}`" for name in sorted(scrubber.unasked)), 20)
+        if scrubber.unlisted:
+            names = listing((f"`{name}`" for name in sorted(scrubber.unlisted)), 20)
             context.state.outcome.notes.append(f"redacted in the recording: {names}; `live.keep` exempts a field")
         return {"format": version, "limit": context.settings.limit, **given, "fakes": fakes}
 

@@ -24,7 +24,7 @@ class Scrubber:
         self._names_read = names_read
         self._stand_ins = environment.shaped
         self._params: set[str] = set()
-        self.unasked: set[str] = set()  # the fields that have changed, though `live.redact` does not list them
+        self.unlisted: set[str] = set()  # the fields that have changed, though `live.redact` does not list them
 
     def text(self, text: str) -> str:
         return self._rewritten(text, self._all_hidden)
@@ -96,7 +96,7 @@ class Scrubber:
     def _note(self, field: Field) -> None:
         names = (key for key in reversed(field.keys) if _FIELD_NAME.fullmatch(key) and self.text(key) == key)
         if name := next(names, None):
-            self.unasked.add(name)
+            self.unlisted.add(name)
 
     def _changes(self, texts: Iterable[str], find: Finder) -> dict[str, str]:
         changes = {}

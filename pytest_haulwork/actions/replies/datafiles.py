@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from itertools import islice
 from typing import Any, BinaryIO
 
 import msgspec
@@ -16,34 +15,21 @@ PART_SIZE = 1000  # so that a batch fits in a socket's buffer, and sending it do
 _PAGED = b"[ \t \n"
 _FIRST_READ = 2**16
 _EXACT_IN_A_FLOAT = 15
-_NOT_OUTLINED = 2**13
-_OUTLINE_DEPTH = 6
-_OUTLINED_ITEMS = 20
-_OUTLINED_FIELDS = 1000
-_split = msgspec.json.Decoder(list[msgspec.Raw])
-_split_object = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 def write_pages(file: BinaryIO, pages: Iterable[list[Any]]) -> None:
+    """Write the records of all pages as one JSON list."""
+    write_parts(file, (jsontext.dumps(records)[1:-1] for records in pages if records))
+
+
+def write_parts(file: BinaryIO, parts: Iterable[bytes]) -> None:
+    """As `write_pages`, for records that are JSON already: on one line, with commas between them."""
     file.write(_PAGED)
-    for number, records in enumerate(filter(None, pages)):
-        separator = b"," if number else b""
-        file.write(b"%b%b\n" % (separator, jsontext.dumps(records)[1:-1]))
+    separator = b""
+    for part in parts:
+        file.write(b"%b%b\n" % (separator, part))
+        separator = b","
     file.write(b"]\n")
-
-
-def outline(data: Any, depth: int = _OUTLINE_DEPTH) -> Any:
-    """A JSON value in which large lists and objects have only their start. Raises NotJson for a fault anywhere."""
-    start = bytes(memoryview(data)[:100]).lstrip()[:1]
-    if len(data) < _NOT_OUTLINED or start not in (b"[", b"{"):
-        return jsontext.loads(data)
-    if depth == 0:  # each level is another pass over the text
-        return [] if start == b"[" else {}
-    if start == b"[":
-        items = jsontext.loads(data, _split)[:_OUTLINED_ITEMS]
-        return [outline(item, depth - 1) for item in items]
-    fields = islice(jsontext.loads(data, _split_object).items(), _OUTLINED_FIELDS)
-    return {name: outline(value, depth - 1) for name, value in fields}
 
 
 class DataReader:
@@ -74,7 +60,7 @@ class DataReader:
             yield jsontext.loads(data, self.decoder)
 
     def _in_parts(self, data: bytes) -> Iterator[Any]:
-        items = jsontext.loads(data, _split)
+        items = jsontext.split_list(data)
         for start in range(0, len(items), PART_SIZE):
             yield jsontext.loads(b"[%b]" % b",".join(items[start : start + PART_SIZE]), self.decoder)
 

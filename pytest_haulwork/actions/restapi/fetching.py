@@ -11,19 +11,20 @@ from msgspec import Struct
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.outcome import MAX_LOGGED_REQUESTS, LoggedRequest
-from pytest_haulwork.actions.replies.datafiles import outline, write_pages
+from pytest_haulwork.actions.replies.datafiles import write_pages, write_parts
 from pytest_haulwork.actions.replies.readers import loads_fed_by
 from pytest_haulwork.actions.restapi.nextpages import NextPages
 from pytest_haulwork.actions.restapi.replyerrors import Fields, ReplyErrors, check_error_path, fields_of
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, RequestFault, counted
+from pytest_haulwork.decoding.content import Records
 from pytest_haulwork.definitions.actions.restapi import RestApi, Setting
 from pytest_haulwork.definitions.templates import template
 from pytest_haulwork.http.auth import AuthContext
 from pytest_haulwork.http.building import RequestBuilder
 from pytest_haulwork.http.client import Client, Exchange
 from pytest_haulwork.http.messages import Reply, Request
-from pytest_haulwork.http.pagecontent import not_json, null_reply, records_in
+from pytest_haulwork.http.pagecontent import null_reply, records_in, undecodable
 from pytest_haulwork.http.pagesigns import Sign
 
 CUT_SHORT = "was cut short before its last page"
@@ -35,6 +36,7 @@ class Fetched(Struct):
     request: Request
     has_content: bool = False
     cut_short: bool = False
+    partial: str | None = None  # why it is not a whole read, as the end of a sentence about it
     fields: Fields = frozenset()
     sign: Sign | None = None  # of a next page, where there is no `pagination`
 
@@ -86,7 +88,17 @@ class Fetcher:
             self._context.report(finding, once=True)
         fetched.has_content = True
         with opener() as file:
+            self._copy(request, reply, file)
+
+    def _copy(self, request: Request, reply: Reply, file: BinaryIO) -> None:
+        """A saved reply is JSON, whatever format it came in."""
+        if not isinstance(reply.content, Records):
             file.write(reply.utf8)
+            return
+        try:
+            write_parts(file, reply.content.json_parts())
+        except jsontext.NotJson as reason:
+            raise undecodable(self._fetch, request, reply, reason) from None
 
     def _send_for_auth(self, request: Request) -> Reply:
         reply = self.client.send(request)
@@ -98,9 +110,9 @@ class Fetcher:
     def _content(self, request: Request, reply: Reply) -> Any:
         try:
             is_searched = self._fetch.records_path or self._fetch.request.error_path
-            content = reply.json if is_searched else outline(reply.utf8)
+            content = reply.json if is_searched else reply.content.outline
         except jsontext.NotJson as reason:
-            raise not_json(self._fetch, request, reply, reason) from None
+            raise undecodable(self._fetch, request, reply, reason) from None
         if content is None and not self._fetch.records_path:
             raise null_reply(self._fetch, request)
         return content
@@ -154,6 +166,7 @@ class Fetcher:
             context.report(pages.unchecked, once=True)
         if pages.cut_short:
             fetched.cut_short = True
+            fetched.partial = CUT_SHORT
             context.report(pages.cut_short)
 
     def _write(self, fetched: Fetched, opener: Opener, pages: Iterable[list[Any]]) -> None:

@@ -60,6 +60,8 @@ class RequestSpec(Struct, frozen=True):
     alias: Map
     retry_on: frozenset[int] = frozenset()  # statuses to retry, beside the usual ones
     error_path: Setting | None = None
+    format: str | None = None  # of the replies; None where Content-Type tells
+    skip_status: frozenset[int] = frozenset()  # statuses that mean "no such record"
     runner: str = "dapu"  # the route's, so that a remedy names only keys that work there
 
     @property
@@ -240,6 +242,8 @@ def _request(route: Map, api: str, source: Map, inherits: bool = True) -> Reques
         alias=alias,
         runner=runner_of(route),
         retry_on=frozenset(int(status) for status, _ in owner("retry_on").entries("retry_on")),
+        format=source.get("format"),
+        skip_status=frozenset(int(status) for status, _ in source.entries("skip_status")),
         error_path=error_path if error_path.value else None,
     )
 

@@ -24,3 +24,12 @@ FAKE = mapping_of(
     form=typed("object null", "Values in the form.", additionalProperties=QUERY_VALUES),
     reply=_REPLY | {"type": ["object", "array"], "items": _REPLY | {"type": "object"}, "minItems": 1},
 )
+RECORDED_FAKE = FAKE | {
+    "properties": FAKE["properties"]
+    | {
+        "restapi": count("Which restapi action asked, from 1.", 1),
+        "base": typed("string", "The alias's `url`. With it, the request may have nothing that is not listed."),
+        "digest": text("Of a body that is neither JSON nor a form."),
+        "hidden": typed("array", "The parts of the request whose values are not stored.", items={"type": "string"}),
+    }
+}
