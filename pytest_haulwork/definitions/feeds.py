@@ -83,8 +83,8 @@ def rows_at(path: str | None, start: Steps, shape: Shape, usually_list: bool) ->
 def record_steps(fetch: RestApi | None, shape: Shape) -> Steps | None:
     if fetch is None:
         return rows_at(None, (), shape, usually_list=True)
-    is_paged = bool(fetch.records_path or fetch.paging)
-    return rows_at(fetch.records_path, (), shape, usually_list=is_paged or not fetch.repeated)
+    is_list = bool(fetch.records_path or fetch.paging) or fetch.request.format in ("csv", "ndjson")
+    return rows_at(fetch.records_path, (), shape, usually_list=is_list or not fetch.repeated)
 
 
 def child_steps(load: JsonLoad, record: Steps, shape: Shape) -> Steps | None:

@@ -1,7 +1,7 @@
 """The keys of test files and recordings."""
 
 from pytest_haulwork.definitions.keys.contract import CONTRACT
-from pytest_haulwork.definitions.keys.fakes import FAKE
+from pytest_haulwork.definitions.keys.fakes import FAKE, RECORDED_FAKE
 from pytest_haulwork.definitions.keys.parts import (
     Schema,
     count,
@@ -15,7 +15,7 @@ from pytest_haulwork.definitions.keys.parts import (
 )
 from pytest_haulwork.definitions.keys.route import METHOD
 
-RECORDING_FORMAT = 2  # format 1 lacks `queried` and `redacted`
+RECORDING_FORMAT = 3  # format 1 lacks `queried` and `redacted`, and format 2 a fake's `base`
 _STAGE: dict[str, Schema] = {
     "window": mapping_of("The run's window, in ISO 8601.", "start", "end", start=text("From."), end=text("Until.")),
     "setup": file_names("SQL files that run after ver/ and `given`.") | {"minItems": 0},
@@ -61,9 +61,6 @@ TEST = document(
         scenarios=typed("object null", "Scenarios by name.", additionalProperties=_SCENARIO),
     ),
 )
-_RECORDED_FAKE = FAKE | {
-    "properties": FAKE["properties"] | {"restapi": count("Which restapi action asked, from 1.", 1)}
-}
 RECORDING = mapping_of(
     "The scenario `recorded`.",
     "format",
@@ -81,5 +78,5 @@ RECORDING = mapping_of(
             params=typed("array", "One mapping a row.", items={"type": "object"}),
         ),
     ),
-    **_SCENARIO["properties"] | {"fakes": list_of("The replies.", _RECORDED_FAKE)},
+    **_SCENARIO["properties"] | {"fakes": list_of("The replies.", RECORDED_FAKE)},
 )
