@@ -47,6 +47,9 @@ class Observer:
     def after(self, context: "ActionContext", action: Action) -> None:
         pass
 
+    def before_commit(self, context: "ActionContext", action: Action) -> None:
+        """The action's rows are written, and its transaction is still open."""
+
     def exchanged(self, context: "ActionContext", fetch: RestApi, exchange: Exchange) -> None:
         """With `concurrency`, calls come from several threads, one at a time."""
 
@@ -75,6 +78,7 @@ class RunSettings(Struct, frozen=True, kw_only=True):
     redacted: Collection[tuple[str, ...]] = ()  # the fields that hold a recording's stand-ins
     ignored: frozenset[str] = frozenset()  # rules that are off, beside those in the task's `ignore`
     lenient: frozenset[str] = frozenset()  # errors that only warn, because the scenario states their outcome
+    check_written: Callable[["ActionContext", str], None] | None = None  # gets the rows that a load has written, as SQL
 
 
 class RunState(Struct):
