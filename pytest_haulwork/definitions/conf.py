@@ -1,21 +1,49 @@
-"""dapu's `conf/conf.yaml`."""
+"""dapu's `conf/` folder: its settings and its profiles."""
 
 import os
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
 
-from pytest_haulwork.core.findings import Position
+from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.definitions.validation import CheckedFile, check_file
-from pytest_haulwork.definitions.yamlfile import empty_map
+from pytest_haulwork.definitions.yamlfile import Map, empty_map, load_yaml
+
+DATABASE_FILES = ("sql.yaml", "profiles.yaml")  # dapu reads the first that has content
+FOLDER_FILE = "file.yaml"
 
 
-class Conf(Struct, frozen=True):
-    """The settings that change what a project's SQL sees."""
+class Conf(Struct, frozen=True, dict=True):
+    """What a project tells dapu. The profiles hold passwords, so they are read on first need and never shown."""
 
     schema: str
     prefix: str
     file: CheckedFile
+    folder: Path
+
+    @property
+    def deletions(self) -> str:
+        """The name of the file in routes/ that lists the tasks which dapu is to forget."""
+        return str(self.file.content.get("FILENAME_FOR_DELETION", "tasks_to_delete.txt"))
+
+    @cached_property
+    def databases(self) -> Map | None:
+        """The profiles of databases, by alias. None where the checkout does not have them."""
+        for name in DATABASE_FILES:
+            if profiles := _read_profiles(self.folder / name):
+                return profiles
+        return None
+
+    @cached_property
+    def folders(self) -> Map | None:
+        """The profiles of folders with workbooks, by alias. None where the checkout does not have them."""
+        return _read_profiles(self.folder / FOLDER_FILE)
+
+    def driver_of(self, alias: str) -> str | None:
+        """The driver of a database's profile, such as `pg`. None where that is not known."""
+        driver = self.databases.child(alias).get("driver") if self.databases else None
+        return driver if isinstance(driver, str) else None
 
 
 def read_conf(root: Path) -> Conf:
@@ -26,4 +54,13 @@ def read_conf(root: Path) -> Conf:
         schema=file.content.get("DAPU_SCHEMA", "meta").strip(),
         prefix=file.content.get("DAPU_PREFIX", "").strip(),
         file=file,
+        folder=path.parent,
     )
+
+
+def _read_profiles(path: Path) -> Map | None:
+    try:
+        profiles = load_yaml(path, as_dapu=True).value
+    except Fault:  # it may be absent, encrypted, or a template that a deployment fills
+        return None
+    return profiles if isinstance(profiles, Map) else None

@@ -12,11 +12,19 @@ from pytest_haulwork.rules.dapu.wording import OR_SWITCH, unsupported
 
 ARRAY_TYPES = {"text", "varchar", "int", "integer", "dec", "decimal", "numeric", "float", "bool", "boolean"}
 _OUR_FUNCTIONS = {"items"}
+# With what dapu would do instead.
+_IGNORED_KEYS = {
+    "strategy": "merge the rows",
+    "within": "merge the rows",
+    "deleted": "merge such a record as data",
+    "newest": "let the last record win",
+}
 
 
 def check_load(load: JsonLoad) -> Iterator[Finding]:
-    if "strategy" in load.source:
-        yield unsupported(load.source.at("strategy"), "`strategy`", "merge the rows")
+    for key, instead in _IGNORED_KEYS.items():
+        if key in load.source:
+            yield unsupported(load.source.at(key), f"`{key}`", instead)
     if load.columns and all(column.name in load.keys for column in load.columns):
         yield all_keys(load.source.at("pkcols"))
     yield from _functions(load.extract, load.source.at("extract"), "load no row")

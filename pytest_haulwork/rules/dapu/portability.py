@@ -17,7 +17,7 @@ from pytest_haulwork.rules.dapu.project import check_project, check_route
 from pytest_haulwork.rules.dapu.restapi import check_auth, check_request
 from pytest_haulwork.rules.dapu.schedule import check_schedule
 from pytest_haulwork.rules.dapu.sqlfiles import check_action_files, check_versions
-from pytest_haulwork.rules.dapu.wording import OR_SWITCH
+from pytest_haulwork.rules.dapu.wording import OR_SWITCH, unsupported
 
 
 def check_portability(
@@ -32,6 +32,8 @@ def check_portability(
     yield from check_schedule(files)
     yield from check_dates(files)
     yield from check_versions(files)
+    if "window" in files.task.source:
+        yield unsupported(files.task.source.at("window"), "`window`", "keep no record of the days that it has missed")
     for action in actions:
         yield from check_empty_keys(action)
         yield from check_action_files(action)

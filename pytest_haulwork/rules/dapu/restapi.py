@@ -22,6 +22,7 @@ _IGNORED_KEYS = {
     "concurrency": "send one request at a time",
     "error_path": "load a reply that holds an error",
     "retry_on": "fail at once on those statuses",
+    "skip_status": "count those statuses as failures",
 }
 _AUTH_METHODS = ("none", "basic", "bearer")
 _VARIABLE = re.compile(r"%([A-Za-z_][A-Za-z0-9_]*)%")
@@ -60,6 +61,9 @@ def _keys(request: RequestSpec) -> Iterator[Finding]:
         holder = _holder(request, key)
         if key in holder:
             yield unsupported(holder.at(key), f"`{key}`", instead)
+    holder = _holder(request, "format")
+    if holder.get("format", "json") != "json":
+        yield unsupported(holder.at("format"), "`format`", "fail on a reply that is not JSON")
     if request.retry and "retry" not in request.source:
         message = "dapu ignores `retry` on an alias, and would try once"
         yield rule("dapu-alias-retry", request.alias.at("retry"), message, "repeat it in the action's `api_source`")

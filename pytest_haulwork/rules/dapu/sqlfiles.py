@@ -8,10 +8,11 @@ from pytest_haulwork.definitions.actions.base import Action, SqlFile
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.actions.shadow import Shadow
 from pytest_haulwork.definitions.project import TaskFiles, Version
+from pytest_haulwork.definitions.window import WINDOW_NAMES
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.actions import check_not_empty
 from pytest_haulwork.rules.dapu.meta import SMALLINTS
-from pytest_haulwork.rules.dapu.wording import OR_SWITCH
+from pytest_haulwork.rules.dapu.wording import OR_SWITCH, unsupported
 from pytest_haulwork.rules.sqlfiles import files_of, placeholders_in, version_files
 
 # An empty file ends such a step, but not the action.
@@ -57,6 +58,7 @@ def check_action_files(action: Action) -> Iterator[Finding]:
         if text is None:
             continue
         yield from check_bom(file, text)
+        yield from _window_names(file, text)
         if isinstance(action, RestApi):
             yield from _repeat_sql(file, text)
         elif not text.strip() and not _may_be_empty(action, file):
@@ -68,6 +70,12 @@ def _may_be_empty(action: Action, file: SqlFile) -> bool:
     if not isinstance(action, Shadow):
         return False
     return any(action.steps[step][-1:] == (file,) for step in _LENIENT_SHADOW_STEPS)
+
+
+def _window_names(file: SqlFile, text: str) -> Iterator[Finding]:
+    for name, where in placeholders_in(file, text):
+        if name in WINDOW_NAMES:
+            yield unsupported(where, f"{{{{{name}}}}}", "send it to the database as typed", "use `current_date`")
 
 
 def _repeat_sql(file: SqlFile, text: str) -> Iterator[Finding]:
