@@ -1,6 +1,5 @@
 """Our filters for templates: times as an API wants them, and numbers that are never silently 0."""
 
-import calendar
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -13,7 +12,7 @@ from jinja2.filters import do_float, do_int
 
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.templatevalues import TemplateError
-from pytest_haulwork.definitions.window import parse_time, timestamp_text
+from pytest_haulwork.definitions.window import months_later, parse_time, timestamp_text
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -114,7 +113,4 @@ def _as_time(moment: datetime) -> _Time:
 def _months_later(moment: datetime, months: float) -> datetime:
     if not months.is_integer():
         raise TemplateError("`shift` takes whole months", "count in days")
-    year, month_from_zero = divmod(moment.year * 12 + moment.month - 1 + int(months), 12)
-    month = month_from_zero + 1
-    last_day = calendar.monthrange(year, month)[1]
-    return moment.replace(year=year, month=month, day=min(moment.day, last_day))
+    return months_later(moment, int(months))

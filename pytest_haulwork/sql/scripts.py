@@ -10,6 +10,8 @@ from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.actions.base import SqlFile
+from pytest_haulwork.definitions.taskid import TaskId
+from pytest_haulwork.definitions.window import Window
 
 
 class Transaction(Struct):
@@ -64,6 +66,11 @@ def read_script(file: SqlFile, replacements: Mapping[str, str]) -> Script:
     return Script(str(file.path), text)
 
 
-def read_task_script(file: SqlFile, task_id: str, more: Mapping[str, str] | None = None) -> Script:
-    _, schema, table = task_id.split(".")
-    return read_script(file, {"{{target_schema}}": schema, "{{target_table}}": table, **(more or {})})
+def read_task_script(
+    file: SqlFile, task_id: str, more: Mapping[str, str] | None = None, window: Window | None = None
+) -> Script:
+    _, schema, table = TaskId.parse(task_id)
+    script = read_script(file, {"{{target_schema}}": schema, "{{target_table}}": table, **(more or {})})
+    if window:
+        script.text = window.fill(script.text)
+    return script

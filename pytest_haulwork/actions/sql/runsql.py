@@ -4,13 +4,14 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.definitions.actions.base import SqlFile
 from pytest_haulwork.definitions.actions.runsql import RunSql, SqlAction
 from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.sql.scripts import Script, read_task_script
 
 
-def script_of(task: Task, action: SqlAction, file: SqlFile) -> Script:
-    """One of an action's files, with its placeholders filled."""
+def script_of(task: Task, action: SqlAction, file: SqlFile, window: Window | None = None) -> Script:
+    """One of an action's files, with its placeholders filled. A script that is only checked needs no `window`."""
     replacements = {"{{" + name + "}}": value for name, value in action.placeholders.items()}
-    return read_task_script(file, task.id, replacements)
+    return read_task_script(file, task.id, replacements, window or Window.previous_day())
 
 
 def scripts_of(task: Task, action: SqlAction) -> list[Script]:
@@ -19,5 +20,6 @@ def scripts_of(task: Task, action: SqlAction) -> list[Script]:
 
 def run_runsql(context: ActionContext, action: RunSql) -> None:
     database = context.store.database()
-    for script in scripts_of(context.task, action):
+    scripts = [script_of(context.task, action, file, context.settings.window) for file in action.files]
+    for script in scripts:
         database.run(script)
