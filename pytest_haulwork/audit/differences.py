@@ -6,7 +6,7 @@ from functools import partial
 import psycopg
 from msgspec import Struct
 
-from pytest_haulwork.catalog.snapshot import CatalogColumn, CatalogConstraint, CatalogTable
+from pytest_haulwork.catalog.model import CatalogColumn, CatalogConstraint, CatalogTable
 from pytest_haulwork.core.findings import listing
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.definitions.task import Task

@@ -10,7 +10,7 @@ from typing import Any
 from pytest_haulwork.columns.documents import JSON
 from pytest_haulwork.columns.kind import types_in, unequal
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.masking import show
+from pytest_haulwork.core.masking import show_value
 from pytest_haulwork.tables.table import Row, Table, TableColumn
 
 UNLISTED: Any = type("Unlisted", (), {})()  # a column that an expected row leaves out
@@ -35,9 +35,14 @@ def plain(value: Any) -> Any:
     return str(value) if isinstance(value, Cell) else value
 
 
+def show_cell(name: str, value: Any, most: int = _SHOWN_OF_A_VALUE) -> str:
+    """A value of the named column, unless it is hidden."""
+    return show_value(plain(value), name, most=most)
+
+
 def show_row(names: Iterable[str], row: Iterable[Any]) -> str:
     """A row as it would be written in `expect.rows`."""
-    cells = [f"{name}: {show(plain(value), _SHOWN_OF_A_VALUE)}" for name, value in zip(names, row, strict=True)]
+    cells = [f"{name}: {show_cell(name, value)}" for name, value in zip(names, row, strict=True)]
     return "{" + ", ".join(cells) + "}"
 
 

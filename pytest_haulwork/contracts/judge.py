@@ -34,6 +34,7 @@ class Subject(Struct, frozen=True, kw_only=True):
     run_script: queries.RunScript
     has_real_types: bool  # as opposed to those that `cols` suggests
     key: Sequence[str] = ()  # tells rows apart, where the task has no `pkcols`
+    relation: str | None = None  # SQL for the rows to count, where those are not the whole table
 
 
 class Judge:
@@ -140,7 +141,7 @@ class Judge:
             return InProcess(self._subject.table)
         from pytest_haulwork.contracts.sqlcounting import InSql
 
-        return InSql(self._subject.database(), self._task, where)
+        return InSql(self._subject.database(), self._task, where, self._subject.relation)
 
     def _counted(self, requirements: list[Requirement]) -> Iterator[Finding]:
         conditions: dict[int, Condition] = {}

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_haulwork.catalog.snapshot import CatalogTable
+from pytest_haulwork.catalog.model import CatalogTable
 from pytest_haulwork.columns.documents import JSON
 from pytest_haulwork.contracts.cells import plain, written_keys
 from pytest_haulwork.contracts.properties import logical_types

@@ -25,10 +25,10 @@ _HAS_UNIQUE_INDEX = """SELECT FROM pg_catalog.pg_index JOIN pg_catalog.pg_class 
 class InSql:
     """A RowCounter for a task's table. It raises Fault at `where` for what PostgreSQL refuses."""
 
-    def __init__(self, database: Database, task: Task, where: Position) -> None:
+    def __init__(self, database: Database, task: Task, where: Position, relation: str | None = None) -> None:
         self._database = database
         self._task = task
-        self._table = quoted_table(task)
+        self._table = relation or quoted_table(task)
         self._where = where
 
     def count(self, conditions: list[Condition]) -> tuple[int, list[int]]:

@@ -2,86 +2,83 @@
 
 from collections.abc import Iterator
 
-from pytest_haulwork.catalog.snapshot import CatalogColumn, CatalogConstraint, CatalogTable, TableName
+from pytest_haulwork.catalog.diff import Difference, diff_snapshots
+from pytest_haulwork.catalog.model import CatalogColumn, CatalogConstraint, CatalogTable, Snapshot, TableName
+from pytest_haulwork.catalog.wording import default_of
 from pytest_haulwork.core.findings import listing
+from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.upgrade.revisions.base import Change
 
-Catalog = dict[TableName, CatalogTable]
+Catalog = Snapshot | dict[TableName, CatalogTable]
 
 _KEYS = ("primary key", "unique", "foreign key", "unique index")
+_UNSEEN = ("sequence", "schema")  # they come and go with tables, which are listed
 
 
 def compare(before: Catalog, migrated: Catalog, after: Catalog) -> Iterator[Change]:
     """`migrated` is from between the new files and the tasks' runs, which may make their tables anew every time."""
-    by_oid = {table.oid: table for table in after.values()}
-    outlived_files = {table.oid for table in migrated.values()}
-    old_oids = {table.oid for table in before.values()}
-    added = {name: table for name, table in after.items() if table.oid not in old_oids}
-    for name, old in before.items():
-        new = by_oid.get(old.oid) or added.pop(name, None)
-        if new is None:
-            yield Change(old.full_name, f"the {old.kind} is dropped", ends_subject=True)
-            continue
-        if new.full_name != old.full_name:
-            yield Change(old.full_name, f"the {old.kind} is renamed to {new.full_name}", ends_subject=True)
-        elif new.kind != old.kind:
-            yield Change(old.full_name, f"the {old.kind} becomes a {new.kind}")
-        elif old.kind == "table" and old.oid not in outlived_files:
-            yield Change(old.full_name, "the table is dropped and created again")
-        if new != old:
-            yield from (Change(new.full_name, text) for text in _within(old, new))
-    for table in added.values():
-        yield Change(table.full_name, f"new {table.kind} ({listing(table.columns)})")
+    before, migrated, after = (one if isinstance(one, Snapshot) else Snapshot(one) for one in (before, migrated, after))
+    outlived_files = {table.oid for table in migrated.tables.values()}
+    for difference in diff_snapshots(before, after, follow_renames=True):
+        subject = difference.subject
+        if difference.part:
+            yield Change(subject.full_name, _of_part(difference))
+        elif difference.aspect == "recreated":
+            if subject.kind == "table" and difference.old.oid not in outlived_files:
+                yield Change(subject.full_name, "the table is dropped and created again")
+        elif subject.kind not in _UNSEEN:
+            yield _of_subject(difference)
 
 
-def _within(old: CatalogTable, new: CatalogTable) -> Iterator[str]:
-    by_number = {column.number: column for column in new.columns.values()} if old.oid == new.oid else {}
-    kept = {name: by_number[column.number] for name, column in old.columns.items() if column.number in by_number}
-    added = {name: column for name, column in new.columns.items() if column not in kept.values()}
-    for name, column in old.columns.items():
-        if name not in kept and name in added:
-            kept[name] = added.pop(name)
-            if old.oid == new.oid:
-                yield f"column {name} is dropped and added again"
-        if name in kept:
-            yield from _of_column(column, kept[name])
-        else:
-            yield f"column {name} is dropped"
-    for name, column in added.items():
-        yield f"column {name} is added ({column.type}{'' if column.nullable else ', NOT NULL'})"
-    yield from _of_keys(old, new, {name: column.name for name, column in kept.items()})
+def _of_subject(difference: Difference) -> Change:
+    subject = difference.subject
+    old = difference.old
+    if difference.aspect == "added":
+        columns = f" ({listing(subject.columns)})" if isinstance(subject, CatalogTable) else ""
+        return Change(subject.full_name, f"new {subject.kind}{columns}")
+    if difference.aspect == "dropped":
+        return Change(old.full_name, f"the {old.kind} is dropped", ends_subject=True)
+    if difference.aspect == "renamed":
+        return Change(old.full_name, f"the {old.kind} is renamed to {subject.full_name}", ends_subject=True)
+    if difference.aspect == "kind":
+        return Change(old.full_name, f"the {old.kind} becomes a {subject.kind}")
+    noun = "query" if isinstance(subject, CatalogTable) else "definition"
+    return Change(subject.full_name, f"the {subject.kind} gets another {noun}")
 
 
-def _of_column(old: CatalogColumn, new: CatalogColumn) -> Iterator[str]:
-    if new.name != old.name:
-        yield f"column {old.name} is renamed to {new.name}"
-    if new.type != old.type:
-        yield f"column {new.name} is retyped from {old.type} to {new.type}"
-    if new.nullable != old.nullable:
-        yield f"column {new.name} {'may now be NULL' if new.nullable else 'becomes NOT NULL'}"
+def _of_part(difference: Difference) -> str:
+    old = difference.old
+    new = difference.new
+    if difference.part == "grant":
+        return f"the grant of {difference.name} is {'lost' if old else 'added'}"
+    if difference.aspect == "renamed":
+        return f"{difference.part} {old.name} is renamed to {new.name}"
+    if difference.part == "column":
+        return f"column {difference.name} {_of_column(difference.aspect, old, new)}"
+    if difference.aspect == "definition":
+        return f"{_rule(old)} becomes {excerpt(new.definition)}"
+    return f"{_rule(old or new)} is {difference.aspect}"
 
 
-def _of_keys(old: CatalogTable, new: CatalogTable, new_names: dict[str, str]) -> Iterator[str]:
-    def is_same(old_key: CatalogConstraint, new_key: CatalogConstraint) -> bool:
-        if (old_key.kind, old_key.definition) == (new_key.kind, new_key.definition):
-            return True
-        # A key's definition follows a renamed column or table.
-        columns = tuple(new_names.get(name) for name in old_key.columns)
-        return (old_key.name, old_key.kind, columns) == (new_key.name, new_key.kind, new_key.columns)
-
-    old_keys = _keys(old)
-    new_keys = _keys(new)
-    for key in old_keys:
-        if not any(is_same(key, new_key) for new_key in new_keys):
-            yield f"key {_shown(key)} is dropped"
-    for key in new_keys:
-        if not any(is_same(old_key, key) for old_key in old_keys):
-            yield f"key {_shown(key)} is added"
+def _of_column(aspect: str, old: CatalogColumn, new: CatalogColumn) -> str:
+    if aspect == "added":
+        return f"is added ({new.type}{'' if new.nullable else ', NOT NULL'})"
+    if aspect == "dropped":
+        return "is dropped"
+    if aspect == "recreated":
+        return "is dropped and added again"
+    if aspect == "type":
+        return f"is retyped from {old.full_type} to {new.full_type}"
+    if aspect == "nullable":
+        return "may now be NULL" if new.nullable else "becomes NOT NULL"
+    if aspect == "labels":
+        return f"now takes {listing(new.labels)}"
+    return f"changes its default from {default_of(old)} to {default_of(new)}"
 
 
-def _keys(table: CatalogTable) -> list[CatalogConstraint]:
-    return [key for key in (*table.constraints.values(), *table.indexes.values()) if key.kind in _KEYS]
-
-
-def _shown(key: CatalogConstraint) -> str:
-    return f"UNIQUE INDEX {key.definition}" if key.kind == "unique index" else key.definition
+def _rule(rule: CatalogConstraint) -> str:
+    if rule.kind == "unique index":
+        return f"key UNIQUE INDEX {rule.name} {excerpt(rule.definition)}"
+    if rule.kind in _KEYS:
+        return f"key {excerpt(rule.definition)}"
+    return f"{rule.part} {rule.name} ({excerpt(rule.definition)})"

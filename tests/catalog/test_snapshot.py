@@ -1,4 +1,4 @@
-from pytest_haulwork.catalog.snapshot import describe_table, describe_tables
+from pytest_haulwork.catalog.snapshot import describe_table, take_snapshot
 from pytest_haulwork.sql.database import connect
 
 DDL = """CREATE SCHEMA raw; CREATE TYPE raw.mood AS ENUM ('ok');
@@ -13,7 +13,7 @@ CREATE VIEW names AS SELECT name FROM raw."Items";"""
 def test_a_table_is_described(database_url):
     with connect(database_url) as connection:
         connection.execute(DDL)
-        tables = describe_tables(connection)
+        tables = take_snapshot(connection).tables
         assert describe_table(connection, "raw", "items") is None
     assert {name: table.kind for name, table in tables.items()} == {
         ("public", "names"): "view",

@@ -1,0 +1,121 @@
+"""The queries behind a snapshot. Each row has the fields of a class of the model, by their names."""
+
+from pytest_haulwork.sql.database import FIRST_USER_OID
+
+# A catalog row gets another place and transaction whenever it is written.
+_STAMP = "concat({0}.xmin, {0}.ctid) AS stamp"
+
+_COLUMN_NAMES = """ARRAY(SELECT coalesce(attname, '') FROM unnest({}) WITH ORDINALITY AS listed (number, place)
+    LEFT JOIN pg_attribute ON attrelid = c.oid AND attnum = number ORDER BY place) AS columns"""
+
+_COLUMNS = """SELECT attname AS name, attnum AS number, format_type(atttypid, atttypmod) AS type,
+        NOT (attnotnull OR typnotnull) AS nullable,
+        CASE WHEN attidentity <> '' THEN 'identity' WHEN atthasdef THEN
+            (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum)
+        END AS default,
+        attgenerated <> '' AS is_generated, col_description(attrelid, attnum) AS comment,
+        ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = ANY(ARRAY[t.oid, typelem, typbasetype]) ORDER BY 1)
+            AS labels,
+        CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) END AS base_type,
+        (SELECT quote_ident(collname) FROM pg_collation WHERE oid = attcollation AND oid <> typcollation) AS collation
+    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+    WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+
+# A foreign key to a partitioned table has a copy for each partition, which is no constraint of its own.
+_CONSTRAINTS = f"""SELECT conname AS name, pg_get_constraintdef(oid) AS definition, {_STAMP.format("k")},
+        CASE contype WHEN 'p' THEN 'primary key' WHEN 'u' THEN 'unique' WHEN 'f' THEN 'foreign key'
+            WHEN 'c' THEN 'check' ELSE 'exclusion' END AS kind,
+        {_COLUMN_NAMES.format("conkey")}, confrelid::int8 AS parent
+    FROM pg_constraint k
+    WHERE conrelid = c.oid AND contype IN ('p', 'u', 'f', 'c', 'x') AND (conparentid = 0 OR relispartition)
+    ORDER BY conname"""
+
+_INDEXES = f"""SELECT (SELECT relname FROM pg_class WHERE oid = indexrelid) AS name,
+        substring(pg_get_indexdef(indexrelid) FROM ' (USING .*)') AS definition, {_STAMP.format("i")},
+        CASE WHEN indisunique THEN 'unique index' ELSE 'index' END AS kind,
+        {_COLUMN_NAMES.format("(indkey::int2[])[0:indnkeyatts - 1]")}
+    FROM pg_index i WHERE indrelid = c.oid AND indisvalid AND indexrelid <> ALL(ARRAY(
+        SELECT conindid FROM pg_constraint WHERE conrelid = c.oid AND contype IN ('p', 'u', 'x')))
+    ORDER BY 1"""
+
+_TRIGGERS = f"""SELECT tgname AS name, 'trigger' AS kind, {_STAMP.format("g")},
+        CASE tgenabled WHEN 'D' THEN 'disabled: ' WHEN 'R' THEN 'only on a replica: ' ELSE '' END
+            || regexp_replace(pg_get_triggerdef(oid), '^CREATE (CONSTRAINT )?TRIGGER ("([^"]|"")*"|\\S+) ', '')
+            AS definition
+    FROM pg_trigger g WHERE tgrelid = c.oid AND NOT tgisinternal
+    UNION ALL SELECT rulename, 'rule', {_STAMP.format("r")}, substring(pg_get_ruledef(oid) FROM ' AS\\s+(ON .*);')
+    FROM pg_rewrite r WHERE ev_class = c.oid AND rulename <> '_RETURN'
+    UNION ALL SELECT polname, 'policy', {_STAMP.format("p")}, concat(
+            CASE WHEN NOT relrowsecurity THEN 'disabled: ' END, CASE WHEN NOT polpermissive THEN 'AS RESTRICTIVE ' END,
+            'FOR ', CASE polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE'
+                WHEN 'd' THEN 'DELETE' ELSE 'ALL' END,
+            ' USING (' || pg_get_expr(polqual, polrelid) || ')',
+            ' WITH CHECK (' || pg_get_expr(polwithcheck, polrelid) || ')')
+    FROM pg_policy p WHERE polrelid = c.oid ORDER BY 1"""
+
+# Only PostgreSQL 17 and later have MAINTAIN, which GRANT ALL gives there.
+_GRANTS = """(SELECT coalesce(json_agg(json_build_object(
+        'role', CASE grantee WHEN 0 THEN 'PUBLIC' ELSE pg_get_userbyid(grantee) END,
+        'right', privilege_type, 'column', attname)), '[]')
+    FROM ({lists}) AS lists (list, attname), aclexplode(list)
+    WHERE grantee <> {owner} AND privilege_type <> 'MAINTAIN') AS grants"""
+_TABLE_GRANTS = _GRANTS.format(
+    owner="relowner",
+    lists="""SELECT relacl, '' UNION ALL SELECT attacl, attname FROM pg_attribute
+        WHERE attrelid = c.oid AND attacl IS NOT NULL AND NOT attisdropped""",
+)
+
+
+def _by_name(query: str, field: str, key: str = "name") -> str:
+    return f"(SELECT coalesce(json_object_agg({key}, part), '{{}}') FROM ({query}) AS part) AS {field}"
+
+
+_VIEW_RULE = "FROM pg_rewrite r WHERE ev_class = c.oid AND rulename = '_RETURN'"
+_TABLES = f"""SELECT c.oid::int8 AS oid, nspname AS schema, relname AS name,
+        CASE relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialized view' ELSE 'table' END AS kind,
+        pg_get_userbyid(relowner) AS owner, obj_description(c.oid, 'pg_class') AS comment, relfilenode::int8 AS file,
+        CASE WHEN relkind IN ('v', 'm') THEN trim(pg_get_viewdef(c.oid), ' ;') END AS query,
+        (SELECT {_STAMP.format("r")} {_VIEW_RULE}),
+        relispartition AS is_partition, relkind = 'p' AS is_partitioned, relhassubclass AS has_children,
+        {_by_name(_COLUMNS, "columns")}, {_by_name(_CONSTRAINTS, "constraints")}, {_by_name(_INDEXES, "indexes")},
+        {_by_name(_TRIGGERS, "triggers", "kind || ' ' || name")}, {_TABLE_GRANTS}
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'f', 'v', 'm')"""
+
+_USERS_SCHEMA = "nspname !~ '^pg_' AND nspname <> 'information_schema'"
+_OUTSIDE_EXTENSIONS = """NOT EXISTS (
+    SELECT FROM pg_depend WHERE classid = {catalog}::regclass AND objid = {oid} AND deptype IN ({kinds}))"""
+_USERS_TABLE = _OUTSIDE_EXTENSIONS.format(catalog="'pg_class'", oid="c.oid", kinds="'e'")
+USERS_TABLES = f"{_USERS_SCHEMA} AND NOT relispartition AND {_USERS_TABLE}"
+
+# A function's text is without its name and arguments. An aggregate has none. What is internal goes with its owner,
+# as the sequence of an identity does.
+OBJECTS = f"""SELECT o.oid::int8 AS oid, CASE kind WHEN 'schema' THEN '' ELSE nspname END AS schema, name, kind,
+        pg_get_userbyid(owner) AS owner, arguments, definition, stamp,
+        {_GRANTS.format(owner="owner", lists="SELECT acl, ''")}
+    FROM (
+        SELECT 'pg_proc', oid, pronamespace, proname, 'function', proowner, '(' || oidvectortypes(proargtypes) || ')',
+            CASE WHEN prokind <> 'a' THEN substring(pg_get_functiondef(oid) FROM '\\(.*') END, {_STAMP.format("p")},
+            coalesce(proacl, acldefault('f', proowner))
+        FROM pg_proc p WHERE oid >= {FIRST_USER_OID}
+        UNION ALL SELECT 'pg_class', oid, relnamespace, relname, 'sequence', relowner, '', NULL, '', relacl
+        FROM pg_class WHERE relkind = 'S'
+        UNION ALL SELECT 'pg_type', oid, typnamespace, typname, 'type', typowner, '', NULL, '', NULL
+        FROM pg_type WHERE oid >= {FIRST_USER_OID} AND typtype IN ('d', 'e', 'r')
+        UNION ALL SELECT 'pg_namespace', oid, oid, nspname, 'schema', nspowner, '', NULL, '', nspacl
+        FROM pg_namespace WHERE nspname <> 'public'
+    ) AS o (catalog, oid, namespace, name, kind, owner, arguments, definition, stamp, acl)
+    JOIN pg_namespace n ON n.oid = namespace
+    WHERE {_USERS_SCHEMA} AND {_OUTSIDE_EXTENSIONS.format(catalog="catalog", oid="o.oid", kinds="'e', 'i'")}
+    ORDER BY kind, nspname, name, arguments"""
+
+OWNER = "SELECT pg_get_userbyid(datdba) FROM pg_database WHERE datname = current_database()"
+
+
+def tables_where(condition: str) -> str:
+    """The query for the tables and views that meet a condition on `pg_class c` and its schema."""
+    return f"{_TABLES} AND {condition} ORDER BY nspname, relname"
+
+
+def as_json(query: str) -> str:
+    """A query's rows, as the text of one JSON list."""
+    return f"(SELECT coalesce(json_agg(found), '[]')::text FROM ({query}) AS found)"
