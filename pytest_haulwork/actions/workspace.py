@@ -1,52 +1,98 @@
-"""Where pointers lead: to the real folders, or to a scratch copy of them."""
+"""Where pointers lead: to the real folders, to a run's work files, or to a test's scratch copy."""
 
+import io
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
+from pytest_haulwork.core.textfiles import replacing
 from pytest_haulwork.definitions.actions.base import Place
 from pytest_haulwork.definitions.project import Project
 
 
 class Workspace:
-    """Works on real paths, and says where each is to be read and written."""
+    """Takes the paths that pointers name, and knows where each file really is."""
 
     is_scratch = False
+    is_overtaken = False  # whether its replies were read before others that have been loaded since
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, work_files: Mapping[str, str] | None = None) -> None:
+        """`work_files` gives the paths that belong to one run, each with its place outside the project."""
         self._root = str(project.root)
         self._routes = str(project.routes)
+        self._work_files = work_files or {}
 
     def path_of(self, place: Place) -> str:
         folder = (self._routes, *place.folder.split(".")) if place.in_task else (self._root, place.folder)
         return os.path.normpath(os.path.join(*folder, place.file))
 
     def readable(self, path: str) -> str | None:
-        return path if os.path.isfile(path) else None
+        """The name to open for reading, or None if there is no such file."""
+        stored = self.stored(path)
+        return stored if os.path.isfile(stored) else None
 
     def writable(self, path: str) -> str:
-        folder = os.path.dirname(path)
-        if not os.path.isdir(folder):
-            os.makedirs(folder, exist_ok=True)
-        return path
+        """The name to open for writing. Its folder exists."""
+        return _in_a_folder(self.stored(path))
+
+    def stored(self, path: str) -> str:
+        """Where a work file lies. Any other path stays as it is."""
+        return self._work_files.get(os.fspath(path), path)
+
+    def is_work_file(self, path: str) -> bool:
+        return path in self._work_files
+
+    def outlives_run(self, path: str) -> bool:
+        """Whether a later run finds at this path what is written to it now."""
+        return not (self.is_scratch or self.is_work_file(path))
+
+    def exists(self, path: str) -> bool:
+        return self.readable(path) is not None
+
+    def open(self, path: str) -> BinaryIO:
+        return open(self.readable(path) or path, "rb")
+
+    @contextmanager
+    def create(self, path: str, is_small: bool = False) -> Iterator[BinaryIO]:
+        """Write a file, and remove it if that fails. `is_small` says that it would fit in memory."""
+        try:
+            with open(self.writable(path), "wb") as file:
+                yield file
+        except BaseException:
+            self.delete(path)
+            raise
+
+    def replace(self, path: str, is_small: bool = False) -> AbstractContextManager[BinaryIO]:
+        """Write a file so that no later run can find half of it."""
+        if self.is_scratch:
+            return self.create(path, is_small)
+        return replacing(self.writable(path))
 
     def delete(self, path: str) -> None:
-        try:
-            os.unlink(path)
-        except FileNotFoundError:
-            return
+        stored = self.stored(path)
+        if os.path.lexists(stored):  # a read-only checkout refuses to delete even what is not there
+            os.unlink(stored)
+
+    def ignore_leftover(self, path: str) -> None:
+        """In a test, hide what a real run has left at this path."""
 
     def listed_file(self, name: str, index: str) -> str:
         """The file that an index entry means. dapu writes absolute names; a moved folder keeps its files beside it."""
-        if os.path.isabs(name) and self.readable(name):
+        if os.path.isabs(name) and self.exists(name):
             return os.path.normpath(name)
-        beside = os.path.dirname(index)
+        beside = os.path.dirname(self.stored(index))
         candidates = [os.path.join(folder, name) for folder in (beside, self._root, os.getcwd())]
         candidates.append(os.path.join(beside, os.path.basename(name)))
-        return os.path.normpath(next(filter(self.readable, candidates), candidates[0]))
+        return os.path.normpath(next(filter(self.exists, candidates), candidates[0]))
 
 
 class ScratchWorkspace(Workspace):
-    """Reads fall through to the real files; writes and deletions stay here. Nothing needs copying up front."""
+    """Reads fall through to the real files; writes and deletions stay here. Nothing needs copying up front.
+
+    Small files are held in memory until somebody asks for a file's name, as a plugin does.
+    """
 
     is_scratch = True
 
@@ -55,27 +101,75 @@ class ScratchWorkspace(Workspace):
         self._task_folder = f"{task_folder}{os.sep}"
         self._task_copy = task_copy
         self._elsewhere = elsewhere
-        self._deleted: set[str] = set()
-        self._copies: dict[str, str] = {}
+        self._hidden: set[str] = set()  # real files that were deleted or replaced
+        self._written: set[str] = set()
+        self._held: dict[str, bytes] = {}
+        self._uses_disk = os.path.isdir(task_copy)  # a fixture has made it, and may look into it
 
     def readable(self, path: str) -> str | None:
-        if copy := super().readable(self._copy_of(path)):
-            return copy
-        return None if path in self._deleted else super().readable(path)
+        self._write_out()
+        return self._on_disk(path)
 
     def writable(self, path: str) -> str:
-        return super().writable(self._copy_of(path))
+        self._write_out()
+        self._written.add(path)
+        return _in_a_folder(self._copy_of(path))
+
+    def exists(self, path: str) -> bool:
+        return path in self._held or self._on_disk(path) is not None
+
+    def open(self, path: str) -> BinaryIO:
+        if path in self._held:
+            return io.BytesIO(self._held[path])
+        return open(self._on_disk(path) or path, "rb")
+
+    @contextmanager
+    def create(self, path: str, is_small: bool = False) -> Iterator[BinaryIO]:
+        if self._uses_disk or not is_small:
+            with super().create(path) as file:
+                yield file
+            return
+        content = io.BytesIO()
+        yield content
+        self._held[path] = content.getvalue()
+        self._written.add(path)
 
     def delete(self, path: str) -> None:
-        self._deleted.add(path)
-        super().delete(self._copy_of(path))
+        self._hidden.add(path)
+        self._held.pop(path, None)
+        if self._uses_disk:
+            super().delete(self._copy_of(path))
+
+    def ignore_leftover(self, path: str) -> None:
+        self._hidden.add(path)
+        if self._uses_disk and path not in self._written:
+            copy = self._copy_of(path)
+            # A Python test gets a copy of the whole folder. What it has put there itself differs from the original.
+            if os.path.isfile(copy) and os.path.isfile(path) and Path(copy).read_bytes() == Path(path).read_bytes():
+                os.unlink(copy)
+
+    def _on_disk(self, path: str) -> str | None:
+        if self._uses_disk and os.path.isfile(copy := self._copy_of(path)):
+            return copy
+        if path not in self._hidden and os.path.isfile(path):
+            return path
+        return None
+
+    def _write_out(self) -> None:
+        self._uses_disk = True
+        while self._held:
+            path, content = self._held.popitem()
+            Path(_in_a_folder(self._copy_of(path))).write_bytes(content)
 
     def _copy_of(self, path: str) -> str:
-        if path not in self._copies:
-            self._copies[path] = self._place_for(os.path.normpath(path))
-        return self._copies[path]
-
-    def _place_for(self, path: str) -> str:
+        path = os.path.normpath(path)
         if path.startswith(self._task_folder):
             return f"{self._task_copy}{os.sep}{path.removeprefix(self._task_folder)}"
         return f"{self._elsewhere}{os.sep}{path.replace(':', '').lstrip(os.sep)}"
+
+
+def _in_a_folder(path: str) -> str:
+    folder = os.path.dirname(path)
+    if not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+    return path

@@ -1,15 +1,17 @@
-"""A repeat's index, in dapu's format: a JSON list of `{"file": ..., "params": {...}}`."""
+"""A repeat's index in dapu's format, a JSON list of `{"file": ..., "params": {...}}`, and a partial read's note."""
 
 import os
 from typing import Any
 
 from msgspec import Struct
 
+from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, short_path
-from pytest_haulwork.core.textfiles import read_json, replacing
+from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 
+PARTIAL = ".partial"
 _END = b"\n]\n"
 
 
@@ -19,8 +21,13 @@ class Entry(Struct, frozen=True):
 
 
 def read_index(workspace: Workspace, path: str, named_at: Position) -> list[Entry]:
-    stored = workspace.readable(path)
-    listed = read_json(stored, named_at, shown_as=path) if stored else []
+    if not workspace.exists(path):
+        return []
+    try:
+        with workspace.open(path) as file:
+            listed = jsontext.loads(file.read().removeprefix(jsontext.BOM))
+    except jsontext.NotJson as error:
+        raise Fault(Position(path, error.line), f"the file is not JSON: {error}", "correct it") from None
     if not (isinstance(listed, list) and all(map(_is_entry, listed))):
         message = f'{short_path(path)} is not an index, which is a list of {{"file": ..., "params": {{...}}}}'
         raise Fault(named_at, message, "name a repeat's index; a file of data is read without `file_is_index`")
@@ -34,7 +41,7 @@ def _is_entry(entry: Any) -> bool:
 
 
 def write_index(workspace: Workspace, path: str, entries: list[Entry]) -> None:
-    with replacing(workspace.writable(path)) as file:
+    with workspace.replace(path, is_small=True) as file:
         file.write(b"[\n" + b",\n".join(map(jsontext.dumps, entries)) + _END)
 
 
@@ -67,16 +74,22 @@ class IndexWriter:
 
 
 def mark_partial(workspace: Workspace, path: str, reason: str | None) -> None:
-    """A note beside a reply or index that is not a whole read. It outlives the process, as the file does."""
+    """Put a note beside a reply or an index that is not a whole read. Without a reason, take the note away."""
     if reason is None:
-        workspace.delete(f"{path}.partial")
-    else:
-        with open(workspace.writable(f"{path}.partial"), "wb") as file:
-            file.write(reason.encode())
+        workspace.delete(path + PARTIAL)
+        return
+    with workspace.create(path + PARTIAL, is_small=True) as file:
+        file.write(reason.encode())
 
 
 def partial_reason(workspace: Workspace, path: str) -> str | None:
-    if (note := workspace.readable(f"{path}.partial")) is None:
+    if not workspace.exists(path + PARTIAL):
         return None
-    with open(note, encoding="utf-8") as file:
-        return file.read() or "was interrupted"
+    with workspace.open(path + PARTIAL) as file:
+        return file.read().decode(errors="replace") or "was interrupted"
+
+
+def partial_read(context: ActionContext, load: JsonLoad) -> str | None:
+    """Why the read that waits for this load is not whole, as in "the read was interrupted"."""
+    assert load.origin
+    return partial_reason(context.workspace, context.workspace.path_of(load.origin.place))

@@ -5,11 +5,14 @@ Before the commit, a note names the files and the transaction. PostgreSQL can la
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.core.textfiles import replacing
+
+if TYPE_CHECKING:
+    from pytest_haulwork.sql.database import Database
 
 # After a restart, or on another server, the same number may be another transaction's.
 _SERVER = "current_database() || ' ' || extract(epoch FROM pg_postmaster_start_time())"
@@ -24,31 +27,36 @@ class _Note(msgspec.Struct):
 
 
 class LoadNote:
-    def __init__(self, context: ActionContext, origin: str) -> None:
-        self._context = context
+    def __init__(self, database: "Database", origin: str) -> None:
+        self._database = database
         self._path = Path(f"{origin}.loading")
 
     def write(self, files: list[str]) -> None:
         """Call inside the load's transaction."""
-        database = self._context.store.database()
-        [(server, transaction)] = database.execute(f"SELECT {_SERVER}, txid_current()").fetchall()
+        [(server, transaction)] = self._database.execute(f"SELECT {_SERVER}, txid_current()").fetchall()
         with replacing(self._path) as file:
             file.write(msgspec.json.encode(_Note(server, transaction, set(map(_fingerprint, files)))))
 
     def committed_among(self, files: list[str]) -> set[str]:
         """Those that are known to be loaded. In doubt none is: a row twice is better than a row lost."""
+        note = self._committed()
+        return {file for file in files if _fingerprint(file) in note.files} if note else set()
+
+    def is_committed(self) -> bool:
+        return self._committed() is not None
+
+    def _committed(self) -> _Note | None:
         try:
             note = msgspec.json.decode(self._path.read_bytes(), type=_Note)
         except (FileNotFoundError, msgspec.DecodeError):
-            return set()
+            return None
         query = f"SELECT CASE WHEN {_SERVER} = %s THEN txid_status(%s) END"
-        status = self._context.store.database().execute(query, (note.server, note.transaction)).fetchall()
-        if status != [("committed",)]:
-            return set()
-        return {file for file in files if _fingerprint(file) in note.files}
+        status = self._database.execute(query, (note.server, note.transaction)).fetchall()
+        return note if status == [("committed",)] else None
 
     def delete(self) -> None:
-        self._path.unlink(missing_ok=True)
+        if self._path.exists():
+            self._path.unlink()
 
 
 def _fingerprint(file: str) -> _Fingerprint:

@@ -11,6 +11,7 @@ from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.feeds import Feed, ObjectShape, reply_feeds
 from pytest_haulwork.definitions.paths import PathError
+from pytest_haulwork.definitions.task import Task
 
 
 def loads_fed_by(context: ActionContext, fetch: RestApi) -> list[JsonLoad]:
@@ -19,14 +20,41 @@ def loads_fed_by(context: ActionContext, fetch: RestApi) -> list[JsonLoad]:
     if own := context.task.loads_of(fetch):
         return own  # which saves opening every task
     path = context.workspace.path_of(fetch.output.place)
-    own_copies = [action for action in context.task.actions if isinstance(action, FileCopy)]
-    return _loads_among(context, [*own_copies, *_actions_of_other_tasks(context)], path)
+    actions: list[Action] = [action for action in context.task.actions if isinstance(action, FileCopy)]
+    for task in _other_tasks(context):
+        actions += task.actions
+    return _loads_among(context, actions, path)
 
 
-def is_loaded_in_place(context: ActionContext, path: str) -> bool:
-    """Whether some action loads the file itself, and so deletes it."""
-    actions = chain(context.task.actions, _actions_of_other_tasks(context))
-    return any(isinstance(reader, JsonLoad) for reader in _readers(context, actions, path))
+def loader_of(context: ActionContext, path: str) -> tuple[Task, JsonLoad] | None:
+    """An action that loads the file itself, and so deletes it, with its task."""
+    for task in chain([context.task], _other_tasks(context)):
+        for reader in _readers(context, task.actions, path):
+            if isinstance(reader, JsonLoad):
+                return task, reader
+    return None
+
+
+def leaves_a_receipt(context: ActionContext, path: str) -> bool:
+    """Whether the task writes the file again after loading it, so that what lies there between runs is no data."""
+    was_loaded = False
+    is_written = False
+    for action in context.task.actions:
+        if isinstance(action, JsonLoad) and any(_readers(context, [action], path)):
+            was_loaded = bool(context.task.fetches_for(action))
+            is_written = False
+        elif written_path(context, action) == path:
+            is_written = True
+    return was_loaded and is_written
+
+
+def written_path(context: ActionContext, action: Action) -> str | None:
+    pointer = None
+    if isinstance(action, RestApi):
+        pointer = action.output
+    elif isinstance(action, FileCopy):
+        pointer = action.destination
+    return context.workspace.path_of(pointer.place) if pointer else None
 
 
 def feeds_of_object(context: ActionContext, fetch: RestApi) -> list[Feed]:
@@ -36,11 +64,11 @@ def feeds_of_object(context: ActionContext, fetch: RestApi) -> list[Feed]:
     return []
 
 
-def _actions_of_other_tasks(context: ActionContext) -> Iterator[Action]:
+def _other_tasks(context: ActionContext) -> Iterator[Task]:
     project = context.files.project
     for task_id in project.task_ids:
         if task_id != context.task.id:
-            yield from project.files(task_id).task.actions
+            yield project.files(task_id).task
 
 
 def _loads_among(context: ActionContext, actions: Sequence[Action], path: str) -> list[JsonLoad]:

@@ -8,18 +8,16 @@ from typing import BinaryIO
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.replies.index import mark_partial
 from pytest_haulwork.actions.replies.readers import loads_fed_by
-from pytest_haulwork.actions.replies.saved import ReplyNames, SingleReply
-from pytest_haulwork.actions.restapi.fetching import CUT_SHORT, Fetched, Fetcher
-from pytest_haulwork.core.textfiles import replacing
+from pytest_haulwork.actions.restapi.fetching import Fetched, Fetcher
 from pytest_haulwork.definitions.actions.restapi import RestApi
 
 
 def run_restapi(context: ActionContext, fetch: RestApi) -> None:
     fetcher = Fetcher(context, fetch)
     if fetch.repeated:
-        from pytest_haulwork.actions.restapi.repeated import Repeater
+        from pytest_haulwork.actions.restapi.repeated import RepeatedFetch
 
-        Repeater(context, fetch, fetcher).run()
+        RepeatedFetch(context, fetch, fetcher).run()
         return
     fetched = fetcher.prepare({})
     fetcher.save(fetched, lambda: _destination(context, fetch, fetched))
@@ -37,16 +35,10 @@ def _destination(context: ActionContext, fetch: RestApi, fetched: Fetched) -> It
         return
     workspace = context.workspace
     path = workspace.path_of(fetch.output.place)
-    stored = workspace.writable(path)
-    # Only a later page can fail halfway, and a scratch file outlives no kill.
-    in_place = workspace.is_scratch and not fetch.paging
-    with open(stored, "wb") if in_place else replacing(stored) as file:
+    with workspace.replace(path, is_small=not context.transport.is_real) as file:
         yield file
-        if not workspace.is_scratch:
-            name = ReplyNames(context, fetch).next({}) if loads_fed_by(context, fetch) else None
-            SingleReply(context, path).make_room(name)
         # Marked before and cleared after, so that a kill in between never passes a part off as whole.
-        if fetched.cut_short:
-            mark_partial(workspace, path, CUT_SHORT)
-    if not fetched.cut_short:
+        if fetched.partial:
+            mark_partial(workspace, path, fetched.partial)
+    if not fetched.partial:
         mark_partial(workspace, path, None)

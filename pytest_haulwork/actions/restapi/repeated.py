@@ -1,25 +1,27 @@
 """A repeated request: a reply file for each set of params, listed in an index."""
 
 import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 from functools import cached_property
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.replies.index import Entry, IndexWriter, mark_partial, read_index, write_index
+from pytest_haulwork.actions.replies.provenance import ReplyNames, SavedReply, not_superseded
 from pytest_haulwork.actions.replies.readers import loads_fed_by
-from pytest_haulwork.actions.replies.saved import ReplyNames, SavedReply, not_superseded
-from pytest_haulwork.actions.restapi.fetching import CUT_SHORT, Fetched, Fetcher
+from pytest_haulwork.actions.restapi.fetching import Fetched, Fetcher
 from pytest_haulwork.actions.restapi.nextpages import never_followed
 from pytest_haulwork.actions.restapi.parallel import in_order
 from pytest_haulwork.actions.restapi.params import collect_repeats
+from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core.findings import Fault, Finding, RequestFault, counted
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
+from pytest_haulwork.definitions.paths import json_path
+from pytest_haulwork.definitions.secrets import secret_params
 from pytest_haulwork.http.client import Stopped
 
 
@@ -31,7 +33,7 @@ class _Result(Struct):
     succeeded: bool = False
 
 
-class Repeater:
+class RepeatedFetch:
     def __init__(self, context: ActionContext, fetch: RestApi, fetcher: Fetcher) -> None:
         assert fetch.output
         self._context = context
@@ -40,11 +42,13 @@ class Repeater:
         self._fetcher = fetcher
         self._index = context.workspace.path_of(fetch.output.place)
         self._index_named_at = fetch.output.where
-        self._folder = os.path.dirname(self._index)
+        self._folder = os.path.dirname(context.workspace.stored(self._index))
         self._names = ReplyNames(context, fetch)
+        self._secret_names: set[str] = set()
 
     def run(self) -> None:
         repeats, is_sample = collect_repeats(self._context, self._fetch)
+        self._secret_names = self._unread_secrets(repeats)
         earlier = self._earlier_entries()
         mark_partial(self._workspace, self._index, "was interrupted")
         results = self._fetch_all(repeats, earlier)
@@ -52,7 +56,7 @@ class Repeater:
         rejected = self._odd_replies(results)
         if not (failures or is_sample):
             rejected += self._incomplete_replies(results)
-        self._tidy_index(earlier, results, {result.file for result in rejected})
+        self._write_index(earlier, results, {result.file for result in rejected})
         if failures or rejected:
             raise _with_params([*failures, *rejected][0])
         self._finish(results)
@@ -61,15 +65,16 @@ class Repeater:
         context = self._context
         threads = 1
         if context.transport.is_real:
-            threads = min(context.settings.concurrency or self._fetch.concurrency, len(repeats))
+            threads = min(context.settings.concurrency or self._fetch.concurrency, len(repeats) or 1)
         writer = IndexWriter(self._workspace, self._index, earlier)
+        is_shared = self._workspace.outlives_run(self._index)  # then a kill must leave no file that is not listed
         attempts = in_order(self._attempt, repeats, threads, self._fetcher.client.stopping)
         results = []
         with closing(writer), closing(attempts):
             for result in attempts:
                 results.append(result)
-                if result.file:
-                    writer.add(Entry(result.file, result.repeat.params))
+                if result.file and is_shared:
+                    writer.add(self._entry(result))
                 elif self._tolerates(result.fault):
                     context.state.failed_params.append(result.repeat.params)
                     context.state.outcome.tolerated.append(_as_tolerated(result))
@@ -95,21 +100,33 @@ class Repeater:
         if result.fetched.has_content:
             result.file = path
         elif self._is_loaded:
-            # A lack of records supersedes an earlier reply, as any other reply does.
+            # In a shared index, a lack of records supersedes an earlier reply, as any other reply does.
             with self._new_file(path) as file:
                 file.write(b"[]")
             result.file = path
         return result
 
-    @contextmanager
-    def _new_file(self, path: str) -> Iterator[BinaryIO]:
+    def _new_file(self, path: str) -> AbstractContextManager[BinaryIO]:
         """It is written in place, since it counts only once it is in the index."""
-        try:
-            with open(self._workspace.writable(path), "wb") as file:
-                yield file
-        except BaseException:
-            self._workspace.delete(path)
-            raise
+        return self._workspace.create(path, is_small=not self._context.transport.is_real)
+
+    def _entry(self, result: _Result) -> Entry:
+        assert result.file
+        params: dict[str, Any] = result.repeat.params
+        if self._secret_names:
+            params = {name: value for name, value in params.items() if name not in self._secret_names}
+        return Entry(result.file, params)
+
+    def _unread_secrets(self, repeats: list[Repeat]) -> set[str]:
+        """The secret params that no column loads, and which therefore stay out of the index."""
+        names = {name for name, _, _ in secret_params(self._fetch, repeats)}
+        for load in loads_fed_by(self._context, self._fetch) if names else ():
+            for column in load.columns:
+                if column.origin != "params":
+                    continue
+                for read in json_path(column.path or "@").reads:
+                    names -= {read.steps[0]} if read.steps else set(names)
+        return names
 
     @cached_property
     def _is_loaded(self) -> bool:
@@ -134,16 +151,15 @@ class Repeater:
                 incomplete.append(_failed(result, self._fetcher.next_pages.finding(fetched.request, fetched.sign)))
         return incomplete
 
-    def _tidy_index(self, earlier: list[Entry], results: list[_Result], rejected: set[str | None]) -> None:
-        """Drop what this run has fetched again, and what it has found to be wrong, before a later run loads it."""
-        if not (earlier or rejected):
-            return
-        entries = earlier + [Entry(result.file, result.repeat.params) for result in results if result.file]
-        sound = [SavedReply.of(entry) for entry in entries if entry.file not in rejected]
-        kept = [reply.entry for reply in not_superseded(self._workspace, sound)]
-        if len(kept) == len(entries):
-            return
-        write_index(self._workspace, self._index, kept)
+    def _write_index(self, earlier: list[Entry], results: list[_Result], rejected: set[str | None]) -> None:
+        """Leave out what this run has fetched again, and what it has found to be wrong, before a later run loads it."""
+        entries = earlier + [self._entry(result) for result in results if result.file]
+        kept = [entry for entry in entries if entry.file not in rejected]
+        if earlier:
+            kept = [reply.entry for reply in not_superseded(self._context, list(map(SavedReply.of, kept)))]
+        # With no params at all, the load must meet a whole read of nothing.
+        if entries or not results:
+            write_index(self._workspace, self._index, kept)
         for file in {entry.file for entry in entries} - {entry.file for entry in kept}:
             self._workspace.delete(file)
 
@@ -151,9 +167,10 @@ class Repeater:
         state = self._context.state
         if tolerated := state.outcome.tolerated:
             state.partial_reads[self._index] = f"had {counted(len(tolerated), 'tolerated failure')}"
-        elif any(result.fetched and result.fetched.cut_short for result in results):
-            state.partial_reads[self._index] = CUT_SHORT
-        if not any(result.succeeded for result in results):
+        for result in results:
+            if result.fetched and result.fetched.partial:
+                state.partial_reads.setdefault(self._index, result.fetched.partial)
+        if results and not any(result.succeeded for result in results):
             state.outcome.tolerated = []
             message = f"no param succeeded, which `continue_on_error` does not tolerate; {len(tolerated):,} failed"
             details = (f"the first: {tolerated[0].message}", *tolerated[0].details)
@@ -161,13 +178,19 @@ class Repeater:
         mark_partial(self._workspace, self._index, state.partial_reads.get(self._index))
 
     def _earlier_entries(self) -> list[Entry]:
-        entries = read_index(self._workspace, self._index, self._index_named_at)
+        self._workspace.ignore_leftover(self._index)
         if not self._fetch.override:
-            return entries
-        for path in (self._index, *(entry.file for entry in entries)):
-            self._workspace.delete(path)
+            return read_index(self._workspace, self._index, self._index_named_at)
+        self._delete_index(self._workspace)
+        if self._workspace.is_work_file(self._index):
+            self._delete_index(Workspace(self._context.files.project))  # the one that dapu may have left
         self._context.state.partial_reads.pop(self._index, None)
         return []
+
+    def _delete_index(self, workspace: Workspace) -> None:
+        entries = read_index(workspace, self._index, self._index_named_at)
+        for path in (self._index, *(entry.file for entry in entries)):
+            workspace.delete(path)
 
     def _tolerates(self, fault: Fault | None) -> bool:
         return self._fetch.continue_on_error and isinstance(fault, RequestFault)
