@@ -86,6 +86,7 @@ class Bench:
     def _once(self, job):
         unwanted = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED", "CI", "HAULWORK_DB")
         env = {name: value for name, value in os.environ.items() if name not in unwanted} | job.env
+        env["XDG_STATE_HOME"] = str(self._folder)
         job.before()
         self._hits()
         with tempfile.TemporaryFile("w+") as output:

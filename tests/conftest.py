@@ -47,13 +47,14 @@ def database_url(server_url):
 
 
 @pytest.fixture
-def project(pytester, monkeypatch, server_url):
+def project(pytester, monkeypatch, server_url, tmp_path_factory):
     for name in list(os.environ):
         is_from_ci = name == "CI" or name.startswith(("CI_", "GITHUB_", "GIT_"))
         if is_from_ci or name.lower().endswith("_proxy") or "XDIST" in name:
             monkeypatch.delenv(name)
     monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(pytester.path.parent))  # even with --basetemp in a checkout
     monkeypatch.setenv("HAULWORK_DB", server_url)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.setenv("COLUMNS", "200")
     return Project(pytester)
 
