@@ -1,0 +1,70 @@
+"""Switching a rule off: by `ignore` in a test file, or for one SQL file by a comment in it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pytest_haulwork.core import sqltext
+from pytest_haulwork.core.findings import Fault, Finding, Position, suggest
+from pytest_haulwork.core.textfiles import read_text
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.rules.codes import LEVELS, rule
+
+_MARK = "haulwork:"
+# Any text may follow the codes, such as the reason.
+_COMMENT = r"(?:--|/\*)\s*haulwork:\s*ignore\b:?[ \t]*((?:[\w-]+(?:[ \t]*,[ \t]*[\w-]+)*)?)(.*)"
+_YAML_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def is_ignored(files: TaskFiles, finding: Finding) -> bool:
+    """Whether the finding's rule is switched off for the task, or for the SQL file that the finding lies in."""
+    if not finding.code:
+        return False
+    if finding.code in files.ignored:
+        return True
+    if _lies_in_sql(finding):
+        with suppress(Fault):
+            text = read_text(Path(finding.where.file))
+            return any(code == finding.code for code, _ in _codes_in(text))
+    return False
+
+
+def with_way_out(finding: Finding, condition: str) -> Finding:
+    """The finding, whose remedy also says how to accept it. `condition` says when to, as in `if that is meant`."""
+    if _lies_in_sql(finding):
+        way_out = f"add the line `-- haulwork: ignore {finding.code}` to this file"
+    else:
+        way_out = f"add `ignore: [{finding.code}]` to the task's test file"
+    return replace(finding, remedy=f"{finding.remedy}; or, {condition}, {way_out}")
+
+
+def check_comments(file: str, text: str) -> Iterator[Finding]:
+    """`unknown-rule`, for a comment that names no rule and so switches nothing off."""
+    for code, offset in _codes_in(text):
+        if code not in LEVELS:
+            where = Position(file, text.count("\n", 0, offset) + 1)
+            message = f"there is no rule `{code}`" if code else "this comment names no rule to ignore"
+            yield rule("unknown-rule", where, message, suggest(code, LEVELS, "write `-- haulwork: ignore CODE`"))
+
+
+def _lies_in_sql(finding: Finding) -> bool:
+    return not finding.where.file.endswith(_YAML_SUFFIXES)
+
+
+def _codes_in(text: str) -> Iterator[tuple[str, int]]:
+    """Each code that a comment names, with the comment's offset."""
+    if _MARK not in text:
+        return
+    for token in sqltext.tokens(text):
+        match = re.match(_COMMENT, token.text) if token.kind == "comment" else None
+        if match is None:
+            continue
+        for code in match[1].split(","):
+            yield code.strip(), token.offset
+        for word in match[2].split():  # codes may also be set apart by spaces
+            if word not in LEVELS:
+                break
+            yield word, token.offset
