@@ -1,7 +1,7 @@
 """The pytest entry point. Every run imports this, so it imports nothing else until it meets a haulwork.yaml."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +35,7 @@ _VALUES = {
     "report": ("FILE", "write an HTML report, or JSON if FILE ends in .json"),
 }
 _LEAST = {"limit": 0, "concurrency": 1, "sql_timeout": 0, "rows_limit": 0}
-_NOT_IN_AUDIT = ("live", "record", "update")
+_NOT_IN_AUDIT = ("record", "update", "dapu", "rows_from")
 _TASK_DEPTH = 3  # routes/<route>/<schema>/<table>
 _SHARED_FOLDER = pytest.StashKey[str]()
 
@@ -54,7 +54,33 @@ def _flag(name: str) -> str:
     return f"--haulwork-{name.replace('_', '-')}"
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    """A conftest.py that cannot be imported ends the run before any other hook."""
+    try:
+        return (yield)
+    except Exception as error:
+        _start_report(early_config, early_config.known_args_namespace, error)
+        raise
+
+
+def _start_report(config: pytest.Config, options: Any, error: Exception | None = None) -> None:
+    name = options.haulwork_report or config.getini("haulwork_report")
+    if not name or options.collectonly or options.help:
+        return
+    folder = config.invocation_params.dir if options.haulwork_report else config.rootpath
+    options.haulwork_report_path = str(folder / os.path.expanduser(name))
+    from pytest_haulwork.plugin.startup import plain_imports
+
+    with plain_imports():
+        from pytest_haulwork.plugin.summary import write_first_report
+
+        write_first_report(config, Path(options.haulwork_report_path), error)
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    if not _is_worker(config):
+        _start_report(config, config.option)
     config.addinivalue_line("markers", "haulwork_definition: a task's `definition` item, which needs no database")
     _complete_options(config)
     _check_options(config)
@@ -77,7 +103,6 @@ def _complete_options(config: pytest.Config) -> None:
         if config.getoption(f"haulwork_{name}") == "":
             raise pytest.UsageError(f"{_flag(name)} is empty: give the URL of the database")
     options.haulwork_db = options.haulwork_db or os.environ.get("HAULWORK_DB")
-    options.haulwork_report_folder = str(config.invocation_params.dir if options.haulwork_report else config.rootpath)
     for name in (*_FLAGS, *_VALUES):
         key = f"haulwork_{name}"
         if not getattr(options, key) and config.getini(key):
@@ -92,6 +117,11 @@ def _check_options(config: pytest.Config) -> None:
             raise pytest.UsageError(f"{_flag(name)} takes a whole number from {least}, not {value!r}")
     if options.haulwork_update and _is_live(config):
         raise pytest.UsageError("--haulwork-update works offline: leave out --haulwork-live and --haulwork-record")
+    tries_no_upgrade = _is_live(config) or options.haulwork_update or options.haulwork_base == "none"
+    if options.haulwork_rows_from and tries_no_upgrade:
+        raise pytest.UsageError(
+            "--haulwork-rows-from serves the upgrade, and no upgrade is tried live, in an update or without a base"
+        )
     for name in _NOT_IN_AUDIT:
         if options.haulwork_audit and config.getoption(f"haulwork_{name}"):
             raise pytest.UsageError(f"--haulwork-audit runs no scenario: leave out {_flag(name)}")
@@ -161,9 +191,9 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
-    """xdist's workers share a folder, so that a live scenario runs in one of them only."""
+    """xdist's workers share a folder, so that a live scenario, or dapu, runs in one of them only."""
     config = node.config
-    if not _is_live(config):
+    if not (_is_live(config) or config.option.haulwork_dapu):
         return
     if _SHARED_FOLDER not in config.stash:
         from pytest_haulwork.scenarios.folders import ScratchFolders
@@ -202,13 +232,23 @@ class _Summary:
     """Gathers the items' results, also from xdist's workers, and closes the run with them."""
 
     def __init__(self) -> None:
-        self._results: list[str] = []
+        self._reports: list[pytest.TestReport | pytest.CollectReport] = []
+        self._counts = {"deselected": 0, "warnings": 0}
         self._reviews: list[str] = []
         self._lines: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if result := getattr(report, "haulwork", None):
-            self._results.append(result)
+        self._reports.append(report)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._reports.append(report)
+
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
+        self._counts["deselected"] += len(items)
+
+    def pytest_warning_recorded(self) -> None:
+        self._counts["warnings"] += 1
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -217,14 +257,15 @@ class _Summary:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self._reviews += _reviews(session.config)
-        if not (self._results or self._reviews):
+        has_results = any(hasattr(report, "haulwork") for report in self._reports)
+        if not (has_results or self._reviews or session.config.option.haulwork_report):
             return
         from pytest_haulwork.plugin.startup import plain_imports
 
         with plain_imports():
             from pytest_haulwork.plugin.summary import finish
 
-            self._lines = finish(session, self._results, self._reviews)
+            self._lines = finish(session, self._reports, self._counts, self._reviews)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._lines:

@@ -7,7 +7,6 @@ from typing import Any
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.escapes import Edit, rewritten
 from pytest_haulwork.core.findings import Fault, Finding, Position, nearest
-from pytest_haulwork.core.hiding import SMALLEST_PIN as SMALLEST_PIN
 from pytest_haulwork.core.hiding import HiddenFields, Keys, ValueTest, passes_through
 from pytest_haulwork.core.masking import LONG_ENOUGH, without_scheme
 from pytest_haulwork.core.secretnames import Holds, held_by

@@ -6,10 +6,11 @@ from itertools import filterfalse
 from typing import Any
 
 from pytest_haulwork.core.escapes import Edit, Finder, rewritten
+from pytest_haulwork.core.hiding import SMALLEST_PIN
 from pytest_haulwork.core.masking import Secrets
 from pytest_haulwork.recordings.environment import Environment
 from pytest_haulwork.recordings.fields import Field, fields_in
-from pytest_haulwork.recordings.redaction import SEPARATOR, SMALLEST_ECHO, SMALLEST_PIN, Redactor, batches, is_data
+from pytest_haulwork.recordings.redaction import SEPARATOR, SMALLEST_ECHO, Redactor, batches, is_data
 
 _FIELD_NAME = re.compile(r"[^\W\d][\w -]*")
 

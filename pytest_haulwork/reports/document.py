@@ -9,8 +9,8 @@ import msgspec
 
 from pytest_haulwork.core.findings import Finding, short_path
 from pytest_haulwork.core.textfiles import replacing
-from pytest_haulwork.reports.results import ItemResult
-from pytest_haulwork.reports.terminal import made_up_tasks, unknown_tables
+from pytest_haulwork.reports.results import ItemResult, TestedOn, tasks_by_rows, tasks_tested_on, unknown_tables
+from pytest_haulwork.reports.run import RunFacts
 from pytest_haulwork.upgrade.revisions.review import Review
 
 REPORT_FORMAT = 1  # keys are only ever added to it
@@ -18,14 +18,25 @@ REPORT_FORMAT = 1  # keys are only ever added to it
 Json = dict[str, Any]
 
 _WORST_FIRST = ("failed", "xfailed", "skipped", "passed")
-_AFTER_ACTIONS = ("definition", "ver", "upgrade", "audit", "fuzz", "result", "record", "rerun", "faults")
+_AFTER_ACTIONS = (
+    "definition",
+    "ver",
+    "upgrade",
+    "dapu",
+    "audit",
+    "reconcile",
+    "fuzz",
+    "result",
+    "record",
+    "rerun",
+    "faults",
+)
 _MAX_TOLERATED = 100
 _NO_DETAILS = {"file": "", "runner": "", "depends": [], "columns": []}
 
 
-def write_report(path: Path, results: list[ItemResult], reviews: Sequence[Review] = ()) -> None:
+def write_report(path: Path, report: Json) -> None:
     """Write JSON if the name ends in .json, and else a page."""
-    report = build_report(results, reviews)
     if path.suffix.lower() == ".json":
         data = msgspec.json.format(msgspec.json.encode(report), indent=1) + b"\n"
     else:
@@ -37,18 +48,24 @@ def write_report(path: Path, results: list[ItemResult], reviews: Sequence[Review
         file.write(data)
 
 
-def build_report(results: list[ItemResult], reviews: Sequence[Review] = ()) -> Json:
+def build_report(run: RunFacts, results: list[ItemResult], reviews: Sequence[Review] = ()) -> Json:
     """The report as JSON values, with the worst first."""
     by_task: dict[str, list[ItemResult]] = {}
     for result in results:
         by_task.setdefault(result.task, []).append(result)
-    tasks = [_task(task_id, own) for task_id, own in by_task.items()]
+    tested = tasks_by_rows(results)
+    tasks = [_task(task_id, own, tested.get(task_id)) for task_id, own in by_task.items()]
     tasks.sort(key=lambda task: (_WORST_FIRST.index(task["status"]), task["id"]))
+    _add_dependents(tasks)
     statuses: Counter[str] = Counter(result.outcome.status for result in results)
     return {
         "format": REPORT_FORMAT,
+        "run": {"verdict": run.verdict, **msgspec.to_builtins(run)},
         "items": {status: statuses[status] for status in _WORST_FIRST},
-        "made_up_data_only": made_up_tasks(results),
+        "made_up_data_only": tasks_tested_on(tested, TestedOn.MADE_UP),
+        "not_run": tasks_tested_on(tested, TestedOn.NOTHING),
+        "real_data": tasks_tested_on(tested, TestedOn.REAL),
+        "tolerated_count": sum(len(result.outcome.tolerated) for result in results),
         "table_unknown": unknown_tables(results),
         "faults": _number_faults(tasks),
         "audit": [_audit(task, item) for task in tasks for item in task["items"] if item["name"] == "audit"],
@@ -57,7 +74,7 @@ def build_report(results: list[ItemResult], reviews: Sequence[Review] = ()) -> J
     }
 
 
-def _task(task_id: str, results: list[ItemResult]) -> Json:
+def _task(task_id: str, results: list[ItemResult], tested_on: TestedOn | None) -> Json:
     details = next((result.details for result in results if result.details), None)
     failing = {result.scenario for result in results if result.outcome.status == "failed"}
     ordered = sorted(results, key=lambda result: (result.scenario not in failing, result.scenario, _place(result)))
@@ -65,10 +82,28 @@ def _task(task_id: str, results: list[ItemResult]) -> Json:
         "id": task_id,
         "status": min((result.outcome.status for result in results), key=_WORST_FIRST.index),
         **(msgspec.to_builtins(details) if details else _NO_DETAILS),
-        "made_up_data_only": any(result.made_up for result in results),
+        "made_up_data_only": tested_on is TestedOn.MADE_UP,
+        "tested_on": tested_on,
         "table_unknown": any(result.table_unknown for result in results),
         "items": [_item(result) for result in ordered],
     }
+
+
+def _add_dependents(tasks: list[Json]) -> None:
+    """Give each failed task those that depend on it. The ones behind another failure are listed there."""
+    failed = {task["id"] for task in tasks if task["status"] == "failed"}
+    dependents: dict[str, list[str]] = {}
+    for task in tasks:
+        for needed in task["depends"]:
+            dependents.setdefault(needed, []).append(task["id"])
+    for task in tasks:
+        reached: set[str] = set()
+        pending = [task["id"]] if task["id"] in failed else []
+        while pending:
+            new = set(dependents.get(pending.pop(), ())) - reached
+            reached |= new
+            pending += new - failed
+        task["dependents_at_risk"] = sorted(reached - {task["id"]})
 
 
 def _place(result: ItemResult) -> tuple[int, int]:
@@ -82,7 +117,6 @@ def _place(result: ItemResult) -> tuple[int, int]:
 
 def _item(result: ItemResult) -> Json:
     outcome = result.outcome
-    tolerated = [*outcome.tolerated, *outcome.declared]
     return {
         "scenario": result.scenario,
         "name": outcome.name,
@@ -90,8 +124,10 @@ def _item(result: ItemResult) -> Json:
         "reason": outcome.reason,
         "errors": list(map(_finding, outcome.errors)),
         "warnings": list(map(_finding, outcome.warnings)),
-        "tolerated_count": len(tolerated),
-        "tolerated": list(map(_finding, tolerated[:_MAX_TOLERATED])),
+        "tolerated_count": len(outcome.tolerated),
+        "tolerated": list(map(_finding, outcome.tolerated[:_MAX_TOLERATED])),
+        "declared_count": len(outcome.declared),
+        "declared": list(map(_finding, outcome.declared[:_MAX_TOLERATED])),
         "notes": outcome.notes,
         "request_count": outcome.requests,
         "requests": msgspec.to_builtins(outcome.log),
@@ -113,8 +149,8 @@ def _finding(finding: Finding) -> Json:
 
 
 def _number_faults(tasks: list[Json]) -> list[Json]:
-    """Each error, then each warning, once, with the items that met it. An item's own copy gets the fault's number."""
-    faults: dict[tuple[str, int, str], Json] = {}
+    """Each cause once, errors first, with the items that met it. An item's own copy gets the fault's number."""
+    faults: dict[tuple[str | int, ...], Json] = {}
     met = set()
     items = [(task["id"], item) for task in tasks for item in task["items"]]
     for level, key in (("error", "errors"), ("warning", "warnings")):
@@ -123,7 +159,7 @@ def _number_faults(tasks: list[Json]) -> list[Json]:
                 if finding["message"].endswith(":") and finding is not item[key][-1]:  # it only leads to the next
                     finding["fault"] = None
                     continue
-                identity = (finding["file"], finding["line"], finding["message"])
+                identity = (finding["file"], finding["line"], finding["message"], *finding["details"])
                 if identity not in faults:
                     faults[identity] = {"number": len(faults) + 1, "level": level, **finding, "items": []}
                 fault = faults[identity]

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
 from msgspec import Struct
 
@@ -10,9 +9,9 @@ Needs = dict[str, list[str]]  # what each task depends on
 
 # In pixels.
 _BOX_HEIGHT = 26
-_ROW_HEIGHT = 34
+_ROW_HEIGHT = 38
 _GAP = 56
-_MARGIN = 2
+_MARGIN = 8
 _PADDING = 10
 _CHARACTER = 7.4
 
@@ -21,49 +20,53 @@ class Box(Struct, frozen=True):
     """A task in the picture."""
 
     id: str
-    status: str
     x: float
     y: float
     width: float
     height: float = _BOX_HEIGHT
 
 
-class Graph(Struct, frozen=True):
-    """The picture. Each arrow is an SVG path."""
+class Arrow(Struct, frozen=True):
+    """Leads from a task to one that depends on it."""
 
+    start: str
+    end: str
+    path: str  # in SVG's notation
+
+
+class Graph(Struct, frozen=True):
     boxes: list[Box]
-    arrows: list[str]
-    alone: list[dict[str, Any]]  # the tasks that are connected to none
+    arrows: list[Arrow]
     width: float
     height: float
 
 
-def draw_graph(tasks: list[dict[str, Any]]) -> Graph:
-    """Each group of connected tasks gets a band of rows, with every task to the right of those that it needs."""
-    status = {task["id"]: task["status"] for task in tasks}
-    needs = {task["id"]: task["depends"] for task in tasks if task["depends"]}
-    columns = _columns(needs)
+def draw_graph(needs: Needs) -> Graph:
+    """Each group of connected tasks gets a band of rows, with every task to the right of those that it needs.
+
+    The groups come in the order of `needs`. A task that is connected to none is left out.
+    """
+    groups = _groups(needs)
+    columns = _columns({name: needed for name, needed in needs.items() if needed})
     widths = _widths(columns)
     lefts = [_MARGIN]
     for width in widths:
         lefts.append(lefts[-1] + width + _GAP)
     boxes = {}
     top = 0
-    for group in _groups(needs, list(status)):
+    for group in groups:
         filled: Counter[int] = Counter()
         for name in group:
             column = columns[name]
             y = (top + filled[column]) * _ROW_HEIGHT + _MARGIN
-            boxes[name] = Box(name, status.get(name, "absent"), x=lefts[column], y=y, width=widths[column])
+            boxes[name] = Box(name, x=lefts[column], y=y, width=widths[column])
             filled[column] += 1
         top += max(filled.values())
-    return Graph(
-        boxes=list(boxes.values()),
-        arrows=[_arrow(boxes[needed], boxes[name]) for name in needs for needed in needs[name]],
-        alone=[task for task in tasks if task["id"] not in boxes],
-        width=lefts[-1] - _GAP + 2 * _MARGIN,
-        height=top * _ROW_HEIGHT,
-    )
+    arrows = []
+    for name, all_needed in needs.items():
+        for needed in all_needed:
+            arrows.append(Arrow(needed, name, _path(boxes[needed], boxes[name])))
+    return Graph(list(boxes.values()), arrows, width=lefts[-1] - _GAP / 2, height=top * _ROW_HEIGHT + _MARGIN)
 
 
 def _columns(needs: Needs) -> dict[str, int]:
@@ -89,7 +92,7 @@ def _widths(columns: dict[str, int]) -> list[int]:
     return [round(longest[column] * _CHARACTER) + 2 * _PADDING for column in sorted(longest)]
 
 
-def _groups(needs: Needs, worst_first: list[str]) -> list[list[str]]:
+def _groups(needs: Needs) -> list[list[str]]:
     neighbours: dict[str, list[str]] = {}
     for name, all_needed in needs.items():
         for needed in all_needed:
@@ -97,7 +100,7 @@ def _groups(needs: Needs, worst_first: list[str]) -> list[list[str]]:
             neighbours.setdefault(needed, []).append(name)
     groups = []
     seen = set()
-    for start in worst_first:
+    for start in needs:
         if start in seen or start not in neighbours:
             continue
         group = [start]
@@ -110,10 +113,18 @@ def _groups(needs: Needs, worst_first: list[str]) -> list[list[str]]:
     return groups
 
 
-def _arrow(start: Box, end: Box) -> str:
-    start_x = start.x + start.width
-    start_y = start.y + start.height / 2
-    end_y = end.y + end.height / 2
-    bend = _GAP / 2
-    curve = f"{start_x + bend:.0f} {start_y:.0f} {end.x - bend:.0f} {end_y:.0f} {end.x:.0f} {end_y:.0f}"
-    return f"M{start_x:.0f} {start_y:.0f}C{curve}"
+def _path(start: Box, end: Box) -> str:
+    """An arrow changes its row only between two columns, and passes a column in the space above its target's row."""
+    x = start.x + start.width
+    y = start.y + start.height / 2
+    target_y = end.y + end.height / 2
+    if end.x - x == _GAP:
+        return f"M{x:.0f} {y:.0f}{_curve(x, y, end.x, target_y)}"
+    lane = end.y - (_ROW_HEIGHT - _BOX_HEIGHT) / 2
+    lane_end = end.x - _GAP / 2
+    return f"M{x:.0f} {y:.0f}{_curve(x, y, x + _GAP / 2, lane)}H{lane_end:.0f}{_curve(lane_end, lane, end.x, target_y)}"
+
+
+def _curve(x: float, y: float, end_x: float, end_y: float) -> str:
+    middle = (x + end_x) / 2
+    return f"C{middle:.0f} {y:.0f} {middle:.0f} {end_y:.0f} {end_x:.0f} {end_y:.0f}"

@@ -1,5 +1,7 @@
 """What reports are made from. It travels from xdist's workers as JSON text."""
 
+from enum import StrEnum
+
 import msgspec
 from msgspec import Struct
 
@@ -42,8 +44,39 @@ class ItemResult(Struct, omit_defaults=True):
         return msgspec.json.decode(text, type=ItemResult)
 
 
+class TestedOn(StrEnum):
+    """The best rows that a task has met."""
+
+    REAL = "real"
+    MADE_UP = "made-up"
+    NOTHING = "not run"
+
+
+def tasks_by_rows(results: list[ItemResult]) -> dict[str, TestedOn]:
+    """Empty for a run without scenarios, such as an audit, in which no task was meant to meet rows."""
+    if not any(result.scenario for result in results):
+        return {}
+    origins: dict[str, set[str]] = {}
+    for result in results:
+        origins.setdefault(result.task, set()).add(result.rows_origin or ("made-up" if result.made_up else ""))
+    tested = {}
+    for task_id in sorted(origins):
+        met = [kind for kind in TestedOn if kind in origins[task_id]]
+        tested[task_id] = met[0] if met else TestedOn.NOTHING
+    return tested
+
+
+def tasks_tested_on(tested: dict[str, TestedOn], kind: TestedOn) -> list[str]:
+    return [task_id for task_id, met in tested.items() if met is kind]
+
+
+def unknown_tables(results: list[ItemResult]) -> list[str]:
+    return sorted({result.task for result in results if result.table_unknown})
+
+
 def details_of(files: TaskFiles) -> TaskDetails:
-    task, secrets = files.task, secrets_of(files.task)
+    task = files.task
+    secrets = secrets_of(task)
     columns = [
         ColumnFeed(
             column.name,

@@ -4,25 +4,15 @@ import os
 from collections.abc import Iterator
 
 from pytest_haulwork.core.findings import Finding, counted, listing
-from pytest_haulwork.reports.results import ItemResult
+from pytest_haulwork.reports.results import ItemResult, TestedOn, tasks_by_rows, tasks_tested_on, unknown_tables
 
 _MAX_NOTES = 40
-
-
-def made_up_tasks(results: list[ItemResult]) -> list[str]:
-    return sorted({result.task for result in results if result.made_up})
-
-
-def unknown_tables(results: list[ItemResult]) -> list[str]:
-    return sorted({result.task for result in results if result.table_unknown})
 
 
 def summary_lines(results: list[ItemResult]) -> Iterator[str]:
     outcomes = [result.outcome for result in results]
     yield ", ".join(_totals(results))
-    if names := made_up_tasks(results):
-        remedy = "`haulwork init` starts a test file"
-        yield f"{counted(len(names), 'task')} met only made-up data ({listing(names, 3)}): {remedy}"
+    yield from _tested_on(tasks_by_rows(results))
     if names := unknown_tables(results):
         yield f"{counted(len(names), 'task')} with no ver/, so the real table is unknown ({listing(names, 3)})"
     yield from _not_run(results)
@@ -49,13 +39,20 @@ def _totals(results: list[ItemResult]) -> Iterator[str]:
         yield counted(tolerated, "tolerated param")
 
 
+def _tested_on(tested: dict[str, TestedOn]) -> Iterator[str]:
+    if names := tasks_tested_on(tested, TestedOn.REAL):
+        yield f"{counted(len(names), 'task')} tested on real rows"
+    if names := tasks_tested_on(tested, TestedOn.MADE_UP):
+        remedy = "`haulwork init` starts a test file"
+        yield f"{counted(len(names), 'task')} met only made-up data ({listing(names, 3)}): {remedy}"
+    if names := tasks_tested_on(tested, TestedOn.NOTHING):
+        yield f"{counted(len(names), 'task')} not run on any row ({listing(names, 3)})"
+
+
 def _not_run(results: list[ItemResult]) -> Iterator[str]:
-    actions: dict[str, dict[str, None]] = {}
-    for result in results:
-        if result.outcome.not_run and result.outcome.name[0].isdigit():
-            actions.setdefault(result.task, {})[result.outcome.name] = None
-    for task, names in sorted(actions.items()):
-        yield f"{task}: not run, because only dapu or a plugin can: {', '.join(names)}"
+    left = [result for result in results if result.outcome.not_run and result.outcome.name[0].isdigit()]
+    if actions := sorted({f"{result.task} {result.outcome.name}" for result in left}):
+        yield f"{counted(len(actions), 'action')} left to dapu or a plugin ({listing(actions, 3)})"
 
 
 def _notes(results: list[ItemResult]) -> Iterator[str]:

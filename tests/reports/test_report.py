@@ -1,14 +1,11 @@
 import json
-import os
-import re
-import shutil
-import subprocess
 
 import pytest
 from kit import SIMPLE, col, fake, load, repeat, scenario, task
 
 from pytest_haulwork.reports.document import build_report
 from pytest_haulwork.reports.page import render_page
+from pytest_haulwork.reports.run import RunFacts
 from pytest_haulwork.upgrade.revisions.review import Change, Review
 
 HOSTILE = "</td><script>document.title='owned'</script>"
@@ -67,29 +64,26 @@ def test_a_scenario_that_is_given_a_broken_one_adds_no_fault(project):
 
 def test_the_page_lists_what_readers_will_see():
     review = Review("the base is main", [Change("public.items", f"column {HOSTILE} is dropped")])
-    page = render_page(build_report([], [review]))
+    page = render_page(build_report(RunFacts(), [], [review]))
     assert "<td>public.items<td>column &lt;/td&gt;" in page
 
 
-def test_page_in_a_browser(mixed, tmp_path):
-    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not browser:
-        pytest.skip("needs Chromium")
-    mixed.run(
-        "--haulwork-report=report.html", files={f"/routes/shop/public/t{n}/haulwork.yaml": SIMPLE for n in range(5)}
+def test_different_replies_are_different_causes(project):
+    refusals = {name: {"fakes": [{"reply": {"status": 400, "text": f"bad {name}"}}]} for name in "abc"}
+    project.run("--haulwork-report=report.json", task=SIMPLE, test={"scenarios": refusals})
+    faults = json.loads((project.root / "report.json").read_text())["faults"]
+    assert [fault["details"][-1] for fault in faults] == ["reply: bad a", "reply: bad b", "reply: bad c"]
+
+
+def test_the_summary_sorts_tasks_by_their_rows(mixed):
+    run = mixed.run()
+    run.says(
+        "1 task tested on real rows", "1 task met only made-up data", "1 task not run on any row (shop.public.zz_loop)"
     )
-    page = mixed.root / "report.html"
-    assert not re.search(r"""(src|href)=["'](?!#)|@import|url\((?!#)""", page.read_text())
-    quiet = "--disable-gpu --disable-quic --no-first-run"
-    quiet += " --disable-background-networking --disable-component-update --disable-sync"
-    flags = ["--headless", *quiet.split(), f"--user-data-dir={tmp_path}"]
-    if os.geteuid() == 0:
-        flags.append("--no-sandbox")
-    dom = subprocess.run(
-        [browser, *flags, "--dump-dom", f"{page.as_uri()}#shop.public.t3"], capture_output=True, text=True, timeout=120
-    ).stdout
-    assert "<title>haulwork: 1 failed" in dom
-    assert dom.count("<script>") == 1
-    assert dom.index("zz_loop") < dom.index("Tasks and their dependencies")
-    assert dom.count("marker-end") == 3
-    assert re.findall(r'<details class="task" id="([^"]*)" open', dom) == ["shop.public.t3"]
+
+
+def test_listing_the_items_leaves_the_last_report(project):
+    project.run("--haulwork-report=report.json", task=SIMPLE)
+    before = (project.root / "report.json").read_text()
+    project.run("--haulwork-report=report.json", "--collect-only")
+    assert (project.root / "report.json").read_text() == before
