@@ -41,6 +41,7 @@ class Outcome(Struct, omit_defaults=True):
     added: int | None = None  # rows, by a load
     changed: int | None = None
     deleted: int | None = None
+    rows_origin: str = ""  # of the rows that the scenario has left: a value of `Origin`
     sample: list[dict[str, Any]] = []
 
     @property
