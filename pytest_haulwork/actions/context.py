@@ -20,6 +20,7 @@ from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.http.variables import Variables
 from pytest_haulwork.rules.codes import applies_to
+from pytest_haulwork.rules.ignoring import is_ignored
 from pytest_haulwork.tables.table import Table
 
 if TYPE_CHECKING:
@@ -137,6 +138,8 @@ class ActionContext:
         """Note a warning or raise an error, unless its rule is off. `once` keeps one for each rule and line."""
         place = (finding.code, finding.where)
         if not self.applies(finding.code) or (once and place in self.state.reported):
+            return
+        if is_ignored(self.files, finding):
             return
         if finding.code in self.settings.lenient:
             finding = replace(finding, warning=True)

@@ -17,7 +17,8 @@ from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply
 from pytest_haulwork.recordings.file import flow, in_turn, yaml_lines
 from pytest_haulwork.scenarios.kinds.synthetic import Synthetic
-from pytest_haulwork.scenarios.runner import ScenarioRun, definition_of
+from pytest_haulwork.scenarios.run import ScenarioRun
+from pytest_haulwork.scenarios.runner import definition_of, start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.scenarios.stablecolumns import stable_columns
@@ -73,16 +74,16 @@ def _test_file(session: Session, files: TaskFiles) -> str | Outcome:
     replies = _Replies()
     with (
         closing(Sandbox(session, files.project)) as sandbox,
-        closing(ScenarioRun(sandbox, files, files.tests.synthetic, observers=[replies])) as run,
+        closing(start_scenario(sandbox, files, files.tests.synthetic, observers=[replies])) as run,
     ):
-        assert isinstance(run.kind, Synthetic)
-        run.kind.made_up.most_distinct = _SHOWN_REPLIES
+        assert isinstance(run, Synthetic)
+        run.made_up.most_distinct = _SHOWN_REPLIES
         outcomes = [outcome.mask(run.context.secrets) for outcome in run.run_actions()]
         if failed := next((outcome for outcome in outcomes if outcome.errors), None):
             return failed
         ran_whole = all(outcome.status == "passed" for outcome in outcomes)
         # Made-up params and files have no place in a scenario, and made-up rows that were refused would fail it.
-        lacks_data = run.kind.was_blamed or run.kind.made_up.has_made_up_inputs or run.supply.troubles
+        lacks_data = run.is_unjudged or run.made_up.has_made_up_inputs or sandbox.origins.unfinished
         scenario = list(_scenario(run, replies, outcomes, ran_whole))
     lines = list(_preamble(files))
     if not (lacks_data or files.task.imports):
@@ -107,7 +108,7 @@ def _preamble(files: TaskFiles) -> Iterator[str]:
 def _scenario(run: ScenarioRun, replies: _Replies, outcomes: list[Outcome], ran_whole: bool) -> Iterator[str]:
     yield from ("scenarios:", "  happy:")
     task = run.files.task
-    if run.supply.plan:
+    if run.plan:
         parents = [source.files.task.id for source in sources_of(run.files, run.scenario)]
         yield f"    given: {flow(parents)}  # these run first, on the same database"
     elif any(fetch.repeat_sql for fetch in task.fetches):

@@ -13,29 +13,30 @@ from pytest_haulwork.fuzz.pairs import Pairs
 from pytest_haulwork.fuzz.subject import FuzzSubject
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.values import ABOUT_VALUES
-from pytest_haulwork.scenarios.runner import ScenarioRun
+from pytest_haulwork.scenarios.run import ScenarioRun
+from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 
 _NOT_RAISED = ABOUT_VALUES | {"null-key"}  # no change to the table would cure these
 
 
 def run_fuzz(sandbox: Sandbox, files: TaskFiles) -> Outcome:
-    with closing(ScenarioRun(sandbox, files, files.tests.synthetic, ignored=_NOT_RAISED)) as run:
+    with closing(start_scenario(sandbox, files, files.tests.synthetic, ignored=_NOT_RAISED)) as run:
         return run.check("fuzz", lambda: _fuzz_task(run))
 
 
 def _fuzz_task(run: ScenarioRun) -> None:
     context = run.context
     run.store.excuse_missing_parents()  # the other tables are empty, which is no fault of the API's
-    benches = list(_benches(run))
-    if not benches:
+    subjects = list(_subjects(run))
+    if not subjects:
         raise NotRun("no json action loads a reply whose schema is at hand")
     TableChecks(context).structure()
-    findings = _findings(benches, run.session.options.seed or 0)
+    findings = _findings(subjects, run.session.options.seed or 0)
     context.state.outcome.add(*(finding for finding in findings if context.applies(finding.code)))
 
 
-def _benches(run: ScenarioRun) -> Iterator[FuzzSubject]:
+def _subjects(run: ScenarioRun) -> Iterator[FuzzSubject]:
     task = run.files.task
     for fetch in task.fetches:
         schemas = [schema for schema, _ in run.session.contracts.success_schemas(run.files, fetch)]
@@ -43,9 +44,9 @@ def _benches(run: ScenarioRun) -> Iterator[FuzzSubject]:
             yield FuzzSubject(run, fetch, load, schemas)
 
 
-def _findings(benches: list[FuzzSubject], seed: str | int) -> Iterator[Finding]:
+def _findings(subjects: list[FuzzSubject], seed: str | int) -> Iterator[Finding]:
     unsaid = []
-    for subject in benches:
+    for subject in subjects:
         for alarm in _alarms(subject, seed):
             if alarm.gap:
                 unsaid.append((subject, alarm))

@@ -17,7 +17,7 @@ from pytest_haulwork.samples.skeleton import (
     sample_feeds,
     wanted_reply,
 )
-from pytest_haulwork.scenarios.runner import ScenarioRun
+from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.schemas.replyschema import ReplySchema
 from pytest_haulwork.schemas.sources import SchemaShape
 

@@ -16,7 +16,7 @@ from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
-from pytest_haulwork.scenarios.runner import ScenarioRun
+from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.tables.memory import MemoryTable
 from pytest_haulwork.tables.table import Table
 

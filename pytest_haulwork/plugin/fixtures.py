@@ -12,7 +12,7 @@ from pytest_haulwork.core.findings import NoDatabase, suggest
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.definitions.yamlfile import empty_map
 from pytest_haulwork.plugin.state import State
-from pytest_haulwork.scenarios.runner import ScenarioRun
+from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.store import needs_postgres
 
@@ -81,7 +81,7 @@ class RunTask:
         scenario = Scenario("", source, files.task.folder)
         if needs_postgres(self._sandbox.session, files, scenario):
             _own_database(self._state, self._sandbox)  # so that the rows last
-        with closing(ScenarioRun(self._sandbox, files, scenario)) as run:
+        with closing(start_scenario(self._sandbox, files, scenario)) as run:
             for outcome in run.run_actions():
                 self._check(outcome.mask(run.context.secrets))
             has_table = files.task.loads or files.task.makes_table or run.store.knows_table

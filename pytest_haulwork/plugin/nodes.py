@@ -121,10 +121,8 @@ class _Reporting(pytest.Item):
         elif files:
             result.details = details_of(files)
         if files and isinstance(self.parent, ScenarioNode) and not outcome.blocked_by:
-            task = files.task
-            is_synthetic = self.parent.scenario is files.tests.synthetic
-            result.made_up = is_synthetic and bool(task.fetches or task.loads)
-            result.table_unknown = bool(task.loads) and not session.knows_table(files)
+            result.rows_origin = "real" if outcome.rows_origin == "partial" else outcome.rows_origin
+            result.table_unknown = bool(files.task.loads) and not session.knows_table(files)
         return result
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:

@@ -14,7 +14,7 @@ from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.core.signals import sigterm_as_interrupt
 from pytest_haulwork.definitions.project import TaskFiles, find_routes
 from pytest_haulwork.plugin.filtering import filter_output
-from pytest_haulwork.plugin.verdicts import Verdicts
+from pytest_haulwork.plugin.verdicts import VerdictPolicy
 from pytest_haulwork.reports.progress import ProgressLine
 from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.sandbox import Sandbox
@@ -38,7 +38,7 @@ class State:
         options = self.session.options
         filter_output(config, options.db, options.audit, options.rows_from, os.environ.get("HAULWORK_DB"))
         self.progress = self.session.progress = self._progress_line()
-        self.verdicts = Verdicts(self.strict, self.requires_database)
+        self.verdicts = VerdictPolicy(self.strict, self.requires_database)
         self.has_overrides = False
         cleanups = ExitStack()
         cleanups.enter_context(sigterm_as_interrupt())

@@ -17,7 +17,7 @@ class Reporter(Struct, frozen=True):
     where: Position
 
 
-class Verdicts:
+class VerdictPolicy:
     def __init__(self, is_strict: bool, requires_database: bool) -> None:
         self._is_strict = is_strict
         self._requires_database = requires_database

@@ -20,7 +20,7 @@ from pytest_haulwork.fakes.api import fake_error
 from pytest_haulwork.http.client import TRANSIENT_STATUSES, Exchange
 from pytest_haulwork.http.messages import Reply, Request, Transport
 from pytest_haulwork.probes.repeating import Repeater
-from pytest_haulwork.scenarios.runner import ScenarioRun
+from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.tables.table import Row
 

@@ -10,7 +10,8 @@ from pytest_haulwork.core.findings import Fault, Finding, NoDatabase, NothingToD
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.http.messages import Transport
-from pytest_haulwork.scenarios.runner import ScenarioRun
+from pytest_haulwork.scenarios.run import ScenarioRun
+from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.stablecolumns import stable_columns
 from pytest_haulwork.tables.table import Row, TableColumn
@@ -29,7 +30,7 @@ class Repeater:
     def fresh_run(self, *observers: Observer) -> Iterator[ScenarioRun]:
         with (
             closing(self._sandbox.fresh_copy()) as sandbox,
-            closing(ScenarioRun(sandbox, self._files, self._scenario, observers=observers)) as run,
+            closing(start_scenario(sandbox, self._files, self._scenario, observers=observers)) as run,
         ):
             yield run
 
@@ -53,7 +54,7 @@ class Repeater:
         """What fails the next run. Finding no work left is how an incremental task ends."""
         run.start_over(wrap)
         errors = [finding for outcome in run.run_actions() for finding in outcome.errors]
-        return [] if isinstance(run.kind.fault, NothingToDo) else errors
+        return [] if isinstance(run.fault, NothingToDo) else errors
 
     def rows(self, run: ScenarioRun) -> list[Row]:
         if not self.columns:

@@ -6,7 +6,7 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.probes.repeating import Repeater
-from pytest_haulwork.scenarios.runner import ScenarioRun
+from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
 
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.scenarios.runner import ScenarioRun
+from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 
@@ -26,5 +26,5 @@ def run_ver(sandbox: Sandbox, files: TaskFiles) -> Outcome:
         for finding in run.store.unknown_roles():
             run.context.report(finding)
 
-    with closing(ScenarioRun(sandbox, files, files.tests.synthetic)) as run:
+    with closing(start_scenario(sandbox, files, files.tests.synthetic)) as run:
         return run.check("ver", check)

@@ -13,6 +13,7 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.secrets import secrets_of
 from pytest_haulwork.rules.codes import is_fatal
 from pytest_haulwork.rules.gate import check_status, check_task
+from pytest_haulwork.rules.ignoring import is_ignored
 from pytest_haulwork.scenarios.session import Session
 
 
@@ -26,8 +27,7 @@ def check_definition(session: Session, files: TaskFiles) -> Outcome:
     def definition_first(finding: Finding) -> tuple[bool, Position]:
         return finding.where.file != task.source.file, finding.where
 
-    ignored = files.ignored
-    kept = [finding for finding in findings if finding.code not in ignored]
+    kept = [finding for finding in findings if not is_ignored(files, finding)]
     outcome = Outcome("definition").add(*sorted(kept, key=definition_first))
     if not outcome.errors and (reason := _why_it_cannot_run(files, findings)):
         outcome.skip(reason)

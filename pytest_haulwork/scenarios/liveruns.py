@@ -31,15 +31,10 @@ class LiveRuns:
         kept.mkdir(parents=True)
         if folder := _output_folder(context, fetch):
             _copy_files(folder, kept)
-        if context.state.sampled:
-            kept.with_name("sampled").touch()
 
     def restore_replies(self, context: ActionContext, fetch: RestApi) -> None:
         if folder := _output_folder(context, fetch):
             _copy_files(self._folder_of(context.task) / str(fetch.number), folder)
-
-    def was_sampled(self, task: Task) -> bool:
-        return (self._folder_of(task) / "sampled").exists()
 
     def outcomes_of(self, task: Task) -> Outcomes:
         return self._outcomes[task.folder]

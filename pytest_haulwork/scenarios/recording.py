@@ -13,7 +13,8 @@ from pytest_haulwork.definitions.yamlfile import parse_yaml
 from pytest_haulwork.recordings.file import RecordingFile
 from pytest_haulwork.recordings.record import Recorder
 from pytest_haulwork.scenarios.kinds.recorded import query_digest
-from pytest_haulwork.scenarios.runner import ScenarioRun
+from pytest_haulwork.scenarios.run import ScenarioRun
+from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.tables.table import Row
 
@@ -30,7 +31,7 @@ def write_recording(run: ScenarioRun, recorder: Recorder, start: Sandbox) -> Non
                 query["sql"] = query_digest(sql, run.files.task)
         source = parse_yaml(file.text(recording), str(file.path)).value
         scenario = Scenario("recorded", source, folder, "recorded")
-        with closing(ScenarioRun(start, run.files, scenario, may_load_nothing=True)) as replay:
+        with closing(start_scenario(start, run.files, scenario, may_load_nothing=True)) as replay:
             _require_replay(replay)
             recording["expect"] = _expectation(replay, file)
         file.save(recording)

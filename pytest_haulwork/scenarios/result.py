@@ -10,7 +10,7 @@ from pytest_haulwork.contracts.tablechecks import TableChecks
 from pytest_haulwork.core.findings import Fault, Finding, OnlyInProduction, counted
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.scenarios.kinds.written import params_key
-from pytest_haulwork.scenarios.runner import ScenarioRun
+from pytest_haulwork.scenarios.run import ScenarioRun
 
 _SHOWN_REQUESTS = 10
 _SHOWN_PARAMS = 20
@@ -22,7 +22,7 @@ def judge_result(run: ScenarioRun, actions: list[Outcome], only_contract: bool =
         findings = [] if only_contract else list(_expectations(run, actions))
         findings += _contract(run)
         _require_rows_of_every_action(run, actions, findings)
-        run.kind.check_result(findings)
+        run.check_result(findings, actions)
         run.context.state.outcome.add(*findings)
 
     return attempt(run.context, "result", run.scenario.source.at("expect"), judge)
@@ -64,10 +64,10 @@ def _rows(run: ScenarioRun) -> Iterator[Finding]:
     try:
         lines = diff_rows(table, rows, task.keys, where)
     except Fault as fault:
-        raise run.kind.rows_fault(fault) from None
+        raise run.rows_fault(fault) from None
     if lines:
         message = f"{task.table_name} differs from the expected rows ({len(rows):,} expected, {table.count():,} found)"
-        yield Finding(where, message, run.kind.remedy_for_rows, tuple(lines))
+        yield Finding(where, message, run.remedy_for_rows, tuple(lines))
 
 
 def _row_count(run: ScenarioRun) -> Iterator[Finding]:
@@ -111,7 +111,7 @@ def _failed_params(run: ScenarioRun) -> Iterator[Finding]:
 
 def _contract(run: ScenarioRun) -> Iterator[Finding]:
     checks = TableChecks(run.context)
-    if run.kind.has_all_rows and not run.scenario.failing_action:
+    if run.has_all_rows and not run.scenario.failing_action:
         yield from checks.row_counts(run.session.expects_no_rows(run.scenario))
     yield from checks.values()
     if run.session.plugins.has_checks and run.files.task.loads:

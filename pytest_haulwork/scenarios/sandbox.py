@@ -11,6 +11,7 @@ from pytest_haulwork.actions.workspace import ScratchWorkspace
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.fakes.api import FakeApi
+from pytest_haulwork.scenarios.origins import RowOrigins
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.sql.names import quoted, quoted_table
 from pytest_haulwork.tables.memory import MemoryTable
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Sandbox:
-    """Nothing is created before it is needed. Its tables are on the warehouse's bench, or in a copy of its own."""
+    """Nothing is created before it is needed. Its tables are in the shared database, or in a copy of its own."""
 
     def __init__(self, session: Session, project: Project) -> None:
         self.session = session
@@ -32,6 +33,7 @@ class Sandbox:
         # What fixtures have set. The real environment is not read offline.
         self.environment: Callable[[str], str | None] = lambda _: None
         self.task_dir: Path | None = None
+        self.origins = RowOrigins()
         self._has_prepared_files = False
         self._folders: list[Path] = []
         self._copies: list[Sandbox] = []
@@ -128,7 +130,7 @@ class Sandbox:
             self.warehouse.reconnect(self._own)
         return self._own.database
 
-    def bench(self, keys: Sequence[str] = ()) -> "LayeredDatabase":
+    def layered(self, keys: Sequence[str] = ()) -> "LayeredDatabase":
         """Where scenarios run. When it is first borrowed, it may hold the first of the layers `keys` already."""
         if self._own:
             self.database()
@@ -137,10 +139,15 @@ class Sandbox:
             self._borrowed = self.warehouse.lend(keys)
         return self._borrowed
 
+    def start_from(self, original: "LayeredDatabase") -> None:
+        """Work on a copy of this database, in place of the warehouse."""
+        self._own = self.warehouse.copy(original)
+
     def give_back(self) -> None:
         if self._borrowed:
             self.warehouse.take_back(self._borrowed)
             self._borrowed = None
+            self.origins = RowOrigins()
 
     def fresh_copy(self) -> "Sandbox":
         """What fixtures have prepared, for another run from the same start."""

@@ -6,7 +6,6 @@ from pytest_haulwork.core.findings import counted
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.runsql import SqlAction
-from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.scenarios.store import ScratchStore
 from pytest_haulwork.sql.names import quoted_table
@@ -15,8 +14,8 @@ from pytest_haulwork.sql.names import quoted_table
 class ReadTables(Observer):
     """`missing-dependency`, and `unknown-role`."""
 
-    def __init__(self, files: TaskFiles, store: ScratchStore) -> None:
-        self._files = files
+    def __init__(self, store: ScratchStore) -> None:
+        self._files = store.files
         self._store = store
         self.others: set[str] = set()  # the tasks whose tables were read
         self.feeds_rows = False  # whether more than a `repeat_sql` has read one
@@ -27,7 +26,7 @@ class ReadTables(Observer):
         if self._store.layer is None:
             return
         read = self._store.layer.changes.read
-        relations = [] if isinstance(action, JsonLoad) else self._store.bench.relations(read)
+        relations = [] if isinstance(action, JsonLoad) else self._store.layered().relations(read)
         read.clear()
         for relation in sorted(relations, key=lambda found: found.sql_name):
             owners = self._files.project.tasks_by_table.get((relation.schema, relation.name), [])

@@ -3,7 +3,7 @@
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
-from pytest_haulwork.scenarios.runner import ScenarioRun
+from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.sql.names import quoted_table
 from pytest_haulwork.tables.table import TableColumn
 

@@ -12,7 +12,8 @@ from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.scenarios.given import plan_of
-from pytest_haulwork.scenarios.runner import ScenarioRun, definition_of
+from pytest_haulwork.scenarios.run import ScenarioRun
+from pytest_haulwork.scenarios.runner import definition_of, start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 
@@ -83,7 +84,7 @@ def _run_steps(sandbox: Sandbox, files: TaskFiles, scenario: Scenario, wanted: C
     recorder = _recorder(sandbox.session, files) if "record" in names else None
     try:
         start = sandbox.fresh_copy() if recorder else sandbox
-        run = ScenarioRun(sandbox, files, scenario, observers=[recorder] if recorder else [])
+        run = start_scenario(sandbox, files, scenario, observers=[recorder] if recorder else [])
     except Exception as error:
         failed = Outcome(names[0]).add(*as_fault(error, files.task.where).findings)
         return {name: after(failed, name) for name in names} | {failed.name: failed}
@@ -108,12 +109,15 @@ def _actions_and_result(run: ScenarioRun, names: list[str]) -> list[Outcome]:
         _keep_sample(run, actions)
     if "result" in names:
         outcomes.append(_result(run, actions))
+    origin = run.origin(actions)
+    for outcome in outcomes:
+        outcome.rows_origin = origin.value
     if len(actions) < len(run.files.task.actions[: run.scenario.failing_action]):
         return outcomes
     if all(outcome.status in ("passed", "xfailed") for outcome in actions):
-        outcomes[-1].add(*run.kind.unused_fakes())
+        outcomes[-1].add(*run.unused_fakes())
     if run.store.layer and run.store.layer.changes.writes == writes:
-        run.deliver([outcome.mask(run.context.secrets) for outcome in actions])
+        run.leave_rows([outcome.mask(run.context.secrets) for outcome in actions])
     return outcomes
 
 

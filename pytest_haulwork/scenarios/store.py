@@ -34,49 +34,48 @@ def needs_postgres(session: Session, files: TaskFiles, scenario: Scenario) -> bo
 
 class ScratchStore:
     def __init__(self, sandbox: Sandbox, files: TaskFiles, setup: tuple[SqlFile, ...], needs_sql: bool) -> None:
-        self._sandbox = sandbox
-        self._files = files
+        self.sandbox = sandbox
+        self.files = files
         self._setup = setup
-        self._needs_sql = needs_sql
+        self.needs_sql = needs_sql
         self._failure: Fault | None = None
         self._is_prepared = False
         self.layer: Layer | None = None
 
     @property
     def in_postgres(self) -> bool:
-        return self._needs_sql or self._sandbox.has_database
+        return self.needs_sql or self.sandbox.has_database
 
     @property
     def knows_table(self) -> bool:
-        task = self._files.task
-        if self._files.project.has_ddl(task):
+        task = self.files.task
+        if self.files.project.has_ddl(task):
             return True
-        if not (self.in_postgres and self._files.project.has_sql):
+        if not (self.in_postgres and self.files.project.has_sql):
             return False
         self.database()
-        return self._sandbox.built.has_real_table(task)
+        return self.sandbox.built.has_real_table(task)
 
-    @property
-    def bench(self) -> "LayeredDatabase":
+    def layered(self) -> "LayeredDatabase":
         """The database, on which this scenario has a layer of its own from now on."""
-        if not self._needs_sql:  # a plugin asks, and may do anything
-            self._sandbox.database()
-        bench = self._sandbox.bench()
+        if not self.needs_sql:  # a plugin asks, and may do anything
+            self.sandbox.database()
+        layered = self.sandbox.layered()
         if self.layer is None:
-            self.layer = bench.push()
-            plugins = self._sandbox.session.plugins
-            self.layer.changes.unseen = any(is_from_plugin(plugins.action(one.do)) for one in self._files.task.actions)
-        return bench
+            self.layer = layered.push()
+            plugins = self.sandbox.session.plugins
+            self.layer.changes.unseen = any(is_from_plugin(plugins.action(one.do)) for one in self.files.task.actions)
+        return layered
 
     def table(self) -> Table:
         if not self.in_postgres:
-            return self._sandbox.memory_table(self._files.task)
+            return self.sandbox.memory_table(self.files.task)
         from pytest_haulwork.tables.postgres import PostgresTable
 
-        return PostgresTable(self.database(), self._files.task)
+        return PostgresTable(self.database(), self.files.task)
 
     def database(self) -> "ScratchDatabase":
-        database = self.bench.database
+        database = self.layered().database
         if not self._is_prepared:
             self._is_prepared = True
             try:
@@ -87,30 +86,34 @@ class ScratchStore:
             raise SetupFault.of(self._failure.findings)
         return database
 
+    def has_rows(self) -> bool:
+        """Whether the task's table holds any, as far as that is known without starting anything."""
+        return self.layer is not None and self.layered().restorer.has_rows(quoted_table(self.files.task))
+
     def excuse_missing_parents(self, is_whole: "Callable[[Relation], bool]" = lambda _: False) -> None:
         """Stop checking the table's foreign keys, apart from those whose parent has all its rows."""
         if not self.in_postgres:
             return
         self.database()
-        for parent, checks in self.bench.foreign_keys(quoted_table(self._files.task)).items():
+        for parent, checks in self.layered().foreign_keys(quoted_table(self.files.task)).items():
             if not is_whole(parent):
-                self.bench.switch_off(checks)
+                self.layered().switch_off(checks)
 
     def unknown_roles(self) -> list[Finding]:
         """Those in the task's own files and in the project's."""
         if self.layer is None:
             return []
-        findings = self._sandbox.warehouse.unknown_roles()
+        findings = self.sandbox.warehouse.unknown_roles()
         return [finding for finding in findings if self._is_own_file(Path(finding.where.file))]
 
     def _is_own_file(self, path: Path) -> bool:
-        project = self._files.project
+        project = self.files.project
         shared = [file.path for file in (*project.sql_files, *project.setup)]
-        return path in shared or path.is_relative_to(self._files.task.folder)
+        return path in shared or path.is_relative_to(self.files.task.folder)
 
     def _prepare(self, database: "ScratchDatabase") -> None:
-        task = self._files.task
-        if findings := self._sandbox.built.faults_for(self._files):
+        task = self.files.task
+        if findings := self.sandbox.built.faults_for(self.files):
             raise Fault.of(findings)
         for file in self._setup:
             database.run(read_task_script(file, task.id))

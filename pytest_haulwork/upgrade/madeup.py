@@ -6,19 +6,19 @@ from typing import Self
 
 import psycopg
 from msgspec import Struct
+from psycopg.errors import ForeignKeyViolation, NotNullViolation
 
 from pytest_haulwork.catalog.snapshot import CatalogColumn, CatalogTable
-from pytest_haulwork.core.findings import DataFault, Fault
+from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.scenarios.origins import Origin, RowOrigins
 from pytest_haulwork.sql.database import Database, Refused
 from pytest_haulwork.sql.errors import is_about_data
 from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.sql.plans import always_inserts_null
 from pytest_haulwork.sql.scripts import Script
-from pytest_haulwork.tables.refusals import FOREIGN_KEY
 
-_NOT_NULL = "23502"
 _COLUMNS = """SELECT attrelid::int, attnum, attname FROM pg_catalog.pg_attribute
     WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped"""
 _TABLES = "SELECT oid::regclass::text, relname FROM pg_catalog.pg_class WHERE oid = ANY(%s::oid[])"
@@ -35,6 +35,10 @@ class MadeUpTable(Struct, frozen=True):
         return cls(table.oid, frozenset(column.number for column in filled_columns(project, table)))
 
 
+def holds_made_up_rows(origins: RowOrigins, oid: int) -> bool:
+    return origins.of_table(oid) in (Origin.MADE_UP, Origin.PARTIAL)
+
+
 def filled_columns(project: Project, table: CatalogTable) -> list[CatalogColumn]:
     """Where only json actions write, a column that they leave out is NULL in real rows too."""
     tasks = [project.files(task_id).task for task_id in project.tasks_by_table.get((table.schema, table.name), [])]
@@ -45,7 +49,7 @@ def filled_columns(project: Project, table: CatalogTable) -> list[CatalogColumn]
     return [column for column in columns if column.name in loaded or column.default is not None]
 
 
-class Inquiry:
+class MadeUpRowsCheck:
     """Everything here is rolled back. `rewritten` are the tables whose rows a new file has changed."""
 
     def __init__(self, database: Database, made_up: Collection[MadeUpTable], rewritten: set[int]) -> None:
@@ -55,8 +59,6 @@ class Inquiry:
 
     def certain_fault(self, fault: Fault, scripts: list[Script]) -> Fault | None:
         """A fault that real rows would meet too, in the file that has failed or in one of those after it."""
-        if not isinstance(fault, DataFault) or not self._made_up:
-            return fault
         return self._with_any_rows(scripts) or self._without_made_up_rows(scripts)
 
     def _with_any_rows(self, scripts: list[Script]) -> Fault | None:
@@ -77,7 +79,7 @@ class Inquiry:
         if refusal.statement and always_inserts_null(self._database, refusal.statement, refusal.error):
             return True
         column = refusal.error.diag.column_name
-        if refusal.error.sqlstate != _NOT_NULL or column is None:
+        if not isinstance(refusal.error, NotNullViolation) or column is None:
             return False
         names = [name for _, _, name in self._columns(refusal)]
         return bool(names) and column not in names
@@ -86,7 +88,7 @@ class Inquiry:
         """Whether the statement fails in the same way once the columns with made-up values are gone."""
         columns = self._columns(refusal)
         table = self._made_up.get(columns[0][0]) if columns else None
-        if table is None or refusal.statement is None or refusal.error.sqlstate == FOREIGN_KEY:
+        if table is None or refusal.statement is None or isinstance(refusal.error, ForeignKeyViolation):
             return False
         rewritten = {lock.relation for lock in self._database.locks() if lock.mode == "RowExclusiveLock"}
         if not is_about_data(refusal.error) or table.oid in rewritten | self._rewritten:
@@ -136,4 +138,4 @@ def _table_of(refusal: Refused) -> str:
 
 def _lacks_parent_in(refusal: Refused, tables: list[str]) -> bool:
     detail = refusal.error.diag.message_detail or ""
-    return refusal.error.sqlstate == FOREIGN_KEY and any(f'"{name}"' in detail for name in tables)
+    return isinstance(refusal.error, ForeignKeyViolation) and any(f'"{name}"' in detail for name in tables)

@@ -15,25 +15,27 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.secrets import secrets_of
 from pytest_haulwork.rules.codes import is_fatal
 from pytest_haulwork.scenarios.definition import gate_findings
-from pytest_haulwork.scenarios.given import Delivery, Supply
 from pytest_haulwork.scenarios.madeuprow import insert_made_up_row
-from pytest_haulwork.scenarios.runner import ScenarioRun
+from pytest_haulwork.scenarios.origins import Blame, Origin, TaskRows, judge_fault
+from pytest_haulwork.scenarios.rowsmet import origins_met
+from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.sql.database import Database
 from pytest_haulwork.sql.scripts import Script, read_task_script
 from pytest_haulwork.tables.postgres import PostgresTable
-from pytest_haulwork.upgrade.madeup import filled_columns
+from pytest_haulwork.upgrade.madeup import filled_columns, holds_made_up_rows
 
 _ENOUGH_ROWS = 2
 _TRIES = 3  # a row may have the key of one that is there
 
 
-class TaskRun(Struct, frozen=True):
+class NightlyRun(Struct, frozen=True):
     """How one task's run has ended."""
 
     files: TaskFiles
     blocker: Outcome | None = None  # the first step that failed, or else one that could not run
     fault: Fault | None = None
+    blame: Blame = Blame.TASK
 
     @property
     def has_failed(self) -> bool:
@@ -46,20 +48,18 @@ class TaskRun(Struct, frozen=True):
 
 
 class Night:
-    """`deliveries` tells where the rows in the database have come from, also those of an earlier night."""
+    """Runs tasks in a sandbox, whose `origins` tell where the rows have come from, also those of an earlier night."""
 
-    def __init__(self, sandbox: Sandbox, deliveries: list[Delivery]) -> None:
+    def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
-        self.deliveries = deliveries
-        self.runs: dict[str, TaskRun] = {}
-        self.made_up: set[int] = set()  # the tables that have got made-up rows
+        self.runs: dict[str, NightlyRun] = {}
         self.left_empty: set[str] = set()  # the tasks whose tables took no row
 
     def run(self, source: Source, with_seeds: bool) -> None:
         files = source.files
         try:
             if with_seeds:
-                _sow(self._sandbox.database(), source)
+                _run_seeds(self._sandbox.database(), source)
             run = self._run(source)
             # Among other tasks' rows, a task may ask for what its own fakes do not know.
             if run.lacks_fakes and source.scenario.kind != "synthetic":
@@ -67,7 +67,7 @@ class Night:
                 run = run if again.lacks_fakes else again
         except Exception as error:
             fault = as_fault(error, files.task.where)
-            run = TaskRun(files, Outcome("").add(*fault.findings).mask(secrets_of(files.task)), fault)
+            run = NightlyRun(files, Outcome("").add(*fault.findings).mask(secrets_of(files.task)), fault)
         known = self.runs.get(files.task.id)
         if not (known and known.has_failed):
             self.runs[files.task.id] = run
@@ -79,7 +79,7 @@ class Night:
         except Exception as error:
             fatal = list(as_fault(error, files.task.where).findings)
         if fatal:
-            self.runs[files.task.id] = TaskRun(files, Outcome("").add(*fatal).mask(secrets_of(files.task)))
+            self.runs[files.task.id] = NightlyRun(files, Outcome("").add(*fatal).mask(secrets_of(files.task)))
         return bool(fatal)
 
     def top_up(self, files: TaskFiles) -> None:
@@ -90,7 +90,7 @@ class Night:
         if described is None or described.kind != "table":
             return
         table = PostgresTable(database, task)
-        if described.oid not in self.made_up and not table.is_empty():
+        if not (table.is_empty() or holds_made_up_rows(self._sandbox.origins, described.oid)):
             return
         columns = [column for column in filled_columns(files.project, described) if column.default is None]
         every_name = [column.name for column in columns]
@@ -101,31 +101,32 @@ class Night:
         if table.is_empty():
             self.left_empty.add(task.id)
         else:
-            self.made_up.add(described.oid)
-            self.deliveries.append(Delivery(task.id, is_made_up=True))
+            self._sandbox.origins.add(TaskRows(task.id, Origin.MADE_UP, tables=frozenset({described.oid})))
 
-    def _run(self, source: Source) -> TaskRun:
-        supply = Supply(self._sandbox, source.files, source.scenario, {})
-        supply.deliveries = self.deliveries
+    def _run(self, source: Source) -> NightlyRun:
+        origins = self._sandbox.origins
         with self._sandbox.unwatched():
-            run = ScenarioRun(
-                self._sandbox, source.files, source.scenario, supply=supply, with_setup=False, may_load_nothing=True
+            run = start_scenario(
+                self._sandbox, source.files, source.scenario, with_given=False, with_setup=False, may_load_nothing=True
             )
             outcomes = [outcome.mask(run.context.secrets) for outcome in run.run_actions()]
-        delivery = run.deliver(outcomes)
-        if delivery.is_made_up and run.store.layer:
-            self.made_up |= run.store.layer.changes.written
-        fault = run.kind.fault
+        fault = run.fault
         if isinstance(fault, NothingToDo):  # a task that fetches only what it lacks
-            self.deliveries.append(replace(delivery, blocker=None))
-            return TaskRun(source.files)
-        if not isinstance(fault, SetupFault):
-            self.deliveries.append(delivery)
-        failed = next((outcome for outcome in outcomes if outcome.errors), None)
-        return TaskRun(source.files, failed or delivery.blocker, fault)
+            origins.add(run.leave_rows([]))
+            return NightlyRun(source.files)
+        rows = run.leave_rows(outcomes)
+        result = NightlyRun(source.files, rows.blocker, fault)
+        for action, outcome in zip(source.files.task.actions, outcomes, strict=False):
+            if outcome.errors:
+                blame = judge_fault(fault, origins_met(run, action, fault), origins) if fault else Blame.TASK
+                result = replace(result, blocker=outcome, blame=blame)
+                break
+        if not result.lacks_fakes:
+            origins.add(rows)
+        return result
 
 
-def _sow(database: Database, source: Source) -> None:
+def _run_seeds(database: Database, source: Source) -> None:
     """Run a scenario's `setup`. It was written for empty tables, so what it would add may be there already."""
     for file in source.scenario.setup:
         script = read_task_script(file, source.files.task.id)

@@ -6,10 +6,11 @@ from pytest_haulwork.catalog.snapshot import describe_tables
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.definitions.given import Source
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.scenarios.origins import Blame, Origin, judge_fault
 from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.upgrade.changes import compare
-from pytest_haulwork.upgrade.madeup import Inquiry, MadeUpTable
+from pytest_haulwork.upgrade.madeup import MadeUpRowsCheck, MadeUpTable, holds_made_up_rows
 from pytest_haulwork.upgrade.migration import Migration
 from pytest_haulwork.upgrade.nights import Night
 from pytest_haulwork.upgrade.revisions.base import Base, Change
@@ -29,8 +30,9 @@ class Rehearsal:
         self.sandbox = Sandbox(fixtures.session, base.old)
         self.sandbox.api = fixtures.api.fresh_copy()
         self.sandbox.environment = fixtures.environment
-        self.first_night = Night(self.sandbox, [])
-        self.second_night = Night(self.sandbox, self.first_night.deliveries)
+        self.first_night = Night(self.sandbox)
+        self.second_night = Night(self.sandbox)
+        self.made_up: list[MadeUpTable] = []  # the tables in which the new files meet made-up rows
         self.certain: dict[str, Fault] = {}  # the faults of new files that real rows would meet too
 
     def load_base(self) -> None:
@@ -53,9 +55,13 @@ class Rehearsal:
         database.reset_session()
         self.migration = Migration(self.base, database, self.sandbox.built)
         self.migration.apply(filter(self.passes_gate, self.base.project.in_dependency_order(self.scope.affected)))
-        inquiry = Inquiry(database, self._made_up_tables(), self.migration.rewritten)
+        self.made_up = self._made_up_tables()
+        met = [Origin.MADE_UP] if self.made_up else []
+        check = MadeUpRowsCheck(database, self.made_up, self.migration.rewritten)
         for task_id, fault in self.migration.built.faults.items():
-            if certain := inquiry.certain_fault(fault, self.migration.left_over(task_id)):
+            if judge_fault(fault, met, self.sandbox.origins) is not Blame.ROWS:
+                self.certain[task_id] = fault
+            elif certain := check.certain_fault(fault, self.migration.left_over(task_id)):
                 self.certain[task_id] = certain
 
     def widen_scope(self) -> bool:
@@ -106,5 +112,6 @@ class Rehearsal:
         return any(self.base.has_changed(file.path) for file in source.scenario.setup)
 
     def _made_up_tables(self) -> list[MadeUpTable]:
-        tables = [table for table in self.migration.before.values() if table.oid in self.first_night.made_up]
+        origins = self.sandbox.origins
+        tables = [table for table in self.migration.before.values() if holds_made_up_rows(origins, table.oid)]
         return [MadeUpTable.of(self.base.old, table) for table in tables if table.kind == "table"]

@@ -8,14 +8,13 @@ from msgspec.structs import replace
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, short_path
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.tables.refusals import FOREIGN_KEY
-from pytest_haulwork.upgrade.nights import Night, TaskRun
+from pytest_haulwork.scenarios.origins import Blame
+from pytest_haulwork.upgrade.nights import Night, NightlyRun
 from pytest_haulwork.upgrade.rehearsal import Rehearsal
 from pytest_haulwork.versions.plan import PROJECT
 
 NAME = "upgrade"
 
-_NOT_NULL = "23502"
 _REMEDIES_FOR_OLD_ROWS = {
     "22": "convert the old values first, in an UPDATE or with USING, or keep a type that holds them",
     "23502": "give the column a DEFAULT, or fill it with an UPDATE before SET NOT NULL",
@@ -104,7 +103,7 @@ class Verdicts:
             return f"{lead} this file would fail, be marked as applied by dapu, and never be tried again."
         return f"{lead} `haulwork deploy` would stop at this file."
 
-    def _of_run(self, run: TaskRun | None) -> Outcome:
+    def _of_run(self, run: NightlyRun | None) -> Outcome:
         outcome = Outcome(NAME)
         if run is None or run.blocker is None:
             return outcome
@@ -114,7 +113,7 @@ class Verdicts:
         fault = run.fault
         if not (first.structural or isinstance(fault, DataFault) or (fault and fault.sqlstate)):
             return outcome.skip(f"the task fails for another reason than its tables: {self._told(first)}")
-        if isinstance(fault, DataFault) and self._may_have_met_made_up_rows(run, fault):
+        if run.blame is Blame.ROWS:
             return outcome.skip(_made_up_reason(first))
         if self._fails_without_change(run):
             return outcome.skip(f"the base is itself broken, as its second run fails too: {self._told(first)}")
@@ -124,21 +123,7 @@ class Verdicts:
         )
         return outcome.add(replace(first, details=(*first.details, context), structural=False), *others)
 
-    def _may_have_met_made_up_rows(self, run: TaskRun, fault: DataFault) -> bool:
-        if fault.tables_read == set() and fault.sqlstate == _NOT_NULL:
-            return False
-        task = run.files.task
-        made_up = self._rehearsal.first_night.made_up | self._rehearsal.second_night.made_up
-        own = self._migration.after.get((task.schema, task.table))
-        if own and own.oid in made_up:
-            return True
-        if fault.tables_read is not None and fault.sqlstate != FOREIGN_KEY:
-            return not made_up.isdisjoint(fault.tables_read)
-        if not task.sql_actions and fault.sqlstate != FOREIGN_KEY:
-            return False
-        return bool(made_up)
-
-    def _fails_without_change(self, run: TaskRun) -> bool:
+    def _fails_without_change(self, run: NightlyRun) -> bool:
         if run.files.task.id not in self._rehearsal.first_night.runs:
             return False
         control = self._unchanged().runs.get(run.files.task.id)
@@ -152,7 +137,7 @@ class Verdicts:
         table = self._migration.before.get((task.schema, task.table))
         if task.id in self._rehearsal.first_night.left_empty:
             outcome.skip(f"the base leaves no row in {task.table_name} to try the new files on: add a scenario")
-        elif table and table.oid in self._rehearsal.first_night.made_up:
+        elif table and any(made_up.oid == table.oid for made_up in self._rehearsal.made_up):
             outcome.notes.append("its new ver/ files met only made-up rows")
 
     def _blame_for_reader(self, reader: str, outcomes: dict[str, Outcome]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import psycopg
 from msgspec import Struct
 
 from pytest_haulwork.sql.database import FIRST_USER_OID, Connection
@@ -76,8 +77,11 @@ class Restorer:
     def holding_anything(self) -> list[int]:
         return [oid for (oid,) in self.connection.execute(_HOLDING_ANYTHING)]
 
-    def has_rows(self, table: Relation) -> bool:
-        return self.connection.execute(f"SELECT FROM {table.sql_name} LIMIT 1".encode()).rowcount > 0
+    def has_rows(self, table: str) -> bool:
+        try:
+            return self.connection.execute(f"SELECT FROM {table} LIMIT 1".encode()).rowcount > 0
+        except psycopg.Error:  # it is missing, or a view that fails
+            return False
 
     def parent_keys(self, table: str) -> dict[str, list[Any]]:
         """For each column of the table's foreign keys, a value that the parent holds."""

@@ -191,7 +191,8 @@ class ScratchDatabase(Database):
                 if always_inserts_null(self, failing, cause):
                     return set()
                 self.execute(f"EXPLAIN {failing.text}")
-                return {lock.relation for lock in self.locks() if lock.is_read}
+                meets_its_target = failing.verb != "insert"
+                return {lock.relation for lock in self.locks() if lock.is_read or meets_its_target}
         except psycopg.Error as error:
             # What fails while it is planned fails on any rows.
             return set() if (error.sqlstate or "").startswith("22") else None

@@ -3,7 +3,7 @@
 import os
 
 from pytest_haulwork.actions.builtin import is_from_plugin
-from pytest_haulwork.actions.context import ActionContext, ActionRunner, Observer, RunSettings, Suppliers
+from pytest_haulwork.actions.context import ActionContext, ActionRunner, RunSettings, Suppliers
 from pytest_haulwork.actions.outcome import Outcome, blocker_among
 from pytest_haulwork.core.findings import CheckedOnly, Fault, NotRun
 from pytest_haulwork.definitions.actions.base import Action
@@ -12,11 +12,12 @@ from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.fakes.api import FakeTransport
 from pytest_haulwork.http.auth import AuthFactory
 from pytest_haulwork.http.messages import Transport
-from pytest_haulwork.scenarios.given import Delivery
-from pytest_haulwork.scenarios.kinds.live import Live
+from pytest_haulwork.scenarios.origins import Origin, TaskRows
+from pytest_haulwork.scenarios.run import ScenarioRun
+from pytest_haulwork.scenarios.session import Session
 
 
-class Fed(Live):
+class Fed(ScenarioRun):
     """Loads what a task's live run has saved, and sends nothing."""
 
     def settings(self) -> RunSettings:
@@ -25,31 +26,27 @@ class Fed(Live):
     def transport(self) -> Transport:
         return FakeTransport(self.sandbox.api, self.files.task)
 
-    def observers(self) -> list[Observer]:
-        return [self]
-
     def suppliers(self) -> Suppliers:
-        return self
+        return _SavedReplies(self.session)
 
-    def action(self, name: str) -> ActionRunner | None:
-        runner = self.session.plugins.action(name)
-        if is_from_plugin(runner):
-            return _pass_over
-        return self.session.live_runs.restore_replies if name == "restapi" else runner
+    def origin(self, outcomes: list[Outcome]) -> Origin:
+        if not outcomes:
+            return super().origin(outcomes)
+        if blocker_among(outcomes):
+            return Origin.ABSENT
+        live = Origin(self._live_outcomes()[-1].rows_origin or Origin.ABSENT)
+        if live is Origin.REAL and any(outcome.status != "passed" for outcome in outcomes):
+            return Origin.PARTIAL
+        return live
 
-    def auth(self, method: str) -> AuthFactory | None:
-        return None
-
-    @property
-    def leaves_usual_rows(self) -> bool:
-        return True
-
-    def delivery(self, blocker: Outcome | None, outcomes: list[Outcome]) -> Delivery:
-        live = [self._live_outcomes[action.name] for action in self.files.task.actions]
-        return super().delivery(blocker_among(live) or blocker, [*live, *outcomes])
+    def leave_rows(self, outcomes: list[Outcome]) -> TaskRows:
+        """What has stopped the live run is the cause of whatever stops its repeat."""
+        blocker = blocker_among(self._live_outcomes())
+        return super().leave_rows([blocker, *outcomes] if blocker else outcomes)
 
     def before(self, context: ActionContext, action: Action) -> None:
-        live = self._live_outcomes[action.name]
+        super().before(context, action)
+        live = self._live_outcomes()[action.number - 1]
         if live.errors:
             raise Fault.of(live.errors)
         if live.status == "skipped" and not live.lets_others_run:
@@ -57,15 +54,25 @@ class Fed(Live):
         if not isinstance(action, RestApi | FileCopy):
             self.store.excuse_missing_parents()  # the live run has judged them
 
-    def after(self, context: ActionContext, action: Action) -> None:
-        pass
+    def _live_outcomes(self) -> list[Outcome]:
+        task = self.files.task
+        return [self.session.live_runs.outcomes_of(task)[action.name] for action in task.actions]
 
-    @property
-    def _live_outcomes(self) -> dict[str, Outcome]:
-        return self.session.live_runs.outcomes_of(self.files.task)
 
-    def _was_sampled(self) -> bool:
-        return self.session.live_runs.was_sampled(self.files.task)
+class _SavedReplies:
+    """Supplies the actions of a repeat, in which nothing reaches the outside."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def action(self, name: str) -> ActionRunner | None:
+        runner = self._session.plugins.action(name)
+        if is_from_plugin(runner):
+            return _pass_over
+        return self._session.live_runs.restore_replies if name == "restapi" else runner
+
+    def auth(self, method: str) -> AuthFactory | None:
+        return None
 
 
 def _pass_over(context: ActionContext, action: Action) -> None:

@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from pytest_haulwork.actions.context import ActionContext, Observer, RunSettings
-from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.actions.outcome import Outcome, blocker_among
 from pytest_haulwork.core.findings import Finding, NotRun, SetupFault
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
@@ -12,14 +12,14 @@ from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.http.variables import uses_window
-from pytest_haulwork.scenarios.given import Delivery
-from pytest_haulwork.scenarios.kinds.base import Kind
+from pytest_haulwork.scenarios.origins import Origin
+from pytest_haulwork.scenarios.run import ScenarioRun
 
 if TYPE_CHECKING:
     from pytest_haulwork.warehouse.images import Relation
 
 
-class Live(Kind, Observer):
+class Live(ScenarioRun):
     """Guards what may reach the real API, and keeps the replies where another task will need them."""
 
     def settings(self) -> RunSettings:
@@ -33,17 +33,16 @@ class Live(Kind, Observer):
         )
 
     def transport(self) -> Transport:
-        if self.store.in_postgres and not self.supply.plan:
+        if self.store.in_postgres and not self.plan:
             self.session.postgres.prepare_meanwhile(self.files.project)
         return self.session.network()
 
     def observers(self) -> list[Observer]:
-        observers: list[Observer] = [self]
-        if self.files.tests.recording:
-            from pytest_haulwork.recordings.driftwatch import DriftWatcher
+        if not self.files.tests.recording:
+            return []
+        from pytest_haulwork.recordings.driftwatch import DriftWatcher
 
-            observers.append(DriftWatcher(self.files, may_break=not self.session.options.record))
-        return observers
+        return [DriftWatcher(self.files, may_break=not self.session.options.record)]
 
     @property
     def leaves_usual_rows(self) -> bool:
@@ -53,11 +52,15 @@ class Live(Kind, Observer):
     def has_all_rows(self) -> bool:
         return super().has_all_rows and self._is_fed_whole()
 
-    def delivery(self, blocker: Outcome | None, outcomes: list[Outcome]) -> Delivery:
-        ran_all = all(outcome.status == "passed" for outcome in outcomes)
-        return Delivery(self.files.task.id, blocker, is_whole=ran_all and self._reads_everything(outcomes))
+    def origin(self, outcomes: list[Outcome]) -> Origin:
+        if blocker_among(outcomes):
+            return Origin.ABSENT
+        if all(outcome.status == "passed" for outcome in outcomes) and self._reads_everything(outcomes):
+            return Origin.REAL
+        return Origin.PARTIAL
 
     def before(self, context: ActionContext, action: Action) -> None:
+        super().before(context, action)
         if self.files.tests.stays_offline:
             raise NotRun("`live.skip` keeps the task offline")
         if isinstance(action, RestApi):
@@ -76,7 +79,7 @@ class Live(Kind, Observer):
         if repeats or fetch.repeats:
             return repeats
         remedy = "list the task that loads it in `depends`, or fill it with `live.setup` in haulwork.test.yaml"
-        if self.supply.plan:
+        if self.plan:
             remedy = "the live rows of `depends` give it no params, so add some with `live.setup` in haulwork.test.yaml"
         raise self._starved(fetch, f"`repeat_sql` finds its scratch table empty: {remedy}")
 
@@ -100,7 +103,7 @@ class Live(Kind, Observer):
 
     def _starved(self, action: Action, otherwise: str) -> Exception:
         """A skip is honest only where the run also shows why a dependency gave nothing."""
-        trouble = next(iter(self.supply.troubles), None)
+        trouble = next(iter(self.sandbox.origins.unfinished), None)
         if trouble is None:
             return NotRun(otherwise)
         reason = f"there is nothing to work on, because {trouble.trouble()}"
@@ -114,13 +117,12 @@ class Live(Kind, Observer):
         owners = self.files.project.tasks_by_table.get((parent.schema, parent.name), [])
         if self.files.task.id in owners:
             return len(owners) == 1 and self._reads_everything([]) and not self.context.state.failed_params
-        deliveries = self.supply.delivered_by(owners)
         loaders = [owner for owner in owners if self.files.project.files(owner).task.actions]
-        return len(deliveries) >= len(loaders) and all(delivery.is_whole for delivery in deliveries)
+        return all(self.sandbox.origins.of_task(loader) is Origin.REAL for loader in loaders)
 
     def _reads_everything(self, outcomes: list[Outcome]) -> bool:
         task = self.files.task
-        if self._was_sampled() or self.scenario.setup or uses_window(task):
+        if self.context.state.sampled or self.scenario.setup or uses_window(task):
             return False
         if any(finding.code == "paging-cut-short" for outcome in outcomes for finding in outcome.warnings):
             return False
@@ -130,7 +132,4 @@ class Live(Kind, Observer):
         task = self.files.task
         has_query = any(fetch.repeat_sql for fetch in task.fetches)
         sources = [*self.reads.others, *task.depends] if has_query or not task.fetches else list(self.reads.others)
-        return all(delivery.is_whole for delivery in self.supply.delivered_by(sources))
-
-    def _was_sampled(self) -> bool:
-        return self.context.state.sampled
+        return all(self.sandbox.origins.of_task(source) in (None, Origin.REAL) for source in sources)

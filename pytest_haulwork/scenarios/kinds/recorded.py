@@ -1,10 +1,11 @@
 """The scenario `recorded`: a live run, replayed. It needs neither the API nor the rows of the tasks that fed it."""
 
 import hashlib
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from pytest_haulwork.actions.context import ActionContext, Observer, RunSettings
+from pytest_haulwork.actions.context import ActionContext, RunSettings
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, NotRun, listing
@@ -17,6 +18,7 @@ from pytest_haulwork.fakes.listed import fakes_of
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.scenarios.kinds.written import Written
+from pytest_haulwork.scenarios.origins import Origin
 from pytest_haulwork.sql.scripts import read_task_script
 
 
@@ -25,7 +27,7 @@ def query_digest(file: SqlFile, task: Task) -> str:
     return hashlib.sha256(" ".join(code).encode()).hexdigest()[:12]
 
 
-class Recorded(Written, Observer):
+class Recorded(Written):
     remedy_for_rows = "if the change is meant, run --haulwork-update"
     remedy_for_unused_fake = "record again"
 
@@ -47,13 +49,11 @@ class Recorded(Written, Observer):
         self.fake_transport.remedy = "the task has changed since it was recorded: run --haulwork-record"
         return self.fake_transport
 
-    def observers(self) -> list[Observer]:
-        return [self]
-
     def own_fakes(self) -> list[Fake]:
         return fakes_of(self.scenario)
 
     def before(self, context: ActionContext, action: Action) -> None:
+        super().before(context, action)
         if not isinstance(action, RestApi | FileCopy):
             self.store.excuse_missing_parents()
 
@@ -68,11 +68,15 @@ class Recorded(Written, Observer):
             )
         return [Repeat(params, fetch.repeat_sql.named_at) for params in recorded.params]
 
-    def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
-        if self._was_fed and isinstance(fault, DataFault) and fault.tables_read and self._is_of_others(fault):
-            self.fault = fault
-            return outcome.skip(self._unfed_reason(fault.findings[0]))
-        return super().judge(action, outcome, fault)
+    def doubts(self, action: Action, fault: Fault) -> Iterator[Origin]:
+        """A replay lacks the rows of the tasks that fed the live run."""
+        if not (self._was_fed and isinstance(fault, DataFault) and fault.tables_read):
+            return
+        task = self.files.task
+        for table in self.store.layered().relations(fault.tables_read):
+            name = (table.schema, table.name)
+            if name != (task.schema, task.table) and name in self.files.project.tasks_by_table:
+                yield Origin.ABSENT
 
     @property
     def has_all_rows(self) -> bool:
@@ -85,25 +89,16 @@ class Recorded(Written, Observer):
             replace(one, remedy=self.remedy_for_rows) if one.where.file == own else one for one in fault.findings
         )
 
-    def check_result(self, findings: list[Finding]) -> None:
-        recording = self.scenario.source.file
-        if (
-            self._was_fed
-            and self.reads.feeds_rows
-            and findings
-            and all(one.where.file != recording for one in findings)
-        ):
-            raise NotRun(self._unfed_reason(findings[0]))
+    def check_result(self, findings: list[Finding], actions: list[Outcome]) -> None:
+        if not (findings and self._was_fed and self.reads.feeds_rows):
+            return
+        if all(finding.where.file != self.scenario.source.file for finding in findings):
+            raise NotRun(self.unjudged_reason(findings[0]))
+
+    def unjudged_reason(self, finding: Finding) -> str:
+        lacking = listing(self.files.task.depends, 3)
+        return f"a replay lacks the rows of {lacking}: test this with `given`. {finding.where}: {finding.message}"
 
     @property
     def _was_fed(self) -> bool:
         return bool(self.files.task.depends) and not self.scenario.setup
-
-    def _is_of_others(self, fault: DataFault) -> bool:
-        task = self.files.task
-        tables = {(table.schema, table.name) for table in self.store.bench.relations(fault.tables_read or ())}
-        return bool(tables.intersection(self.files.project.tasks_by_table) - {(task.schema, task.table)})
-
-    def _unfed_reason(self, finding: Finding) -> str:
-        lacking = listing(self.files.task.depends, 3)
-        return f"a replay lacks the rows of {lacking}: test this with `given`. {finding.where}: {finding.message}"

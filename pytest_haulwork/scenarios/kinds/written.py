@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import Any
 
-from pytest_haulwork.actions.context import ActionContext, RunSettings
+from pytest_haulwork.actions.context import RunSettings
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, SetupFault
@@ -14,7 +14,7 @@ from pytest_haulwork.fakes.api import FakeTransport
 from pytest_haulwork.fakes.listed import fakes_of
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.scenarios.kinds.base import Kind
+from pytest_haulwork.scenarios.run import ScenarioRun
 
 _SHOWN_BY_A_COUNT = frozenset({"key-collision", "null-key"})
 _SHOWN_BY_ROWS = _SHOWN_BY_A_COUNT | {"lossy-value"}
@@ -25,7 +25,7 @@ def params_key(params: dict[str, Any]) -> Any:
     return frozenset((name, jsontext.as_text(value)) for name, value in params.items())
 
 
-class Written(Kind):
+class Written(ScenarioRun):
     remedy_for_unused_fake = "remove it, or move it above a fake that hides it"
 
     def settings(self) -> RunSettings:
@@ -45,8 +45,8 @@ class Written(Kind):
         self.fake_transport = FakeTransport(self.sandbox.api, self.files.task)
         return self.fake_transport
 
-    def begin(self, context: ActionContext) -> None:
-        super().begin(context)
+    def begin(self, transport: Transport) -> None:
+        super().begin(transport)
         self._fakes = self.own_fakes()
         self._judged_params = 0
         self.fake_transport.serve(self._fakes)

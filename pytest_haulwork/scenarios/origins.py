@@ -1,0 +1,100 @@
+"""Where each table's rows have come from, and whom that lets a fault be put down to."""
+
+from collections.abc import Collection, Iterable
+from enum import Enum
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.core.findings import DataFault, Fault, Finding, RequestFault
+
+
+class Origin(Enum):
+    REAL = "real"  # from fakes, a recording, the API, seed SQL or production
+    MADE_UP = "made-up"
+    PARTIAL = "partial"  # some are real, and the others are missing or made up
+    ABSENT = "absent"
+
+
+class Blame(Enum):
+    TASK = "task"  # the fault is real
+    ROWS = "rows"  # it cannot be judged, because real rows might have passed
+    OTHER_TASK = "other task"  # it follows from a task that has not run to its end
+
+
+class TaskRows(Struct, frozen=True):
+    """What one run of a task has left in the tables."""
+
+    task_id: str
+    origin: Origin
+    blocker: Outcome | None = None  # the step that failed or could not run
+    tables: frozenset[int] = frozenset()  # the OIDs of those that it wrote
+
+    def trouble(self) -> str:
+        """Says why the task has not run to its end."""
+        assert self.blocker
+        if self.blocker.errors:
+            return f"{self.task_id} fails at {self.blocker.name}"
+        return f"{self.task_id} is skipped at {self.blocker.name}: {self.blocker.reason}"
+
+    def causes(self) -> list[Finding]:
+        """The task's errors. They are its own, so another item need not fail with them again."""
+        errors = self.blocker.errors if self.blocker else []
+        return [replace(finding, structural=True) for finding in errors]
+
+
+class RowOrigins:
+    """The runs that have filled one sandbox's tables."""
+
+    def __init__(self) -> None:
+        self.runs: list[TaskRows] = []
+
+    def add(self, *runs: TaskRows) -> None:
+        self.runs += runs
+
+    @property
+    def unfinished(self) -> list[TaskRows]:
+        return [run for run in self.runs if run.blocker]
+
+    def of_task(self, task_id: str) -> Origin | None:
+        """The origin of a task's rows, or None if it has not run here."""
+        return self.of_table(0, [task_id])
+
+    def of_table(self, oid: int, loaders: Collection[str] = ()) -> Origin | None:
+        """The origin of a table's rows, or None if neither its own tasks nor any other has written there."""
+        origins = [run.origin for run in self.runs if run.task_id in loaders or oid in run.tables]
+        return combined(origins) if origins else None
+
+    def unfinished_maker(self, fault: Fault) -> TaskRows | None:
+        """The task that would have made the table that a fault finds missing, had it run to its end."""
+        if not (fault.missing and fault.sqlstate):
+            return None
+        from psycopg.errors import UndefinedTable
+
+        if fault.sqlstate != UndefinedTable.sqlstate:
+            return None
+        return next((run for run in self.unfinished if run.task_id.endswith(f".{fault.missing}")), None)
+
+
+def combined(origins: Iterable[Origin]) -> Origin:
+    """The origin of rows that are made from all of these."""
+    distinct = set(origins)
+    if distinct == {Origin.REAL}:
+        return Origin.REAL
+    if distinct & {Origin.REAL, Origin.PARTIAL}:
+        return Origin.PARTIAL
+    if Origin.MADE_UP in distinct:
+        return Origin.MADE_UP
+    return Origin.ABSENT
+
+
+def judge_fault(fault: Fault, met: Iterable[Origin], origins: RowOrigins) -> Blame:
+    """Decide whether a fault is real. `met` has the origin of all that it may be about, and is read only on need."""
+    if origins.unfinished_maker(fault):
+        return Blame.OTHER_TASK
+    if not isinstance(fault, DataFault | RequestFault):  # no value has caused it
+        return Blame.TASK
+    if all(origin is Origin.REAL for origin in met):
+        return Blame.TASK
+    return Blame.ROWS

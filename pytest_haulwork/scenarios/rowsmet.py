@@ -1,0 +1,65 @@
+"""Which rows a fault may be about."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from pytest_haulwork.core.findings import DataFault, Fault
+from pytest_haulwork.definitions.actions.base import Action
+from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.scenarios.origins import Origin, combined
+from pytest_haulwork.scenarios.run import ScenarioRun
+
+if TYPE_CHECKING:
+    from pytest_haulwork.warehouse.images import Relation
+
+_STORED = ("r", "p", "m")  # the kinds of relation that hold rows
+
+
+def origins_met(run: ScenarioRun, action: Action, fault: Fault) -> Iterator[Origin]:
+    """The origins of the values that the failing action has brought, and of the rows that it has met."""
+    yield run.origin_of_values(action, fault)
+    if not (isinstance(fault, DataFault) and run.store.layer):
+        return
+    from psycopg import errors
+
+    origins = run.sandbox.origins
+    if fault.sqlstate == errors.ForeignKeyViolation.sqlstate:
+        yield from (rows.origin for rows in origins.runs)
+    if fault.sqlstate in (errors.UniqueViolation.sqlstate, errors.ExclusionViolation.sqlstate):
+        yield from _earlier_own_rows(run)
+    if isinstance(action, JsonLoad):
+        return
+    if fault.tables_read is None:  # it cannot be planned, as a DO block cannot
+        every = [*(rows.origin for rows in origins.runs), *_own_rows(run)]
+        yield combined(every)
+        return
+    task = run.files.task
+    tables = [table for table in run.store.layered().relations(fault.tables_read) if table.kind in _STORED]
+    others = [table for table in tables if (table.schema, table.name) != (task.schema, task.table)]
+    if len(others) < len(tables) or fault.sqlstate == errors.UniqueViolation.sqlstate:
+        yield from _own_rows(run)
+    if tables and not others and not _own_rows(run):
+        yield Origin.ABSENT  # production has rows there
+    for table in others:
+        yield _origin_of(run, table)
+
+
+def _earlier_own_rows(run: ScenarioRun) -> list[Origin]:
+    """The origin of what the task's table held before this run, if it held anything."""
+    task = run.files.task
+    origin = run.sandbox.origins.of_table(0, run.files.project.tasks_by_table.get((task.schema, task.table), [task.id]))
+    return [] if origin in (None, Origin.ABSENT) else [origin]
+
+
+def _own_rows(run: ScenarioRun) -> list[Origin]:
+    brought = run.own_origin()
+    return [*_earlier_own_rows(run), *([brought] if brought else [])]
+
+
+def _origin_of(run: ScenarioRun, table: "Relation") -> Origin:
+    if not run.store.layered().restorer.has_rows(table.sql_name):
+        return Origin.ABSENT
+    if run.own_origin() is Origin.MADE_UP and run.store.layer and table.oid in run.store.layer.changes.written:
+        return Origin.MADE_UP
+    loaders = run.files.project.tasks_by_table.get((table.schema, table.name), [])
+    return run.sandbox.origins.of_table(table.oid, loaders) or Origin.REAL  # a ver/ file or a seed has filled it

@@ -1,0 +1,246 @@
+"""One run of one scenario. The kinds of scenario are its subclasses, which say how it is served and judged."""
+
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec.structs import replace
+
+from pytest_haulwork.actions.context import ActionContext, Observer, RunSettings, Suppliers
+from pytest_haulwork.actions.engine import OutcomeJudge, after, attempt, run_task
+from pytest_haulwork.actions.outcome import Outcome, blocker_among
+from pytest_haulwork.actions.sql.runsql import scripts_of
+from pytest_haulwork.core.findings import Fault, Finding, NotRun, counted
+from pytest_haulwork.definitions.actions.base import Action
+from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions.runsql import SqlAction
+from pytest_haulwork.definitions.given import Plan, Source
+from pytest_haulwork.definitions.testfile import Scenario
+from pytest_haulwork.http.messages import Transport
+from pytest_haulwork.scenarios.origins import Blame, Origin, TaskRows, combined, judge_fault
+from pytest_haulwork.scenarios.sqlrules import LoadedRows, ReadTables
+from pytest_haulwork.scenarios.store import ScratchStore
+
+_CODES_OF_STRUCTURE = ("", "dapu-constraint", "key-mismatch")
+
+
+class ScenarioRun(OutcomeJudge, Observer):
+    """`runner.start_scenario` makes one. Close it to release its database."""
+
+    remedy_for_rows = "correct the task, or `expect.rows`"
+    context: ActionContext
+
+    def __init__(
+        self,
+        store: ScratchStore,
+        scenario: Scenario,
+        plan: Plan,
+        give: "Callable[[ScenarioRun], None] | None",
+    ) -> None:
+        """`give` runs the scenarios of the plan, when their rows are first needed."""
+        self.store = store
+        self.sandbox = store.sandbox
+        self.session = store.sandbox.session
+        self.files = store.files
+        self.scenario = scenario
+        self.plan = plan
+        self.reads = ReadTables(store)
+        self.fault: Fault | None = None  # of the last action that ran
+        self.is_unjudged = False  # whether a fault was put down to the rows
+        self._give = give
+
+    def configure(self, observers: Iterable[Observer], ignored: frozenset[str], may_load_nothing: bool) -> None:
+        """Fix what holds for this run and its repeats."""
+        settings = self.settings()
+        self._settings = replace(
+            settings,
+            ignored=settings.ignored | ignored,
+            may_load_nothing=settings.may_load_nothing or may_load_nothing,
+        )
+        self._observers = [self.reads, *self._row_rules(), *observers]
+
+    def start_over(self, wrap: Callable[[Transport], Transport]) -> None:
+        """Get ready to run the task again. The table and the files stay; fakes answer from their first reply."""
+        self.sandbox.api.turns.clear()
+        if self.store.layer:
+            self.store.layered().database.reset_session()
+        self.begin(wrap(self.transport()))
+
+    def close(self) -> None:
+        self.sandbox.give_back()
+
+    def run_actions(self, last: int | None = None) -> list[Outcome]:
+        actions = self.files.task.actions[: self.scenario.failing_action]
+        return run_task(self.context, actions[:last], self)
+
+    def take_given(self) -> None:
+        """Run what the scenario is given, unless that is done. Its first action does so, if it has any."""
+        give = self._give
+        self._give = None
+        if give:
+            give(self)
+
+    def check(self, name: str, work: Callable[[], object]) -> Outcome:
+        """The masked outcome of a step that is no action."""
+        return attempt(self.context, name, self.files.task.where, work).mask(self.context.secrets)
+
+    # Where the rows have come from.
+
+    def origin(self, outcomes: list[Outcome]) -> Origin:
+        """The origin of the rows that the task's actions have left, with these outcomes."""
+        if blocker_among(outcomes):
+            return Origin.MADE_UP if self.own_origin() is Origin.MADE_UP else Origin.ABSENT
+        if self.own_origin() is Origin.MADE_UP:
+            return Origin.MADE_UP
+        origins = list(self._origins_of_inputs())
+        if origins:
+            return combined(origins)
+        return Origin.REAL if self.store.has_rows() else Origin.ABSENT
+
+    def own_origin(self) -> Origin | None:
+        """The origin of the rows that the task brings from outside, or None if it brings none."""
+        task = self.files.task
+        return Origin.REAL if task.loads or task.imports else None
+
+    def origin_of_values(self, action: Action, fault: Fault) -> Origin:
+        """The origin of the replies and params that a fault is about."""
+        return Origin.REAL
+
+    def doubts(self, action: Action, fault: Fault) -> Iterable[Origin]:
+        """The origins by which a fault is judged. A scenario that someone has chosen is taken at its word."""
+        return ()
+
+    def leave_rows(self, outcomes: list[Outcome]) -> TaskRows:
+        """Leave the rows of these outcomes of all actions for the scenarios that are given this one."""
+        layer = self.store.layer
+        written = frozenset(layer.changes.written if layer else ())
+        rows = TaskRows(self.files.task.id, self.origin(outcomes), blocker_among(outcomes), written)
+        if layer:
+            is_reusable = self.sandbox.is_plain and self.leaves_usual_rows
+            self.store.layered().keep(Source(self.files, self.scenario).key if is_reusable else None, rows)
+        return rows
+
+    # What a kind of scenario may change.
+
+    def settings(self) -> RunSettings:
+        raise NotImplementedError
+
+    def transport(self) -> Transport:
+        raise NotImplementedError
+
+    def suppliers(self) -> Suppliers:
+        return self.session.plugins
+
+    def observers(self) -> list[Observer]:
+        return []
+
+    def begin(self, transport: Transport) -> None:
+        """Make the context in which the actions run from the first."""
+        self.fault = None
+        self.is_unjudged = False
+        self.context = ActionContext(
+            self.files,
+            self._settings,
+            plugins=self.suppliers(),
+            transport=transport,
+            workspace=self.sandbox.workspace(self.files.task),
+            store=self.store,
+            observers=[self, *self.observers(), *self.session.reply_checks(self.files), *self._observers],
+        )
+
+    def before(self, context: ActionContext, action: Action) -> None:
+        if action is not context.task.actions[0]:
+            return
+        self.take_given()
+        for placed in self.scenario.files:
+            path = context.workspace.path_of(context.task.place_of(placed.name))
+            shutil.copyfile(placed.content, context.workspace.writable(path))
+
+    def unused_fakes(self) -> list[Finding]:
+        return []
+
+    def rows_fault(self, fault: Fault) -> Fault:
+        """What to say where the expected rows do not fit the table."""
+        return fault
+
+    def check_result(self, findings: list[Finding], actions: list[Outcome]) -> None:
+        """Raises NotRun where what the `result` item found proves nothing."""
+
+    def unjudged_reason(self, finding: Finding) -> str:
+        lead = "made-up data may be to blame, so add a scenario with real replies"
+        return f"{lead}. {finding.where}: {finding.message}"
+
+    @property
+    def has_all_rows(self) -> bool:
+        """Whether the table's rows can be counted: neither they nor those that they come from are a sample."""
+        return not self.context.state.sampled
+
+    @property
+    def leaves_usual_rows(self) -> bool:
+        """Whether the database is now as it would be had this scenario been given."""
+        return True
+
+    def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
+        self.fault = fault
+        if fault:
+            return self._with_fault(action, outcome, fault)
+        if outcome.tolerated and outcome.status == "passed":
+            outcome.status = "xfailed"
+            outcome.reason = f"continue_on_error tolerated {counted(len(outcome.tolerated), 'failed param')}"
+        return outcome
+
+    def stopped(self, action: Action, blocker: Outcome) -> Outcome:
+        """Where an action could not be tried, a later file's syntax still counts."""
+        outcome = after(blocker, action.name)
+        if blocker.status == "failed" or blocker.needs_database or not isinstance(action, SqlAction):
+            return outcome
+
+        def check_syntax() -> None:
+            for script in scripts_of(self.files.task, action):
+                self.store.database().check_syntax(script)
+            raise NotRun(outcome.reason)
+
+        return attempt(self.context, action.name, action.where, check_syntax)
+
+    def _with_fault(self, action: Action, outcome: Outcome, fault: Fault) -> Outcome:
+        origins = self.sandbox.origins
+        blame = judge_fault(fault, self.doubts(action, fault), origins)
+        if blame is Blame.ROWS:
+            self.is_unjudged = True
+            return outcome.skip(self.unjudged_reason(fault.findings[0]))
+        if blame is Blame.OTHER_TASK:
+            maker = origins.unfinished_maker(fault)
+            assert maker
+            if not maker.causes():
+                return outcome.skip(f"it needs {fault.missing}, and {maker.trouble()}")
+            reason = Finding(action.where, f"{action.name} needs {fault.missing}, and {maker.trouble()}:")
+            return outcome.add(reason, *maker.causes())
+        if _is_structural(action, fault):
+            fault.findings = tuple(replace(finding, structural=True) for finding in fault.findings)
+        return outcome.add(*fault.findings)
+
+    def _origins_of_inputs(self) -> Iterator[Origin]:
+        task = self.files.task
+        if own := self.own_origin():
+            yield own
+        if self.scenario.setup:
+            yield Origin.REAL
+        for source in self.reads.others if task.actions else task.depends:  # without actions, it is a view
+            if origin := self.sandbox.origins.of_task(source):
+                yield origin
+            elif not self.scenario.setup:
+                yield Origin.ABSENT
+
+    def _row_rules(self) -> list[Observer]:
+        task = self.files.task
+        if task.loads and task.sql_actions and task.sql_actions[-1].number > task.loads[-1].number:
+            return [LoadedRows(self.store, is_made_up=self.own_origin() is Origin.MADE_UP)]
+        return []
+
+
+def _is_structural(action: Action, fault: Fault) -> bool:
+    """Whether any scenario would meet it: it is neither the data's nor a reply's."""
+    if type(fault) is not Fault or any(finding.structural for finding in fault.findings):
+        return False
+    if isinstance(action, RestApi) or type(action) is Action:
+        return bool(fault.sqlstate)
+    return all(finding.code in _CODES_OF_STRUCTURE for finding in fault.findings)
