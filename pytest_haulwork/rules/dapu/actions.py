@@ -8,6 +8,7 @@ from pytest_haulwork.definitions.actions.history import History
 from pytest_haulwork.definitions.actions.imports import Excel, Export, Import
 from pytest_haulwork.definitions.actions.runsql import COLUMN_LISTS
 from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.validation import check_action
 from pytest_haulwork.definitions.writtennames import WrittenName
 from pytest_haulwork.definitions.yamlfile import Map
@@ -58,12 +59,41 @@ def check_not_empty(holder: Map, key: str, effect: str = "fail") -> Iterator[Fin
         yield rule("dapu-empty-key", holder.at(key), f"with an empty `{key}:`, dapu would {effect}", "remove the key")
 
 
-def check_import(action: Import) -> Iterator[Finding]:
+def check_import(task: Task, action: Import) -> Iterator[Finding]:
     for column in action.columns:
         yield from check_column_name(column.text, column.where)
     if isinstance(action, Export) and not action.is_direct:
         message = "without `to: direct`, dapu would fail to save the rows to its temporary file"
         yield rule("dapu-differs", action.source.at("to"), message, "write `to: direct`")
+    if isinstance(action, Excel):
+        yield from _deleted_period(task, action)
+
+
+def _deleted_period(task: Task, excel: Excel) -> Iterator[Finding]:
+    source = excel.source
+    if source.get("delete", "month") not in ("day", "month", "year"):
+        return
+    if excel.date_column:
+        yield from _date_column(excel, excel.date_column)
+        return
+    message = "without `delete_date_column` dapu deletes nothing, so each edit of the workbook would add its rows again"
+    remedy = "add that key, or write `delete: all`; `delete: none` says that adding is meant"
+    is_cleared_by_sql = any(action.number < excel.number for action in task.sql_actions)
+    if "delete" in source:
+        yield rule("dapu-excel", source.at("delete"), message, remedy)
+    elif source.get("management", "hash") == "hash" and not is_cleared_by_sql:
+        yield rule("dapu-may-differ", excel.where, message, remedy)
+
+
+def _date_column(excel: Excel, date: WrittenName) -> Iterator[Finding]:
+    for column, _ in excel.source.entries("cols"):
+        letter = str(column.get("from", "a")).upper()
+        if column.get("name") == date.text and letter != "A":
+            message = (
+                f"dapu would read the period of `delete_date_column` from the column left of {letter}, "
+                "and so delete other rows or none"
+            )
+            yield rule("dapu-excel", date.where, message, "move the date to column A, or write `delete: all`")
 
 
 def _shadow(shadow: Shadow) -> Iterator[Finding]:

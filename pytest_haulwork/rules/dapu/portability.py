@@ -13,7 +13,7 @@ from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.actions import check_empty_keys, check_import
 from pytest_haulwork.rules.dapu.dates import check_dates
 from pytest_haulwork.rules.dapu.jsonload import check_load
-from pytest_haulwork.rules.dapu.project import check_project, check_route
+from pytest_haulwork.rules.dapu.project import check_deletions, check_project, check_route
 from pytest_haulwork.rules.dapu.restapi import check_auth, check_request
 from pytest_haulwork.rules.dapu.schedule import check_schedule
 from pytest_haulwork.rules.dapu.sqlfiles import check_action_files, check_versions
@@ -29,6 +29,7 @@ def check_portability(
     """`actions` are those of the task whose keys have their usual meaning."""
     yield from check_project(files.project)
     yield from check_route(files)
+    yield from check_deletions(files)
     yield from check_schedule(files)
     yield from check_dates(files)
     yield from check_versions(files)
@@ -43,7 +44,7 @@ def check_portability(
         elif isinstance(action, JsonLoad):
             yield from check_load(action)
         elif isinstance(action, Import):
-            yield from check_import(action)
+            yield from check_import(files.task, action)
     for action in files.task.actions:
         is_dapus = action.do in ACTIONS or action.do in files.project.agents.content
         if not is_dapus and plugin_supplies(action.do):

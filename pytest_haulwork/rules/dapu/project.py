@@ -1,12 +1,16 @@
-"""The files that stop dapu before it reaches a task: the project's ver/, and route.yaml."""
+"""What dapu reads before a task: the project's ver/, route.yaml, and the list of deletions."""
 
 import os
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
 
 from pytest_haulwork.core import sqltext
-from pytest_haulwork.core.findings import Finding, Position, short_path
+from pytest_haulwork.core.findings import Fault, Finding, Position, listing, short_path, suggest
+from pytest_haulwork.core.textfiles import read_text
+from pytest_haulwork.definitions.actions.imports import Excel
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.validation import CheckedFile
 from pytest_haulwork.definitions.yamlfile import Map, YamlPath
@@ -20,14 +24,11 @@ _MOST_CHARACTERS = {"alias": 100, "file": 200}
 _MOST_IN_ROUTE = {"name": 200, "type": 50, "alias": 50}
 _MOST_IN_ROUTE_FOLDER = 50
 
-_found: WeakKeyDictionary[Project, list[Finding]] = WeakKeyDictionary()
 
-
+@lru_cache(maxsize=2)
 def check_project(project: Project) -> list[Finding]:
     """The same for each task, so it is worked out once."""
-    if project not in _found:
-        _found[project] = [*_changes(project.changes), *_sql_files(project)]
-    return _found[project]
+    return [*_changes(project.changes), *_unlisted_files(project), *_sql_files(project)]
 
 
 def check_route(files: TaskFiles) -> Iterator[Finding]:
@@ -43,6 +44,54 @@ def check_route(files: TaskFiles) -> Iterator[Finding]:
             yield rule("dapu-differs", route.at(key), message, "give the API another name")
         else:
             yield from _length(f"`{key}`", route.get(key, ""), most, route.at(key), _UNREGISTERED)
+    yield from _profile(files)
+
+
+def check_deletions(files: TaskFiles) -> Iterator[Finding]:
+    """dapu forgets a task that is listed for deletion. If it is active, dapu then registers it as a new one."""
+    task = files.task
+    where = _listed_for_deletion(files.project).get(task.id)
+    again = [version.path.name for version in files.versions if version.number > (task.upgrade_after or 0)]
+    if where and again:
+        message = f"{task.id} is active, so dapu would register it anew and apply {listing(again, 3)} again"
+        remedy = "take it off this list, or give it `status: old`"
+        yield rule("dapu-versions", where, message, remedy)
+
+
+@lru_cache(maxsize=2)
+def _listed_for_deletion(project: Project) -> dict[str, Position]:
+    path = project.routes / project.conf.deletions
+    try:
+        lines = read_text(path).splitlines()
+    except Fault:
+        return {}
+    return {line.strip().lower(): Position(str(path), number) for number, line in enumerate(lines, 1)}
+
+
+def _profile(files: TaskFiles) -> Iterator[Finding]:
+    route = files.route.content
+    alias = route.get("alias")
+    conf = files.project.conf
+    if not (alias and isinstance(alias, str)):
+        return
+    if route.get("type", "sql") == "sql":
+        known, effect = conf.databases, _UNREGISTERED
+    elif any(isinstance(action, Excel) for action in files.task.actions):
+        known, effect = conf.folders, "dapu would find no workbook"
+    else:
+        return
+    if known and not known.get(alias) and not (conf.databases or {}).get(alias):
+        message = f"{short_path(known.file)} has no profile `{alias}`, so {effect}"
+        finding = rule("dapu-never-runs", route.at("alias"), message, suggest(alias, known, "add it there"))
+        yield replace(finding, structural=True)
+
+
+def _unlisted_files(project: Project) -> Iterator[Finding]:
+    folder = project.root / "ver"
+    if not os.path.lexists(folder / "changes.yaml") and (first := min(folder.glob("*.sql"), default=None)):
+        message = f"there is no ver/changes.yaml to list this file, so {_STOPS}"
+        remedy = f"create it, with `alias: NAME` and `files: [{{file: {first.name}}}]`"
+        yield rule("dapu-changes", Position(str(first)), message, remedy)
 
 
 def _changes(changes: CheckedFile) -> Iterator[Finding]:

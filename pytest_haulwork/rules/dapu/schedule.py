@@ -1,18 +1,27 @@
 """Whether, and how often, dapu would start a task."""
 
+from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Finding
+from pytest_haulwork.core.findings import Finding, listing
 from pytest_haulwork.definitions.intervals import Reading, read_interval
-from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.schedule import USUAL_PAUSE, Schedule
+from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.actions import check_not_empty
 from pytest_haulwork.rules.dapu.meta import SMALLINTS
+from pytest_haulwork.rules.dapu.session import Query
 from pytest_haulwork.rules.dapu.wording import STOPS_WORKER
 
 _WITH_UNITS = "write numbers with their units, such as `15 minutes` or `1 day 6 hours`"
+_KINDS = """SELECT (SELECT relkind FROM pg_catalog.pg_class JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+        WHERE nspname = wanted.schema AND relname = wanted.name)
+    FROM ROWS FROM (pg_catalog.unnest(%s::name[]), pg_catalog.unnest(%s::name[])) WITH ORDINALITY
+        AS wanted (schema, name, place) ORDER BY place"""
+_UNSEEN_KINDS = {"p": "is partitioned", "f": "is a foreign table"}
 
 
 def check_schedule(files: TaskFiles) -> Iterator[Finding]:
@@ -61,3 +70,42 @@ def _never_runs(files: TaskFiles, schedule: Schedule) -> Iterator[Finding]:
         message = "no part of the day is allowed and `depends` names no task, so dapu would never start this one"
         remedy = "set `morning`, `workhours` or `evening` to true, or write `status: draft`"
         yield rule("dapu-never-runs", source.at("run"), message, remedy)
+
+
+def check_dependency_tables(files: TaskFiles, query: Query) -> Iterator[Finding]:
+    """dapu starts a task only once its dependencies' tables exist, and it does not see every kind of table.
+
+    It overlooks that for a dependency's only dependent task.
+    """
+    project = files.project
+    masters = [project.files(task_id).task for task_id in project.depends(files.task.id)]
+    kinds = query(_KINDS, ([task.schema for task in masters], [task.table for task in masters]))
+    reasons = []
+    for master, (kind,) in zip(masters, kinds, strict=True):
+        problem = _UNSEEN_KINDS.get(kind)
+        if kind is None and project.sql_files and _only_moves_files(master):
+            problem = "does not exist"
+        if problem is None or _numbers_of_dependents(project)[master.id] == 1:
+            return
+        reasons.append(f"the table of {master.id} {problem}")
+    if reasons:
+        message = f"dapu would never start this task: it waits for an ordinary table or a view, and {listing(reasons)}"
+        remedy = "depend on another task as well, or give that task a view of its name over the real table"
+        yield rule("dapu-never-runs", files.task.source.at("depends"), message, remedy)
+
+
+def may_run_twice(files: TaskFiles) -> bool:
+    """Whether one worker may run the task twice: each dependency starts it, and one of them waits for another."""
+    project = files.project
+    masters = project.depends(files.task.id)
+    above = [other for master in masters for other in project.depends(master)]
+    return len(masters) > 1 and not set(masters).isdisjoint(project.with_dependencies(above))
+
+
+def _only_moves_files(task: Task) -> bool:
+    return task.is_active and all(action.do in ("restapi", "filecopy") for action in task.actions)
+
+
+@lru_cache(maxsize=2)
+def _numbers_of_dependents(project: Project) -> Counter[str]:
+    return Counter(master for task_id in project.active_task_ids for master in set(project.depends(task_id)))

@@ -1,0 +1,187 @@
+"""dapu runs one file after another in one session, so what a file leaves there meets the next.
+
+PostgreSQL says what was left. The text of the other files says which of them it would disturb.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from pytest_haulwork.core.findings import Finding, Position
+from pytest_haulwork.core.sqltext import Statement
+from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.rules.codes import rule
+
+_STATE = """SELECT current_user::text, pg_catalog.current_schemas(false)::text[],
+    ARRAY(SELECT relname::text FROM pg_catalog.pg_class
+        WHERE relnamespace = pg_catalog.pg_my_temp_schema() AND relkind IN ('r', 'p', 'v') ORDER BY oid),
+    ARRAY(SELECT name || ' to ' || pg_catalog.current_setting(name) FROM pg_catalog.unnest(
+        ARRAY['TimeZone', 'DateStyle', 'default_transaction_read_only', 'session_replication_role']) name)"""
+# What a name without its schema no longer means, of all that lies in the given schemas.
+_HIDDEN = """WITH usual AS (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = ANY(%s))
+    SELECT relname::text FROM pg_catalog.pg_class
+        WHERE relnamespace IN (TABLE usual) AND NOT pg_catalog.pg_table_is_visible(oid)
+    UNION SELECT proname::text FROM pg_catalog.pg_proc
+        WHERE pronamespace IN (TABLE usual) AND NOT pg_catalog.pg_function_is_visible(oid)
+        AND proname NOT IN (SELECT proname FROM pg_catalog.pg_proc WHERE pronamespace = 11)"""
+
+_TEMPORARY = ("temp", "temporary", "pg_temp")
+_KINDS = ("table", "view", "sequence", "function", "procedure", "type", "domain")
+_BEFORE_A_TABLE = ("from", "join", "into", "update", "table", "view", "on", "references", "exists", "truncate", "only")
+
+
+class SqlText(Protocol):
+    """An SQL file, with its placeholders filled."""
+
+    file: str
+
+    @property
+    def statements(self) -> list[Statement]: ...
+
+    def position(self, offset: int) -> Position: ...
+
+
+class SessionState(NamedTuple):
+    """What outlasts a transaction, and can change what later SQL does."""
+
+    role: str
+    schemas: list[str]  # of the search path
+    temporary: list[str]  # tables and views
+    settings: list[str]
+
+
+Query = Callable[[str, tuple[Any, ...] | None], Iterable[tuple[Any, ...]]]
+Later = Callable[[str], Iterable[SqlText]]  # the files that may run afterwards, at least those that hold this word
+
+
+def read_state(query: Query) -> SessionState:
+    (row,) = query(_STATE, None)
+    return SessionState(*row)
+
+
+class Leftovers(NamedTuple):
+    """What has been left in a session."""
+
+    before: SessionState
+    after: SessionState
+    hidden: frozenset[str]  # the names that now need their schema
+
+    @classmethod
+    def since(cls, before: SessionState, query: Query, project: Project) -> "Leftovers | None":
+        after = read_state(query)
+        if after == before:
+            return None
+        hidden = set()
+        if after.schemas != before.schemas:
+            hidden = {name for (name,) in query(_HIDDEN, (before.schemas,))}
+            lost = set(before.schemas).difference(after.schemas)
+            hidden.update(table for schema, table in project.tasks_by_table if schema in lost)  # some come later
+        return cls(before, after, frozenset(hidden))
+
+    def findings(self, files: Sequence[SqlText], later: Later, disturbs_loads: bool = False) -> Iterator[Finding]:
+        """`files` have left it. `disturbs_loads` says that tasks without SQL files may follow too."""
+        before = self.before
+        after = self.after
+        if after.role != before.role:
+            message = f"the role {after.role} outlasts this file, so dapu would keep its own records as that role"
+            yield rule("dapu-session", _place_of("role", files), message, "write SET LOCAL ROLE")
+        elif after.schemas != before.schemas:
+            yield from self._search_path(files, later)
+        for name in after.temporary:
+            if name not in before.temporary:
+                yield from _temporary_table(name, files, later)
+        for setting in after.settings:
+            if setting not in before.settings and (disturbs_loads or any(later(""))):
+                message = f"this sets {setting} for the rest of dapu's one session, and so for what runs after it"
+                yield rule("dapu-session", _place_of("set ", files), message, "write SET LOCAL")
+
+    def _search_path(self, files: Sequence[SqlText], later: Later) -> Iterator[Finding]:
+        creates_elsewhere = self.after.schemas[:1] != self.before.schemas[:1]
+        for file in later(""):
+            if use := _first_unqualified(file, self.hidden, creates_elsewhere):
+                name, where = use
+                message = f"this search path stays in dapu's one session, and changes what `{name}` means in {where}"
+                remedy = "write SET LOCAL, or set_config(…, true)"
+                yield rule("dapu-session", _place_of("search_path", files), message, remedy)
+                return
+
+
+def _temporary_table(name: str, files: Sequence[SqlText], later: Later) -> Iterator[Finding]:
+    if clash := creation_among(later(name), name):
+        message = f"the temporary `{name}` stays in dapu's one session, where {clash} would fail to create it, unseen"
+        remedy = "create it with ON COMMIT DROP, or drop it at the end"
+        yield rule("dapu-session", creation_among(files, name) or _place_of(name, files), message, remedy)
+
+
+def _place_of(text: str, files: Sequence[SqlText]) -> Position:
+    """The last statement that holds the text. A function may have done the deed, and then there is none."""
+    for file in reversed(files):
+        for statement in reversed(file.statements):
+            if text.lower() in statement.text.lower():
+                return file.position(statement.offset)
+    return files[-1].position(0)
+
+
+def creation_among(files: Iterable[SqlText], name: str) -> Position | None:
+    """Where one of the files creates a temporary table of this name, without having dropped the old one."""
+    dropped_in = set()
+    for file in files:
+        folder = os.path.dirname(file.file)  # a task may drop it in an earlier file
+        for statement in file.statements:
+            names = [token.identifier for token in statement.tokens]
+            if statement.verb == "discard" or (statement.verb == "drop" and name in names):
+                dropped_in.add(folder)
+            elif folder not in dropped_in and name in names and _creates_temporary(names, names.index(name)):
+                return file.position(statement.offset)
+    return None
+
+
+def _creates_temporary(names: list[str], place: int) -> bool:
+    """Whether the statement with these names creates the one at `place`, and needs it to be new."""
+    lead = names[:place]
+    if not set(lead[-6:]).intersection(_TEMPORARY):
+        return False
+    if names[0] != "create":
+        return "into" in lead[-3:] and names[0] != "insert"
+    if "as" in lead or "replace" in lead or "on" in lead:
+        return False
+    if "exists" in lead:  # an empty table is usually cleared next, but AS would keep the old rows
+        return names[place + 1 : place + 2] == ["as"]
+    return True
+
+
+def _first_unqualified(file: SqlText, hidden: frozenset[str], creates_elsewhere: bool) -> tuple[str, Position] | None:
+    """The first name that depends on the search path, before the file sets its own."""
+    for statement in file.statements:
+        if "search_path" in statement.text.lower() and statement.verb in ("set", "reset", "select"):
+            return None
+        tokens = statement.tokens
+        is_lasting = statement.verb == "create" and not set(statement.words[:5]).intersection(_TEMPORARY)
+        created_at = _place_of_created_name(statement) if is_lasting and creates_elsewhere else None
+        for index in range(1, len(tokens)):
+            token = tokens[index]
+            following = tokens[index + 1].text if index + 1 < len(tokens) else ""
+            if "." in (tokens[index - 1].text, following):
+                continue
+            is_object = tokens[index - 1].word in _BEFORE_A_TABLE or following == "("
+            if index == created_at or (is_object and token.identifier in hidden and not _is_cte(statement, index)):
+                return token.identifier, file.position(token.offset)
+    return None
+
+
+def _place_of_created_name(statement: Statement) -> int | None:
+    words = statement.words
+    for index, word in enumerate(words[:5]):
+        if word in _KINDS:
+            has_condition = words[index + 1 : index + 2] == ["if"]
+            return index + 4 if has_condition else index + 1
+    return None
+
+
+def _is_cte(statement: Statement, index: int) -> bool:
+    tokens = statement.tokens
+    name = tokens[index].identifier
+    for token, second, third in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        if token.identifier == name and second.word == "as" and third.text == "(":
+            return True
+    return False
