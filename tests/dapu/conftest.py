@@ -1,38 +1,29 @@
-import os
-import subprocess
 from contextlib import ExitStack
 
 import pytest
 from dapu_lab import Api, Lab
 
+from pytest_haulwork import HaulworkError
+from pytest_haulwork.dapu.installed import KNOWN_VERSION, find_dapu
 from pytest_haulwork.warehouse.server import PrivateServer
 
-DAPU_VERSION = "0.8.10"
-REMEDY = f"run `make test-dapu`, or set HAULWORK_DAPU_PYTHON to a Python 3.12 that has dapu=={DAPU_VERSION}"
-
 
 @pytest.fixture(scope="session")
-def dapu_python():
-    python = os.environ.get("HAULWORK_DAPU_PYTHON")
-    if not python:
-        pytest.fail(f"these tests need dapu: {REMEDY}", pytrace=False)
-    python = os.path.abspath(python) if os.sep in python else python  # it will start in other folders
-    ask = "from importlib.metadata import version; print(version('dapu'))"
+def installed_dapu():
     try:
-        found = subprocess.run([python, "-c", ask], capture_output=True, text=True, timeout=60).stdout.strip()
-    except OSError:
-        found = ""
-    if found != DAPU_VERSION:
-        pytest.fail(f"{python} has {f'dapu {found}' if found else 'no dapu'}: {REMEDY}", pytrace=False)
-    return python
+        dapu = find_dapu()
+    except HaulworkError as error:
+        pytest.fail(f"these tests need dapu, which `make test-dapu` installs. {error}", pytrace=False)
+    assert dapu.version == KNOWN_VERSION
+    return dapu
 
 
 @pytest.fixture(scope="session")
-def dapu_lab(dapu_python, tmp_path_factory):
+def dapu_lab(installed_dapu, tmp_path_factory):
     with ExitStack() as stack:
         server = PrivateServer()
         stack.callback(server.stop)
         api = stack.enter_context(Api())
         stack.callback(api.shutdown)
         server.wait_until_ready()
-        yield Lab(dapu_python, server.settings, api, tmp_path_factory.mktemp("dapu"))
+        yield Lab(installed_dapu, server.settings, api, tmp_path_factory.mktemp("dapu"))

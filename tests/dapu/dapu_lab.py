@@ -10,14 +10,18 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 from dataclasses import dataclass, field
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import urlsplit
 
 import psycopg
 import yaml
 
+from pytest_haulwork.dapu.driver.messages import Deploy, HttpReply, Job
+from pytest_haulwork.dapu.process import DapuProcess, profile_of
 from pytest_haulwork.rules.dapu.meta import DAPU_ROLES
 
 VARIABLES = {"TOKEN": "s3cret-token", "LOGIN": "mari", "lower_name": "lower-value"}
@@ -183,6 +187,29 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+class _RealWorld:
+    """Sends dapu's requests on to the lab's server, as they are."""
+
+    def __init__(self, variables):
+        self._variables = variables
+        self.errors = []
+
+    def start_job(self, task_id):
+        return Job(variables=self._variables)
+
+    def answer(self, request):
+        url = urlsplit(request.url)
+        assert url.hostname == "127.0.0.1"
+        with closing(HTTPConnection(url.netloc)) as connection:
+            body = None if request.body is None else request.body.encode("latin-1")
+            connection.request(request.method, request.url.partition(url.netloc)[2].split("#")[0], body, request.headers)
+            reply = connection.getresponse()
+            return HttpReply(reply.status, reply.getheaders(), reply.read().decode("latin-1"))
+
+    def end_job(self, job):
+        self.errors += job.errors
+
+
 class Lab:
     """Each task is `<name>.public.<name>`.
 
@@ -190,8 +217,8 @@ class Lab:
     `files` are the project's own, by path from its root.
     """
 
-    def __init__(self, dapu_python, settings, api, folder):
-        self._dapu_python = dapu_python
+    def __init__(self, dapu, settings, api, folder):
+        self._dapu = dapu
         self._settings = settings
         self._api = api
         self._folder = folder
@@ -205,7 +232,7 @@ class Lab:
         return self._folder / f"project_{next(self._numbers)}"
 
     def new_database(self):
-        name = f"run_{next(self._numbers)}"
+        name = f"haulwork_lab_{next(self._numbers)}"
         with self.connect("postgres") as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return name
@@ -219,16 +246,18 @@ class Lab:
     def dapu(self, tasks, project=None, database=None, files=None):
         project = self._write(tasks, project, files)
         database = database or self.new_database()
-        settings = self._settings
-        profile = {"driver": "pg", "host": quote(settings["host"], safe=""), "port": settings["port"]}
-        profile |= {"username": settings["user"], "password": "", "database": database}
+        profile = profile_of(self._settings["host"], self._settings["port"], self._settings["user"], "", database)
         _write_files(project, {"conf/sql.yaml": {"target": profile}})
-        done = self._run(project, self._dapu_python, Path(__file__).with_name("dapu_driver.py"), project)
-        assert done.returncode == 0, done.stderr[-5000:]
-        endings = json.loads(done.stdout)
-        if endings is None:
-            endings = dict.fromkeys(map(task_id, tasks), "dapu stopped")
-        return self._runs(tasks, project, database, endings, done.stderr)
+        world = _RealWorld(self._variables)
+        with closing(DapuProcess(self._dapu, self._folder, {})) as dapu:
+            dapu.open_project(project, [str(project)], job_seconds=120)
+            deployed = dapu.deploy(Deploy())
+            if deployed.stop:
+                endings = dict.fromkeys(map(task_id, tasks), "dapu stopped")
+            else:
+                endings = dapu.night(world).endings
+        log = [deployed.stop, *(line for lines in deployed.errors.values() for line in lines), *world.errors]
+        return self._runs(tasks, project, database, endings, "\n".join(log))
 
     def haulwork_run(self, tasks, project=None, database=None, files=None):
         project = self._write(tasks, project, files)
@@ -271,9 +300,9 @@ class Lab:
         return project
 
     def _run(self, project, *command):
-        # Not the whole environment: dapu would send its logs wherever that says, and requests through any proxy.
+        # Not the whole environment: requests would go through any proxy.
         kept = {name: os.environ[name] for name in ("PATH", "PYTHONPATH", "HAULWORK_PG_BIN") if name in os.environ}
-        env = kept | self._variables | {"TMPDIR": str(self._folder), "PYTHONUTF8": "1", "LOGURU_LEVEL": "ERROR"}
+        env = kept | self._variables | {"TMPDIR": str(self._folder), "PYTHONUTF8": "1"}
         return subprocess.run(command, cwd=project, env=env, capture_output=True, encoding="utf-8", timeout=300)
 
     def _runs(self, tasks, project, database, endings, log):

@@ -1,0 +1,71 @@
+"""The driver's process: it does what comes on its standard input, until that closes."""
+
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pytest_haulwork.dapu.driver.connections import Databases, forward_http
+from pytest_haulwork.dapu.driver.deploying import Deployment, History
+from pytest_haulwork.dapu.driver.guards import Guards
+from pytest_haulwork.dapu.driver.hooks import ErrorLog, wrapped
+from pytest_haulwork.dapu.driver.messages import Deploy, HttpReply, HttpRequest, Setup, receive, send
+from pytest_haulwork.dapu.driver.working import Workers
+
+
+def main() -> None:
+    with suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
+        _Driver().serve()
+
+
+class _Driver:
+    def __init__(self) -> None:
+        # The pipes are set aside, because dapu prints some of its errors, and an agent may print anything.
+        self._input = os.fdopen(os.dup(0), "rb")
+        self._output = os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        self._turn = threading.Lock()  # an agent may send requests from several threads
+        self._workers: Workers | None = None
+
+    def serve(self) -> None:
+        time.sleep = lambda seconds: None  # before dapu imports it by name
+        forward_http(self._send_request)
+        log = ErrorLog()
+        from dapu.context import DapuContext  # type: ignore[import-not-found, import-untyped, unused-ignore]
+
+        setup = Setup(**receive(self._input)[1])
+        os.chdir(setup.project)
+        sys.path += setup.import_paths
+        guards = Guards(setup.scratch)
+        guards.install(has_own_agents=os.path.exists("conf/agents.yaml"))
+        databases = Databases(guards)
+        applied: set[str] = set()
+        with wrapped(DapuContext, prepare_notifier=_no_notifier, prepare_remotelog=lambda _: None):
+            while True:
+                name, fields = receive(self._input)
+                if name == "Deploy":
+                    deploy = Deploy(**fields)
+                    kind = History if deploy.is_history else Deployment
+                    result: object = kind(setup.project, deploy, databases, log, applied).run()
+                else:
+                    self._workers = Workers(setup, self._ask, databases, guards, log)
+                    result = self._workers.run()
+                databases.close_all()
+                send(self._output, result)
+
+    def _ask(self, message: object) -> dict[str, Any]:
+        with self._turn:
+            send(self._output, message)
+            return receive(self._input)[1]
+
+    def _send_request(self, request: HttpRequest) -> HttpReply:
+        assert self._workers
+        return HttpReply(**self._ask(replace(request, action=self._workers.action)))
+
+
+def _no_notifier(prepare: Any) -> None:
+    prepare.__self__.notifier = None

@@ -1,0 +1,128 @@
+"""What the two processes tell each other. Each message is a line of JSON with its class's name."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import IO, Any
+
+# How a task's night has ended.
+SUCCESS = "success"
+FAILURE = "failure"
+STOPS_WORKER = "stops the worker"
+NOT_QUEUED = "not queued"
+NOT_REGISTERED = "not registered"
+
+
+@dataclass
+class Setup:
+    """The first message to the driver."""
+
+    project: str
+    scratch: str  # the only folder that may be written to
+    import_paths: list[str] = field(default_factory=list)  # for the project's own agents
+    job_seconds: int = 0  # 0 for no limit
+
+
+@dataclass
+class Deploy:
+    """Asks for a run of dapu's enabler and registrar."""
+
+    order: list[str] = field(default_factory=list)  # of the tasks, in place of the file system's
+    is_history: bool = False  # the files came one by one, in an order that is not known
+    taken_over: list[str] = field(default_factory=list)  # tasks whose `upgrade_after` speaks of a table made elsewhere
+
+
+@dataclass
+class Refusal:
+    """An error of PostgreSQL's."""
+
+    sql: str
+    message: str
+    sqlstate: str
+    offset: int  # in the SQL
+    detail: str = ""
+    task_id: str = ""
+    number: int = 0  # of the action, or of the task's ver/ file
+    file: str = ""  # of the project's ver/
+
+
+@dataclass
+class Deployed:
+    stop: str  # why dapu did not get as far as the tasks; empty if it did
+    refusals: list[Refusal]
+    errors: dict[str, list[str]]  # what dapu has logged, by task
+
+
+@dataclass
+class Night:
+    """Asks for a run of dapu's manager and workers."""
+
+
+@dataclass
+class JobStarts:
+    task_id: str
+
+
+@dataclass
+class Job:
+    """The answer to JobStarts."""
+
+    is_skipped: bool = False  # it counts as a success
+    variables: dict[str, str] = field(default_factory=dict)
+    params: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # for `repeat_sql`, by the action's number
+    sources: dict[str, dict[str, Any]] = field(default_factory=dict)  # profiles, by alias
+    source_rows: list[list[Any]] | None = None  # in place of what an export's query returns
+
+
+@dataclass
+class HttpRequest:
+    action: int
+    method: str
+    url: str
+    headers: dict[str, str]
+    body: str | None  # bytes, as Latin-1
+
+
+@dataclass
+class HttpReply:
+    """The answer to HttpRequest."""
+
+    status: int = 0
+    headers: list[tuple[str, str]] = field(default_factory=list)
+    body: str = ""  # bytes, as Latin-1
+    error: str = ""  # `timeout` or `connection`, in place of a reply
+
+
+@dataclass
+class JobEnded:
+    task_id: str
+    is_success: bool
+    action: int  # the last one that was started
+    refusals: list[Refusal]
+    trespasses: list[str]  # what the guards have refused
+    errors: list[str]  # what dapu has logged
+
+
+@dataclass
+class Proceed:
+    """The answer to JobEnded."""
+
+
+@dataclass
+class NightEnded:
+    endings: dict[str, str]  # of the registered tasks
+    errors: list[str]  # what dapu has logged outside any job
+
+
+def send(pipe: IO[bytes], message: Any) -> None:
+    line = json.dumps([type(message).__name__, asdict(message)], default=str)
+    pipe.write(line.encode() + b"\n")
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes]) -> tuple[str, dict[str, Any]]:
+    """The class's name and the fields. Raises EOFError once the other process has gone."""
+    line = pipe.readline()
+    if not line.endswith(b"\n"):
+        raise EOFError
+    name, fields = json.loads(line)
+    return name, fields
