@@ -202,7 +202,9 @@ class _RealWorld:
         assert url.hostname == "127.0.0.1"
         with closing(HTTPConnection(url.netloc)) as connection:
             body = None if request.body is None else request.body.encode("latin-1")
-            connection.request(request.method, request.url.partition(url.netloc)[2].split("#")[0], body, request.headers)
+            connection.request(
+                request.method, request.url.partition(url.netloc)[2].split("#")[0], body, request.headers
+            )
             reply = connection.getresponse()
             return HttpReply(reply.status, reply.getheaders(), reply.read().decode("latin-1"))
 

@@ -80,7 +80,7 @@ def _profile(files: TaskFiles) -> Iterator[Finding]:
         known, effect = conf.folders, "dapu would find no workbook"
     else:
         return
-    if known and not known.get(alias) and not (conf.databases or {}).get(alias):
+    if known and not known.get(alias) and conf.driver_of(alias) is None:
         message = f"{short_path(known.file)} has no profile `{alias}`, so {effect}"
         finding = rule("dapu-never-runs", route.at("alias"), message, suggest(alias, known, "add it there"))
         yield replace(finding, structural=True)
