@@ -30,6 +30,14 @@ INDEX = {"file": "unprocessed_files.json", "file_is_index": True}
 
 _TIMESTAMP = "tag:yaml.org,2002:timestamp"
 _HAULWORK = "import sys; from pytest_haulwork.cli.main import main; sys.exit(main())"
+_WORKBOOK = """
+import io, json, sys, openpyxl
+book, file = openpyxl.Workbook(), io.BytesIO()
+for row in json.loads(sys.argv[1]):
+    book.active.append(row)
+book.save(file)
+sys.stdout.buffer.write(file.getvalue())
+"""
 _PLUGIN = """
 from pytest_haulwork.actions.hooks import hookimpl
 
@@ -254,12 +262,18 @@ class Lab:
         with closing(DapuProcess(self._dapu, self._folder, {})) as dapu:
             dapu.open_project(project, [str(project)], job_seconds=120)
             deployed = dapu.deploy(Deploy())
-            if deployed.stop:
-                endings = dict.fromkeys(map(task_id, tasks), "dapu stopped")
-            else:
+            endings = dict.fromkeys(map(task_id, tasks), "dapu stopped")
+            if not deployed.stop:
                 endings = dapu.night(world).endings
         log = [deployed.stop, *(line for lines in deployed.errors.values() for line in lines), *world.errors]
         return self._runs(tasks, project, database, endings, "\n".join(log))
+
+    def workbook(self, *rows):
+        """The bytes of a workbook with these rows, written by the library that dapu reads it with."""
+        command = [self._dapu.python, "-c", _WORKBOOK, json.dumps(rows)]
+        done = subprocess.run(command, capture_output=True)
+        assert done.returncode == 0, f"dapu's Python needs openpyxl: {done.stderr.decode()}"
+        return done.stdout
 
     def haulwork_run(self, tasks, project=None, database=None, files=None):
         project = self._write(tasks, project, files)
@@ -350,6 +364,8 @@ def _write_files(folder, files):
     for name, content in files.items():
         path = Path(os.path.normpath(folder / name))
         path.parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            continue
         if isinstance(content, Path):
             path.symlink_to(content)
             continue

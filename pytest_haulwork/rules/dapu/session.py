@@ -146,7 +146,7 @@ def _creates_temporary(names: list[str], place: int) -> bool:
     if "as" in lead or "replace" in lead or "on" in lead:
         return False
     if "exists" in lead:  # an empty table is usually cleared next, but AS would keep the old rows
-        return names[place + 1 : place + 2] == ["as"]
+        return "as" in names[place:]
     return True
 
 
