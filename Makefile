@@ -37,7 +37,7 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@touch $@
 
-$(VENV)/dapu/installed:
+$(VENV)/dapu/installed: Makefile
 	$(DAPU_PYTHON) -m venv $(VENV)/dapu
-	$(VENV)/dapu/bin/python -m pip install --quiet dapu==0.8.10
+	$(VENV)/dapu/bin/python -m pip install --quiet dapu==0.8.10 openpyxl
 	@touch $@

@@ -56,13 +56,19 @@ def _not_run(results: list[ItemResult]) -> Iterator[str]:
 
 
 def _notes(results: list[ItemResult]) -> Iterator[str]:
-    notes = sorted({(result.task, note) for result in results for note in result.outcome.notes})
+    """What several tasks say alike is one line."""
+    tasks_by_note: dict[str, set[str]] = {}
+    for result in results:
+        for note in result.outcome.notes:
+            tasks_by_note.setdefault(note, set()).add(result.task)
+    notes = sorted((listing(sorted(tasks), 3), note) for note, tasks in tasks_by_note.items())
     sampled = [(task, note) for task, note in notes if note.startswith("sampled")]
     for task, note in notes:
         if len(sampled) <= _MAX_NOTES or not note.startswith("sampled"):
             yield f"{task}: {note}"
     if len(sampled) > _MAX_NOTES:
-        yield f"{counted(len({task for task, _ in sampled}), 'task')} were only sampled (--haulwork-limit)"
+        tasks = {task for _, note in sampled for task in tasks_by_note[note]}
+        yield f"{counted(len(tasks), 'task')} were only sampled (--haulwork-limit)"
 
 
 def annotations(results: list[ItemResult]) -> Iterator[str]:
