@@ -25,13 +25,14 @@ def is_query(statement: Statement) -> bool:
 class ReadOnlyDatabase(Database):
     """Everything runs in one read-only transaction, which is never committed."""
 
-    def __init__(self, connection: Connection, timeout: int) -> None:
+    def __init__(self, connection: Connection, timeout: int, one_snapshot: bool = False) -> None:
         super().__init__(connection)
         # Settings of the transaction, not of the session, because a pooler may hand the session on.
         self._guard = f"""SET TRANSACTION READ ONLY; SET LOCAL lock_timeout = '{LOCK_SECONDS}s';
             SET LOCAL statement_timeout = '{timeout}s'"""
+        level = "REPEATABLE READ" if one_snapshot else "READ COMMITTED"
         # After a first query, PostgreSQL refuses to make the transaction writable.
-        self.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; {self._guard}; {_SETTINGS}; SELECT 1")
+        self.execute(f"BEGIN ISOLATION LEVEL {level} READ ONLY; {self._guard}; {_SETTINGS}; SELECT 1")
 
     def first_rows(self, script: Script, most: int) -> list[tuple[list[str], list[tuple[object, ...]], int]]:
         """Each query's names, first rows and number of rows. Apart from queries, the file may only SET."""
@@ -75,8 +76,8 @@ class ReadOnlyDatabase(Database):
 
 
 @contextmanager
-def open_production(url: str, timeout: int) -> Iterator[ReadOnlyDatabase]:
+def open_production(url: str, timeout: int, one_snapshot: bool = False) -> Iterator[ReadOnlyDatabase]:
     """Raises HaulworkError, without the URL's password. Each statement has `timeout` seconds."""
     __tracebackhide__ = True  # the frame holds the password
     with closing(connect(url, fallback_application_name="haulwork audit")) as connection:
-        yield ReadOnlyDatabase(connection, timeout)
+        yield ReadOnlyDatabase(connection, timeout, one_snapshot)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pytest_haulwork import HaulworkError
-from pytest_haulwork.core.findings import NoDatabase
+from pytest_haulwork.core.findings import Finding, NoDatabase
 from pytest_haulwork.definitions.project import Project
 
 if TYPE_CHECKING:
@@ -24,15 +24,24 @@ class Postgres:
         self._warehouses: dict[Project, Warehouse] = {}
         self._failure: HaulworkError | None = None
         self._preparing: threading.Thread | None = None
+        self.version = ""  # as in `15.4`, once a server has been used
 
-    def start(self) -> None:
-        """Returns at once: the server comes up while the first requests run."""
-        if self._url or self._server or self._failure:
+    def start(self, project: Project | None = None) -> None:
+        """Returns at once: the server comes up while the first requests run.
+
+        It gets the version that the project states. A server that is in use already stays.
+        """
+        version = project.postgres.version if project else None
+        is_building = self._preparing is not None and self._preparing.is_alive()
+        if self._url or self._failure or (self._server and (is_building or self._warehouses or not version)):
             return
-        from pytest_haulwork.warehouse.server import PrivateServer
+        from pytest_haulwork.warehouse.server import PrivateServer, find_programs
 
+        if self._server and find_programs(version) != self._server.programs:
+            self._disconnect()
+            self._stop_server()
         try:
-            self._server = PrivateServer()
+            self._server = self._server or PrivateServer(version)
         except NoDatabase as failure:
             self._failure = failure
 
@@ -40,6 +49,10 @@ class Postgres:
     def is_available(self) -> bool:
         self.start()
         return not isinstance(self._failure, NoDatabase)
+
+    def unmet(self, project: Project) -> list[Finding]:
+        """The warnings for what the project's `postgres` states, and the server in use is not."""
+        return list(self._cluster.unmet(project.postgres)) if self._cluster else []
 
     def prepare_meanwhile(self, project: Project) -> None:
         """Build the warehouse in a thread, for a run that is about to wait for an API."""
@@ -49,6 +62,7 @@ class Postgres:
                 self._built(project)
 
         if self._preparing is None and project not in self._warehouses:
+            self.start(project)
             self._preparing = threading.Thread(target=prepare, daemon=True)
             self._preparing.start()
 
@@ -82,7 +96,7 @@ class Postgres:
             self._disconnect()
             self._stop_server()
         if project not in self._warehouses:
-            self.start()
+            self.start(project)
             project.active_task_ids  # noqa: B018 - read while the server starts
             from pytest_haulwork.warehouse.databases import Warehouse
 
@@ -101,6 +115,7 @@ class Postgres:
                     self._server.wait_until_ready()
                 settings = self._server.settings if self._server else {}
                 self._cluster = Cluster(self._url or "", settings, is_private=self._server is not None)
+                self.version = (self._cluster.admin.info.parameter_status("server_version") or "").partition(" ")[0]
             except HaulworkError as failure:
                 self._failure = failure
                 raise

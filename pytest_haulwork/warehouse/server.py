@@ -9,10 +9,12 @@ import subprocess
 import tempfile
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from pytest_haulwork.core.findings import NoDatabase
+from pytest_haulwork.warehouse.initcache import InitCache
 
 HOW_TO_INSTALL = (
     "install PostgreSQL (`apt-get install postgresql`, `dnf install postgresql-server postgresql-contrib` or "
@@ -32,9 +34,17 @@ _START_SECONDS = 60
 _MAX_SOCKET_FOLDER = 60  # a socket's whole path may be only about 100 bytes
 
 # The shell outlives us: when its input closes, even because we were killed, it stops the server and cleans up.
+# Its output is the archive of a new data folder, which it reads or writes as $5 says.
 _SUPERVISOR = """
-exec 3<&0 </dev/null
-"$1/initdb" -D "$2/data" -U "$3" -A trust -E UTF8 --locale=C $4 --no-sync && {
+exec 3<&0 4>&1 </dev/null >&2
+unpack() { [ "$5" = unpack ] && mkdir -m 700 "$2/data" && tar -xf - -C "$2/data" <&4; }
+pack() { [ "$5" = pack ] && tar -cf - -C "$2/data" . >&4 && echo "the archive is whole"; }
+initialize() {
+    echo "initdb is needed"
+    rm -rf "$2/data"
+    "$1/initdb" -D "$2/data" -U "$3" $4 && { pack "$@"; true; }
+}
+{ unpack "$@" || initialize "$@"; } && {
     "$1/postgres" -D "$2/data" -k "$2" -p 5432 -c listen_addresses= -c fsync=off -c synchronous_commit=off \\
         -c full_page_writes=off -c wal_level=minimal -c max_wal_senders=0 -c autovacuum=off -c jit=off \\
         -c max_locks_per_transaction=256 -c timezone=UTC -c work_mem=64MB \\
@@ -47,33 +57,56 @@ rm -rf "$2"
 """
 
 
-def find_programs() -> Path | None:
-    """The folder of initdb and postgres: HAULWORK_PG_BIN, else PATH, else the newest in the usual places."""
+def find_programs(version: int | None = None) -> Path | None:
+    """The folder of initdb and postgres: HAULWORK_PG_BIN, else that major version, else PATH, else the newest."""
     if chosen := os.environ.get("HAULWORK_PG_BIN"):
         folders = [chosen]
     else:
         found = (folder for pattern in _USUAL_PLACES for folder in glob.glob(pattern))
         folders = sorted(found, key=lambda folder: [int(n) for n in re.findall(r"\d+", folder)], reverse=True)
-        if initdb := shutil.which("initdb"):
-            folders.insert(0, os.path.dirname(os.path.realpath(initdb)))
-    complete = (folder for folder in folders if all(shutil.which(name, path=folder) for name in ("initdb", "postgres")))
-    return next(map(Path, complete), None)
+        on_path = filter(None, (shutil.which("initdb", path=folder) for folder in os.get_exec_path()))
+        folders[:0] = [os.path.dirname(os.path.realpath(initdb)) for initdb in on_path]
+    complete = [Path(folder).absolute() for folder in dict.fromkeys(folders) if _has_programs(folder)]
+    if version and len(complete) > 1:
+        return next((folder for folder in complete if _version_of(folder) == version), complete[0])
+    return next(iter(complete), None)
+
+
+def _has_programs(folder: str) -> bool:
+    return all(shutil.which(name, path=folder) for name in ("initdb", "postgres"))
+
+
+@cache
+def _version_of(programs: Path) -> int | None:
+    with suppress(OSError):
+        said = subprocess.run([programs / "postgres", "--version"], capture_output=True, text=True, check=False).stdout
+        if number := re.search(r"\) (\d+)", said):
+            return int(number[1])
+    return None
 
 
 class PrivateServer:
-    def __init__(self) -> None:
-        programs = find_programs()
+    """It starts in the background. It is of the major version that is asked for, if that is installed."""
+
+    def __init__(self, version: int | None = None) -> None:
+        programs = find_programs(version)
         if programs is None or os.name != "posix":
             raise NoDatabase(f"SQL needs PostgreSQL, and none was found: {HOW_TO_INSTALL}")
+        self.programs = programs
         user = _unprivileged_user()
         self.folder = tempfile.mkdtemp(prefix="haulwork-pg-", dir=_temp_root(bool(user)))
         if user:
             os.chown(self.folder, user["user"], user["group"])
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - open until stop()
+        options = f"-A trust -E UTF8 --locale=C {_unicode_option()} --no-sync"
+        self._cache = InitCache(programs, f"{SUPERUSER} {options}")
+        cached = self._cache.open()
+        self._use_of_archive = "unpack" if cached else "pack" if self._cache.is_usable else ""
+        self._archive = cached or tempfile.TemporaryFile()  # noqa: SIM115 - open until stop()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _SUPERVISOR, "haulwork", programs.absolute(), self.folder, SUPERUSER, _unicode_option()],
+            ["/bin/sh", "-c", _SUPERVISOR, "haulwork", programs, self.folder, SUPERUSER, options, self._use_of_archive],
             stdin=subprocess.PIPE,
-            stdout=self._log,
+            stdout=self._archive,
             stderr=self._log,
             cwd="/",
             env={name: value for name, value in os.environ.items() if not name.startswith(("PG", "LC_", "LANG"))}
@@ -95,8 +128,9 @@ class PrivateServer:
                 if "\nready" in Path(self.folder, "data", "postmaster.pid").read_text():
                     return
             time.sleep(0.003)
-        self._log.seek(0)
-        said = " ".join(self._log.read().decode(errors="replace").splitlines()[-4:])
+        self._cache.forget()  # it may be the cause
+        self._use_of_archive = ""
+        said = " ".join(self._logged().splitlines()[-4:])
         hint = "As root, its programs must be readable by the user nobody. " if _unprivileged_user() else ""
         raise NoDatabase(f"the private PostgreSQL did not start: {said}. {hint}Or use --haulwork-db=URL")
 
@@ -104,7 +138,17 @@ class PrivateServer:
         self._process.communicate()
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)  # the supervisor's last `sleep`
+        logged = self._logged()
+        if self._use_of_archive == "pack" and "the archive is whole" in logged:
+            self._cache.keep(self._archive)
+        if self._use_of_archive == "unpack" and "initdb is needed" in logged:
+            self._cache.forget()
+        self._archive.close()
         self._log.close()
+
+    def _logged(self) -> str:
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")
 
 
 def _unprivileged_user() -> dict[str, Any]:

@@ -22,7 +22,7 @@ PROJECT_TEST = mapping_of(
     ),
     postgres=mapping_of(
         "What production runs.",
-        version=count("PostgreSQL's major version, such as 15.", 10),
+        version=count("PostgreSQL's major version, such as 15.", 9),
         locale=text(
             "How the database sorts text, such as `en-US`, `et_EE.UTF-8` or `C`.",
             pattern=r"^[A-Za-z][A-Za-z0-9_.@=;-]*$",

@@ -1,0 +1,26 @@
+"""Folders that outlast a run, and that only their user may enter."""
+
+import os
+import stat
+from pathlib import Path
+
+_PRIVATE = 0o700
+
+
+def user_folder(variable: str, usual: str) -> Path:
+    """Our folder under the one that an XDG variable names, or else under the usual one."""
+    root = os.environ.get(variable, "")
+    return Path(root if os.path.isabs(root) else os.path.expanduser(usual), "haulwork")
+
+
+def make_private(folder: Path) -> bool:
+    """Whether the folder now is this user's alone. Raises OSError."""
+    if not folder.is_absolute():  # the user has no home
+        return False
+    folder.mkdir(_PRIVATE, parents=True, exist_ok=True)
+    owners = {folder.lstat().st_uid, folder.stat().st_uid}
+    if owners != {os.geteuid()}:
+        return False
+    if stat.S_IMODE(folder.stat().st_mode) != _PRIVATE:
+        folder.chmod(_PRIVATE)
+    return os.access(folder, os.W_OK)
