@@ -173,7 +173,7 @@ class Project:
     def has_ddl(self, task: Task) -> bool:
         """Whether ver/ files describe the task's table: its own, or those of another route."""
         loaders = [task.id] if self.versions(task.id) else self.tasks_by_table.get((task.schema, task.table), [])
-        return any(self.versions(other) and (other == task.id or self.files(other).task.is_active) for other in loaders)
+        return any(self.versions(other) and (other == task.id or self._is_built(other)) for other in loaders)
 
     def versions(self, task_id: str) -> list[Version]:
         if task_id not in self._versions:
@@ -200,6 +200,14 @@ class Project:
     @cached_property
     def active_task_ids(self) -> list[str]:
         return [task_id for task_id in self.task_ids if self.files(task_id).task.is_active]
+
+    @cached_property
+    def built_task_ids(self) -> list[str]:
+        """The tasks whose tables the warehouse has. One with `status: old` no longer runs, but keeps its table."""
+        return [task_id for task_id in self.task_ids if self._is_built(task_id)]
+
+    def _is_built(self, task_id: str) -> bool:
+        return self.files(task_id).task.status in ("active", "old")
 
     @cached_property
     def tasks_by_table(self) -> dict[tuple[str, str], list[str]]:
