@@ -34,6 +34,7 @@ class ItemResult(Struct, omit_defaults=True):
     made_up: bool = False
     rows_origin: str = ""  # real, made-up or absent; empty for an item that meets no rows
     table_unknown: bool = False
+    server_version: str = ""  # of the PostgreSQL that the tests have used so far
     details: TaskDetails | None = None
 
     def to_json(self) -> str:

@@ -11,7 +11,8 @@ _MAX_NOTES = 40
 
 def summary_lines(results: list[ItemResult]) -> Iterator[str]:
     outcomes = [result.outcome for result in results]
-    yield ", ".join(_totals(results))
+    versions = sorted({result.server_version for result in results} - {""})
+    yield ", ".join([*_totals(results), *(f"on PostgreSQL {version}" for version in versions)])
     yield from _tested_on(tasks_by_rows(results))
     if names := unknown_tables(results):
         yield f"{counted(len(names), 'task')} with no ver/, so the real table is unknown ({listing(names, 3)})"
