@@ -6,11 +6,11 @@ from pytest_haulwork.cli.output import pass_the_gate, print_findings, remark, sa
 from pytest_haulwork.cli.selection import only_project
 from pytest_haulwork.core.findings import Fault, counted
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.production.deployer import Deployer, described
+from pytest_haulwork.production.deployer import Deployer
 from pytest_haulwork.production.deployment import Deployment
+from pytest_haulwork.production.locks import LEDGER_LOCK, holding_lock
 from pytest_haulwork.production.realdatabase import RealDatabase, real_database
 from pytest_haulwork.production.settings import reading_settings
-from pytest_haulwork.production.turns import DDL, turn
 from pytest_haulwork.scenarios.session import Session
 
 
@@ -20,16 +20,19 @@ def deploy_tasks(session: Session, tasks: list[TaskFiles], url: str, *, dry_run:
     if gates is None:
         return 1
     task_ids = []
+    retired = []
     for task_id, gate in gates.items():
-        if gate.status == "skipped":
+        if gate.status == "skipped" and project.files(task_id).task.status == "old":
+            retired.append(task_id)
+        elif gate.status == "skipped":
             say(f"skipped {task_id}: {gate.reason}")
         else:
             task_ids.append(task_id)
     with (
         real_database(url, "haulwork deploy", reading_settings(project, session.postgres)) as database,
-        nullcontext() if dry_run else turn(database.connection, DDL, remark),
+        nullcontext() if dry_run else holding_lock(database.connection, LEDGER_LOCK, remark),
     ):
-        deployment = Deployment(database, project, task_ids, assume_applied)
+        deployment = Deployment(database, project, task_ids, retired, assume_applied)
         if deployment.refusals:
             print_findings(deployment.refusals)
             remark("nothing was applied")
@@ -44,10 +47,10 @@ def deploy_tasks(session: Session, tasks: list[TaskFiles], url: str, *, dry_run:
 
 def _show(deployment: Deployment) -> int:
     for step in deployment.to_assume:
-        say(f"would assume {described(step)}")
+        say(f"would assume {step}")
     for steps in deployment.to_apply.values():
         for step in steps:
-            say(f"would apply {described(step)}")
+            say(f"would apply {step}")
     return 0
 
 

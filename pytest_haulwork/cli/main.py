@@ -64,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--end", metavar="T", help="the window's end")
     run.add_argument("--concurrency", metavar="N", type=_concurrency, help="override `concurrency`")
     for command in (init, infer, odcs, run, deploy):
-        command.add_argument("--plugin", metavar="MODULE", action="append", default=[], help="a module with hooks")
+        command.add_argument("--plugin", metavar="MODULE", action="append", default=[], help="hooks, by name or path")
     return parser
 
 

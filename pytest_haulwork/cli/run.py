@@ -20,11 +20,11 @@ from pytest_haulwork.core.findings import Fault, Finding, counted, short_path
 from pytest_haulwork.core.locks import locked_folder
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.window import Window
+from pytest_haulwork.production.locks import holding_lock
 from pytest_haulwork.production.readiness import make_ready
 from pytest_haulwork.production.realdatabase import RealDatabase, real_database
 from pytest_haulwork.production.settings import reading_settings
 from pytest_haulwork.production.store import RealStore
-from pytest_haulwork.production.turns import turn
 from pytest_haulwork.reports.progress import ProgressLine
 from pytest_haulwork.rules.flow import pointers_of
 from pytest_haulwork.scenarios.session import Session
@@ -139,7 +139,7 @@ class _TaskRun:
         """Whatever would stop the task halfway stops it here, before any request."""
         _check_that_it_can_run(context)
         context.state.outcome.add(*make_ready(database, self._files, say, remark))
-        stack.enter_context(turn(database.connection, context.task.table_name, remark))
+        stack.enter_context(holding_lock(database.connection, context.task.table_name, remark))
         for folder in _folders_of(context):
             waiting = f"waiting for the folder {short_path(folder)}, which another run is using"
             stack.enter_context(locked_folder(folder, partial(remark, waiting)))

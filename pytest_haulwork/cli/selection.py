@@ -1,9 +1,10 @@
 """From the command line's words to tasks and plugins."""
 
-import importlib
+import importlib.util
 import os
 import sys
 from pathlib import Path
+from types import ModuleType
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.findings import suggest
@@ -17,11 +18,31 @@ def open_session(plugins: list[str], live: bool) -> Session:
     if plugins:
         sys.path.append(os.getcwd())
     for name in plugins:
-        try:
-            session.plugins.register(importlib.import_module(name))
-        except ImportError as error:
-            raise HaulworkError(f"cannot import the plugin {name}: {error}") from None
+        session.plugins.register(_import_plugin(name))
     return session
+
+
+def _import_plugin(name: str) -> ModuleType:
+    """`name` is a module's, or the path of a file."""
+    is_path = name.endswith(".py") or os.sep in name
+    if is_path and not (name.endswith(".py") and os.path.isfile(name)):
+        raise HaulworkError(f"cannot import the plugin {name}: there is no such Python file")
+    try:
+        return _import_file(Path(name).resolve()) if is_path else importlib.import_module(name)
+    except Exception as error:  # it is the user's own code
+        reason = str(error) if isinstance(error, ImportError) else f"{type(error).__name__}: {error}"
+        raise HaulworkError(f"cannot import the plugin {name}: {reason}") from None
+
+
+def _import_file(path: Path) -> ModuleType:
+    """It may import the files beside it, as a script may."""
+    sys.path.append(str(path.parent))
+    spec = importlib.util.spec_from_file_location(f"haulwork_plugin_{path.stem}", path)
+    assert spec
+    assert spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def select_tasks(session: Session, words: list[str]) -> list[TaskFiles]:

@@ -1,1 +1,1 @@
-"""The real database: the ledger of applied files, applying more of them, and taking turns there."""
+"""The real database: its ledger of applied files, its record of loaded windows, and the locks of the commands."""

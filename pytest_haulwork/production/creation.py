@@ -1,219 +1,197 @@
-"""Creating a task's missing table for `haulwork run`, with whatever missing things its files build on."""
+"""Creating a task's missing table for `haulwork run`. Whatever else the database lacks is for `haulwork deploy`."""
 
-from bisect import bisect_left
-from collections.abc import Callable
 from contextlib import suppress
 
 import psycopg
+from msgspec.structs import replace
+from psycopg import errors
 
-from pytest_haulwork.core.findings import Fault, Finding, Position
+from pytest_haulwork.core.findings import Fault, Finding
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE
-from pytest_haulwork.production import footprint
-from pytest_haulwork.production.applying import NEEDS_A_COMMIT, NO_TABLE, Applier, ChangesOldTable
-from pytest_haulwork.production.ledger import Line, forget, open_for_writing, record
+from pytest_haulwork.definitions.taskid import TaskId
+from pytest_haulwork.production.filerunner import FileRunner, blamed_on, needs_a_commit, tasks_lacked_by
+from pytest_haulwork.production.filestate import is_older_than_the_ledger, state_of_project, state_of_task
+from pytest_haulwork.production.ledger import Line, forget, open_for_writing, read_ledger, record
 from pytest_haulwork.production.realdatabase import RealDatabase
-from pytest_haulwork.production.rehearsal import Rehearsal, Rehearser
-from pytest_haulwork.production.steps import cols_steps, seems_to_create
-from pytest_haulwork.production.unapplied import Unapplied
-from pytest_haulwork.versions.plan import PROJECT, Queues, Step
+from pytest_haulwork.sql.errors import UNDEFINED
+from pytest_haulwork.versions import hints
+from pytest_haulwork.versions.applier import Applier, has_schema, with_tables
+from pytest_haulwork.versions.plan import PROJECT, Queues, Step, project_steps
 
-_DUPLICATES = ("42P06", "42P07", "42701", "42710", "42723", "23505")
-_NO_FILE_CURES = ("42501", "42601", "25", "53", "55", "57", *_DUPLICATES)
-
-
-class _NotWhole(Exception):
-    """Rolls back files that are not yet enough."""
-
-    def __init__(self, faults: list[Fault]) -> None:
-        super().__init__()
-        self.faults = faults
+_DUPLICATES = (errors.DuplicateTable.sqlstate, errors.DuplicateObject.sqlstate, errors.DuplicateColumn.sqlstate)
+_TO_DEPLOY = "if a file that the database has not had brings it, run `haulwork deploy` on the whole project first"
 
 
 class Creation:
-    """It chooses the table's own files, and then one more queue at a time until they work."""
+    """Applies the files of the table. Where they lack something, those of the missing tables behind it join them.
+
+    Those are the tables in `depends`, the ones that PostgreSQL names, and on a new database the project's own files.
+    """
 
     def __init__(self, database: RealDatabase, files: TaskFiles) -> None:
         self._database = database
-        self._files = files
+        self._project = files.project
         self._task = files.task
-        self._needs_table = bool(files.task.loads) and not files.task.makes_table
-        self._applier = Applier(database, files.project, [files.task.id], "run")
-        self._rehearser = Rehearser(database, self._applier, files.task)
-        self._unapplied = Unapplied(database, files)
-        self._project_files = self._unapplied.project_files
-        self._old_objects = footprint.objects(database.connection) if self._project_files else set()
-        self._chosen = self._unapplied.of_the_table()  # of each queue, what is left to apply
+        self._ledger = read_ledger(database.connection)
+        self._existing = with_tables(database, self._project.task_ids)
+        self._runner = FileRunner(database, self._project, "run")
+        self._routes = self._project.tasks_by_table[self._task.schema, self._task.table]
+        self._chosen: Queues = {}  # what is left of each queue
+        self._lines: dict[Step, Line] = {}  # of the open transaction
         self.applied: list[Line] = []
         self.warnings: list[Finding] = []
 
     def create(self) -> None:
         """Raises Fault. All commits at once, except that an enum's new value needs a commit before its use."""
-        if not self._chosen:
-            self._choose_maker_of_table()
-        needs_schema = bool(self._chosen or self._task.sql_actions)
-        if needs_schema and not self._database.has_schema(self._task.schema):
-            self._choose_maker_of_schema()
-        while any(self._chosen.values()):
-            self._choose_later_changes()
-            try:
-                self._commit()
-            except _NotWhole as failure:
-                self._choose_help(failure.faults)
-        if self._lacks_table():
-            raise self._no_table()
-        if self._task.makes_table and not self._files.versions:
+        self._choose([name for name in self._routes if self._project.files(name).task.is_active])
+        self._choose_makers()
+        while faults := self._apply():
+            if not self._choose_what_is_lacking(faults):
+                raise self._failure(faults)
+        if self._task.makes_table and not self._project.files(self._task.id).versions:
             # Without this line, the table would later pass for one that has had the task's first files.
             self._record([Line(self._task.id, DEFINITION_FILE, None, "", (), "run")])
-        if needs_schema and not self._database.has_schema(self._task.schema):
-            with suppress(psycopg.errors.InsufficientPrivilege):  # its SQL may well not use the schema
-                self._database.create_schema(self._task.schema)
 
-    def _choose_maker_of_table(self) -> None:
-        """Without files of its own, the table is the project's, another task's, or else that of `cols`."""
+    def _choose(self, names: list[str]) -> bool:
+        """Gives whether any of these queues is new."""
+        before = len(self._chosen)
+        for name in names:
+            if name not in self._chosen and (steps := self._steps_of(name)) is not None:
+                self._chosen[name] = steps
+        return len(self._chosen) > before
+
+    def _steps_of(self, name: str) -> list[Step] | None:
+        """None where going on from what the database has is for `haulwork deploy`."""
+        if name == PROJECT:
+            return self._project_steps() or None
+        files = self._project.files(name)
+        if name in self._existing or name not in self._project.built_task_ids:
+            return None
+        state = state_of_task(files, self._ledger, table_exists=False)
+        if state.is_begun:
+            return [] if name == self._task.id else None
+        return state.pending
+
+    def _project_steps(self) -> list[Step]:
+        steps = project_steps(self._project, self._database.owner)
+        if not steps or is_older_than_the_ledger(self._project, self._existing, self._ledger):
+            return []
+        if self._database.is_dapus(self._project):
+            return []
+        return state_of_project(self._project, steps, self._ledger).pending
+
+    def _choose_makers(self) -> None:
+        """A file that creates the table or the schema would fail later, once that has been made up."""
         task = self._task
-        candidates = dict(self._project_files)
-        if self._needs_table:
-            candidates |= self._unapplied.of_dependencies()
-        elif not any(seems_to_create(step, task) for (step,) in candidates.values()):
-            return  # such a task may have no table at all, and would be rehearsed in every run
-        if not self._choose_first(candidates, lambda rehearsal: rehearsal.has_table):
-            self._chosen[task.id] = cols_steps(self._files)
-
-    def _choose_maker_of_schema(self) -> None:
-        """A file that creates the schema would fail once that has been made up."""
-        candidates = self._project_files | self._unapplied.of_the_schema()
-        if candidates and not self._rehearse({}, makes_up=False).has_schema:
-            self._choose_first(candidates, lambda rehearsal: rehearsal.has_schema, makes_up=False)
-
-    def _choose_help(self, faults: list[Fault]) -> None:
-        """Choose more, or raise."""
-        if not all(map(_is_curable, faults)):
-            raise _joined(faults)
-        lacking = [fault.missing for fault in faults if fault.sqlstate == NO_TABLE]
-        if named := self._not_chosen(self._unapplied.of_tables(lacking)):
-            self._chosen |= named
+        names = [PROJECT, *self._project.with_dependencies([task.id])]
+        lacks_schema = not has_schema(self._database, task.schema)
+        if lacks_schema:
+            names += self._tasks_in(task.schema)
+        elif any(self._chosen.values()):
             return
-        candidates = self._not_chosen(self._unapplied.likeliest_first(fault.missing for fault in faults))
-        if not self._choose_first(candidates, self._suffices):
-            raise self._explain(faults, candidates)
+        for name in names:
+            for step in self._steps_of(name) or []:
+                makes_schema = lacks_schema and task.schema in hints.schemas_created_by(step)
+                if makes_schema or (task.schema, task.table) in hints.tables_created_by(step):
+                    self._choose([name])
 
-    def _choose_first(self, candidates: Queues, goal: Callable[[Rehearsal], bool], makes_up: bool = True) -> bool:
-        """Choose the candidate with which those before it reach the goal. Few are tried where an early one does."""
-        names = list(self._not_chosen(candidates))
+    def _choose_what_is_lacking(self, faults: dict[str, Fault]) -> bool:
+        """Gives whether there is more to try."""
+        named = []
+        for name, fault in faults.items():
+            named += tasks_lacked_by(self._project, fault)
+            if fault.sqlstate == errors.InvalidSchemaName.sqlstate:  # PostgreSQL names only the table's schema then
+                named += self._tasks_named_in(self._chosen[name], fault.missing)
+        if self._choose(named):
+            return True
+        if not any(_lacks_something(fault) for fault in faults.values()):
+            return False
+        tasks = [name for name in self._chosen if name != PROJECT]
+        return self._choose([PROJECT, *self._project.with_dependencies(tasks)])
 
-        def reach(count: int) -> bool:
-            return goal(self._rehearse({name: candidates[name] for name in names[:count]}, makes_up))
+    def _tasks_named_in(self, steps: list[Step], schema: str) -> list[str]:
+        text = " ".join(step.script().text.lower() for step in steps)
+        return [name for name in self._tasks_in(schema) if TaskId.parse(name).table in text]
 
-        too_few = 0
-        while too_few < len(names):
-            count = min(too_few * 2 + 1, len(names))
-            if reach(count):
-                enough = bisect_left(range(count), True, lo=too_few + 1, key=reach)
-                name = names[enough - 1]
-                self._chosen[name] = candidates[name]
-                return True
-            too_few = count
-        return False
+    def _tasks_in(self, schema: str) -> list[str]:
+        return [name for name in self._project.task_ids if TaskId.parse(name).schema == schema]
 
-    def _choose_later_changes(self) -> None:
-        """The project's later files belong to the table too, where they change or fill what is being created."""
-        others = self._not_chosen(self._project_files)
-        if len(others) in (0, len(self._project_files)):
-            return
-        queues = self._unapplied.in_order(self._chosen | others)
-        for step, fault in self._rehearser.changers(queues, others, self._old_objects).items():
-            where = Position(str(step.file.path))
-            if isinstance(fault, ChangesOldTable):
-                message = "this file also changes a table that was there before, so it is left out"
-                self._warn(Finding(where, message, "apply it with `haulwork deploy`", warning=True))
-            else:
-                self._chosen[where.file] = [step]
+    def _apply(self) -> dict[str, Fault]:
+        """Commit the chosen files, or else give their faults."""
+        while True:
+            self._lines = {}
+            with self._database.transaction():
+                faults = self._try_chosen()
+                is_halfway = bool(self._lines) and any(map(needs_a_commit, faults.values()))
+                if not (is_halfway or self._is_done(faults)):
+                    raise psycopg.Rollback
+                self._record(list(self._lines.values()))
+                self.applied += self._lines.values()
+                for name, steps in self._chosen.items():
+                    self._chosen[name] = [step for step in steps if step not in self._lines]
+                if not is_halfway:
+                    self._warn_of_files_left_out(faults)
+                    return {}
+            if not is_halfway:
+                return faults
 
-    def _commit(self) -> None:
-        lines: list[Line] = []
-        done: set[Step] = set()
+    def _try_chosen(self) -> dict[str, Fault]:
+        task_ids = self._project.in_dependency_order(name for name in self._chosen if name != PROJECT)
+        queues = {name: self._chosen.get(name, []) for name in (PROJECT, *task_ids)}
+        faults = Applier(self._project, self._database, self._run).apply(queues, task_ids)
+        task = self._task
+        needs_table = task.loads and not task.makes_table
+        if needs_table and faults.keys().isdisjoint(self._routes) and not self._database.has_table(task):
+            remedy = "create it in ver/001.sql, as {{target_schema}}.{{target_table}}"
+            faults[task.id] = Fault(task.where, f"no ver/ file creates the table {task.table_name}", remedy)
+        return faults
 
-        def apply(step: Step) -> None:
-            with self._applier.transaction(step):
-                line = self._applier.run(step, may_change_old=False)
-            done.add(step)
-            if line:
-                lines.append(line)
+    def _run(self, step: Step) -> None:
+        with blamed_on(step), self._database.transaction():
+            line = self._runner.run(step, may_change_old=False)
+        self._lines[step] = line
 
-        with self._database.transaction():
-            faults = self._that_matter(self._applier.in_rounds(self._unapplied.in_order(self._chosen), apply))
-            is_whole = not (faults or self._lacks_table())
-            if not (is_whole or (done and _needs_a_commit(faults))):
-                raise _NotWhole(faults)
-            self._record(lines)
-        self.applied += lines
-        for name, steps in self._chosen.items():
-            self._chosen[name] = [] if is_whole else [step for step in steps if step not in done]
+    def _is_done(self, faults: dict[str, Fault]) -> bool:
+        """No table may be left half made. The project's later files can wait, and so can another route's CREATE."""
+        for name, fault in faults.items():
+            is_a_copy = name in self._routes and fault.sqlstate in _DUPLICATES and self._database.has_table(self._task)
+            has_begun = any(step.task_id == name for step in self._lines)
+            if name != PROJECT and (has_begun or not is_a_copy):
+                return False
+        return True
+
+    def _warn_of_files_left_out(self, faults: dict[str, Fault]) -> None:
+        if PROJECT in faults:
+            remedy = "this file and the project's later ones are left for `haulwork deploy`"
+            self.warnings += [replace(finding, remedy=remedy, warning=True) for finding in faults[PROJECT].findings]
 
     def _record(self, lines: list[Line]) -> None:
+        if not lines:
+            return
         connection = self._database.connection
         begun = {line.source for line in self.applied}
-        try:
-            with self._database.transaction():
-                open_for_writing(connection)
-                for source in {line.source for line in lines} - begun - {PROJECT}:
-                    forget(connection, source)  # the lines of a table that was dropped
-                for line in lines:
-                    record(connection, line)
-        except psycopg.errors.InsufficientPrivilege:
-            message = f"this user may not write the ledger, so {self._task.table_name} is not recorded there"
-            remedy = "before adding a ver/ file, run `haulwork deploy --assume-applied` as a user who may"
-            self._warn(Finding(self._task.where, message, remedy, warning=True))
+        with suppress(errors.InsufficientPrivilege), self._database.transaction():
+            open_for_writing(connection)
+            for source in {line.source for line in lines} - begun - {PROJECT}:
+                forget(connection, source)  # the lines of a table that was dropped
+            for line in lines:
+                record(connection, line)
+            return
+        message = f"this user may not write the ledger, so {self._task.table_name} is not recorded there"
+        remedy = "before adding a ver/ file, run `haulwork deploy --assume-applied` as a user who may"
+        self.warnings.append(Finding(self._task.where, message, remedy, warning=True))
 
-    def _rehearse(self, more: Queues, makes_up: bool = True) -> Rehearsal:
-        return self._rehearser.rehearse(self._unapplied.in_order(self._chosen | more), more, makes_up=makes_up)
-
-    def _suffices(self, rehearsal: Rehearsal) -> bool:
-        faults = self._that_matter(rehearsal.faults)
-        if faults:
-            return _needs_a_commit(faults)
-        return rehearsal.has_table or not self._needs_table
-
-    def _that_matter(self, faults: dict[str, Fault]) -> list[Fault]:
-        """Those of the chosen files. Another route may bring its own CREATE of the same table."""
-        routes = [name for name in self._unapplied.routes if name in self._chosen]
-        copies = [name for name in routes if name in faults and faults[name].sqlstate in _DUPLICATES]
-        excused = copies if len(copies) < len(routes) else []
-        return [fault for name, fault in faults.items() if name in self._chosen and name not in excused]
-
-    def _explain(self, faults: list[Fault], candidates: Queues) -> Fault:
-        """The fault that is left after all help, and the project's files that might have helped but could not."""
-        suspects = []
-        if candidates:
-            left = self._rehearse(candidates).faults
-            faults = self._that_matter(left)
-            suspects = [left[name] for name in self._not_chosen(self._project_files) if name in left]
-        suspects = [fault for fault in suspects if fault.sqlstate not in _DUPLICATES]
-        return _joined([*(faults or [self._no_table()]), *suspects[:3]])
-
-    def _not_chosen(self, queues: Queues) -> Queues:
-        return {name: steps for name, steps in queues.items() if name not in self._chosen}
-
-    def _lacks_table(self) -> bool:
-        return self._needs_table and not self._database.has_table(self._task)
-
-    def _no_table(self) -> Fault:
-        remedy = "create it in ver/001.sql, as {{target_schema}}.{{target_table}}"
-        return Fault(self._task.where, f"no ver/ file creates the table {self._task.table_name}", remedy)
-
-    def _warn(self, finding: Finding) -> None:
-        if finding not in self.warnings:
-            self.warnings.append(finding)
+    def _failure(self, faults: dict[str, Fault]) -> Fault:
+        findings: list[Finding] = []
+        for fault in faults.values():
+            if fault.sqlstate in UNDEFINED:
+                findings += [replace(finding, remedy=f"{finding.remedy}; {_TO_DEPLOY}") for finding in fault.findings]
+            else:
+                findings += fault.findings
+        return Fault.of(findings)
 
 
-def _is_curable(fault: Fault) -> bool:
-    return not (isinstance(fault, ChangesOldTable) or fault.sqlstate.startswith(_NO_FILE_CURES))
-
-
-def _needs_a_commit(faults: list[Fault]) -> bool:
-    return any(fault.sqlstate == NEEDS_A_COMMIT for fault in faults)
-
-
-def _joined(faults: list[Fault]) -> Fault:
-    return Fault.of(finding for fault in faults for finding in fault.findings)
+def _lacks_something(fault: Fault) -> bool:
+    """Whether another file might cure it: with an object, a key or a row."""
+    return fault.sqlstate not in (errors.SyntaxError.sqlstate, errors.InsufficientPrivilege.sqlstate, *_DUPLICATES)

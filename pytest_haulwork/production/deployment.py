@@ -6,27 +6,29 @@ from pytest_haulwork import HaulworkError
 from pytest_haulwork.catalog.snapshot import describe_table
 from pytest_haulwork.core.findings import Finding, counted, listing
 from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.production.filestate import is_older_than_the_ledger, state_of_project, state_of_task
 from pytest_haulwork.production.ledger import LEDGER, OPEN_IT, read_ledger
 from pytest_haulwork.production.realdatabase import RealDatabase
-from pytest_haulwork.production.standing import project_standing, task_standing
-from pytest_haulwork.production.steps import cols_steps
 from pytest_haulwork.rules.dapu.meta import meta_place
 from pytest_haulwork.sql.errors import reason_of
-from pytest_haulwork.versions.plan import PROJECT, Queues, Step, project_steps
+from pytest_haulwork.versions.applier import with_tables
+from pytest_haulwork.versions.plan import PROJECT, Queues, Step, cols_steps, project_steps
 
 
 class Deployment:
     """What is to be done, found without changing anything. Nothing may be done while there are `refusals`."""
 
-    def __init__(self, database: RealDatabase, project: Project, task_ids: list[str], assumes: bool) -> None:
+    def __init__(
+        self, database: RealDatabase, project: Project, task_ids: list[str], retired: list[str], assumes: bool
+    ) -> None:
+        """The tasks in `retired` get their tables only on a new database, where others may read them."""
         self._database = database
         self.project = project
-        self.task_ids = task_ids
         self._assumes = assumes
         self._ledger = read_ledger(database.connection)
         if self._ledger.is_closed:
             raise HaulworkError(f"this user may not read {LEDGER}: {OPEN_IT}")
-        self._with_tables = database.with_tables(project.task_ids)
+        self._with_tables = with_tables(database, project.task_ids)
         self.refusals: list[Finding] = []
         self.notes: list[str] = []
         self.to_assume: list[Step] = []
@@ -34,7 +36,16 @@ class Deployment:
         self.dropped: set[str] = set()  # the tasks whose table has to be made again
         registered = self._registered()
         self._plan_project(is_dapus=bool(registered))
-        for task_id in project.in_dependency_order(task_ids):
+        self.task_ids = list(task_ids)
+        is_new = not (
+            self._ledger.has_been_deployed or is_older_than_the_ledger(project, self._with_tables, self._ledger)
+        )
+        for task_id in retired:
+            if is_new and task_id not in self._with_tables and task_id not in registered:
+                self.task_ids.append(task_id)
+            else:
+                self.notes.append(f"skipped {task_id}: the task's status is old")
+        for task_id in project.in_dependency_order(self.task_ids):
             if task_id in registered:
                 self._refuse_registered(project.files(task_id))
             else:
@@ -60,40 +71,33 @@ class Deployment:
             if steps:
                 self.notes.append("the project's own ver/ files are left to dapu, which runs on this database")
             return
-        standing = project_standing(self.project, steps, self._ledger)
-        self.refusals += standing.edited + standing.removed
-        if not standing.pending:
+        state = state_of_project(self.project, steps, self._ledger)
+        self.refusals += state.edited + state.removed
+        if not state.pending:
             return
-        if not self._is_older_than_the_ledger():
-            self.to_apply[PROJECT] = standing.pending
+        if not is_older_than_the_ledger(self.project, self._with_tables, self._ledger):
+            self.to_apply[PROJECT] = state.pending
         elif self._assumes:
-            self.to_assume += standing.pending
+            self.to_assume += state.pending
         else:
             message = "the database has tables from before the ledger, so it may have had the project's files too"
-            remedy = f"if it has had all {counted(len(standing.pending), 'file')}, record that with --assume-applied"
-            self.refusals.append(Finding(standing.pending[0].file.named_at, message, remedy))
-
-    def _is_older_than_the_ledger(self) -> bool:
-        """The first deploy settles which of the project's files the database has had."""
-        if any(line.how != "run" for line in self._ledger.lines):
-            return False
-        tasks = (self.project.files(task_id).task for task_id in self._with_tables)
-        return any(not (task.makes_table or self._ledger.naming(task.table_name)) for task in tasks)
+            remedy = f"if it has had all {counted(len(state.pending), 'file')}, record that with --assume-applied"
+            self.refusals.append(Finding(state.pending[0].file.named_at, message, remedy))
 
     def _plan_task(self, files: TaskFiles) -> None:
         task = files.task
         table_exists = task.id in self._with_tables
-        standing = task_standing(files, self._ledger, table_exists)
-        self.refusals += standing.edited + standing.removed
-        steps = standing.pending
+        state = state_of_task(files, self._ledger, table_exists)
+        self.refusals += state.edited + state.removed
+        steps = state.pending
         if not (steps or table_exists):
             steps = cols_steps(files)
-        if standing.is_dropped and steps:
+        if state.is_dropped and steps:
             self.dropped.add(task.id)
             self.notes.append(f"{task.table_name} has been dropped, so its files are applied again")
-        if standing.is_from_cols:
+        if state.is_from_cols:
             self._plan_first_files(files, steps)
-        elif standing.is_unrecorded and steps:
+        elif state.is_unrecorded and steps:
             self._plan_unrecorded(files, steps)
         elif steps:
             self.to_apply[task.id] = steps

@@ -23,8 +23,8 @@ _STRUCTURE = """ROW(relname, relnamespace, relfilenode, relowner, relpersistence
     ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid ORDER BY 1),
     ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid ORDER BY 1))::text"""
 
-_ROWS_WRITTEN = """pg_stat_get_xact_tuples_inserted({0}) + pg_stat_get_xact_tuples_updated({0})
-    + pg_stat_get_xact_tuples_deleted({0})"""
+_ROWS_WRITTEN = """pg_stat_get_xact_tuples_inserted(relation) + pg_stat_get_xact_tuples_updated(relation)
+    + pg_stat_get_xact_tuples_deleted(relation)"""
 
 _WATCHED = f"""SELECT c.oid, (SELECT nspname FROM pg_namespace WHERE oid = relnamespace) || '.' || relname, relkind,
         relpersistence = 't', {_STRUCTURE}
@@ -35,21 +35,10 @@ _NAMES = """SELECT oid, 'the schema ' || nspname FROM pg_namespace
     UNION ALL SELECT oid, 'the enum value ' || enumlabel FROM pg_enum"""
 
 _LOCKED = f"""SELECT relation, bool_or(mode = 'RowExclusiveLock'),
-        {_ROWS_WRITTEN.format("relation")} > 0 OR NOT current_setting('track_counts')::bool
+        {_ROWS_WRITTEN} > 0 OR NOT current_setting('track_counts')::bool
     FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation' AND relation >= {FIRST_USER_OID}
         AND mode NOT IN ('AccessShareLock', 'RowShareLock')
     GROUP BY relation"""
-
-_OBJECTS = f"""SELECT oid FROM (SELECT oid FROM pg_class UNION ALL SELECT oid FROM pg_type
-    UNION ALL SELECT oid FROM pg_proc UNION ALL SELECT oid FROM pg_namespace) objects WHERE oid >= {FIRST_USER_OID}"""
-
-_STATES = f"""SELECT oid, ROW({_STRUCTURE}, relacl, {_ROWS_WRITTEN.format("c.oid")})::text
-        FROM pg_class c WHERE oid = ANY(%(oids)s::oid[])
-    UNION ALL SELECT oid, ROW(xmin, ARRAY(SELECT ROW(oid, xmin) FROM pg_enum WHERE enumtypid = t.oid ORDER BY oid),
-            ARRAY(SELECT oid FROM pg_constraint WHERE contypid = t.oid ORDER BY oid))::text
-        FROM pg_type t WHERE oid = ANY(%(oids)s::oid[])
-    UNION ALL SELECT oid, xmin::text FROM pg_proc WHERE oid = ANY(%(oids)s::oid[])
-    UNION ALL SELECT oid, xmin::text FROM pg_namespace WHERE oid = ANY(%(oids)s::oid[])"""
 
 
 class Footprint(Struct):
@@ -106,13 +95,3 @@ def names(connection: Connection) -> dict[int, str]:
 
 def _relations(connection: Connection, query: str) -> dict[int, _Relation]:
     return {oid: _Relation(*facts) for oid, *facts in connection.execute(query)}
-
-
-def objects(connection: Connection) -> set[int]:
-    """Every relation, type, function and schema that is not PostgreSQL's own."""
-    return {oid for (oid,) in connection.execute(_OBJECTS)}
-
-
-def states(connection: Connection, oids: Collection[int]) -> dict[int, str]:
-    """For each of these objects, a text that is another once the open transaction has changed it or its rows."""
-    return dict(connection.execute(_STATES, {"oids": list(oids)}).fetchall())

@@ -11,6 +11,8 @@ from msgspec import Struct
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.sqltext import code_of
 from pytest_haulwork.core.textfiles import read_text
+from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.versions.plan import PROJECT, Step
 
 if TYPE_CHECKING:
@@ -75,7 +77,12 @@ class Ledger:
                 self._by_table.setdefault(table, []).append(line)
         self._routes: dict[str, list[str]] = {}
         for source in self._by_source:
-            self._routes.setdefault(source.partition(".")[2], []).append(source)
+            if source != PROJECT:
+                self._routes.setdefault(TaskId.parse(source).table_name, []).append(source)
+
+    @property
+    def has_been_deployed(self) -> bool:
+        return any(line.how != "run" for line in self.lines)
 
     def of(self, source: str) -> list[Line]:
         """The lines of a task or of the project, oldest first."""
@@ -98,7 +105,7 @@ def read_ledger(connection: "Connection", task_id: str | None = None) -> Ledger:
     if task_id is None:
         rows = connection.execute(f"{query} ORDER BY recorded_at")
     else:
-        table = task_id.partition(".")[2]
+        table = TaskId.parse(task_id).table_name
         query += " WHERE source = %s OR substr(source, strpos(source, '.') + 1) = %s OR %s = ANY(tables)"
         rows = connection.execute(f"{query} ORDER BY recorded_at", (PROJECT, table, table))
     return Ledger(_line(fields) for (fields,) in rows)
@@ -131,6 +138,14 @@ def record(connection: "Connection", line: Line) -> None:
 
 def forget(connection: "Connection", source: str) -> None:
     connection.execute(f"DELETE FROM {LEDGER} WHERE source = %s", (source,))
+
+
+def line_for(project: Project, step: Step, tables: list[str], how: How) -> Line:
+    if step.is_from_cols:
+        return Line(step.task_id, step.name, None, "", tuple(tables), how)
+    versions = [] if step.task_id == PROJECT else project.versions(step.task_id)
+    number = next((version.number for version in versions if version.path.name == step.name), None)
+    return Line(step.task_id, step.name, number, hash_of(step), tuple(tables), how)
 
 
 def hash_of(step: Step) -> str:

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.production.creation import Creation
+from pytest_haulwork.production.filestate import FileState, state_of_project, state_of_task
 from pytest_haulwork.production.ledger import OPEN_IT, Ledger, read_ledger
+from pytest_haulwork.production.locks import LEDGER_LOCK, holding_lock
 from pytest_haulwork.production.realdatabase import RealDatabase
-from pytest_haulwork.production.standing import Standing, project_standing, task_standing
-from pytest_haulwork.production.turns import DDL, turn
 from pytest_haulwork.sql.errors import fault_from, remedy_for
 from pytest_haulwork.versions.plan import PROJECT, Step, project_steps
 
@@ -36,14 +36,14 @@ def _make_ready(
     if database.has_table(files.task) and all(finding.warning for finding in findings):
         return findings
     # A deploy may be under way, or another run may be creating the table.
-    with turn(database.connection, DDL, say_waiting):
+    with holding_lock(database.connection, LEDGER_LOCK, say_waiting):
         findings = _findings(database, files)
         if errors := [finding for finding in findings if not finding.warning]:
             raise Fault.of(errors)
         if database.has_table(files.task):
             return findings
         ledger = read_ledger(database.connection, files.task.id)
-        if task_standing(files, ledger, table_exists=False).is_dropped:
+        if state_of_task(files, ledger, table_exists=False).is_dropped:
             say(f"{files.task.table_name} has been dropped, so its files are applied again")
         creation = Creation(database, files)
         creation.create()
@@ -71,43 +71,35 @@ def _against_the_ledger(database: RealDatabase, files: TaskFiles, ledger: Ledger
     findings = []
     is_recorded = not table_exists
     for route in map(files.project.files, files.project.tasks_by_table[task.schema, task.table]):
-        standing = task_standing(route, ledger, table_exists)
-        if not route.task.is_active or (standing.is_unrecorded and not standing.is_from_cols):
+        state = state_of_task(route, ledger, table_exists)
+        if not route.task.is_active or (state.is_unrecorded and not state.is_from_cols):
             continue
         is_recorded = True
-        findings += _conflicts(standing)
-        if standing.pending and (table_exists or standing.is_begun):
-            findings.append(_pending(standing.pending, route.task.id))
+        findings += _conflicts(state)
+        if state.pending and (table_exists or state.is_begun):
+            findings.append(_pending(state.pending, route.task.id))
     return findings + _of_the_project(database, files, ledger) if is_recorded else []
 
 
 def _of_the_project(database: RealDatabase, files: TaskFiles, ledger: Ledger) -> list[Finding]:
-    """Until a first deploy, the project's files are applied only as tables need them, and the rest are no fault."""
+    """Until a first deploy, the project's files are applied only where a table needs them, so they are no fault."""
     steps = project_steps(files.project, database.owner)
-    standing = project_standing(files.project, steps, ledger)
-    findings = _conflicts(standing)
-    if not standing.pending:
+    state = state_of_project(files.project, steps, ledger)
+    findings = _conflicts(state)
+    if not state.pending:
         return findings
-    pending = _pending(standing.pending, files.task.id)
-    if any(line.how != "run" for line in ledger.lines):
-        if not _is_dapus(database, files):
+    pending = _pending(state.pending, files.task.id)
+    if ledger.has_been_deployed:
+        if not database.is_dapus(files.project):
             findings.append(pending)
     elif any(line.source == PROJECT for line in ledger.naming(files.task.table_name)):
         findings.append(replace(pending, warning=True))
     return findings
 
 
-def _is_dapus(database: RealDatabase, files: TaskFiles) -> bool:
-    """Whether dapu applies the project's own files here. A registry that this user may not read counts."""
-    try:
-        return bool(database.registered_by_dapu(files.project))
-    except psycopg.errors.InsufficientPrivilege:
-        return True
-
-
-def _conflicts(standing: Standing) -> list[Finding]:
+def _conflicts(state: FileState) -> list[Finding]:
     """An older checkout may go on loading while a newer one is being rolled out."""
-    return standing.edited + [replace(finding, warning=True) for finding in standing.removed]
+    return state.edited + [replace(finding, warning=True) for finding in state.removed]
 
 
 def _pending(steps: list[Step], task_id: str) -> Finding:

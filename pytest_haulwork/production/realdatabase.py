@@ -1,6 +1,6 @@
 """The connection of `haulwork run` and `haulwork deploy`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 import psycopg
@@ -12,11 +12,9 @@ from pytest_haulwork.rules.dapu.meta import meta_place
 from pytest_haulwork.sql.database import Connection, Database, connect
 from pytest_haulwork.sql.errors import reason_of
 from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.versions.applier import with_tables
 
-# From the catalog's rows, because `to_regclass` fails in a schema that this user may not use.
-_EXISTING = """SELECT place FROM unnest(%s::name[], %s::name[]) WITH ORDINALITY AS wanted (schema, name, place)
-    WHERE EXISTS (SELECT FROM pg_class WHERE relname = name
-        AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = schema))"""
+_REGISTRY = "SELECT FROM pg_tables WHERE schemaname = %s AND tablename = %s"
 
 
 class RealDatabase(Database):
@@ -32,29 +30,23 @@ class RealDatabase(Database):
         query = "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS setting (name, value)"
         self.execute(query, (list(self._settings), list(self._settings.values())))
 
-    def with_tables(self, task_ids: Iterable[str]) -> set[str]:
-        """Those of the tasks whose table exists."""
-        task_ids = list(task_ids)
-        schemas = [task_id.split(".")[1] for task_id in task_ids]
-        tables = [task_id.split(".")[2] for task_id in task_ids]
-        return {task_ids[place - 1] for (place,) in self.execute(_EXISTING, (schemas, tables))}
-
     def has_table(self, task: Task) -> bool:
-        return bool(self.with_tables([task.id]))
-
-    def has_schema(self, name: str) -> bool:
-        return self.execute("SELECT FROM pg_namespace WHERE nspname = %s", (name,)).rowcount > 0
-
-    def create_schema(self, name: str) -> None:
-        self.execute(f"CREATE SCHEMA {quoted(name)}")
+        return bool(with_tables(self, [task.id]))
 
     def registered_by_dapu(self, project: Project) -> set[str]:
         """The project's tasks in dapu's registry. Raises psycopg's error where this user may not read that."""
         place = meta_place(project)
-        if not self.execute(_EXISTING, ([place.schema.lower()], [f"{place.prefix}registry".lower()])).rowcount:
+        if not self.execute(_REGISTRY, (place.schema.lower(), f"{place.prefix}registry".lower())).rowcount:
             return set()
         rows = self.execute(f"SELECT to_jsonb(line) ->> 'task_id' FROM {place.table('registry')} line")
         return {task_id for (task_id,) in rows if task_id and project.has_task(task_id)}
+
+    def is_dapus(self, project: Project) -> bool:
+        """Whether dapu applies the project's own files here. A registry that this user may not read counts."""
+        try:
+            return bool(self.registered_by_dapu(project))
+        except psycopg.errors.InsufficientPrivilege:
+            return True
 
 
 @contextmanager

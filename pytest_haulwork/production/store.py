@@ -1,9 +1,9 @@
 """The table that `haulwork run` loads."""
 
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.production.steps import cols_steps
 from pytest_haulwork.sql.database import Database
 from pytest_haulwork.tables.postgres import PostgresTable
+from pytest_haulwork.versions.plan import cols_steps
 
 
 class RealStore:
@@ -17,6 +17,9 @@ class RealStore:
 
     def table(self) -> PostgresTable:
         return PostgresTable(self._database, self._files.task)
+
+    def open_database(self) -> Database:
+        return self._database
 
     def database(self) -> Database:
         return self._database

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import lru_cache
 
 from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.findings import Fault, Finding, Position, suggest
@@ -10,8 +12,10 @@ from pytest_haulwork.definitions.actions.base import Action, SqlFile
 from pytest_haulwork.definitions.actions.imports import Export
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.actions.runsql import COLUMN_LISTS, SqlAction
-from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.window import WINDOW_NAMES
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.ignoring import check_comments
 from pytest_haulwork.rules.layout import check_exists
 
 _PLACEHOLDER = re.compile(r"\{\{( *\w+ *)\}\}")
@@ -20,22 +24,33 @@ _ONLY_IN = {
     "target_table_shadow": "use it only in the files of a shadow action",
     "ts_column": "use it only in an export with `changedetection: ts` and `ts_col`",
     "last_ts_value": "use it only in an export with `changedetection: ts`",
+    **dict.fromkeys(WINDOW_NAMES, "use it only in the files of `repeat_sql`, runsql and shadow"),
     **{name: f"list `{name}` in the runsql action" for name in COLUMN_LISTS},
 }
 
 
 def check_sql_files(files: TaskFiles, actions: list[Action]) -> Iterator[Finding]:
     tests = files.tests
-    for file in files.project.sql_files:
-        yield from check_exists(file.path, file.named_at)
-    for file in files.project.setup:
-        yield from _check_file(file, ())
+    yield from _check_project_files(files.project)
     setups = [file for scenario in (*tests.offline, tests.live) for file in scenario.setup]
     for file in (*version_files(files), *tests.contract.sql, *setups):
         yield from _check_file(file, _EVERYWHERE)
     for action in actions:
         for file in files_of(action):
             yield from _check_file(file, (*_EVERYWHERE, *_placeholders_of(action)))
+
+
+@lru_cache(maxsize=1)
+def _check_project_files(project: Project) -> list[Finding]:
+    """They are the same for each task, so they are read once."""
+    findings: list[Finding] = []
+    for file in project.sql_files:
+        findings += check_exists(file.path, file.named_at)
+        with suppress(Fault):  # applying it says why it cannot be read
+            findings += check_comments(str(file.path), read_text(file.path))
+    for file in project.setup:
+        findings += _check_file(file, ())
+    return findings
 
 
 def version_files(files: TaskFiles) -> list[SqlFile]:
@@ -59,11 +74,18 @@ def placeholders_in(file: SqlFile, text: str) -> Iterator[tuple[str, Position]]:
         return
     quiet = (token for token in sqltext.tokens(text) if token.kind in ("comment", "string"))
     token = next(quiet, None)
+    line = 1
+    counted_to = 0
     for match in _PLACEHOLDER.finditer(text):
         while token and token.end <= match.start():
             token = next(quiet, None)
         if token is None or token.offset > match.start() or _counts_inside(token, match[1].strip()):
-            yield match[1], Position(str(file.path), text.count("\n", 0, match.start()) + 1)
+            line += text.count("\n", counted_to, match.start())
+            counted_to = match.start()
+            name = match[1]
+            if name.strip() in WINDOW_NAMES:  # these may have spaces, as in a request
+                name = name.strip()
+            yield name, Position(str(file.path), line)
 
 
 def _counts_inside(token: sqltext.Token, name: str) -> bool:
@@ -72,7 +94,9 @@ def _counts_inside(token: sqltext.Token, name: str) -> bool:
 
 def _placeholders_of(action: Action) -> list[str]:
     if isinstance(action, SqlAction):
-        return [name for name, value in action.placeholders.items() if value]
+        return [*WINDOW_NAMES, *(name for name, value in action.placeholders.items() if value)]
+    if isinstance(action, RestApi):
+        return list(WINDOW_NAMES)
     if isinstance(action, Export) and action.is_incremental:
         return ["ts_column", "last_ts_value"] if action.time_column else ["last_ts_value"]
     return []
@@ -87,6 +111,7 @@ def _check_file(file: SqlFile, filled: Collection[str]) -> Iterator[Finding]:
     except Fault as fault:
         yield from fault.findings
         return
+    yield from check_comments(str(file.path), text)
     if all(name in filled for name in _PLACEHOLDER.findall(text)):  # as in most files, which need no tokenising then
         return
     for name, where in placeholders_in(file, text):

@@ -1,6 +1,6 @@
 """Applying the new ver/ files to the base's loaded warehouse, and noting what each of them uses."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from pytest_haulwork.catalog.snapshot import CatalogTable, describe_tables
@@ -16,18 +16,26 @@ from pytest_haulwork.upgrade.revisions.deployed import pending_project_files, pe
 from pytest_haulwork.upgrade.vanished import Vanished
 from pytest_haulwork.versions.plan import PROJECT, Queues, Step, project_steps, task_steps
 from pytest_haulwork.warehouse.advice import Adviser
-from pytest_haulwork.warehouse.build import Builder, Built
+from pytest_haulwork.warehouse.build import Builder, Built, FileWatcher
 from pytest_haulwork.warehouse.scratch import ScratchDatabase
+
+
+class _Noting(FileWatcher):
+    def __init__(self, note: Callable[[Step], None]) -> None:
+        self._note = note
+
+    def after(self, step: Step, database: ScratchDatabase) -> None:
+        self._note(step)
 
 
 class Migration:
     """`earlier` is what came of the base's own files."""
 
-    def __init__(self, base: Base, database: ScratchDatabase, earlier: Built) -> None:
+    def __init__(self, base: Base, database: ScratchDatabase, earlier: Built, *watchers: FileWatcher) -> None:
         self._base = base
         self._project = base.project
         self._database = database
-        self._builder = Builder(base.project, database, self._note)
+        self._builder = Builder(base.project, database, _Noting(self._note), *watchers)
         self._builder.take_over(earlier)
         database.advice = Adviser(base.project, self._builder.built.faults)
         self._locks: list[Lock] = []
@@ -104,7 +112,7 @@ class Migration:
             self._database.execute(f"DROP TABLE IF EXISTS {quoted_table(task)} CASCADE")
             self.built.from_cols.discard(table)
 
-    def _note(self, step: Step, database: ScratchDatabase) -> None:
+    def _note(self, step: Step) -> None:
         self._used[step] = {lock.relation for lock in self._locks}
         self.rewritten.update(lock.relation for lock in self._locks if lock.mode == "RowExclusiveLock")
         self._locks.clear()

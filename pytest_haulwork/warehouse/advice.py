@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from msgspec.structs import replace
+from psycopg import errors
 
 from pytest_haulwork.core.findings import Fault, Position, listing, nearest, short_path
 from pytest_haulwork.core.sqltext import Statement
@@ -22,7 +23,7 @@ SETUP_REMEDY = (
 )
 
 _FILLERS = ("", "column", "if", "exists")
-_DUPLICATES = ("42P07", "42710", "42723")
+_DUPLICATES = (errors.DuplicateTable.sqlstate, errors.DuplicateObject.sqlstate, errors.DuplicateFunction.sqlstate)
 
 
 def first_mention(queues: Queues, name: str) -> Position | None:
@@ -82,7 +83,7 @@ class Adviser:
 
     @cached_property
     def _queues(self) -> Queues:
-        return queues_of(self._project, "owner", self._project.active_task_ids)
+        return queues_of(self._project, "owner", self._project.built_task_ids)
 
     @cached_property
     def _removals(self) -> dict[str, list[Position]]:
@@ -95,32 +96,34 @@ class Adviser:
         return removals
 
     def _remedy(self, fault: Fault, script: Script, refusal: Refused) -> str | None:
-        if fault.sqlstate == "42501":
+        error = refusal.error
+        if isinstance(error, errors.InsufficientPrivilege):
             return SETUP_REMEDY
-        name = name_in(refusal.error)
+        name = name_in(error)
         if fault.sqlstate in _DUPLICATES:
             return self._for_duplicate(name, fault.findings[0].where)
-        if fault.sqlstate == "42P06":
+        if isinstance(error, errors.DuplicateSchema):
             return "remove the statement, or write IF NOT EXISTS: dapu needs a task's schema before its first file"
         if fault.sqlstate not in UNDEFINED:
             return None
         named = [token.identifier for token in refusal.statement.tokens] if refusal.statement else []
-        owners = self._owners(name) if fault.sqlstate == "42P01" else self._owners_among(named)
+        owners = self._owners(name) if isinstance(error, errors.UndefinedTable) else self._owners_among(named)
         name = name or _called_name(refusal)
         if broken := self._broken(owners, script) or self._broken_file_naming(fault, name, script):
             fault.findings = (fault.findings[0], *broken.findings)
             return f"correct {short_path(broken.findings[0].where.file)}, which fails and may be meant to create it"
-        if fault.sqlstate in ("42P01", "42703") and (remover := self._remover(name.rpartition(".")[2], script)):
+        lacks_a_name = isinstance(error, errors.UndefinedTable | errors.UndefinedColumn)
+        if lacks_a_name and (remover := self._remover(name.rpartition(".")[2], script)):
             return f"{remover} renames or drops `{name}`: follow that change here"
-        if fault.sqlstate == "42P01":
+        if isinstance(error, errors.UndefinedTable):
             return self._for_table(name, owners)
-        if fault.sqlstate == "42703" and owners and not refusal.error.diag.message_hint:
+        if isinstance(error, errors.UndefinedColumn) and owners and not error.diag.message_hint:
             return self._for_column(owners)
-        if fault.sqlstate == "42883" and name and not first_mention(self._queues, name):
+        if isinstance(error, errors.UndefinedFunction) and name and not first_mention(self._queues, name):
             return (
                 f"check the name and the arguments' types. No ver/ file creates `{name}`, or an extension that has it"
             )
-        if fault.sqlstate == "3F000":
+        if isinstance(error, errors.InvalidSchemaName):
             schemas = {schema for schema, _ in self._project.tasks_by_table}
             match = nearest(name, schemas - {name})
             otherwise = "no file creates it: do that in the project's ver/, or in a `setup` file if a DBA does it"
@@ -141,7 +144,7 @@ class Adviser:
 
     def _broken_file_naming(self, failure: Fault, name: str, script: Script) -> Fault | None:
         """For what is no task's table, such as a function or a type."""
-        if failure.sqlstate == "42703":  # any file may name a column of that name
+        if failure.sqlstate == errors.UndefinedColumn.sqlstate:  # any file may name a column of that name
             return None
         for task_id, fault in self._faults.items():
             file = fault.findings[0].where.file
@@ -162,7 +165,7 @@ class Adviser:
             )
         files = self._project.files(owners[0])
         folder = short_path(files.task.folder / "ver")
-        if files.task.status != "active":
+        if files.task.id not in self._project.built_task_ids:
             return f"its task, {files.task.id}, is not active, so the files in {folder} are not applied"
         if files.versions:
             return f"a file in {folder} should have made it, as {{{{target_schema}}}}.{{{{target_table}}}}"

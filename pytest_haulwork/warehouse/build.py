@@ -4,22 +4,20 @@ from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
+from psycopg.errors import UndefinedTable
 
 from pytest_haulwork.core.findings import Fault, Finding, Position, short_path
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.rules.dapu.meta import DAPU_ROLES, meta_ddl, meta_place, registration_sql
 from pytest_haulwork.sql.database import FIRST_USER_OID, READING_SETTINGS, Connection
 from pytest_haulwork.sql.errors import UNDEFINED
-from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.sql.scripts import Script, Transaction, read_script
-from pytest_haulwork.tables.fromcols import table_from_cols
+from pytest_haulwork.versions.applier import Applier, as_one_transaction
 from pytest_haulwork.versions.plan import PROJECT, Queues, Step, queues_of
-from pytest_haulwork.versions.rounds import apply_in_rounds
 from pytest_haulwork.warehouse.advice import first_mention
 from pytest_haulwork.warehouse.scratch import ScratchDatabase
-
-Watcher = Callable[[Step, ScratchDatabase], None]  # called after each file that was applied
 
 _SESSION_START = """SELECT split_part(setting, '=', 1), substr(setting, strpos(setting, '=') + 1)
     FROM pg_catalog.pg_db_role_setting, unnest(setconfig) setting
@@ -62,7 +60,7 @@ class Built(Struct):
     def _cause_of(self, fault: Fault) -> Fault | None:
         """The first fault in a chain of tasks that each lack the table of the next."""
         chain = [fault]
-        while chain[-1].sqlstate == "42P01":
+        while chain[-1].sqlstate == UndefinedTable.sqlstate:
             table = f".{chain[-1].missing}"
             causes = (other for task_id, other in self.faults.items() if task_id.endswith(table))
             cause = next(causes, None)
@@ -74,21 +72,47 @@ class Built(Struct):
         return chain[-1] if len(chain) > 1 else None
 
 
+class FileWatcher:
+    """Follows the ver/ files as they are applied."""
+
+    def before(self, step: Step, database: ScratchDatabase) -> None:
+        """Called before each try, so again for a file that has had to wait."""
+
+    def committed(self, step: Step, database: ScratchDatabase) -> None:
+        """The file has been applied, and the session is as it left it."""
+
+    def after(self, step: Step, database: ScratchDatabase) -> None:
+        """The file has been applied, and the session has been reset."""
+
+
+Watcher = FileWatcher | Callable[[Step, ScratchDatabase], None]
+
+
+def _as_watcher(watcher: Watcher) -> FileWatcher:
+    if isinstance(watcher, FileWatcher):
+        return watcher
+    adapted = FileWatcher()
+    adapted.after = watcher  # type: ignore[assignment]
+    return adapted
+
+
 class Builder:
-    def __init__(self, project: Project, database: ScratchDatabase, watcher: Watcher | None = None) -> None:
+    """Gives the applier a scratch database that starts as production did: with `setup`, and dapu's own tables."""
+
+    def __init__(self, project: Project, database: ScratchDatabase, *watchers: Watcher | None) -> None:
         self._project = project
         self._database = database
-        self._watcher = watcher
-        self._tasks = [project.files(task_id).task for task_id in project.active_task_ids]
-        self._under_dapu = {task.id for task in self._tasks if task.runner == "dapu"}
+        self._watchers = [_as_watcher(watcher) for watcher in watchers if watcher]
+        self._task_ids = project.built_task_ids
+        tasks = [project.files(task_id).task for task_id in self._task_ids]
+        self._under_dapu = {task.id for task in tasks if task.runner == "dapu"}
         self._uncommitted: dict[Step, list[Transaction]] = {}  # of the files that wait
-        self._schemas: set[str] = set()
-        self._is_registered = not self._under_dapu
+        self._is_registered = self._under_dapu.isdisjoint(project.active_task_ids)
         self.built = Built(settings=dict(READING_SETTINGS), has_dapu=bool(self._under_dapu))
 
     def build(self, dba: ScratchDatabase) -> Built:
         """`dba` is a superuser's connection to the same database."""
-        queues = queues_of(self._project, self._database.roles.owner, self._project.active_task_ids)
+        queues = queues_of(self._project, self._database.roles.owner, self._task_ids)
         try:
             self._set_up(dba)
             self._install_dapu()
@@ -113,7 +137,7 @@ class Builder:
         self._database.is_building = True
         self._uncommitted.clear()
         try:
-            faults = apply_in_rounds(queues, self._apply, self._complete)
+            faults = Applier(self._project, self._database, self._commit).apply(queues, self._task_ids)
             self._register()
             self.built.relations = self._relations()
         finally:
@@ -148,62 +172,45 @@ class Builder:
     def _register(self) -> None:
         if not self._is_registered:
             self._is_registered = True
-            sql = registration_sql(meta_place(self._project), sorted(self._under_dapu))
+            task_ids = sorted(self._under_dapu.intersection(self._project.active_task_ids))
+            sql = registration_sql(meta_place(self._project), task_ids)
             try:
                 self._run_generated(sql, self._project.changes.content.at())
             except Fault as fault:
                 self.built.faults[PROJECT] = _lasting(fault)
 
-    def _apply(self, step: Step) -> None:
+    def _commit(self, step: Step) -> None:
+        if step.is_from_cols:
+            self._database.run(step.script())
+            _, schema, table = TaskId.parse(step.task_id)
+            self.built.from_cols.add((schema, table))
+            return
         if step.task_id != PROJECT:
             self._register()
-        if step.task_id in self._under_dapu:  # dapu registers no task whose schema is missing
-            self._provide_schema(step.task_id)
-        script = step.script()
-        if step not in self._uncommitted:
-            self._uncommitted[step] = self._transactions(step, script)
-        parts = self._uncommitted[step]
+        for watcher in self._watchers:
+            watcher.before(step, self._database)
         try:
-            while parts:
-                self._database.run_parts(script, parts[:1])
-                del parts[0]
+            self._run_file(step)
+            for watcher in self._watchers:
+                watcher.committed(step, self._database)
         finally:
             if self._database.is_idle and self._database.roles.were_changed:
                 self._start_session()
             elif self._database.is_idle:
                 self._database.reset_session()
-        if self._watcher:
-            self._watcher(step, self._database)
+        for watcher in self._watchers:
+            watcher.after(step, self._database)
 
-    def _transactions(self, step: Step, script: Script) -> list[Transaction]:
-        """dapu heeds a COMMIT in a file. `haulwork deploy` commits it whole, with its line in the ledger."""
-        parts = script.transactions()
-        if step.task_id in self._under_dapu or (step.task_id == PROJECT and self._under_dapu):
-            return parts
-        kept = [statement for part in parts if part.is_kept for statement in part.statements]
-        return [Transaction(kept)] if kept else []
-
-    def _provide_schema(self, task_id: str) -> None:
-        schema = task_id.split(".")[1]
-        if schema in self._schemas:
-            return
-        if not self._database.execute("SELECT FROM pg_catalog.pg_namespace WHERE nspname = %s", (schema,)).rowcount:
-            self._run_generated(f"CREATE SCHEMA {quoted(schema)}", self._project.files(task_id).task.source.at())
-        self._schemas.add(schema)
-
-    def _complete(self) -> None:
-        """Every file has had its chance to create a schema, or the table of a task without ver/."""
-        existing = self._relations()
-        for task in self._tasks:
-            table = (task.schema, task.table)
-            try:
-                self._provide_schema(task.id)
-                if table not in existing and not self._project.has_ddl(task) and (script := table_from_cols(task)):
-                    self.built.from_cols.add(table)
-                    self._database.run(script)
-                    existing.add(table)
-            except Fault as fault:
-                self.built.faults[task.id] = _lasting(fault)
+    def _run_file(self, step: Step) -> None:
+        """dapu heeds a COMMIT in a file, so one of its files that has waited goes on after its last COMMIT."""
+        script = step.script()
+        if step not in self._uncommitted:
+            is_dapus = step.task_id in self._under_dapu or (step.task_id == PROJECT and self._under_dapu)
+            self._uncommitted[step] = script.transactions() if is_dapus else as_one_transaction(script)
+        parts = self._uncommitted[step]
+        while parts:
+            self._database.run_parts(script, parts[:1])
+            del parts[0]
 
     def _relations(self) -> set[tuple[str, str]]:
         query = f"""SELECT nspname, relname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n

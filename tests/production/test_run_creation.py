@@ -90,23 +90,22 @@ def test_an_enum_that_grew(project, run, sql):
     assert len(sql(LINES)) == 6
 
 
-def test_only_the_projects_files_that_the_table_needs(project, run, sql):
-    sql(OLD)
-    texts = [
-        "CREATE TABLE unrelated (); SELECT setval('ref.prices_n_seq', 77)",
-        "CREATE EXTENSION citext",
-        f"{LABEL} CREATE TABLE codes (code text); CREATE FUNCTION f() RETURNS int LANGUAGE sql AS 'SELECT 1'",
-        "DELETE FROM ref.prices",
-        "DROP FUNCTION wipe()",
-        "ALTER TABLE codes ALTER code TYPE citext",
-        "INSERT INTO codes VALUES ('a')",
-        "CREATE OR REPLACE FUNCTION f() RETURNS int LANGUAGE sql AS 'SELECT 2'",
-    ]
-    project.write(ddl=LABELLED, files=project_files(*texts))
-    assert "warning" not in ends(run(), 0)
-    assert firsts(sql(LINES)) == ["001.sql", "b.sql", "c.sql", "f.sql", "g.sql", "h.sql"]
-    assert sql("SELECT f(), code::text, nextval('ref.prices_n_seq') FROM codes, ref.prices") == [(2, "a", 2)]
+def test_the_projects_files_are_applied_only_where_the_table_needs_them(project, run, sql):
+    texts = ["CREATE TABLE unrelated ()", LABEL, "CREATE VIEW names AS SELECT name FROM labelled"]
+    files = project_files(*texts) | other_task("shop.public.labelled", "CREATE TABLE labelled (name label)")
+    project.write(ddl=TABLE, files=files)
     ends(run(), 0)
+    assert firsts(sql(LINES)) == ["001.sql"]
+    ends(run("shop.public.labelled"), 0)
+    assert firsts(sql(LINES)) == ["001.sql", "001.sql", "a.sql", "b.sql", "c.sql"]
+
+
+def test_a_database_from_before_the_ledger_gets_none_of_the_projects_files(project, run, sql):
+    sql("CREATE TABLE old (); CREATE SEQUENCE numbers")
+    files = project_files(f"SELECT setval('numbers', 77); {LABEL}") | other_task("shop.public.old")
+    project.write(ddl=LABELLED, files=files)
+    ends(run(), 1, '"label" does not exist', "haulwork deploy")
+    assert sql("SELECT nextval('numbers')") == [(1,)]
 
 
 def test_a_needed_file_that_changes_an_old_table_is_named(project, run, sql):
@@ -123,7 +122,7 @@ def test_a_table_from_several_files_of_the_project(project, run, sql):
         "ALTER TABLE there ADD item int; ALTER TABLE items ADD z int",
     ]
     project.write(files=project_files(*texts))
-    ends(run(), 0, "ver/c.sql:1: warning: this file also changes a table that was there before")
+    ends(run(), 0, "ver/c.sql:1: warning: this file changes public.there", "haulwork deploy")
     assert firsts(sql(COLUMNS)) == ["id", "name"]
     ends(run(), 0, "ver/c.sql:1: warning: the database has not had this file")
     sql("DROP TABLE items")
@@ -148,6 +147,8 @@ def test_other_tasks_tables_that_it_builds_on(project, run, sql):
     }
     ddl = f"{LABELLED} DO $$ BEGIN EXECUTE 'ALTER TABLE items ADD n int REFERENCES ne' || 'ar'; END $$"
     project.write(ddl=ddl, files=files)
+    ends(run(), 1, '"label" does not exist', "haulwork deploy")
+    project.write(task={**SIMPLE, "depends": ["shop.public.types"]})
     ends(run(), 0)
     assert firsts(sql(TABLES)) == ["public.items", "public.near", "z.far"]
     ends(run("routes"), 0)

@@ -6,6 +6,7 @@ from clikit import COLUMNS, ITEMS, LINES, TABLES, WAITING, ends, firsts, other_t
 from kit import DDL, SIMPLE, TWO, col, fetch, load, reply, task, wait_for
 
 from pytest_haulwork.rules.dapu.meta import MetaPlace, meta_ddl, registration_sql
+from pytest_haulwork.sql.database import connect
 
 ADD_PHONE = {"ver/002.sql": "ALTER TABLE items ADD phone text"}
 WITH_PHONE = task(fetch(), load(col("id", "int"), col("phone", data="name")))
@@ -178,6 +179,58 @@ def test_tasks_wait_for_a_project_file_unless_it_waits_for_them(project, deploy,
     files = project_files("CREATE VIEW names AS SELECT name FROM items", saving)
     project.write(files=files | {"ver/002.sql": "ALTER TABLE items DROP name CASCADE"})
     ends(deploy(), 1, "ver/b.sql:1", "0 files applied, 2 still pending")
+
+
+@pytest.mark.parametrize(
+    ("waiting", "cure"),
+    [
+        ("INSERT INTO items VALUES (0, 'much too long')", "ALTER TABLE items ALTER name TYPE text"),
+        ("INSERT INTO items VALUES (0) ON CONFLICT (name) DO NOTHING", "CREATE UNIQUE INDEX ON items (name)"),
+        ("INSERT INTO items SELECT 0, 'b'::kind", "ALTER TYPE kind ADD VALUE 'b'"),
+    ],
+)
+def test_a_project_file_waits_for_a_tasks_later_file(project, deploy, sql, waiting, cure):
+    project.write(ddl=f"{DDL} CREATE TYPE kind AS ENUM ('a')")
+    ends(deploy(), 0)
+    project.write(files=project_files(waiting) | {"ver/002.sql": cure})
+    ends(deploy(), 0, "002.sql\napplied ver/a.sql\n2 files applied")
+    assert sql("SELECT id FROM items") == [(0,)]
+
+
+def test_rows_are_not_deleted_before_the_projects_file_has_saved_them(project, deploy, sql):
+    ends(deploy(), 0)
+    sql("INSERT INTO items VALUES (1, 'no digit')")
+    saving = "CREATE TABLE archive AS SELECT name::int FROM items"
+    project.write(files=project_files(saving) | {"ver/002.sql": "DELETE FROM items"})
+    ends(deploy(), 1, "ver/a.sql:1", "0 files applied")
+    assert sql("SELECT id FROM items") == [(1,)]
+
+
+def test_a_corrected_file_may_still_create_its_schema(project, deploy):
+    project.write(files=other_task("shop.a.t", "CREATE SCHEMA a; CREATE TABLE a.t (id itn)"))
+    ends(deploy(), 1, '"itn"')
+    project.write(files=other_task("shop.a.t", "CREATE SCHEMA a; CREATE TABLE a.t (id int)"))
+    ends(deploy(), 0)
+
+
+def test_readers_pass_a_file_that_waits_for_a_long_reader(project, deploy, start, sql, database_url):
+    ends(deploy(), 0)
+    project.write(files=ADD_PHONE)
+    with connect(database_url) as long_reader:
+        long_reader.execute("BEGIN; TABLE items")
+        process = start("deploy")
+        wait_for(lambda: sql(WAITING))
+        sql("SET lock_timeout = '10s'; TABLE items")
+        assert process.poll() is None
+    assert (process.wait(), firsts(sql(COLUMNS))) == (0, ["id", "name", "phone"])
+
+
+def test_a_retired_task_gets_its_table_only_on_a_new_database(project, deploy, sql):
+    retired = other_task("shop.public.retired", "CREATE TABLE retired ()", status="old")
+    project.write(files=retired | {"ver/002.sql": "CREATE VIEW kept AS TABLE retired"})
+    ends(deploy(), 0, "3 files applied")
+    sql("DROP TABLE retired CASCADE")
+    ends(deploy(), 0, "skipped shop.public.retired", "nothing to apply")
 
 
 def test_files_go_in_rounds_and_a_schema_is_made_up_last(project, deploy, sql):

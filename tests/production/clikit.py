@@ -1,5 +1,7 @@
 """Parts for the tests of the commands that work on a real database."""
 
+from string import ascii_lowercase
+
 ITEMS = "shop.public.items"
 WAITING = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 TABLES = """SELECT schemaname || '.' || tablename FROM pg_tables
@@ -10,7 +12,7 @@ LINES = "SELECT file, how FROM _haulwork.ledger"
 
 def project_files(*texts):
     """The project's own ver/ files, named a.sql, b.sql and so on."""
-    names = [f"{letter}.sql" for letter in "abcdefgh"[: len(texts)]]
+    names = [f"{letter}.sql" for letter in ascii_lowercase[: len(texts)]]
     files = {f"/ver/{name}": text for name, text in zip(names, texts, strict=True)}
     return files | {"/ver/changes.yaml": {"alias": "shop", "files": [{"file": name} for name in names]}}
 

@@ -10,7 +10,7 @@ from pytest_haulwork import HaulworkError
 from pytest_haulwork.sql.database import Connection
 from pytest_haulwork.sql.errors import reason_of
 
-DDL = "the ledger"  # held while files are applied; always taken before a table's lock
+LEDGER_LOCK = "the ledger"  # held while files are applied; always taken before a table's lock
 
 _OURS = int.from_bytes(b"haul")  # the first half of each key, which keeps ours apart from other programs'
 _HOLDER = """SELECT pid, usename, application_name, host(client_addr)
@@ -20,8 +20,8 @@ _HOLDER = """SELECT pid, usename, application_name, host(client_addr)
 
 
 @contextmanager
-def turn(connection: Connection, name: str, say: Callable[[str], None]) -> Iterator[None]:
-    """Hold the lock of a table, or DDL. It belongs to the connection, so a kill releases it."""
+def holding_lock(connection: Connection, name: str, say: Callable[[str], None]) -> Iterator[None]:
+    """Hold a table's lock or the ledger's. It belongs to the connection, so a kill releases it."""
     key = (_OURS, int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) >> 1)
     if connection.execute("SELECT pg_try_advisory_lock(%s, %s)", key).fetchone() != (True,):
         say(f"waiting for {name}, which {_holder(connection, key)} is using")
