@@ -35,7 +35,7 @@ class Alarm(Struct, frozen=True):
     def kind(self) -> tuple[object, ...]:
         return self.failure.kind, self.gap is None
 
-    def as_unsaid(self, gap: Gap) -> "Alarm":
+    def with_gap(self, gap: Gap) -> "Alarm":
         return replace(self, gap=gap)
 
 

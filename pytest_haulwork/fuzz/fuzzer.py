@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings, strategies
 from hypothesis.errors import HypothesisException
 
 from pytest_haulwork.fuzz.alarms import Alarm, Gap
-from pytest_haulwork.fuzz.places import Edit, Place, edited
+from pytest_haulwork.fuzz.places import Edit, ReplyPlace, edited
 from pytest_haulwork.fuzz.stated import gap_and_remedy, is_stated, is_worth_saying
 from pytest_haulwork.fuzz.subject import FuzzSubject
 from pytest_haulwork.fuzz.trials import Failure
@@ -54,8 +54,8 @@ class Fuzzer:
             valid = [edit for edit in edits if subject.is_valid(edited(subject.sound, [edit]))]
             level = None if place.is_leaf else len(place.steps)
             group = level if len(subject.places) > _MOST_TRIED_ALONE else place
-            for turn, edit in enumerate(valid):
-                groups[group, turn].append(edit)
+            for number, edit in enumerate(valid):
+                groups[group, number].append(edit)
         yield from groups.values()
 
     def _edges_of_other_alternatives(self) -> Iterator[list[Edit]]:
@@ -86,7 +86,7 @@ class Fuzzer:
         subject = self._subject
         reply = edited(subject.sound, edits)
         for failure in subject.failures(reply):
-            place = self._unsaid_place(reply, failure)
+            place = self._unstated_place(reply, failure)
             if place is None:
                 yield Alarm(failure, reply)
                 continue
@@ -95,7 +95,7 @@ class Fuzzer:
                 gap, remedy = gap_and_remedy(place, failure, column)
                 yield Alarm(failure, reply, Gap(f"the schema gives `{subject.name_of(place)}` {gap}", remedy))
 
-    def _unsaid_place(self, reply: Any, failure: Failure) -> Place | None:
+    def _unstated_place(self, reply: Any, failure: Failure) -> ReplyPlace | None:
         """One that is to blame, and whose value the schema does not state."""
         subject = self._subject
         leaves = [place for place in subject.places if place.is_leaf]
@@ -137,6 +137,6 @@ class Fuzzer:
         return bool(failing)
 
 
-def _edits_of(place: Place) -> strategies.SearchStrategy[Edit]:
+def _edits_of(place: ReplyPlace) -> strategies.SearchStrategy[Edit]:
     values = strategies.one_of(strategies.sampled_from(place.edges), *map(random_values, place.forms))
     return values.map(lambda value: (place, value))

@@ -45,18 +45,18 @@ def _subjects(run: ScenarioRun) -> Iterator[FuzzSubject]:
 
 
 def _findings(subjects: list[FuzzSubject], seed: str | int) -> Iterator[Finding]:
-    unsaid = []
+    with_gaps = []
     for subject in subjects:
         for alarm in _alarms(subject, seed):
             if alarm.gap:
-                unsaid.append((subject, alarm))
+                with_gaps.append((subject, alarm))
             else:
                 yield error(subject, alarm)
         for failure in subject.untried:
             message = f"fuzz does not try this check, since no made-up row passes it: {failure.finding.message}"
             yield rule("unchecked", failure.finding.where, message, "cover it with a scenario")
-    if unsaid:
-        yield warning(unsaid)
+    if with_gaps:
+        yield warning(with_gaps)
 
 
 def _alarms(subject: FuzzSubject, seed: str | int) -> list[Alarm]:

@@ -6,7 +6,7 @@ from typing import Any
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.reads import Steps
 from pytest_haulwork.fuzz.alarms import Alarm, Gap
-from pytest_haulwork.fuzz.places import Edit, Place, edited
+from pytest_haulwork.fuzz.places import Edit, ReplyPlace, edited
 from pytest_haulwork.fuzz.subject import FuzzSubject
 from pytest_haulwork.fuzz.trials import Failure
 from pytest_haulwork.samples.edges import is_open
@@ -29,8 +29,8 @@ class Pairs:
         self._others = [place for place in inside if not place.columns & keys]
 
     def alarms(self) -> Iterator[Alarm]:
-        telling = self._keys or [place for place in self._others if place.is_identity]
-        changes = [edit for place in telling if (edit := self._change(place))]
+        identifying = self._keys or [place for place in self._others if place.is_identity]
+        changes = [edit for place in identifying if (edit := self._change(place))]
         for change in changes:
             yield from self._with_other_key(change)
         if changes:
@@ -50,7 +50,7 @@ class Pairs:
             shared = [place for place in self._others if place.columns.intersection(alarm.failure.columns)]
             if any(place.is_identity or _has_format(place, "uuid") for place in shared):
                 names = ", ".join(map(self._subject.name_of, shared))
-                yield alarm.as_unsaid(Gap(f"the schema cannot say that `{names}` is unique", "make sure that it is"))
+                yield alarm.with_gap(Gap(f"the schema cannot say that `{names}` is unique", "make sure that it is"))
             else:
                 yield alarm
 
@@ -58,7 +58,7 @@ class Pairs:
         shifts = [self._respelled(place, "Z", "+02:00") for place in self._others if _has_format(place, "date-time")]
         for alarm in self._tried([change, *shifts]) if shifts else ():
             if alarm.failure.finding.code == "lossy-value":
-                yield alarm.as_unsaid(Gap("a `date-time` may have any offset", "make the column timestamptz"))
+                yield alarm.with_gap(Gap("a `date-time` may have any offset", "make the column timestamptz"))
 
     def _with_same_key(self) -> Iterator[Alarm]:
         """No schema says what is unique, so a key is doubted only where there is a reason."""
@@ -78,9 +78,9 @@ class Pairs:
             gap = Gap(
                 f"rows may differ in `{name}` and share the key", f"add `{name}` to the key, unless they never do"
             )
-            yield from (alarm.as_unsaid(gap) for alarm in self._tried([change]))
+            yield from (alarm.with_gap(gap) for alarm in self._tried([change]))
 
-    def _change(self, place: Place) -> Edit | None:
+    def _change(self, place: ReplyPlace) -> Edit | None:
         """To another value that loads on its own."""
         sound = self._subject.sound
         for value in (value_at(self._another, place.steps), *reversed(place.edges)):
@@ -91,7 +91,7 @@ class Pairs:
                 return edit
         return None
 
-    def _respelled(self, place: Place, old: str, new: str) -> Edit:
+    def _respelled(self, place: ReplyPlace, old: str, new: str) -> Edit:
         value = value_at(self._subject.sound, place.steps)
         return place, value.replace(old, new) if isinstance(value, str) else value
 
@@ -118,5 +118,5 @@ class Pairs:
         return result.rows == 2 and result.stored == 1
 
 
-def _has_format(place: Place, name: str) -> bool:
+def _has_format(place: ReplyPlace, name: str) -> bool:
     return any(format_of(form) == name for form in place.forms)

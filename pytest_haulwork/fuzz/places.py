@@ -17,7 +17,7 @@ from pytest_haulwork.schemas.replyschema import ReplySchema
 _NAMES_AN_IDENTITY = re.compile(r"_?(id|uuid|guid|pk)", re.IGNORECASE)
 
 
-class Place(Struct, frozen=True, eq=False):
+class ReplyPlace(Struct, frozen=True, eq=False):
     steps: Steps
     forms: list[Schema]  # whose values are tried
     columns: frozenset[str]  # that it feeds
@@ -33,7 +33,7 @@ class Place(Struct, frozen=True, eq=False):
         return self.steps[: len(steps)] == steps
 
 
-Edit = tuple[Place, Any]
+Edit = tuple[ReplyPlace, Any]
 
 
 def edited(reply: Any, edits: list[Edit]) -> Any:
@@ -43,7 +43,9 @@ def edited(reply: Any, edits: list[Edit]) -> Any:
     return reply
 
 
-def find_places(schema: ReplySchema, feeds: list[Feed], record: Steps, reply: Any, targets: Targets) -> list[Place]:
+def find_places(
+    schema: ReplySchema, feeds: list[Feed], record: Steps, reply: Any, targets: Targets
+) -> list[ReplyPlace]:
     """What the feeds read of a reply, and the objects and lists on the way from the record."""
     fed = _feeds_by_steps(feeds, record, reply)
     holders = {steps[:-1] for steps in fed if steps}
@@ -60,7 +62,7 @@ def find_places(schema: ReplySchema, feeds: list[Feed], record: Steps, reply: An
             forms = [form for form in forms if not is_open(form)]
         names = frozenset(column.name for column in columns)
         edges = [*_edges(schema, steps, forms, names, targets, usual), usual]
-        places.append(Place(steps, forms, names, edges, is_leaf=steps not in holders))
+        places.append(ReplyPlace(steps, forms, names, edges, is_leaf=steps not in holders))
     return places
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pytest_haulwork.columns.kind import Kind
 from pytest_haulwork.columns.numbers import DECIMAL, INT, parse_number
-from pytest_haulwork.fuzz.places import Place
+from pytest_haulwork.fuzz.places import ReplyPlace
 from pytest_haulwork.fuzz.trials import Failure
 from pytest_haulwork.samples.formats import has_fixed_length, is_free_text, is_numeric
 from pytest_haulwork.samples.skeleton import ABSENT
@@ -16,13 +16,14 @@ from pytest_haulwork.schemas.keywords import Schema
 from pytest_haulwork.tables.table import TableColumn
 
 _NUMBER_FORMATS: dict[Kind, str] = {INT: "int64", DECIMAL: "decimal"}
+# SQLSTATEs. The in-process table gives them too, and a task without SQL must not import psycopg for their names.
 _TOO_LONG = "22001"
 _OUT_OF_RANGE = "22003"
 _FAILS_CHECK = "23514"
 _TOO_LARGE_FOR_INDEX = "54000"
 
 
-def is_stated(place: Place, value: Any, usual: Any, failure: Failure, limits: str) -> bool:
+def is_stated(place: ReplyPlace, value: Any, usual: Any, failure: Failure, limits: str) -> bool:
     """`usual` is a value that fits, and `limits` the SQL of the column's CHECKs."""
     if value is ABSENT:
         return True
@@ -74,7 +75,7 @@ def is_worth_saying(failure: Failure, column: TableColumn | None) -> bool:
     return column is not None and column.bounds is not None and column.bounds[1] < 2**63 - 1
 
 
-def gap_and_remedy(place: Place, failure: Failure, column: TableColumn | None) -> tuple[str, str]:
+def gap_and_remedy(place: ReplyPlace, failure: Failure, column: TableColumn | None) -> tuple[str, str]:
     """What the schema does not give the field, and how to close that gap."""
     if not any(map(type_of, place.forms)):
         return "no type", "state its `type`"

@@ -1,5 +1,6 @@
 """What fuzz works with for one json action: a reply that loads, its places, and a way to try others."""
 
+from functools import cached_property
 from typing import Any
 
 from pytest_haulwork.core.findings import NotRun
@@ -7,7 +8,7 @@ from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.feeds import child_steps, record_steps
 from pytest_haulwork.definitions.reads import Steps, spelled
-from pytest_haulwork.fuzz.places import Edit, Place, edited, find_places
+from pytest_haulwork.fuzz.places import Edit, ReplyPlace, edited, find_places
 from pytest_haulwork.fuzz.trials import Failure, Trials
 from pytest_haulwork.samples.skeleton import (
     ABSENT,
@@ -47,7 +48,7 @@ class FuzzSubject:
         # Such a check may well need the rows of other tables, or more rows of this one.
         self.untried = [failure for failure in result.failures if failure.is_of_contract and not failure.columns]
 
-    @property
+    @cached_property
     def row_lists(self) -> list[Steps]:
         """The steps to a record and to a child, where they stand in lists."""
         if self._record is None:
@@ -67,6 +68,9 @@ class FuzzSubject:
     def allows(self, edit: Edit) -> bool:
         """A reply may be valid only under an alternative that says nothing of this field, which is no licence."""
         place, value = edit
+        # Generators mark a shared object as nullable for the sake of its other uses. No API lists a null for a row.
+        if value is None and (place.steps == self.record or place.steps in self.row_lists):
+            return False
         return value is ABSENT or any(self._schemas[0].allows(form, value) for form in place.forms)
 
     def failures(self, reply: Any) -> list[Failure]:
@@ -80,7 +84,7 @@ class FuzzSubject:
     def passes(self, reply: Any) -> bool:
         return self.is_valid(reply) and not self._failures_of_valid(reply)
 
-    def name_of(self, place: Place) -> str:
+    def name_of(self, place: ReplyPlace) -> str:
         return spelled(place.steps[len(self.record) :])
 
     def _attempts(self, number: int) -> list[Any]:
@@ -93,7 +97,7 @@ class FuzzSubject:
         lead = f"no valid reply could be made from the schema at {self._schemas[0].where}"
         return f"{lead}, so give it an `example` there: {problems[0]}" if problems else lead
 
-    def _places(self) -> list[Place]:
+    def _places(self) -> list[ReplyPlace]:
         feeds = sample_feeds(self.fetch, [self.load], self._shape, self.targets, 1)
         in_records = [feed for feed in feeds if feed.steps[: len(self.record)] == self.record]
         return find_places(self._schemas[0], in_records, self.record, self.sound, self.targets)

@@ -250,3 +250,13 @@ def test_each_kind_of_a_polymorphic_record_is_tried(project, other):
 def test_a_pattern_that_python_cannot_read(project):
     listing(project, {"id": ID, "name": {"pattern": r"^\p{L}+$", **TEXT}}).is_quiet()
     listing(project, {"id": ID, "name": {"pattern": r"^\p{Greek}$", **TEXT}}).skips("fuzz", "[0].name")
+
+
+def test_a_row_that_may_be_null_is_no_fault(project):
+    line = {"type": ["object", "null"], "required": ["n"], "properties": {"n": ID}}
+    fields = {"id": ID, "lines": {"type": "array", "items": line}}
+    record = {"type": "object", "nullable": True, "required": ["id", "lines"], "properties": fields}
+    cols = col("id", "int"), col("n", "int", origin="extract")
+    actions = task(fetch(), load(*cols, extract="lines", pkcols=["id", "n"]))
+    test = {"contract": {"response_schema": {"type": "array", "items": record}}}
+    project.run(FUZZ, "-k", "fuzz", route=OWN, task=actions, test=test).is_quiet()
