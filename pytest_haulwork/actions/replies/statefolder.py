@@ -7,7 +7,6 @@ import hashlib
 import os
 import re
 import shutil
-import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,6 +19,7 @@ from msgspec import Struct
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.textfiles import replacing
+from pytest_haulwork.core.userfolders import make_private, user_folder
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.window import Window
 
@@ -134,24 +134,10 @@ def _name_of(database: "Database") -> str:
 
 def _private_root() -> Path:
     """A user without a home to write in, as in many containers, gets a folder among the temporary ones."""
-    state = os.environ.get("XDG_STATE_HOME", "")
-    if not os.path.isabs(state):
-        state = os.path.expanduser("~/.local/state")
-    usual = Path(state, "haulwork")
+    usual = user_folder("XDG_STATE_HOME", "~/.local/state")
     spare = Path(tempfile.gettempdir(), f"haulwork-state-{os.geteuid()}")
     for folder in (usual, spare):
         with suppress(OSError):
-            if folder.is_absolute() and _make_private(folder):
+            if make_private(folder):
                 return folder
     raise HaulworkError(f"replies cannot be saved in {usual} or {spare}; set XDG_STATE_HOME to a folder of your own")
-
-
-def _make_private(folder: Path) -> bool:
-    """Whether the folder now is this user's alone. Raises OSError."""
-    folder.mkdir(_PRIVATE, parents=True, exist_ok=True)
-    owners = {folder.lstat().st_uid, folder.stat().st_uid}
-    if owners != {os.geteuid()}:
-        return False
-    if stat.S_IMODE(folder.stat().st_mode) != _PRIVATE:
-        folder.chmod(_PRIVATE)
-    return os.access(folder, os.W_OK)
