@@ -18,7 +18,7 @@ from pytest_haulwork.schemas.keywords import (
     modernized,
     reference_in,
 )
-from pytest_haulwork.schemas.references import References, Scope
+from pytest_haulwork.schemas.references import References, ReferenceScope
 
 _SAME_VALUE = ("allOf", "anyOf", "oneOf", "then", "else")  # their schemas describe the value that their holder does
 
@@ -29,13 +29,13 @@ _NO_NAMES: Names = frozenset()
 class Bundle:
     """Replies are made up from this form, and checked against it unless their schema is plain JSON Schema."""
 
-    def __init__(self, references: References, node: Any, scope: Scope) -> None:
+    def __init__(self, references: References, node: Any, scope: ReferenceScope) -> None:
         self.unchecked: list[str] = []  # what could not be followed or understood; anything passes there
         self.keywords: set[str] = set()  # as written
         self.speaks_openapi = False  # whether a keyword had a meaning that JSON Schema does not give it
         self._references = references
         self._names: dict[tuple[int, Names], str] = {}
-        self._pending: list[tuple[str, Any, Scope, Names]] = []
+        self._pending: list[tuple[str, Any, ReferenceScope, Names]] = []
         if scope.draft == 3:
             self.unchecked.append("draft 3 of JSON Schema is read as draft 4, without its `required` and `extends`")
         root = self._convert(node, scope, _NO_NAMES)
@@ -47,7 +47,7 @@ class Bundle:
             root = {"allOf": [root]}
         self.schema: Schema = root | {"$defs": definitions}
 
-    def _convert(self, node: Any, scope: Scope, hidden: Names) -> Any:
+    def _convert(self, node: Any, scope: ReferenceScope, hidden: Names) -> Any:
         """`hidden` names the value's fields that an enclosing schema says no reply holds."""
         if not isinstance(node, dict):
             return node
@@ -76,7 +76,7 @@ class Bundle:
             node["required"] = kept
         return node
 
-    def _keywords(self, node: Schema, scope: Scope, hidden: Names) -> Schema:
+    def _keywords(self, node: Schema, scope: ReferenceScope, hidden: Names) -> Schema:
         def converted(key: str, part: Any) -> Any:
             still_hidden = hidden if key in _SAME_VALUE else _NO_NAMES
             return self._convert(part, self._references.inside(part, scope), still_hidden)
@@ -93,7 +93,7 @@ class Bundle:
                 schema[key] = plain_copy(value)
         return schema
 
-    def _reference(self, reference: str, node: Schema, scope: Scope, hidden: Names) -> Schema:
+    def _reference(self, reference: str, node: Schema, scope: ReferenceScope, hidden: Names) -> Schema:
         try:
             target, scope = self._references.follow(reference, scope, self._references.position(node))
             self._references.resolved(target, scope)
@@ -107,7 +107,7 @@ class Bundle:
             self._pending.append((self._names[key], target, scope, hidden))
         return {"$ref": f"#/$defs/{self._names[key]}"}
 
-    def _is_nullable(self, node: Schema, scope: Scope) -> bool:
+    def _is_nullable(self, node: Schema, scope: ReferenceScope) -> bool:
         """One nullable member makes the whole so, as generators mean it."""
         members = [node]
         for member in (*list_at(node, "allOf"), *list_at(node, "oneOf")):
@@ -117,7 +117,7 @@ class Bundle:
         schemas = (member for member in members if isinstance(member, dict))
         return any(schema.get("nullable") is True or schema.get("x-nullable") is True for schema in schemas)
 
-    def _write_only_fields(self, node: Schema, scope: Scope) -> Names:
+    def _write_only_fields(self, node: Schema, scope: ReferenceScope) -> Names:
         if not node.keys() & {"required", "properties", "allOf"}:
             return _NO_NAMES
         names = set()
@@ -128,7 +128,7 @@ class Bundle:
                     names.add(name)
         return frozenset(names)
 
-    def _conjuncts(self, node: Any, scope: Scope) -> Iterator[tuple[Schema, Scope]]:
+    def _conjuncts(self, node: Any, scope: ReferenceScope) -> Iterator[tuple[Schema, ReferenceScope]]:
         """A schema, and those that hold with it through `$ref` and `allOf`."""
         pending = [(node, scope)]
         seen = set()

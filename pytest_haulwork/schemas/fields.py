@@ -29,7 +29,7 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _SYSTEM_COLUMNS = ("cmax", "cmin", "ctid", "tableoid", "xmax", "xmin")
 
 
-class Field(Struct, frozen=True, kw_only=True):
+class RecordField(Struct, frozen=True, kw_only=True):
     keys: Steps  # a number is a place in a pair of `items`
     type: str  # as `cols` writes it
     is_promised: bool = False  # a schema says that every record has a value here
@@ -37,7 +37,7 @@ class Field(Struct, frozen=True, kw_only=True):
     is_guessed: bool = False  # no value was seen
     lists_objects: bool = False
     is_recursive: bool = False  # an object like one that holds it
-    fields: tuple["Field", ...] = ()  # of an object
+    fields: tuple["RecordField", ...] = ()  # of an object
 
     @property
     def path(self) -> str:
@@ -63,7 +63,7 @@ class Field(Struct, frozen=True, kw_only=True):
     def is_scalar(self) -> bool:
         return self.type != "jsonb" and not self.type.endswith("[]")
 
-    def and_inner(self) -> Iterator["Field"]:
+    def and_inner(self) -> Iterator["RecordField"]:
         yield self
         for field in self.fields:
             yield from field.and_inner()
@@ -73,34 +73,34 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W+", "_", name).strip("_").lower()
 
 
-def fields_in_values(records: list[Any], keys: Steps = ()) -> tuple[Field, ...]:
+def fields_in_values(records: list[Any], keys: Steps = ()) -> tuple[RecordField, ...]:
     objects = [record for record in records if isinstance(record, dict)]
     names = dict.fromkeys(name for record in objects for name in record)
     return tuple(field_of_values((*keys, name), [record.get(name) for record in objects]) for name in names)
 
 
-def field_of_values(keys: Steps, seen: list[Any]) -> Field:
+def field_of_values(keys: Steps, seen: list[Any]) -> RecordField:
     values = [value for value in seen if value is not None]
     if not values:
-        return Field(keys=keys, type="text", is_guessed=True)
+        return RecordField(keys=keys, type="text", is_guessed=True)
     if all(isinstance(value, dict) for value in values):
         inner = fields_in_values(values, keys) if len(keys) <= _MAX_DEPTH else ()
-        return Field(keys=keys, type="jsonb", fields=inner)
+        return RecordField(keys=keys, type="jsonb", fields=inner)
     if all(isinstance(value, list) for value in values):
         items = [item for value in values for item in value if item is not None]
         has_objects = any(isinstance(item, dict) for item in items)
-        return Field(keys=keys, type=_list_of(set(map(_type_of_value, items))), lists_objects=has_objects)
-    return Field(keys=keys, type=_common(set(map(_type_of_value, values))))
+        return RecordField(keys=keys, type=_list_of(set(map(_type_of_value, items))), lists_objects=has_objects)
+    return RecordField(keys=keys, type=_common(set(map(_type_of_value, values))))
 
 
-def fields_in_schema(schema: ReplySchema, steps: Steps) -> tuple[Field, ...]:
+def fields_in_schema(schema: ReplySchema, steps: Steps) -> tuple[RecordField, ...]:
     """Those of the records at a path."""
     forms, depth = schema.forms_at(steps)
     objects = [form for form in forms if type_of(form) == "object"] if depth == len(steps) else []
-    return _SchemaReader(schema, steps).fields_of(objects, Field(keys=(), type="jsonb", is_promised=True), [])
+    return _SchemaReader(schema, steps).fields_of(objects, RecordField(keys=(), type="jsonb", is_promised=True), [])
 
 
-def pair_in_schema(schema: ReplySchema, to_map: Steps) -> tuple[Field, ...]:
+def pair_in_schema(schema: ReplySchema, to_map: Steps) -> tuple[RecordField, ...]:
     """The two fields of the pairs that `items` makes of the map at a path."""
     maps, _ = schema.forms_at(to_map)
     entry = next((name for form in maps for name in form.get("properties", {})), "any key")
@@ -108,18 +108,18 @@ def pair_in_schema(schema: ReplySchema, to_map: Steps) -> tuple[Field, ...]:
     if depth <= len(to_map):
         return ()
     value = _SchemaReader(schema, (*to_map, entry)).field((), forms, is_required=True, above=[])
-    return Field(keys=(0,), type="text", is_promised=True), _moved(value, (1,))
+    return RecordField(keys=(0,), type="text", is_promised=True), _moved(value, (1,))
 
 
-def pair_in_values(pairs: list[Any]) -> tuple[Field, ...]:
-    return Field(keys=(0,), type="text"), field_of_values((1,), [value for _, value in pairs])
+def pair_in_values(pairs: list[Any]) -> tuple[RecordField, ...]:
+    return RecordField(keys=(0,), type="text"), field_of_values((1,), [value for _, value in pairs])
 
 
-def _as_optional(field: Field) -> Field:
+def _as_optional(field: RecordField) -> RecordField:
     return replace(field, may_be_absent=True, fields=tuple(map(_as_optional, field.fields)))
 
 
-def _moved(field: Field, start: Steps) -> Field:
+def _moved(field: RecordField, start: Steps) -> RecordField:
     return replace(field, keys=(*start, *field.keys), fields=tuple(_moved(inner, start) for inner in field.fields))
 
 
@@ -128,7 +128,7 @@ class _SchemaReader:
         self._schema = schema
         self._record = record
 
-    def fields_of(self, objects: list[Schema], holder: Field, above: list[set[str]]) -> tuple[Field, ...]:
+    def fields_of(self, objects: list[Schema], holder: RecordField, above: list[set[str]]) -> tuple[RecordField, ...]:
         """`above` has the field names of each object on the way here."""
         names = _names_in(objects)
         fields = []
@@ -142,7 +142,7 @@ class _SchemaReader:
                 fields.append(field if is_required else _as_optional(field))
         return tuple(fields)
 
-    def field(self, keys: Steps, forms: list[Schema], is_required: bool, above: list[set[str]]) -> Field:
+    def field(self, keys: Steps, forms: list[Schema], is_required: bool, above: list[set[str]]) -> RecordField:
         is_promised = is_required and not any(self._schema.allows(form, None) for form in forms)
         forms = [form for form in forms if not is_null(form)]
         types = set(map(type_of, forms))
@@ -150,8 +150,8 @@ class _SchemaReader:
             items = [form for form in self._schema.forms_at((*self._record, *keys, 0))[0] if not is_null(form)]
             has_objects = any(type_of(form) == "object" for form in items)
             item_type = _list_of(set(map(self._type_of, items)))
-            return Field(keys=keys, type=item_type, is_promised=is_promised, lists_objects=has_objects)
-        field = Field(keys=keys, type=_common(set(map(self._type_of, forms))), is_promised=is_promised)
+            return RecordField(keys=keys, type=item_type, is_promised=is_promised, lists_objects=has_objects)
+        field = RecordField(keys=keys, type=_common(set(map(self._type_of, forms))), is_promised=is_promised)
         if types != {"object"} or len(keys) > _MAX_DEPTH:
             return field
         is_recursive = set(_names_in(forms)) in above

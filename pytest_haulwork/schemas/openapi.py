@@ -15,7 +15,7 @@ from pytest_haulwork.schemas.keywords import list_at, mapping_at
 from pytest_haulwork.schemas.mediatypes import chosen_media_type
 from pytest_haulwork.schemas.parameters import Parameter
 from pytest_haulwork.schemas.pathmatching import PathFinder
-from pytest_haulwork.schemas.references import LATEST, References, Scope
+from pytest_haulwork.schemas.references import LATEST, References, ReferenceScope
 from pytest_haulwork.schemas.replyschema import ReplySchema
 
 _METHODS = ("get", "post", "put", "patch", "delete")
@@ -28,7 +28,7 @@ class Operation(Struct, frozen=True, eq=False):
     spellings: tuple[str, ...]  # the path behind each server's base path, and alone
     node: dict[str, Any]
     path_item: dict[str, Any]
-    scope: Scope
+    scope: ReferenceScope
 
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
@@ -61,10 +61,10 @@ def draft_in(document: dict[str, Any]) -> int:
 class OpenApi:
     def __init__(self, documents: Documents, location: str, name: str, named_at: Position) -> None:
         self.name = name
-        self._root = documents.load(location, named_at)
-        if not is_openapi(self._root):
+        self.document = documents.load(location, named_at)
+        if not is_openapi(self.document):
             raise Fault(named_at, f"{name} is no OpenAPI document: it lacks `openapi` or `swagger`", "name one")
-        self._references = References(documents, location, self._root, named_at, draft_in(self._root))
+        self._references = References(documents, location, self.document, named_at, draft_in(self.document))
         self._schemas: dict[int, tuple[Any, ReplySchema]] = {}  # keeps the node, so that its id stays its own
         self._parameters: dict[Operation, list[Parameter]] = {}
         self._finders: dict[str, PathFinder[Operation]] = {}
@@ -72,7 +72,7 @@ class OpenApi:
     @cached_property
     def operations(self) -> list[Operation]:
         operations = []
-        for path, listed in mapping_at(self._root, "paths").items():
+        for path, listed in mapping_at(self.document, "paths").items():
             try:
                 item, scope = self._references.resolved(listed, self._references.scope)
             except Unchecked:
@@ -86,10 +86,13 @@ class OpenApi:
     @cached_property
     def query_credentials(self) -> set[str]:
         """The names under which any operation may get an API key."""
-        components = mapping_at(self._root, "components")
-        schemes = mapping_at(self._root, "securityDefinitions") | mapping_at(components, "securitySchemes")
-        in_query = (node for node in schemes.values() if isinstance(node, dict) and node.get("in") == "query")
-        return {str(node.get("name")) for node in in_query}
+        return {str(node.get("name")) for node in self._security_schemes.values() if node.get("in") == "query"}
+
+    @cached_property
+    def _security_schemes(self) -> dict[str, dict[str, Any]]:
+        components = mapping_at(self.document, "components")
+        schemes = mapping_at(self.document, "securityDefinitions") | mapping_at(components, "securitySchemes")
+        return {name: node for name, node in schemes.items() if isinstance(node, dict)}
 
     @cached_property
     def usual_prefixes(self) -> list[str]:
@@ -108,6 +111,32 @@ class OpenApi:
             self._finders[method] = PathFinder({operation: operation.spellings for operation in operations})
         return self._finders[method].find(base, path)
 
+    def server_of(self, operation: Operation) -> str:
+        """The URL of the operation's first server. It is relative where the document names no host."""
+        if "swagger" in self.document:
+            schemes = list_at(self.document, "schemes")
+            scheme = "http" if "http" in schemes and "https" not in schemes else "https"
+            origin = f"{scheme}://{self.document['host']}" if "host" in self.document else ""
+            return origin + str(self.document.get("basePath", ""))
+        for server in self._servers(operation.node, operation.path_item):
+            url = str(server.get("url", ""))
+            for name in mapping_at(server, "variables"):
+                url = url.replace(f"{{{name}}}", str(mapping_at(server["variables"], name).get("default", "")))
+            return url
+        return ""
+
+    def security_of(self, operation: Operation) -> list[dict[str, Any]]:
+        """The security schemes of which the operation needs one. There are none if it may be called without."""
+        choices = list_at(operation.node if "security" in operation.node else self.document, "security")
+        if not all(isinstance(choice, dict) and choice for choice in choices):
+            return []
+        known = self._security_schemes
+        return [known[name] for choice in choices for name in choice if name in known]
+
+    def reply_headers(self, operation: Operation) -> list[str]:
+        response, _ = self._references.resolved(operation.response(operation.success_status), operation.scope)
+        return list(mapping_at(response, "headers"))
+
     def item_parameter(self, operation: Operation) -> str | None:
         """What the document calls the value that picks one of the things that an operation gives."""
         collection = re.sub(r"/\{[^{}/]*\}/?$|/$", "", operation.path)
@@ -117,7 +146,7 @@ class OpenApi:
 
     def schema_for(self, operation: Operation, status: int, accept: str, content_type: str = "") -> ReplySchema:
         holder, scope = self._references.resolved(operation.response(status), operation.scope)
-        if "swagger" not in self._root:
+        if "swagger" not in self.document:
             content = mapping_at(holder, "content")
             holder = content.get(chosen_media_type(content, content_type, accept) or "")
         if not isinstance(holder, dict) or holder.get("schema") is None:
@@ -138,11 +167,11 @@ class OpenApi:
             self._parameters[operation] = list(by_place.values())
         return self._parameters[operation]
 
-    def _parameter(self, node: dict[str, Any], scope: Scope) -> Parameter:
+    def _parameter(self, node: dict[str, Any], scope: ReferenceScope) -> Parameter:
         style = str(node.get("style", node.get("collectionFormat", "form")))
         try:
             # In Swagger 2 a parameter is its own schema.
-            schema = self._schema(node if "swagger" in self._root else node.get("schema", True), scope)
+            schema = self._schema(node if "swagger" in self.document else node.get("schema", True), scope)
             _ = schema.validator
         except Fault:  # its name can still be checked
             schema = self._schema(True, scope)
@@ -154,19 +183,23 @@ class OpenApi:
             separator=_SEPARATORS.get(style),
             is_spread=style == "form" and node.get("explode") is not False,
             may_be_empty=node.get("allowEmptyValue") is True,
+            default=node.get("default", mapping_at(node, "schema").get("default")),
         )
 
-    def _schema(self, node: Any, scope: Scope) -> ReplySchema:
+    def _schema(self, node: Any, scope: ReferenceScope) -> ReplySchema:
         if id(node) not in self._schemas:
             bundle = Bundle(self._references, node, self._references.inside(node, scope))
             self._schemas[id(node)] = node, ReplySchema(bundle, self._references.position(node))
         return self._schemas[id(node)][1]
 
-    def _bases(self, *holders: dict[str, Any]) -> list[str]:
-        listed = (list_at(holder, "servers") for holder in (*holders, self._root))
+    def _servers(self, *holders: dict[str, Any]) -> list[dict[str, Any]]:
+        listed = (list_at(holder, "servers") for holder in (*holders, self.document))
         servers: list[Any] = next(filter(None, listed), [])
-        urls = [_server_path(server) for server in servers if isinstance(server, dict)]
-        return [url.rstrip("/") for url in urls or [str(self._root.get("basePath", ""))]]
+        return [server for server in servers if isinstance(server, dict)]
+
+    def _bases(self, *holders: dict[str, Any]) -> list[str]:
+        urls = list(map(_server_path, self._servers(*holders)))
+        return [url.rstrip("/") for url in urls or [str(self.document.get("basePath", ""))]]
 
 
 def _server_path(server: dict[str, Any]) -> str:

@@ -25,6 +25,7 @@ class Parameter(Struct, frozen=True):
     separator: str | None  # of a list's items, where the document names one
     is_spread: bool  # an object's fields would be sent under their own names
     may_be_empty: bool
+    default: Any = None
 
     def takes(self, name: str) -> bool:
         """Whether a name in a query belongs to it."""
@@ -46,8 +47,8 @@ class Parameter(Struct, frozen=True):
         if any(map(self.schema.validator.is_valid, readings)):
             return self._wrong_moment(texts[0])
         reasons = [self.schema.mismatches(reading, 1)[0] for reading in readings]
-        telling = (reason for reason in reasons if "is not of type" not in reason)
-        return next(telling, reasons[0]).partition(": ")[2]
+        informative = (reason for reason in reasons if "is not of type" not in reason)
+        return next(informative, reasons[0]).partition(": ")[2]
 
     def _wrong_moment(self, text: str) -> str | None:
         """A day for a time, or the reverse, is the usual slip with a window. No other `format` is judged."""

@@ -18,7 +18,7 @@ LATEST = 2020
 _LONGEST_CHAIN = 50
 
 
-class Scope(Struct, frozen=True, eq=False):
+class ReferenceScope(Struct, frozen=True, eq=False):
     """Where a part of a document stands, which decides what its references mean."""
 
     draft: int  # 3, 4, 6, 7, 2019 or 2020
@@ -38,16 +38,16 @@ class References:
     def __init__(self, documents: Documents, location: str, root: Any, named_at: Position, draft: int) -> None:
         self.root = root
         self.uri = location if is_url(location) else Path(os.path.abspath(location)).as_uri()
-        self.scope = Scope(draft)
+        self.scope = ReferenceScope(draft)
         self._documents = documents
         self._named_at = named_at
         self._asked_at = named_at
         self._root_resolver: Any = None
-        self._followed: dict[tuple[Scope, str], tuple[Any, Scope]] = {}
+        self._followed: dict[tuple[ReferenceScope, str], tuple[Any, ReferenceScope]] = {}
         self._published: dict[str, str] = {}  # an `$id` that is a URL, and the file that has it
         self._note_id(root, location)
 
-    def follow(self, reference: str, scope: Scope, where: Position) -> tuple[Any, Scope]:
+    def follow(self, reference: str, scope: ReferenceScope, where: Position) -> tuple[Any, ReferenceScope]:
         """Raises Fault where it leads nowhere, and Unchecked where its document is out of reach."""
         if (scope, reference) not in self._followed:
             self._asked_at = where
@@ -60,7 +60,7 @@ class References:
             self._followed[scope, reference] = found
         return self._followed[scope, reference]
 
-    def resolved(self, node: Any, scope: Scope) -> tuple[Any, Scope]:
+    def resolved(self, node: Any, scope: ReferenceScope) -> tuple[Any, ReferenceScope]:
         """An object that may be only a reference to one."""
         for _ in range(_LONGEST_CHAIN):
             if not (isinstance(node, dict) and isinstance(node.get("$ref"), str)):
@@ -68,14 +68,14 @@ class References:
             node, scope = self.follow(node["$ref"], scope, self.position(node))
         raise Fault(self.position(node), f"`$ref: {node['$ref']}` only leads back to itself", "point it at a schema")
 
-    def inside(self, node: Any, scope: Scope) -> Scope:
+    def inside(self, node: Any, scope: ReferenceScope) -> ReferenceScope:
         """The scope of a schema that stands directly in another."""
         if not (isinstance(node, dict) and ("$id" in node or "id" in node)):
             return scope
         from pytest_haulwork.schemas.registry import resource
 
         draft = draft_of(node, scope.draft)
-        return Scope(draft, self._resolver(scope).in_subresource(resource(node, draft)))
+        return ReferenceScope(draft, self._resolver(scope).in_subresource(resource(node, draft)))
 
     def position(self, node: Any) -> Position:
         if isinstance(node, Map) and not is_url(node.file):
@@ -103,7 +103,7 @@ class References:
         self._note_id(document, location)
         return document
 
-    def _look_up(self, reference: str, scope: Scope) -> tuple[Any, Scope] | None:
+    def _look_up(self, reference: str, scope: ReferenceScope) -> tuple[Any, ReferenceScope] | None:
         from pytest_haulwork.schemas.registry import LOOKUP_ERRORS, resource
 
         address, _, fragment = reference.partition("#")
@@ -120,9 +120,9 @@ class References:
         # A document that was found by its location still answers to its `$id`.
         is_renamed = not fragment and urlsplit(target.id() or "").scheme
         resolver = found.resolver.in_subresource(target) if is_renamed else found.resolver
-        return found.contents, Scope(draft, resolver)
+        return found.contents, ReferenceScope(draft, resolver)
 
-    def _resolver(self, scope: Scope) -> Any:
+    def _resolver(self, scope: ReferenceScope) -> Any:
         if scope.resolver is None and self._root_resolver is None:
             from pytest_haulwork.schemas.registry import root_resolver
 

@@ -22,7 +22,7 @@ from pytest_haulwork.schemas.verdicts import with_severity
 _JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 _FILLED = "{{ value }}"
 # OpenAPI says to pass over the first three; the HTTP library sends the others.
-_IMPLIED_HEADERS = ("accept", "content-type", "authorization", "user-agent", "host", "content-length", "cookie")
+IMPLIED_HEADERS = ("accept", "content-type", "authorization", "user-agent", "host", "content-length", "cookie")
 
 
 class _Given(Struct, frozen=True):
@@ -82,7 +82,7 @@ class RequestCheck:
             return True
         if parameter.place == "header":
             headers = (header.key.lower() for header in fetch.request.headers)
-            return parameter.name.lower() in (*_IMPLIED_HEADERS, *headers)
+            return parameter.name.lower() in (*IMPLIED_HEADERS, *headers)
         return any(parameter.takes(given.name) for given in self._given)
 
     def _unknown(self, given: _Given) -> Finding:

@@ -1,6 +1,7 @@
 """Deciding whether a value keeps to a schema. jsonschema-rs does, being a hundred times quicker than jsonschema."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
@@ -28,7 +29,7 @@ def _no_document(uri: str) -> Any:
     raise LookupError(uri)
 
 
-class Dialect(Struct, frozen=True):
+class Dialect(Struct, frozen=True, dict=True):
     """A schema as the libraries get it."""
 
     schema: Schema
@@ -37,6 +38,10 @@ class Dialect(Struct, frozen=True):
     document: Callable[[str], Any] = _no_document  # without it, they would reach for the network themselves
 
     def compiled(self) -> jsonschema_rs.Validator:
+        return self._validator
+
+    @cached_property
+    def _validator(self) -> jsonschema_rs.Validator:
         return _BY_DRAFT[self.draft](
             self.schema, validate_formats=False, mask=PLACEHOLDER, base_uri=self.uri, retriever=self.document
         )
