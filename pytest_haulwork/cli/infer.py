@@ -6,7 +6,7 @@ from pytest_haulwork import HaulworkError
 from pytest_haulwork.cli.inference import spelling
 from pytest_haulwork.cli.inference.conflicts import conflicts
 from pytest_haulwork.cli.inference.evidence import from_samples, from_schema, sampled_replies
-from pytest_haulwork.cli.inference.proposal import Proposal
+from pytest_haulwork.cli.inference.proposal import LoadProposal
 from pytest_haulwork.cli.inference.writing import write_additions
 from pytest_haulwork.core.findings import printable
 from pytest_haulwork.definitions.project import TaskFiles
@@ -26,7 +26,7 @@ def infer_tasks(session: Session, tasks: list[TaskFiles], write: bool = False) -
         if not proposals:
             raise HaulworkError(_why_nothing_is_known(online, files))
         if write:
-            for line in list(write_additions(session, files, proposals)):
+            for line in write_additions(session, files, proposals):
                 print(printable(line))
         for proposal in proposals:
             for line in _conflict_lines(proposal) if write else _lines(proposal):
@@ -42,7 +42,7 @@ def _require_readable(session: Session, files: TaskFiles) -> None:
         raise HaulworkError("\n".join(["correct these first:", *map(str, errors)]))
 
 
-def _proposals(session: Session, online: Contracts, files: TaskFiles) -> Iterator[Proposal]:
+def _proposals(session: Session, online: Contracts, files: TaskFiles) -> Iterator[LoadProposal]:
     for fetch in files.task.fetches:
         samples = sampled_replies(session, files, fetch)
         for load in tuple(files.task.loads_of(fetch)) or (None,):
@@ -50,7 +50,7 @@ def _proposals(session: Session, online: Contracts, files: TaskFiles) -> Iterato
             described = (from_schema(source, files, fetch, load, sampled) for source in (session.contracts, online))
             evidence = next(filter(None, described), sampled)
             if evidence.records.fields:
-                yield Proposal(files.task, fetch, load, evidence)
+                yield LoadProposal(files.task, fetch, load, evidence)
 
 
 def _why_nothing_is_known(online: Contracts, files: TaskFiles) -> str:
@@ -65,7 +65,7 @@ def _why_nothing_is_known(online: Contracts, files: TaskFiles) -> str:
     return f"{lead}: add `openapi`, a `response_schema` or a scenario with fakes, or run pytest --haulwork-record"
 
 
-def _lines(proposal: Proposal) -> Iterator[str]:
+def _lines(proposal: LoadProposal) -> Iterator[str]:
     yield f"# {proposal.task.id}, action {proposal.fetch.name}: from {proposal.evidence.source}"
     for remark in spelling.remarks(proposal):
         yield f"# {printable(remark)}"
@@ -78,7 +78,7 @@ def _lines(proposal: Proposal) -> Iterator[str]:
         yield from (f"-- {part}" for line in lines for part in line.splitlines())
 
 
-def _conflict_lines(proposal: Proposal) -> Iterator[str]:
+def _conflict_lines(proposal: LoadProposal) -> Iterator[str]:
     found = list(conflicts(proposal.load, proposal.evidence)) if proposal.load else []
     if found:
         yield "Conflicts with the present cols:"

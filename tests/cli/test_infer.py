@@ -5,6 +5,7 @@ from kit import DDL, OWN, SIMPLE, URL, col, fake, fetch, load, repeat, reply, sc
 ITEMS = "shop.public.items"
 INTEGER = {"type": "integer"}
 TEXT = {"type": "string"}
+NOON = "2026-01-02T12:00:00Z"
 
 
 @pytest.fixture
@@ -235,3 +236,69 @@ def test_write_makes_no_table_of_a_wrapper(project, haulwork):
 def test_rows_without_a_key_still_get_their_params(infer):
     keys, _ = infer(task=task(repeat(1)), test=scenario(fake([{"day": "2026-01-01"}], "/items/1")))
     assert ([column["name"] for column in keys["cols"]], keys["pkcols"]) == (["n", "day"], [])
+
+
+@pytest.mark.parametrize(
+    ("records", "key"),
+    [
+        ([{"paperId": "a1f", "corpusId": 1}, {"paperId": "b2e", "corpusId": 2}], ["paper_id"]),
+        ([{"title": "a", "DOI": "10.1/a"}], ["doi"]),
+        ([{"stopId": number} for number in range(10)], ["stop_id"]),
+        ([{"stopId": 1}, {"stopId": 2}], []),
+        ([{"customerId": "a", "sum": 1}, {"customerId": "b", "sum": 1}], []),
+        ([{"sum": 1, "paperId": "a"}, {"sum": 1, "paperId": "b"}], []),
+        ([{"paperId": "a", "n": 1}, {"paperId": "a", "n": 2}], []),
+    ],
+)
+def test_a_key_under_a_longer_name(infer, records, key):
+    assert infer(task=task(fetch()), test=scenario(fake(records)))[0]["pkcols"] == key
+
+
+@pytest.mark.parametrize(
+    ("route", "record", "newest"),
+    [
+        (OWN, {"id": 1, "createdAt": NOON, "updatedAt": NOON}, "updated_at"),
+        (OWN, {"id": 1, "lastModified": NOON}, "last_modified"),
+        (OWN, {"id": 1, "owner": {"updatedAt": NOON}}, None),
+        (OWN, {"id": 1, "updated": True}, None),
+        (OWN, {"updatedAt": NOON}, None),
+        ({"shop": {"url": URL}}, {"id": 1, "updatedAt": NOON}, None),
+    ],
+)
+def test_newest_is_proposed_for_a_merge_with_a_time_of_change(infer, route, record, newest):
+    assert infer(route=route, task=task(fetch()), test=scenario(fake([record])))[0].get("newest") == newest
+
+
+@pytest.mark.parametrize(
+    ("form", "text"),
+    [
+        ("csv", "id,price,zip,ref,open,day\n1,2.50,10115,007,TRUE,2026-01-02\n2,3,10117,8,false,\n"),
+        ("ndjson", '{"id": 1, "price": 2.5, "zip": "1", "ref": "7", "open": true, "day": "2026-01-02"}\n'),
+    ],
+)
+def test_write_reads_other_formats(project, haulwork, form, text):
+    test = scenario({"path": "/items", "reply": {"text": text}})
+    project.write(route=OWN, task=task(fetch(format=form)), test=test)
+    assert haulwork("infer", ITEMS, "--write")[0] == 0
+    ddl = " ".join((project.task_dir / "ver/001.sql").read_text().split())
+    assert "id bigint, price numeric, zip text, ref text, open boolean, day date" in ddl
+    project.run().is_quiet()
+
+
+@pytest.mark.parametrize("actions", [task(fetch()), task(fetch(), load(col("id", "int")))])
+def test_write_leaves_out_what_a_scenario_lacks_or_contradicts(project, haulwork, actions):
+    fields = {"id": INTEGER, "note": TEXT, "made": {"type": "string", "format": "date"}, "name": TEXT}
+    test = described({"properties": fields}) | scenario(fake([{"id": 1, "made": "soon", "name": "a"}]))
+    project.write(route=OWN, task=actions, test=test)
+    status, output = haulwork("infer", ITEMS, "--write")
+    assert (status, "not added: `note`" in output, "not added: `made`" in output) == (0, True, True), output
+    assert "name: name" in (project.task_dir / "haulwork.yaml").read_text().replace('"', "")
+    project.run().is_quiet()
+
+
+def test_write_changes_nothing_where_a_test_would_fail_anyway(project, haulwork):
+    fakes = {"some": {"fakes": [fake([{"id": 1}])]}, "none": {"fakes": [fake([])]}}
+    before = project.write(route=OWN, task=task(fetch()), test={"scenarios": fakes}).contents()
+    status, output = haulwork("infer", ITEMS, "--write")
+    assert (status, "would make a test fail" in output, project.contents()) == (2, True, before)
+    assert not (project.task_dir / "ver").exists()

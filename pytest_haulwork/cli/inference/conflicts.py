@@ -11,7 +11,7 @@ from pytest_haulwork.core.findings import Finding, suggest
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.reads import Read
-from pytest_haulwork.schemas.fields import Field
+from pytest_haulwork.schemas.fields import RecordField
 
 
 def conflicts(load: JsonLoad, evidence: Evidence) -> Iterator[Finding]:
@@ -42,7 +42,7 @@ def _of_read(column: Column, read: Read, evidence: Evidence) -> Finding | None:
     return Finding(column.source.at("type"), message, f"use `type: {field.type}`")
 
 
-def _fits(field: Field, column: Column) -> bool:
+def _fits(field: RecordField, column: Column) -> bool:
     declared = column.type
     if field.is_guessed or declared.format:
         return True

@@ -1,20 +1,30 @@
 """Choosing a key. A wrong one loses rows in silence, so a field needs a name that says so, and no sample against it."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pytest_haulwork.cli.inference.evidence import Level
+from pytest_haulwork.cli.inference.evidence import RowLevel
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.definitions.paths import json_path
-from pytest_haulwork.schemas.fields import Field, snake_case
+from pytest_haulwork.schemas.fields import RecordField, snake_case
 
-_SURE_NAMES = ("id", "uuid", "guid", "pk", "rowid")
+_SURE_NAMES = ("id", "uuid", "guid", "pk", "rowid", "uid", "gid", "objectid", "object_id")
+_REGISTERED_NAMES = ("doi", "isbn", "pmid", "orcid", "arn", "urn", "identifier")
 _LIKELY_NAMES = ("key", "sku", "code", "slug", "number", "nr", "no", "line", "line_no", "line_number", "position")
+# A record of any kind may start with the id of one of these, and then only refers to it.
+_OFTEN_REFERRED_TO = re.compile(
+    r"(?:^|_)(?:user|customer|client|account|owner|author|parent|tenant|org|organi[sz]ation|company|group|team|project"
+    r"|product|item|order|store|shop|category|type|status|country|device|sensor|station|session|employee|member)_id$"
+)
+_ENOUGH_NUMBERS = 10  # a few small numbers differ by chance
 _WRAPPERS = ("node", "attributes", "fields", "properties")  # of GraphQL, JSON:API, Airtable and GeoJSON
 _KEY_TYPES = ("int", "text", "uuid")
 
 
-def key_field(level: Level, lists: list[list[Any]], nouns: Iterable[str], item_name: str | None) -> Field | None:
+def key_field(
+    level: RowLevel, lists: list[list[Any]], nouns: Iterable[str], item_name: str | None
+) -> RecordField | None:
     """One that tells apart the rows of each of `lists`. `nouns` are what the rows may be called."""
     if level.fields and level.fields[0].keys == (0,):  # of a map's entry
         return level.fields[0]
@@ -23,13 +33,15 @@ def key_field(level: Level, lists: list[list[Any]], nouns: Iterable[str], item_n
     names = [*_SURE_NAMES, *named_for_rows]
     if item_name:
         names.append(snake_case(item_name))
-    if any(len(_distinct(rows)) > 1 for rows in lists):
-        names += _LIKELY_NAMES
+    names += _REGISTERED_NAMES
+    most_rows = max((len(_distinct(rows)) for rows in lists), default=0)
+    if most_rows > 1:
+        names += [*_leading_id(level, most_rows), *_LIKELY_NAMES]
     candidates = (by_name[name] for name in names if name in by_name)
     return next((field for field in candidates if tells_apart([field.path], lists)), None)
 
 
-def possible_keys(level: Level, lists: list[list[Any]]) -> list[Field]:
+def possible_keys(level: RowLevel, lists: list[list[Any]]) -> list[RecordField]:
     """Those that the samples do not rule out, where they could have."""
     if not any(len(_distinct(rows)) > 1 for rows in lists):
         return []
@@ -45,7 +57,17 @@ def tells_apart(paths: list[str], lists: list[list[Any]]) -> bool:
     return True
 
 
-def _own_fields(level: Level) -> Iterator[Field]:
+def _leading_id(level: RowLevel, rows: int) -> list[str]:
+    """A record that has no `id` usually starts with its own under a longer name, such as `paperId`."""
+    first = next(iter(level.fields), None)
+    if first is None or not first.word.endswith("_id") or _OFTEN_REFERRED_TO.search(first.word):
+        return []
+    if first.type == "int" and rows < _ENOUGH_NUMBERS:
+        return []
+    return [first.word]
+
+
+def _own_fields(level: RowLevel) -> Iterator[RecordField]:
     """The id of a nested object is a reference to something else, unless that object is all there is."""
     objects = [field for field in level.fields if field.fields]
     is_envelope = level.is_single and len(objects) == 1 and len(objects[0].fields) > len(level.fields)

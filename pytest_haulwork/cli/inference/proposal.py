@@ -14,10 +14,16 @@ from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.reads import PAIRS, Steps
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.schemas.fields import Field, field_of_values
+from pytest_haulwork.http.variables import uses_window
+from pytest_haulwork.schemas.fields import RecordField, field_of_values
 
 _WIDEST_SPREAD = 12  # columns for one nested object
 _DEEPEST_SPREAD = 3
+_NO_NOUNS = ("search", "list", "all", "query", "bulk", "export", "json", "csv", "ndjson", "jsonl", "data", "results")
+_TELLS_A_VERSION = re.compile(
+    r"(?:(?:attributes|properties|fields|node|meta)_)?(?:(?:date|time|last)_?)?"
+    r"(?:updated?|modified|changed|edited)(?:_?(?:at|on|date|time|datetime|timestamp|utc))?"
+)
 
 
 class Proposed(Struct, frozen=True):
@@ -28,7 +34,7 @@ class Proposed(Struct, frozen=True):
     data: Any
     type: str
     format: str | None = None
-    field: Field | None = None  # where it is inferred
+    field: RecordField | None = None  # where it is inferred
     is_new: bool = False  # no present column reads its field
 
     @property
@@ -39,7 +45,7 @@ class Proposed(Struct, frozen=True):
 _LOADED_AT = Proposed("loaded_at", "const", "now()", "raw")
 
 
-class Proposal:
+class LoadProposal:
     def __init__(self, task: Task, fetch: RestApi, load: JsonLoad | None, evidence: Evidence) -> None:
         self.task = task
         self.fetch = fetch
@@ -54,16 +60,42 @@ class Proposal:
         given_key = list(load.keys) if load else []
         has_key = given_key and {column.name for column in self.columns}.issuperset(given_key)
         self.key = given_key if has_key else self._chosen_key()
-        if task.runner == "dapu" and len(self.columns) == len(self.key):  # dapu needs a column to update
-            self.columns.append(_LOADED_AT)
+        self.keep_only(self.columns)
+
+    def keep_only(self, columns: list[Proposed]) -> None:
+        self.columns = columns
+        if self.task.runner == "dapu" and len(columns) == len(self.key):  # dapu needs a column to update
+            columns.append(_LOADED_AT)
 
     @property
-    def possible_keys(self) -> list[Field]:
+    def newest(self) -> str | None:
+        """The column that says which version of a record is the later one."""
+        if self.load and self.load.newest:
+            return self.load.newest
+        merges = self.load is None or self.load.strategy == "merge"
+        if self.task.runner == "dapu" or not (self.key and merges):
+            return None
+        for column in self.columns:
+            if not (column.field and column.type.startswith("timestamp") and _TELLS_A_VERSION.fullmatch(column.name)):
+                continue
+            rows = self.evidence.level(column.origin).rows
+            if all(json_path(column.data).search(row) is not None for row in rows):
+                return column.name
+        return None
+
+    @property
+    def replaces(self) -> bool:
+        """Whether a new action should replace the table: without a key, each whole read would add its rows again."""
+        is_whole = not (self.fetch.repeated or uses_window(self.task))
+        return is_whole and not (self.key or self.load or self.task.runner == "dapu")
+
+    @property
+    def possible_keys(self) -> list[RecordField]:
         level = self.evidence.children if self.evidence.children.fields else self.evidence.records
         return possible_keys(level, [level.rows_of(scenario) for scenario in level.lists])
 
     @property
-    def lists(self) -> list[Field]:
+    def lists(self) -> list[RecordField]:
         """Fields that might hold the rows."""
         if self.evidence.children.fields:
             return []
@@ -82,12 +114,12 @@ class Proposal:
         is_key = self.load is not None and column.name in self.load.keys
         return is_key or column.origin in ("params", "const") or _only_read(column) is None
 
-    def _holds_children(self, field: Field) -> bool:
+    def _holds_children(self, field: RecordField) -> bool:
         extract = self.load.extract if self.load else None
         reads = json_path(extract).reads_into_maps if extract else ()
         return any(_overlap(_before_pairs(read.steps), field.keys) for read in reads)
 
-    def _add(self, origin: str, field: Field) -> None:
+    def _add(self, origin: str, field: RecordField) -> None:
         readers = [column for column in self._present if column.origin == origin]
         same = [column for column in readers if _only_read(column) == field.keys]
         for column in same:
@@ -120,7 +152,7 @@ class Proposal:
 
     def _record_key(self) -> list[str]:
         records = self.evidence.records
-        nouns = [self.task.table, *re.findall(r"\w+", self.fetch.request.path.value.partition("?")[0])[-1:]]
+        nouns = [self.task.table, *_last_noun(self.fetch.request.path.value), *_last_noun(self.fetch.records_path)]
         whole_runs = [records.rows_of(scenario) for scenario in records.lists]
         if field := key_field(records, whole_runs, nouns, self.evidence.item_name):
             return self._names_of("data", field)
@@ -132,7 +164,7 @@ class Proposal:
         params = self._params()  # also without a key, since any key will need them
         return [*params, *self._names_of("data", field)] if field else []
 
-    def _names_of(self, origin: str, field: Field) -> list[str]:
+    def _names_of(self, origin: str, field: RecordField) -> list[str]:
         return [column.name for column in self.columns if (column.origin, column.field) == (origin, field)][:1]
 
     def _params(self) -> list[str]:
@@ -149,7 +181,13 @@ class Proposal:
         return names
 
 
-def _spread(fields: tuple[Field, ...]) -> Iterator[Field]:
+def _last_noun(path: str | None) -> list[str]:
+    """What a URL's path or a JMESPath calls the things that it gives, as `paper` in `/paper/search`."""
+    words = re.findall(r"\w+", (path or "").partition("?")[0])
+    return [word for word in words if word.lower() not in _NO_NOUNS][-1:]
+
+
+def _spread(fields: tuple[RecordField, ...]) -> Iterator[RecordField]:
     """A small object gets a column for each field. A wide one, or one like its holder, gets one, and one for its id."""
     for field in fields:
         if not field.fields or len(field.keys) > _DEEPEST_SPREAD:

@@ -1,0 +1,59 @@
+"""Changes to a project's files that are undone unless they are kept."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_haulwork import HaulworkError
+from pytest_haulwork.core.findings import short_path
+from pytest_haulwork.core.textfiles import replacing
+
+
+class Edits:
+    """Closing it undoes whatever was written since the last `keep`."""
+
+    def __init__(self) -> None:
+        self._before: dict[Path, bytes | None] = {}
+        self._new_folders: list[Path] = []
+
+    @property
+    def paths(self) -> list[Path]:
+        return list(self._before)
+
+    def write(self, path: Path, text: str) -> None:
+        try:
+            self._before.setdefault(path, path.read_bytes() if path.exists() else None)
+            self.make_folder(path.parent)
+            _replace(path, text.encode())
+        except OSError as error:
+            raise HaulworkError(f"{short_path(path)} cannot be written: {error.strerror}") from None
+
+    def make_folder(self, folder: Path) -> None:
+        """If it is new, undoing removes it with all that it then holds."""
+        for step in reversed((folder, *folder.parents)):
+            if not step.exists():
+                step.mkdir()
+                self._new_folders.append(step)
+
+    def keep(self) -> None:
+        self._before.clear()
+        self._new_folders.clear()
+
+    def close(self) -> None:
+        for path, content in self._before.items():
+            if content is not None:
+                _replace(path, content)
+                continue
+            with suppress(FileNotFoundError, NotADirectoryError):
+                path.unlink()
+        for folder in self._new_folders:
+            shutil.rmtree(folder, ignore_errors=True)
+        self.keep()
+
+
+def _replace(path: Path, content: bytes) -> None:
+    with replacing(os.path.realpath(path)) as file:
+        file.write(content)
+        if path.exists():
+            shutil.copymode(path, file.name)

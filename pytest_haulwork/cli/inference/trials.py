@@ -1,0 +1,89 @@
+"""Running a task to learn its replies, and to prove that what was written to its files works."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from pytest_haulwork.actions.context import ActionContext, Observer
+from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.core.findings import Finding
+from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.testfile import Scenario
+from pytest_haulwork.http.client import Exchange
+from pytest_haulwork.http.messages import Reply, Request, Transport
+from pytest_haulwork.scenarios.runner import definition_of, start_scenario
+from pytest_haulwork.scenarios.sandbox import Sandbox
+from pytest_haulwork.scenarios.session import Options, Session
+from pytest_haulwork.scenarios.steps import run_steps, scenarios_of, step_names
+
+
+class Heard(Observer):
+    """The 2xx replies to one action's requests, and the outcome of the last action that ran."""
+
+    outcome: Outcome
+
+    def __init__(self, fetch: RestApi) -> None:
+        self._fetch = fetch
+        self.exchanges: list[tuple[Request, Reply]] = []
+        self.last_status: int | None = None
+
+    def exchanged(self, context: ActionContext, fetch: RestApi, exchange: Exchange) -> None:
+        reply = exchange.reply
+        if fetch is not self._fetch or exchange.request.is_login or not isinstance(reply, Reply):
+            return
+        self.last_status = reply.status
+        if reply.ok:
+            self.exchanges.append((exchange.request, reply))
+
+    @property
+    def replies(self) -> list[Reply]:
+        return [reply for _, reply in self.exchanges]
+
+
+def hear(
+    session: Session, files: TaskFiles, scenario: Scenario, fetch: RestApi, ignored: frozenset[str] = frozenset()
+) -> Heard:
+    """Running the scenario is the one sure way to know which replies an action gets."""
+    heard = Heard(fetch)
+    with (
+        closing(Sandbox(session, files.project)) as sandbox,
+        closing(start_scenario(sandbox, files, scenario, observers=[heard], ignored=ignored)) as run,
+    ):
+        heard.outcome = run.run_actions(fetch.number)[-1].mask(run.context.secrets)
+    return heard
+
+
+class _RecordingSession(Session):
+    def __init__(self, db: str | None, network: Transport) -> None:
+        super().__init__(Options(db=db, live=True, record=True))
+        self._given_network = network
+
+    def network(self) -> Transport:
+        return self._given_network
+
+
+@contextmanager
+def reopened(
+    session: Session, routes: Path, task_id: str, network: Transport | None = None
+) -> Iterator[tuple[Session, TaskFiles]]:
+    """The task as its files are now, in a session that has read nothing yet. With `network`, that one records."""
+    db = session.options.db
+    with closing(_RecordingSession(db, network) if network else Session(Options(db=db))) as fresh:
+        fresh.plugins = session.plugins
+        yield fresh, fresh.project(routes).files(task_id)
+
+
+def try_task(session: Session, files: TaskFiles) -> dict[str, list[Outcome]]:
+    """What pytest would find: in `definition`, and if that passes, in each scenario."""
+    definition = definition_of(session, files)
+    outcomes = {"definition": [definition]}
+    for scenario in scenarios_of(session, files) if definition.status == "passed" else ():
+        with closing(Sandbox(session, files.project)) as sandbox:
+            steps = run_steps(sandbox, files, scenario, step_names(session, files, scenario))
+        outcomes[scenario.name] = list(steps.values())
+    return outcomes
+
+
+def findings_in(outcomes: Iterable[Outcome]) -> list[Finding]:
+    return [finding for outcome in outcomes for finding in (*outcome.errors, *outcome.warnings)]
