@@ -15,7 +15,8 @@ from pytest_haulwork.decoding.errors import Undecodable
 
 _SEPARATORS = "\t;,|"  # in a tie, the one wins that is least likely to stand in a name
 _EXCEL_HINT = re.compile(rb"\Asep=.(?=[\r\n])")
-_QUOTED = re.compile(r'"[^"]*"')
+_QUOTED = re.compile(r'(?<![^\r\n\t;,| ])(?:"[^"]*")+')
+_LONGEST_HEADER = 100_000
 _ROWS_A_PART = 1000
 _field_limit_lock = threading.Lock()
 
@@ -25,7 +26,8 @@ class CsvText:
 
     def __init__(self, data: bytes) -> None:
         self._data = _EXCEL_HINT.sub(b"", data)
-        header = next((line for line in self._lines() if line.strip()), "")
+        start = _QUOTED.sub("name", self._data[:_LONGEST_HEADER].decode(errors="replace"))
+        header = next((line for line in start.splitlines() if line.strip()), "")
         self._separator = _separator_in(header)
         self._is_spaced = f"{self._separator} " in header
         self._rows_before = 0  # the header, and the empty rows above it
@@ -85,11 +87,9 @@ class CsvText:
             self._take(reader, 1)
         return int(reader.line_num)
 
-    def _lines(self) -> Iterator[str]:
-        return io.TextIOWrapper(io.BytesIO(self._data), encoding="utf-8", newline="")
-
     def _reader(self) -> Any:
-        return csv.reader(self._lines(), delimiter=self._separator, skipinitialspace=self._is_spaced, strict=True)
+        lines = io.TextIOWrapper(io.BytesIO(self._data), encoding="utf-8", newline="")
+        return csv.reader(lines, delimiter=self._separator, skipinitialspace=self._is_spaced, strict=True)
 
     def _take(self, reader: Any, rows: int) -> list[list[str]]:
         # The limit on a cell's size is one for the whole process.
@@ -105,9 +105,8 @@ class CsvText:
 
 def _separator_in(header: str) -> str:
     """Column names hold no separator, so the header tells which one is used."""
-    unquoted = _QUOTED.sub("", header)
-    commonest = max(_SEPARATORS, key=unquoted.count)
-    return commonest if commonest in unquoted else ","
+    commonest = max(_SEPARATORS, key=header.count)
+    return commonest if commonest in header else ","
 
 
 def to_csv(records: list[dict[str, Any]], names: list[str]) -> bytes:

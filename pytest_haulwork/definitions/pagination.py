@@ -35,7 +35,7 @@ class Pagination(ABC):
 
     param: str | None = None  # the parameter that takes the place
     param_key: ClassVar[str] = ""  # the key that names it
-    lead: Mark | None = None  # where a page gives the next place; without it, an empty page ends the read
+    pointer: Mark | None = None  # where a page gives the next place; without it, an empty page ends the read
 
     def __init__(self, source: Map) -> None:
         self.source = source
@@ -53,7 +53,7 @@ class Pagination(ABC):
 
     @property
     def marks(self) -> list[Mark]:
-        return [mark for mark in (self.lead, self.has_more, self.total) if mark]
+        return [mark for mark in (self.pointer, self.has_more, self.total) if mark]
 
     @property
     def paths(self) -> list[Mark]:
@@ -74,12 +74,13 @@ class Pagination(ABC):
         return names
 
     @property
-    def ends_at_empty_page(self) -> bool:
-        return self.lead is None
+    def is_numbered(self) -> bool:
+        """Whether the pages are counted off, so that only an empty one or a total ends the read."""
+        return self.pointer is None
 
     def last_page(self, items: int) -> dict[Mark, Any]:
         """What a made-up page says in order to be the only one."""
-        values = ((self.lead, None), (self.has_more, False), (self.total, items))
+        values = ((self.pointer, None), (self.has_more, False), (self.total, items))
         return {mark: value for mark, value in values if mark}
 
     def first_place(self, given: int | None) -> Any:
@@ -91,8 +92,8 @@ class Pagination(ABC):
         return 0
 
     @abstractmethod
-    def next_place(self, place: Any, items: int, lead: Any) -> Any:
-        """The place after a page that had so many items, and that value at `lead`. None ends the read."""
+    def next_place(self, place: Any, items: int, pointer: Any) -> Any:
+        """The place after a page that had so many items, and that value at `pointer`. None ends the read."""
 
 
 class NextUrl(Pagination):
@@ -106,10 +107,10 @@ class NextUrl(Pagination):
     def __init__(self, source: Map) -> None:
         super().__init__(source)
         link = Mark("next_url_header", "Link", is_header=True, where=source.at())
-        self.lead = _mark(source, "next_url_path") or _mark(source, "next_url_header") or link
+        self.pointer = _mark(source, "next_url_path") or _mark(source, "next_url_header") or link
 
-    def next_place(self, place: Any, items: int, lead: Any) -> Any:
-        return lead
+    def next_place(self, place: Any, items: int, pointer: Any) -> Any:
+        return pointer
 
 
 class Cursor(Pagination):
@@ -125,10 +126,10 @@ class Cursor(Pagination):
     def __init__(self, source: Map) -> None:
         super().__init__(source)
         self.param = source.get(self.param_key, "cursor")
-        self.lead = _mark(source, "cursor_path") or _mark(source, "cursor_header")
+        self.pointer = _mark(source, "cursor_path") or _mark(source, "cursor_header")
 
-    def next_place(self, place: Any, items: int, lead: Any) -> Any:
-        return lead
+    def next_place(self, place: Any, items: int, pointer: Any) -> Any:
+        return pointer
 
 
 class PageNumber(Pagination):
@@ -150,7 +151,7 @@ class PageNumber(Pagination):
     def items_before(self, first_place: int, page_size: int) -> int:
         return max(first_place - 1, 0) * page_size
 
-    def next_place(self, place: int, items: int, lead: Any) -> int | None:
+    def next_place(self, place: int, items: int, pointer: Any) -> int | None:
         return place + 1 if items else None
 
 
@@ -170,7 +171,7 @@ class Offset(Pagination):
         # 1 is where some APIs start to count. Taking it for a skipped item would end the read one item early.
         return 0 if first_place == 1 else first_place
 
-    def next_place(self, place: int, items: int, lead: Any) -> int | None:
+    def next_place(self, place: int, items: int, pointer: Any) -> int | None:
         return place + items if items else None
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Fault, RequestFault
+from pytest_haulwork.core.findings import Fault, Finding, RequestFault
 from pytest_haulwork.core.masking import Secrets, excerpt
 from pytest_haulwork.core.secretnames import names_a_secret
 from pytest_haulwork.definitions.actions.restapi import RestApi
@@ -17,8 +17,12 @@ from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.templates import Lookup
 from pytest_haulwork.http.building import FORM, RequestBuilder, basic_credentials, checked_url, with_header
 from pytest_haulwork.http.messages import Reply, Request, encoded, with_params
+from pytest_haulwork.rules.codes import rule
 
 Send = Callable[[Request], Reply]
+
+# A server that gives a new refresh token may refuse the old one, so the rest of the process uses the new one.
+RENEWED_TOKENS: dict[tuple[str, str], str] = {}  # by the token's URL and the token that the task names
 
 
 class AuthContext(Struct):
@@ -30,6 +34,8 @@ class AuthContext(Struct):
     send: Send  # for logins: retries, and raises unless the reply is 2xx
     lookup: Lookup
     window: Mapping[str, str]
+    report: Callable[[Finding], None] = lambda _: None
+    renewed: dict[tuple[str, str], str] = {}  # as RENEWED_TOKENS, which only real runs share
 
 
 class Authenticator:
@@ -148,8 +154,7 @@ class _Login(Authenticator):
             self._failure = Fault(where, f"the login failed: {finding.message}", finding.remedy, *finding.details)
         raise Fault.of(self._failure.findings)
 
-    def token_from(self, request: Request, path: str) -> str:
-        reply = self.context.send(request)
+    def token_from(self, request: Request, reply: Reply, path: str) -> str:
         try:
             token = json_path(path).search(reply.json)
         except SEARCH_ERRORS:
@@ -171,10 +176,12 @@ class OAuth2(_Login):
         fetch = self.context.fetch
         scope = settings.get("scope")
         form = {"grant_type": "client_credentials", "scope": " ".join(scope) if isinstance(scope, list) else scope}
+        if refresh_token := self._refresh_token():
+            form |= {"grant_type": "refresh_token", "refresh_token": refresh_token}
         headers = {"Content-Type": FORM, "Accept": "application/json"}
-        client = {key: settings[key] for key in ("client_id", "client_secret")}
+        client = {key: settings.get(key) for key in ("client_id", "client_secret")}  # a public client has no secret
         if fetch.auth.place == "header":
-            credentials = basic_credentials(*map(quote_plus, client.values()))  # encoded first: RFC 6749, 2.3.1
+            credentials = basic_credentials(*(quote_plus(part or "") for part in client.values()))  # RFC 6749, 2.3.1
             self.context.secrets.add(credentials)
             headers["Authorization"] = f"Basic {credentials}"
         else:
@@ -190,7 +197,30 @@ class OAuth2(_Login):
             action=fetch.number,
             is_login=True,
         )
-        return self.token_from(login, "access_token")
+        reply = self.context.send(login)
+        token = self.token_from(login, reply, "access_token")
+        given = reply.json.get("refresh_token")
+        if refresh_token and given and given != refresh_token:
+            self._note_renewal(jsontext.as_text(given))
+        return token
+
+    def _refresh_token(self) -> str | None:
+        settings = self.context.settings
+        named: str | None = settings.get("refresh_token")
+        if named is None:
+            return None
+        token = self.context.renewed.get((settings["token_url"], named), named)
+        self.context.secrets.add(token)
+        return token
+
+    def _note_renewal(self, token: str) -> None:
+        settings = self.context.settings
+        self.context.renewed[settings["token_url"], settings["refresh_token"]] = token
+        message = "the server gave a new refresh token, which cannot be kept, so the next run may be refused"
+        remedy = (
+            "switch off the rotation of refresh tokens for this client; if the old one stays valid, ignore the rule"
+        )
+        self.context.report(rule("token-rotated", self.context.fetch.auth.source.at("refresh_token"), message, remedy))
 
 
 class SessionLogin(_Login):
@@ -205,10 +235,8 @@ class SessionLogin(_Login):
         assert fetch.auth.login
         builder = RequestBuilder(fetch.auth.login, fetch.number, self.context.lookup, is_login=True)
         login = builder.build(self.context.window)
-        if fetch.auth.token_path:
-            return self.token_from(login, fetch.auth.token_path)
-        self.context.send(login)
-        return None
+        reply = self.context.send(login)
+        return self.token_from(login, reply, fetch.auth.token_path) if fetch.auth.token_path else None
 
     def sign(self, request: Request) -> Request:
         return replace(super().sign(request), cookies=self._cookies)

@@ -5,14 +5,14 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
-from urllib.parse import quote, quote_plus, unquote
+from urllib.parse import quote_plus, unquote
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, UnbuildableRequest
 from pytest_haulwork.core.masking import excerpt, show
 from pytest_haulwork.definitions.actions.restapi import RequestSpec, Setting
 from pytest_haulwork.definitions.templates import Escape, Lookup, TemplateError, template
-from pytest_haulwork.http.messages import Request, encoded, origin_of, sendable, with_query
+from pytest_haulwork.http.messages import Request, encoded, in_query, origin_of, sendable, with_query
 
 FORM = "application/x-www-form-urlencoded"
 
@@ -68,7 +68,7 @@ class RequestBuilder:
         path = self._text(spec.path, spec.path.value, values, _in_url)
         url = f"{self.base.rstrip('/')}/{path.lstrip('/')}" if path else self.base
         url = with_query(url, self._base_query)
-        url = with_query(url, self._form(spec.params, values))
+        url = with_query(url, self._form(spec.params, values, quote_plus if spec.runner == "dapu" else in_query))
         headers = self._headers
         for header in spec.headers:
             value = self._text(header, jsontext.as_text(header.value), values)
@@ -85,6 +85,7 @@ class RequestBuilder:
             base=self.base,
             action=self._action,
             is_login=self._is_login,
+            as_dapu=spec.runner == "dapu",
         )
 
     def _body(self, values: Mapping[str, Any]) -> bytes | None:
@@ -96,14 +97,14 @@ class RequestBuilder:
             return str(self._text(body, body.value, values, _escape_for(content_type))).encode()
         if "json" in content_type:
             return jsontext.dumps(self._filled(body, body.value, values))
-        return self._form(body, values).encode()
+        return self._form(body, values, quote_plus).encode()
 
-    def _form(self, setting: Setting, values: Mapping[str, Any]) -> str:
+    def _form(self, setting: Setting, values: Mapping[str, Any], escape: Escape) -> str:
         if isinstance(setting.value, str):
-            return str(self._text(setting, setting.value, values, quote_plus))
+            return str(self._text(setting, setting.value, values, escape))
         if not setting.value:
             return ""
-        return encoded(self._filled(setting, setting.value, values).items())
+        return encoded(self._filled(setting, setting.value, values).items(), escape)
 
     def _filled(self, setting: Setting, value: Any, values: Mapping[str, Any]) -> Any:
         if isinstance(value, dict):
@@ -139,7 +140,7 @@ def _escape_for(content_type: str) -> Escape:
 
 
 def _in_url(text: str) -> str:
-    return text.replace(".", "%2E") if text in (".", "..") else quote(text, safe="")
+    return text.replace(".", "%2E") if text in (".", "..") else in_query(text)
 
 
 def _in_json(text: str) -> str:

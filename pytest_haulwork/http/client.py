@@ -3,14 +3,14 @@
 import threading
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from http import HTTPStatus
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_haulwork.core.findings import RequestFault
+from pytest_haulwork.core.findings import Fault, RequestFault
 from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets
 from pytest_haulwork.core.secretnames import names_a_secret
 from pytest_haulwork.definitions.actions.restapi import RequestSpec
@@ -19,12 +19,13 @@ from pytest_haulwork.http.messages import Reply, Request, Transport, TransportEr
 from pytest_haulwork.http.redirects import follow
 
 TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
-MAX_WAIT_SECONDS = 60
+MAX_BACK_OFF_SECONDS = 60
+MAX_RETRY_AFTER_SECONDS = 15 * 60
 
 _REMEDIES = {
     401: "check the credentials in the alias's `auth`",
     403: "check that the credentials may read this",
-    404: "check `path` and the alias's `url`; in a repeat, `continue_on_error: true` goes on without it",
+    404: "check `path` and the alias's `url`",
     405: "check `method`",
 }
 _OFTEN_TRANSIENT = (408, 409, 420, 423, 425, 509, 520, 521, 522, 523, 524, 529)
@@ -36,7 +37,6 @@ class Exchange(Struct):
     request: Request
     reply: Reply | TransportError
     seconds: float
-    unsigned: Request | None = None  # as it was before auth added to it
 
 
 class Refused(RequestFault):
@@ -73,7 +73,10 @@ class Client:
         while True:
             url, outcome = follow(request, partial(self._hop, request))
             if isinstance(outcome, Reply):
+                if outcome.status in self._spec.skip_status and not (outcome.ok or request.is_login):
+                    raise self._failure(replace(request, url=url), outcome, attempt)
                 if is_transient(outcome, self._spec):
+                    self._refuse_long_wait(replace(request, url=url), outcome)
                     self._pause_if_limited(outcome, attempt)
                 elif outcome.ok:
                     return url, outcome
@@ -93,6 +96,18 @@ class Client:
         if self._transport.is_real and seconds > 0:
             self.stopping.wait(seconds)
 
+    def _refuse_long_wait(self, request: Request, reply: Reply) -> None:
+        """Asking earlier would only be refused again, and may prolong a ban."""
+        seconds = _seconds_asked_for(reply)
+        if seconds is None or seconds <= MAX_RETRY_AFTER_SECONDS:
+            return
+        then = datetime.now(UTC) + timedelta(seconds=min(seconds, 10**9))
+        wait = f"{seconds:.0f} s, until {then:%Y-%m-%d %H:%M:%S} UTC"
+        message = f"{request} got {status_text(reply.status)}, and Retry-After says to wait {wait}"
+        remedy = f"run it again then; a run waits at most {MAX_RETRY_AFTER_SECONDS // 60} minutes"
+        kind = Fault if _is_rate_limit(reply) else RequestFault  # a rate limit holds for every param
+        raise kind(self._spec.where, message, remedy, *_details(reply))
+
     def _pause_if_limited(self, reply: Reply, attempt: int) -> None:
         """A rate limit holds for every thread."""
         if _is_rate_limit(reply):
@@ -109,16 +124,19 @@ class Client:
         return self.auth.send_signed(request, attempt) if is_home else attempt(request)
 
     def _attempt(self, unsigned: Request, request: Request) -> Reply:
+        if request is not unsigned:
+            request = replace(request, unsigned=unsigned)
         started = time.perf_counter()
         try:
             reply = self._transport.send(request)
         except TransportError as error:
-            self._observe(Exchange(request, error, time.perf_counter() - started, unsigned))
+            self._observe(Exchange(request, error, time.perf_counter() - started))
             raise
         if reply.ok and not request.is_login:
-            reply.declared_format = self._spec.format
+            reply.is_pending = reply.status == HTTPStatus.ACCEPTED and request.method == "GET"
+            reply.declared_format = self._spec.reply_format
         self._mask_cookies(reply)
-        self._observe(Exchange(request, reply, time.perf_counter() - started, unsigned))
+        self._observe(Exchange(request, reply, time.perf_counter() - started))
         return reply
 
     def _mask_cookies(self, reply: Reply) -> None:
@@ -136,8 +154,10 @@ class Client:
             remedy = f"{outcome.remedy}; if it passes, {retry}" if outcome.transient else outcome.remedy
             return RequestFault(self._spec.where, f"{request} failed{after}: {outcome}", remedy)
         remedy = retry if is_transient(outcome, self._spec) else self._remedy(request, outcome)
-        details = [f"reply: {outcome.start()}"] if outcome.body.strip() else []
-        refusal = Refused(self._spec.where, f"{request} got {status_text(outcome.status)}{after}", remedy, *details)
+        message = f"{request} got {status_text(outcome.status)}{after}"
+        if outcome.is_pending:
+            message += ", so its data is not ready"
+        refusal = Refused(self._spec.where, message, remedy, *_details(outcome))
         refusal.status = outcome.status
         return refusal
 
@@ -146,6 +166,10 @@ class Client:
             runner = "set `runner: haulwork` and " if self._spec.runner == "dapu" else ""
             return f"if waiting helps, {runner}add `retry_on: [{reply.status}]` beside `retry`"
         remedy = _REMEDIES.get(reply.status, "change the request as the reply says")
+        if reply.status in (404, 410) and not request.is_login:
+            if self._spec.runner == "dapu":
+                return f"{remedy}; in a repeat, `continue_on_error: true` goes on without it"
+            return f"{remedy}; if it means that there is no such record, add `skip_status: [{reply.status}]`"
         if reply.status in (401, 403) and not request.is_login and (hint := self.auth.refusal_hint(reply)):
             return f"{remedy}; {hint}"
         return remedy
@@ -155,7 +179,7 @@ def is_transient(outcome: Reply | TransportError, spec: RequestSpec) -> bool:
     """Whether `retry` sends the request again."""
     if isinstance(outcome, TransportError):
         return outcome.transient
-    return outcome.status in TRANSIENT_STATUSES or outcome.status in spec.retry_on
+    return outcome.is_pending or outcome.status in TRANSIENT_STATUSES or outcome.status in spec.retry_on
 
 
 def status_text(status: int) -> str:
@@ -163,6 +187,10 @@ def status_text(status: int) -> str:
         return f"{status} {HTTPStatus(status).phrase}"
     except ValueError:
         return str(status)
+
+
+def _details(reply: Reply) -> list[str]:
+    return [f"reply: {reply.start()}"] if reply.body.strip() else []
 
 
 def _is_rate_limit(reply: Reply) -> bool:
@@ -173,16 +201,16 @@ def _is_rate_limit(reply: Reply) -> bool:
 
 
 def _seconds_to_wait(outcome: Reply | TransportError, attempt: int) -> float:
-    asked = outcome.header("retry-after") if isinstance(outcome, Reply) else None
-    seconds = _seconds_until(asked) if asked else None
+    seconds = _seconds_asked_for(outcome) if isinstance(outcome, Reply) else None
     if seconds is None:
-        seconds = 0.5 * 2.0 ** min(attempt - 1, 10)
-    return min(seconds, MAX_WAIT_SECONDS)
+        return min(0.5 * 2.0 ** min(attempt - 1, 10), MAX_BACK_OFF_SECONDS)
+    return seconds
 
 
-def _seconds_until(retry_after: str) -> float | None:
+def _seconds_asked_for(reply: Reply) -> float | None:
     from email.utils import parsedate_to_datetime
 
+    retry_after = reply.header("retry-after") or ""
     if retry_after.strip().replace(".", "", 1).isdecimal():
         return float(retry_after)
     try:

@@ -1,10 +1,10 @@
 """Requests, replies, and the transport that carries them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
-from urllib.parse import parse_qsl, quote, unquote_plus, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, quote_plus, unquote_plus, urlsplit
 
 from msgspec import Struct
 
@@ -34,6 +34,8 @@ class Request(Struct, frozen=True):
     action: int = 0
     is_login: bool = False
     cookies: "CookieJar | None" = None  # sent with it, and updated by its reply
+    as_dapu: bool = False  # sent with the headers that dapu adds
+    unsigned: "Request | None" = None  # as it was before auth added to it
 
     def __str__(self) -> str:
         return f"{self.method} {excerpt(self.url, 400)}"
@@ -71,6 +73,7 @@ class Reply:
     """One HTTP reply, read whole. The names of its headers are in lower case."""
 
     is_made_up = False
+    is_pending = False  # a 202 to a GET, which says that the data is not ready
     cookies: "CookieJar | None" = None  # those that it set, where its request had no jar
     declared_format: str | None = None  # the task's, which wins over Content-Type
     _content: Content | None = None
@@ -86,7 +89,7 @@ class Reply:
 
     @property
     def ok(self) -> bool:
-        return 200 <= self.status < 300
+        return 200 <= self.status < 300 and not self.is_pending
 
     @property
     def content(self) -> Content:
@@ -159,13 +162,18 @@ def origin_of(url: str) -> tuple[str, str, int]:
     return parts.scheme, host, parts.port or _DEFAULT_PORTS[parts.scheme]
 
 
-def encoded(pairs: Iterable[tuple[str, Any]]) -> str:
-    """A query string or form: a list repeats its name, and null leaves it out."""
-    texts: list[tuple[str, str]] = []
+def in_query(text: str) -> str:
+    """Every server reads %20 as a space, and not every one reads + so."""
+    return quote(text, safe="")
+
+
+def encoded(pairs: Iterable[tuple[str, Any]], escape: Callable[[str], str] = quote_plus) -> str:
+    """A form, or with `in_query` a query string: a list repeats its name, and null leaves it out."""
+    texts: list[str] = []
     for name, value in pairs:
         items = value if isinstance(value, list) else [value]
-        texts += [(name, jsontext.as_text(item)) for item in items if item is not None]
-    return urlencode(texts)
+        texts += [f"{escape(name)}={escape(jsontext.as_text(item))}" for item in items if item is not None]
+    return "&".join(texts)
 
 
 def with_query(url: str, query: str) -> str:
@@ -180,7 +188,7 @@ def with_params(url: str, params: dict[str, Any]) -> str:
     address, _, query = url.partition("?")
     kept = [pair for pair in query.split("&") if pair and unquote_plus(pair.partition("=")[0]) not in params]
     without_them = with_query(address, "&".join(kept))
-    return with_query(without_them, encoded(params.items()))
+    return with_query(without_them, encoded(params.items(), in_query))
 
 
 def sendable(url: str) -> str:

@@ -17,14 +17,24 @@ from pytest_haulwork.http.messages import Reply, Request
 def undecodable(fetch: RestApi, request: Request, reply: Reply, reason: jsontext.NotJson) -> RequestFault:
     content = reply.content
     details = [f"status {status_text(reply.status)}, type {excerpt(reply.header('content-type') or 'not given')}"]
-    if reply.body.strip() and b"\0" not in reply.body[:1000]:
-        details.append(f"it starts: {reply.start(200)}")
+    if start := _start_of(reply):
+        details.append(f"it starts: {start}")
     line = f"in line {reason.line}, " if isinstance(content, Records) and reason.line > 1 else ""
     message = f"the reply to {request} is not {content.title}: {line}{reason}"
     remedy = f"check `path`, and ask for {content.title} with the header `Accept: {content.media_type}`"
     if isinstance(reason, Undecodable) and reason.remedy:
         remedy = reason.remedy
     return RequestFault(fetch.request.where, message, remedy, *details)
+
+
+def _start_of(reply: Reply) -> str:
+    """Of what may be a table, only the header: nothing would tell which of its cells are to be hidden."""
+    start = reply.body[:1000].removeprefix(jsontext.BOM).strip()
+    if b"\0" in start:
+        return ""
+    if start.startswith((b"{", b"[", b"<")):
+        return reply.start(200)
+    return excerpt(start.decode(errors="replace").partition("\n")[0].strip(), 200)
 
 
 def null_reply(fetch: RestApi, request: Request) -> RequestFault:

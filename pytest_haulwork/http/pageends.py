@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 from functools import cached_property
-from http import HTTPStatus
+from itertools import pairwise
 from typing import Any
 
 from msgspec import Struct
@@ -14,14 +14,14 @@ from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.feeds import paging_reads
 from pytest_haulwork.definitions.pagination import Mark, Pagination
-from pytest_haulwork.definitions.paths import json_path
+from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.reads import missing_from, spelled
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagecontent import search
-from pytest_haulwork.http.pagesigns import Sign, possible_leads, signs_of_more
+from pytest_haulwork.http.pagesigns import Sign, possible_pointers, signs_of_more
+from pytest_haulwork.http.wanted import Count, Wanted
 
 _NO = ("false", "no", "0", "")
-_FAILED = ("error", "fail", "failed", "failure")
 
 
 class Shortfall(Struct, frozen=True):
@@ -30,10 +30,17 @@ class Shortfall(Struct, frozen=True):
     where: Position
     reason: str
     remedy: str
+    is_inferred: bool = False  # from a sign that an API may also give of a whole read, so `ignore` overrules it
+    outcome: str = "was cut short before its last page"  # as the end of a sentence about the read
 
 
 class Page:
-    def __init__(self, paging: Pagination, request: Request, reply: Reply, items: list[Any]) -> None:
+    """One reply of a read. `count` is what it says of the list's length, whether or not `pagination` names that."""
+
+    def __init__(
+        self, paging: Pagination, request: Request, reply: Reply, items: list[Any], count: Count | None
+    ) -> None:
+        self.count = count
         self._paging = paging
         self.request = request
         self.reply = reply
@@ -99,22 +106,42 @@ class Page:
 class Tally:
     """The items read, against the total. Rows may come and go during a read, so the total may change."""
 
-    def __init__(self) -> None:
+    def __init__(self, paging: Pagination, key_paths: list[str]) -> None:
         self.read = 0
-        self.total: Decimal | None = None
+        self.total: Decimal | None = None  # the one that `pagination` names
+        self._paging = paging
         self._highest = Decimal(0)
         self._repeated = 0
+        self._pages = 0
+        self._filled_pages = 0  # up to the last one with items
+        self._stated: Count | None = None  # the lowest that no key names
+        self._totals: list[Decimal | int] = []  # named or not
+        self._key_paths = key_paths
+        self._keys: set[bytes] | None = set()  # None where they do not tell the items apart
+        self._keys_met_twice = 0
+
+    def start_after(self, items: int, page_size: int) -> None:
+        """For a read that starts behind the first page."""
+        self.read = items
+        self._pages = items // max(page_size, 1)
 
     def add(self, page: Page, before: Page | None) -> None:
         self.read += len(page.items)
-        total = page.total
-        if before and self.total is not None:
+        self._pages += 1
+        if before and self._totals:
             self._repeated += _overlap(before.items, page.items)
-        # A number below the page's own size counts something else, and some APIs say 0 past the last page.
-        if total is None or total < len(page.items) or (before and not page.items):
+        if before and not page.items:  # some APIs say 0 past the last page
             return
-        self.total = total
-        self._highest = max(self._highest, total)
+        self._filled_pages = self._pages
+        # A number below the page's own size counts something else.
+        if page.total is not None and page.total >= len(page.items):
+            self.total = page.total
+            self._highest = max(self._highest, page.total)
+            self._totals.append(page.total)
+        elif page.count and self.total is None:
+            self._add_stated(page.count)
+        if self._totals and self._paging.is_numbered:
+            self._add_keys(page.items)
 
     @property
     def is_reached(self) -> bool:
@@ -125,12 +152,78 @@ class Tally:
         """A total that is passed may count something else, so it does not outweigh a page that leads on."""
         return self.total is not None and self.read - self._repeated == self._highest
 
-    def shortfall(self, paging: Pagination) -> Shortfall | None:
+    def shortfall(self) -> Shortfall | None:
+        paging = self._paging
         if paging.total is None or self.total is None or self.read >= self.total:
             return None
         reason = f"it has {counted(self.read, 'item')}, but `{paging.total.name}` says {show(self.total)}"
         remedy = "check where the read starts, and that the total counts just these items"
         return Shortfall(paging.total.where, reason, remedy)
+
+    def stated_shortfall(self) -> Shortfall | None:
+        """By a total or a count of pages that no key names."""
+        if self.total is not None or self._stated is None:
+            return None
+        field = self._stated.beyond(self.read, self._filled_pages)
+        if field is None:
+            return None
+        reason = f"it has {counted(self.read, 'item')}, but {field} says {field.number}"
+        remedy = (
+            "check where the read starts; if the API serves only its first results, ask for less at a time; "
+            "if that number counts something else, add the rule to `ignore`"
+        )
+        return Shortfall(self._paging.where, reason, remedy, is_inferred=True)
+
+    def movement(self) -> Shortfall | None:
+        """Where a list changes under a numbered read, an item may slide on to a page that was read already."""
+        if not (self._paging.is_numbered and self._totals):
+            return None
+        twice = max(self._repeated, self._keys_met_twice)
+        shrinks = [(before, after) for before, after in pairwise(self._totals) if after < before]
+        if shrinks:
+            change = f"its total shrank from {shrinks[0][0]} to {shrinks[0][1]}"
+        elif twice and self.read - twice < self._totals[-1]:
+            change = f"it reached its total of {self._totals[-1]} with {counted(twice, 'item')} that came twice"
+        else:
+            return None
+        remedy = "run it again; to prevent it, sort by a field that never changes, or page by a cursor"
+        reason = f"{change}, so the list changed during the read and an item may have been passed over"
+        return Shortfall(self._paging.where, reason, remedy, is_inferred=True, outcome="met a list that was changing")
+
+    def _add_stated(self, count: Count) -> None:
+        """The lowest counts, because an item that is added during the read need not be in it."""
+        if self._stated is None or _stated_number(count) <= _stated_number(self._stated):
+            self._stated = count
+        # `count` is often the length of the page, which shrinks on the last one.
+        if count.total and (total := _stated_number(count)) > count.items:
+            self._totals.append(total)
+        elif count.total and self._totals and count.total.means("total") and self.read > count.items:
+            self._totals.append(_stated_number(count))
+
+    def _add_keys(self, items: list[Any]) -> None:
+        keys = None if self._keys is None else keys_of(items, self._key_paths)
+        if keys is None or self._keys is None:
+            self._keys = None
+            self._keys_met_twice = 0
+            return
+        self._keys_met_twice += len(keys & self._keys)
+        self._keys |= keys
+
+
+def keys_of(items: list[Any], key_paths: list[str]) -> set[bytes] | None:
+    """Each item's `id` with its key in the table. None where those do not tell the items apart."""
+    try:
+        columns = [json_path(path).search_each(items) for path in dict.fromkeys(["id", *key_paths])]
+    except SEARCH_ERRORS:  # the load says so
+        return None
+    keys = set(jsontext.dump_lines(list(zip(*columns, strict=True))).splitlines())
+    is_blank = jsontext.dumps([None] * len(columns)) in keys
+    return keys if len(keys) == len(items) and not is_blank else None
+
+
+def _stated_number(count: Count) -> int:
+    field = count.total or count.pages
+    return (field and field.number) or 0
 
 
 def _overlap(before: list[Any], items: list[Any]) -> int:
@@ -141,49 +234,40 @@ def _overlap(before: list[Any], items: list[Any]) -> int:
     return len(end) if items[: len(end)] == end else 0
 
 
-def no_real_page(paging: Pagination, page: Page) -> Shortfall | None:
-    """An empty page that stands for a delay or a failure, and not for the end."""
-    if page.items:
-        return None
-    content = page.reply.json
-    status = content.get("status") if isinstance(content, dict) else None
-    if page.reply.status == HTTPStatus.ACCEPTED:
-        return Shortfall(paging.where, "its last reply is a 202, so that page is not ready", "run it later")
-    if isinstance(status, str) and status.lower() in _FAILED:
-        reason = f"its last page is empty and has the status {show(status)}: {page.reply.start(300)}"
-        return Shortfall(paging.where, reason, "change the request as the reply says")
-    return None
-
-
 def said_to_go_on(paging: Pagination, page: Page) -> Shortfall | None:
     if not (paging.has_more and page.has_more):
         return None
-    if paging.lead is None:
+    if paging.pointer is None:
         remedy = "check the path; if the API does give empty pages before its last, use its cursor or next URL"
         return Shortfall(paging.has_more.where, "the last page says that there is more", remedy)
-    lead = next(possible_leads(page.reply, page.reply.json, page.request.url), None)
-    remedy = _meant(paging.lead, lead) if lead and page.lacks(paging.lead) else f"check `{paging.lead.key}`"
+    pointer = next(possible_pointers(page.reply, page.reply.json, page.request.url), None)
+    remedy = (
+        _meant(paging.pointer, pointer) if pointer and page.lacks(paging.pointer) else f"check `{paging.pointer.key}`"
+    )
     reason = "the API says that there is more, but gives no way to the next page"
-    return Shortfall(paging.lead.where, reason, remedy)
+    return Shortfall(paging.pointer.where, reason, remedy)
 
 
-def shown_to_go_on(fetch: RestApi, page: Page, is_first: bool, met_total: bool) -> Shortfall | None:
+def shown_to_go_on(fetch: RestApi, wanted: Wanted, page: Page, is_first: bool, met_total: bool) -> Shortfall | None:
     """What the last page shows outside the places that `pagination` names."""
     paging = fetch.paging
     assert paging
     signs = [sign for sign in signs_of_more(page.reply, page.reply.json) if _counts(fetch, page, sign)]
+    signs = [sign for sign in signs if not (sign.may_be_data and wanted.is_data(sign.name))]
     if met_total:
         signs = [sign for sign in signs if sign.kind == "flag"]
-    elif paging.lead and page.lacks(paging.lead) and (is_first or signs):
-        # A mistyped or renamed lead looks just like the last page, unless the page shows another.
-        for lead in possible_leads(page.reply, page.reply.json, page.request.url):
+    elif paging.pointer and page.lacks(paging.pointer) and (is_first or signs):
+        # A mistyped or renamed pointer looks just like the last page, unless the page shows another.
+        for pointer in possible_pointers(page.reply, page.reply.json, page.request.url):
             # Beside next URLs, some APIs give cursors on every page.
-            if _counts(fetch, page, lead) and (lead.kind == "url" or not paging.follows_urls):
+            if _counts(fetch, page, pointer) and (pointer.kind == "url" or not paging.follows_urls):
                 which = "first" if is_first else "last"
-                reason = f"the {which} page has no `{paging.lead.name}`"
-                return Shortfall(paging.lead.where, reason, _meant(paging.lead, lead))
-        if spelling := page.other_spelling(paging.lead):
-            return Shortfall(paging.lead.where, f"no page has `{paging.lead.name}`", f"did you mean `{spelling}`?")
+                reason = f"the {which} page has no `{paging.pointer.name}`"
+                return Shortfall(paging.pointer.where, reason, _meant(paging.pointer, pointer))
+        if spelling := page.other_spelling(paging.pointer):
+            return Shortfall(
+                paging.pointer.where, f"no page has `{paging.pointer.name}`", f"did you mean `{spelling}`?"
+            )
     if not signs:
         return None
     remedy = "page by what the API gives; if it says so on every page, point `has_more_path` at the page's list"
@@ -204,8 +288,8 @@ def _counts(fetch: RestApi, page: Page, sign: Sign) -> bool:
     return any(read.steps[: len(sign.owner)] == sign.owner for read in reads)
 
 
-def _meant(mark: Mark, lead: Sign) -> str:
-    if lead.is_header == mark.is_header:
-        return f"did you mean `{lead.name}`?"
+def _meant(mark: Mark, pointer: Sign) -> str:
+    if pointer.is_header == mark.is_header:
+        return f"did you mean `{pointer.name}`?"
     stem = mark.key.rpartition("_")[0]
-    return f"did you mean `{stem}_{'header' if lead.is_header else 'path'}: {lead.name}`?"
+    return f"did you mean `{stem}_{'header' if pointer.is_header else 'path'}: {pointer.name}`?"

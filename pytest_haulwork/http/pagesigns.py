@@ -1,4 +1,4 @@
-"""What a reply says about further pages, whether or not the action was told to look there."""
+"""The table of signs: what a reply says beside its records, whether or not the action was told to look there."""
 
 import re
 from collections.abc import Iterator
@@ -11,35 +11,102 @@ from pytest_haulwork.definitions.reads import Steps, spelled
 from pytest_haulwork.http.messages import Reply
 from pytest_haulwork.http.pagelinks import next_url_in
 
-Kind = Literal["url", "token", "flag", "range"]
-
-# Names are matched in lower case, without separators or a header's X.
 _NEXT = r"(?:odata|hydra)?next(?:page|records|results)?"
-_MEANINGS = {
-    "url": rf"{_NEXT}(?:url|uri|link|href|path)?",
+_THINGS = r"(?:count|(?:result|item|record|element|row|hit|object)s?(?:count)?|entries|matches|found|size)"
+
+# What a field or header means by its name: in lower case, without separators or a header's X.
+SIGNS = {
+    # The way to the next page.
+    "link": rf"{_NEXT}(?:url|uri|link|href|path)?",
+    "other link": r"next(?!js|cloud|auth).+",
     "token": rf"{_NEXT}(?:cursor|token|offset|marker|after)|nextpage(?:number)?",
-    "more": r"(?:has)?more(?:pages|results|items|records|data)?|hasnext(?:page)?|istruncated",
-    "last": r"(?:is)?last(?:page)?",
-    "lead": (
+    "next number": r"next",
+    "possible pointer": (
         rf"{_NEXT}(?:id|key)?|(?:end|page|paging|after)?cursor|after|marker|scrollid|page(?:token|marker)"
         r"|continuation(?:token)?|following|lastevaluatedkey"
     ),
+    "more": r"(?:has)?more(?:pages|results|items|records|data)?|hasnext(?:page)?|istruncated",
+    "last": r"(?:is)?last(?:page)?",
+    # How long the list is, and where this page lies in it.
+    "total": (
+        rf"(?:wp|hydra|pagination)?total{_THINGS}?|total(?:number|num)of{_THINGS}|(?:odata|paginationitem)count"
+        r"|(?:result|item|record|row)s?total|numfound|numbermatched|nbhits|recordsfiltered"
+    ),
+    "count": r"count|(?:result|item|record|hit)s?count|numresults|found",
+    "pages": r"(?:wp|pagination)?(?:totalpages?|totalpagecount|pagecount)|(?:num|nb|numberof)?pages|lastpage",
+    "offset": r"offset|skip|start(?:at|index|position)?|from",
+    "page": r"(?:pagination)?(?:current)?page(?:number|num|no|index)?|number",
+    "size": r"limit|(?:page)?size|(?:items|hits|results|pagination)?perpage|max(?:results|items)|rows|top|take",
+    # A refusal.
+    "complaint": r"errors?",
+    "verdict": r"ok|success",
+    "error text": (
+        r"err(?:ors?)?(?:messages?|msg|text|description|details?|reason|code|no)?|exception|fault|timedout"
+        r"|failure(?:message|reason)?"
+    ),
+    "status": r"(?:result|response|return)?(?:status|code|statuscode)|state|result",
+    "message": r"(?:status|result|response)?(?:messages?|msg)|detail|reason|note|information|remark",
+    # An object that speaks of the list beside it. Any other, such as `_shards` or `likes`, speaks of itself.
+    "envelope": (
+        r"(?:response|search)?(?:meta|metadata|header|information)|pag(?:e|es|er|ing|ination)|(?:page|result)?info"
+        r"|resultset|results|attr|status|total"
+    ),
+    "only envelope": r"meta|metadata|pag(?:ing|ination)|pageinfo",  # even where it holds a list of its own
 }
-# Each of those names, and `links`, holds one of these, so most replies need none of the patterns compiled.
+# Each name of a way to the next page, and `links`, holds one of these. So most replies need no pattern compiled.
 _STEMS = ("next", "more", "trunc", "last", "cursor", "after", "marker", "scroll", "page", "continu", "follow", "link")
 _URL = r"(?i)https?://|[/?]"
 _RANGE = r"\d{1,18}-(\d{1,18})/(\d{1,18})"
 _NO_TOKEN = (0, -1, "", "0", "-1")
 
+SignKind = Literal["url", "token", "flag", "range"]
+
+
+class ReplyField(Struct, frozen=True):
+    """A header, or a value outside lists."""
+
+    steps: Steps
+    value: Any
+    # The nearest object that holds a list: the field is about that list. None for a header.
+    owner: Steps | None = None
+
+    @property
+    def is_header(self) -> bool:
+        return self.owner is None
+
+    @property
+    def key(self) -> str:
+        return str(self.steps[-1])
+
+    @property
+    def name(self) -> str:
+        """A JMESPath, or a header."""
+        if self.is_header:
+            return self.key.title()
+        return spelled(self.steps).replace("[]", "[0]", 1) if self.steps[0] == 0 else spelled(self.steps)
+
+    @property
+    def number(self) -> int | None:
+        """The whole number that it holds or spells."""
+        if type(self.value) is str and self.value.isdecimal() and len(self.value) < 19:
+            return int(self.value)
+        return self.value if type(self.value) is int else None
+
+    def means(self, meaning: str) -> bool:
+        return means(self.key, meaning)
+
+    def __str__(self) -> str:
+        return f"the header `{self.name}`" if self.is_header else f"`{self.name}`"
+
 
 class Sign(Struct, frozen=True):
     """Something in a reply that leads to a next page, or says that there is one."""
 
-    kind: Kind
+    kind: SignKind
     name: str  # a JMESPath or a header
     value: Any = None
-    # The nearest object that holds a list: the sign is about that list. None for a header.
-    owner: Steps | None = None
+    owner: Steps | None = None  # as of its field
+    may_be_data: bool = False  # its name is an ordinary one, so it is no sign where a column reads it
 
     @property
     def is_header(self) -> bool:
@@ -49,11 +116,11 @@ class Sign(Struct, frozen=True):
         return f"the header `{self.name}`" if self.is_header else f"`{self.name}`"
 
 
-class _Field(Struct, frozen=True):
-    steps: Steps
-    value: Any
-    owner: Steps
-    meanings: frozenset[str] = frozenset()
+@lru_cache(maxsize=4096)
+def means(name: str, meaning: str) -> bool:
+    """Whether the table gives a name that meaning."""
+    bare = "".join(filter(str.isalpha, name.lower().removeprefix("x-")))
+    return re.fullmatch(SIGNS[meaning], bare) is not None
 
 
 def signs_of_more(reply: Reply, page: Any) -> list[Sign]:
@@ -62,33 +129,70 @@ def signs_of_more(reply: Reply, page: Any) -> list[Sign]:
         return signs
     for field in _open_fields(page):
         if _flag(field):
-            signs.append(Sign("flag", spelled(field.steps), field.value, field.owner))
+            signs.append(Sign("flag", field.name, field.value, field.owner))
         elif isinstance(field.value, list):
             signs += _among_links(field)
-        elif field.meanings and (kind := _kind(field.meanings, field.value)):
-            signs.append(Sign(kind, spelled(field.steps), field.value, field.owner))
+        elif sign := _way_on(field):
+            signs.append(sign)
     return signs
 
 
-def possible_leads(reply: Reply, page: Any, url: str) -> Iterator[Sign]:
+def possible_pointers(reply: Reply, page: Any, url: str) -> Iterator[Sign]:
     """What may be a cursor or a next URL. That alone proves nothing, but it does where the expected one is absent."""
     yield from (sign for sign in signs_of_more(reply, page) if sign.kind in ("url", "token"))
-    for name, value in reply.headers:
-        if value and "lead" in _meanings(name):
-            yield Sign("token", name.title(), value)
+    for field in header_fields(reply):
+        if field.value and _leads_on_as(field, "possible pointer"):
+            yield Sign("token", field.name, field.value)
     for field in _open_fields(page):
         if type(field.value) not in (str, int) or field.value in _NO_TOKEN:
             continue
-        if "lead" in field.meanings or _is_another_page(field, url):
-            kind: Kind = "url" if re.match(_URL, str(field.value)) else "token"
-            yield Sign(kind, spelled(field.steps), field.value, field.owner)
+        if _leads_on_as(field, "possible pointer") or _is_another_page(field, url):
+            kind: SignKind = "url" if re.match(_URL, str(field.value)) else "token"
+            yield Sign(kind, field.name, field.value, field.owner)
 
 
 def lists_in(page: Any) -> Iterator[Steps]:
     """Where a page has a list of records, outside other lists."""
-    for field in _fields(page):
+    for field in fields_in(page):
         if isinstance(field.value, list) and field.value and isinstance(field.value[0], dict | list):
             yield field.steps
+
+
+def header_fields(reply: Reply) -> list[ReplyField]:
+    return [ReplyField((name,), value) for name, value in reply.headers]
+
+
+def fields_in(page: Any) -> Iterator[ReplyField]:
+    """The values outside lists."""
+    objects = [ReplyField((), page, ())] if isinstance(page, dict) else []
+    if isinstance(page, list) and [type(item) is dict for item in page[:3]] == [True, False]:
+        objects = [ReplyField((0,), page[0], ())]  # a pair of an envelope and the records, as the World Bank has it
+    for parent in objects:
+        owner = parent.steps if _owns_a_list(parent) else parent.owner
+        for name, value in parent.value.items():
+            field = ReplyField((*parent.steps, name), value, owner)
+            if isinstance(value, dict):
+                objects.append(field)
+            else:
+                yield field
+
+
+def fields_beside(page: Any, records: Steps) -> Iterator[ReplyField]:
+    """The fields that speak of the list at those steps: in the objects around it, and in their envelopes."""
+    for field in fields_in(page):
+        shared = 0
+        while shared < len(records) and field.steps[shared : shared + 1] == records[shared : shared + 1]:
+            shared += 1
+        apart = field.steps[shared:-1]
+        is_among_records = shared == len(records) and field.steps[0] != 0
+        if not is_among_records and all(step == 0 or means(str(step), "envelope") for step in apart):
+            yield field
+
+
+def _owns_a_list(parent: ReplyField) -> bool:
+    if not any(isinstance(value, list) for value in parent.value.values()):
+        return False
+    return not (parent.steps and parent.means("only envelope"))
 
 
 def _in_headers(reply: Reply) -> Iterator[Sign]:
@@ -99,36 +203,56 @@ def _in_headers(reply: Reply) -> Iterator[Sign]:
                 yield Sign("url", "Link", url)
         elif name == "content-range":
             part = re.search(_RANGE, value)
-        elif (meanings := _meanings(name)) and (kind := _kind(meanings, value)):
-            yield Sign(kind, name.title(), value)
+        elif _has_stem(name) and (sign := _way_on(ReplyField((name,), value))):
+            yield sign
     if part and int(part[1]) + 1 < int(part[2]):
         yield Sign("range", "Content-Range", part[0])
     elif reply.status == 206 and not part:
         yield Sign("range", "Content-Range")
 
 
-def _kind(meanings: frozenset[str], value: Any) -> Kind | None:
-    if "url" in meanings and isinstance(value, str) and re.match(_URL, value):
-        return "url"
-    if "token" in meanings and type(value) in (str, int) and value not in _NO_TOKEN:
-        return "token"
+def _way_on(field: ReplyField) -> Sign | None:
+    """The field as a next URL or a cursor."""
+    value = field.value
+    if type(value) not in (str, int) or value in _NO_TOKEN or not _has_stem(str(field.steps[-2:])):
+        return None
+    is_url = isinstance(value, str) and re.match(_URL, value)
+    if is_url and _leads_on_as(field, "link"):
+        return Sign("url", field.name, value, field.owner)
+    if _leads_on_as(field, "token"):
+        return Sign("token", field.name, value, field.owner)
+    if is_url and (field.means("other link") or _is_link_inside_next(field)):
+        return Sign("url", field.name, value, field.owner, may_be_data=True)
+    if field.number and field.means("next number"):
+        return Sign("token", field.name, field.number, field.owner, may_be_data=True)
     return None
 
 
-def _among_links(field: _Field) -> Iterator[Sign]:
+def _is_link_inside_next(field: ReplyField) -> bool:
+    """As `_links.nextBatch.href`. The picture of a next episode leads to no page."""
+    return field.key in ("href", "url", "uri", "link") and len(field.steps) > 1 and _leads_on_as(field, "other link")
+
+
+def _leads_on_as(field: ReplyField, meaning: str) -> bool:
+    """The parent may be part of the name, as in `_links.next.href`."""
+    names = (field.key, "".join(map(str, field.steps[-2:])))
+    return any(_has_stem(name) and means(name, meaning) for name in names)
+
+
+def _among_links(field: ReplyField) -> Iterator[Sign]:
     """`links: [{rel: next, href: ...}]`, as OGC and FHIR have it."""
-    if field.steps[-1] not in ("links", "link", "_links"):
+    if field.key not in ("links", "link", "_links"):
         return
     for link in field.value:
         for relation, target in (("rel", "href"), ("relation", "url")):
             if isinstance(link, dict) and link.get(relation) == "next" and isinstance(link.get(target), str):
-                path = f"{spelled(field.steps)}[?{relation} == 'next'].{target} | [0]"
+                path = f"{field.name}[?{relation} == 'next'].{target} | [0]"
                 yield Sign("url", path, link[target], field.owner)
 
 
-def _is_another_page(field: _Field, url: str) -> bool:
+def _is_another_page(field: ReplyField, url: str) -> bool:
     """A URL with the request's own path and another query, under a name that does not lead back."""
-    if not isinstance(field.value, str) or re.search("(?i)prev|before|first|last|self|current", spelled(field.steps)):
+    if not isinstance(field.value, str) or re.search("(?i)prev|before|first|last|self|current", field.name):
         return False
     address, _, query = field.value.partition("?")
     own_address, _, own_query = url.partition("?")
@@ -146,49 +270,20 @@ def _may_hold_a_sign(page: Any) -> bool:
     return False
 
 
-def _flag(field: _Field) -> bool | None:
+def _flag(field: ReplyField) -> bool | None:
     """Whether the field says that there is more; None where it is no such flag."""
-    if not isinstance(field.value, bool) or field.meanings.isdisjoint(["more", "last"]):
+    if not isinstance(field.value, bool):
         return None
-    return field.value if "more" in field.meanings else not field.value
+    if _leads_on_as(field, "more"):
+        return field.value
+    return not field.value if _leads_on_as(field, "last") else None
 
 
-def _open_fields(page: Any) -> list[_Field]:
+def _open_fields(page: Any) -> list[ReplyField]:
     """Where a flag says that nothing is left, a cursor or URL beside it is only for a later poll."""
-    fields = list(_fields(page))
+    fields = list(fields_in(page))
     ended = {field.owner for field in fields if _flag(field) is False}
     return [field for field in fields if field.owner not in ended]
-
-
-def _fields(page: Any) -> Iterator[_Field]:
-    """The values outside lists."""
-    objects = [_Field((), page, ())] if isinstance(page, dict) else []
-    for parent in objects:
-        holds_list = any(isinstance(value, list) for value in parent.value.values())
-        owner = parent.steps if holds_list else parent.owner
-        for name, value in parent.value.items():
-            steps = (*parent.steps, name)
-            field = _Field(steps, value, owner, _meanings_at(steps))
-            if isinstance(value, dict):
-                objects.append(field)
-            else:
-                yield field
-
-
-def _meanings_at(steps: Steps) -> frozenset[str]:
-    """The parent may be part of the name, as in `_links.next.href`."""
-    meanings = _meanings(str(steps[-1]))
-    if len(steps) > 1:
-        meanings |= _meanings(f"{steps[-2]}{steps[-1]}")
-    return meanings
-
-
-@lru_cache(maxsize=1024)
-def _meanings(name: str) -> frozenset[str]:
-    if not _has_stem(name):
-        return frozenset()
-    bare = "".join(filter(str.isalpha, name.lower().removeprefix("x-")))
-    return frozenset(meaning for meaning, pattern in _MEANINGS.items() if re.fullmatch(pattern, bare))
 
 
 @lru_cache(maxsize=1024)

@@ -9,10 +9,12 @@ from msgspec.structs import replace
 from requests import PreparedRequest, Response
 from requests.cookies import extract_cookies_to_jar, get_cookie_header
 from requests.structures import CaseInsensitiveDict
+from requests.utils import default_headers
 
 from pytest_haulwork.http.messages import Reply, Request, split_origin
 
 _DEFAULT_HEADERS = {"User-Agent": "pytest-haulwork", "Accept": "*/*", "Accept-Encoding": "gzip, deflate"}
+_DAPUS_HEADERS = dict(default_headers())  # it leaves them to requests
 _ABOUT_THE_TRANSFER = ("content-encoding", "content-length", "transfer-encoding")
 
 
@@ -31,7 +33,7 @@ def to_prepared(request: Request) -> PreparedRequest:
     prepared = PreparedRequest()
     prepared.method = request.method
     prepared.url = prepared_origin(origin) + (target if target.startswith("/") else f"/{target}")
-    prepared.headers = CaseInsensitiveDict(_DEFAULT_HEADERS | request.headers)
+    prepared.headers = CaseInsensitiveDict((_DAPUS_HEADERS if request.as_dapu else _DEFAULT_HEADERS) | request.headers)
     prepared.body = request.body
     prepared.prepare_content_length(request.body)
     return prepared
@@ -52,7 +54,8 @@ def with_cookies(request: Request) -> Request:
     if not stored:
         return request
     own = request.header("cookie")
-    return replace(request, headers=others | {"Cookie": f"{own}; {stored}" if own else stored})
+    headers = others | {"Cookie": f"{own}; {stored}" if own else stored}
+    return replace(request, headers=headers, unsigned=request.unsigned or request)
 
 
 def to_reply(request: Request, response: Response, read: Callable[[urllib3.BaseHTTPResponse], bytes]) -> Reply:

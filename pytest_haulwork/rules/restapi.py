@@ -92,6 +92,8 @@ def _auth(fetch: RestApi, knows_auth: Callable[[str], bool]) -> Iterator[Finding
     elif source and "method" not in source:
         message = "`auth` has no `method`, so its credentials are never sent"
         yield rule("unused-key", source.at(), message, "add `method`, such as `bearer` or `basic`")
+    elif fetch.auth.method == "oauth2" and not ("client_secret" in source.lines or "refresh_token" in source.lines):
+        yield rule("missing-key", source.at(), "`auth` lacks `client_secret`", "add it, or a `refresh_token`")
     yield from check_paths(source, "token_path")
 
 

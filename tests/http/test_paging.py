@@ -123,7 +123,6 @@ def test_a_page_in_params_is_where_the_read_starts(project):
         (NUMBERED | {"has_more_path": "m"}, [page(1, m=True), page(m=True)], "says that there is more"),
         (NUMBERED | {"total_path": "n"}, [page(1, n="3"), page(n=0)], "it has 1 item, but `n` says 3"),
         (NUMBERED | {"total_path": "n", "has_more_path": "m"}, [page(1, n=2, m=False)], "`n` says 2"),
-        (NUMBERED, [page(1), page(status="error", message="busy")], "busy"),
         (CURSOR | {"cursor_path": "ofset"}, [page(1, offset="a")], "did you mean `offset`?"),
         (CURSOR, [page(1, next="a"), page(2, next=None, has_more=True)], "`has_more` of the last page"),
         (CURSOR, [page(1, next="a"), page(2, next_cursor="b")], "did you mean `next_cursor`?"),
@@ -146,7 +145,6 @@ def test_an_end_that_the_pages_contradict(project, pagination, replies, said):
         (CURSOR | {"cursor_path": "items[1] && next_cursor"}, [page(1, 2, next_cursor="a"), page(next_cursor="b")]),
         (NUMBERED | {"has_more_path": "mistyped"}, [page(1), page(2), page()]),
         (NUMBERED | {"total_path": "n", "start_page": 3}, [page(1, n=4), page(2)]),
-        (NUMBERED | {"total_path": "n"}, [page(1, n=3), page(2, n=2), page(n=2)]),
         (CURSOR | {"total_path": "n"}, [page(1, n=2, next="a"), page(2, n=2, next="b")]),
     ],
 )

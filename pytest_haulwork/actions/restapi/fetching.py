@@ -13,21 +13,20 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.outcome import MAX_LOGGED_REQUESTS, LoggedRequest
 from pytest_haulwork.actions.replies.datafiles import write_pages, write_parts
 from pytest_haulwork.actions.replies.readers import loads_fed_by
-from pytest_haulwork.actions.restapi.nextpages import NextPages
+from pytest_haulwork.actions.restapi.nextpages import More, NextPages
 from pytest_haulwork.actions.restapi.replyerrors import Fields, ReplyErrors, check_error_path, fields_of
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, RequestFault, counted
 from pytest_haulwork.decoding.content import Records
 from pytest_haulwork.definitions.actions.restapi import RestApi, Setting
 from pytest_haulwork.definitions.templates import template
-from pytest_haulwork.http.auth import AuthContext
+from pytest_haulwork.http.auth import RENEWED_TOKENS, AuthContext
 from pytest_haulwork.http.building import RequestBuilder
-from pytest_haulwork.http.client import Client, Exchange
+from pytest_haulwork.http.client import Client, Exchange, Refused
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagecontent import null_reply, records_in, undecodable
-from pytest_haulwork.http.pagesigns import Sign
-
-CUT_SHORT = "was cut short before its last page"
+from pytest_haulwork.http.wanted import Listing, Wanted
+from pytest_haulwork.rules.codes import rule
 
 
 class Fetched(Struct):
@@ -35,10 +34,10 @@ class Fetched(Struct):
 
     request: Request
     has_content: bool = False
-    cut_short: bool = False
+    is_skipped: bool = False  # by `skip_status`
     partial: str | None = None  # why it is not a whole read, as the end of a sentence about it
     fields: Fields = frozenset()
-    sign: Sign | None = None  # of a next page, where there is no `pagination`
+    more: More | None = None  # where there is no `pagination`
 
 
 Opener = Callable[[], AbstractContextManager[BinaryIO]]
@@ -54,14 +53,18 @@ class Fetcher:
         self._builder = RequestBuilder(fetch.request, fetch.number, context.variables)
         self._lock = threading.Lock()
         self._was_sampled = False
-        self.errors = ReplyErrors(context, fetch)
-        self.next_pages = NextPages(context, fetch)
+        self._wanted = Wanted(fetch, partial(loads_fed_by, context, fetch))
+        self.errors = ReplyErrors(context, fetch, self._wanted)
+        self.next_pages = NextPages(context, fetch, self._wanted)
         self.client = Client(fetch.request, context.transport, context.secrets, self._observe)
         settings = {setting.key: self._expanded(setting, setting.value) for setting in fetch.auth.settings}
         make_auth = context.plugins.auth(fetch.auth.method)
         if make_auth is None:
             raise Fault(fetch.auth.source.at("method"), "no plugin supplies this auth method", "install that plugin")
         auth = AuthContext(fetch, settings, context.secrets, self._send_for_auth, context.variables, self._window)
+        auth.report = partial(context.report, once=True)
+        if context.transport.is_real:
+            auth.renewed = RENEWED_TOKENS
         self.client.auth = make_auth(auth)
 
     def prepare(self, params: dict[str, Any]) -> Fetched:
@@ -73,14 +76,17 @@ class Fetcher:
             self._write(fetched, opener, self._pages(fetched))
             return
         request = fetched.request
-        reply = self.client.send(request)
-        if self._is_bare_receipt(request, reply):
+        reply = self._reply_unless_skipped(request)
+        fetched.is_skipped = reply is None
+        if reply is None or self._is_bare_receipt(request, reply):
             return
         content = self._content(request, reply)
-        self._inspect(fetched, request, reply, content)
-        fetched.sign = self.next_pages.sign_in(reply, content)
-        if fetched.sign and not self._fetch.repeated:
-            self._context.report(self.next_pages.finding(request, fetched.sign))
+        listing = self._wanted.listing(request, reply, content)
+        self._inspect(fetched, request, reply, content, listing)
+        fetched.more = self.next_pages.shown_in(reply, content, listing)
+        if not self._fetch.repeated:
+            for finding in self.next_pages.never_asked_for([(request, fetched.more)]).values():
+                self._context.report(finding)
         if self._fetch.records_path:
             self._write(fetched, opener, [records_in(self._fetch, request, content)])
             return
@@ -89,6 +95,16 @@ class Fetcher:
         fetched.has_content = True
         with opener() as file:
             self._copy(request, reply, file)
+
+    def _reply_unless_skipped(self, request: Request) -> Reply | None:
+        skipped = self._fetch.request.skip_status
+        try:
+            reply = self.client.send(request)
+        except Refused as refusal:
+            if refusal.status in skipped:
+                return None
+            raise
+        return None if reply.status in skipped else reply
 
     def _copy(self, request: Request, reply: Reply, file: BinaryIO) -> None:
         """A saved reply is JSON, whatever format it came in."""
@@ -113,6 +129,14 @@ class Fetcher:
             content = reply.json if is_searched else reply.content.outline
         except jsontext.NotJson as reason:
             raise undecodable(self._fetch, request, reply, reason) from None
+        if (
+            reply.content.format == "csv"
+            and not reply.body
+            and reply.status != HTTPStatus.NO_CONTENT
+            and self._replaces
+        ):
+            # A lost body must not empty the table. CSV without rows still has its header.
+            raise undecodable(self._fetch, request, reply, jsontext.NotJson("it is empty"))
         if content is None and not self._fetch.records_path:
             raise null_reply(self._fetch, request)
         return content
@@ -133,9 +157,11 @@ class Fetcher:
     @cached_property
     def _expects_records(self) -> bool:
         """A search by POST whose body got lost must not pass for one that found nothing."""
-        if self._fetch.records_path:
-            return True
-        return any(load.strategy == "replace" for load in loads_fed_by(self._context, self._fetch))
+        return bool(self._fetch.records_path) or self._replaces
+
+    @cached_property
+    def _replaces(self) -> bool:
+        return any(load.strategy == "replace" for load in self._wanted.loads)
 
     def _as_under_dapu(self, request: Request, reply: Reply) -> list[Finding]:
         if self._context.task.runner != "dapu":
@@ -144,8 +170,8 @@ class Fetcher:
 
         return list(check_reply(self._fetch, str(request), reply.body, reply.header("content-type")))
 
-    def _inspect(self, fetched: Fetched, request: Request, reply: Reply, content: Any) -> None:
-        self.errors.check(request, reply, content)
+    def _inspect(self, fetched: Fetched, request: Request, reply: Reply, content: Any, listing: Listing | None) -> None:
+        self.errors.check(request, reply, content, listing)
         if self._fetch.repeated and not (fetched.fields or reply.is_made_up):
             fetched.fields = fields_of(content)
 
@@ -155,8 +181,9 @@ class Fetcher:
 
         context = self._context
         inspect = partial(self._inspect, fetched)
-        pages = Pages(self._fetch, self.client, fetched.request, inspect, context.settings.limit)
+        pages = Pages(self._fetch, self._wanted, self.client, fetched.request, inspect, context.settings.limit)
         yield from pages
+        fetched.is_skipped = pages.is_skipped
         if pages.sampled and not self._was_sampled:
             self._was_sampled = True
             context.state.sampled = True
@@ -164,10 +191,10 @@ class Fetcher:
             context.state.outcome.notes.append(note)
         if pages.unchecked:
             context.report(pages.unchecked, once=True)
-        if pages.cut_short:
-            fetched.cut_short = True
-            fetched.partial = CUT_SHORT
-            context.report(pages.cut_short)
+        if pages.shortfall and pages.finding:
+            if context.applies("paging-cut-short") or not pages.shortfall.is_inferred:
+                fetched.partial = pages.shortfall.outcome
+            context.report(pages.finding)
 
     def _write(self, fetched: Fetched, opener: Opener, pages: Iterable[list[Any]]) -> None:
         fetched.has_content = True
@@ -186,6 +213,10 @@ class Fetcher:
         with self._lock:
             context.state.outcome.requests += 1
             self._log(exchange)
+            if context.task.runner == "dapu" and isinstance(exchange.reply, Reply) and exchange.reply.is_pending:
+                message = f"{exchange.request} got 202, and dapu would load that reply as if it were the data"
+                remedy = "set `runner: haulwork`, which waits for the data with `retry`"
+                context.report(rule("dapu-may-differ", self._fetch.request.where, message, remedy), once=True)
             if context.settings.progress:
                 context.settings.progress(counted(context.state.outcome.requests, "request"))
             for observer in context.observers:

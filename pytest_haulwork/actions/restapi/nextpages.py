@@ -2,21 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 from urllib.parse import unquote, urljoin
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.replies.readers import feeds_of_object
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Finding
+from pytest_haulwork.core.findings import Finding, counted
 from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.feeds import Feed
 from pytest_haulwork.definitions.reads import Steps, spelled
 from pytest_haulwork.http.messages import Reply, Request
-from pytest_haulwork.http.pagesigns import Sign, lists_in, signs_of_more
+from pytest_haulwork.http.pagesigns import ReplyField, Sign, lists_in, signs_of_more
+from pytest_haulwork.http.wanted import Count, Listing, Wanted
 from pytest_haulwork.rules.codes import rule
 
 _Query = frozenset[tuple[str, tuple[str, ...]]]
@@ -27,40 +26,84 @@ _PAGE_IN_A_QUERY = r"(?i)[?&](?:page|offset|cursor)="
 _PAGE_IN_A_PATH = r"(?i)(?<=page)s?[/=_-]?\d+"
 
 
+class More(Struct, frozen=True):
+    """What one reply shows of the records that it does not hold."""
+
+    signs: list[Sign]
+    count: Count | None
+
+
+Asked = tuple[Request, More | None]
+
+
 class NextPages:
-    def __init__(self, context: ActionContext, fetch: RestApi) -> None:
+    def __init__(self, context: ActionContext, fetch: RestApi, wanted: Wanted) -> None:
         self._context = context
         self._fetch = fetch
+        self._wanted = wanted
 
-    def sign_in(self, reply: Reply, content: Any) -> Sign | None:
-        """What says that more of the wanted records exist. `content` may be an outline of the reply."""
+    def shown_in(self, reply: Reply, content: Any, listing: Listing | None) -> More | None:
+        """`content` may be an outline of the reply."""
         if reply.is_made_up:
             return None
-        signs = [sign for sign in signs_of_more(reply, content) if self._is_about_wanted(sign, content)]
-        return next((sign for sign in signs if sign.kind == "url"), signs[0] if signs else None)
+        count = self._wanted.count(listing, content)
+        is_whole = count is not None and count.beyond(count.items, 1) is None
+        signs = []
+        for sign in signs_of_more(reply, content):
+            is_data = sign.may_be_data and (self._wanted.is_data(sign.name) or (is_whole and sign.kind == "token"))
+            if not is_data and self._is_about_wanted(sign, content):
+                signs.append(sign)
+        return More(signs, count) if signs or count else None
 
-    def finding(self, request: Request, sign: Sign) -> Finding:
-        subject = "the status 206" if sign.value is None else str(sign)
-        message = f"{subject} of the reply to {request} says that there is a next page, which is never asked for"
-        remedy = f"add `pagination: {{{_pagination_for(sign)}}}` to `api_source`"
-        if not (sign.is_header or self._fetch.records_path):
+    def never_asked_for(self, asked: Sequence[Asked]) -> dict[int, Finding]:
+        """By their places, the requests whose next page is none of the others."""
+        if not any(more for _, more in asked):
+            return {}
+        walks = _Walks(asked)
+        findings = {}
+        for place, (request, more) in enumerate(asked):
+            if more and (finding := self._finding(request, more, walks)):
+                findings[place] = finding
+        return findings
+
+    def _finding(self, request: Request, more: More, walks: "_Walks") -> Finding | None:
+        from pytest_haulwork.http.proposal import best_sign
+
+        sign = best_sign(more.signs)
+        if sign and not walks.follow(request, sign):
+            subject = "the status 206" if sign.value is None else str(sign)
+            message = f"{subject} of the reply to {request} says that there is a next page, which is never asked for"
+            return self._cut_short(request, more, sign, message)
+        if sign or more.count is None:
+            return None
+        items, pages = walks.read_with(request, more.count)
+        field = more.count.beyond(items, pages)
+        if field is None:
+            return None
+        message = f"{field} of the reply to {request} says {field.number}, but only {counted(items, 'item')} came"
+        finding = self._cut_short(request, more, field, message)
+        if more.count.is_of_a_page:
+            return finding
+        return replace(finding, warning=True, remedy=f"{finding.remedy}; if that number is data, let a column read it")
+
+    def _cut_short(self, request: Request, more: More, shown_by: Sign | ReplyField, message: str) -> Finding:
+        from pytest_haulwork.http.proposal import in_yaml, pagination_for
+
+        remedy = f"add `pagination: {in_yaml(pagination_for(request, more.signs, more.count))}` to `api_source`"
+        if not (shown_by.is_header or self._fetch.records_path):
             remedy += ", with `records_path` if the rows are the items of a list"
         if self._context.task.runner == "dapu":
             remedy = f"ask for every page with `repeat`, or set `runner: haulwork` and {remedy}"
         remedy += "; if one page is all that you want, add the rule to `ignore`"
         return rule("paging-cut-short", self._fetch.request.where, message, remedy)
 
-    @cached_property
-    def _feeds(self) -> list[Feed]:
-        return feeds_of_object(self._context, self._fetch)
-
     def _is_about_wanted(self, sign: Sign, content: Any) -> bool:
         """An album's reply may cut its list of tracks short, and name the next album, when only its title is wanted."""
         if sign.owner is None:
             return True
-        if any(feed.column is None and _starts_with(feed.steps, sign.owner) for feed in self._feeds):
+        if any(feed.column is None and _starts_with(feed.steps, sign.owner) for feed in self._wanted.feeds):
             return True
-        wanted = [feed.steps for feed in self._feeds] or [()]
+        wanted = [feed.steps for feed in self._wanted.feeds] or [()]
         is_plainly_a_page = sign.kind == "url" and not sign.owner and re.search(_PAGE_IN_A_QUERY, sign.value)
         if is_plainly_a_page and sign.name not in map(spelled, wanted):
             return True
@@ -71,21 +114,29 @@ class NextPages:
         return False
 
 
-def never_followed(asked: Sequence[tuple[Request, Sign | None]]) -> list[int]:
-    """The places of those among a repeat's requests whose next page is none of the others."""
-    if not any(sign for _, sign in asked):
-        return []
-    walks = _Walks(asked)
-    return [place for place, (request, sign) in enumerate(asked) if sign and not walks.follow(request, sign)]
-
-
 class _Walks:
     """A walk is the requests that differ only in the page that they ask for."""
 
-    def __init__(self, asked: Sequence[tuple[Request, Sign | None]]) -> None:
+    def __init__(self, asked: Sequence[Asked]) -> None:
         self._asked = {(_path(request), _query(request)) for request, _ in asked}
         self._names = {name for _, query in self._asked for name, _ in query}
-        self._ended = {_walk_of(request) for request, sign in asked if sign is None}
+        self._ended = set()
+        self._pages: dict[object, dict[object, int]] = {}  # the items on each page of a walk
+        for request, more in asked:
+            walk = _walk_of(request)
+            if more is None or not more.signs:
+                self._ended.add(walk)
+            if more and more.count:
+                self._pages.setdefault(walk, {})[request.url, request.body] = more.count.items
+                if more.count.place:
+                    self._pages.setdefault(_stated_by(more.count), {})[more.count.place.number] = more.count.items
+
+    def read_with(self, request: Request, count: Count) -> tuple[int, int]:
+        """The items and pages of a request's walk. Replies that give one total and other places are a walk too."""
+        walks = [self._pages[_walk_of(request)]]
+        if count.place:
+            walks.append(self._pages[_stated_by(count)])
+        return max((sum(pages.values()), len(pages)) for pages in walks)
 
     def follow(self, request: Request, sign: Sign) -> bool:
         next_pages = self._spellings(request, sign.value) if sign.kind == "url" else set()
@@ -113,6 +164,10 @@ class _Walks:
         return spellings
 
 
+def _stated_by(count: Count) -> object:
+    return count.total, count.pages
+
+
 def _path(request: Request) -> str:
     return unquote(request.path).rstrip("/")
 
@@ -136,15 +191,3 @@ def _asks_for_a_page(name: str, value: str) -> bool:
 
 def _starts_with(steps: Steps, start: Steps) -> bool:
     return steps[: len(start)] == start
-
-
-def _pagination_for(sign: Sign) -> str:
-    place = "header" if sign.is_header else "path"
-    name = sign.name if re.fullmatch(r"[\w.-]+", sign.name) else jsontext.spaced(sign.name)
-    if sign.kind == "url":
-        return f"type: next_url, next_url_{place}: {name}"
-    if sign.kind == "token":
-        return f"type: cursor, cursor_{place}: {name}, cursor_param: ..."
-    if sign.kind == "range":
-        return f"type: offset, total_header: {name}"
-    return f"type: ..., has_more_path: {name if sign.value else jsontext.spaced(f'!{sign.name}')}"

@@ -8,12 +8,13 @@ from pytest_haulwork.core.findings import Fault, NothingToDo, counted
 from pytest_haulwork.definitions.actions.base import SqlFile
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.secrets import secret_params
+from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.params import check_queried_params
 from pytest_haulwork.sql.scripts import read_task_script
 
 
 def collect_repeats(context: ActionContext, fetch: RestApi) -> tuple[list[Repeat], bool]:
-    """The params to use, and whether they are only a sample."""
+    """The params to use, and whether they are only a sample. There are none on a quiet night."""
     repeats = list(fetch.repeats)
     if fetch.repeat_sql:
         queried = _from_sql(context, fetch, fetch.repeat_sql)
@@ -21,8 +22,7 @@ def collect_repeats(context: ActionContext, fetch: RestApi) -> tuple[list[Repeat
             queried = observer.queried(context, fetch, queried)
         repeats += queried
     if not repeats:
-        remedy = "fill the table that it reads: in a scenario, with `given` or `setup`"
-        raise NothingToDo(fetch.source.at("repeat_sql"), "there are no params: `repeat_sql` gave no row", remedy)
+        _check_quiet_night(context, fetch)
     if 0 < context.settings.limit < len(repeats):
         context.state.sampled = True
         note = f"sampled the first {context.settings.limit} of {len(repeats):,} repeats (--haulwork-limit)"
@@ -31,8 +31,23 @@ def collect_repeats(context: ActionContext, fetch: RestApi) -> tuple[list[Repeat
     return repeats, False
 
 
+def _check_quiet_night(context: ActionContext, fetch: RestApi) -> None:
+    """Having nothing to ask for is a failure, unless the contract allows a load without rows."""
+    where = fetch.source.at("repeat_sql")
+    if not (fetch.repeat_sql and context.files.tests.contract.may_be_empty):
+        remedy = "fill the table that it reads: in a scenario, with `given` or `setup`"
+        if context.task.runner == "haulwork":
+            remedy += "; if a night may have nothing to ask for, set `contract.min_rows: 0`"
+        raise NothingToDo(where, "there are no params: `repeat_sql` gave no row", remedy)
+    message = "there are no params: `repeat_sql` gave no row, and dapu would fail even with `min_rows: 0`"
+    context.report(rule("dapu-repeat-sql", where, message, "have the query give a row, or set `runner: haulwork`"))
+    context.state.outcome.notes.append("`repeat_sql` gave no row, so nothing was asked for")
+
+
 def _from_sql(context: ActionContext, fetch: RestApi, file: SqlFile) -> list[Repeat]:
-    result = context.store.database().last_query(read_task_script(file, context.task.id))
+    result = context.store.database().last_query(
+        read_task_script(file, context.task.id, window=context.settings.window)
+    )
     for name, place in fetch.mapping.items():
         if place > len(result.names):
             columns = counted(len(result.names), "column")

@@ -13,7 +13,6 @@ from pytest_haulwork.actions.replies.index import Entry, IndexWriter, mark_parti
 from pytest_haulwork.actions.replies.provenance import ReplyNames, SavedReply, not_superseded
 from pytest_haulwork.actions.replies.readers import loads_fed_by
 from pytest_haulwork.actions.restapi.fetching import Fetched, Fetcher
-from pytest_haulwork.actions.restapi.nextpages import never_followed
 from pytest_haulwork.actions.restapi.parallel import in_order
 from pytest_haulwork.actions.restapi.params import collect_repeats
 from pytest_haulwork.actions.workspace import Workspace
@@ -145,10 +144,13 @@ class RepeatedFetch:
             return []
         sent = [(result, result.fetched) for result in results if result.fetched]
         incomplete = []
-        for place in never_followed([(fetched.request, fetched.sign) for _, fetched in sent]):
-            result, fetched = sent[place]
-            if fetched.sign and result.succeeded:
-                incomplete.append(_failed(result, self._fetcher.next_pages.finding(fetched.request, fetched.sign)))
+        asked = [(fetched.request, fetched.more) for _, fetched in sent]
+        for place, finding in self._fetcher.next_pages.never_asked_for(asked).items():
+            result, _ = sent[place]
+            if finding.warning:
+                self._context.report(finding, once=True)
+            elif result.succeeded:
+                incomplete.append(_failed(result, finding))
         return incomplete
 
     def _write_index(self, earlier: list[Entry], results: list[_Result], rejected: set[str | None]) -> None:
@@ -175,6 +177,10 @@ class RepeatedFetch:
             message = f"no param succeeded, which `continue_on_error` does not tolerate; {len(tolerated):,} failed"
             details = (f"the first: {tolerated[0].message}", *tolerated[0].details)
             raise RequestFault(self._fetch.where, message, "check `path` and the params", *details)
+        if skipped := sum(1 for result in results if result.fetched and result.fetched.is_skipped):
+            state.outcome.notes.append(
+                f"{skipped:,} of {counted(len(results), 'request')} found no record (`skip_status`)"
+            )
         mark_partial(self._workspace, self._index, state.partial_reads.get(self._index))
 
     def _earlier_entries(self) -> list[Entry]:

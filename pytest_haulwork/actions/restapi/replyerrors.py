@@ -1,28 +1,39 @@
 """Errors that come with a 2xx status."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
+from http import HTTPStatus
 from typing import Any
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.replies.readers import feeds_of_object, loads_fed_by
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, RequestFault, listing
-from pytest_haulwork.core.masking import excerpt, show
+from pytest_haulwork.core.masking import excerpt, show_value
+from pytest_haulwork.decoding.content import Csv, Ndjson, format_of
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RequestSpec, RestApi
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.reads import spelled
 from pytest_haulwork.http.messages import Reply, Request
-from pytest_haulwork.http.pagecontent import search
+from pytest_haulwork.http.pagecontent import records_in, search
+from pytest_haulwork.http.pagesigns import ReplyField, means
+from pytest_haulwork.http.wanted import Listing, Wanted
 from pytest_haulwork.rules.codes import rule
 
 Fields = frozenset[str]
 
-_COMPLAINTS = ("errors", "error", "Errors", "Error")
-_VERDICTS = ("ok", "success", "Ok", "OK", "Success")
-_TELLING = frozenset([*_COMPLAINTS, *_VERDICTS])
+_FAILURE = (
+    r"error|\bfail|exception|denied|refused|rejected|invalid|unauthori[sz]ed|forbidden|expired|\bnot ?ok\b|\bko\b"
+    r"|quota|throttl|rate ?limit|over .*limit|limit (?:\w+ )?reached|exceeded|too many|unavailable|maintenance"
+    r"|time[d ]*out|try again"
+)
+# Many APIs word an empty day as an error, and success as the lack of one.
+_NO_FAILURE = (
+    r"^(?:0+|ok|none|null|false|success\w*|normal.*|200)\W*$|\b(?:no|0|without) errors?|not ?found"
+    r"|\b(?:no|zero) (?:\w+ ){0,2}(?:results?|data|records?|rows?|items?|match\w*|found)\b|nodata"
+)
 _RECORDS_LOOKED_AT = 20
 
 
@@ -44,20 +55,49 @@ def check_error_path(spec: RequestSpec, request: Request, reply: Reply) -> None:
 
 
 class ReplyErrors:
-    def __init__(self, context: ActionContext, fetch: RestApi) -> None:
+    def __init__(self, context: ActionContext, fetch: RestApi, wanted: Wanted) -> None:
         self._context = context
         self._fetch = fetch
+        self._wanted = wanted
 
-    def check(self, request: Request, reply: Reply, content: Any) -> None:
+    def check(self, request: Request, reply: Reply, content: Any, listing: Listing | None) -> None:
         """`content` may be an outline of the reply."""
         if reply.is_made_up:
             return
         check_error_path(self._fetch.request, request, reply)
-        if not isinstance(content, dict):
+        if isinstance(reply.content, Ndjson) and len(content) == 1 and _is_labelled_json(reply):
+            content = content[0]
+        if isinstance(content, dict):
+            for name in filter(_may_tell_of_failure, content):
+                field = ReplyField((name,), content[name], ())
+                if _tells_of_failure(field) and name not in self._fields_read:
+                    self._context.report(self._error_reply(request, reply, field))
+        if listing and not listing.length:
+            self._check_empty(request, reply, content, listing)
+
+    def _check_empty(self, request: Request, reply: Reply, content: Any, listing: Listing) -> None:
+        """A refusal that comes with an empty list must not pass for a day without records."""
+        where = self._fetch.request.where
+        if reply.status == HTTPStatus.ACCEPTED:
+            message = f"the reply to {request} has no records and the status 202, so they are not ready"
+            self._context.report(rule("error-reply", where, message, "add `retry_on: [202]` beside `retry`"))
+        if isinstance(reply.content, Csv) and self._is_no_header(reply.content.names):
+            message = f"the reply to {request} is one line, which names no field that a column reads"
+            remedy = "change the request as the reply says"
+            self._context.report(rule("error-reply", where, message, remedy, f"reply: {reply.start(200)}"))
+        if listing.is_part_of_a_record:
             return
-        for name, value in content.items():
-            if name in _TELLING and _tells_of_failure(name, value) and name not in self._fields_read:
-                self._context.report(self._error_reply(request, reply, name, value))
+        for field in listing.beside:
+            if not field.is_header and _is_a_refusal(field):
+                if self._fetch.records_path:
+                    records_in(self._fetch, request, content)  # a list that is missing makes it a failed request
+                self._context.report(self._error_reply(request, reply, field))
+
+    def _is_no_header(self, names: list[str]) -> bool:
+        columns = [column for load in self._wanted.loads for column in load.columns if column.origin == "data"]
+        paths = [self._fetch.records_path, *(column.path for column in columns)]
+        read = {step for path in paths if path for read in json_path(path).reads for step in read.steps}
+        return bool(names and read) and read.isdisjoint(names)
 
     def odd_ones(self, replies: Sequence[Fields]) -> list[int]:
         """The places of those among a repeat's replies that share no field with the others."""
@@ -68,7 +108,7 @@ class ReplyErrors:
         usual = [shape for shape in shapes if not shape.isdisjoint(self._fields_read)]
         if not usual:
             commonest, times = shapes.most_common(1)[0]
-            loads = loads_fed_by(self._context, self._fetch)
+            loads = self._wanted.loads
             is_unjudgeable = times == 1 and not loads
             if is_unjudgeable or self._takes_keys_for_data(loads):
                 return []
@@ -85,7 +125,7 @@ class ReplyErrors:
     @cached_property
     def _fields_read(self) -> Fields:
         """At the top of a reply. What `error_path` reads is for that to judge."""
-        paths = [feed.steps for feed in feeds_of_object(self._context, self._fetch)]
+        paths = [feed.steps for feed in self._wanted.feeds]
         if error_path := self._fetch.request.error_path:
             paths += [read.steps for read in json_path(error_path.value).reads]
         return frozenset(str(steps[0]) for steps in paths if steps)
@@ -96,11 +136,14 @@ class ReplyErrors:
             paths += [load.extract, *(column.path for column in load.columns)]
         return any(json_path(path).reads_any_key for path in paths if path)
 
-    def _error_reply(self, request: Request, reply: Reply, name: str, value: Any) -> Finding:
-        message = f"the reply to {request} has status {reply.status}, but its `{name}` is {show(value, 300)}"
-        error_path = name if name in _COMPLAINTS else f'"{name} == `false`"'
-        remedy = self._remedy(error_path, f"if it is data, let a column read `{name}`")
-        details = [f"reply: {reply.start()}"] if name in _VERDICTS else []
+    def _error_reply(self, request: Request, reply: Reply, field: ReplyField) -> Finding:
+        value = show_value(field.value, field.key, most=300)
+        message = f"the reply to {request} has status {reply.status}, but its {field} is {value}"
+        error_path = field.name
+        if not (field.means("complaint") or field.means("error text")):
+            error_path = jsontext.spaced(f"{field.name} == `{jsontext.spaced(field.value)}`")
+        remedy = self._remedy(excerpt(error_path), f"if it is data, let a column read {field}")
+        details = [] if field.means("complaint") else [f"reply: {reply.start()}"]
         return rule("error-reply", self._fetch.request.where, message, remedy, *details)
 
     def _remedy(self, error_path: str, if_data: str) -> str:
@@ -113,7 +156,38 @@ class ReplyErrors:
         return f"{remedy}; if it is not always an error, {runner}say when it is with `error_path`"
 
 
-def _tells_of_failure(name: str, value: Any) -> bool:
-    if name in _VERDICTS:
-        return value is False or value == "false"
-    return any(leaf and leaf != "false" for _, leaf in jsontext.leaves(value))
+def _is_labelled_json(reply: Reply) -> bool:
+    """An API that sends a record to a line sends its errors as plain JSON."""
+    content_type = reply.header("content-type") or ""
+    return "json" in content_type and format_of(content_type) == "json"
+
+
+@lru_cache(maxsize=1024)
+def _may_tell_of_failure(name: str) -> bool:
+    return name.isalpha() and (means(name, "complaint") or means(name, "verdict"))
+
+
+def _tells_of_failure(field: ReplyField) -> bool:
+    if field.means("verdict"):
+        return field.value is False or field.value == "false"
+    return any(leaf and leaf != "false" for _, leaf in jsontext.leaves(field.value))
+
+
+def _is_a_refusal(field: ReplyField) -> bool:
+    """Whether a field beside an empty list is an error's status or text."""
+    if field.means("verdict"):
+        return field.value in (False, "false")
+    if field.means("status") and field.number is not None:
+        return 400 <= field.number < 600 and field.number != HTTPStatus.NOT_FOUND
+    texts = [_in_words(leaf) for _, leaf in jsontext.leaves(field.value) if leaf]
+    texts = [text for text in texts if not re.search(_NO_FAILURE, text)]
+    if field.means("error text"):
+        return bool(texts)
+    is_worded = field.means("status") or field.means("message")
+    return is_worded and any(re.search(_FAILURE, text) for text in texts)
+
+
+def _in_words(value: Any) -> str:
+    """`OVER_QUERY_LIMIT` and `rateLimited` as they would be said."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]", " ", jsontext.as_text(value)[:1000])
+    return spaced.lower().strip()

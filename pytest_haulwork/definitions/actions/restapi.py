@@ -17,7 +17,7 @@ _AUTH_SETTINGS = {
     "basic": ("username", "password"),
     "bearer": ("token",),
     "api_key": ("name", "value"),
-    "oauth2": ("token_url", "client_id", "client_secret", "scope"),
+    "oauth2": ("token_url", "client_id", "client_secret", "scope", "refresh_token"),
     "session": (),
 }
 
@@ -76,6 +76,11 @@ class RequestSpec(Struct, frozen=True):
     @property
     def is_write(self) -> bool:
         return self.method != "GET"
+
+    @property
+    def reply_format(self) -> str | None:
+        """dapu reads every reply as JSON."""
+        return self.format or ("json" if self.runner == "dapu" else None)
 
     @property
     def settings(self) -> tuple[Setting, ...]:

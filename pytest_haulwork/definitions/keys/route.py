@@ -22,7 +22,7 @@ AUTH_KEYS = {
     "token": ("token",),
     "bearer_token": ("token",),
     "api_key": ("name", "value"),
-    "oauth2": ("token_url", "client_id", "client_secret"),
+    "oauth2": ("token_url", "client_id"),
     "session": ("login",),
 }
 _SECONDS = {"exclusiveMinimum": 0, "maximum": 86_400}
@@ -59,6 +59,7 @@ _AUTH = mapping_of(
     "How requests are authenticated.",
     method=_AUTH_METHOD,
     **dict.fromkeys(["username", "password", "token", "value", "client_id", "client_secret"], _CREDENTIAL),
+    refresh_token=typed("string number", "For OAuth2's refresh grant. Write it as %VARIABLE%."),
     name=text("The API key's header or parameter."),
     in_=choice("Where an API key (`header` by default) or OAuth2's client (`body`) goes.", "header", "query", "body"),
     token_url=text("Where OAuth2 tokens are issued."),

@@ -1,0 +1,216 @@
+"""What a task reads from a reply. That tells its records from their envelope, and its data from a sign."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+from msgspec import Struct
+
+from pytest_haulwork.decoding.content import ListStart, Records
+from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.feeds import Feed, ObjectShape, reply_feeds
+from pytest_haulwork.definitions.paths import SEARCH_ERRORS, PathError, json_path
+from pytest_haulwork.definitions.reads import Steps
+from pytest_haulwork.http.messages import Reply, Request
+from pytest_haulwork.http.pagesigns import ReplyField, fields_beside, fields_in, header_fields, means
+
+_IN_A_COUNTING_HEADER = ("total", "count", "pag")
+
+
+class Listing(Struct, frozen=True):
+    """The list of records in one reply."""
+
+    steps: Steps
+    length: int
+    beside: list[ReplyField]  # what may speak of it: no field that a column reads, and no echo of a param
+    is_part_of_a_record: bool = False  # as an order's lines are, so `total` and `status` beside it are the order's
+
+
+class Count(Struct, frozen=True):
+    """How long a reply says that its list is, and where it says that this page lies."""
+
+    items: int  # on this page
+    total: ReplyField | None = None
+    pages: ReplyField | None = None
+    place: ReplyField | None = None  # an offset or a page's number
+    size: ReplyField | None = None
+
+    @property
+    def is_of_a_page(self) -> bool:
+        return bool(self.place or self.size)
+
+    def beyond(self, items: int, pages: int) -> ReplyField | None:
+        """The field that a read of so many items and pages has not reached. A total outweighs a count of pages."""
+        if self.total:
+            return self.total if items < (self.total.number or 0) else None
+        return self.pages if self.pages and max(pages, 1) < (self.pages.number or 0) else None
+
+
+class Wanted:
+    """`loads` gives the json actions that load the replies. Finding those may open every task, so it is put off."""
+
+    def __init__(self, fetch: RestApi, loads: Callable[[], list[JsonLoad]]) -> None:
+        self._fetch = fetch
+        self._find_loads = loads
+
+    @cached_property
+    def loads(self) -> list[JsonLoad]:
+        return self._find_loads()
+
+    @cached_property
+    def feeds(self) -> list[Feed]:
+        """What is read from a reply that is an object."""
+        with suppress(PathError):  # the gate of the other task reports it
+            return reply_feeds(self._fetch, self.loads, ObjectShape())
+        return []
+
+    @cached_property
+    def key_paths(self) -> list[str]:
+        """What the first load with a key reads it from, in a record."""
+        for load in self.loads:
+            columns = [column for column in load.columns if column.name in load.keys and column.origin == "data"]
+            if paths := [column.path for column in columns if column.path]:
+                return paths
+        return []
+
+    def listing(self, request: Request, reply: Reply, page: Any) -> Listing | None:
+        """None where the reply is one record, with no list that gives rows. `page` may be an outline."""
+        found = [place for paths in self._paths_to_lists(page) if (place := _list_at(page, paths))]
+        if not found:
+            return None
+        steps, records = max(found, key=lambda place: _length(place[1]))
+        whole = _listing(request, reply, page, steps, records)
+        if not whole.beside:
+            return whole
+        is_part = any(field.steps[:-1] == steps[:-1] and self._identifies_a_record(field) for field in whole.beside)
+        return Listing(steps, whole.length, [field for field in whole.beside if field.steps not in self._data], is_part)
+
+    def count(self, listing: Listing | None, page: Any) -> Count | None:
+        """None where the reply states neither a total nor a count of pages."""
+        if listing is None or not listing.beside:
+            return None
+        numbers = [field for field in listing.beside if field.number is not None]
+        stated = count_among(numbers, listing.length, page)
+        is_the_records_own = listing.is_part_of_a_record and not (stated.is_of_a_page or self._fetch.paging)
+        if is_the_records_own:
+            telling = [field for field in numbers if field.key.lower() not in ("total", "count", "pages")]
+            stated = count_among(telling, listing.length, page)
+        return stated if stated.total or stated.pages else None
+
+    def is_data(self, name: str) -> bool:
+        """Whether a column reads the field that a sign names."""
+        return name in (ReplyField(steps, None, ()).name for steps in self._data if steps)
+
+    @cached_property
+    def _data(self) -> set[Steps]:
+        steps = {feed.steps for feed in self.feeds if feed.column}
+        if error_path := self._fetch.request.error_path:  # what it reads is for it to judge
+            steps.update(read.steps for read in json_path(error_path.value).reads)
+        return steps
+
+    def _identifies_a_record(self, field: ReplyField) -> bool:
+        if field.value is None or field.is_header:
+            return False
+        keys = (feed for feed in self.feeds if feed.column and feed.load and feed.column.name in feed.load.keys)
+        return field.key.lower() == "id" or any(feed.steps == field.steps for feed in keys)
+
+    def _paths_to_lists(self, page: Any) -> list[tuple[str, ...]]:
+        """For each way in which rows are made, the paths that lead to them."""
+        start = (self._fetch.records_path,) if self._fetch.records_path else ()
+        if isinstance(page, list):
+            return [start]
+        ways = [(*start, load.extract) for load in self.loads if load.extract]
+        if start:
+            return [start, *ways]
+        if ways or not self._fetch.paging:
+            return ways
+        return [(field.name,) for field in fields_in(page) if isinstance(field.value, list)]
+
+
+def listing_at(request: Request, reply: Reply, page: Any, records_path: str | None) -> Listing | None:
+    """As `Wanted.listing`, where there is no task yet."""
+    found = _list_at(page, (records_path,) if records_path else ())
+    return _listing(request, reply, page, *found) if found else None
+
+
+def count_among(numbers: list[ReplyField], items: int, page: Any) -> Count:
+    """What the numbers beside a list of so many items say of it."""
+
+    def first(*meanings: str) -> ReplyField | None:
+        return next((field for meaning in meanings for field in numbers if field.means(meaning)), None)
+
+    # Beside a total, `count` is the length or the size of the page.
+    totals = [field for field in numbers if field.means("total") or _is_total_of_hits(field)]
+    totals = totals or [field for field in numbers if field.means("count")]
+    total = max(totals, key=lambda field: field.number or 0, default=None)
+    if total and total.number != items and total.number in _lengths_of_lists(page):
+        total = None
+    place = first("offset", "page")
+    if place and total and (place.number or 0) > (total.number or 0):
+        place = None  # such as the start of a span of time
+    if place and place.key == "number" and not first("size"):
+        place = None  # such as an invoice's
+    return Count(items, total, first("pages"), place, first("size"))
+
+
+def _listing(request: Request, reply: Reply, page: Any, steps: Steps, records: list[Any]) -> Listing:
+    beside = _counting_headers(reply)
+    if records is not page:
+        beside += [field for field in fields_beside(page, steps) if not _echoes_a_param(field, request)]
+    elif beside and isinstance(reply.content, Records):
+        records = reply.json  # its outline does not know its length
+    return Listing(steps, _length(records), beside)
+
+
+def _is_total_of_hits(field: ReplyField) -> bool:
+    """As Elasticsearch has it."""
+    return field.steps[-3:] == ("hits", "total", "value")
+
+
+def _lengths_of_lists(page: Any) -> list[int]:
+    """A total may count another list of the reply, or all of them together."""
+    lists = [field.value for field in fields_in(page) if isinstance(field.value, list)]
+    lengths = [_length(items) for items in lists if items and isinstance(items[0], dict)]
+    return [*lengths, sum(lengths)]
+
+
+def _list_at(page: Any, paths: tuple[str, ...]) -> tuple[Steps, list[Any]] | None:
+    """The API's own list, whatever the paths filter or flatten. One that is left out is empty."""
+    steps: Steps = ()
+    value = page
+    for path in paths:
+        if not isinstance(value, dict) and value is not page:
+            break
+        try:
+            compiled = json_path(path)
+            value = compiled.search_source(value)
+        except (*SEARCH_ERRORS, PathError):  # whatever reads it says so
+            return None
+        for read in compiled.reads[:1]:
+            steps += tuple(takewhile(lambda step: isinstance(step, str), read.steps))
+    if value is None:
+        return steps, []
+    return (steps, value) if isinstance(value, list) else None
+
+
+def _length(items: list[Any]) -> int:
+    return items.whole_length if isinstance(items, ListStart) else len(items)
+
+
+def _counting_headers(reply: Reply) -> list[ReplyField]:
+    """`X-RateLimit-Limit` and its like say nothing of the list."""
+    if not any(part in name for name, _ in reply.headers for part in _IN_A_COUNTING_HEADER):
+        return []
+    return [field for field in header_fields(reply) if any(part in field.key for part in _IN_A_COUNTING_HEADER)]
+
+
+def _echoes_a_param(field: ReplyField, request: Request) -> bool:
+    """As `count=50` or `status=failed`, which the task has asked for."""
+    if not (means(field.key, "count") or means(field.key, "status")):
+        return False
+    body = request.json if request.body else None
+    asked = [str(body.get(field.key))] if isinstance(body, dict) else request.query.get(field.key, [])
+    return str(field.value) in asked
