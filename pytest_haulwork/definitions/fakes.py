@@ -37,6 +37,9 @@ class Fake(Struct, frozen=True, eq=False, kw_only=True):
     json: Any  # UNSET where it is not given
     replies: list[FakeReply]
     restapi: int | None  # in a recording: which restapi action asked, from 1
+    base: str | None  # in a recording: the alias's URL. Such a fake takes no request with a part that it does not name.
+    body: str | None  # one that is neither JSON nor a form
+    hidden: tuple[str, ...]  # the parts that the request must have, with any value
 
 
 def read_fakes(scenario: Scenario) -> list[Fake]:
@@ -57,6 +60,9 @@ def read_fake(listed: dict[str, Any], where: Position, folder: Path | None) -> F
         json=listed.get("json", UNSET),
         replies=[_reply(reply) for reply in listed_replies(listed)],
         restapi=listed.get("restapi"),
+        base=listed.get("base"),
+        body=listed.get("body"),
+        hidden=tuple(listed.get("hidden", ())),
     )
 
 

@@ -13,6 +13,7 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position, SetupFault
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.core.textfiles import read_bytes
+from pytest_haulwork.decoding.content import Csv, Ndjson
 from pytest_haulwork.definitions.fakes import Fake, FakeReply, listed_replies, read_fake
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.validation import check_document
@@ -20,6 +21,8 @@ from pytest_haulwork.definitions.yamlfile import Document
 from pytest_haulwork.fakes.matching import FakeIndex, fake_path
 from pytest_haulwork.http.messages import Reply, Request, TransportError
 from pytest_haulwork.rules.scenarios import reply_problem
+
+_BY_SUFFIX = {".csv": Csv.media_type, ".tsv": Csv.media_type, ".ndjson": Ndjson.media_type, ".jsonl": Ndjson.media_type}
 
 
 class FakeApi:
@@ -135,6 +138,7 @@ def reply_of(listed: FakeReply, folder: Path, where: Position) -> Reply:
         body = jsontext.dumps(listed.json)
     elif listed.file:
         body = read_bytes(folder / listed.file, where)
+        content_type = _BY_SUFFIX.get(Path(listed.file).suffix.lower(), content_type)
     else:
         body = listed.text.encode()
         content_type = "text/plain; charset=utf-8"

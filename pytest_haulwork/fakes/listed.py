@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pytest_haulwork.decoding.content import Records, decode
+from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.fakes import Fake, read_fakes
 from pytest_haulwork.definitions.templates import template
 from pytest_haulwork.definitions.testfile import Scenario
@@ -18,6 +20,12 @@ def fakes_of(scenario: Scenario, variables: Variables | None = None) -> list[Fak
     if variables is None or not variables.uses:
         return fakes
     return [_with_values(fake, variables) for fake in fakes]
+
+
+def listed_body(fetch: RestApi, value: Any) -> dict[str, Any]:
+    """The keys of a fake's reply that give this value, in the format that the action reads."""
+    content = decode(b"", declared=fetch.request.format)
+    return {"text": content.encode(value).decode()} if isinstance(content, Records) else {"json": value}
 
 
 def _with_values(fake: Fake, variables: Variables) -> Fake:

@@ -9,9 +9,10 @@ from urllib.parse import unquote
 from msgspec import UNSET
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.masking import MASK, excerpt, show
+from pytest_haulwork.core.masking import MASK, excerpt, show_value
 from pytest_haulwork.core.secretnames import names_a_secret
 from pytest_haulwork.definitions.fakes import Fake
+from pytest_haulwork.http.building import FORM
 from pytest_haulwork.http.messages import Request, grouped, origin_of
 
 Selector = tuple[Any, ...]  # what to look at: ("query", name), ("json", "a", 0), ("path", 2), ...
@@ -19,6 +20,7 @@ Selector = tuple[Any, ...]  # what to look at: ("query", name), ("json", "a", 0)
 _PARAMETER = re.compile(r"\{\{.*?\}\}|\{[^{}/]*\}")
 _WHOLE_URL = re.compile(r"https?://", re.IGNORECASE)
 _NOTHING = ("nothing",)
+_MOST_PARTS_SHOWN = 8
 
 
 class FakeIndex:
@@ -38,7 +40,7 @@ class FakeIndex:
         for selectors, by_values in self._numbers.items():
             values = tuple(view[selector] for selector in selectors)
             for number in by_values.get(values, ()):
-                if self._patterns[number].fits_templates(view):
+                if self._patterns[number].fits(view):
                     matches.append(number)
                     break
         return self.fakes[min(matches)] if matches else None
@@ -64,6 +66,25 @@ class FakeIndex:
 def fake_path(request: Request) -> str:
     """The `path` of a fake for this request."""
     return _relative_path(request) or request.address
+
+
+def body_kind(request: Request) -> str | None:
+    """The key by which a fake asks for this request's body."""
+    if not request.body:
+        return None
+    if isinstance(request.json, dict | list):
+        return "json"
+    return "form" if FORM in (request.header("content-type") or "") else "body"
+
+
+def unlisted_parts(fake: Fake, request: Request) -> list[Selector]:
+    """The params, headers and places in the body that the request has and the fake does not ask for."""
+    return _Pattern(fake).unlisted(_RequestView(request))
+
+
+def part_name(selector: Selector) -> str:
+    """As messages and a recorded fake's `hidden` have it."""
+    return f"{selector[0]} {'.'.join(map(str, selector[1:]))}".strip()
 
 
 def _relative_path(request: Request) -> str | None:
@@ -108,6 +129,21 @@ class _RequestView:
     def json(self) -> dict[Selector, Any]:
         return dict(_json_conditions(self.request.json, ("json",)))
 
+    @cached_property
+    def parts(self) -> list[Selector]:
+        """What the task has put into the request. What auth adds may differ from run to run."""
+        own = self.request.unsigned or self.request
+        parts: list[Selector] = [("query", name) for name in own.query]
+        parts += [("header", name.lower()) for name in own.headers]
+        match body_kind(own):
+            case "json":
+                parts += [selector for selector, _ in _json_conditions(own.json, ("json",))]
+            case "form":
+                parts += [("form", name) for name in own.form]
+            case "body":
+                parts.append(("body",))
+        return parts
+
     def __getitem__(self, selector: Selector) -> Any:
         match selector:
             case ("path" | "url" as part, None):
@@ -120,6 +156,10 @@ class _RequestView:
                 return self.request.header(name)
             case ("method" | "api" as name,):
                 return getattr(self.request, name)
+            case ("base",):
+                return self.request.base.rstrip("/")
+            case ("body",):
+                return (self.request.body or b"").decode(errors="replace")
         return self.json.get(selector, _NOTHING)
 
 
@@ -136,8 +176,13 @@ class _Pattern:
             for name, values in grouped(query).items():
                 if not _PARAMETER.search(values[0]):
                     self.conditions["query", name] = tuple(values)
-        for part, listed in (("query", fake.query), ("form", fake.form), ("header", fake.headers)):
+        for part, listed in (("query", fake.query), ("form", fake.form)):
             self.conditions.update({(part, name): value for name, value in listed.items()})
+        self.conditions.update({("header", name.lower()): value for name, value in fake.headers.items()})
+        if fake.base:
+            self.conditions["base",] = fake.base
+        if fake.body is not None:
+            self.conditions["body",] = fake.body
         if fake.json is not UNSET:
             self.conditions.update(_json_conditions(fake.json, ("json",)))
         if fake.method:
@@ -162,12 +207,33 @@ class _Pattern:
             else:
                 self.conditions[part, index] = segment
 
-    def fits_templates(self, view: _RequestView) -> bool:
+    def fits(self, view: _RequestView) -> bool:
+        """Whether a request that meets the conditions is answered."""
+        return self._fits_templates(view) and not self._other_parts(view)
+
+    def unlisted(self, view: _RequestView) -> list[Selector]:
+        return [selector for selector in view.parts if selector not in self.conditions]
+
+    def _other_parts(self, view: _RequestView) -> list[str]:
+        """How the request's parts differ from those that were recorded."""
+        if self.fake.base is None:
+            return []
+        hidden = self.fake.hidden
+        lines = []
+        for name in map(part_name, self.unlisted(view)):
+            if not any(_is_within(name, outer) for outer in hidden):
+                lines.append(f"{excerpt(name)}: the request has it, and the recorded one had not")
+        for outer in hidden:
+            if not any(_is_within(part_name(selector), outer) for selector in view.parts):
+                lines.append(f"{outer}: the recorded request had it, and this one has not")
+        return lines
+
+    def _fits_templates(self, view: _RequestView) -> bool:
         return all(pattern.fullmatch(view[selector] or "") for selector, pattern in self._templates.items())
 
     def differences(self, view: _RequestView) -> list[str]:
         lines = []
-        has_other_path = not self.fits_templates(view)
+        has_other_path = not self._fits_templates(view)
         for selector, wanted in self.conditions.items():
             if view[selector] == wanted:
                 continue
@@ -175,11 +241,16 @@ class _Pattern:
                 has_other_path = True
             else:
                 lines.append(_difference(selector, wanted, view[selector]))
+        lines += self._other_parts(view)[:_MOST_PARTS_SHOWN]
         return [self._path_difference(view.request), *lines] if has_other_path else lines
 
     def _path_difference(self, request: Request) -> str:
         actual = request.address if ("url", None) in self.conditions else fake_path(request)
         return f"path: the fake has {excerpt(self.fake.path or '')}, the request {excerpt(actual)}"
+
+
+def _is_within(name: str, outer: str) -> bool:
+    return name == outer or name.startswith(f"{outer}." if " " in outer else f"{outer} ")
 
 
 def _segments(path: str) -> list[str]:
@@ -217,9 +288,9 @@ def _difference(selector: Selector, wanted: Any, found: Any) -> str:
             return MASK
         if selector[0] == "json" and isinstance(value, tuple):
             return str(value[0])
-        return show(value[0] if isinstance(value, tuple) and len(value) == 1 else value)
+        return show_value(value[0] if isinstance(value, tuple) and len(value) == 1 else value, *map(str, selector[1:]))
 
-    name = f"{selector[0]} {'.'.join(map(str, selector[1:]))}".strip()
+    name = part_name(selector)
     if shown(wanted) == shown(found):
         return f"{name}: the request has another value; give its variable in the scenario's `env`"
     return f"{name}: the fake has {shown(wanted)}, the request {shown(found)}"

@@ -1,4 +1,4 @@
-"""How the shape of live replies differs from the recording's. Values never count."""
+"""How the shape of live replies differs from the recording's. Values count only where all have gone null."""
 
 from collections.abc import Iterator
 
@@ -22,9 +22,11 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.reads import ANY_KEY, PAIRS, Steps, any_item, spelled
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.recordings.driftshape import SeenShape, keys_of
+from pytest_haulwork.rules.codes import rule
 
 _GONE = "is gone"
 _NEW = "is new"
+_ALL_NULL = "was filled in every record, and is now null in all"
 
 
 def maps_of(task: Task, fetch: RestApi) -> set[Steps]:
@@ -57,6 +59,19 @@ class Drift:
                 reported.add((steps, id(feed.column)))
                 yield self._column_finding(load, feed, steps)
 
+    def emptied(self, load: JsonLoad) -> Iterator[Finding]:
+        """The fields of a load that have gone null. That may be chance, unless a new field has taken their place."""
+        reported = set()
+        for feed in self._feeds:
+            steps = self._first_emptied(feed) if feed.load is load else None
+            if steps is None or steps in reported:
+                continue
+            reported.add(steps)
+            found = self._column_finding(load, feed, steps)
+            is_replaced = self._successor(steps) is not None
+            remedy = found.remedy if is_replaced else "check the API; if that is right, record again"
+            yield replace(rule("null-drift", found.where, found.message, remedy), warning=not is_replaced)
+
     def paging_breaks(self) -> dict[Steps, Finding]:
         """What paging read and no longer finds. Many APIs leave it out on a last page, which may be the only one."""
         findings = {}
@@ -74,6 +89,7 @@ class Drift:
     def others(self) -> list[str]:
         """The changes that break nothing."""
         breaking = {self._first_break(feed) for feed in self._feeds if feed.load}
+        breaking.update(self._first_emptied(feed) for feed in self._feeds if feed.load)
         breaking.update(self.paging_breaks())
         lines = []
         for steps in dict.fromkeys([*self._recorded.kinds, *self._live.kinds]):
@@ -88,6 +104,8 @@ class Drift:
             return f"was {' or '.join(sorted(before))} and is now {' or '.join(sorted(added))}"
         if not (steps and isinstance(steps[-1], str)):
             return None
+        if self._has_gone_null(steps):
+            return _ALL_NULL
         # A field says nothing where its parent was seen only as null or in empty lists.
         if steps[:-1] not in self._recorded.fields or steps[:-1] not in self._live.fields:
             return None
@@ -96,13 +114,22 @@ class Drift:
             return None
         return _GONE if existed else _NEW
 
+    def _has_gone_null(self, steps: Steps) -> bool:
+        if self._live.kinds.get(steps) != {"null"} or not self._is_in_record(steps):
+            return False
+        inside = _starts(steps)[len(self._record) + 1 :]
+        return all(self._recorded.is_always_filled(start) for start in inside)
+
+    def _first_emptied(self, feed: Feed) -> Steps | None:
+        return next(filter(self._has_gone_null, _starts(any_item(feed.steps))), None)
+
     def _first_break(self, feed: Feed) -> Steps | None:
         steps = any_item(feed.steps)
         if feed.column and feed.column.type.is_array:
             steps = (*steps, ITEM)
         for start in _starts(steps)[min(len(self._record), len(steps)) :]:
             change = self._change(start)
-            if change is None or change == _NEW:
+            if change in (None, _NEW, _ALL_NULL):
                 continue
             if change == _GONE and self._may_be_gone(feed, start):
                 continue
@@ -139,7 +166,7 @@ class Drift:
 
     def _finding(self, where: Position, steps: Steps, fed: str) -> Finding:
         remedy = "adapt the path or the type, then record again with --haulwork-record"
-        if steps not in self._live.kinds and (successor := self._successor(steps)):
+        if not self._live.kinds_at(steps) and (successor := self._successor(steps)):
             remedy = f"it is likely `{self._name(successor)}` now: {remedy}"
         return Finding(where, f"`{self._name(steps)}` {self._change(steps)}; it feeds {fed}", remedy)
 
@@ -149,6 +176,8 @@ class Drift:
 
     def _namesake(self, gone: Steps) -> Steps | None:
         fields = self._new_fields()
+        if gone in self._live.kinds:  # it is null, so what took its place must hold values
+            fields = [steps for steps in fields if self._live.kinds_at(steps)]
         if not self._is_in_record(gone):
             fields = [steps for steps in fields if not self._is_in_record(steps)]
         by_name = {str(steps[-1]): steps for steps in reversed(fields)}

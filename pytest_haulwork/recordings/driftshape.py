@@ -26,6 +26,7 @@ class SeenShape(Shape):
         self.kinds: dict[Steps, set[str]] = {}
         self.fields: dict[Steps, dict[str, None]] = {}
         self.with_words: set[Steps] = set()  # where some text spells no number
+        self._left_out: set[Steps] = set()  # by some object
 
     def add(self, values: list[Any], steps: Steps = ()) -> None:
         examples = {type(value): value for value in values}
@@ -42,13 +43,23 @@ class SeenShape(Shape):
             if values := [value for entries in objects for value in entries.values()]:
                 self.add(values, (*steps, ANY_KEY))
             return
+        has_seen_some = steps in self.fields
         fields = self.fields.setdefault(steps, {})
-        for name in dict.fromkeys(name for value in objects for name in value):
+        names = dict.fromkeys(name for value in objects for name in value)
+        self._left_out.update((*steps, name) for name in fields if name not in names)
+        for name in names:
             if _is_hidden(name):
                 continue
             if name in fields or len(fields) < _MAX_FIELDS:
+                values = [value[name] for value in objects if name in value]
+                if len(values) < len(objects) or (has_seen_some and name not in fields):
+                    self._left_out.add((*steps, name))
                 fields[name] = None
-                self.add([value[name] for value in objects if name in value], (*steps, name))
+                self.add(values, (*steps, name))
+
+    def is_always_filled(self, steps: Steps) -> bool:
+        """Whether each object that was seen has a value in this field."""
+        return steps in self.kinds and "null" not in self.kinds[steps] and steps not in self._left_out
 
     def is_list(self, steps: Steps, usually: bool) -> bool:
         kinds = self.kinds_at(any_item(steps))

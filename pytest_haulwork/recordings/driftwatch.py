@@ -33,7 +33,7 @@ class DriftWatcher(Observer):
             recorded = SeenShape(maps)
             for fake in fakes:
                 if fake.restapi and owners.get(fake.restapi) is fetch:
-                    recorded.add(list(_good_replies(fake, files.task.folder)))
+                    recorded.add(list(_good_replies(fake, fetch, files.task.folder)))
             self._live[fetch.number] = SeenShape(maps)
             self._drifts[fetch.number] = Drift(files, fetch, recorded, self._live[fetch.number])
 
@@ -54,6 +54,9 @@ class DriftWatcher(Observer):
         if isinstance(action, JsonLoad):
             drifts = [self._drifts[fetch.number] for fetch in context.task.fetches_for(action)]
             self._report(context, [finding for drift in drifts for finding in drift.breaks(action)])
+            for drift in drifts if self._may_break else ():
+                for finding in drift.emptied(action):
+                    context.report(finding)
 
     def _report(self, context: ActionContext, breaks: list[Finding]) -> None:
         context.state.outcome.notes += [f"drift: {finding.message}" for finding in breaks]
@@ -61,10 +64,14 @@ class DriftWatcher(Observer):
             raise Fault.of(breaks)
 
 
-def _good_replies(fake: Fake, folder: Path) -> Iterator[Any]:
+def _good_replies(fake: Fake, fetch: RestApi, folder: Path) -> Iterator[Any]:
     for listed in fake.replies:
         with suppress(jsontext.NotJson, TransportError):
             reply = reply_of(listed, folder, fake.where)
+            if any(
+                name == "Content-Type" for name, _ in listed.headers
+            ):  # only NDJSON and CSV are recorded with their Content-Type
+                reply.declared_format = fetch.request.format
             if reply.ok:
                 yield reply.json
 

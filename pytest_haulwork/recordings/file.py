@@ -24,7 +24,7 @@ _LARGEST_INLINE = 20_000
 _ALL_INLINE = 4 * MEGABYTE
 _UNFIT_FOR_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _PLAIN_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
-_SIDE_FILE = re.compile(r"[0-9a-f]{16}\.json")
+_SIDE_FILE = re.compile(r"[0-9a-f]{16}\.(?:json|ndjson|csv)")
 _LONG_KEY = re.compile(rb'"[^"]{500,}":')
 
 
@@ -86,6 +86,12 @@ class RecordingFile:
             return self._store(_list_pieces(value))
         return self._store([msgspec.json.format(jsontext.dumps(value), indent=1)])
 
+    def text_aside(self, text: str, suffix: str) -> str | None:
+        """As `aside`, for a reply that is not JSON."""
+        if len(text) <= _LARGEST_INLINE and self._fits_inline(text):
+            return None
+        return self._store([text.removesuffix("\n").encode()], suffix)
+
     def rows(self, names: list[str], rows: Sequence[tuple[Any, ...]]) -> list[dict[str, Any]] | str:
         """As `expect.rows` has them. Many rows become mappings, which take more memory, only while they are written."""
         named = (dict(zip(names, row, strict=True)) for row in rows)
@@ -94,7 +100,7 @@ class RecordingFile:
         listed = list(named)
         return self.aside(listed) or listed
 
-    def _store(self, pieces: Iterable[bytes]) -> str:
+    def _store(self, pieces: Iterable[bytes], suffix: str = "json") -> str:
         self._side.mkdir(exist_ok=True)
         unnamed = self._side / _UNNAMED
         digest = hashlib.sha256()
@@ -103,7 +109,7 @@ class RecordingFile:
                 digest.update(piece)
                 file.write(piece)
             file.write(b"\n")
-        named = unnamed.replace(self._side / f"{digest.hexdigest()[:16]}.json")
+        named = unnamed.replace(self._side / f"{digest.hexdigest()[:16]}.{suffix}")
         return f"{SIDE_FOLDER}/{named.name}"
 
     def _fits_inline(self, value: Any) -> bool:

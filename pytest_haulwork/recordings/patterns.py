@@ -1,30 +1,35 @@
-"""What a recorded fake asks of a request: all that tells it from the others, and that a replay will send again."""
+"""What a recorded fake asks of a request: every part of it, with its value where a replay will send that again."""
 
 from typing import Any
 from urllib.parse import quote, unquote
 
 from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Position
+from pytest_haulwork.core.secretnames import names_a_secret
 from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.http.building import FORM
+from pytest_haulwork.definitions.fakes import read_fake
+from pytest_haulwork.fakes.matching import Selector, body_kind, part_name, unlisted_parts
 from pytest_haulwork.http.messages import Request, split_origin
 from pytest_haulwork.recordings.scrubbing import Scrubber
 
-_CONDITIONS = ("query", "json", "form", "headers")
+_CONDITIONS = ("query", "json", "form", "headers", "body")
 
 
-def pattern_of(fetch: RestApi, request: Request, scrubber: Scrubber) -> dict[str, Any]:
-    """A fake's keys, without `reply`."""
-    pattern = {"path": _path(fetch, request, scrubber), "api": request.api, "method": request.method}
+def pattern_of(fetch: RestApi, request: Request, base: str, scrubber: Scrubber) -> dict[str, Any]:
+    """A fake's keys, without `reply`. `base` is the alias's URL in a replay."""
+    pattern: dict[str, Any] = {"path": _path(fetch, request, scrubber), "api": request.api, "method": request.method}
     if request.is_login:
         return pattern
-    templated = [header.key for header in fetch.request.headers if "{{" in str(header.value)]
-    headers = {name: [value] for name in templated if (value := request.header(name))}
-    conditions = {"query": _values(request.query, scrubber), "headers": _values(headers, scrubber)}
-    if isinstance(body := request.json, dict):
-        conditions["json"] = _members(body, scrubber)
-    elif FORM in (request.header("content-type") or ""):
-        conditions["form"] = _values(request.form, scrubber)
-    return pattern | {key: value for key, value in conditions.items() if value}
+    pattern["base"] = base.rstrip("/") if scrubber.text(base) == base else ""
+    own = request.unsigned or request
+    if query := _values(own.query, scrubber):
+        pattern["query"] = query
+    if headers := _values(_stable_headers(fetch, request), scrubber):
+        pattern["headers"] = headers
+    pattern |= _body(request, scrubber)
+    if hidden := _hidden_parts(pattern, request, scrubber):
+        pattern["hidden"] = hidden
+    return pattern
 
 
 def plainness(fake: dict[str, Any]) -> tuple[bool, int]:
@@ -33,8 +38,43 @@ def plainness(fake: dict[str, Any]) -> tuple[bool, int]:
     return "{" in fake["path"], -len(list(jsontext.leaves(conditions)))
 
 
+def _stable_headers(fetch: RestApi, request: Request) -> dict[str, list[str]]:
+    """The task's own, but for credentials that are the same in every request: those may move to another variable."""
+    templated = {header.key for header in fetch.request.headers if "{{" in str(header.value)}
+    headers = {}
+    for name, value in (request.unsigned or request).headers.items():
+        if value == request.header(name) and (name in templated or not names_a_secret(name)):
+            headers[name] = [value]
+    return headers
+
+
+def _body(request: Request, scrubber: Scrubber) -> dict[str, Any]:
+    kind = body_kind(request)
+    if kind == "form":
+        return {"form": _values(request.form, scrubber)}
+    if kind == "json" and isinstance(request.json, dict):
+        return {"json": _members(request.json, scrubber)}
+    if kind == "json":
+        return _members({"json": request.json}, scrubber)
+    if kind == "body" and request.body and request.body == (request.unsigned or request).body:
+        return _values({"body": [request.body.decode(errors="replace")]}, scrubber)
+    return {}
+
+
+def _hidden_parts(pattern: dict[str, Any], request: Request, scrubber: Scrubber) -> list[str]:
+    """The outermost parts whose values the pattern lacks. One whose very name is secret hides those beside it."""
+    fake = read_fake(pattern | {"reply": {}}, Position(""), None)
+    hidden: dict[Selector, None] = {}
+    for selector in unlisted_parts(fake, request):
+        while scrubber.text(part_name(selector)) != part_name(selector) and len(selector) > 1:
+            selector = selector[:-1]
+        if not any(selector[:depth] in hidden for depth in range(1, len(selector))):
+            hidden[selector] = None
+    return list(map(part_name, hidden))
+
+
 def _path(fetch: RestApi, request: Request, scrubber: Scrubber) -> str:
-    address = request.url.partition("?")[0]
+    address = request.address
     base = request.base.rstrip("/")
     is_token_url = request.is_login and not fetch.auth.login
     if not is_token_url and (address == base or address.startswith(base + "/")):

@@ -3,18 +3,20 @@
 from typing import Any
 
 from msgspec import UNSET, Struct
-from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import listing
+from pytest_haulwork.decoding.content import FORMATS, Content, Records
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.feeds import paging_reads
+from pytest_haulwork.definitions.keys.tests import RECORDING_FORMAT
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.http.building import RequestBuilder
 from pytest_haulwork.http.client import Exchange, is_transient
-from pytest_haulwork.http.messages import Reply, Request, TransportError, with_query
-from pytest_haulwork.http.variables import uses_window
+from pytest_haulwork.http.messages import Reply, Request, TransportError
+from pytest_haulwork.http.variables import stand_in_for, uses_window
 from pytest_haulwork.recordings.environment import Environment
 from pytest_haulwork.recordings.file import RecordingFile, in_turn
 from pytest_haulwork.recordings.patterns import pattern_of, plainness
@@ -22,7 +24,6 @@ from pytest_haulwork.recordings.redaction import Redactor
 from pytest_haulwork.recordings.scrubbing import Scrubber
 from pytest_haulwork.samples.replies import made_up_login
 
-_KEYS_OF_FORMAT_2 = ("queried", "redacted")
 _RETRY_DISTANCE = 3  # a login and its redirect may come between an attempt and its repetition
 
 
@@ -30,6 +31,7 @@ class _Heard(Struct):
     fetch: RestApi
     request: Request
     reply: Reply | TransportError
+    emptied: Content | None = None  # an NDJSON or CSV reply, without its records
 
     @property
     def is_redirect(self) -> bool:
@@ -37,16 +39,18 @@ class _Heard(Struct):
 
     def is_repeated_by(self, later: Request) -> bool:
         is_refused = isinstance(self.reply, TransportError) or self.reply.status == 401
-        is_same = all(getattr(later, part) == getattr(self.request, part) for part in ("method", "url", "body"))
+        is_same = _asked_for(later) == _asked_for(self.request)
         return is_same and (is_refused or is_transient(self.reply, self.fetch.request))
 
     def take_body(self) -> Any:
-        """UNSET for what is not JSON: that cannot be redacted, and an empty body does just the same."""
+        """UNSET for what cannot be decoded: that cannot be redacted, and an empty body does just the same."""
         if isinstance(self.reply, TransportError) or self.request.is_login:
             return UNSET
         whole = self.reply
         self.reply = Reply(whole.status, whole.headers, b"")  # a large one is not kept twice
         try:
+            if isinstance(whole.content, Records):
+                self.emptied = FORMATS[whole.content.format](whole.content.encode([]))
             return whole.json
         except jsontext.NotJson:
             return UNSET
@@ -77,9 +81,6 @@ class Recorder(Observer):
     def exchanged(self, context: ActionContext, fetch: RestApi, exchange: Exchange) -> None:
         """An attempt that was then repeated is weather, not part of the API."""
         request = exchange.request
-        if exchange.unsigned:  # what auth adds to the query, such as a nonce, may differ on replay
-            own_query = exchange.unsigned.url.partition("?")[2]
-            request = replace(request, url=with_query(request.url.partition("?")[0], own_query))
         recent = self._heard[-_RETRY_DISTANCE:]
         self._heard[-_RETRY_DISTANCE:] = [heard for heard in recent if not heard.is_repeated_by(request)]
         self._heard.append(_Heard(fetch, request, exchange.reply))
@@ -102,17 +103,16 @@ class Recorder(Observer):
             "queried": self._scrubbed_queries(scrubber) if self._keeps_params else None,
         }
         given = {key: value for key, value in optional.items() if value}
-        version = 2 if given.keys() & _KEYS_OF_FORMAT_2 else 1
-        fakes = self._fakes(bodies, scrubber, file)
+        fakes = self._fakes(bodies, environment, scrubber, file)
         self._heard.clear()
         if scrubber.unlisted:
             names = listing((f"`{name}`" for name in sorted(scrubber.unlisted)), 20)
             context.state.outcome.notes.append(f"redacted in the recording: {names}; `live.keep` exempts a field")
-        return {"format": version, "limit": context.settings.limit, **given, "fakes": fakes}
+        return {"format": RECORDING_FORMAT, "limit": context.settings.limit, **given, "fakes": fakes}
 
     def _redactor(self, context: ActionContext, bodies: list[Any], params: list[dict[str, Any]]) -> Redactor:
         tests = context.files.tests
-        redactor = Redactor(tests.redacted, tests.kept)
+        redactor = Redactor(tests.redacted, tests.kept, self._task)
         redactor.learn([*bodies, *params])
         for value in self._inherited:
             redactor.learn_value(value)
@@ -124,10 +124,13 @@ class Recorder(Observer):
             {"restapi": place, "params": list(map(scrubber.params, found))} for place, found in self._queried.items()
         ]
 
-    def _fakes(self, bodies: list[Any], scrubber: Scrubber, file: RecordingFile) -> list[dict[str, Any]]:
+    def _fakes(
+        self, bodies: list[Any], environment: Environment, scrubber: Scrubber, file: RecordingFile
+    ) -> list[dict[str, Any]]:
+        bases = {fetch.number: _replayed_base(fetch, environment) for fetch in self._task.fetches}
         fakes: dict[bytes, dict[str, Any]] = {}
         for heard, body in zip(self._heard, bodies, strict=True):
-            pattern = pattern_of(heard.fetch, heard.request, scrubber)
+            pattern = pattern_of(heard.fetch, heard.request, bases[heard.fetch.number], scrubber)
             fake = fakes.setdefault(jsontext.dumps(pattern), pattern | {"reply": []})
             if not heard.request.is_login:
                 fake.setdefault("restapi", self._place_of(heard.fetch))
@@ -160,6 +163,19 @@ class Recorder(Observer):
         return {str(step) for read in reads for step in read.steps}
 
 
+def _asked_for(request: Request) -> object:
+    """What auth adds, such as a nonce, may differ between attempts."""
+    own = request.unsigned or request
+    return own.method, own.url, own.body
+
+
+def _replayed_base(fetch: RestApi, environment: Environment) -> str:
+    def variable(name: str) -> str:
+        return environment.values.get(name) or stand_in_for(name)
+
+    return RequestBuilder(fetch.request, fetch.number, variable).base
+
+
 def _reply(heard: _Heard, body: Any, scrubber: Scrubber, file: RecordingFile) -> dict[str, Any]:
     reply = heard.reply
     if isinstance(reply, TransportError):
@@ -172,5 +188,11 @@ def _reply(heard: _Heard, body: Any, scrubber: Scrubber, file: RecordingFile) ->
         return listed | {"json": made_up_login(heard.fetch)}
     if body is UNSET:
         return listed
+    if heard.emptied:
+        media_type = (reply.header("content-type") or "application/octet-stream").partition(";")[0]
+        listed["headers"] = headers | {"Content-Type": media_type}
+        text = heard.emptied.encode(body).decode() if body else scrubber.text(heard.emptied.utf8.decode())
+        side_file = file.text_aside(text, heard.emptied.format)
+        return listed | ({"file": side_file} if side_file else {"text": text})
     side_file = file.aside(body)
     return listed | ({"file": side_file} if side_file else {"json": body})

@@ -10,6 +10,7 @@ from typing import Any
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.context import ActionContext, Observer, Store
 from pytest_haulwork.core import jsontext
+from pytest_haulwork.decoding.content import decode
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
@@ -20,6 +21,7 @@ from pytest_haulwork.definitions.pagination import Mark
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.reads import Steps
+from pytest_haulwork.fakes.listed import listed_body
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagecontent import items_in
 from pytest_haulwork.http.pageparams import with_paging_params
@@ -60,7 +62,8 @@ class MadeUpData(Observer):
 
     def reply_to(self, request: Request) -> Reply:
         fetch = next(fetch for fetch in self._task.fetches if fetch.number == request.action)
-        headers = {"Content-Type": "application/json"}
+        content = decode(b"", declared=None if request.is_login else fetch.request.format)
+        headers = {"Content-Type": content.media_type}
         if request.is_login:
             value = made_up_login(fetch)
         else:
@@ -68,7 +71,7 @@ class MadeUpData(Observer):
             headers |= last_page_headers(fetch, value)
             if self._is_later_page(fetch, request):
                 value = emptied(fetch, value)
-        reply = Reply(200, headers.items(), jsontext.dumps(value))
+        reply = Reply(200, headers.items(), content.encode(value))
         reply.is_made_up = True
         return reply
 
@@ -93,7 +96,7 @@ class MadeUpData(Observer):
             return
         workspace = context.workspace
         path = workspace.path_of(action.origin.place)
-        if workspace.readable(path):
+        if workspace.exists(path):
             return
         self.has_made_up_rows = True
         self.has_made_up_files = True
@@ -136,7 +139,7 @@ class MadeUpData(Observer):
 
 
 def _write(context: ActionContext, path: str, value: Any) -> None:
-    with open(context.workspace.writable(path), "wb") as file:
+    with context.workspace.create(path, is_small=True) as file:
         file.write(jsontext.dumps(value))
 
 
@@ -184,11 +187,11 @@ def only_page_fakes(fetch: RestApi, reply: Any, is_valid: Callable[[Any], bool])
     """A fake's `reply` list, which serves these records and then ends the read."""
     endings = (as_last_page(fetch, reply, nothing) for nothing in (None, ABSENT))
     page = next(filter(is_valid, endings), reply)
-    first: dict[str, Any] = {"json": page}
+    first = listed_body(fetch, page)
     if headers := last_page_headers(fetch, reply):
         first["headers"] = headers
-    if fetch.paging and fetch.paging.ends_at_empty_page:
-        return [first, {"json": emptied(fetch, page)}]
+    if fetch.paging and fetch.paging.is_numbered:
+        return [first, listed_body(fetch, emptied(fetch, page))]
     return [first]
 
 

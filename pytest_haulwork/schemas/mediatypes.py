@@ -5,6 +5,8 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from pytest_haulwork.decoding.content import format_of
+
 _USUAL_ORDER = ("application/json", "json", "application/*", "*/*")
 
 
@@ -33,6 +35,8 @@ def chosen_media_type(listed: Iterable[str], content_type: str, accept: str) -> 
         as_sent = media.agreement(sent)
         return quality > 0, as_sent, quality, as_asked, -_usual_place(media), -len(media.parameters)
 
+    if (sent_format := format_of(content_type)) != "json":
+        return max((text for text in listed if format_of(text) == sent_format), key=preference, default=None)
     in_json = [text for text in listed if _usual_place(_parsed(text)) < len(_USUAL_ORDER)]
     return max(in_json, key=preference, default=None)
 

@@ -1,13 +1,19 @@
 """Checking every exchange, real or fake, against its schemas."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from decimal import Decimal
+from itertools import islice
+from typing import Any
 
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding
+from pytest_haulwork.decoding.content import Content, Csv, Records
 from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.reads import Steps
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.rules.codes import rule
@@ -35,12 +41,13 @@ class ReplyChecker(Observer):
         reply = exchange.reply
         if request.is_login or not isinstance(reply, Reply) or 300 <= reply.status < 400:
             return
-        # A reply that is not JSON fails its request anyway.
+        # A reply that cannot be decoded fails its request anyway.
         with suppress(jsontext.NotJson, Unchecked):
             schema = self._contracts.response_schema(context.files, fetch) if reply.ok and _has_content(reply) else None
             if schema and (finding := _mismatch(context, fetch, request, reply, schema, "`response_schema`")):
                 context.report(replace(finding, warning=False))
-            if schema and isinstance(reply.json, list) and _speaks_only_of_objects(schema):
+            is_json = not isinstance(reply.content, Records)
+            if schema and is_json and isinstance(reply.json, list) and _speaks_only_of_objects(schema):
                 reason = "the reply is a list, and `response_schema` describes only the fields of an object"
                 remedy = "put the schema of a record under `items`, beside `type: array`"
                 context.report(unchecked(schema.where, reason, remedy), once=True)
@@ -106,7 +113,8 @@ def _against_operation(
         unlisted = rule("reply-mismatch", fetch.request.where, message, "correct the document, or the fake")
         return unlisted if reply.ok else None
     accept = request.header("accept") or ""
-    schema = api.schema_for(operation, reply.status, accept, reply.header("content-type") or "")
+    content_type = reply.content.media_type if isinstance(reply.content, Records) else reply.header("content-type")
+    schema = api.schema_for(operation, reply.status, accept, content_type or "")
     return _mismatch(context, fetch, request, reply, schema, f"{api.name} ({operation}, {reply.status})")
 
 
@@ -115,7 +123,7 @@ def _mismatch(
 ) -> Finding | None:
     value = reply.json
     try:
-        problems = schema.mismatches(value, _SHOWN + 1, context.holds_stand_in)
+        problems = list(islice(_problems(context, reply.content, value, schema), _SHOWN + 1))
     except ValueError as error:  # the validator has a nesting limit of its own
         return unchecked(fetch.request.where, error)
     if not problems:
@@ -125,3 +133,41 @@ def _mismatch(
     message = f"the reply to {request} does not match {name}"
     remedy = f"if the reply is right, correct the schema ({schema.where}); if it is a fake, correct that"
     return rule("reply-mismatch", fetch.request.where, message, remedy, *problems)
+
+
+def _problems(context: ActionContext, content: Content, value: Any, schema: ReplySchema) -> Iterator[str]:
+    """The schema of NDJSON or CSV may describe the list of records, or one of them."""
+    is_of_a_record = isinstance(content, Records) and _speaks_only_of_objects(schema)
+    if isinstance(content, Csv):
+        value = _typed_cells(value, schema, () if is_of_a_record else (0,))
+    if not is_of_a_record:
+        yield from schema.mismatches(value, _SHOWN + 1, context.holds_stand_in)
+        return
+    for number, record in enumerate(value, 1):
+        for line in schema.mismatches(record, _SHOWN, context.holds_stand_in):
+            yield f"record {number}: {line}"
+
+
+def _typed_cells(records: list[dict[str, Any]], schema: ReplySchema, record_steps: Steps) -> list[dict[str, Any]]:
+    """CSV has only texts. A cell counts as the number or boolean that the schema wants, and an empty one as absent."""
+    typed = [dict(record) for record in records]
+    for name in records[0] if records else ():
+        forms, depth = schema.forms_at((*record_steps, name))
+        if depth <= len(record_steps):
+            continue
+        takes_null = any(schema.allows(form, None) for form in forms)
+        is_parsed = any(type_of(form) in ("integer", "number", "boolean") for form in forms)
+        takes_text = any(type_of(form) == "string" for form in forms)
+        for record in typed:
+            if record[name] is None and not takes_null:
+                del record[name]
+            elif record[name] and is_parsed and not takes_text:
+                record[name] = _scalar_in(record[name])
+    return typed
+
+
+def _scalar_in(cell: str) -> Any:
+    with suppress(jsontext.NotJson):
+        if isinstance(value := jsontext.loads(cell.lower()), int | Decimal):
+            return value
+    return cell

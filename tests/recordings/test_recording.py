@@ -130,7 +130,7 @@ expect:
     actions = task(repeat(1, 2, source={"params": {"d": "{{ start_date }}"}}), load(index=True))
     files = {RECORDING: text, "haulwork.recorded/0123456789abcdef.json": TWO[0]}
     project.run(route={"runner": "haulwork", "shop": {"url": "%SHOP_URL%"}}, task=actions, files=files).is_quiet()
-    project.run(files={RECORDING: text.replace("format: 1", "format: 3")}).fails(
+    project.run(files={RECORDING: text.replace("format: 1", "format: 99")}).fails(
         "definition", "upgrade pytest-haulwork"
     )
 

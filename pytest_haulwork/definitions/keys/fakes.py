@@ -29,7 +29,7 @@ RECORDED_FAKE = FAKE | {
     | {
         "restapi": count("Which restapi action asked, from 1.", 1),
         "base": typed("string", "The alias's `url`. With it, the request may have nothing that is not listed."),
-        "digest": text("Of a body that is neither JSON nor a form."),
+        "body": typed("string", "A body that is neither JSON nor a form."),
         "hidden": typed("array", "The parts of the request whose values are not stored.", items={"type": "string"}),
     }
 }
