@@ -6,7 +6,7 @@ from decimal import Decimal
 from types import MappingProxyType
 from typing import Any
 
-from pytest_haulwork.columns.kind import BadValue, Kind, Target, each
+from pytest_haulwork.columns.kind import BadValue, Doubtful, Kind, Target, each
 from pytest_haulwork.columns.numbers import overflows
 from pytest_haulwork.core import jsontext
 
@@ -49,7 +49,7 @@ class Json(Kind):
         return jsontext.loads(value) if isinstance(value, str) else value
 
     def store(self, values: list[Any], target: Target) -> list[Any]:
-        return each(_judge_jsonb, values) if target.base == "jsonb" else values
+        return each(_plain_jsonb, values) if target.base == "jsonb" else values
 
     def restore(self, values: Sequence[Any]) -> Sequence[Any]:
         return self.parse(values)
@@ -73,13 +73,13 @@ class Json(Kind):
         return {"n": number}
 
 
-def _judge_jsonb(text: str) -> str:
+def _plain_jsonb(text: str) -> str:
     if "\\u0000" in text and re.search(_NUL_ESCAPE, text):
-        raise BadValue("it holds a NUL character, which jsonb cannot store", "use `type: json`")
+        raise Doubtful
     if len(text) > _FEW_DIGITS or re.search(_LARGE_EXPONENT, text):
         for _, leaf in jsontext.leaves(jsontext.loads(text)):
             if isinstance(leaf, Decimal) and overflows(leaf):
-                raise BadValue("it holds a number that overflows PostgreSQL's numeric", "use `type: json`", "22003")
+                raise Doubtful
     return text
 
 

@@ -15,7 +15,7 @@ _TIME = rf"(?a)(?:{_DAY} |T)?{_CLOCK}{_ZONE}"
 _MICROSECOND_DIGITS = len(".999999")
 
 
-class Reading(Struct, frozen=True):
+class IsoTime(Struct, frozen=True):
     """What a text says."""
 
     day: date
@@ -47,17 +47,17 @@ class Reading(Struct, frozen=True):
         return f"0001-12-31 {shown}{zone} BC"
 
 
-def read_moment(text: str) -> Reading | None:
+def read_moment(text: str) -> IsoTime | None:
     """A day, with or without a time."""
     return _reading(re.fullmatch(_MOMENT, text.strip()))
 
 
-def read_clock(text: str) -> Reading | None:
+def read_clock(text: str) -> IsoTime | None:
     """A time, with or without a day."""
     return _reading(re.fullmatch(_TIME, text.strip()))
 
 
-def _reading(match: re.Match[str] | None) -> Reading | None:
+def _reading(match: re.Match[str] | None) -> IsoTime | None:
     if match is None:
         return None
     clock = _clock(match)
@@ -68,7 +68,7 @@ def _reading(match: re.Match[str] | None) -> Reading | None:
     except ValueError:
         return None
     fraction = (match["fraction"] or "").rstrip("0")
-    return Reading(day, clock, _offset(match), is_rounded=len(fraction) > _MICROSECOND_DIGITS)
+    return IsoTime(day, clock, _offset(match), is_rounded=len(fraction) > _MICROSECOND_DIGITS)
 
 
 def _clock(match: re.Match[str]) -> timedelta | None:

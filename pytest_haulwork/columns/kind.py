@@ -11,10 +11,18 @@ USE_TEXT = "correct the path, or use `type: text`"
 EMPTY_AS_NULL = 'read "" as NULL: add || `null` to the path'
 
 
-class BadValue(ValueError):
-    """A value that its column cannot hold. `sqlstate` is the code that PostgreSQL would give."""
+class OddValue(ValueError):
+    """Stops the work on a column's values."""
 
-    index = 0  # its place among the column's values
+    index = 0  # its place among them
+
+
+class Doubtful(OddValue):
+    """A value of which only PostgreSQL can say whether its column holds it, and as what."""
+
+
+class BadValue(OddValue):
+    """A value that cannot be converted, or that PostgreSQL has refused. `sqlstate` is the code for that."""
 
     def __init__(self, reason: str, remedy: str, sqlstate: str = "22P02") -> None:
         super().__init__(reason)
@@ -102,20 +110,16 @@ class Kind:
 
     # The in-process table
 
-    in_process: tuple[str, ...] = ()  # the SQL types that `store` judges as PostgreSQL does
+    in_process: tuple[str, ...] = ()  # the SQL types whose usual values `store` keeps as PostgreSQL does
     in_process_with_length: tuple[str, ...] = ()
 
     def store(self, values: list[Any], target: Target) -> list[Any]:
-        """Converted values as the table keeps them. Raises BadValue with the value's index."""
+        """Converted values as the table keeps them. Raises Doubtful with the value's index."""
         return values
 
     def restore(self, values: Sequence[Any]) -> Sequence[Any]:
         """What `store` gave, as `parse` gives it."""
         return values
-
-    def width(self, target: Target) -> int | None:
-        """The bytes that a value takes in a row, where all take the same."""
-        return None
 
     # Reading from PostgreSQL
 
@@ -164,12 +168,12 @@ def types_in(values: Iterable[Any]) -> set[type]:
 
 
 def each(convert: Callable[[Any], Any], values: Iterable[Any]) -> list[Any]:
-    """Convert all but the NULLs. A BadValue gets the index of its value."""
+    """Convert all but the NULLs. An OddValue gets the index of its value."""
     converted: list[Any] = []
     try:
         for value in values:
             converted.append(None if value is None else convert(value))
-    except BadValue as error:
+    except OddValue as error:
         error.index = len(converted)
         raise
     return converted

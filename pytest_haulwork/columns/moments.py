@@ -6,8 +6,8 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from pytest_haulwork.columns.isotime import Reading, read_clock, read_moment
-from pytest_haulwork.columns.kind import EMPTY_AS_NULL, BadValue, Kind, Target, each, written_text
+from pytest_haulwork.columns.isotime import IsoTime, read_clock, read_moment
+from pytest_haulwork.columns.kind import BadValue, Doubtful, Kind, Target, each, written_text
 from pytest_haulwork.columns.timeformats import guess_format
 
 _FIRST_SAMPLE = datetime(2026, 1, 1, 12, tzinfo=UTC)
@@ -20,11 +20,11 @@ class Moment(Kind):
     is_plain = False
     has_day = True
 
-    def from_reading(self, reading: Reading) -> date | time | str:
+    def from_reading(self, reading: IsoTime) -> date | time | str:
         """The value that PostgreSQL stores for a text that says this."""
         raise NotImplementedError
 
-    def drops_part_of(self, reading: Reading) -> bool:
+    def drops_part_of(self, reading: IsoTime) -> bool:
         """Whether storing it loses something that the text says."""
         return reading.is_rounded or bool(reading.offset)
 
@@ -32,7 +32,7 @@ class Moment(Kind):
         """ISO 8601 for the part of a moment that the kind holds."""
         return moment.isoformat()
 
-    def read(self, text: str) -> Reading | None:
+    def read(self, text: str) -> IsoTime | None:
         """What ISO 8601 text says, or None."""
         return read_moment(text)
 
@@ -50,10 +50,7 @@ class Moment(Kind):
         return guess_format(value, self.has_day)
 
     def store(self, values: list[Any], target: Target) -> list[Any]:
-        return each(self._judge, values)
-
-    def width(self, target: Target) -> int:
-        return 8
+        return each(self._stored, values)
 
     def selected(self, expression: str, brackets: str) -> str:
         # JSON has ISO 8601, whatever the DateStyle. Python's types would not do: they have no `infinity`.
@@ -68,11 +65,11 @@ class Moment(Kind):
     def sample(self, number: int) -> Any:
         return self.spell(self.sample_moment(number).replace(tzinfo=None))
 
-    def _judge(self, text: str) -> date | time | str:
-        if (value := _value_of(self, text)) is not None:
-            return value
-        remedy = "add the table's DDL in ver/ for PostgreSQL to judge it, or use `type: text`"
-        raise BadValue(f"it is no {self.name} in ISO 8601", remedy if text else EMPTY_AS_NULL)
+    def _stored(self, text: str) -> date | time | str:
+        value = _value_of(self, text)
+        if value is None:
+            raise Doubtful
+        return value
 
 
 class Date(Moment):
@@ -82,17 +79,14 @@ class Date(Moment):
     wider = ("timestamp", "timestamptz")
     in_process = sql_types
 
-    def from_reading(self, reading: Reading) -> date:
+    def from_reading(self, reading: IsoTime) -> date:
         return reading.day
 
-    def drops_part_of(self, reading: Reading) -> bool:
+    def drops_part_of(self, reading: IsoTime) -> bool:
         return bool(reading.clock) or super().drops_part_of(reading)
 
     def spell(self, moment: datetime) -> str:
         return moment.date().isoformat()
-
-    def width(self, target: Target) -> int:
-        return 4
 
 
 class Time(Moment):
@@ -103,10 +97,10 @@ class Time(Moment):
     in_process = ("time",)
     has_day = False
 
-    def read(self, text: str) -> Reading | None:
+    def read(self, text: str) -> IsoTime | None:
         return read_clock(text)
 
-    def from_reading(self, reading: Reading) -> time | str:
+    def from_reading(self, reading: IsoTime) -> time | str:
         if reading.clock == timedelta(days=1):
             return "24:00:00"
         return (datetime.min + reading.clock).time()
@@ -125,7 +119,7 @@ class Timestamp(Moment):
     also_read_by = ("time",)
     in_process = sql_types
 
-    def from_reading(self, reading: Reading) -> datetime | str:
+    def from_reading(self, reading: IsoTime) -> datetime | str:
         return reading.local()
 
 
@@ -135,10 +129,10 @@ class Instant(Moment):
     string_format = "date-time"
     in_process = sql_types
 
-    def from_reading(self, reading: Reading) -> datetime | str:
+    def from_reading(self, reading: IsoTime) -> datetime | str:
         return reading.in_utc()
 
-    def drops_part_of(self, reading: Reading) -> bool:
+    def drops_part_of(self, reading: IsoTime) -> bool:
         return reading.is_rounded
 
     def read_written(self, value: Any, target: Target) -> Any:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from types import MappingProxyType
 from typing import Any
 
-from pytest_haulwork.columns.kind import USE_TEXT, BadValue, Kind, Target, each, types_in, unequal
+from pytest_haulwork.columns.kind import USE_TEXT, BadValue, Doubtful, Kind, Target, each, types_in, unequal
 
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,9})?"
 _WHOLE_NUMBER = r"(?a)\s*[-+]?[0-9]{1,100}\s*"
@@ -14,6 +14,7 @@ _PRINTABLE_DIGITS = 4000  # Python refuses to print a longer integer
 _DIGITS_BEFORE_THE_POINT = 131_072  # the range of PostgreSQL's numeric
 _DIGITS_AFTER_THE_POINT = 16_383
 _BITS = {"smallint": 16, "int2": 16, "integer": 32, "int4": 32, "bigint": 64, "int8": 64}
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "infinity": "Infinity", "-inf": "-Infinity", "-infinity": "-Infinity"}
 _TRUE = ("true", "t", "1", "yes", "y")
 _FALSE = ("false", "f", "0", "no", "n")
 _TRUTH = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
@@ -24,6 +25,11 @@ def parse_number(text: str) -> Decimal | None:
     """The number that a text spells, or None."""
     text = text.strip()
     return Decimal(text) if re.fullmatch(_NUMBER, text) else None
+
+
+def not_finite(value: Any) -> str | None:
+    """PostgreSQL's spelling of a text that means NaN or an infinity, or None."""
+    return _NOT_FINITE.get(value.strip().lower().removeprefix("+")) if isinstance(value, str) else None
 
 
 def overflows(number: Decimal) -> bool:
@@ -49,7 +55,9 @@ class _Number(Kind):
         if not isinstance(value, str):
             return value if type(value) in (int, Decimal) else unequal(value)
         number = parse_number(value)
-        return value if number is None else number
+        if number is None:
+            return not_finite(value) or value
+        return number
 
     def sample(self, number: int) -> Any:
         return number
@@ -97,21 +105,18 @@ class WholeNumber(_Number):
     def store(self, values: list[Any], target: Target) -> list[Any]:
         least, greatest = self.bounds(target)
 
-        def judge(value: int | str) -> int:
+        def in_range(value: int | str) -> int:
             if isinstance(value, str) and not re.fullmatch(_WHOLE_NUMBER, value):
-                raise BadValue("it is not a whole number", USE_TEXT)
+                raise Doubtful
             number = int(value)
             if not least <= number <= greatest:
-                raise BadValue(f"it is out of range for {target.base}", "use `type: decimal`", "22003")
+                raise Doubtful
             return number
 
-        return each(judge, values)
+        return each(in_range, values)
 
     def selected(self, expression: str, brackets: str) -> str:
         return expression
-
-    def width(self, target: Target) -> int:
-        return _BITS[target.base] // 8
 
     def needs_no_reading(self, target: Target) -> set[type]:
         return {int}
@@ -138,6 +143,8 @@ class DecimalNumber(_Number):
                 return None
             value = value.replace(",", ".")
         number = value if type(value) is int else as_number(value)
+        if not_finite(value):
+            raise BadValue("it is not a finite number", "use `type: float8`, which holds NaN and Infinity")
         if number is None:
             raise BadValue("it is not a number", USE_TEXT)
         return number if target.kind is self else target.kind.as_text(number)
@@ -146,12 +153,13 @@ class DecimalNumber(_Number):
         return values if target.kind is self and types_in(values) <= {int, Decimal} else None
 
     def store(self, values: list[Any], target: Target) -> list[Any]:
-        def judge(value: int | Decimal) -> int | Decimal:
-            if isinstance(value, Decimal) and overflows(value):
-                raise BadValue("it overflows PostgreSQL's numeric", "use `type: text`", "22003")
-            return value
+        def in_range(value: int | Decimal | str) -> int | Decimal:
+            number = Decimal(value) if isinstance(value, str) else value
+            if isinstance(number, Decimal) and number.is_finite() and overflows(number):
+                raise Doubtful
+            return number
 
-        return each(judge, values)
+        return each(in_range, values)
 
     def selected(self, expression: str, brackets: str) -> str:
         # Through text, so that a float comes with the digits that it is printed with.
@@ -187,9 +195,6 @@ class Boolean(Kind):
 
     def selected(self, expression: str, brackets: str) -> str:
         return expression
-
-    def width(self, target: Target) -> int:
-        return 1
 
     def needs_no_reading(self, target: Target) -> set[type]:
         return {bool}

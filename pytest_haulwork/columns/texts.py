@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from types import MappingProxyType
 from typing import Any
 
-from pytest_haulwork.columns.kind import BadValue, Kind, Target, each, written_text
+from pytest_haulwork.columns.kind import Doubtful, Kind, Target, each, written_text
 
 _PADDED = "bpchar"  # char(n), in which trailing spaces do not count
 _DAYS = "[2026-01-01,2026-01-02)"
@@ -42,12 +42,12 @@ class Text(Kind):
         if length is None:
             return values
 
-        def judge(value: str) -> str:
+        def short_enough(value: str) -> str:
             if len(value.rstrip(" ")) > length:
-                raise BadValue(f"it is longer than {length} characters", "use a longer type, or `type: text`", "22001")
+                raise Doubtful
             return value[:length]
 
-        return each(judge, values)
+        return each(short_enough, values)
 
     def comparable(self, values: Iterable[Any], target: Target) -> Iterable[Any]:
         if target.base != _PADDED:

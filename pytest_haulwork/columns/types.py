@@ -8,9 +8,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from pytest_haulwork.columns.kind import BadValue, Kind, Target, each
+from pytest_haulwork.columns.kind import BadValue, Kind, Target, each, types_in
 from pytest_haulwork.columns.kinds import base_of, converter_of, kind_of_type
 from pytest_haulwork.columns.moments import Moment
+from pytest_haulwork.columns.numbers import not_finite
 from pytest_haulwork.columns.texts import OTHER, RAW, TEXT
 from pytest_haulwork.columns.timeformats import TimeFormat, time_format
 from pytest_haulwork.core import jsontext
@@ -36,8 +37,8 @@ class ColumnType(Struct, frozen=True):
         return self.converter is RAW
 
     @property
-    def is_judged_in_process(self) -> bool:
-        """Whether the in-process table is sure to give PostgreSQL's verdicts on this type."""
+    def fits_in_process(self) -> bool:
+        """Whether the in-process table can keep the usual values of this type."""
         if self.is_raw:
             return False
         if "(" not in self.sql:
@@ -72,7 +73,10 @@ class ColumnType(Struct, frozen=True):
             converted = self.converter.convert_at_once(values, target)
             if converted is not None:
                 return converted
-        return each(self.conversion_to(target), values)
+        converted = each(self.conversion_to(target), values)
+        if self._is_float and not self.is_array and str in types_in(converted):
+            return each(jsontext.as_text, converted)  # a column is sent either as numbers or as text
+        return converted
 
     def conversion_to(self, target: Target) -> Callable[[Any], Any]:
         """Turns a JSON value into a number, a boolean, text, a list of those, or None."""
@@ -100,7 +104,14 @@ class ColumnType(Struct, frozen=True):
         written_as = self.format
         if written_as and isinstance(kind, Moment):
             return lambda value: kind.spell(written_as.read(value))
-        return partial(self.converter.convert, target=target)
+        convert = partial(self.converter.convert, target=target)
+        if self._is_float:
+            return lambda value: not_finite(value) or convert(value)
+        return convert
+
+    @property
+    def _is_float(self) -> bool:
+        return self.name.removesuffix("[]").strip() == "float"
 
     def _size(self, place: int) -> int | None:
         size = re.search(_SIZE, self.sql) if "(" in self.sql else None

@@ -114,8 +114,7 @@ class Scenario(Struct, frozen=True, dict=True):
 
     @property
     def window(self) -> Window:
-        window = self.source.get("window")
-        return Window.parse(window["start"], window["end"]) if window else Window.previous_day()
+        return Window.of_scenario(self.source.child("window"))
 
     @property
     def failing_action(self) -> int | None:

@@ -7,16 +7,17 @@ from typing import Any
 
 from msgspec import Struct
 
-from pytest_haulwork.actions.load.action import CheckedLoad
+from pytest_haulwork.actions.load.checked import CheckedLoad, ask_postgres
 from pytest_haulwork.actions.replies.index import Entry
 from pytest_haulwork.contracts.tablechecks import TableChecks
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import DataFault, Finding
+from pytest_haulwork.core.findings import DataFault, Finding, NoDatabase
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.scenarios.run import ScenarioRun
+from pytest_haulwork.tables.cells import Doubt
 from pytest_haulwork.tables.memory import MemoryTable
 from pytest_haulwork.tables.table import Table
 
@@ -72,9 +73,19 @@ class Trials:
             with self._empty_table() as table:
                 checked = CheckedLoad(context, self._load, table, [self._entry])
                 stored = checked.run()
-                return Result(tuple(self._breaches(table)), checked.records, stored)
+                return Result(tuple(self._breaches(table)), checked.records, stored.rows)
+        except Doubt as doubt:
+            return self._try_in_postgres(reply, doubt)
         except DataFault as fault:
             return Result((Failure(fault.findings[0], fault.columns, fault.sqlstate),))
+
+    def _try_in_postgres(self, reply: Any, doubt: Doubt) -> Result:
+        try:
+            ask_postgres(self._run.context, doubt)
+        except NoDatabase:
+            return Result()
+        self._real_table = self._run.store.table()
+        return self._try(reply)
 
     @contextmanager
     def _empty_table(self) -> Iterator[Table]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pytest_haulwork.columns.kinds import COMMON_TYPES, KINDS
 from pytest_haulwork.columns.moments import Moment
+from pytest_haulwork.columns.texts import TEXT
 from pytest_haulwork.columns.types import TYPE_SYNTAX
 from pytest_haulwork.core.findings import Finding, nearest, suggest
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
@@ -17,6 +18,8 @@ from pytest_haulwork.rules.restapi import check_paths
 def check_load(task: Task, load: JsonLoad) -> Iterator[Finding]:
     """What is wrong with a json action, whatever its data."""
     yield from check_paths(load.source, "extract")
+    yield from check_paths(load.source, "deleted")
+    yield from _merging(load)
     names: set[str] = set()
     for column in load.columns:
         if column.name in names:
@@ -31,10 +34,42 @@ def check_load(task: Task, load: JsonLoad) -> Iterator[Finding]:
         else:
             yield from _source(load, column)
             yield from _params(task, load, column)
-    for key, where in load.source.entries("pkcols"):
-        if names and sql_name(key) not in names:
-            message = f"`pkcols` names `{key}`, which is not in `cols`"
-            yield rule("pkcol-not-in-cols", where, message, suggest(key, names))
+    for key in ("pkcols", "newest", "within"):
+        for name, where in load.source.entries(key):
+            if names and sql_name(name) not in names:
+                message = f"`{key}` names `{name}`, which is not in `cols`"
+                yield rule("pkcol-not-in-cols", where, message, suggest(name, names))
+
+
+def _merging(load: JsonLoad) -> Iterator[Finding]:
+    at = load.source.at
+    for key in ("deleted", "newest"):
+        if key in load.source and load.strategy == "append":
+            message = f"`{key}` acts on stored rows, which `strategy: append` never touches"
+            yield rule("wrong-value", at(key), message, "remove one of the two")
+        elif key in load.source and not load.keys:
+            yield rule("missing-key", at(key), f"`{key}` needs `pkcols`, to find a record's row", "add `pkcols`")
+    if load.within and load.strategy != "replace":
+        message = "`within` limits what `strategy: replace` deletes, and no other strategy deletes rows"
+        yield rule("wrong-value", at("within"), message, "add `strategy: replace`, or remove `within`")
+    for column in load.columns:
+        if column.name == load.newest and (flaw := _flaw_as_version(load, column)):
+            message = f"`newest` cannot tell versions apart by `{column.name}`: {flaw}"
+            yield rule("wrong-value", at("newest"), message, "name the time or the number of a record's last change")
+        if column.name in load.within and column.type.is_raw:
+            message = f"`within` names `{column.name}`, whose value is SQL and so does not come with the read"
+            yield rule("wrong-value", at("within"), message, "give the column a plain `type`, also for a constant")
+
+
+def _flaw_as_version(load: JsonLoad, column: Column) -> str | None:
+    declared = column.type
+    if column.name in load.keys:
+        return "it is in the key, so all versions of a row have the same value there"
+    if column.origin == "const":
+        return "it is a constant"
+    if declared.is_array or not (declared.kind.is_number or declared.kind is TEXT or isinstance(declared.kind, Moment)):
+        return f"`type: {declared.name}` has no earlier and later"
+    return None
 
 
 def _type(column: Column) -> Iterator[Finding]:

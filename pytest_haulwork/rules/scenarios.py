@@ -70,13 +70,11 @@ def _given(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:
 
 
 def _stage(scenario: Scenario) -> Iterator[Finding]:
-    window = scenario.source.child("window")
-    if "start" in window and "end" in window:
-        try:
-            Window.parse(window["start"], window["end"])
-        except ValueError as error:
-            remedy = "write `start` and a later `end` as 2026-07-09 or 2026-07-09T08:00:00Z"
-            yield rule("bad-scenario", scenario.source.at("window"), f"invalid window: {error}", remedy)
+    try:
+        Window.of_scenario(scenario.source.child("window"))
+    except ValueError as error:
+        remedy = "write `start` and a later `end` as 2026-07-09 or 2026-07-09T08:00:00Z, or `last: 7 days`"
+        yield rule("bad-scenario", scenario.source.at("window"), f"invalid window: {error}", remedy)
     for placed in scenario.files:
         yield from check_exists(placed.content, placed.where)
         if leaves_its_folder(placed.name.lstrip("/")):

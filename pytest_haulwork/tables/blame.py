@@ -1,7 +1,7 @@
 """From PostgreSQL's refusal of a load to the record, the column and a remedy."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,25 +10,24 @@ from psycopg import errors
 
 from pytest_haulwork.columns.kind import EMPTY_AS_NULL, BadValue
 from pytest_haulwork.core.findings import DataFault, Fault
-from pytest_haulwork.core.masking import excerpt, show
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.core.masking import excerpt, hide_value, show
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.sql.database import Database
 from pytest_haulwork.sql.errors import fault_from, is_about_data, reason_of
 from pytest_haulwork.sql.names import text_literal
 from pytest_haulwork.tables.description import Constraint, Description
 from pytest_haulwork.tables.incoming import ALIAS, NUMBER, Incoming, Inline, field_of
-from pytest_haulwork.tables.refusals import FOREIGN_KEY, MissingParent, cannot_hold
+from pytest_haulwork.tables.load import Batch, Load, LoadColumn, RecordPlaces
+from pytest_haulwork.tables.refusals import MissingParent, cannot_hold
 from pytest_haulwork.tables.statements import first_refused, refusal_of
-from pytest_haulwork.tables.table import Batch, Origins
 
-_REMEDIES = {
-    "22001": "widen the column in a new ver/ file, or make it text",
-    "22003": "widen the column in a new ver/ file: bigint, or numeric",
-    "23502": "allow NULL in the column, or give a default in `data`, as in \"name || 'none'\"",
-    "23505": "make `pkcols` and the table's unique constraints agree",
-    "23514": "change the CHECK in a new ver/ file, or map the value in `data`",
-    "54000": "leave the long column out of the key or index, or shorten the value in `data`",
+_REMEDIES: dict[type[psycopg.Error], str] = {
+    errors.StringDataRightTruncation: "widen the column in a new ver/ file, or make it text",
+    errors.NumericValueOutOfRange: "widen the column in a new ver/ file: bigint, or numeric",
+    errors.NotNullViolation: "allow NULL in the column, or give a default in `data`, as in \"name || 'none'\"",
+    errors.UniqueViolation: "make `pkcols` and the table's unique constraints agree",
+    errors.CheckViolation: "change the CHECK in a new ver/ file, or map the value in `data`",
+    errors.ProgramLimitExceeded: "leave the long column out of the key or index, or shorten the value in `data`",
 }
 _OTHER_REMEDY = "correct the path or the column's type"
 _PARENT = """SELECT (pg_identify_object_as_address('pg_class'::regclass, confrelid, 0)).object_names, ARRAY(
@@ -40,7 +39,7 @@ _PARENT = """SELECT (pg_identify_object_as_address('pg_class'::regclass, confrel
 class Blame:
     """Asks further questions, so the load's transaction must still be usable."""
 
-    def __init__(self, database: Database, task: Task, load: JsonLoad, table: Description) -> None:
+    def __init__(self, database: Database, task: Task, load: Load, table: Description) -> None:
         self._database = database
         self._task = task
         self._load = load
@@ -48,24 +47,26 @@ class Blame:
         self._columns = load.value_columns
         self._fields = {column.name: field_of(place) for place, column in enumerate(self._columns)}
 
-    def check_values(self, batches: Iterable[Batch]) -> None:
-        """Raises for the first value that its column's type refuses."""
+    def check_values(self, batches: Iterable[Batch], columns: Sequence[LoadColumn] | None = None) -> None:
+        """Raises for the first value that its column's type refuses. The batches hold `columns`, by default all."""
+        columns = self._columns if columns is None else columns
         for batch in batches:
-            inline = Inline(self._columns, self._table.columns, batch)
+            inline = Inline(columns, self._table.columns, batch)
             unreadable = partial(self._unreadable, inline)
             if unreadable(batch.rows) and (refused := first_refused(batch.rows, unreadable)):
-                raise self._bad_value(inline, batch, *refused)
+                raise self._bad_value(inline, columns, batch, *refused)
 
     def own_foreign_key(self, error: psycopg.Error) -> Constraint | None:
         """The table's foreign key that the error is about, if any."""
         constraint = self._table.constraints.get(error.diag.constraint_name or "")
-        return constraint if constraint and constraint.parent and error.sqlstate == FOREIGN_KEY else None
+        is_missed = isinstance(error, errors.ForeignKeyViolation)
+        return constraint if constraint and constraint.parent and is_missed else None
 
-    def bad_row(self, incoming: Incoming, origins: Origins, row: int, error: psycopg.Error) -> Fault:
+    def bad_row(self, incoming: Incoming, places: RecordPlaces, row: int, error: psycopg.Error) -> Fault:
         """For a row whose values the types take, but not the table."""
         if not is_about_data(error):
             raise error
-        origin = origins.describe(row)
+        origin = places.describe(row)
         name = error.diag.column_name if error.diag.table_name == self._task.table else None
         if isinstance(error, errors.NotNullViolation) and name and name not in self._fields:
             message = f"column `{name}` is NOT NULL, and `cols` gives it no value"
@@ -93,7 +94,7 @@ class Blame:
         row: int | None = self._database.execute(query + text_literal(key)).fetchall()[0][0]
         return row
 
-    def missing_parent(self, incoming: Incoming, origins: Origins, error: psycopg.Error) -> Fault:
+    def missing_parent(self, incoming: Incoming, places: RecordPlaces, error: psycopg.Error) -> Fault:
         """Also where a trigger's row lacks its parent."""
         diag = error.diag
         found = self._database.execute(_PARENT, (diag.schema_name, diag.table_name, diag.constraint_name)).fetchall()
@@ -105,49 +106,60 @@ class Blame:
         columns = [column for column in self._columns if constraint and column.name in constraint.columns]
         key = _key_in(error)
         wanted = f"with {_grouped(', '.join(parent_columns), parent_columns)}"
-        wanted += f" = {_grouped(excerpt(key), parent_columns)}" if key else " as given"
+        if key:
+            shown = hide_value(key, *parent_columns, *(column.name for column in columns))
+            wanted += f" = {_grouped(excerpt(shown), parent_columns)}"
+        else:
+            wanted += " as given"
         child = f"{diag.schema_name}.{diag.table_name}"
         message = f"{parent} has no row {wanted}, which the foreign key {diag.constraint_name} of {child} needs"
         row = self.orphan_of(incoming, error)
-        details = [] if row is None else [f"in {origins.describe(row)}"]
+        details = [] if row is None else [f"in {places.describe(row)}"]
         where = columns[0].where if columns else self._load.where
         fault = MissingParent(where, message, "load that row first", *details)
         fault.parent = parent
         fault.columns = tuple(column.name for column in columns)
         return fault
 
-    def still_needed(self, error: psycopg.Error) -> Fault:
-        """For a row that `replace` may not delete."""
-        if error.sqlstate not in (FOREIGN_KEY, "23001"):
+    def still_needed(self, error: psycopg.Error, key: str) -> Fault:
+        """For a row that may not be deleted, as the action's `key` asks."""
+        if not isinstance(error, errors.ForeignKeyViolation | errors.RestrictViolation):
             raise error
-        lead = f"`strategy: replace` would delete a row that {error.diag.schema_name}.{error.diag.table_name} refers to"
-        remedy = "use `strategy: merge`, or give the foreign key an ON DELETE rule in a new ver/ file"
-        return fault_from(error, self._load.source.at("strategy"), lead, remedy)
+        cause = "`strategy: replace`"
+        remedy = "give the foreign key an ON DELETE rule in a new ver/ file"
+        if key == "strategy":
+            remedy = f"use `strategy: merge`, or {remedy}"
+        else:
+            cause = f"`{key}`"
+        lead = f"{cause} would delete a row that {error.diag.schema_name}.{error.diag.table_name} refers to"
+        return fault_from(error, self._load.source.at(key), lead, remedy)
 
     def _remedy_for(self, error: psycopg.Error) -> str | None:
         if isinstance(error, errors.UniqueViolation) and self._load.strategy == "append":
             return "use `strategy: merge`, or drop the unique constraint in a new ver/ file"
         if isinstance(error, errors.CheckViolation) and not error.diag.constraint_name:
             return "add a partition for that value, or a DEFAULT one, in a new ver/ file"
-        return _REMEDIES.get(error.sqlstate or "")
+        return _REMEDIES.get(type(error))
 
     def _unreadable(self, inline: Inline, rows: range, only: int | None = None) -> psycopg.Error | None:
         query = f"SELECT count({ALIAS}.*) FROM {inline.relation(rows, only)}"
         return refusal_of(self._database, lambda: self._database.execute(query))
 
-    def _bad_value(self, inline: Inline, batch: Batch, row: int, error: psycopg.Error) -> Fault:
-        origin = batch.origins.describe(row)
-        for place, column in enumerate(self._columns):
+    def _bad_value(
+        self, inline: Inline, columns: Sequence[LoadColumn], batch: Batch, row: int, error: psycopg.Error
+    ) -> Fault:
+        origin = batch.places.describe(row)
+        for place, column in enumerate(columns):
             if own_error := self._unreadable(inline, range(row, row + 1), only=place):
                 value = batch.columns[place][row - batch.first_row]
                 return self._cannot_hold(column, column.type.converter.unconverted(value), own_error, origin)
         return fault_from(error, self._load.where, f"PostgreSQL refuses {origin}", _OTHER_REMEDY)
 
-    def _cannot_hold(self, column: Column, value: Any, error: psycopg.Error, origin: str) -> DataFault:
+    def _cannot_hold(self, column: LoadColumn, value: Any, error: psycopg.Error, origin: str) -> DataFault:
         target = self._table.columns[column.name]
         sqlstate = error.sqlstate or ""
         remedy = self._remedy_for(error) or _OTHER_REMEDY
-        if value == "" and sqlstate in ("22007", "22P02"):
+        if value == "" and isinstance(error, errors.InvalidDatetimeFormat | errors.InvalidTextRepresentation):
             remedy = EMPTY_AS_NULL
         elif target.is_array and not column.type.is_array:
             remedy = "add [] to the column's `type`"

@@ -3,20 +3,20 @@
 from collections.abc import Iterator, Sequence
 
 import psycopg
+from psycopg import errors
 
 from pytest_haulwork.columns.texts import TEXT
 from pytest_haulwork.core.findings import Fault, Finding, suggest
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.dapu.jsonload import ARRAY_TYPES
 from pytest_haulwork.sql.errors import fault_from
 from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.tables.job import Job
+from pytest_haulwork.tables.load import Load, LoadColumn
 from pytest_haulwork.tables.mergesql import expression_of
 from pytest_haulwork.tables.refusals import with_own_runner
 from pytest_haulwork.tables.table import TableColumn
 
-_WRONG_TYPE = "42804"
 _TEXT_ARRAYS = ("text[]", "varchar[]")
 
 
@@ -36,7 +36,7 @@ def check_fit(job: Job) -> None:
         own_error = _plan(job, [column], on_conflict="")
         if own_error is None:
             continue
-        if own_error.sqlstate == _WRONG_TYPE and not column.type.is_raw:
+        if isinstance(own_error, errors.DatatypeMismatch) and not column.type.is_raw:
             findings.append(_wrong_type(task, column, targets[column.name]))
         else:
             lead = f"column `{column.name}` cannot be written"
@@ -56,7 +56,7 @@ def _plainly_fits(job: Job) -> bool:
     return job.table.stores_all and (job.key_is_unique or not job.sql.on_constraint)
 
 
-def _mismatches(task: Task, load: JsonLoad, targets: dict[str, TableColumn]) -> Iterator[Finding]:
+def _mismatches(task: Task, load: Load, targets: dict[str, TableColumn]) -> Iterator[Finding]:
     for column in load.columns:
         target = targets.get(column.name)
         if target is None:
@@ -66,7 +66,7 @@ def _mismatches(task: Task, load: JsonLoad, targets: dict[str, TableColumn]) -> 
             yield _wrong_type(task, column, target)
 
 
-def _no_such_column(task: Task, load: JsonLoad, column: Column, targets: dict[str, TableColumn]) -> Finding:
+def _no_such_column(task: Task, load: Load, column: LoadColumn, targets: dict[str, TableColumn]) -> Finding:
     filled = {other.name for other in load.columns}
     unfilled = [name for name in targets if name not in filled]
     remedy = suggest(column.name, unfilled, "add it to the table in a new ver/ file, or correct the name")
@@ -75,16 +75,16 @@ def _no_such_column(task: Task, load: JsonLoad, column: Column, targets: dict[st
     return Finding(column.where, f"{task.table_name} has no column `{column.name}`", remedy)
 
 
-def _wrong_type(task: Task, column: Column, target: TableColumn) -> Finding:
+def _wrong_type(task: Task, column: LoadColumn, target: TableColumn) -> Finding:
     message = f"column `{column.name}` has `type: {column.type.name}`, but in the table it is {target.declared}"
     fitting = target.kind.type_name or target.base
     remedy = f"use `type: {fitting}[]`" if target.is_array else f"use `type: {fitting}`"
     if target.is_array and fitting not in ARRAY_TYPES:
         remedy = with_own_runner(task, remedy)
-    return Finding(column.source.at("type"), message, f"{remedy}, or change the table")
+    return Finding(column.type_where, message, f"{remedy}, or change the table")
 
 
-def _plan(job: Job, columns: Sequence[Column], on_conflict: str) -> psycopg.Error | None:
+def _plan(job: Job, columns: Sequence[LoadColumn], on_conflict: str) -> psycopg.Error | None:
     """Plan the INSERT that dapu would send. COPY alone would take a number for a boolean, or fill an identity."""
     names = ", ".join(quoted(column.name) for column in columns)
     values = ", ".join(map(_typed_null, columns))
@@ -92,7 +92,7 @@ def _plan(job: Job, columns: Sequence[Column], on_conflict: str) -> psycopg.Erro
     return job.refusal(statement)
 
 
-def _typed_null(column: Column) -> str:
+def _typed_null(column: LoadColumn) -> str:
     if column.type.is_raw:
         return expression_of(column)
     if column.type.converter is TEXT and column.type.sql not in _TEXT_ARRAYS:

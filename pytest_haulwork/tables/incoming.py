@@ -5,11 +5,11 @@ from typing import Any, Protocol
 
 from pytest_haulwork.columns.documents import JSON
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.definitions.actions.jsonload import Column
 from pytest_haulwork.sql.database import Database
 from pytest_haulwork.sql.names import quoted, text_literal
 from pytest_haulwork.tables.copytext import copy_data
-from pytest_haulwork.tables.table import Batch, TableColumn
+from pytest_haulwork.tables.load import Batch, LoadColumn
+from pytest_haulwork.tables.table import TableColumn
 
 ALIAS = "haulwork"
 NUMBER = "haulwork_row"
@@ -34,7 +34,7 @@ class Incoming(Protocol):
 class Inline:
     """One batch, as JSON in the statement. Each type reads its text as it would in COPY."""
 
-    def __init__(self, columns: Sequence[Column], targets: dict[str, TableColumn], batch: Batch) -> None:
+    def __init__(self, columns: Sequence[LoadColumn], targets: dict[str, TableColumn], batch: Batch) -> None:
         self.rows = batch.rows
         self._targets = [targets[column.name] for column in columns]
         self._values = _sendable(columns, batch)
@@ -59,10 +59,10 @@ class Inline:
         return f"(SELECT {', '.join(selected)} FROM {function} AS r({', '.join(typed)})) {ALIAS}"
 
 
-class Stage:
+class Staged:
     """Any number of batches, in a temporary table."""
 
-    def __init__(self, database: Database, table: str, columns: Sequence[Column]) -> None:
+    def __init__(self, database: Database, table: str, columns: Sequence[LoadColumn]) -> None:
         self.rows = range(0)
         self._database = database
         self._columns = columns
@@ -88,11 +88,31 @@ class Stage:
         self._database.execute(f"DROP TABLE {_STAGE}")
 
 
+class Without:
+    """Incoming rows, of which some are left out."""
+
+    def __init__(self, incoming: Incoming, left_out: list[int]) -> None:
+        self.rows = incoming.rows
+        self._incoming = incoming
+        self._is_kept = f"NOT {among(left_out)}"
+
+    def relation(self, rows: range) -> str:
+        return f"(SELECT * FROM {self._incoming.relation(rows)} WHERE {self._is_kept}) {ALIAS}"
+
+
+def among(rows: Iterable[int]) -> str:
+    """A condition on incoming rows, which PostgreSQL tests with a hash table."""
+    if isinstance(rows, range):
+        return f"{ALIAS}.{NUMBER} >= {rows.start} AND {ALIAS}.{NUMBER} < {rows.stop}"
+    numbers = ",".join(map(str, rows))
+    return f"EXISTS (SELECT FROM unnest('{{{numbers}}}'::int[]) AS listed(n) WHERE n = {ALIAS}.{NUMBER})"
+
+
 def copy_in(
     database: Database,
     table: str,
     names: Iterable[str],
-    columns: Sequence[Column],
+    columns: Sequence[LoadColumn],
     batches: Iterable[Batch],
     *,
     numbered: bool = False,
@@ -108,7 +128,7 @@ def copy_in(
     return count
 
 
-def _sendable(columns: Sequence[Column], batch: Batch) -> list[list[Any]]:
+def _sendable(columns: Sequence[LoadColumn], batch: Batch) -> list[list[Any]]:
     sendable = []
     for column, values in zip(columns, batch.columns, strict=True):
         if column.type.is_array:

@@ -2,11 +2,11 @@
 
 import psycopg
 
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.sql.database import Database
 from pytest_haulwork.tables.blame import Blame
 from pytest_haulwork.tables.description import Description
+from pytest_haulwork.tables.load import Load, Removals
 from pytest_haulwork.tables.mergesql import MergeSql
 from pytest_haulwork.tables.statements import refusal_of
 from pytest_haulwork.tables.table import Watcher
@@ -16,14 +16,18 @@ CHECK_CONSTRAINTS = "SET CONSTRAINTS ALL IMMEDIATE"
 
 
 class Job:
-    """One json action and its table, inside the load's transaction."""
+    """One load and its table, inside the load's transaction."""
 
-    def __init__(self, database: Database, task: Task, load: JsonLoad, table: Description, watcher: Watcher) -> None:
+    def __init__(
+        self, database: Database, task: Task, load: Load, table: Description, watcher: Watcher, removals: Removals
+    ) -> None:
         self.database = database
         self.task = task
         self.load = load
         self.table = table
         self.watcher = watcher
+        self.removals = removals
+        self.deleted = 0
         self.sql = MergeSql(task, load, table)
         self.blame = Blame(database, task, load, table)
 
@@ -49,7 +53,11 @@ class Job:
         """Run a statement. Gives the error that undid it, if any."""
         return refusal_of(self.database, lambda: self.database.execute(statement))
 
-    def delete(self, statement: str) -> None:
-        """For `replace`."""
-        if error := self.refusal(statement):
-            raise self.blame.still_needed(error)
+    def delete(self, statement: str, key: str = "strategy") -> None:
+        """Run a DELETE, and count its rows. `key` is the one of the action that asks for it."""
+
+        def run() -> None:
+            self.deleted += self.database.execute(statement).rowcount
+
+        if error := refusal_of(self.database, run):
+            raise self.blame.still_needed(error, key)

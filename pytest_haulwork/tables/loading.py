@@ -11,29 +11,31 @@ from itertools import chain, islice
 from pytest_haulwork.sql.database import Database
 from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.tables.fit import check_fit
-from pytest_haulwork.tables.incoming import Inline, Stage, copy_in
+from pytest_haulwork.tables.incoming import Inline, Staged, copy_in
 from pytest_haulwork.tables.job import CHECK_CONSTRAINTS, FEW_ROWS, Job
+from pytest_haulwork.tables.load import Batch, Stored
 from pytest_haulwork.tables.merging import Merger
 from pytest_haulwork.tables.statements import refusal_of
-from pytest_haulwork.tables.table import Batch
 
 
-def load_rows(job: Job, batches: Iterable[Batch]) -> int:
-    """Gives the number of rows stored."""
+def load_rows(job: Job, batches: Iterable[Batch]) -> Stored:
+    load = job.load
     check_fit(job)
     job.watcher.begin(job.sql.layout)
     unread = iter(batches)
     first = list(islice(unread, 2))
-    if job.load.strategy == "replace" and not (first and job.sql.knows_keys):
+    if load.replaces and not load.within and not (first and job.sql.knows_keys):
         job.delete(f"DELETE FROM {job.sql.table}")
-    if not first:
-        return 0
+    if not (first or job.removals.markers or job.removals.scopes):
+        return Stored(deleted=job.deleted)
+    first = first or [Batch.empty(len(load.value_columns))]
     if len(first) == 1 and first[0].size <= FEW_ROWS:
-        inline = Inline(job.load.value_columns, job.table.columns, first[0])
-        return Merger(job, inline, first[0].origins, unchecked=first).run()
+        inline = Inline(load.value_columns, job.table.columns, first[0])
+        return Merger(job, inline, first[0].places, unchecked=first).run()
     many = _Rereading(first, unread, batches)
     if _may_copy_straight(job) and not refusal_of(job.database, partial(_copy_straight, job, many)):
-        return many.rows
+        job.watcher.rows_written(f"{job.sql.table} written")
+        return Stored(many.rows, added=many.rows, deleted=job.deleted)
     return _copy_and_merge(job, many)
 
 
@@ -48,14 +50,14 @@ class _Rereading:
     def __init__(self, taken: list[Batch], unread: Iterator[Batch], batches: Iterable[Batch]) -> None:
         self._next: Iterable[Batch] = chain(taken, unread)
         self._batches = batches
-        self.origins = taken[0].origins
+        self.places = taken[0].places
         self.rows = 0
 
     def __iter__(self) -> Iterator[Batch]:
         current = self._next
         self._next = self._batches
         for batch in current:
-            self.origins = batch.origins
+            self.places = batch.places
             self.rows = batch.rows.stop
             yield batch
 
@@ -63,8 +65,11 @@ class _Rereading:
 def _may_copy_straight(job: Job) -> bool:
     if job.order_matters or any(column.type.is_raw for column in job.load.columns):
         return False
+    if job.load.has_markers:
+        return False
     if not job.sql.key:
-        return True
+        meets_no_row = not (job.load.within or job.watcher.reads_written)
+        return meets_no_row or is_empty(job.database, job.sql.table)
     return job.key_is_unique and is_empty(job.database, job.sql.table)
 
 
@@ -75,12 +80,12 @@ def _copy_straight(job: Job, batches: _Rereading) -> None:
     job.database.execute(CHECK_CONSTRAINTS)
 
 
-def _copy_and_merge(job: Job, batches: _Rereading) -> int:
-    stage = Stage(job.database, job.sql.table, job.load.value_columns)
+def _copy_and_merge(job: Job, batches: _Rereading) -> Stored:
+    stage = Staged(job.database, job.sql.table, job.load.value_columns)
     if error := refusal_of(job.database, partial(stage.fill, batches)):
         job.blame.check_values(batches)
         raise error
     stage.analyze(job.sql.key)
-    stored = Merger(job, stage, batches.origins, unchecked=[]).run()
+    stored = Merger(job, stage, batches.places, unchecked=[]).run()
     stage.drop()
     return stored

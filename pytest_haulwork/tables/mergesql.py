@@ -1,12 +1,11 @@
 """The SQL that merges incoming rows into a table."""
 
-from collections.abc import Iterable
-
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.columns.texts import OTHER
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.sql.names import quoted, quoted_table, text_literal
 from pytest_haulwork.tables.description import Description
 from pytest_haulwork.tables.incoming import ALIAS, NUMBER, field_of
+from pytest_haulwork.tables.load import Load, LoadColumn
 from pytest_haulwork.tables.table import Layout
 
 # One row at a time, without a round trip for each. A DO block gives no result, so it leaves one in a setting.
@@ -38,21 +37,15 @@ LOOP_RESULT = "SELECT current_setting('haulwork.written')::json"
 ALL_ROWS = "true"
 
 
-def expression_of(column: Column) -> str:
+def expression_of(column: LoadColumn) -> str:
     """A raw column's SQL. The line break ends a trailing comment."""
-    return "NULL" if column.data is None else f"({column.data}\n)"
-
-
-def among(rows: Iterable[int]) -> str:
-    """A condition on incoming rows, which PostgreSQL tests with a hash table."""
-    numbers = ",".join(map(str, rows))
-    return f"EXISTS (SELECT FROM unnest('{{{numbers}}}'::int[]) AS listed(n) WHERE n = {ALIAS}.{NUMBER})"
+    return "NULL" if column.expression is None else f"({column.expression}\n)"
 
 
 class MergeSql:
     """Rows merge on the table's constraint, else on `pkcols`, else they are appended."""
 
-    def __init__(self, task: Task, load: JsonLoad, table: Description) -> None:
+    def __init__(self, task: Task, load: Load, table: Description) -> None:
         self.table = quoted_table(task)
         self._constraint_name = quoted(task.constraint)
         constraint = table.constraints.get(task.constraint)
@@ -67,9 +60,9 @@ class MergeSql:
         self.key = self.layout.key
         self.on_constraint = bool(constraint) and load.strategy != "append"
         self.updated = [column.name for column in load.columns if column.name not in load.keys]
-        fields = {column.name: field_of(place) for place, column in enumerate(load.value_columns)}
+        self.fields = {column.name: field_of(place) for place, column in enumerate(load.value_columns)}
         self.values = {
-            column.name: expression_of(column) if column.type.is_raw else f"{ALIAS}.{fields[column.name]}"
+            column.name: expression_of(column) if column.type.is_raw else f"{ALIAS}.{self.fields[column.name]}"
             for column in load.columns
         }
 
@@ -97,7 +90,7 @@ class MergeSql:
         selected = ", ".join(f"{self.values[column]} AS {name}" for column, name in zip(self.key, names, strict=True))
         return (
             f"SELECT array_agg({NUMBER}) FROM (SELECT {NUMBER}, {selected} FROM {relation}) keys "
-            f"WHERE {self._can_merge(names)} GROUP BY {', '.join(names)} HAVING count(*) > 1"
+            f"WHERE {self.can_merge(names)} GROUP BY {', '.join(names)} HAVING count(*) > 1"
         )
 
     def at_once(self, relation: str, chosen: str) -> str:
@@ -123,24 +116,39 @@ class MergeSql:
         )
         return f"DO {text_literal(block)}"
 
-    def delete_keyless(self) -> str:
+    def count_met(self, relation: str, chosen: str, is_unique: bool) -> str:
+        """A query for how many incoming rows have a key that is stored, and how many of those differ from their row."""
+        differences = [self._differs(name) for name in self.updated if name in self.fields]
+        counted = "*" if is_unique else f"DISTINCT {NUMBER}"
+        return (
+            f"SELECT count({counted}), count({counted}) FILTER (WHERE {' OR '.join(differences) or 'false'}) "
+            f"FROM {relation} JOIN {self.table} t ON {self.same_key} WHERE {chosen}"
+        )
+
+    def delete_keyless(self, scope: str) -> str:
         """Deletes the rows that no incoming one can meet, because their key holds a NULL."""
-        return f"DELETE FROM {self.table} WHERE NOT ({self._has_key()})"
+        return f"DELETE FROM {self.table} t WHERE NOT ({self._has_key()}) AND {scope}"
 
-    def delete_all_but(self, relation: str) -> str:
+    def delete_all_but(self, relation: str, scope: str) -> str:
         """Deletes the rows that have a key which does not come in."""
-        comes_in = f"EXISTS (SELECT FROM {relation} WHERE {self._same_key()})"
-        return f"DELETE FROM {self.table} t WHERE {self._has_key()} AND NOT {comes_in}"
+        comes_in = f"EXISTS (SELECT FROM {relation} WHERE {self.same_key})"
+        return f"DELETE FROM {self.table} t WHERE {self._has_key()} AND {scope} AND NOT {comes_in}"
 
-    def delete_doubles(self) -> str:
+    def delete_doubles(self, scope: str) -> str:
         """Keeps one row for each key, where no index has seen to that."""
         same_key = " AND ".join(f"t.{name} = kept.{name}" for name in map(quoted, self.key))
         is_later = "(t.tableoid, t.ctid) > (kept.tableoid, kept.ctid)"
-        return f"DELETE FROM {self.table} t USING {self.table} kept WHERE {same_key} AND {is_later}"
+        return f"DELETE FROM {self.table} t USING {self.table} kept WHERE {same_key} AND {is_later} AND {scope}"
+
+    def _differs(self, name: str) -> str:
+        target = self.layout.columns[name]
+        may_lack_equality = target.kind is OTHER or target.base == "json"
+        cast = "::text" if may_lack_equality else ""
+        return f"t.{quoted(name)}{cast} IS DISTINCT FROM {self.values[name]}{cast}"
 
     def _insert(self, source: str, chosen: str, order: str) -> str:
         if self.key and not self.on_constraint:
-            chosen += f" AND NOT EXISTS (SELECT FROM {self.table} t WHERE {self._same_key()})"
+            chosen += f" AND NOT EXISTS (SELECT FROM {self.table} t WHERE {self.same_key})"
         names = ", ".join(map(quoted, self.values))
         values = ", ".join(self.values.values())
         return f"INSERT INTO {self.table} ({names}) SELECT {values} {source} WHERE {chosen} {order} {self.on_conflict}"
@@ -149,9 +157,11 @@ class MergeSql:
         if self.on_constraint or not (self.key and self.updated):
             return ""
         changes = ", ".join(f"{quoted(name)} = {self.values[name]}" for name in self.updated)
-        return f"UPDATE {self.table} t SET {changes} {source} WHERE {chosen} AND {self._same_key()}"
+        return f"UPDATE {self.table} t SET {changes} {source} WHERE {chosen} AND {self.same_key}"
 
-    def _same_key(self) -> str:
+    @property
+    def same_key(self) -> str:
+        """Whether an incoming row has the key of the table's row `t`."""
         if self.layout.merges_nulls:
             # As arrays, NULLs are equal and a hash join is still possible.
             return " AND ".join(f"ARRAY[t.{quoted(name)}] = ARRAY[{self._typed(name)}]" for name in self.key)
@@ -161,7 +171,7 @@ class MergeSql:
         return f"{self.values[name]}::{self.layout.columns[name].declared}"
 
     def _has_key(self) -> str:
-        return self._can_merge(list(map(quoted, self.key)))
+        return self.can_merge(list(map(quoted, self.key)))
 
-    def _can_merge(self, key: list[str]) -> str:
+    def can_merge(self, key: list[str]) -> str:
         return "true" if self.layout.merges_nulls else f"ROW({', '.join(key)}) IS NOT NULL"

@@ -3,18 +3,19 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 import psycopg
+from psycopg import errors
 
 from pytest_haulwork.core.findings import Fault, listing
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.sql.database import Database
 from pytest_haulwork.sql.errors import fault_from
 from pytest_haulwork.sql.names import quoted, quoted_table
 from pytest_haulwork.tables.description import describe, read_columns
 from pytest_haulwork.tables.job import Job
+from pytest_haulwork.tables.load import Batch, Load, Removals, Stored
 from pytest_haulwork.tables.loading import is_empty, load_rows
 from pytest_haulwork.tables.statements import parsed
-from pytest_haulwork.tables.table import ROWS_IN_A_PART, UNWATCHED, Batch, Row, TableColumn, Watcher
+from pytest_haulwork.tables.table import ROWS_IN_A_PART, UNWATCHED, Row, TableColumn, Watcher
 
 _LIMITS = """SELECT attname, concat_ws(' ',
         (SELECT string_agg(pg_get_constraintdef(c.oid), ' ') FROM pg_constraint c
@@ -24,13 +25,13 @@ _LIMITS = """SELECT attname, concat_ws(' ',
         (SELECT string_agg('= ' || quote_literal(enumlabel), ' ' ORDER BY enumsortorder) FROM pg_enum
          WHERE enumtypid IN (t.oid, typbasetype, typelem)))
     FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = to_regclass(%s) AND attnum > 0"""
-_REMEDIES = {
-    "25006": "connect to a server that takes writes",
-    "40001": "run it again: another transaction was in the way",
-    "40P01": "run it again: another transaction was in the way",
-    "42501": "grant that right to the user that loads the table",
-    "53100": "free some space on the server's disk, and run it again",
-    "55P03": "run it again when nothing else holds the table",
+_REMEDIES: dict[type[psycopg.Error], str] = {
+    errors.ReadOnlySqlTransaction: "connect to a server that takes writes",
+    errors.SerializationFailure: "run it again: another transaction was in the way",
+    errors.DeadlockDetected: "run it again: another transaction was in the way",
+    errors.InsufficientPrivilege: "grant that right to the user that loads the table",
+    errors.DiskFull: "free some space on the server's disk, and run it again",
+    errors.LockNotAvailable: "run it again when nothing else holds the table",
 }
 
 
@@ -55,18 +56,20 @@ class PostgresTable:
     def limits(self) -> dict[str, str]:
         return dict(self.database.execute(_LIMITS, (self.sql_name,)).fetchall())
 
-    def load(self, load: JsonLoad, batches: Iterable[Batch], watcher: Watcher = UNWATCHED) -> int:
+    def load(
+        self, load: Load, batches: Iterable[Batch], watcher: Watcher = UNWATCHED, removals: Removals | None = None
+    ) -> Stored:
         try:
             with self.database.transaction():
                 description = describe(self.database, self.sql_name)
                 if description is None:
                     raise self._missing()
-                job = Job(self.database, self.task, load, description, watcher)
+                job = Job(self.database, self.task, load, description, watcher, removals or Removals())
                 stored = load_rows(job, batches)
                 watcher.finish()
         except psycopg.Error as error:
             lead = f"PostgreSQL refuses the load into {self.task.table_name}"
-            remedy = _REMEDIES.get(error.sqlstate or "", "correct the table's DDL, or `cols`")
+            remedy = _REMEDIES.get(type(error), "correct the table's DDL, or `cols`")
             raise fault_from(error, load.where, lead, remedy) from None
         return stored
 

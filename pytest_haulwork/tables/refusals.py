@@ -4,13 +4,13 @@ from typing import Any
 
 from pytest_haulwork.columns.kind import BadValue
 from pytest_haulwork.core.findings import DataFault
-from pytest_haulwork.core.masking import show
-from pytest_haulwork.definitions.actions.jsonload import Column
+from pytest_haulwork.core.masking import show_value
 from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.tables.load import LoadColumn
 from pytest_haulwork.tables.table import TableColumn
 
+# These are literals because a task without SQL never imports psycopg.
 FOREIGN_KEY = "23503"
-
 _MISREAD = ("22007", "22008", "22009", "22P02")  # the value's text is not understood
 
 
@@ -21,10 +21,13 @@ class MissingParent(DataFault):
     parent = ""  # as schema.table
 
 
-def cannot_hold(task: Task, column: Column, target: TableColumn, value: Any, why: BadValue, origin: str) -> DataFault:
+def cannot_hold(
+    task: Task, column: LoadColumn, target: TableColumn, value: Any, why: BadValue, origin: str
+) -> DataFault:
     """`value` is shown as the reply had it."""
     remedy = _format_remedy(task, column, target, value, why) or why.remedy
-    fault = DataFault(column.where, f"column `{column.name}` cannot hold {show(value)}: {why}", remedy, f"in {origin}")
+    message = f"column `{column.name}` cannot hold {show_value(value, column.name)}: {why}"
+    fault = DataFault(column.where, message, remedy, f"in {origin}")
     fault.columns = (column.name,)
     fault.sqlstate = why.sqlstate
     return fault
@@ -35,7 +38,7 @@ def with_own_runner(task: Task, remedy: str) -> str:
     return f"set `runner: haulwork` and {remedy}" if task.runner == "dapu" else remedy
 
 
-def _format_remedy(task: Task, column: Column, target: TableColumn, value: Any, why: BadValue) -> str | None:
+def _format_remedy(task: Task, column: LoadColumn, target: TableColumn, value: Any, why: BadValue) -> str | None:
     if column.type.format or why.sqlstate not in _MISREAD:
         return None
     example = value[0] if isinstance(value, list) and value else value

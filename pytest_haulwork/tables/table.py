@@ -1,7 +1,5 @@
 """What the engine needs from a table, in the process or in PostgreSQL."""
 
-from array import array
-from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, tzinfo
 from typing import Any, Protocol
@@ -10,12 +8,12 @@ from msgspec import Struct
 
 from pytest_haulwork.columns.kind import Kind, each
 from pytest_haulwork.columns.kinds import kind_of_type
-from pytest_haulwork.core.masking import show
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.coltypes import sql_name
+from pytest_haulwork.tables.load import Batch, Load, Removals, Stored
 
 Row = tuple[Any, ...]
-ReadRows = Callable[[list[int]], Mapping[int, Row]]  # rows of a load by their numbers, as the table would hold them
+# Some columns of rows, by the numbers of a load's rows. The values are as the table would hold them.
+ReadRows = Callable[[Sequence[int], Sequence[str]], Mapping[int, Row]]
 
 ROWS_IN_A_PART = 1000
 
@@ -54,46 +52,6 @@ class TableColumn(Struct, frozen=True):
         return self.kind.selected(expression, "[]" if self.is_array else "")
 
 
-class Origins:
-    """Which record each row came from, in a few bytes a row."""
-
-    def __init__(self) -> None:
-        self._file_starts: list[int] = []
-        self._files: list[tuple[str, dict[str, Any]]] = []
-        self._page_starts = array("Q")
-        self.record_numbers = array("I")
-
-    def start_file(self, name: str, params: dict[str, Any]) -> None:
-        self._file_starts.append(len(self.record_numbers))
-        self._files.append((name, params))
-
-    def start_page(self) -> None:
-        """The rows from here on come from another reply, or another page of a file."""
-        self._page_starts.append(len(self.record_numbers))
-
-    def page_of(self, row: int) -> int:
-        return bisect_right(self._page_starts, row)
-
-    def describe(self, row: int) -> str:
-        name, params = self._files[bisect_right(self._file_starts, row) - 1]
-        place = f"record {self.record_numbers[row]} of {name}"
-        return f"{place} (params {show(params)})" if params else place
-
-
-class Batch(Struct):
-    """Converted values, a list for each of an action's `value_columns`."""
-
-    columns: list[list[Any]]
-    first_row: int
-    size: int
-    origins: Origins
-
-    @property
-    def rows(self) -> range:
-        """The numbers of its rows in the load."""
-        return range(self.first_row, self.first_row + self.size)
-
-
 class Layout(Struct, frozen=True):
     """The table as one load meets it."""
 
@@ -104,14 +62,30 @@ class Layout(Struct, frozen=True):
     stores_all: bool = True  # nothing can send a row elsewhere, drop it or hide it
 
 
+class Merge(Struct, frozen=True):
+    """Rows that are about to be merged. Those that are outdated are left out."""
+
+    groups: list[list[int]]  # the numbers of the rows that share each repeated key, in order
+    incoming: ReadRows
+    stored: ReadRows  # the table's row, for each incoming one whose key is there already
+
+
 class Watcher:
     """Follows a load. Whatever a method raises undoes it."""
+
+    reads_written = False  # whether `rows_written` must be called, which rules out the quickest way to append
 
     def begin(self, layout: Layout) -> None:
         """Called before the first batch is asked for."""
 
     def keys_repeat(self, groups: list[list[int]], read: ReadRows) -> None:
         """Each group holds the numbers of rows that share a key, in order."""
+
+    def before_merge(self, merge: Merge) -> None:
+        """Called where the rows have a key."""
+
+    def rows_written(self, relation: str) -> None:
+        """PostgreSQL's table gives SQL for the rows that the load has written. It may lack unloaded columns."""
 
     def child_came_first(self, constraint: str, row: int | None) -> None:
         """A row refers to a later one, so it could not have been stored on its own."""
@@ -128,8 +102,10 @@ class Table(Protocol):
 
     def columns(self) -> dict[str, TableColumn]: ...
 
-    def load(self, load: JsonLoad, batches: Iterable[Batch], watcher: Watcher = UNWATCHED) -> int:
-        """Store every row or, if anything raises, none. Gives the number of rows stored.
+    def load(
+        self, load: Load, batches: Iterable[Batch], watcher: Watcher = UNWATCHED, removals: Removals | None = None
+    ) -> Stored:
+        """Store every row or, if anything raises, none.
 
         `batches` must not use the table. If it has more than one batch, it may be read again.
         """

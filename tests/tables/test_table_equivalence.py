@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kit import OWN, col, load, task
 
+from pytest_haulwork.actions.load.checked import load_of
 from pytest_haulwork.actions.replies.datafiles import DataReader, write_pages
 from pytest_haulwork.columns.kind import BadValue, each
 from pytest_haulwork.columns.types import column_type
@@ -15,10 +16,12 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.sql.database import Database, connect
+from pytest_haulwork.tables.cells import Doubt
 from pytest_haulwork.tables.fromcols import table_from_cols
+from pytest_haulwork.tables.load import Batch, RecordPlaces
 from pytest_haulwork.tables.memory import MemoryTable, fits_in_memory
 from pytest_haulwork.tables.postgres import PostgresTable
-from pytest_haulwork.tables.table import Batch, Origins, TableColumn
+from pytest_haulwork.tables.table import TableColumn
 
 texts = st.text(st.characters(codec="utf-8"), max_size=6) | st.text('\\N\t\n\r",{}. ', max_size=4)
 decimals = st.decimals(-1000, 1000, places=2)
@@ -61,7 +64,7 @@ def test_both_tables_give_the_same_rows(project, database_url, kind):
     records = st.lists(st.tuples(st.none() | st.integers(1, 4), st.none() | BY_TYPE[kind]), min_size=1, max_size=5)
 
     def outcome(table, step, rows, size):
-        origins = Origins()
+        origins = RecordPlaces()
         origins.start_file("f", {})
         origins.record_numbers.extend(range(len(rows)))
         try:
@@ -78,7 +81,7 @@ def test_both_tables_give_the_same_rows(project, database_url, kind):
                 )
                 for start in range(0, len(rows), size)
             ]
-            stored = table.load(step, batches)
+            stored = table.load(load_of(step), batches)
         except (BadValue, DataFault):
             return "refused"
         return stored, Counter(jsontext.frozen(list(row)) for row in table.rows(["id", "v"]))
@@ -94,9 +97,11 @@ def test_both_tables_give_the_same_rows(project, database_url, kind):
             memory = MemoryTable(model)
             with connection.transaction(force_rollback=True):
                 for step, rows in zip(model.loads, loads, strict=False):
-                    assert outcome(memory, step, rows, size) == outcome(
-                        PostgresTable(database, model), step, rows, size
-                    )
+                    try:
+                        in_process = outcome(memory, step, rows, size)
+                    except Doubt:
+                        return
+                    assert in_process == outcome(PostgresTable(database, model), step, rows, size)
 
         check()
 

@@ -7,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kit import OWN, col, load, task
 
+from pytest_haulwork.actions.load.checked import load_of
 from pytest_haulwork.core.findings import DataFault, Fault
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.sql.database import Database, connect
+from pytest_haulwork.tables.load import Batch, RecordPlaces
 from pytest_haulwork.tables.postgres import PostgresTable
-from pytest_haulwork.tables.table import Batch, Origins
 
 AK = "CONSTRAINT ak_items_4_uniq UNIQUE (id)"
 
@@ -31,7 +32,7 @@ def put(table, rows, size):
     """In batches of that size. A single batch travels in the statement."""
     (action,) = table.task.loads
     targets = table.columns()
-    origins = Origins()
+    origins = RecordPlaces()
     origins.start_file("f", {})
     origins.record_numbers.extend(range(1, len(rows) + 1))
     batches = []
@@ -40,7 +41,7 @@ def put(table, rows, size):
         cells = zip(action.value_columns, zip(*part, strict=True), strict=True)
         columns = [column.type.convert_column(list(values), targets[column.name]) for column, values in cells]
         batches.append(Batch(columns, start, len(part), origins))
-    return table.load(action, batches)
+    return table.load(load_of(action), batches).rows
 
 
 TYPES = """CREATE DOMAIN short AS varchar(3) CHECK (VALUE <> 'no'); CREATE DOMAIN doc AS jsonb;

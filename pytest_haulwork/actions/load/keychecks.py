@@ -7,11 +7,11 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.load.losses import report_of_data
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position, counted
-from pytest_haulwork.core.masking import show
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.core.masking import show_value
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.tables.load import Batch, Load, LoadColumn, Markers, RecordPlaces
 from pytest_haulwork.tables.refusals import with_own_runner
-from pytest_haulwork.tables.table import Batch, Layout, Origins, ReadRows, Row
+from pytest_haulwork.tables.table import Layout, ReadRows, Row
 
 _Difference = tuple[int, int]  # two rows of one page that share a key and differ
 
@@ -19,7 +19,7 @@ _Difference = tuple[int, int]  # two rows of one page that share a key and diffe
 class KeyChecks:
     """The rules `key-mismatch`, `null-key` and `key-collision`, for one load."""
 
-    def __init__(self, context: ActionContext, load: JsonLoad, layout: Layout) -> None:
+    def __init__(self, context: ActionContext, load: Load, layout: Layout) -> None:
         self._context = context
         self._load = load
         self._layout = layout
@@ -39,7 +39,9 @@ class KeyChecks:
             )
             remedy = f"take it out of `pkcols`, or add it to {constraint} in a new ver/ file"
             self._context.report(rule("key-mismatch", self._load.source.at("pkcols"), message, remedy), once=True)
-        filled = {column.name for column in self._load.columns if column.data is not None or not column.type.is_raw}
+        filled = {
+            column.name for column in self._load.columns if column.expression is not None or not column.type.is_raw
+        }
         for name in self._nullable:
             if name not in filled and not self._layout.columns[name].has_default:
                 message = f"`cols` leaves the key column `{name}` NULL, so each run would add every row again"
@@ -49,34 +51,44 @@ class KeyChecks:
     def look_for_nulls(self, batch: Batch) -> None:
         for column, values in zip(self._columns, batch.columns, strict=True):
             if column.name in self._nullable and column.name not in self._first_nulls and None in values:
-                self._first_nulls[column.name] = batch.origins.describe(batch.first_row + values.index(None))
+                self._first_nulls[column.name] = batch.places.describe(batch.first_row + values.index(None))
 
     def check_nulls(self) -> None:
         for column in self._columns:
             if origin := self._first_nulls.get(column.name):
                 self._report_null(column, origin)
 
-    def check_repeats(self, groups: list[list[int]], read: ReadRows, origins: Origins) -> None:
+    def check_markers(self, markers: Markers) -> None:
+        if self._layout.merges_nulls:
+            return
+        for column, values in zip(markers.columns, markers.batch.columns, strict=True):
+            if column.name in self._layout.key and None in values:
+                message = f"a record is marked as deleted, but its key column `{column.name}` is NULL, so no row goes"
+                remedy = 'read the key also where a marker has it, as in "id || deleted_id"'
+                origin = f"in {markers.batch.places.describe(values.index(None))}"
+                report_of_data(self._context, rule("null-key", column.where, message, remedy, origin), [column.name])
+
+    def check_repeats(self, groups: list[list[int]], read: ReadRows, places: RecordPlaces) -> None:
         """Across pages a record may have changed meanwhile, and the last wins. Within one, a record is lost."""
         if not self._context.applies("key-collision"):
             return
-        suspects = list(_within_a_page(groups, origins))
+        suspects = list(_within_a_page(groups, places))
         if not suspects:
             return
-        rows = read([row for group in suspects for row in group])
+        rows = read([row for group in suspects for row in group], [column.name for column in self._columns])
         differences = sorted(self._differences(suspects, rows), key=lambda pair: pair[1])
         if differences:
-            self._report_collision(differences, rows, origins)
+            self._report_collision(differences, rows, places)
 
     def _doubles_on_null(self, name: str) -> bool:
         """`replace` deletes such rows each time, and NOT NULL refuses them."""
         layout = self._layout
         return self._load.strategy == "merge" and not (layout.merges_nulls or layout.columns[name].not_null)
 
-    def _report_null(self, column: Column, origin: str) -> None:
+    def _report_null(self, column: LoadColumn, origin: str) -> None:
         message = f"the key column `{column.name}` is NULL, so each run would add that row again"
         default = "`0`" if self._layout.columns[column.name].kind.is_number else "'none'"
-        example = f"{column.path or column.name} || {default}"
+        example = f"{column.name} || {default}"
         remedy = f'correct the path, choose another key, or give a default in `data`, as in "{example}"'
         report_of_data(self._context, rule("null-key", column.where, message, remedy, f"in {origin}"), [column.name])
 
@@ -88,15 +100,15 @@ class KeyChecks:
             if differing is not None:
                 yield first, differing
 
-    def _report_collision(self, differences: list[_Difference], rows: Mapping[int, Row], origins: Origins) -> None:
+    def _report_collision(self, differences: list[_Difference], rows: Mapping[int, Row], places: RecordPlaces) -> None:
         pair = differences[0]
         one, other = (rows[number] for number in pair)
-        places = range(len(self._columns))
-        key = [place for place in places if self._columns[place].name in self._layout.key]
-        differing = [place for place in places if _comparable(one, [place]) != _comparable(other, [place])]
+        columns = range(len(self._columns))
+        key = [place for place in columns if self._columns[place].name in self._layout.key]
+        differing = [place for place in columns if _comparable(one, [place]) != _comparable(other, [place])]
         shared = self._shown(one, key) or _listed(self._layout.key)
         message = f"records of one reply differ but share the key {shared}, so only the last would be kept"
-        details = [f"{origins.describe(number)} has {self._shown(rows[number], differing[:3])}" for number in pair]
+        details = [f"{places.describe(number)} has {self._shown(rows[number], differing[:3])}" for number in pair]
         if len(differences) > 1:
             details.append(f"and so for {counted(len(differences) - 1, 'more key')}")
         remedy = "add the column that tells them apart to `pkcols`"
@@ -112,12 +124,13 @@ class KeyChecks:
         return self._load.source.at("pkcols") if self._load.keys else self._load.where
 
     def _shown(self, row: Row, places: list[int]) -> str:
-        return ", ".join(f"{self._columns[place].name} = {show(row[place])}" for place in places)
+        values = {self._columns[place].name: row[place] for place in places}
+        return ", ".join(f"{name} = {show_value(value, name)}" for name, value in values.items())
 
 
-def _within_a_page(groups: list[list[int]], origins: Origins) -> Iterator[list[int]]:
+def _within_a_page(groups: list[list[int]], places: RecordPlaces) -> Iterator[list[int]]:
     for group in groups:
-        for _, rows in groupby(group, origins.page_of):
+        for _, rows in groupby(group, places.page_of):
             together = list(rows)
             if len(together) > 1:
                 yield together

@@ -8,27 +8,30 @@ from typing import Any
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.columns.moments import DATE, TIME, TIMESTAMP, TIMESTAMPTZ
 from pytest_haulwork.columns.numbers import DECIMAL, as_number
+from pytest_haulwork.columns.texts import TEXT
+from pytest_haulwork.columns.timeformats import guess_format
 from pytest_haulwork.core.findings import DataFault, Fault, Finding
-from pytest_haulwork.core.masking import show
+from pytest_haulwork.core.masking import hide_value, show_value
 from pytest_haulwork.definitions.actions.jsonload import Column
-from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.tables.load import LoadColumn, RecordPlaces
 from pytest_haulwork.tables.refusals import with_own_runner
-from pytest_haulwork.tables.table import Origins, TableColumn
+from pytest_haulwork.tables.table import TableColumn
 
 _MAY_BE_THOUSANDS = r"\s*[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}\s*"
 _OFFSET = r"(?i)(?:\d:\d\d|T\d{4,6}|\d \d{4,6})(?:[.:]\d+)* ?(Z|UTC|GMT|([-+])(\d\d?)(?::?(\d\d))?)\s*$"
-_DOTTED_DAY = r"\s*(\d\d?)\.(\d\d?)\.\d{4}"
+_DAY_AND_MONTH = r"\s*(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)(?!\d)"
 _RECENT_SECONDS = range(10**9, 4 * 10**9)  # as milliseconds, these are five weeks of 1970
 
 
-def dropped_offset(column: Column, target: TableColumn) -> Finding | None:
+def dropped_offset(column: LoadColumn, target: TableColumn) -> Finding | None:
     """For instants that go into a column which keeps only their clock."""
     if not (column.type.kind is TIMESTAMPTZ and target.kind is TIMESTAMP):
         return None
     message = f"column `{column.name}` has `type: timestamptz`, but the table's timestamp drops each value's offset"
     remedy = "make the column timestamptz in a new ver/ file; or use `type: timestamp` if all values have one offset"
-    return rule("lossy-value", column.source.at("type"), message, remedy)
+    return rule("lossy-value", column.type_where, message, remedy)
 
 
 def report_of_data(context: ActionContext, finding: Finding, columns: Iterable[str]) -> None:
@@ -44,8 +47,8 @@ def report_of_data(context: ActionContext, finding: Finding, columns: Iterable[s
 class Watch:
     """Sees all the values of one column in one load, and keeps the first example of each sort that matters."""
 
-    def __init__(self, task: Task, column: Column, target: TableColumn) -> None:
-        self._task = task
+    def __init__(self, context: ActionContext, column: Column, target: TableColumn) -> None:
+        self._context = context
         self._column = column
         self._target = target
         self._examples: dict[Any, tuple[int, Any]] = {}
@@ -56,15 +59,18 @@ class Watch:
             if sort is not None:
                 self._examples.setdefault(sort, (row, value))
 
-    def loss(self, origins: Origins) -> Finding | None:
+    def loss(self, places: RecordPlaces) -> Finding | None:
         """Call after the last value."""
         sorts = self._lossy_sorts()
         if not sorts:
             return None
         examples = [self._examples[sort] for sort in sorts]
         problem, remedy = self._explain(examples[0][1])
-        details = [f"{show(value)} in {origins.describe(row)}" for row, value in examples]
+        details = [f"{self._show(value)} in {places.describe(row)}" for row, value in examples]
         return rule("lossy-value", self._column.where, f"column `{self._column.name}` {problem}", remedy, *details)
+
+    def _show(self, value: Any) -> str:
+        return show_value(value, self._column.name)
 
     def _worth_a_look(self, values: list[Any], converted: list[Any]) -> list[Any]:
         """The values as they came or as they are sent; none where a quicker test shows that they teach nothing."""
@@ -82,8 +88,8 @@ class Watch:
         raise NotImplementedError
 
 
-def watches_for(task: Task, column: Column, target: TableColumn) -> list[Watch]:
-    """One for each way in which the column's values could change their meaning."""
+def watches_for(context: ActionContext, column: Column, target: TableColumn, is_version: bool) -> list[Watch]:
+    """One for each way in which the column's values could change their meaning. `is_version` is for `newest`."""
     declared = column.type
     watches: list[type[Watch]] = []
     if declared.converter is DECIMAL:
@@ -94,7 +100,9 @@ def watches_for(task: Task, column: Column, target: TableColumn) -> list[Watch]:
         watches.append(_MixedOffsets)
     if target.kind in (DATE, TIMESTAMP, TIMESTAMPTZ) and target.reads_month_first and not declared.format:
         watches.append(_DayForMonth)
-    return [watch(task, column, target) for watch in watches]
+    if is_version and target.kind is TEXT:
+        watches.append(_UnorderedText)
+    return [watch(context, column, target) for watch in watches]
 
 
 class _DecimalMarks(Watch):
@@ -124,7 +132,8 @@ class _DecimalMarks(Watch):
         why = "no other value shows that its comma is a decimal point"
         if "." in example:
             why = "other values have a decimal comma"
-        problem = f"would store {show(example)} as {example.strip().replace(',', '.')}, but {why}"
+        stored = hide_value(example.strip().replace(",", "."), self._column.name)
+        problem = f"would store {self._show(example)} as {stored}, but {why}"
         remedy = "if the mark parts thousands, load it as text and convert it in a `runsql`"
         return problem, f"{remedy}; if it is the decimal point, add `lossy-value` to `ignore`"
 
@@ -140,30 +149,58 @@ class _SecondsForMilliseconds(Watch):
         return "proof" if number >= _RECENT_SECONDS.stop else None
 
     def _explain(self, example: Any) -> tuple[str, str]:
-        return f"would store {show(example)} as a day in early 1970: it looks like seconds", "use `format: epoch`"
+        return f"would store {self._show(example)} as a day in early 1970: it looks like seconds", "use `format: epoch`"
 
 
 class _DayForMonth(Watch):
-    """With dots the day comes first wherever people write so, but PostgreSQL goes by its DateStyle."""
+    """Nothing in 01/02/2026 says which is the month. 12/31/2026 counts too, so that the first test fails."""
 
     def _worth_a_look(self, values: list[Any], converted: list[Any]) -> list[Any]:
-        if self._column.type.is_array or re.search(r"\n *\d\d?\.", _as_lines(converted)):
+        if self._examples:
+            return []
+        if self._column.type.is_array or re.search(r"\n *\d\d?[./-]", _as_lines(converted)):
             return converted
         return []
 
     def _sort_of(self, value: Any) -> Any:
-        found = re.match(_DOTTED_DAY, value)
-        if found is None:
-            return None
-        first, second = map(int, found.groups())
-        if second > 12:
-            return "proof"
-        return "doubt" if first <= 12 and first != second else None
+        return "doubt" if re.match(_DAY_AND_MONTH, value) else None
+
+    def _lossy_sorts(self) -> list[Any]:
+        if not self._examples or _setup_says_month_first(self._context.files.project):
+            return []
+        return ["doubt"]
 
     def _explain(self, example: Any) -> tuple[str, str]:
-        remedy = 'give the column its `type` and a `format`, such as "%d.%m.%Y"'
-        remedy = f"{with_own_runner(self._task, remedy)}; or set DateStyle in `setup`, as production has it"
-        return f"would store {show(example)} with day and month swapped: PostgreSQL reads the month first", remedy
+        found = re.match(_DAY_AND_MONTH, example)
+        assert found
+        first, mark, second, year = found.groups()
+        end = f"{mark}%Y" if len(year) == 4 else f"{mark}%y"
+        formats = []
+        if int(second) <= 12:
+            formats.append(f'`format: "%d{mark}%m{end}{_clock_pattern(example[found.end() :])}"`')
+        if int(first) <= 12:
+            formats.append(f'`format: "%m{mark}%d{end}{_clock_pattern(example[found.end() :])}"`')
+        remedy = f"give the order with {' or '.join(formats) or '`format`'}"
+        if self._column.type.kind is not self._target.kind:
+            remedy += f" and `type: {self._target.kind.name}`"
+        remedy = with_own_runner(self._context.task, remedy)
+        remedy += "; or set DateStyle in the `setup` of routes/haulwork.test.yaml, as production has it"
+        problem = "PostgreSQL reads the month first, so day and month may be swapped"
+        return f"gets {self._show(example)}, and nothing gives its order: {problem}", remedy
+
+
+class _UnorderedText(Watch):
+    """A `newest` that is text is compared as a time. As text, 9 would be later than 10."""
+
+    def _sort_of(self, value: Any) -> Any:
+        return None if re.match(r"\s*\d{4}-\d\d-\d\d", value) else "doubt"
+
+    def _worth_a_look(self, values: list[Any], converted: list[Any]) -> list[Any]:
+        return converted
+
+    def _explain(self, example: Any) -> tuple[str, str]:
+        problem = f"is `newest`, but its text {self._show(example)} is no time in ISO 8601, and so has no order"
+        return problem, "make it a column of numbers or times, with a `type` and if need be a `format`"
 
 
 class _MixedOffsets(Watch):
@@ -198,6 +235,23 @@ class _MixedOffsets(Watch):
         name = self._target.kind.name
         problem = f"is a {name}, which drops offsets, but its values' offsets differ"
         return problem, f"use `type: {name}tz`, and a {name}tz column"
+
+
+def _setup_says_month_first(project: Project) -> bool:
+    """It is asked only where the session reads the month first, which is also the default."""
+    from pytest_haulwork.core.sqltext import code_of
+    from pytest_haulwork.sql.scripts import read_script
+
+    for file in project.setup:
+        if re.search(r"(?i)datestyle[^;]*\b(mdy|us|noneuro(pean)?)\b", " ".join(code_of(read_script(file, {}).text))):
+            return True
+    return False
+
+
+def _clock_pattern(rest: str) -> str:
+    """A strptime pattern for what follows a date, where that is a usual time."""
+    guess = guess_format(rest, has_day=False) if rest.strip() else None
+    return " " + guess.strip('"') if guess else ""
 
 
 def _as_lines(converted: list[Any]) -> str:

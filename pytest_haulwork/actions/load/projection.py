@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -19,7 +20,7 @@ _SCALAR = str | int | float | bool | None
 
 def can_project(load: JsonLoad) -> bool:
     """Whether each path into a record is a plain one, such as `a.b`."""
-    return load.extract is None and all(map(_keys_of, _from_records(load)))
+    return load.extract is None and all(map(_plain_path, _from_records(load)))
 
 
 class Projection:
@@ -28,14 +29,17 @@ class Projection:
     def __init__(
         self, load: JsonLoad, targets: dict[str, TableColumn], watch_fraction: Callable[[str], Decimal] | None
     ) -> None:
-        self._keys = {column.name: _keys_of(column) for column in _from_records(load)}
+        self._keys = {column.name: _plain_path(column) for column in _from_records(load)}
         self._attributes = {keys[0]: f"field_{place}" for place, keys in enumerate(self._keys.values())}
         types: dict[str, Any] = dict.fromkeys(self._attributes, msgspec.Raw)
         for column in _from_records(load):
             first, *inner = self._keys[column.name]
             if inner or watch_fraction or not _takes_json_text(column, targets[column.name]):
                 types[first] = Any
-        fields = [(attribute, types[key], None) for key, attribute in self._attributes.items()]
+        self._sometimes_absent: set[str] = set()
+        fields = []
+        for key, attribute in self._attributes.items():
+            fields.append((attribute, types[key], msgspec.field(default_factory=partial(self._absent, key))))
         keys = {attribute: key for key, attribute in self._attributes.items()}
         record: Any = msgspec.defstruct("Record", fields, rename=keys, gc=False)
         self.record_type: type = record
@@ -47,14 +51,26 @@ class Projection:
         """What the column's path gives for each record."""
         first, *inner = self._keys[column.name]
         values = list(map(attrgetter(self._attributes[first]), records))
+        if first in self._sometimes_absent:
+            values = [None if value is msgspec.UNSET else value for value in values]
         return json_path(spelled(tuple(inner))).search_each(values) if inner else values
+
+    def as_object(self, record: Any) -> dict[str, Any]:
+        """The fields that a record has, among those that are read."""
+        fields = {key: getattr(record, attribute) for key, attribute in self._attributes.items()}
+        return {key: value for key, value in fields.items() if value is not msgspec.UNSET}
+
+    def _absent(self, key: str) -> Any:
+        """Stands for a field that a record lacks. Columns whose field is always there need no search for it."""
+        self._sometimes_absent.add(key)
+        return msgspec.UNSET
 
 
 def _from_records(load: JsonLoad) -> list[Column]:
     return [column for column in load.value_columns if column.origin == "data"]
 
 
-def _keys_of(column: Column) -> list[str]:
+def _plain_path(column: Column) -> list[str]:
     """The keys of a plain path; none for any other."""
     reads = json_path(column.path).reads if column.path else ()
     if len(reads) != 1 or spelled(reads[0].steps) != column.path or "*" in column.path:

@@ -1,8 +1,10 @@
 """The history action: close the versions of rows that have gone or changed, and add the new ones."""
 
 from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.actions.load.losses import report_of_data
 from pytest_haulwork.actions.uniquekeys import unique_keys
 from pytest_haulwork.core.findings import Position, counted
+from pytest_haulwork.core.masking import show_value
 from pytest_haulwork.definitions.actions.history import History
 from pytest_haulwork.definitions.writtennames import WrittenName
 from pytest_haulwork.rules.codes import rule
@@ -19,6 +21,7 @@ def run_history(context: ActionContext, action: History) -> None:
     assert action.today
     database = context.store.database()
     _check_hashes(context, action.today)
+    _check_keys_differ(context, action, action.today)
     _check_room_for_versions(context, action)
     moment = database.execute("SELECT quote_literal(clock_timestamp())").fetchall()[0][0]
     steps = _Steps(action, action.today, quoted_table(context.task), moment)
@@ -37,6 +40,23 @@ def _check_hashes(context: ActionContext, today: WrittenName) -> None:
         message = f"dwh_hash_data is NULL in {counted(without_data, 'row')} of {today.text}, so changes there go unseen"
         remedy = "use a hash that is never NULL, such as md5(ROW(a, b)::text)"
         context.report(rule("history-gap", today.where, message, remedy))
+
+
+def _check_keys_differ(context: ActionContext, action: History, today: WrittenName) -> None:
+    shown = ", ".join(f"min({key.text}::text)" for key in action.keys) or "dwh_hash_pk"
+    query = f"SELECT count(*) OVER (), count(*), {shown} FROM {today.text} WHERE dwh_hash_pk IS NOT NULL"
+    query += " GROUP BY dwh_hash_pk HAVING count(*) > 1 ORDER BY dwh_hash_pk LIMIT 1"
+    database = context.store.database()
+    (cursor,) = database.run(_script([(query, today.where)]))
+    for keys, rows, *values in cursor.fetchall():
+        names = [key.name for key in action.keys] or ["dwh_hash_pk"]
+        key = ", ".join(f"{name} = {show_value(value, name)}" for name, value in zip(names, values, strict=True))
+        message = f"{rows:,} rows of {today.text} share a dwh_hash_pk, so each would be a current version"
+        details = [f"one has {key}"]
+        if keys > 1:
+            details.append(f"and so for {counted(keys - 1, 'more key')}")
+        remedy = f"keep one row for each key in {today.text}, or hash every key column into dwh_hash_pk"
+        report_of_data(context, rule("key-collision", today.where, message, remedy, *details), columns=())
 
 
 def _check_room_for_versions(context: ActionContext, action: History) -> None:

@@ -2,12 +2,16 @@
 
 from typing import Any
 
+from psycopg import errors
+
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.sql.runsql import script_of
 from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.findings import Fault, listing
+from pytest_haulwork.definitions.actions.base import SqlFile
 from pytest_haulwork.definitions.actions.shadow import Shadow
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.sql.lockwait import with_brief_lock_waits
 from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.sql.scripts import Script
 
@@ -19,7 +23,7 @@ _DEPENDENTS = """SELECT 'the view ' || ev_class::regclass FROM pg_depend JOIN pg
         AND refobjid = to_regclass(%s) AND ev_class <> refobjid
     UNION SELECT 'the foreign key of ' || conrelid::regclass FROM pg_constraint
     WHERE confrelid = to_regclass(%s) AND conrelid <> confrelid"""
-_WRONG_ON_ANY_NIGHT = ("42601", "42703", "42883")  # bad syntax, an unknown column, an unknown function
+_WRONG_ON_ANY_NIGHT = (errors.SyntaxError.sqlstate, errors.UndefinedColumn.sqlstate, errors.UndefinedFunction.sqlstate)
 
 
 def run_shadow(context: ActionContext, action: Shadow) -> None:
@@ -27,7 +31,7 @@ def run_shadow(context: ActionContext, action: Shadow) -> None:
 
 
 class _Rebuild:
-    """Each file commits by itself, and they share a session, so a temporary table lasts from one to the next."""
+    """The files share a session, so a temporary table lasts. Each commits by itself, and `afternew` with the swap."""
 
     def __init__(self, context: ActionContext, action: Shadow) -> None:
         self._context = context
@@ -56,8 +60,7 @@ class _Rebuild:
         self._context.state.outcome.rows = self._value(f"SELECT count(*) FROM {self._name(shadow)}")
         dependents = self._dependents()
         if has_changed:
-            self._run(f"{self._drop(table)} ALTER TABLE {self._name(shadow)} RENAME TO {quoted(table)}")
-            self._step("afternew")
+            self._swap_in_one_transaction()
             self._rehearse("afterold")
         else:
             self._run(self._drop(shadow))
@@ -66,6 +69,19 @@ class _Rebuild:
         self._step("after")
         if dependents:
             self._report_lost(dependents - self._dependents())
+
+    def _swap_in_one_transaction(self) -> None:
+        """Were `afternew` to fail alone, the next run would find no change, and never make the views again."""
+        if self._context.workspace.is_scratch:
+            with self._database.transaction():
+                self._swap()
+        else:
+            with_brief_lock_waits(self._database, self._swap)
+
+    def _swap(self) -> None:
+        table = self._task.table
+        self._run(f"{self._drop(table)} ALTER TABLE {self._name(self._action.table)} RENAME TO {quoted(table)}")
+        self._step("afternew")
 
     def _rehearse(self, *steps: str) -> None:
         """In a test, try the steps that only another night would run. Few errors are sure to come then too."""
@@ -95,7 +111,7 @@ class _Rebuild:
 
     def _creation(self) -> Script:
         assert self._action.query
-        query = script_of(self._task, self._action, self._action.query)
+        query = self._script_of(self._action.query)
         if not query.statements:
             raise Fault(query.position(0), "the file holds no query", "write a SELECT")
         for token in sqltext.tokens(query.text):
@@ -114,9 +130,12 @@ class _Rebuild:
             check = f"SELECT {key.text} FROM {self._name(self._action.table)} LIMIT 0"
             self._database.run(Script.at(key.where, check))
 
+    def _script_of(self, file: SqlFile) -> Script:
+        return script_of(self._task, self._action, file, self._context.settings.window)
+
     def _step(self, name: str) -> None:
         for file in self._action.steps[name]:
-            self._database.run(script_of(self._task, self._action, file))
+            self._database.run(self._script_of(file))
 
     def _digest(self, table: str) -> object:
         """Of the rows' text alone, so a column that is only renamed or retyped is no change."""

@@ -17,7 +17,12 @@ from pytest_haulwork.definitions.keys.route import METHOD
 
 RECORDING_FORMAT = 3  # format 1 lacks `queried` and `redacted`, and format 2 a fake's `base`
 _STAGE: dict[str, Schema] = {
-    "window": mapping_of("The run's window, in ISO 8601.", "start", "end", start=text("From."), end=text("Until.")),
+    "window": mapping_of(
+        "The run's window: `start` and `end` in ISO 8601, or `last`.",
+        start=text("From."),
+        end=text("Until."),
+        last=text("So long, until the last midnight in UTC, as in `7 days`."),
+    ),
     "setup": file_names("SQL files that run after ver/ and `given`.") | {"minItems": 0},
     "files": typed("object null", "Files to place, each with its source.", additionalProperties=text("A file.")),
 }

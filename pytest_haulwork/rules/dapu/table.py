@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from pytest_haulwork.core.findings import Finding, Position
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.names import needs_quotes
@@ -24,11 +23,11 @@ def all_keys(where: Position) -> Finding:
     return rule("dapu-all-pkcols", where, message, "remove `pkcols`: dapu merges on the table's constraint either way")
 
 
-def child_before_parent(load: JsonLoad, constraint: str, *details: str) -> Finding:
+def child_before_parent(where: Position, constraint: str, *details: str) -> Finding:
     """For a row whose parent, in the same table, comes later in the load."""
     message = f"a row comes before the parent that {constraint} needs, so dapu would drop it and report success"
     remedy = f"have the API send parents first, or drop the foreign key, {OR_SWITCH}"
-    return rule("dapu-row-order", load.where, message, remedy, *details)
+    return rule("dapu-row-order", where, message, remedy, *details)
 
 
 def _in_sql(name: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pytest_haulwork.columns.documents import JSON
 from pytest_haulwork.columns.kind import Kind, Target
-from pytest_haulwork.columns.numbers import BOOL, DECIMAL, INT
+from pytest_haulwork.columns.numbers import BOOL, DECIMAL, INT, not_finite
 from pytest_haulwork.columns.texts import TEXT
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding
@@ -39,7 +39,8 @@ def check_values(
 ) -> Iterator[Finding]:
     """The first value that breaks each rule. `may_round` says that some number has more digits than a float."""
     may_round = may_round and target.base not in _FLOAT_TYPES
-    if column.type.converter in (JSON, BOOL, DECIMAL) and not (may_round or column.type.is_array):
+    is_plain = column.type.converter in (JSON, BOOL, DECIMAL) and column.type.name != "float"
+    if is_plain and not (may_round or column.type.is_array):
         return
     reported = set()
     for index, value in enumerate(values):
@@ -57,6 +58,8 @@ def _problems(column: Column, target: Target, value: Any, may_round: bool) -> It
             yield from _item_problems(converter, item)
     elif converter is INT and isinstance(value, str) and value.lower() not in ("", "none"):
         yield from _number_text(value, int)
+    elif converter is DECIMAL:
+        yield from _not_finite(value)
     elif converter is TEXT and isinstance(value, int | Decimal):  # booleans too
         yield from _unquoted(target, value)
     if may_round:
@@ -82,6 +85,7 @@ def _item_problems(converter: Kind, item: Any) -> Iterator[_Problem]:
         yield from _number_text(item, int)
     elif converter is DECIMAL and isinstance(item, str) and item.lower() != "null":
         yield from _number_text(item, float)
+        yield from _not_finite(item)
     elif converter is INT and item is not None and int(item) not in _INTEGERS:
         yield _Problem("dapu-value-type", f"cast {show(item)} to integer, and drop the row", "use `type: decimal[]`")
     elif converter is TEXT and isinstance(item, bool | dict | list):
@@ -94,6 +98,12 @@ def _number_text(text: str, read: Callable[[str], object]) -> Iterator[_Problem]
     except ValueError:
         remedy = "use `type: decimal`, or to_number() in `data`"
         yield _Problem("dapu-number-text", f"not read {show(text)} as a number", remedy)
+
+
+def _not_finite(value: Any) -> Iterator[_Problem]:
+    if spelling := not_finite(value):
+        remedy = f"use `type: float8`, {OR_SWITCH}"
+        yield _Problem("dapu-number-text", f"write {spelling} without quotes, and drop the row", remedy)
 
 
 def _rounding(target: Target, value: Any) -> Iterator[_Problem]:

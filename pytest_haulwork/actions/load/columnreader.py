@@ -1,0 +1,131 @@
+"""One column's values, from what its path is applied to."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.actions.load.losses import report_of_data, watches_for
+from pytest_haulwork.columns.kind import BadValue
+from pytest_haulwork.columns.texts import TEXT
+from pytest_haulwork.core.findings import DataFault, Finding, counted
+from pytest_haulwork.core.masking import excerpt
+from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
+from pytest_haulwork.definitions.reads import Presence, first_missing
+from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.tables.load import Batch, RecordPlaces
+from pytest_haulwork.tables.refusals import cannot_hold
+from pytest_haulwork.tables.table import TableColumn
+
+
+class ColumnReader:
+    """Sees all the values of its column in one load. Each `batch` is the one that the values are for."""
+
+    def __init__(self, context: ActionContext, load: JsonLoad, column: Column, target: TableColumn) -> None:
+        self.column = column
+        self._context = context
+        self._target = target
+        self._presences = presences_of(column.path)
+        self._watches = watches_for(context, column, target, is_version=column.name == load.newest)
+
+    @property
+    def is_found(self) -> bool:
+        """Whether some record has had each field that the path reads."""
+        return all(presence.found for presence in self._presences)
+
+    def values(self, sources: list[Any], batch: Batch) -> list[Any]:
+        column = self.column
+        if column.origin == "const":
+            return [column.data] * batch.size
+        if column.path is None:
+            self._check_whole_is_meant(sources[0])
+            return sources
+        try:
+            values = json_path(column.path).search_each(sources)
+        except SEARCH_ERRORS:
+            raise self._search_fault(sources, batch) from None
+        self._look_for_fields(sources, values)
+        return values
+
+    def converted(self, values: list[Any], batch: Batch, may_round: bool) -> list[Any]:
+        """`may_round` says that some number has more digits than a float."""
+        context = self._context
+        column = self.column
+        origin = _origin_in(batch)
+        try:
+            converted = column.type.convert_column(values, self._target)
+        except BadValue as error:
+            value = values[error.index]
+            if isinstance(value, msgspec.Raw):
+                value = bytes(value).decode(errors="replace")
+            raise cannot_hold(context.task, column, self._target, value, error, origin(error.index)) from None
+        for watch in self._watches:
+            watch.look(values, converted, batch.first_row)
+        if context.task.runner == "dapu" and (converted is not values or may_round or column.origin == "const"):
+            from pytest_haulwork.rules.dapu.values import check_values
+
+            for finding in check_values(column, self._target, values, may_round, origin):
+                context.report(finding, once=True)
+        return converted
+
+    def report_losses(self, places: RecordPlaces) -> None:
+        """Call after the last value."""
+        for watch in self._watches:
+            if loss := watch.loss(places):
+                report_of_data(self._context, loss, [self.column.name])
+
+    def absence(self, rows: int) -> Finding | None:
+        """For a path that no record has."""
+        column = self.column
+        missing = first_missing(self._presences)
+        if missing is None:
+            return None
+        return Finding(
+            column.source.at("data"),
+            f"column `{column.name}` reads `{column.path}`, which is absent from every record ({counted(rows, 'row')})",
+            f"{missing.hint()} If it may be absent, list `{column.name}` in `contract.optional`.",
+        )
+
+    def _look_for_fields(self, sources: list[Any], results: list[Any]) -> None:
+        """The results of a path often prove that it is there, which saves walking the sources."""
+        presences = self._presences
+        unfound = [presence for presence in presences if not presence.found]
+        if not unfound:
+            return
+        if all(presence.read.optional for presence in presences):
+            is_proven = any(result is not None for result in results)
+        else:
+            is_proven = len(presences) == 1 and presences[0].read.is_result and any(results)
+        for presence in unfound:
+            presence.found = is_proven
+            presence.look(sources)
+
+    def _check_whole_is_meant(self, source: Any) -> None:
+        column = self.column
+        if column.type.converter is TEXT and isinstance(source, dict) and column.name in source:
+            message = f"column `{column.name}` has no `data`, so it gets the whole object as text"
+            remedy = f'add `data: {column.name}`, or `data: "@"` if the whole is meant'
+            self._context.report(rule("whole-record", column.where, message, remedy), once=True)
+
+    def _search_fault(self, sources: list[Any], batch: Batch) -> DataFault:
+        column = self.column
+        for index, source in enumerate(sources):
+            try:
+                json_path(column.data).search(source)
+            except SEARCH_ERRORS as error:
+                message = f"the path of column `{column.name}` fails: {excerpt(str(error))}"
+                remedy = "give the function a default, as in length(tags || `[]`)"
+                fault = DataFault(column.source.at("data"), message, remedy, f"in {_origin_in(batch)(index)}")
+                fault.columns = (column.name,)
+                return fault
+        raise AssertionError("a search that failed has passed")
+
+
+def presences_of(path: str | None) -> list[Presence]:
+    return [Presence(read) for read in json_path(path).reads] if path else []
+
+
+def _origin_in(batch: Batch) -> Callable[[int], str]:
+    return lambda index: batch.places.describe(batch.first_row + index)

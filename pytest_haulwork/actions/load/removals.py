@@ -1,0 +1,132 @@
+"""Reading `deleted` and `within`: the records that delete rows, and the parents whose rows are replaced."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.actions.load.emptyrecords import lacks
+from pytest_haulwork.actions.load.queue import RecordQueue
+from pytest_haulwork.actions.replies.datafiles import PART_SIZE
+from pytest_haulwork.actions.replies.index import Entry
+from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.paths import json_path
+from pytest_haulwork.tables.load import Batch, Markers, Selectors
+from pytest_haulwork.tables.table import Layout
+
+# JMESPath takes these for true. An API that sends them means the opposite, and all its rows would be deleted.
+_SAYS_NO = frozenset(["", "0", "f", "false", "n", "no", "none", "null"])
+_NO_TIME = ("0000-00-00", "0001-01-01")
+_ONCE = (None,)  # in place of children, for what only a record or its params give
+
+
+class RemovalReader:
+    """Sorts the records that delete rows from those that bring them, and notes which parents have come."""
+
+    def __init__(self, context: ActionContext, load: JsonLoad, layout: Layout) -> None:
+        def queue_of(columns: list[Column]) -> _SelectorQueue:
+            return _SelectorQueue(context, load, columns, layout)
+
+        self._deletion = _Deletion(load.deleted) if load.deleted else None
+        self._has_children = load.extract is not None
+        of_marker = [column for column in load.value_columns if column.name in (*layout.key, load.newest)]
+        of_parent = [column for column in of_marker if column.origin != "extract"]
+        self._parent_has_key = any(column.origin == "data" and column.name in layout.key for column in of_parent)
+        self._markers = queue_of(of_marker)
+        self._parent_markers = queue_of(of_parent)
+        of_scope = [column for column in load.value_columns if column.name in load.within]
+        self._scope_origins = {column.origin for column in of_scope}
+        self._scopes = queue_of(of_scope) if load.within else None
+
+    @property
+    def marked(self) -> int:
+        return self._markers.total + self._parent_markers.total
+
+    def start_file(self, entry: Entry) -> None:
+        """Where only the request names the parent, a reply without a record is one too."""
+        if self._scopes and self._scope_origins.isdisjoint(["data", "extract"]):
+            self._scopes.add(entry, 1, None, _ONCE)
+
+    def sort_out(self, entry: Entry, number: int, record: Any, children: list[Any], rows_before: int) -> list[Any]:
+        """Gives the children that are rows. Raises one of SEARCH_ERRORS."""
+        if self._scopes and "extract" in self._scope_origins:
+            self._scopes.add(entry, number, record, children)
+        elif self._scopes and "data" in self._scope_origins:
+            self._scopes.add(entry, number, record, _ONCE)
+        deletion = self._deletion
+        if deletion is None:
+            return children
+        if self._has_children and deletion.speaks_of(record):
+            if not deletion.holds(record):
+                return children
+            if self._parent_has_key:
+                self._parent_markers.add(entry, number, record, _ONCE, rows_before)
+            else:
+                self._markers.add(entry, number, record, children, rows_before)
+            return []
+        rows: list[Any] = []
+        for child in children:
+            if deletion.holds(child):
+                self._markers.add(entry, number, record, [child], rows_before + len(rows))
+            else:
+                rows.append(child)
+        return rows
+
+    def markers(self) -> list[Markers]:
+        return [queue.markers() for queue in (self._markers, self._parent_markers) if queue.total]
+
+    def scopes(self) -> Selectors | None:
+        return self._scopes.selectors() if self._scopes and self._scopes.total else None
+
+
+class _Deletion:
+    """The path `deleted`."""
+
+    def __init__(self, path: str) -> None:
+        self._path = json_path(path)
+
+    def holds(self, value: Any) -> bool:
+        """Raises one of SEARCH_ERRORS."""
+        result = self._path.search(value)
+        if isinstance(result, str):
+            return result.strip().lower() not in _SAYS_NO and not result.startswith(_NO_TIME)
+        return bool(result)
+
+    def speaks_of(self, record: Any) -> bool:
+        """Whether a record has a field that the path reads. If not, the path is for its children."""
+        return not all(lacks(record, read.steps[:1]) for read in self._path.reads)
+
+
+class _SelectorQueue:
+    """Keeps the values of a few columns for all the records that it is given."""
+
+    def __init__(self, context: ActionContext, load: JsonLoad, columns: list[Column], layout: Layout) -> None:
+        self._columns = tuple(columns)
+        self._queue = RecordQueue(context, load, columns, layout.columns)
+        self._all = Batch.empty(len(columns))
+        self._rows_before: list[int] = []
+
+    @property
+    def total(self) -> int:
+        return self._queue.total
+
+    def add(self, entry: Entry, number: int, record: Any, children: Sequence[Any], rows_before: int = 0) -> None:
+        """Once for each of `children`."""
+        count = len(children)
+        self._queue.add(entry, [number] * count, [record] * count, children)
+        self._rows_before += [rows_before] * count
+        if self._queue.waiting >= PART_SIZE:
+            self._convert()
+
+    def selectors(self) -> Selectors:
+        """Call after the last record."""
+        self._convert()
+        self._queue.report_losses()
+        return Selectors(self._columns, self._all)
+
+    def markers(self) -> Markers:
+        return Markers(self._columns, self.selectors().batch, self._rows_before)
+
+    def _convert(self) -> None:
+        if self._queue.waiting:
+            self._all.extend(self._queue.batch())
+            self._queue.clear()

@@ -1,0 +1,45 @@
+"""The contract's checks of single rows, on the rows that a load has written and not yet committed."""
+
+from msgspec.structs import replace
+
+from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.contracts.conditions import CONDITIONS
+from pytest_haulwork.contracts.judge import Judge, Subject
+from pytest_haulwork.core.findings import DataFault, Finding
+from pytest_haulwork.definitions.coltypes import sql_name
+from pytest_haulwork.definitions.requirements import NONE_ALLOWED, Requirement
+
+_REMEDY = "nothing was loaded: have the source correct these records, or relax the check"
+
+
+def check_written(context: ActionContext, relation: str) -> None:
+    """`relation` is SQL for those rows. Raises Fault, which undoes the load."""
+    store = context.store
+    subject = Subject(
+        task=context.task,
+        table=store.table(),
+        database=store.database,
+        run_script=lambda _: [],
+        has_real_types=store.knows_table,
+        relation=relation,
+    )
+    judge = Judge(subject, context.files.tests.contract)
+    present = {
+        column.name for column in store.database().execute(f"SELECT * FROM {relation} LIMIT 0").description or []
+    }
+    requirements = [requirement for requirement in judge.requirements if _is_of_single_rows(requirement, present)]
+    errors: list[Finding] = []
+    for finding in judge.rows(requirements):
+        if finding.warning:
+            context.state.outcome.add(finding)
+        else:
+            errors.append(replace(finding, message=f"the load breaks the contract: {finding.message}", remedy=_REMEDY))
+    if errors:
+        raise DataFault.of(errors)
+
+
+def _is_of_single_rows(requirement: Requirement, present: set[str]) -> bool:
+    """A tolerance speaks of the whole table, which one night's rows cannot show."""
+    if requirement.measure not in CONDITIONS or requirement.tolerance != NONE_ALLOWED:
+        return False
+    return all(name in present or sql_name(name) in present for name in requirement.columns)
