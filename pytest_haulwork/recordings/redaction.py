@@ -25,10 +25,10 @@ _BATCH = 2000
 class Redactor(HiddenFields):
     """Every reply is learnt first, so that an echo is found even where it comes before its field."""
 
-    def __init__(self, listed: dict[Keys, Position], kept: Collection[Keys], task: Task | None = None) -> None:
+    def __init__(self, listed: dict[Keys, Position], kept: Collection[Keys], task: Task) -> None:
         columns: dict[Keys, set[str]] = {}
         self._columns_by_place: dict[Keys, list[tuple[int, str]]] = {}  # for a path such as `cells[0]`
-        for feed, column in column_feeds(task) if task else ():
+        for feed, column in column_feeds(task):
             last = feed.steps[-1]
             if isinstance(last, int) and not feed.read.in_list:
                 self._columns_by_place.setdefault(keys_in(feed.steps), []).append((last, column))
@@ -38,7 +38,7 @@ class Redactor(HiddenFields):
         self._lines = listed
         self._hidden_by_place: dict[Keys, set[Any]] = {}
         self._echoes = Echoes()
-        self._keys_seen = set(task.loaded_columns if task else ())
+        self._keys_seen = set(task.loaded_columns)
         self._matched = {path for path in self._lines if ".".join(path) in self._keys_seen}
 
     def test_for(self, keys: Keys) -> ValueTest | None:

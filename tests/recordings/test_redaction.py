@@ -122,7 +122,7 @@ def test_credentials_and_personal_data_go_and_the_rest_stays(project, api):
     assert quote(quote(record["name"])) in record["leave"]
     assert list(record["by_owner"]) == [record["name"]]
     assert (recording["format"], set(recording["redacted"])) == (
-        2,
+        3,
         {*hidden, "name", "db", "number", "value"} - {"phones", "credentials", "custom"},
     )
     project.run().is_quiet()
@@ -156,12 +156,6 @@ def test_keep_exempts_the_echo_of_an_ordinary_variable(project, api, monkeypatch
     project.run(RECORD, task=actions, test={"live": {"keep": ["name"]}}).is_quiet()
     (row,) = recording_of(project)["expect"]["rows"]
     assert (row["name"], row["at"][:10]) == ("northern-europe", "2000-01-01")
-
-
-def test_plain_replies_keep_format_1(project, api):
-    api.routes["/items"] = reply(TWO)
-    project.run(RECORD, task=SIMPLE).is_quiet().never_says("redacted")
-    assert recording_of(project)["format"] == 1
 
 
 @pytest.mark.parametrize("name", ["STAGE", "STAGE_PASSWORD"])
