@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from pytest_haulwork.core.findings import Fault, Position
+from pytest_haulwork.decoding.content import format_of
 from pytest_haulwork.schemas.bundle import Bundle
 from pytest_haulwork.schemas.documents import Documents, Unchecked
 from pytest_haulwork.schemas.keywords import list_at, mapping_at
@@ -151,6 +152,9 @@ class OpenApi:
             holder = content.get(chosen_media_type(content, content_type, accept) or "")
         if not isinstance(holder, dict) or holder.get("schema") is None:
             raise Unchecked(f"{self.name} gives no JSON schema for a {status} to {operation}")
+        # Documents mostly say no more of CSV than that it is text.
+        if format_of(content_type) != "json" and mapping_at(holder, "schema").get("type") in ("string", "file"):
+            raise Unchecked(f"{self.name} does not describe the records in a {status} to {operation}")
         return self._schema(holder["schema"], scope)
 
     def parameters(self, operation: Operation) -> list[Parameter]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, short_path
+from pytest_haulwork.decoding.content import FORMATS
 from pytest_haulwork.definitions.actions.restapi import ApiDocument, RestApi
 from pytest_haulwork.definitions.feeds import Shape
 from pytest_haulwork.definitions.project import TaskFiles
@@ -115,7 +116,10 @@ class Contracts:
         if fetch.validation == "off":
             return None
         api, operation = self.operation(fetch)
-        return api.schema_for(operation, operation.success_status, _accept(fetch)) if operation else None
+        if operation is None:
+            return None
+        content_type = FORMATS[fetch.request.format].media_type if fetch.request.format in ("csv", "ndjson") else ""
+        return api.schema_for(operation, operation.success_status, _accept(fetch), content_type)
 
 
 def _accept(fetch: RestApi) -> str:

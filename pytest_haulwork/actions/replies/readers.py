@@ -1,7 +1,6 @@
 """Which json actions read a file. They may belong to another task than the action that writes it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import chain
 
 from pytest_haulwork.actions.context import ActionContext
@@ -9,8 +8,6 @@ from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.feeds import Feed, ObjectShape, reply_feeds
-from pytest_haulwork.definitions.paths import PathError
 from pytest_haulwork.definitions.task import Task
 
 
@@ -55,13 +52,6 @@ def written_path(context: ActionContext, action: Action) -> str | None:
     elif isinstance(action, FileCopy):
         pointer = action.destination
     return context.workspace.path_of(pointer.place) if pointer else None
-
-
-def feeds_of_object(context: ActionContext, fetch: RestApi) -> list[Feed]:
-    """What is read from a reply that is an object."""
-    with suppress(PathError):  # the gate of the other task reports it
-        return reply_feeds(fetch, loads_fed_by(context, fetch), ObjectShape())
-    return []
 
 
 def _other_tasks(context: ActionContext) -> Iterator[Task]:
