@@ -1,0 +1,50 @@
+"""A new task's json action and table."""
+
+from msgspec.structs import replace
+
+from pytest_haulwork.cli.inference import spelling
+from pytest_haulwork.cli.inference.edits import Edits
+from pytest_haulwork.cli.inference.proposal import LoadProposal
+from pytest_haulwork.cli.newtask.draft import Draft
+from pytest_haulwork.cli.newtask.records import FoundRecords
+from pytest_haulwork.core.findings import counted, listing
+
+
+def take_records(draft: Draft, records: FoundRecords) -> None:
+    """dapu has no `records_path`, so there the json action's `extract` leads to the records."""
+    if records.doubt:
+        key = "`extract` in a json action" if draft.runner == "dapu" else "`records_path` in `api_source`"
+        draft.doubts.append(
+            f"the records cannot be told, since {records.doubt}. So the task only fetches. Set {key} or change the"
+            f" request, and `haulwork infer {draft.task_id} --write` adds the columns and the table."
+        )
+    elif draft.runner != "dapu":
+        draft.source["records_path"] = records.path
+    if records.note:
+        draft.notes.append(records.note)
+
+
+def write_load(draft: Draft, edits: Edits, proposal: LoadProposal, records: FoundRecords) -> None:
+    extract = records.path if draft.runner == "dapu" else None
+    draft.notes += _notes(proposal)
+    if extract:
+        columns = proposal.columns
+        proposal.keep_only([replace(column, origin="extract") if column.field else column for column in columns])
+    draft.write(edits, spelling.json_action(proposal, extract))
+
+
+def write_table(draft: Draft, edits: Edits, proposal: LoadProposal) -> None:
+    edits.write(draft.folder / "ver" / "001.sql", spelling.create_table(proposal) + "\n")
+
+
+def _notes(proposal: LoadProposal) -> list[str]:
+    evidence = proposal.evidence
+    rows = evidence.records.rows
+    source = evidence.source if evidence.is_described else counted(len(rows), "record")
+    notes = [f"The table has {counted(len(proposal.columns), 'column')}, whose types come from {source}."]
+    if proposal.key:
+        notes.append(f"The key is {listing(f'`{name}`' for name in proposal.key)}.")
+    notes += spelling.column_remarks(proposal)
+    if lists := [f"`{field.path}`" for field in proposal.lists]:
+        notes.append(f"These lists of objects are stored as jsonb: {listing(lists)}.")
+    return notes
