@@ -1,42 +1,80 @@
-"""Options that only git or a database can judge. A wrong one is one usage error, and not a failure in each task."""
+"""Options that only git, a database or dapu can judge. A wrong one is one usage error, not a failure in each task."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.plugin.startup import plain_imports
-from pytest_haulwork.upgrade.revisions.branch import UnknownRef, find_revision
-from pytest_haulwork.upgrade.revisions.git import NoBase, Repository
 
 
-def check_base(config: pytest.Config) -> None:
-    """Any other reason for having no base is left to the summary."""
-    with suppress(NoBase):
-        try:
-            find_revision(Repository(_first_folder(config)), config.option.haulwork_base)
-        except UnknownRef as error:
-            raise pytest.UsageError(str(error)) from None
-
-
-def check_audited_database(config: pytest.Config) -> None:
+def check_options(config: pytest.Config) -> None:
+    options = config.option
     with plain_imports():
-        from pytest_haulwork.plugin.state import state_of
+        if options.haulwork_base not in (None, "", "none"):
+            with _as_usage_error("--haulwork-base"):
+                _check_base(config)
+        if options.collectonly:
+            return
+        if options.haulwork_audit:
+            with _as_usage_error("--haulwork-audit"):
+                _check_database(config, options.haulwork_audit)
+        if options.haulwork_rows_from:
+            with _as_usage_error("--haulwork-rows-from"):
+                _check_database(config, options.haulwork_rows_from)
+        if options.haulwork_dapu:
+            from pytest_haulwork.dapu.installed import find_dapu
 
-        if not config.getoption("numprocesses", None):
-            state_of(config).session.postgres.start()  # it takes longer than the rest of a small audit
-        from pytest_haulwork.sql.database import connect
+            with _as_usage_error("--haulwork-dapu"):
+                find_dapu()
 
+
+check_base = check_audited_database = check_options
+
+
+@contextmanager
+def _as_usage_error(option: str) -> Iterator[None]:
     try:
-        connect(config.option.haulwork_audit).close()
+        yield
     except HaulworkError as error:
-        raise pytest.UsageError(f"--haulwork-audit: {error}") from None
+        raise pytest.UsageError(f"{option}: {error}") from None
 
 
-def _first_folder(config: pytest.Config) -> Path:
-    """No project is known before the collection, so the first path to collect stands for it."""
-    argument = next(iter(config.args), "").partition("::")[0]
-    path = Path(os.path.realpath(config.invocation_params.dir / argument))
-    return next(folder for folder in (path, *path.parents) if os.path.isdir(folder))
+def _check_base(config: pytest.Config) -> None:
+    """No project is known before the collection, which xdist leaves to its workers. The paths to collect tell."""
+    from pytest_haulwork.definitions.project import find_routes
+    from pytest_haulwork.plugin.state import state_of
+    from pytest_haulwork.upgrade.bases import bases_of
+    from pytest_haulwork.upgrade.revisions.branch import find_revision
+    from pytest_haulwork.upgrade.revisions.git import Repository
+
+    session = state_of(config).session
+    for folder in _folders_to_collect(config):
+        routes = find_routes(folder)
+        found = [routes] if routes else list(folder.glob("*/routes"))
+        for routes in found:
+            bases_of(session).require(session.project(routes))
+        if not found:
+            find_revision(Repository(Path(os.path.realpath(folder))), config.option.haulwork_base, lambda _: False)
+
+
+def _check_database(config: pytest.Config, url: str) -> None:
+    __tracebackhide__ = True  # the frame holds the password
+    from pytest_haulwork.plugin.state import state_of
+
+    if not config.getoption("numprocesses", None):
+        state_of(config).session.postgres.start()  # it takes longer than the rest of a small audit
+    from pytest_haulwork.sql.database import connect
+
+    connect(url).close()
+
+
+def _folders_to_collect(config: pytest.Config) -> list[Path]:
+    folders = []
+    for argument in config.args or [""]:
+        path = Path(os.path.abspath(config.invocation_params.dir / argument.partition("::")[0]))
+        folders.append(next(folder for folder in (path, *path.parents) if os.path.isdir(folder)))
+    return list(dict.fromkeys(folders))

@@ -5,7 +5,7 @@ import pytest
 from pytest_haulwork.core.findings import short_path
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.plugin.state import TASK, state_of
-from pytest_haulwork.upgrade.bases import bases_of
+from pytest_haulwork.upgrade.bases import bases_of, requires_base
 from pytest_haulwork.upgrade.revisions.review import Review, changes_of
 
 _PLUGIN_NAME = "haulwork-review"
@@ -21,7 +21,8 @@ class _Reviewer:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._bases = bases_of(state_of(config).session)
+        self._session = state_of(config).session
+        self._bases = bases_of(self._session)
         self._task_ids: dict[Project, set[str]] = {}
         self._left_out: dict[Project, set[str]] = {}
 
@@ -31,6 +32,7 @@ class _Reviewer:
         tasks = {item: item.stash[TASK] for item in items if TASK in item.stash}
         for files in tasks.values():
             self._task_ids.setdefault(files.project, set()).add(files.task.id)
+        self._require_named_bases()
         if not self._config.option.haulwork_changed:
             return
         self._left_out = {project: self._untouched(project) for project in self._task_ids}
@@ -44,6 +46,14 @@ class _Reviewer:
         if options.haulwork_audit and not options.haulwork_changed:
             return []
         return [self._review(project).to_json() for project in self._task_ids]
+
+    def _require_named_bases(self) -> None:
+        """Also for a project that the paths on the command line did not show."""
+        if self._session.options.base in ("", "none") or hasattr(self._config, "workerinput"):
+            return
+        for project in self._task_ids:
+            if self._bases.of(project) is None:
+                raise pytest.UsageError(f"--haulwork-base: {self._bases.missing[project]}")
 
     def _untouched(self, project: Project) -> set[str]:
         from pytest_haulwork.upgrade.revisions.touched import TouchedTasks
@@ -60,4 +70,7 @@ class _Reviewer:
         if base is not None:
             return Review(f"{label}: {base.revision}", changes_of(base), len(self._left_out.get(project, ())))
         effect = "every task is kept" if self._config.option.haulwork_changed else "no upgrade is tried"
-        return Review(f"no {label}, so {effect}: {self._bases.missing[project]}")
+        text = f"no {label}, so {effect}: {self._bases.missing[project]}"
+        if requires_base(self._session, project):
+            return Review(f"{text}. This run fails without one, unless it has --haulwork-base=none", lacks_base=True)
+        return Review(text)

@@ -11,7 +11,7 @@ from pytest_haulwork.definitions.secrets import secrets_of
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.scenarios.store import needs_postgres
-from pytest_haulwork.upgrade.bases import bases_of
+from pytest_haulwork.upgrade.bases import bases_of, missing_base
 from pytest_haulwork.upgrade.migration import has_other_cols
 from pytest_haulwork.upgrade.nights import Night
 from pytest_haulwork.upgrade.rehearsal import Rehearsal
@@ -22,7 +22,9 @@ from pytest_haulwork.upgrade.verdicts import NAME, Verdicts
 
 def run_upgrade(sandbox: Sandbox, files: TaskFiles) -> Outcome:
     task = files.task
-    base = bases_of(sandbox.session).found[files.project]
+    base = bases_of(sandbox.session).of(files.project)
+    if base is None:
+        return Outcome(NAME).add(missing_base(sandbox.session, files.project))
     secrets = secrets_of(task)
     try:
         with secrets.active():

@@ -10,7 +10,7 @@ from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.sql.database import Connection
 from pytest_haulwork.sql.errors import name_in
 from pytest_haulwork.sql.names import quoted
-from pytest_haulwork.warehouse.cluster import PREFIX, ROLE_MARK, Cluster
+from pytest_haulwork.warehouse.cluster import MARKED_ROLES, PREFIX, ROLE_MARK, Cluster
 
 _REACH_OUTSIDE = ("pg_execute_server_program", "pg_read_server_files", "pg_write_server_files")
 _STATE = """
@@ -20,7 +20,6 @@ _STATE = """
     UNION ALL SELECT 'setting', CASE WHEN setrole = 0 THEN 'ALL' ELSE pg_get_userbyid(setrole) END,
         coalesce(datname, ''), setconfig::text
         FROM pg_catalog.pg_db_role_setting LEFT JOIN pg_catalog.pg_database d ON d.oid = setdatabase"""
-_MARKED = f"SELECT rolname FROM pg_catalog.pg_roles WHERE shobj_description(oid, 'pg_authid') = '{ROLE_MARK}'"
 
 
 class Roles:
@@ -97,14 +96,14 @@ class Roles:
                 raise Fault(where, message, "give --haulwork-db a server without that role, or use the private one")
         self.created = (self.created - (known - present)) | new
         self.were_changed = True
-        for name in (new | (marked & self.created & present)) - {name for (name,) in connection.execute(_MARKED)}:
+        for name in (new | (marked & self.created & present)) - {name for (name,) in connection.execute(MARKED_ROLES)}:
             connection.execute(_marking(name))
 
     def unknown(self, connection: Connection) -> dict[str, Position | None]:
         """The roles that the database refers to and the project does not create, if it creates any."""
         if not self.created:
             return {}
-        referred_to = f"""{_MARKED} AND oid IN (SELECT refobjid FROM pg_catalog.pg_shdepend
+        referred_to = f"""{MARKED_ROLES} AND oid IN (SELECT refobjid FROM pg_catalog.pg_shdepend
             WHERE dbid = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()))"""
         roles: dict[str, Position | None] = {name: None for (name,) in connection.execute(referred_to)}
         roles |= self.made_up
@@ -112,7 +111,7 @@ class Roles:
         return {name: where for name, where in roles.items() if name not in expected}
 
     def _marked(self) -> set[str]:
-        return {name for (name,) in self._cluster.admin.execute(_MARKED)}
+        return {name for (name,) in self._cluster.admin.execute(MARKED_ROLES)}
 
     def _let_owner_use(self, name: str) -> None:
         if name in self._marked():

@@ -45,13 +45,11 @@ def test_a_merge_that_is_being_committed_brings_its_own_base(deployed):
     deployed.run(*GATE).is_quiet()
 
 
-@pytest.mark.parametrize("variable", ["GITHUB_BASE_REF", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME"])
-def test_the_pull_requests_target_comes_before_main(deployed, monkeypatch, variable):
-    monkeypatch.setenv(variable, "release")
-    deployed.run(*GATE).is_quiet().says("no base", "git fetch origin release:release")
-    git(deployed.root, "update-ref refs/remotes/origin/release HEAD")
-    deployed.run(*GATE).says("base: origin/release at")
-    deployed.run(*GATE, "--haulwork-base=main").says("base: main at")
+def test_the_remotes_main_comes_before_a_local_one(deployed):
+    commit(deployed.write(files={"ver/002.sql": "SELECT 1"}).root)
+    git(deployed.root, "update-ref refs/remotes/origin/main HEAD")
+    deployed.run(*GATE, files={"ver/002.sql": "SELECT 2"}).fails("definition", "base: origin/main at")
+    deployed.run(*GATE, "--haulwork-base=main").is_quiet().says("base: main at")
 
 
 def test_origins_default_branch_then_main_then_master(deployed):

@@ -1,6 +1,7 @@
 """A project's base: the project as it was, and which tasks differ from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -9,13 +10,17 @@ from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.definitions.project import Project, TaskFiles
-from pytest_haulwork.definitions.task import DEFINITION_FILE
+from pytest_haulwork.definitions.task import DEFINITION_FILE, RECORDING_FILE, TEST_FILE
+from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.rules.sqlfiles import files_of
 from pytest_haulwork.upgrade.revisions.branch import find_revision
 from pytest_haulwork.upgrade.revisions.downstream import Downstream
-from pytest_haulwork.upgrade.revisions.git import NoBase, Repository
-from pytest_haulwork.upgrade.revisions.mirror import TASK_DEPTH, Mirror
+from pytest_haulwork.upgrade.revisions.edits import TASK_DEPTH, ProjectFiles, says_the_same
+from pytest_haulwork.upgrade.revisions.git import FileChange, NoBase, Repository
+from pytest_haulwork.upgrade.revisions.mirror import Mirror
 from pytest_haulwork.upgrade.revisions.places import Places
+
+_TEST_FILES = (TEST_FILE, RECORDING_FILE)  # they decide nothing in production, and may be large
 
 
 class Change(Struct, frozen=True):
@@ -38,12 +43,9 @@ class Base:
         self._routes = self.places.real(project.routes)
         self._new_folder = new_folder
         self.repository = Repository(self._routes)
-        self.revision = find_revision(self.repository, ref)
-        root = self._routes.parent
-        # A file that git ignores still counts here: the tests read it, and the base does not have it.
-        self.changed = self.repository.differences(
-            self.revision.commit, root, [self._routes, root / "ver"], with_ignored=True
-        )
+        self._files = ProjectFiles(self.repository, self._routes)
+        self.revision = find_revision(self.repository, ref, self._files.is_unchanged_since)
+        self.changed = self._files.with_merged_work(self.revision.commit, self._meanwhile)
         self._changed_folders = {folder for path in self.changed for folder in path.parents}
         self._affected = Downstream(self._differs, project.depends)
         self.changes_to_tables: list[Change] = []  # known once the upgrade has been tried
@@ -64,7 +66,7 @@ class Base:
             return False
         folder = files.task.folder
         paths = [folder, folder / "ver", folder / DEFINITION_FILE, *(version.path for version in files.versions)]
-        return self.places.real(folder / "ver") in self._changed_folders or any(map(self.has_changed, paths))
+        return self.places.real(folder / "ver") in self._edited_folders or any(map(self.has_changed, paths))
 
     def repeats_versions(self, files: TaskFiles) -> bool:
         """Whenever any file in a task's folder changes, dapu applies the files after `upgrade_after`."""
@@ -75,11 +77,16 @@ class Base:
         return has_later_file and self.places.real(task.folder) in self._changed_folders
 
     def has_changed(self, path: Path) -> bool:
-        return any(place in self.changed for place in self.places.of(path))
+        """Whether a file differs in more than comments and layout."""
+        return any(place in self._edited for place in self.places.of(path))
 
-    def added_meanwhile(self, folder: Path) -> list[str]:
-        """The names that a folder has gained on the branch since the base."""
-        return self._added_meanwhile.get(self.places.real(folder), [])
+    def is_new(self, path: Path) -> bool:
+        place = self.places.of(path)[0]
+        return place in self.changed and self.changed[place] is None
+
+    def added_meanwhile(self, folder: Path) -> dict[str, str]:
+        """The SQL files that a folder has gained on the branch since the base, with their texts."""
+        return self._added_meanwhile.get(self.places.real(folder), {})
 
     def changed_task_ids(self) -> list[str]:
         """The tasks whose haulwork.yaml differs, also those that only the base has."""
@@ -93,38 +100,87 @@ class Base:
         task_ids = [task_id for task_id in self.changed_task_ids() if not active_task(self.project, task_id)]
         return list(filter(None, map(self.deployed, task_ids)))
 
+    def read(self) -> Project:
+        """Read the base's files now. Raises Fault where the clone lacks them."""
+        return self.old
+
     @cached_property
     def old(self) -> Project:
         """The project as the base has it."""
-        return _OldProject(self._mirror.place_of(self._routes), self.project, self._is_as_it_was)
+        old = _OldProject(self._mirror.place_of(self._routes), self.project, self._is_as_it_was)
+        if self.has_changed(Path(self.project.changes.content.file)):
+            old.sql_files = [file for file in old.sql_files if not self.is_outside(file.path)]
+        return old
 
     def deployed(self, task_id: str) -> TaskFiles | None:
         """A task as production runs it, if it does."""
         return active_task(self.old, task_id)
+
+    def applied(self, task_id: str) -> TaskFiles | None:
+        """A task whose ver/ files production has applied, also if it no longer runs."""
+        if self.old.has_task(task_id) and self.old.files(task_id).task.status in ("active", "old"):
+            return self.old.files(task_id)
+        return None
+
+    def is_outside(self, path: Path) -> bool:
+        """Whether a file that the base names lies outside the repository. Such a file is never read."""
+        return self._mirror.is_outside(path)
 
     def as_present(self, text: str) -> str:
         """Text that names the base's files, with the names that they have in the project."""
         return text.replace(str(self._mirror.folder), str(self._mirror.original))
 
     @cached_property
-    def _added_meanwhile(self) -> dict[Path, list[str]]:
-        names: dict[Path, list[str]] = {}
-        for path in self.repository.added(self.revision.commit, self.revision.tip, self._routes):
-            names.setdefault(path.parent, []).append(path.name)
-        return names
+    def _edited(self) -> set[Path]:
+        texts = {}
+        for path, old in self.changed.items():
+            if old and not old.is_link and path.suffix in (".sql", ".yaml") and path.name not in _TEST_FILES:
+                texts[path] = old
+        try:
+            contents = self.repository.contents(texts.values())
+        except NoBase:  # the items say that the base cannot be read
+            return set(self.changed)
+        return set(self.changed) - {path for path, old in texts.items() if says_the_same(path, contents[old.blob])}
+
+    @cached_property
+    def _edited_folders(self) -> set[Path]:
+        return {path.parent for path in self._edited if path.suffix == ".sql"}
+
+    @cached_property
+    def _meanwhile(self) -> list[FileChange]:
+        """What the branch has changed since the base."""
+        revision = self.revision
+        if revision.commit == revision.tip:
+            return []
+        return self.repository.changes(revision.commit, revision.tip, self._files.folders)
+
+    @cached_property
+    def _added_meanwhile(self) -> dict[Path, dict[str, str]]:
+        added = {path: new for path, old, new in self._meanwhile if new and not old and path.suffix == ".sql"}
+        with self._reading():
+            contents = self.repository.contents(added.values())
+        texts: dict[Path, dict[str, str]] = {}
+        for path, file in added.items():
+            texts.setdefault(path.parent, {})[path.name] = contents[file.blob].decode("utf-8-sig", "replace")
+        return texts
 
     @cached_property
     def _mirror(self) -> Mirror:
         mirror = Mirror(self.repository, self._routes, self.changed, self._new_folder())
-        try:
+        with self._reading():
             mirror.fill()
+        return mirror
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
         except (NoBase, OSError) as error:
             where = Position(str(self.project.routes))
             raise Fault(where, f"the base cannot be read: {error}", "or pass --haulwork-base=none") from None
-        return mirror
 
     def _is_as_it_was(self, task_id: str) -> bool:
-        route = self.project.routes / task_id.partition(".")[0] / "route.yaml"
+        route = self.project.routes / TaskId.parse(task_id).route / "route.yaml"
         return task_id in self._mirror.unchanged_tasks and not self.has_changed(route)
 
     def _differs(self, task_id: str) -> bool:
@@ -160,6 +216,10 @@ class Bases:
         self.found: dict[Project, Base] = {}
         self.missing: dict[Project, str] = {}  # with the reason
 
+    @property
+    def is_switched_off(self) -> bool:
+        return self._ref == "none"
+
     def of(self, project: Project) -> Base | None:
         if project not in self.found and project not in self.missing:
             try:
@@ -168,8 +228,16 @@ class Bases:
                 self.missing[project] = str(reason)
         return self.found.get(project)
 
+    def require(self, project: Project) -> None:
+        """Raises HaulworkError where the project's base cannot be had, or not be read."""
+        base = self.of(project)
+        if base is None:
+            raise NoBase(self.missing[project])
+        if base.changed:
+            base.read()
+
     def _find(self, project: Project) -> Base:
-        if self._ref == "none":
+        if self.is_switched_off:
             raise NoBase("--haulwork-base is `none`")
         return Base(project, self._ref, self._new_folder)
 

@@ -22,8 +22,12 @@ def check_deployed(base: Base, files: TaskFiles) -> Iterator[Finding]:
     """Changes to ver/ files that production would never see, or would see twice."""
     if base.project_sql_differs:
         yield from _project_findings(base)
-    if base.versions_differ(files) and (deployed := _before(base, files)):
+    if not base.versions_differ(files):
+        return
+    if deployed := _before(base, files):
         yield from _check_task(base, files, deployed)
+    paths = [version.path for version in files.versions]
+    yield from _check_added_on_both_sides(base, files.task.folder / "ver", paths)
 
 
 def pending_versions(base: Base, files: TaskFiles) -> list[Version]:
@@ -49,7 +53,7 @@ def pending_project_files(base: Base) -> set[Path]:
 def _before(base: Base, files: TaskFiles) -> TaskFiles | None:
     """The task as production runs it, also if its folder has moved since."""
     task = files.task
-    if deployed := base.deployed(task.id):
+    if deployed := base.applied(task.id):
         return deployed
     return next((gone for gone in base.retired if _is_same_table(gone, files)), None)
 
@@ -108,6 +112,22 @@ def _check_task(base: Base, files: TaskFiles, deployed: TaskFiles) -> Iterator[F
             free_number += 1
 
 
+def _check_added_on_both_sides(base: Base, folder: Path, paths: list[Path]) -> Iterator[Finding]:
+    """A new file that the branch has meanwhile too, as after a squashed merge, is no longer new."""
+    added = {name: code_of(text.replace("\r\n", "\n")) for name, text in base.added_meanwhile(folder).items()}
+    names = {path.name for path in paths}
+    for path in paths if added else ():
+        if not base.is_new(path):
+            continue
+        code = _code(path)
+        if path.name in added and code != added[path.name]:
+            message = f"{base.revision.branch} has another ver/{path.name}, so production will not apply this one"
+            remedy = f"merge {base.revision.branch}, keep its file, and write the change in a new one"
+            yield rule(_CODE, Position(str(path)), message, remedy)
+        elif old_name := next((name for name in added if name not in names and added[name] == code), None):
+            yield _renamed(base, path, old_name)
+
+
 def _successor(old: Version, candidates: list[Version]) -> Version | None:
     """The same file under another name."""
     same_number = (new for new in candidates if new.number == old.number)
@@ -125,6 +145,7 @@ def _check_project(base: Base) -> Iterator[Finding]:
     if not base.project.changes.whole:  # the gate says why, and each file would seem to be gone
         return
     present = _project_files(base.project)
+    yield from _check_added_on_both_sides(base, base.project.root / "ver", list(present.values()))
     pending = sorted(pending_project_files(base))
     for name, old in _project_files(base.old).items():
         new_file = f"a new file, such as ver/{_free_name(base.project, name)}, at the end of ver/changes.yaml"

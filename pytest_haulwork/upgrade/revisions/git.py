@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -16,6 +17,7 @@ _SUBMODULE = "160000"
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
 _SETTINGS = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
 _NO_REPOSITORY = "the project is not in a git repository; commit it to one"
+_NO_CHECKOUT = "the project is not in a git repository; a job needs the program `git` before its checkout step"
 
 
 class NoBase(HaulworkError):
@@ -37,12 +39,21 @@ class OldFile(Struct, frozen=True):
         return self.mode == _SUBMODULE
 
 
+class FileChange(NamedTuple):
+    """None stands for no file."""
+
+    path: Path
+    old: OldFile | None
+    new: OldFile | None
+
+
 class Repository:
     """The repository that a folder lies in. Paths, given and returned, are absolute and lead through no link."""
 
     def __init__(self, folder: Path) -> None:
         if not any(os.path.lexists(above / ".git") for above in (folder, *folder.parents)):
-            raise NoBase(_NO_REPOSITORY)
+            # Where a job's container has no git, GitHub's checkout brings only the files.
+            raise NoBase(_NO_CHECKOUT if os.environ.get("GITHUB_ACTIONS") else _NO_REPOSITORY)
         self.top = folder
         shallow, _, top = self._text("rev-parse", "--is-shallow-repository", "--show-toplevel").partition("\n")
         self.top = Path(top)
@@ -63,24 +74,56 @@ class Repository:
         process = self._start("merge-base", *commits)
         return os.fsdecode(_output(process, tolerated=1)).strip() or None
 
-    def differences(
+    def suspects(
         self, commit: str, tracked_in: Path, untracked_in: Iterable[Path], *, with_ignored: bool
     ) -> dict[Path, OldFile | None]:
-        """The paths at which the working tree differs from a commit, each with what the commit has there."""
+        """The paths at which the working tree may differ from a commit, each with what the commit has there.
+
+        It reads no file, so it also gives one whose time stamp alone has changed. `confirmed` sorts those out.
+        """
         ignoring = [] if with_ignored else ["--exclude-standard"]
         tracked = ["diff-index", "-z", "--raw", "--no-renames", commit, "--", *self._inside([tracked_in])]
         untracked = ["ls-files", "-z", "--others", *ignoring, "--", *self._inside(untracked_in)]
         with self._start(*tracked) as comparing, self._start(*untracked) as listing:
-            compared = _fields(_output(comparing))
+            compared = _output(comparing)
             listed = _fields(_output(listing))
-        old_files = dict.fromkeys(listed) | self._confirmed(compared)
-        return {self.top / name: old for name, old in old_files.items()}
+        found: dict[Path, OldFile | None] = {self.top / name: None for name in listed}
+        return found | {path: old for path, old, _ in self._raw_changes(compared)}
 
-    def added(self, since: str, until: str, folder: Path) -> list[Path]:
-        """The files that one commit has and an earlier one lacks."""
-        arguments = ["-r", "-z", "--name-only", "--no-renames", "--diff-filter=A", since, until]
-        names = _fields(_output(self._start("diff-tree", *arguments, "--", *self._inside([folder]))))
-        return [self.top / name for name in names]
+    def confirmed(self, suspects: dict[Path, OldFile | None]) -> dict[Path, OldFile | None]:
+        """Those of the paths at which the working tree does not hold the old file."""
+        doubted = {}
+        same = set()
+        for path, old in suspects.items():
+            if old and not os.path.islink(path) and os.path.isfile(path) and "\n" not in str(path):
+                doubted[path] = old.blob
+        if doubted:
+            blobs = self._text("hash-object", "--stdin-paths", given="".join(f"{path}\n" for path in doubted))
+            same = {path for path, blob in zip(doubted, blobs.split(), strict=True) if blob == doubted[path]}
+        return {path: old for path, old in suspects.items() if path not in same}
+
+    def files(self, commit: str) -> dict[Path, OldFile]:
+        """All that a commit holds."""
+        found = {}
+        for line in _fields(_output(self._start("ls-tree", "-r", "-z", commit))):
+            facts, _, name = line.partition("\t")
+            mode, _, blob = facts.split()
+            found[self.top / name] = OldFile(mode, blob)
+        return found
+
+    def has_folder(self, commit: str, folder: Path) -> bool:
+        return folder == self.top or bool(self._text("ls-tree", "-d", commit, "--", *self._inside([folder])))
+
+    def changes(self, since: str, until: str, folders: Iterable[Path]) -> list[FileChange]:
+        """The files in which two commits differ."""
+        arguments = ["-r", "-z", "--no-renames", since, until, "--", *self._inside(folders)]
+        return self._raw_changes(_output(self._start("diff-tree", *arguments)))
+
+    def history(self, since: str, folders: Iterable[Path]) -> list[FileChange]:
+        """What each commit from there to HEAD has changed."""
+        commits = self._text("rev-list", f"{since}..HEAD")
+        arguments = ["--stdin", "--no-commit-id", "-r", "-z", "--no-renames", "--", *self._inside(folders)]
+        return self._raw_changes(_output(self._start("diff-tree", *arguments), f"{commits}\n")) if commits else []
 
     def contents(self, files: Iterable[OldFile]) -> dict[str, bytes]:
         """Each file's bytes, by its blob."""
@@ -97,22 +140,13 @@ class Repository:
             position = start + int(size) + 1
         return found
 
-    def _confirmed(self, compared: list[str]) -> dict[str, OldFile | None]:
-        """git lists a file whose time stamp has changed, since it may not note in the index that the rest has not."""
-        found: dict[str, OldFile | None] = {}
-        doubted: dict[str, str] = {}
-        for facts, name in zip(compared[::2], compared[1::2], strict=True):
-            old_mode, new_mode, old_blob, _, status = facts.removeprefix(":").split()
-            found[name] = None if old_mode == _ABSENT else OldFile(old_mode, old_blob)
-            fits_a_line = "\n" not in name and not name.startswith('"')
-            if status == "M" and new_mode not in (_LINK, _SUBMODULE) and fits_a_line:
-                doubted[name] = old_blob
-        if doubted:
-            blobs = self._text("hash-object", "--stdin-paths", given="".join(f"{name}\n" for name in doubted))
-            for name, blob in zip(doubted, blobs.split(), strict=True):
-                if blob == doubted[name]:
-                    del found[name]
-        return found
+    def _raw_changes(self, output: bytes) -> list[FileChange]:
+        fields = _fields(output)
+        changes = []
+        for facts, name in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, new_mode, old_blob, new_blob, _ = facts.removeprefix(":").split()
+            changes.append(FileChange(self.top / name, _file(old_mode, old_blob), _file(new_mode, new_blob)))
+        return changes
 
     def _inside(self, folders: Iterable[Path]) -> list[str]:
         """Folders as git takes them. One that holds the repository stands for all of it."""
@@ -144,7 +178,14 @@ def _output(process: "subprocess.Popen[bytes]", given: str = "", tolerated: int 
     complaint = " ".join(errors.decode(errors="replace").split()).removeprefix("fatal: ")
     if complaint.startswith("not a git repository (or any"):
         raise NoBase(_NO_REPOSITORY)
+    if "git config --global --add safe.directory" in complaint:
+        command = complaint[complaint.index("git config") :]
+        raise NoBase(f"git refuses a checkout that another user owns, as in a job's container; run `{command}` first")
     raise NoBase(f"git says: {complaint}")
+
+
+def _file(mode: str, blob: str) -> OldFile | None:
+    return None if mode == _ABSENT else OldFile(mode, blob)
 
 
 def _fields(output: bytes) -> list[str]:

@@ -4,15 +4,16 @@ import os
 from pathlib import Path
 
 from pytest_haulwork.definitions.task import DEFINITION_FILE, TEST_FILE
-from pytest_haulwork.upgrade.revisions.git import OldFile, Repository
+from pytest_haulwork.upgrade.revisions.edits import TASK_DEPTH, Edited
+from pytest_haulwork.upgrade.revisions.git import Repository
 
-TASK_DEPTH = 3  # routes/<route>/<schema>/<table>
+_NOWHERE = "a file outside the repository"
 
 
 class Mirror:
     """`folder` stands for the repository's top, or for the project's root if that is higher."""
 
-    def __init__(self, repository: Repository, routes: Path, changed: dict[Path, OldFile | None], folder: Path) -> None:
+    def __init__(self, repository: Repository, routes: Path, changed: Edited, folder: Path) -> None:
         self._repository = repository
         self._routes = routes
         self._changed = changed
@@ -32,10 +33,16 @@ class Mirror:
         for path, old in self._old_files.items():
             place = self.place_of(path)
             place.parent.mkdir(parents=True, exist_ok=True)
-            if old.is_link:
-                place.symlink_to(os.fsdecode(contents[old.blob]))
-            else:
+            if not old.is_link:
                 place.write_bytes(contents[old.blob])
+                continue
+            target = os.fsdecode(contents[old.blob])
+            # A link that leads out of the repository stays, as a broken one.
+            place.symlink_to(_NOWHERE if self.is_outside(place.parent / target) else target)
+
+    def is_outside(self, path: Path) -> bool:
+        real = Path(os.path.realpath(path))
+        return not (real.is_relative_to(self.original) or real.is_relative_to(os.path.realpath(self.folder)))
 
     def _link(self, source: Path, target: Path) -> None:
         target.mkdir(exist_ok=True)

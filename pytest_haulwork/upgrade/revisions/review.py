@@ -12,7 +12,6 @@ from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.upgrade.revisions.base import Base, Change, active_task
 
 _LEFT_WITHOUT_TASK = "the table is left without a task"
-_DELETIONS = "tasks_to_delete.txt"
 
 
 class Review(Struct):
@@ -21,6 +20,7 @@ class Review(Struct):
     base: str  # a sentence that names the base, or says why there is none
     changes: list[Change] = []
     left_out: int = 0  # the tasks that --haulwork-changed did not keep
+    lacks_base: bool = False  # and needs one, so that the run fails
 
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -55,7 +55,7 @@ def _changes_to_tasks(base: Base) -> Iterator[Change]:
         task = deployed.task
         text = "the task is no longer active" if project.has_task(task.id) else "the task is removed"
         if task.runner == "dapu" and task.id not in _unregistered(project):
-            text += f", but dapu goes on running it until routes/{_DELETIONS} lists it"
+            text += f", but dapu goes on running it until routes/{project.conf.deletions} lists it"
         yield Change(task.id, text)
         has_table = bool(deployed.versions or task.loads)
         loaders = project.tasks_by_table.get((task.schema, task.table), [])
@@ -65,6 +65,6 @@ def _changes_to_tasks(base: Base) -> Iterator[Change]:
 
 def _unregistered(project: Project) -> list[str]:
     try:
-        return read_text(project.routes / _DELETIONS).split()
+        return read_text(project.routes / project.conf.deletions).split()
     except Fault:
         return []

@@ -28,7 +28,8 @@ class TouchedTasks:
         self._project = base.project
         # Tests may read files from anywhere in the repository, such as another team's OpenAPI document.
         top = base.repository.top
-        self._changed = set(base.repository.differences(base.revision.commit, top, [top], with_ignored=False))
+        suspects = base.repository.suspects(base.revision.commit, top, [top], with_ignored=False)
+        self._changed = set(base.repository.confirmed(suspects))
         self._changed_folders = {folder for path in self._changed for folder in path.parents}
         self._redefined = set(base.changed_task_ids())
         self._reaches: dict[Path, bool] = {}
