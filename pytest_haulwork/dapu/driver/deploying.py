@@ -7,6 +7,7 @@ from typing import Any
 from pytest_haulwork.dapu.driver.connections import Databases
 from pytest_haulwork.dapu.driver.hooks import ErrorLog, wrapped
 from pytest_haulwork.dapu.driver.messages import Deploy, Deployed, Refusal
+from pytest_haulwork.definitions.taskid import TaskId
 
 _NEW_SESSION = "RESET ROLE; RESET ALL; DISCARD TEMP"
 
@@ -70,6 +71,8 @@ class Deployment:
         return sorted(find(), key=lambda task: (places.get(task[0], len(places)), task[0]))
 
     def _register_task(self, register: Callable[[str, str], int], task_id: str, task_hash: str) -> int:
+        if task_id in self._deploy.with_schema:
+            self._registrar.context.check_for_schema(TaskId.parse(task_id).schema, create_if_missing=True)
         self._log.take()
         try:
             changes = register(task_id, task_hash)
@@ -82,7 +85,7 @@ class Deployment:
     def _upgrade_task(self, upgrade: Callable[..., bool], task_id: str, start: int, *others: Any) -> bool:
         """A table that production had before its task is made from the files that `upgrade_after` passes over."""
         if task_id in self._deploy.taken_over:
-            table = task_id.partition(".")[2]
+            table = TaskId.parse(task_id).table_name
             if self._registrar.context.target(f"SELECT to_regclass('{table}')")[0][0] is None:
                 start = 0
         return upgrade(task_id, start, *others)

@@ -29,6 +29,7 @@ class Deploy:
     order: list[str] = field(default_factory=list)  # of the tasks, in place of the file system's
     is_history: bool = False  # the files came one by one, in an order that is not known
     taken_over: list[str] = field(default_factory=list)  # tasks whose `upgrade_after` speaks of a table made elsewhere
+    with_schema: list[str] = field(default_factory=list)  # tasks that get their schema unasked
 
 
 @dataclass

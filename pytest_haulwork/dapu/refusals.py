@@ -1,0 +1,86 @@
+"""Findings for the errors of PostgreSQL's that dapu has met."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from psycopg import DataError, IntegrityError, errors
+
+from pytest_haulwork.actions.sql.runsql import scripts_of
+from pytest_haulwork.core.findings import Fault, Finding, Position, counted
+from pytest_haulwork.core.masking import excerpt
+from pytest_haulwork.dapu.driver.messages import Refusal
+from pytest_haulwork.definitions.actions.base import Action
+from pytest_haulwork.definitions.actions.imports import Export
+from pytest_haulwork.definitions.actions.runsql import SqlAction
+from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.definitions.task import Task
+
+_MOST_SHOWN = 3
+_NO_TABLE = "dapu makes no table from `cols`: create it in a ver/ file, or in a `setup` file if a DBA does that"
+
+
+def is_about_values(refusal: Refusal) -> bool:
+    """Whether other rows might have passed."""
+    try:
+        return issubclass(errors.lookup(refusal.sqlstate), DataError | IntegrityError)
+    except KeyError:
+        return False
+
+
+def of_file(project: Project, refusal: Refusal) -> Finding | None:
+    """For a ver/ file. None for one that only the base has."""
+    if refusal.file:
+        paths = [file.path for file in project.sql_files if file.path == project.root / "ver" / refusal.file]
+        message = f"dapu stops before any task, because PostgreSQL refuses this: {refusal.message}"
+    else:
+        paths = [version.path for version in project.versions(refusal.task_id) if version.number == refusal.number]
+        message = f"dapu marks this file as applied, though PostgreSQL refuses it: {refusal.message}"
+    if not paths:
+        return None
+    where = Position(str(paths[0]), _line_of(refusal))
+    return Finding(where, message, "correct the file", structural=bool(refusal.file))
+
+
+def of_job(task: Task, refusals: list[Refusal], is_success: bool) -> Iterator[Finding]:
+    """One finding for each of the first few errors. dapu sends a statement for each row, so one may come often."""
+    alike: dict[tuple[int, str], list[Refusal]] = {}
+    for refusal in refusals:
+        alike.setdefault((refusal.number, refusal.sqlstate), []).append(refusal)
+    lead = "dapu reports success, though" if is_success else "under dapu,"
+    for first, *others in list(alike.values())[:_MOST_SHOWN]:
+        action = next((action for action in task.actions if action.number == first.number), None)
+        what = counted(len(others) + 1, "statement") if others else "this"
+        message = f"{lead} PostgreSQL refuses {what}: {first.message}"
+        yield Finding(_place_of(task, action, first), message, _remedy(task, first), _shown_sql(action, first))
+
+
+def _place_of(task: Task, action: Action | None, refusal: Refusal) -> Position:
+    if isinstance(action, SqlAction):
+        with suppress(Fault):
+            for script in scripts_of(task, action):
+                start = refusal.sql.find(script.text)
+                if start >= 0:
+                    return script.position(max(refusal.offset - start, 0))
+    if isinstance(action, Export) and action.query and not refusal.sql.lstrip().startswith(("INSERT", "UPDATE")):
+        return Position(str(Path(action.query.path)), _line_of(refusal))
+    return action.where if action else task.where
+
+
+def _line_of(refusal: Refusal) -> int:
+    return refusal.sql.count("\n", 0, refusal.offset) + 1
+
+
+def _shown_sql(action: Action | None, refusal: Refusal) -> tuple[str, ...]:
+    """The statements that dapu writes for rows hold values, which may be personal."""
+    if not isinstance(action, SqlAction) or not refusal.offset:
+        return ()
+    return (excerpt(refusal.sql.splitlines()[_line_of(refusal) - 1].strip()),)
+
+
+def _remedy(task: Task, refusal: Refusal) -> str:
+    if refusal.sqlstate == errors.UndefinedTable.sqlstate and task.table_name in refusal.message and task.loads:
+        return _NO_TABLE
+    if is_about_values(refusal):
+        return "correct the table or the task, so that it takes these rows"
+    return "correct the SQL, or the table that it needs"
