@@ -134,16 +134,13 @@ def _is_live(config: pytest.Config) -> bool:
 @pytest.hookimpl(tryfirst=True)  # before xdist starts its workers
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
-    if _is_worker(config):
-        return
-    if config.option.haulwork_base not in (None, "", "none"):
-        from pytest_haulwork.plugin.preflight import check_base
+    options = config.option
+    names_a_base = options.haulwork_base not in (None, "", "none")
+    needs_a_look = names_a_base or options.haulwork_audit or options.haulwork_rows_from or options.haulwork_dapu
+    if needs_a_look and not _is_worker(config):
+        from pytest_haulwork.plugin.preflight import check_options
 
-        check_base(config)
-    if config.option.haulwork_audit and not config.option.collectonly:
-        from pytest_haulwork.plugin.preflight import check_audited_database
-
-        check_audited_database(config)
+        check_options(config)
 
 
 def _is_worker(config: pytest.Config) -> bool:

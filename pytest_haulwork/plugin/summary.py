@@ -28,6 +28,8 @@ def finish(
     is_unchanged = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and left_out > 0
     if is_unchanged:
         session.exitstatus = pytest.ExitCode.OK
+    if results and any(review.lacks_base for review in reviews):  # also where no `upgrade` item was selected
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
     lines = list(summary_lines(results)) if results else []
     if results or is_unchanged:
         for review in reviews:

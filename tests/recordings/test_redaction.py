@@ -227,3 +227,9 @@ def test_records_in_a_large_map_are_redacted_too(project, api):
     assert (users.pop("token"), users["u7"]["name"]) == ("zz1z-zzzzz", "zz1z")
     assert [user for user in users.values() if "5550" in user["phone"]] == []
     assert len({user["phone"] for user in users.values()}) == 1200
+
+
+def test_plain_replies_are_recorded_as_they_are(project, api):
+    api.routes["/items"] = reply(TWO)
+    project.run(RECORD, task=SIMPLE).is_quiet().never_says("redacted")
+    assert recording_of(project)["fakes"][0]["reply"]["json"] == TWO
