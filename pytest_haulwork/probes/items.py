@@ -8,13 +8,14 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.dapu.scope import has_dapu_item
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.probes.ver import needs_ver, run_ver
 from pytest_haulwork.scenarios import steps
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
-from pytest_haulwork.upgrade.bases import bases_of
+from pytest_haulwork.upgrade.bases import needs_upgrade
 
 
 class _TaskCheck(Struct, frozen=True):
@@ -33,11 +34,6 @@ def _can_be_fuzzed(session: Session, files: TaskFiles) -> bool:
     return session.options.fuzz and files.has_schema
 
 
-def _differs_from_base(session: Session, files: TaskFiles) -> bool:
-    base = None if session.options.live or session.options.update else bases_of(session).of(files.project)
-    return base is not None and base.is_affected(files.task.id)
-
-
 def _upgrade(sandbox: Sandbox, files: TaskFiles) -> Outcome:
     from pytest_haulwork.upgrade.item import run_upgrade
 
@@ -50,6 +46,12 @@ def _fuzz(sandbox: Sandbox, files: TaskFiles) -> Outcome:
     return run_fuzz(sandbox, files)
 
 
+def _dapu(sandbox: Sandbox, files: TaskFiles) -> Outcome:
+    from pytest_haulwork.dapu.item import run_dapu
+
+    return run_dapu(sandbox, files)
+
+
 def _audit(sandbox: Sandbox, files: TaskFiles) -> Outcome:
     from pytest_haulwork.audit.item import run_audit
 
@@ -58,8 +60,9 @@ def _audit(sandbox: Sandbox, files: TaskFiles) -> Outcome:
 
 _TASK_CHECKS = {
     "ver": _TaskCheck(needs_ver, run_ver),
-    "upgrade": _TaskCheck(_differs_from_base, _upgrade),
+    "upgrade": _TaskCheck(needs_upgrade, _upgrade),
     "fuzz": _TaskCheck(_can_be_fuzzed, _fuzz),
+    "dapu": _TaskCheck(has_dapu_item, _dapu),
     "audit": _TaskCheck(_always, _audit, in_audit=True),
 }
 
