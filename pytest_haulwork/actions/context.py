@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Final, Protocol
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from pytest_haulwork.actions.hiding import secrets_for
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.secrets import secrets_of
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.http.auth import AuthFactory
 from pytest_haulwork.http.client import Exchange
@@ -33,6 +33,9 @@ class Store(Protocol):
     def table(self) -> Table: ...
 
     def database(self) -> "Database": ...
+
+    def open_database(self) -> "Database | None":
+        """The database, if it is open already."""
 
     @property
     def knows_table(self) -> bool:
@@ -76,6 +79,7 @@ class RunSettings(Struct, frozen=True, kw_only=True):
     concurrency: int | None = None
     progress: Progress | None = None
     may_load_nothing: bool = False
+    has_real_values: bool = True  # as opposed to those of test files
     redacted: Collection[tuple[str, ...]] = ()  # the fields that hold a recording's stand-ins
     ignored: frozenset[str] = frozenset()  # rules that are off, beside those in the task's `ignore`
     lenient: frozenset[str] = frozenset()  # errors that only warn, because the scenario states their outcome
@@ -116,7 +120,7 @@ class ActionContext:
         self.workspace: Final = workspace
         self.store: Final = store
         self.observers: Final = tuple(observers)
-        self.secrets: Final = secrets_of(files.task)
+        self.secrets: Final = secrets_for(files, settings.environment, has_real_values=settings.has_real_values)
         self.variables: Final = Variables(files.task, settings.environment, self.secrets)
         self.state: Final = RunState()
         self._ignored = files.ignored | settings.ignored

@@ -4,9 +4,12 @@ import gc
 import traceback
 from collections.abc import Callable, Iterable
 
+from msgspec.structs import replace
+
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.confinement import confinement
 from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.actions.hiding import hide_stored_values
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import (
     CheckedOnly,
@@ -83,6 +86,7 @@ def _caught(
     # Parsed JSON has no cycles, and looking for them every 700 objects takes a third of a large load's time.
     thresholds = gc.get_threshold()
     gc.set_threshold(500_000, 100)
+    fault = None
     try:
         with context.secrets.active():
             work()
@@ -90,12 +94,23 @@ def _caught(
         outcome.needs_database = isinstance(reason, NoDatabase)
         outcome.not_run = isinstance(reason, OnlyInProduction)
         outcome.lets_others_run = isinstance(reason, CheckedOnly)
-        return outcome.skip(str(reason)), None
+        outcome.skip(str(reason))
     except Exception as error:
-        return outcome, as_fault(error, where)
+        fault = as_fault(error, where)
     finally:
         gc.set_threshold(*thresholds)
-    return outcome, None
+    if context.secrets.has_real_values:
+        _hide_stored_values(context, outcome, fault)
+    return outcome, fault
+
+
+def _hide_stored_values(context: ActionContext, outcome: Outcome, fault: Fault | None) -> None:
+    """A message may quote any table's value. A request can hold one only through `repeat_sql`."""
+    queries_params = any(fetch.repeat_sql for fetch in context.task.fetches)
+    said = outcome if queries_params else replace(outcome, log=[])
+    texts = [text for text in (*said.texts(), *(fault.findings if fault else ())) if text]
+    if texts and (database := context.store.open_database()):
+        hide_stored_values(context.secrets, context.files, database, texts)
 
 
 def as_fault(error: Exception, where: Position) -> Fault:

@@ -115,7 +115,7 @@ class _Reporting(pytest.Item):
     def _result(self, outcome: Outcome) -> ItemResult:
         files = self.task_file.files
         session = state_of(self.config).session
-        result = ItemResult(self._task_id, self.scenario_name, outcome)
+        result = ItemResult(self._task_id, self.scenario_name, outcome, server_version=session.postgres.version)
         if not session.options.keeps_samples:
             result.outcome = replace(outcome, log=[], declared=[])
         elif files:

@@ -78,7 +78,7 @@ class State:
         given = self.config.option
         selects = given.keyword or given.markexpr or given.collectonly or given.haulwork_changed
         if not selects and (files.task.sql_actions or files.versions):
-            self.session.postgres.start()
+            self.session.postgres.start(files.project)
 
     def note_selection(self, items: list[pytest.Item]) -> None:
         for item in items:

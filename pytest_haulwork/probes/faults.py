@@ -12,7 +12,7 @@ from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.contracts.cells import comparable_rows
 from pytest_haulwork.contracts.counting import sample_lines
 from pytest_haulwork.contracts.rowdiff import surplus
-from pytest_haulwork.core.findings import Fault, Finding, Position, counted
+from pytest_haulwork.core.findings import Fault, Finding, NotRun, Position, counted
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
@@ -92,7 +92,7 @@ class _Prober(Repeater):
         self._once = self.once(run)
         points = list(attempts.points())
         if not points:
-            return
+            raise NotRun("the scenario has no request that is answered at once, so none can be made to fail")
         self.again(run)
         self._twice = self.rows(run)
         run.close()

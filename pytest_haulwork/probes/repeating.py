@@ -37,7 +37,8 @@ class Repeater:
     def once(self, run: ScenarioRun) -> list[Row]:
         """Run the scenario as it is, and give its rows."""
         last_load = max((load.number for load in self.task.loads), default=0)
-        for action, outcome in zip(self.task.actions, run.run_actions(), strict=True):
+        outcomes = run.run_actions()
+        for action, outcome in zip(self.task.actions, outcomes, strict=True):
             if action.number > last_load > 0 and not can_run(run.context, action):
                 break  # what only dapu can run comes after all that is compared
             if outcome.status == "failed":
@@ -47,6 +48,8 @@ class Repeater:
                 raise NoDatabase(f"{outcome.name} is skipped: {outcome.reason}")
             if outcome.status == "skipped" and not outcome.lets_others_run:
                 raise NotRun(f"{outcome.name} is skipped: {outcome.reason}")
+        if all(outcome.status == "skipped" for outcome in outcomes):
+            raise NotRun(f"{outcomes[0].name} is skipped: {outcomes[0].reason}")
         self.columns = stable_columns(run)
         return self.rows(run)
 

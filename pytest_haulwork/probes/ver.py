@@ -23,7 +23,7 @@ def needs_ver(session: Session, files: TaskFiles) -> bool:
 def run_ver(sandbox: Sandbox, files: TaskFiles) -> Outcome:
     def check() -> None:
         run.store.database()
-        for finding in run.store.unknown_roles():
+        for finding in run.store.server_warnings():
             run.context.report(finding)
 
     with closing(start_scenario(sandbox, files, files.tests.synthetic)) as run:

@@ -23,6 +23,7 @@ class LiveRuns:
         self._folder = folder
         self._is_shared = is_shared
         self._outcomes: dict[Path, Outcomes] = {}
+        self._secrets: dict[Path, dict[str, str]] = {}
 
     def keep_replies(self, context: ActionContext, fetch: RestApi) -> None:
         """Keep the files that a restapi action has saved, for the tasks that depend on this one."""
@@ -35,6 +36,14 @@ class LiveRuns:
     def restore_replies(self, context: ActionContext, fetch: RestApi) -> None:
         if folder := _output_folder(context, fetch):
             _copy_files(self._folder_of(context.task) / str(fetch.number), folder)
+
+    def keep_secrets(self, context: ActionContext) -> None:
+        """Keep what a live run has learnt to mask, such as a login's token, for the tasks that read its rows."""
+        self._secrets[context.task.folder] = context.secrets.labelled()
+
+    def restore_secrets(self, context: ActionContext, source: Task) -> None:
+        for secret, label in self._secrets.get(source.folder, {}).items():
+            context.secrets.add(secret, label)
 
     def outcomes_of(self, task: Task) -> Outcomes:
         return self._outcomes[task.folder]
@@ -51,8 +60,11 @@ class LiveRuns:
         stored = self._folder_of(task) / "outcomes.json"
         with locked_folder(stored.parent):
             if again or not stored.exists():
-                stored.write_bytes(msgspec.json.encode(run()))
-            return msgspec.json.decode(stored.read_bytes(), type=Outcomes)
+                outcomes = run()
+                stored.write_bytes(msgspec.json.encode((outcomes, self._secrets.get(task.folder, {}))))
+            outcomes, secrets = msgspec.json.decode(stored.read_bytes(), type=tuple[Outcomes, dict[str, str]])
+        self._secrets[task.folder] = secrets
+        return outcomes
 
 
 def _output_folder(context: ActionContext, fetch: RestApi) -> Path | None:

@@ -34,7 +34,11 @@ def origins_met(run: ScenarioRun, action: Action, fault: Fault) -> Iterator[Orig
         yield combined(every)
         return
     task = run.files.task
-    tables = [table for table in run.store.layered().relations(fault.tables_read) if table.kind in _STORED]
+    met = set(fault.tables_read)
+    changes = run.store.layer.changes
+    if met & changes.written:  # this run has filled it, from what it has read before
+        met |= changes.read | run.reads.relations
+    tables = [table for table in run.store.layered().relations(met) if table.kind in _STORED]
     others = [table for table in tables if (table.schema, table.name) != (task.schema, task.table)]
     if len(others) < len(tables) or fault.sqlstate == errors.UniqueViolation.sqlstate:
         yield from _own_rows(run)

@@ -56,7 +56,7 @@ class ScenarioRun(OutcomeJudge, Observer):
             ignored=settings.ignored | ignored,
             may_load_nothing=settings.may_load_nothing or may_load_nothing,
         )
-        self._observers = [self.reads, *self._row_rules(), *observers]
+        self._observers = [self.reads, *self._rules_in_postgres(), *observers]
 
     def start_over(self, wrap: Callable[[Transport], Transport]) -> None:
         """Get ready to run the task again. The table and the files stay; fakes answer from their first reply."""
@@ -91,7 +91,7 @@ class ScenarioRun(OutcomeJudge, Observer):
             return Origin.MADE_UP if self.own_origin() is Origin.MADE_UP else Origin.ABSENT
         if self.own_origin() is Origin.MADE_UP:
             return Origin.MADE_UP
-        origins = list(self._origins_of_inputs())
+        origins = list(self._origins_of_inputs(outcomes))
         if origins:
             return combined(origins)
         return Origin.REAL if self.store.has_rows() else Origin.ABSENT
@@ -218,10 +218,11 @@ class ScenarioRun(OutcomeJudge, Observer):
             fault.findings = tuple(replace(finding, structural=True) for finding in fault.findings)
         return outcome.add(*fault.findings)
 
-    def _origins_of_inputs(self) -> Iterator[Origin]:
+    def _origins_of_inputs(self, outcomes: list[Outcome]) -> Iterator[Origin]:
         task = self.files.task
         if own := self.own_origin():
-            yield own
+            has_loaded = not outcomes or any(outcome.rows for outcome in outcomes)
+            yield own if has_loaded else Origin.ABSENT
         if self.scenario.setup:
             yield Origin.REAL
         for source in self.reads.others if task.actions else task.depends:  # without actions, it is a view
@@ -230,11 +231,14 @@ class ScenarioRun(OutcomeJudge, Observer):
             elif not self.scenario.setup:
                 yield Origin.ABSENT
 
-    def _row_rules(self) -> list[Observer]:
+    def _rules_in_postgres(self) -> Iterator[Observer]:
         task = self.files.task
         if task.loads and task.sql_actions and task.sql_actions[-1].number > task.loads[-1].number:
-            return [LoadedRows(self.store, is_made_up=self.own_origin() is Origin.MADE_UP)]
-        return []
+            yield LoadedRows(self.store, is_made_up=self.own_origin() is Origin.MADE_UP)
+        if task.runner == "dapu" and self.store.in_postgres:
+            from pytest_haulwork.scenarios.dapurules import DapuRules
+
+            yield DapuRules()
 
 
 def _is_structural(action: Action, fault: Fault) -> bool:

@@ -46,7 +46,7 @@ def start_scenario(
     setup = scenario.setup if with_setup and scenario.kind != "fed" else ()  # seed rows must lead to no request
     store = ScratchStore(sandbox, files, setup, in_postgres)
     if store.in_postgres:
-        session.postgres.start()
+        session.postgres.start(files.project)
     run = _class_of(scenario)(store, scenario, plan, partial(give, run_source=_run_source) if plan else None)
     run.configure(observers, ignored, may_load_nothing)
     run.begin(wrap(run.transport()))

@@ -34,6 +34,7 @@ class Sandbox:
         self.environment: Callable[[str], str | None] = lambda _: None
         self.task_dir: Path | None = None
         self.origins = RowOrigins()
+        self.has_real_values = False  # whether its tables have got production's rows
         self._has_prepared_files = False
         self._folders: list[Path] = []
         self._copies: list[Sandbox] = []

@@ -12,21 +12,23 @@ from pytest_haulwork.sql.names import quoted_table
 
 
 class ReadTables(Observer):
-    """`missing-dependency`, and `unknown-role`."""
+    """`missing-dependency`, and what the server lacks."""
 
     def __init__(self, store: ScratchStore) -> None:
         self._files = store.files
         self._store = store
+        self.relations: set[int] = set()
         self.others: set[str] = set()  # the tasks whose tables were read
         self.feeds_rows = False  # whether more than a `repeat_sql` has read one
 
     def after(self, context: ActionContext, action: Action) -> None:
-        for finding in self._store.unknown_roles():
+        for finding in self._store.server_warnings():
             context.report(finding, once=True)
         if self._store.layer is None:
             return
         read = self._store.layer.changes.read
         relations = [] if isinstance(action, JsonLoad) else self._store.layered().relations(read)
+        self.relations.update(relation.oid for relation in relations)
         read.clear()
         for relation in sorted(relations, key=lambda found: found.sql_name):
             owners = self._files.project.tasks_by_table.get((relation.schema, relation.name), [])

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 from pytest_haulwork.actions.engine import after, as_fault
 from pytest_haulwork.actions.outcome import Outcome, blocker_among
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.masking import excerpt
+from pytest_haulwork.core.masking import excerpt, hide_value
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
+from pytest_haulwork.scenarios.emptyloads import empty_loads, report_empty_loads
 from pytest_haulwork.scenarios.given import plan_of
 from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.runner import definition_of, start_scenario
@@ -38,7 +39,7 @@ def step_names(session: Session, files: TaskFiles, scenario: Scenario) -> list[s
     if options.record and task.fetches:
         names.append("record")
     if options.faults and task.actions and not options.live and not scenario.failing_action:
-        names += PROBES
+        names += PROBES if task.fetches else ["rerun"]  # only a request can meet the API's faults
     return names
 
 
@@ -89,7 +90,11 @@ def _run_steps(sandbox: Sandbox, files: TaskFiles, scenario: Scenario, wanted: C
         failed = Outcome(names[0]).add(*as_fault(error, files.task.where).findings)
         return {name: after(failed, name) for name in names} | {failed.name: failed}
     with closing(run):
-        outcomes = _actions_and_result(run, names)
+        actions = run.run_actions(len([name for name in names if name not in ("result", "record")]))
+        outcomes = _with_result(run, actions, "result" in names)
+        report_empty_loads(run, actions)
+        if sandbox.session.options.live and sandbox.session.feeds_others(files):
+            sandbox.session.live_runs.keep_secrets(run.context)
         if recorder:
             outcomes.append(_record(run, outcomes, recorder, start))
     return {outcome.name: outcome.mask(run.context.secrets) for outcome in outcomes}
@@ -101,13 +106,12 @@ def _recorder(session: Session, files: TaskFiles) -> "Recorder":
     return Recorder(files.task, keeps_params=bool(plan_of(session, files, files.tests.live)))
 
 
-def _actions_and_result(run: ScenarioRun, names: list[str]) -> list[Outcome]:
-    actions = run.run_actions(len([name for name in names if name not in ("result", "record")]))
+def _with_result(run: ScenarioRun, actions: list[Outcome], has_result: bool) -> list[Outcome]:
     writes = run.store.layer.changes.writes if run.store.layer else 0
     outcomes = list(actions)
-    if run.session.options.keeps_samples and not (run.session.options.live and run.files.tests.redacted):
+    if run.session.options.keeps_samples and not run.context.secrets.has_real_values:
         _keep_sample(run, actions)
-    if "result" in names:
+    if has_result:
         outcomes.append(_result(run, actions))
     origin = run.origin(actions)
     for outcome in outcomes:
@@ -139,6 +143,9 @@ def _result(run: ScenarioRun, actions: list[Outcome]) -> Outcome:
 def _record(run: ScenarioRun, earlier: list[Outcome], recorder: "Recorder", start: Sandbox) -> Outcome:
     if blocker := blocker_among(earlier):
         return after(blocker, "record")
+    if run.files.tests.recording is not None and (empty := empty_loads(run.files.task, earlier)):
+        reason = f"{empty[0].name} got no record, so the recording stays as it is; delete it to record an empty read"
+        return Outcome("record").skip(reason)
     from pytest_haulwork.scenarios.recording import write_recording
 
     return run.check("record", partial(write_recording, run, recorder, start))
@@ -147,12 +154,14 @@ def _record(run: ScenarioRun, earlier: list[Outcome], recorder: "Recorder", star
 def _keep_sample(run: ScenarioRun, actions: list[Outcome]) -> None:
     from pytest_haulwork.contracts.cells import plain
 
+    def shown(name: str, value: object) -> str | None:
+        return None if value is None else excerpt(jsontext.as_text(hide_value(plain(value), name)), 200)
+
     def sample() -> None:
         table = run.store.table()
         names = list(table.columns())
         for row in table.rows(names, _SAMPLE_ROWS):
-            texts = (None if value is None else excerpt(jsontext.as_text(plain(value)), 200) for value in row)
-            loaded[-1].sample.append(dict(zip(names, texts, strict=True)))
+            loaded[-1].sample.append({name: shown(name, value) for name, value in zip(names, row, strict=True)})
 
     if loaded := [outcome for outcome in actions if outcome.rows]:
         run.check("", sample)

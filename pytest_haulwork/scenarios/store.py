@@ -86,6 +86,9 @@ class ScratchStore:
             raise SetupFault.of(self._failure.findings)
         return database
 
+    def open_database(self) -> "ScratchDatabase | None":
+        return self.layered().database if self.layer else None
+
     def has_rows(self) -> bool:
         """Whether the task's table holds any, as far as that is known without starting anything."""
         return self.layer is not None and self.layered().restorer.has_rows(quoted_table(self.files.task))
@@ -99,12 +102,13 @@ class ScratchStore:
             if not is_whole(parent):
                 self.layered().switch_off(checks)
 
-    def unknown_roles(self) -> list[Finding]:
-        """Those in the task's own files and in the project's."""
+    def server_warnings(self) -> list[Finding]:
+        """How the server differs from production's, and the unknown roles in the task's files and the project's."""
         if self.layer is None:
             return []
-        findings = self.sandbox.warehouse.unknown_roles()
-        return [finding for finding in findings if self._is_own_file(Path(finding.where.file))]
+        roles = self.sandbox.warehouse.unknown_roles()
+        own_roles = [finding for finding in roles if self._is_own_file(Path(finding.where.file))]
+        return [*self.sandbox.session.postgres.unmet(self.files.project), *own_roles]
 
     def _is_own_file(self, path: Path) -> bool:
         project = self.files.project

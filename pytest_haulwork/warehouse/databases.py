@@ -114,7 +114,7 @@ class Warehouse:
         self._start()
 
     def _build(self, roles: Roles, watcher: Watcher | None = None) -> tuple[ScratchDatabase, Built]:
-        name = self.cluster.create_database(roles.owner)
+        name = self.cluster.create_database(roles.owner, locale=self._project.postgres.locale)
         connection = self.cluster.as_role(name, roles.owner, roles.password)
         database = ScratchDatabase(connection, roles, READING_SETTINGS, self._timeout)
         try:

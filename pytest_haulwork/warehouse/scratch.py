@@ -52,6 +52,7 @@ class ScratchDatabase(Database):
         self.advice: Advice | None = None
         self.is_building = False
         self.on_locks: Callable[[list[Lock]], None] | None = None  # told what each transaction has used
+        self.refused: tuple[Script, Statement] | None = None  # the last statement that has failed on some value
         self._timeout = f"{timeout}s"
         self._catalogs: dict[int, str] = dict(connection.execute(_CATALOGS, (list(_ROLE_CATALOGS),)).fetchall())
         self._catalog_writes = _CATALOG_WRITES.format(",".join(map(str, self._catalogs)))
@@ -150,6 +151,7 @@ class ScratchDatabase(Database):
     def fault_for(self, script: Script, refusal: Refused) -> Fault:
         fault = super().fault_for(script, refusal)
         if isinstance(fault, DataFault) and refusal.statement and not self.is_building:
+            self.refused = script, refusal.statement
             fault.tables_read = self._read_up_to(script, refusal.statement, refusal.error)
         if self.advice and not self.connection.closed:
             self.advice(fault, script, refusal)

@@ -29,6 +29,10 @@ class Fed(ScenarioRun):
     def suppliers(self) -> Suppliers:
         return _SavedReplies(self.session)
 
+    def begin(self, transport: Transport) -> None:
+        super().begin(transport)
+        self.session.live_runs.restore_secrets(self.context, self.files.task)
+
     def origin(self, outcomes: list[Outcome]) -> Origin:
         if not outcomes:
             return super().origin(outcomes)

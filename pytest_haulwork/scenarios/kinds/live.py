@@ -44,6 +44,11 @@ class Live(ScenarioRun):
 
         return [DriftWatcher(self.files, may_break=not self.session.options.record)]
 
+    def begin(self, transport: Transport) -> None:
+        super().begin(transport)
+        for source in self.plan.values():
+            self.session.live_runs.restore_secrets(self.context, source.files.task)
+
     @property
     def leaves_usual_rows(self) -> bool:
         return not self.scenario.setup
@@ -54,6 +59,8 @@ class Live(ScenarioRun):
 
     def origin(self, outcomes: list[Outcome]) -> Origin:
         if blocker_among(outcomes):
+            return Origin.ABSENT
+        if self.own_origin() and not any(outcome.rows for outcome in outcomes):
             return Origin.ABSENT
         if all(outcome.status == "passed" for outcome in outcomes) and self._reads_everything(outcomes):
             return Origin.REAL

@@ -8,10 +8,12 @@ from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.engine import after, run_action
 from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.actions.sql.runsql import scripts_of
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, NotRun, RequestFault, UnbuildableRequest
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.imports import Import
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.actions.runsql import RunSql
 from pytest_haulwork.http.client import Refused
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.samples.replies import MadeUpData
@@ -67,7 +69,14 @@ class Synthetic(Written):
     def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
         if isinstance(action, Import) and outcome.lets_others_run:
             self._leave_a_row(action)
-        return super().judge(action, outcome, fault)
+        outcome = super().judge(action, outcome, fault)
+        if fault and outcome.status == "skipped" and isinstance(action, RunSql) and self.store.layer:
+            from pytest_haulwork.scenarios.anyrows import fault_after_refusal
+
+            scripts = scripts_of(self.files.task, action)
+            if certain := fault_after_refusal(self.store.layered().database, scripts):
+                return super().judge(action, Outcome(action.name), certain)
+        return outcome
 
     def stopped(self, action: Action, blocker: Outcome) -> Outcome:
         """Faults of structure in later actions still count."""

@@ -32,6 +32,7 @@ class Written(ScenarioRun):
         return RunSettings(
             window=self.scenario.window,
             environment=self.variable,
+            has_real_values=self.sandbox.has_real_values,
             may_load_nothing=self.session.expects_no_rows(self.scenario),
             lenient=self._stated_outcomes(),
         )
