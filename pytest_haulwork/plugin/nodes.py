@@ -201,8 +201,8 @@ class StepItem(_Reporting, pytest.Function):
         outcome = Outcome(self.name, blocked_by=failed.name)
         if (scenario, failed.name) in state_of(self.config).session.selected.get(self.path.parent, ()):
             return outcome.skip(f"{failed.name} failed")
-        lead = Finding(self.as_reporter.where, f"{self.name} cannot run, because {failed.name} fails:")
-        return outcome.add(lead, *failed.errors)
+        reason = Finding(self.as_reporter.where, f"{self.name} cannot run, because {failed.name} fails:")
+        return outcome.add(reason, *failed.errors)
 
 
 def _step_item(parent: pytest.Collector, name: str) -> StepItem:

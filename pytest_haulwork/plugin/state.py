@@ -64,12 +64,12 @@ class State:
         tasks = {id(files): files for files in (items[index].stash[TASK] for index in places)}
         if not any(files.task.depends for files in tasks.values()):
             return
-        turns: dict[int, int] = {}
+        ranks: dict[int, int] = {}
         for project in dict.fromkeys(files.project for files in tasks.values()):
             own = [files.task.id for files in tasks.values() if files.project is project]
             for task_id in project.in_dependency_order(own):
-                turns[id(project.files(task_id))] = len(turns)
-        ordered = sorted((items[index] for index in places), key=lambda item: turns[id(item.stash[TASK])])
+                ranks[id(project.files(task_id))] = len(ranks)
+        ordered = sorted((items[index] for index in places), key=lambda item: ranks[id(item.stash[TASK])])
         for index, item in zip(places, ordered, strict=True):
             items[index] = item
 

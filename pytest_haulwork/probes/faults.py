@@ -17,9 +17,9 @@ from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.fakes.api import fake_error
-from pytest_haulwork.http.client import TRANSIENT_STATUSES, Exchange
+from pytest_haulwork.http.client import Exchange, is_transient
 from pytest_haulwork.http.messages import Reply, Request, Transport
-from pytest_haulwork.probes.repeating import Repeater
+from pytest_haulwork.probes.repeating import ScenarioRepeater
 from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.tables.table import Row
@@ -59,19 +59,17 @@ class _Attempt(Struct, frozen=True):
 
 class _Attempts(Observer):
     def __init__(self) -> None:
-        self._seen: list[_Attempt] = []
+        self.seen: list[_Attempt] = []
 
     def exchanged(self, context: ActionContext, fetch: RestApi, exchange: Exchange) -> None:
-        reply = exchange.reply
-        transient = (*TRANSIENT_STATUSES, *fetch.request.retry_on)
-        is_calm = isinstance(reply, Reply) and reply.status not in transient
-        self._seen.append(_Attempt(len(self._seen), fetch, exchange.request, is_calm))
+        is_calm = not is_transient(exchange.reply, fetch.request)
+        self.seen.append(_Attempt(len(self.seen), fetch, exchange.request, is_calm))
 
     def points(self) -> Iterator[_Attempt]:
         """The first, a middle and the last of each action. A request that the scenario itself upsets is left alone."""
-        upset = {(one.request.url, one.request.body) for one in self._seen if not one.is_calm}
+        upset = {(one.request.url, one.request.body) for one in self.seen if not one.is_calm}
         by_action: dict[int, list[_Attempt]] = {}
-        for attempt in self._seen:
+        for attempt in self.seen:
             if (attempt.request.url, attempt.request.body) not in upset:
                 by_action.setdefault(attempt.fetch.number, []).append(attempt)
         for attempts in by_action.values():
@@ -86,22 +84,22 @@ def run_faults(sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> Outcom
         return run.check("faults", lambda: prober.probe(run, attempts))
 
 
-class _Prober(Repeater):
+class _Prober(ScenarioRepeater):
     def probe(self, run: ScenarioRun, attempts: _Attempts) -> None:
         """Finds at most one transient and one lasting fault for each action."""
         self._once = self.once(run)
-        points = list(attempts.points())
-        if not points:
-            raise NotRun("the scenario has no request that is answered at once, so none can be made to fail")
+        if not attempts.seen:
+            raise NotRun("the scenario sends no request, so none can be made to fail")
+        trials = [(point, check) for point in attempts.points() for check in (self._transient, self._lasting)]
+        trials = trials or [(attempts.seen[0], self._lasting)]  # the scenario has a passing fault of its own
         self.again(run)
         self._twice = self.rows(run)
         run.close()
         findings: dict[tuple[int, object], Finding] = {}
-        for point in points:
-            for check in (self._transient, self._lasting):
-                key = (point.fetch.number, check)
-                if key not in findings and (found := check(point)):
-                    findings[key] = found
+        for point, check in trials:
+            key = (point.fetch.number, check)
+            if key not in findings and (found := check(point)):
+                findings[key] = found
         if findings:
             raise Fault.of(findings.values())
 

@@ -17,7 +17,7 @@ from pytest_haulwork.scenarios.stablecolumns import stable_columns
 from pytest_haulwork.tables.table import Row, TableColumn
 
 
-class Repeater:
+class ScenarioRepeater:
     def __init__(self, sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> None:
         self._sandbox = sandbox
         self._files = files
@@ -42,8 +42,8 @@ class Repeater:
             if action.number > last_load > 0 and not can_run(run.context, action):
                 break  # what only dapu can run comes after all that is compared
             if outcome.status == "failed":
-                lead = Finding(self.task.where, f"the scenario itself fails at {outcome.name}")
-                raise Fault.of([lead, *outcome.errors])
+                reason = Finding(self.task.where, f"the scenario itself fails at {outcome.name}")
+                raise Fault.of([reason, *outcome.errors])
             if outcome.needs_database:
                 raise NoDatabase(f"{outcome.name} is skipped: {outcome.reason}")
             if outcome.status == "skipped" and not outcome.lets_others_run:

@@ -5,18 +5,18 @@ from pytest_haulwork.core.findings import Fault, Finding
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfile import Scenario
-from pytest_haulwork.probes.repeating import Repeater
+from pytest_haulwork.probes.repeating import ScenarioRepeater
 from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
 
 
 def run_rerun(sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> Outcome:
-    repeater = Repeater(sandbox, files, scenario)
+    repeater = ScenarioRepeater(sandbox, files, scenario)
     with repeater.fresh_run() as run:
         return run.check("rerun", lambda: _compare(repeater, run))
 
 
-def _compare(repeater: Repeater, run: ScenarioRun) -> None:
+def _compare(repeater: ScenarioRepeater, run: ScenarioRun) -> None:
     task = repeater.task
     once = repeater.once(run)
     if errors := repeater.again(run):

@@ -60,7 +60,7 @@ class ScenarioRun(OutcomeJudge, Observer):
 
     def start_over(self, wrap: Callable[[Transport], Transport]) -> None:
         """Get ready to run the task again. The table and the files stay; fakes answer from their first reply."""
-        self.sandbox.api.turns.clear()
+        self.sandbox.api.times_used.clear()
         if self.store.layer:
             self.store.layered().database.reset_session()
         self.begin(wrap(self.transport()))
