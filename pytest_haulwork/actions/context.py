@@ -25,6 +25,7 @@ from pytest_haulwork.tables.table import Table
 
 if TYPE_CHECKING:
     from pytest_haulwork.sql.database import Database
+    from pytest_haulwork.tables.load import Markers
 
 Progress = Callable[[str], None]
 
@@ -53,6 +54,9 @@ class Observer:
 
     def before_commit(self, context: "ActionContext", action: Action) -> None:
         """The action's rows are written, and its transaction is still open."""
+
+    def deleting(self, context: "ActionContext", markers: "list[Markers]") -> None:
+        """A load has met records that delete rows."""
 
     def exchanged(self, context: "ActionContext", fetch: RestApi, exchange: Exchange) -> None:
         """With `concurrency`, calls come from several threads, one at a time."""

@@ -176,10 +176,17 @@ class StepItem(_Reporting, pytest.Function):
         outcome = node.outcomes[self.name]
         if outcome.blocked_by:
             return self._blocked(node.name, node.outcomes[outcome.blocked_by])
-        is_by_choice = node.scenario is files.tests.live and not outcome.not_run  # as by `live.skip`
-        if self.name == "result" and outcome.status == "skipped" and not is_by_choice:
+        if self.name == "result" and outcome.status == "skipped" and not self._is_excused(node, files, outcome):
             return state_of(self.config).verdicts.unjudged(outcome, self.as_reporter)
         return outcome
+
+    def _is_excused(self, node: ScenarioNode, files: TaskFiles, result: Outcome) -> bool:
+        """Whether a skipped `result` is by choice, as with `live.skip`, or is left to the item `dapu`."""
+        if node.scenario is files.tests.live and not result.not_run:
+            return True
+        from pytest_haulwork.dapu.scope import is_judged_by_dapu
+
+        return is_judged_by_dapu(state_of(self.config).session, files, node.scenario)
 
     def _run_scenario(self, node: ScenarioNode, files: TaskFiles, again: bool) -> dict[str, Outcome]:
         state = state_of(self.config)

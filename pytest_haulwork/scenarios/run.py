@@ -60,7 +60,7 @@ class ScenarioRun(OutcomeJudge, Observer):
 
     def start_over(self, wrap: Callable[[Transport], Transport]) -> None:
         """Get ready to run the task again. The table and the files stay; fakes answer from their first reply."""
-        self.sandbox.api.times_used.clear()
+        self.sandbox.api.turns.clear()
         if self.store.layer:
             self.store.layered().database.reset_session()
         self.begin(wrap(self.transport()))
@@ -235,7 +235,7 @@ class ScenarioRun(OutcomeJudge, Observer):
         task = self.files.task
         if task.loads and task.sql_actions and task.sql_actions[-1].number > task.loads[-1].number:
             yield LoadedRows(self.store, is_made_up=self.own_origin() is Origin.MADE_UP)
-        if task.runner == "dapu" and self.store.in_postgres:
+        if task.runner == "dapu" and self.store.in_postgres and (task.sql_actions or task.depends):
             from pytest_haulwork.scenarios.dapurules import DapuRules
 
             yield DapuRules()

@@ -53,15 +53,21 @@ def run_steps(
     session = sandbox.session
     if not session.options.live:
         return _run_steps(sandbox, files, scenario, wanted)
+    notes = run_dependencies(session, files, scenario)
+    outcomes = session.live_runs.once(files.task, partial(_run_live, sandbox, files, wanted), again)
+    next(iter(outcomes.values())).notes += notes
+    return outcomes
+
+
+def run_dependencies(session: Session, files: TaskFiles, scenario: Scenario) -> list[str]:
+    """Run live, once, what the scenario is fed by. Gives a note for each task that was not selected."""
     notes = []
     for source in plan_of(session, files, scenario).values():
         if definition_of(session, source.files).status == "passed":
             session.live_runs.once(source.files.task, partial(_run_dependency, session, source.files))
             if source.files.task.folder not in session.selected:
                 notes.append(f"ran {source.files.task.id} live first, for its rows")
-    outcomes = session.live_runs.once(files.task, partial(_run_live, sandbox, files, wanted), again)
-    next(iter(outcomes.values())).notes += notes
-    return outcomes
+    return notes
 
 
 def _run_dependency(session: Session, files: TaskFiles) -> dict[str, Outcome]:

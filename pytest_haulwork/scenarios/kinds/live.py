@@ -38,7 +38,7 @@ class Live(ScenarioRun):
         return self.session.network()
 
     def observers(self) -> list[Observer]:
-        if not self.files.tests.recording:
+        if not (self.files.tests.recording and self._is_the_live_check):
             return []
         from pytest_haulwork.recordings.driftwatch import DriftWatcher
 
@@ -79,7 +79,7 @@ class Live(ScenarioRun):
             self.store.excuse_missing_parents(self._is_whole)
 
     def after(self, context: ActionContext, action: Action) -> None:
-        if isinstance(action, RestApi) and self.session.feeds_others(self.files):
+        if isinstance(action, RestApi) and self._is_the_live_check and self.session.feeds_others(self.files):
             self.session.live_runs.keep_replies(context, action)
 
     def queried(self, context: ActionContext, fetch: RestApi, repeats: list[Repeat]) -> list[Repeat]:
@@ -89,6 +89,11 @@ class Live(ScenarioRun):
         if self.plan:
             remedy = "the live rows of `depends` give it no params, so add some with `live.setup` in haulwork.test.yaml"
         raise self._starved(fetch, f"`repeat_sql` finds its scratch table empty: {remedy}")
+
+    @property
+    def _is_the_live_check(self) -> bool:
+        """As opposed to the read of `reconcile`."""
+        return self.scenario is self.files.tests.live
 
     def _check_request(self, context: ActionContext, fetch: RestApi) -> None:
         allowed = self.files.tests.live_methods
