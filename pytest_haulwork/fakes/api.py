@@ -32,7 +32,8 @@ class FakeApi:
         self.requests: list[Request] = []
         self.env: dict[str, str] = {}
         self.fakes: list[Fake] = []
-        self.turns: dict[Fake, int] = {}
+        self.times_used: dict[Fake, int] = {}
+        self.turns = self.times_used
 
     def add(self, **fake: Any) -> None:
         """Add a fake, with the keys that it has in haulwork.test.yaml. A scenario's own fakes are asked first."""
@@ -119,13 +120,13 @@ class FakeTransport:
         fake = self._index.first_match(request)
         if fake is None:
             return None
-        turn = self._api.turns.get(fake, 0)
-        self._api.turns[fake] = turn + 1
-        listed = fake.replies[min(turn, len(fake.replies) - 1)]
+        used = self._api.times_used.get(fake, 0)
+        self._api.times_used[fake] = used + 1
+        listed = fake.replies[min(used, len(fake.replies) - 1)]
         return reply_of(listed, fake.folder or self._task.folder, fake.where)
 
     def _unmatched(self, request: Request, where: Position, remedy: str) -> SetupFault:
-        details = self._index.nearest_miss(request, used=self._api.turns)
+        details = self._index.nearest_miss(request, used=self._api.times_used)
         return SetupFault(where, f"no fake matches {request}", remedy, *details)
 
 

@@ -1,5 +1,6 @@
 """Response files, read a part at a time so that memory follows the part and not the file."""
 
+import os
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any, BinaryIO
@@ -7,7 +8,8 @@ from typing import Any, BinaryIO
 import msgspec
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.textfiles import MEGABYTE, read_bytes
+from pytest_haulwork.core.findings import Fault, Position, short_path
+from pytest_haulwork.core.textfiles import MAX_DATA_BYTES, MEGABYTE
 
 PART_SIZE = 1000  # so that a batch fits in a socket's buffer, and sending it does not wait for the server
 
@@ -32,6 +34,14 @@ def write_parts(file: BinaryIO, parts: Iterable[bytes]) -> None:
     file.write(b"]\n")
 
 
+def _whole(file: BinaryIO) -> bytes:
+    if file.seek(0, os.SEEK_END) > MAX_DATA_BYTES:
+        message = f"{short_path(file.name)} is larger than the limit of {MAX_DATA_BYTES // MEGABYTE} MB"
+        raise Fault(Position(file.name), message, "split it")
+    file.seek(0)
+    return file.read()
+
+
 class DataReader:
     def __init__(self) -> None:
         self.met_long_fraction = False
@@ -40,15 +50,19 @@ class DataReader:
         # It may be replaced between parts, by one that skips what is not needed.
         self.decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(float_hook=self.fraction)
 
-    def parts(self, path: str) -> Iterator[Any]:
+    def parts(self, file: BinaryIO | str) -> Iterator[Any]:
         """A list's items in several lists, or any other value whole. Raises NotJson."""
-        with open(path, "rb") as file:
-            start = file.read(_FIRST_READ)
-            if start.startswith(_PAGED):
-                file.seek(len(_PAGED))
-                yield from self._pages(file)
-                return
-        data = start if len(start) < _FIRST_READ else read_bytes(path)
+        if isinstance(file, str):
+            with open(file, "rb") as opened:
+                yield from self.parts(opened)
+            return
+        data = file.read(_FIRST_READ)
+        if data.startswith(_PAGED):
+            file.seek(len(_PAGED))
+            yield from self._pages(file)
+            return
+        if len(data) == _FIRST_READ:
+            data = _whole(file)
         self.met_bom |= data.startswith(jsontext.BOM)
         yield from self._page(data.removeprefix(jsontext.BOM))
 
