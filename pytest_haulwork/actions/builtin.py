@@ -19,7 +19,7 @@ def _run_replaceable(context: ActionContext, action: Action) -> None:
     if _has_agent(context, action):
         raise OnlyInProduction(f"conf/agents.yaml replaces `{action.do}`, so only dapu or a plugin can run it")
     # Most projects have none of these.
-    from pytest_haulwork.actions.imports.action import check_import
+    from pytest_haulwork.actions.imports.action import run_import
     from pytest_haulwork.actions.sql import history, shadow
 
     if isinstance(action, Shadow):
@@ -27,7 +27,7 @@ def _run_replaceable(context: ActionContext, action: Action) -> None:
     elif isinstance(action, History):
         history.run_history(context, action)
     elif isinstance(action, Import):
-        check_import(context, action)
+        run_import(context, action)
 
 
 _ACTIONS: dict[str, ActionRunner] = {

@@ -17,6 +17,7 @@ from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply
 from pytest_haulwork.recordings.file import flow, in_turn, yaml_lines
 from pytest_haulwork.scenarios.kinds.synthetic import Synthetic
+from pytest_haulwork.scenarios.origins import Origin
 from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.runner import definition_of, start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
@@ -84,17 +85,19 @@ def _test_file(session: Session, files: TaskFiles) -> str | Outcome:
         ran_whole = all(outcome.status == "passed" for outcome in outcomes)
         # Made-up params and files have no place in a scenario, and made-up rows that were refused would fail it.
         lacks_data = run.is_unjudged or run.made_up.has_made_up_inputs or sandbox.origins.unfinished
+        lacks_source = bool(files.task.imports) and run.own_origin() is Origin.MADE_UP
         scenario = list(_scenario(run, replies, outcomes, ran_whole))
     lines = list(_preamble(files))
-    if not (lacks_data or files.task.imports):
+    if not (lacks_data or lacks_source):
         return "\n".join([*lines, *scenario, ""])
-    lines.append("# The task needs data that cannot be made up: add `given`, `setup` or `files`, and uncomment this.")
+    keys = "`source_rows` or `setup`" if lacks_source else "`given`, `setup` or `files`"
+    lines.append(f"# The task needs data that cannot be made up: add {keys}, and uncomment this.")
     return "\n".join([*lines, *(f"# {line}" for line in scenario), ""])
 
 
 def _preamble(files: TaskFiles) -> Iterator[str]:
     columns = files.task.loaded_columns
-    key = files.task.keys or columns[:1] or ["id"]
+    key = files.task.keys or [key.name for action in files.task.imports for key in action.keys] or columns[:1] or ["id"]
     yield f"# Tests for {files.task.id}. Run them with: pytest {short_path(files.task.folder)}"
     yield ""
     yield "# What holds in every scenario, and live. Uncomment what applies."

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pytest_haulwork.core.findings import Finding, counted, suggest
+from pytest_haulwork.core.findings import Finding, Position, counted, suggest
+from pytest_haulwork.definitions.actions.imports import Export
 from pytest_haulwork.definitions.given import Planner, Source, circle_through, resolve
 from pytest_haulwork.definitions.keys.tests import RECORDING_FORMAT
 from pytest_haulwork.definitions.project import TaskFiles
@@ -35,10 +36,14 @@ def check_tests(files: TaskFiles) -> Iterator[Finding]:
         message = f"the recording has format {tests.recording['format']}; this release reads up to {RECORDING_FORMAT}"
         yield rule("bad-scenario", tests.recording.at("format"), message, "upgrade pytest-haulwork")
     yield from check_contract(files)
+    if files.task.imports:
+        for file in files.project.sources.get(files.route.content.get("alias") or "", ()):
+            yield from check_exists(file.path, file.named_at)
     for scenario in (*tests.offline, tests.live):
         yield from _stage(scenario)
         yield from _given(files, scenario)
         yield from _expect(files, scenario)
+        yield from _source(files, scenario)
         for fake, _ in scenario.source.entries("fakes"):
             yield from _fake(files, fake)
 
@@ -85,15 +90,31 @@ def _stage(scenario: Scenario) -> Iterator[Finding]:
 def _expect(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:
     expected = scenario.expected
     if isinstance(expected.rows, Path):
-        where = expected.source.at("rows")
-        yield from check_exists(expected.rows, where)
-        if expected.rows.suffix.lower() not in (".json", ".yaml", ".yml", ".csv"):
-            message = f"rows cannot be read from {expected.rows.name}"
-            yield rule("bad-scenario", where, message, "use .json, .yaml or .csv")
+        yield from _rows_file(expected.rows, expected.source.at("rows"))
     count = len(files.task.actions)
     if files.definition.whole and expected.error and expected.error.action > count:
         message = f"action {expected.error.action} is expected to fail, but the task has {counted(count, 'action')}"
         yield rule("bad-scenario", expected.error.source.at("action"), message, "count the actions from 1")
+
+
+def _source(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:
+    keys = [key for key in ("source", "source_rows") if key in scenario.source]
+    if keys and files.definition.whole and not any(isinstance(action, Export) for action in files.task.actions):
+        message = f"`{keys[0]}` feeds an export, and the task has none"
+        yield rule("bad-scenario", scenario.source.at(keys[0]), message, "remove it; rows for SQL come from `setup`")
+    elif len(keys) > 1:
+        message = "`source_rows` stands for the query's result, so `source` would have no effect"
+        yield rule("bad-scenario", scenario.source.at("source"), message, "keep one of the two")
+    for file in scenario.source_files:
+        yield from check_exists(file.path, file.named_at)
+    if isinstance(scenario.source_rows, Path):
+        yield from _rows_file(scenario.source_rows, scenario.source.at("source_rows"))
+
+
+def _rows_file(path: Path, where: Position) -> Iterator[Finding]:
+    yield from check_exists(path, where)
+    if path.suffix.lower() not in (".json", ".yaml", ".yml", ".csv"):
+        yield rule("bad-scenario", where, f"rows cannot be read from {path.name}", "use .json, .yaml or .csv")
 
 
 def _fake(files: TaskFiles, fake: Map) -> Iterator[Finding]:

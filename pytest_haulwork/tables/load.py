@@ -5,6 +5,7 @@ from bisect import bisect_right
 from typing import Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from pytest_haulwork.columns.types import ColumnType
 from pytest_haulwork.core.findings import Position
@@ -70,6 +71,9 @@ class Stored(Struct, frozen=True):
     added: int = 0
     changed: int = 0
     deleted: int = 0
+
+    def __add__(self, other: "Stored") -> "Stored":
+        return Stored(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 
 class RecordPlaces:

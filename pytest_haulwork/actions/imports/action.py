@@ -1,31 +1,52 @@
-"""The export and excel actions. Their sources are out of reach, so only the table that they fill is checked."""
+"""The export and excel actions. Without a source, only the table that they fill is checked."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.uniquekeys import unique_keys
+from pytest_haulwork.actions.imports.export import query_of, run_export
 from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NoDatabase, suggest
 from pytest_haulwork.definitions.actions.imports import Export, Import
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.table import all_keys, missing_constraint
+from pytest_haulwork.sql.names import quoted_table
+from pytest_haulwork.tables.description import describe
 from pytest_haulwork.tables.table import Table
 
 
-def check_import(context: ActionContext, action: Import) -> None:
-    source = "source database" if isinstance(action, Export) else "spreadsheet"
-    reason = f"`{action.do}` is valid, but only dapu or a plugin can read its {source}"
+def run_import(context: ActionContext, action: Import) -> None:
+    source = getattr(context.settings, "export_source", None) if isinstance(action, Export) else None
+    if isinstance(action, Export):
+        reason = "`export` is valid, but has no source here: add `sources` or `source_rows` to run it"
+    else:
+        reason = f"`{action.do}` is valid, but only dapu or a plugin can read its spreadsheet"
     if not context.store.knows_table:
-        raise CheckedOnly(f"{reason}; no ver/ file creates {context.task.table_name}, so its columns are not checked")
+        _check_syntax(context, action)
+        raise CheckedOnly(f"`{action.do}` cannot be tried: no ver/ file creates {context.task.table_name}")
     try:
         table = context.store.table()
     except NoDatabase as absence:
+        if source and source.exists:
+            raise
         raise CheckedOnly(f"{reason}; its columns are not checked: {absence}") from None
     if findings := list(_check_columns(context.task, action, table)):
         raise Fault.of(findings)
+    _check_syntax(context, action)
     if isinstance(action, Export):
         _check_merge(context, action)
+        if source and source.exists:
+            run_export(context, action, source)
+            return
     raise CheckedOnly(reason)
+
+
+def _check_syntax(context: ActionContext, action: Import) -> None:
+    """Where the source is PostgreSQL, the warehouse can parse its query."""
+    alias = context.files.route.content.get("alias") or ""
+    if isinstance(action, Export) and context.files.project.conf.driver_of(alias) == "pg":
+        with suppress(NoDatabase):
+            context.store.database().check_syntax(query_of(context.task, action))
 
 
 def _check_columns(task: Task, action: Import, table: Table) -> Iterator[Finding]:
@@ -44,14 +65,16 @@ def _check_columns(task: Task, action: Import, table: Table) -> Iterator[Finding
 
 
 def _check_merge(context: ActionContext, export: Export) -> None:
+    """What a load would say of the keys, for an export that may have no rows to load."""
     task = context.task
     keys = [key.name for key in export.keys]
     where = export.source.at("pkcols")
-    merged_on = unique_keys(context).get(task.constraint)
-    if merged_on is None:
+    table = describe(context.store.database(), quoted_table(task))
+    constraint = table.constraints.get(task.constraint) if table else None
+    if constraint is None:
         context.report(missing_constraint(task, keys, where))
     for key in export.keys:
-        if merged_on and key.name not in merged_on:
+        if constraint and key.name not in constraint.columns:
             message = f"`pkcols` holds `{key.name}`, which {task.constraint} lacks, so it would never be updated"
             context.report(rule("key-mismatch", key.where, message, "take it out of `pkcols`"))
     if all(column.name in keys for column in export.columns):

@@ -2,7 +2,7 @@
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.load.losses import report_of_data
-from pytest_haulwork.actions.uniquekeys import unique_keys
+from pytest_haulwork.catalog.snapshot import describe_table
 from pytest_haulwork.core.findings import Position, counted
 from pytest_haulwork.core.masking import show_value
 from pytest_haulwork.definitions.actions.history import History
@@ -61,9 +61,12 @@ def _check_keys_differ(context: ActionContext, action: History, today: WrittenNa
 
 def _check_room_for_versions(context: ActionContext, action: History) -> None:
     same_in_each_version = {"dwh_hash_pk", *(column.name for column in action.keys)}
-    for name, columns in unique_keys(context).items():
-        if same_in_each_version.issuperset(columns):
-            message = f"{name} ({', '.join(columns)}) allows one version of a row, so the first change would fail"
+    table = describe_table(context.store.database().connection, context.task.schema, context.task.table)
+    for key in table.unique_keys if table else ():
+        if same_in_each_version.issuperset(key.columns):
+            message = (
+                f"{key.name} ({', '.join(key.columns)}) allows one version of a row, so the first change would fail"
+            )
             remedy = "in a new ver/ file, add dwh_effective_from to it, or make it an index WHERE dwh_effective_current"
             context.report(rule("history-gap", action.where, message, remedy))
 

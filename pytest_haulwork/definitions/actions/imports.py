@@ -1,4 +1,4 @@
-"""The models of the export and excel actions, whose sources only production reaches."""
+"""The models of the export and excel actions."""
 
 from pytest_haulwork.definitions.actions.base import Action, SqlFile, Surroundings, sql_files
 from pytest_haulwork.definitions.writtennames import WrittenName, written_names
@@ -6,7 +6,7 @@ from pytest_haulwork.definitions.yamlfile import Map
 
 
 class Import(Action, frozen=True):
-    """Fills the task's table from a source that no test has."""
+    """Fills the task's table from a source other than an API."""
 
     columns: tuple[WrittenName, ...]
     keys: tuple[WrittenName, ...]  # none where rows are only inserted
@@ -17,6 +17,18 @@ class Export(Import, frozen=True):
     is_direct: bool
     is_incremental: bool
     time_column: str | None
+
+    @property
+    def time_place(self) -> int:
+        """Which of the query's columns dapu takes the watermark from: `ts_col`, or else the one after `cols`."""
+        written = [column.text for column in self.columns]
+        return written.index(self.time_column) if self.time_column in written else len(written)
+
+    @property
+    def width(self) -> int:
+        """How many columns its query must give."""
+        has_own_time = self.is_incremental and self.time_place == len(self.columns)
+        return len(self.columns) + has_own_time
 
 
 class Excel(Import, frozen=True):

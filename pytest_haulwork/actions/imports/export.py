@@ -1,0 +1,194 @@
+"""The export action in a test, as dapu runs it. Where dapu would pass over a row, it fails."""
+
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+from typing import Any
+
+import psycopg
+from msgspec import Struct
+
+from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.actions.imports.source import ExportSource, SourceRows
+from pytest_haulwork.actions.imports.values import lost_values
+from pytest_haulwork.actions.imports.watermark import FIRST_WATERMARK, as_watermarks, set_watermark, stored_watermark
+from pytest_haulwork.actions.load.losses import report_of_data
+from pytest_haulwork.actions.load.watching import WatchedLoad, count_in_outcome
+from pytest_haulwork.actions.replies.datafiles import PART_SIZE
+from pytest_haulwork.columns.kind import BadValue
+from pytest_haulwork.columns.types import ColumnType, column_type
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Fault, Position, counted
+from pytest_haulwork.definitions.actions.imports import Export
+from pytest_haulwork.definitions.exportquery import WATERMARK, ExportQuery
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.exports import ORDER_MATTERS, check_columns
+from pytest_haulwork.sql.errors import reason_of
+from pytest_haulwork.sql.scripts import Script, read_task_script
+from pytest_haulwork.tables.load import Batch, Load, RecordPlaces, Stored
+from pytest_haulwork.tables.refusals import cannot_hold
+
+_FULL_READ = 3000  # after so many rows, dapu asks again at once
+
+
+def query_of(task: Task, export: Export, watermark: str = FIRST_WATERMARK) -> Script:
+    assert export.query
+    return read_task_script(export.query, task.id, {"{{ts_column}}": export.time_column or "", WATERMARK: watermark})
+
+
+def run_export(context: ActionContext, export: Export, source: ExportSource) -> None:
+    database = context.store.database()
+    watermark = FIRST_WATERMARK
+    if export.is_incremental:
+        watermark = stored_watermark(database, context.files) or FIRST_WATERMARK
+    total = Stored()
+    records = 0
+    while True:
+        rows = source.read(export, query_of(context.task, export, watermark))
+        if rows.is_from_query:
+            _check_shape(context, export, rows)
+        times = _Times(context, export, rows)
+        total += _ExportLoad(context, export, rows, times.values).run()
+        records += rows.size
+        count_in_outcome(context, total, records)
+        following = times.keep_watermark()
+        if following is None or following == watermark or rows.size < _FULL_READ or not rows.is_from_query:
+            return
+        watermark = following
+
+
+def _check_shape(context: ActionContext, export: Export, rows: SourceRows) -> None:
+    for finding in check_columns(export, rows.names, rows.where):
+        context.report(finding, once=True)
+    if len(rows.columns) < len(export.columns):  # and that rule is switched off
+        raise Fault(rows.where, "the query gives fewer columns than `cols` names", "make the two agree")
+
+
+class _Times:
+    """The times of one read of an incremental export. Making it checks them."""
+
+    def __init__(self, context: ActionContext, export: Export, rows: SourceRows) -> None:
+        self._context = context
+        self._export = export
+        self._rows = rows
+        has_times = export.is_incremental and export.time_place < len(rows.columns)
+        self.values: list[Any] = rows.columns[export.time_place] if has_times else []
+        self._seconds: list[str] = []
+        if self.values and self._has_no_gap():
+            self._seconds = self._in_seconds()
+        if self._seconds and rows.is_from_query:
+            self._check_order()
+            self._check_progress()
+
+    def keep_watermark(self) -> str | None:
+        """Gives it as the next query gets it; None where there is no new one."""
+        if not self._seconds:
+            return None
+        set_watermark(self._context.store.database(), self._context.files, jsontext.as_text(self.values[-1]))
+        return self._seconds[-1]
+
+    def _has_no_gap(self) -> bool:
+        gap = next((number for number, value in enumerate(self.values, 1) if value in (None, "")), None)
+        if gap is None:
+            return True
+        message = (
+            "a row has no time of its last change, so dapu would stop there, store no later row and report success"
+        )
+        remedy = "give such rows a time in the query, as with coalesce(updated_at, created_at)"
+        finding = rule("dapu-export", self._export.source.at("ts_col"), message, remedy, self._place(gap))
+        report_of_data(self._context, finding, columns=())
+        return False
+
+    def _in_seconds(self) -> list[str]:
+        try:
+            return as_watermarks(self._context.store.database(), list(map(jsontext.as_text, self.values)))
+        except psycopg.DataError as error:
+            message = f"the query's column {self._export.time_place + 1} holds no time for the watermark"
+            remedy = "name the time of a row's last change in `ts_col`"
+            self._context.report(
+                rule("export-query", self._export.source.at("ts_col"), message, remedy, reason_of(error))
+            )
+            return []
+
+    def _check_order(self) -> None:
+        # Where the clocks go back, the same hour comes twice, so only a longer step back is sure.
+        for number, (earlier, later) in enumerate(pairwise(self._seconds), 2):
+            if later and earlier and later[:13] < earlier[:13]:
+                message = f"the rows do not come oldest first: {ORDER_MATTERS}"
+                remedy = "order them by the time that `ts_col` names"
+                self._context.report(rule("export-query", self._rows.where, message, remedy, self._place(number)))
+                return
+
+    def _check_progress(self) -> None:
+        """The watermark has only whole seconds, so the next query gets the rows of the last second again."""
+        query = ExportQuery(self._export)
+        tied = self._seconds.count(self._seconds[-1])
+        has_fraction = "." in jsontext.as_text(self.values[-1])
+        if query.skips_watermark and not has_fraction:
+            return
+        remedy = "spread the times at the source, or remove `changedetection`"
+        if tied >= _FULL_READ:
+            effect = "read them again without end"
+        elif query.limit and tied >= query.limit[0]:
+            effect = "get only those at each run, and never a later row"
+            remedy = f"raise the limit, {remedy}"
+        else:
+            return
+        message = f"the last {counted(tied, 'row')} changed within one second, so dapu would {effect}"
+        report_of_data(self._context, rule("dapu-export", self._rows.where, message, remedy), columns=())
+
+    def _place(self, number: int) -> str:
+        return f"in row {number} of {self._rows.label}"
+
+
+class _Column(Struct, frozen=True):
+    """An item of `cols`. The table's own type reads its text."""
+
+    name: str
+    where: Position
+    type: ColumnType = column_type("text")
+    expression: None = None
+
+    @property
+    def type_where(self) -> Position:
+        return self.where
+
+
+class _ExportLoad(WatchedLoad):
+    def __init__(self, context: ActionContext, export: Export, rows: SourceRows, times: list[Any]) -> None:
+        columns = tuple(_Column(column.name, column.where) for column in export.columns)
+        keys = tuple(key.name for key in export.keys)
+        super().__init__(context, Load(columns, keys, "merge", export.source), context.store.table())
+        self._export = export
+        self._rows = rows
+        self._times = times
+
+    def batches(self) -> Iterator[Batch]:
+        rows = self._rows
+        for place, written in enumerate(self._export.columns):
+            for finding in lost_values(written, self.layout.columns[written.name], rows, place):
+                self.context.report(finding, once=True)
+        places = self._places()
+        for start in range(0, rows.size, PART_SIZE):
+            batch = Batch([], start, min(PART_SIZE, rows.size - start), places)
+            for column, values in zip(self.load.columns, rows.columns, strict=False):
+                target = self.layout.columns[column.name]
+                try:
+                    batch.columns.append(column.type.convert_column(values[start : start + PART_SIZE], target))
+                except BadValue as error:
+                    row = start + error.index
+                    raise cannot_hold(
+                        self.context.task, column, target, values[row], error, places.describe(row)
+                    ) from None
+            yield batch
+
+    def _places(self) -> RecordPlaces:
+        """A key may come again with a later time, as in a log of changes. So each time counts as a page."""
+        places = RecordPlaces("row")
+        places.start_file(self._rows.label, {})
+        sizes = [len(list(same)) for _, same in groupby(self._times)] or [self._rows.size]
+        for size in sizes:
+            places.start_page()
+            first = len(places.record_numbers) + 1
+            places.record_numbers.extend(range(first, first + size))
+        return places

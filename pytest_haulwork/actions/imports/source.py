@@ -1,0 +1,39 @@
+"""What an export reads in a test."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec import Struct
+
+from pytest_haulwork.core.findings import Position
+
+if TYPE_CHECKING:
+    from pytest_haulwork.definitions.actions.imports import Export
+    from pytest_haulwork.sql.scripts import Script
+
+
+class SourceRows(Struct, frozen=True):
+    """What a query returns, a list for each column. A value is text, a number, a boolean, a list, a mapping or None."""
+
+    columns: list[list[Any]]
+    label: str  # what a finding calls them
+    where: Position
+    names: Sequence[str] = ()  # of the query's columns; none where the rows are written in a scenario
+    types: Sequence[int] = ()  # PostgreSQL's OIDs, likewise
+
+    @property
+    def size(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    @property
+    def is_from_query(self) -> bool:
+        return bool(self.types)
+
+
+class ExportSource(Protocol):
+    @property
+    def exists(self) -> bool:
+        """Whether the scenario has anything to read from."""
+
+    def read(self, export: "Export", query: "Script") -> SourceRows:
+        """Raises Fault."""

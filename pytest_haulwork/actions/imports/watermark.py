@@ -1,0 +1,41 @@
+"""An incremental export's watermark. It lies in dapu's registry, where a ver/ file or `setup` can reset it."""
+
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.rules.dapu.meta import meta_place
+from pytest_haulwork.sql.database import Database
+
+FIRST_WATERMARK = "1990-01-01 00:00:00"
+
+_IN_SECONDS = "to_char({}, 'YYYY-MM-DD HH24:MI:SS')"  # as dapu writes it into the query
+
+
+def stored_watermark(database: Database, files: TaskFiles) -> str | None:
+    """In whole seconds of the session's time zone. None where the next run reads everything."""
+    registry = _registry(database, files)
+    if registry is None:
+        return None
+    query = f"SELECT {_IN_SECONDS.format('synced_until_ts')} FROM {registry} WHERE task_id = %s"
+    row = database.execute(query, (files.task.id,)).fetchone()
+    return row[0] if row else None
+
+
+def set_watermark(database: Database, files: TaskFiles, time: str | None) -> None:
+    if registry := _registry(database, files):
+        with database.transaction():
+            database.execute(f"UPDATE {registry} SET synced_until_ts = %s WHERE task_id = %s", (time, files.task.id))
+
+
+def as_watermarks(database: Database, times: list[str]) -> list[str]:
+    """What the next query would be given after each of these times."""
+    listed = "unnest(%s::text[]) WITH ORDINALITY AS listed(at, place)"
+    with database.transaction():
+        cursor = database.execute(
+            f"SELECT {_IN_SECONDS.format('at::timestamptz')} FROM {listed} ORDER BY place", (times,)
+        )
+    return [text for (text,) in cursor]
+
+
+def _registry(database: Database, files: TaskFiles) -> str | None:
+    name = meta_place(files.project).table("registry")
+    exists = database.execute("SELECT to_regclass(%s) IS NOT NULL", (name,)).fetchall()[0][0]
+    return name if exists else None

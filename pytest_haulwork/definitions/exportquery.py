@@ -1,0 +1,165 @@
+"""What an export's query plainly says, in any dialect of SQL. Whatever is not plain is left unknown."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from msgspec import Struct
+
+from pytest_haulwork.core import sqltext
+from pytest_haulwork.core.findings import Position
+from pytest_haulwork.core.sqltext import Token
+from pytest_haulwork.core.textfiles import read_text
+from pytest_haulwork.definitions.actions.imports import Export
+
+WATERMARK = "{{last_ts_value}}"
+
+_ENDS_A_LIST = frozenset(["from", "into", "where", "union", "except", "intersect", "order", "group", "limit"])
+_ENDS_AN_ORDER = frozenset(["asc", "desc", "nulls", "limit", "offset", "fetch", "for", "option"])
+_NAME = r'(?:[^\W\d][\w$#]*|"[^"]+"|\[[^\]]+\]|`[^`]+`)'
+_COLUMN = rf"(?:{_NAME}\.)*(?P<name>{_NAME})"
+_MODIFIERS = r"(?:all |distinct (?:on \( \) )?)?(?:top (?:\d+|\( \)) (?:percent )?(?:with ties |start at \d+ )?)?"
+_CONVERSION = r"(?:timestamptz|timestamp|cast|convert|to_timestamp|to_date|datetime2?)\b[ (,]*"
+_STRICTLY_LATER = rf"(?i)(?<!<)> ?(?:{_CONVERSION})*'?{re.escape(WATERMARK)}"
+
+
+class Selected(Struct, frozen=True):
+    """An item of a select list."""
+
+    name: str | None  # in lower case
+    column: str | None = None  # the one that it is, without more
+    code: str = ""  # its expression without white space
+
+
+class Order(Struct, frozen=True):
+    """The first item of an ORDER BY."""
+
+    where: Position
+    item: Selected
+    is_descending: bool
+
+
+class ExportQuery:
+    """Raises Fault where the file cannot be read."""
+
+    def __init__(self, export: Export) -> None:
+        assert export.query
+        self._file = str(export.query.path)
+        text = read_text(export.query.path, export.query.named_at)
+        self._text = text.replace("{{ts_column}}", export.time_column or "")
+        statements = list(sqltext.statements(self._text))
+        self._tokens = list(statements[-1].tokens) if statements else []
+        self._code = " ".join(_spelled(list(statement.tokens)) for statement in statements)
+
+    @property
+    def where(self) -> Position:
+        return self._position(self._tokens[0]) if self._tokens else Position(self._file)
+
+    @property
+    def uses_watermark(self) -> bool:
+        return WATERMARK in self._code
+
+    @property
+    def skips_watermark(self) -> bool:
+        """Whether it asks only for rows that are later than the watermark, and so for none at that very time."""
+        looks_back = re.search(rf"{re.escape(WATERMARK)}'?[\w:) ]*-", self._code)
+        return not looks_back and len(re.findall(_STRICTLY_LATER, self._code)) == self._code.count(WATERMARK) > 0
+
+    @cached_property
+    def selected(self) -> list[Selected] | None:
+        """None where it has a `*`, or cannot be told."""
+        start = self._after_select()
+        if start is None:
+            return None
+        items: list[list[Token]] = [[]]
+        for index, token, depth in _nested(self._tokens, start):
+            if depth == 0 and token.word in _ENDS_A_LIST and self._tokens[index - 1].word not in ("distinct", "within"):
+                break
+            if depth == 0 and token.text == ",":
+                items.append([])
+            else:
+                items[-1].append(token)
+        if not all(item and item[-1].text != "*" for item in items):
+            return None
+        return [_selected(item) for item in items]
+
+    @cached_property
+    def order(self) -> Order | None:
+        """None where the outer query has no ORDER BY."""
+        outer = [index for index, token, depth in _nested(self._tokens) if depth == 0 and token.word == "order"]
+        if not outer:
+            return None
+        item = []
+        is_descending = False
+        for _, token, depth in _nested(self._tokens, outer[-1] + 2):
+            if depth == 0 and (token.text == "," or token.word in _ENDS_AN_ORDER):
+                is_descending = token.word == "desc"
+                break
+            item.append(token)
+        return Order(self._position(self._tokens[outer[-1]]), _selected(item), is_descending) if item else None
+
+    @property
+    def has_inner_order(self) -> bool:
+        """Whether a subquery has an ORDER BY, as Oracle's ROWNUM needs."""
+        return bool(re.search(r"(?i)\( ?select\b.*\border by\b", self._code))
+
+    @cached_property
+    def limit(self) -> tuple[int, Position] | None:
+        """The most rows that the outer query gives, unless it goes on WITH TIES."""
+        if re.search(r"(?i)\bwith ties\b", self._code):
+            return None
+        for index, token, depth in _nested(self._tokens):
+            if depth == 0 and token.word in ("limit", "top", "first", "next"):
+                number = re.match(r" ?\(?(\d+)", _spelled(self._tokens[index + 1 : index + 3]))
+                if number:
+                    return int(number[1]), self._position(token)
+        return None
+
+    def _after_select(self) -> int | None:
+        """Where the outer query's first item starts."""
+        outer = [(index, token) for index, token, depth in _nested(self._tokens) if depth == 0]
+        words = [token.word or token.text for _, token in outer]
+        if "select" not in words:
+            return None
+        place = words.index("select") + 1
+        modifiers = re.match(_MODIFIERS, " ".join(words[place:]) + " ")
+        assert modifiers
+        place += len(modifiers[0].split())
+        return outer[place][0] if place < len(outer) else None
+
+    def _position(self, token: Token) -> Position:
+        return Position(self._file, self._text.count("\n", 0, token.offset) + 1)
+
+
+def _nested(tokens: list[Token], start: int = 0) -> Iterator[tuple[int, Token, int]]:
+    """Each token with its index and its depth in brackets. A bracket itself is outside."""
+    depth = 0
+    for index in range(start, len(tokens)):
+        token = tokens[index]
+        depth -= token.text in (")", "]")
+        yield index, token, depth
+        depth += token.text in ("(", "[")
+
+
+def _spelled(tokens: list[Token]) -> str:
+    """With one space wherever the text has white space or a comment."""
+    parts = []
+    for before, token in zip([None, *tokens], tokens, strict=False):
+        parts.append(f" {token.text}" if before and before.end < token.offset else token.text)
+    return "".join(parts)
+
+
+def _selected(tokens: list[Token]) -> Selected:
+    text = _spelled(tokens)
+    name = None
+    aliased = re.fullmatch(rf"(?is)(.+) as ({_NAME})", text) or re.fullmatch(rf"(?s)(.+\)|[\w.]+) ({_NAME})", text)
+    if aliased:
+        text = aliased[1]
+        name = _unquoted(aliased[2])
+    plain = re.fullmatch(rf"{_COLUMN}(?:::\w+)?", text)
+    column = _unquoted(plain["name"]) if plain else None
+    return Selected(name or column, column, text.replace(" ", "").lower())
+
+
+def _unquoted(name: str) -> str:
+    return name.strip('"[]`').lower()

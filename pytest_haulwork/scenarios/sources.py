@@ -1,0 +1,154 @@
+"""What a scenario's exports read: a scratch source database, or rows that the scenario lists."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from pytest_haulwork.actions.imports.source import SourceRows
+from pytest_haulwork.columns.kind import each
+from pytest_haulwork.columns.numbers import not_finite
+from pytest_haulwork.core.findings import Fault, SetupFault, suggest
+from pytest_haulwork.definitions.actions.base import SqlFile
+from pytest_haulwork.definitions.actions.imports import Export
+from pytest_haulwork.definitions.coltypes import sql_name
+from pytest_haulwork.definitions.exportquery import ExportQuery
+from pytest_haulwork.definitions.given import Source
+from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.testfile import Scenario
+from pytest_haulwork.scenarios.sandbox import Sandbox
+from pytest_haulwork.scenarios.session import Session
+from pytest_haulwork.sql.scripts import Script
+
+if TYPE_CHECKING:
+    from pytest_haulwork.warehouse.source import SourceDatabase
+
+_FLOAT_TYPES = (700, 701)
+_NUMERIC = 1700
+
+
+class ScenarioSource:
+    """The source of one run's exports. It is asked after the given scenarios have run."""
+
+    def __init__(self, sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> None:
+        self._sandbox = sandbox
+        self._files = files
+        self._scenario = scenario
+
+    @property
+    def exists(self) -> bool:
+        if self._scenario.kind not in ("written", "synthetic"):  # a live run must not send test rows to a real API
+            return False
+        has_database = alias_of(self._files) in self._files.project.sources or bool(self.changes())
+        return has_database or self._scenario.source_rows is not None
+
+    def changes(self) -> list[SqlFile]:
+        """The `source` files of the scenarios that have run on the same source, and then its own."""
+        earlier = list(filter(None, (getattr(rows, "scenario", None) for rows in self._sandbox.origins.runs)))
+        by_key = {}
+        for source in (*earlier, Source(self._files, self._scenario)):
+            if alias_of(source.files) == alias_of(self._files):
+                by_key[source.key] = source.scenario.source_files
+        return [file for listed in by_key.values() for file in listed]
+
+    def read(self, export: Export, query: Script) -> SourceRows:
+        if written := written_rows(export, self._scenario):
+            return written
+        result = self._sandbox.session.shared(SourceDatabases).of(self._files).query(self.changes(), query)
+        columns = [_values(result.rows, place, oid) for place, oid in enumerate(result.types)]
+        where = query.position(query.statements[-1].offset)
+        return SourceRows(columns, Path(query.file).name, where, result.names, result.types)
+
+
+class SourceDatabases:
+    """A run's scratch source databases, one for each project and alias."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._built: dict[tuple[Project, str], SourceDatabase | Fault] = {}
+        self._own: list[SourceDatabase] = []
+
+    def of(self, files: TaskFiles) -> "SourceDatabase":
+        """The one that all tasks of the route's alias share. Raises SetupFault."""
+        key = (files.project, alias_of(files))
+        built = self._built.get(key)
+        if built is None or not (isinstance(built, Fault) or built.is_open):
+            try:
+                built = self.build(files)
+            except SetupFault as fault:
+                built = SetupFault.of(replace(finding, structural=True) for finding in fault.findings)
+            self._built[key] = built
+        if isinstance(built, Fault):
+            raise built.with_traceback(None)
+        return built
+
+    def build(self, files: TaskFiles, changes: Sequence[SqlFile] = ()) -> "SourceDatabase":
+        """A new one, in which `changes` are committed too, for another process to read. Raises SetupFault."""
+        from pytest_haulwork.warehouse.source import SourceDatabase
+
+        session = self._session
+        warehouse = session.postgres.warehouse(files.project)
+        settings = {"TimeZone": warehouse.built.settings["TimeZone"], "DateStyle": "ISO, MDY"}
+        settings["statement_timeout"] = f"{session.options.sql_timeout}s"
+        listed = files.project.sources.get(alias_of(files), ())
+        self._own.append(SourceDatabase(warehouse.cluster, [*listed, *changes], settings))
+        return self._own[-1]
+
+    def close(self) -> None:
+        while self._own:
+            self._own.pop().close()
+
+
+def alias_of(files: TaskFiles) -> str:
+    """The profile that the task's exports read."""
+    return str(files.route.content.get("alias") or "")
+
+
+def written_rows(export: Export, scenario: Scenario) -> SourceRows | None:
+    """Its `source_rows`, in the order of the query's columns. A name that a row lacks is NULL."""
+    rows: Sequence[dict[str, Any]] | Path | None = scenario.source_rows
+    if rows is None:
+        return None
+    where = scenario.source.at("source_rows")
+    label = "`source_rows`"
+    if isinstance(rows, Path):
+        from pytest_haulwork.contracts.rowfiles import read_rows
+
+        label = rows.name
+        rows = read_rows(rows, where)
+    places = _places_by_name(export)
+    columns: list[list[Any]] = [[None] * len(rows) for _ in range(export.width)]
+    used = set()
+    for index, row in enumerate(rows):
+        for written, value in row.items():
+            name = str(written)
+            place = places.get(name, places.get(sql_name(name)))
+            if place is None:
+                message = f"row {index + 1} of {label} has `{name}`, which is no column of the export"
+                raise SetupFault(where, message, suggest(name, places))
+            columns[place][index] = str(value) if isinstance(value, str) else value
+            used.add(place)
+    if len(export.columns) not in used:  # a time that is not stored may be left out
+        del columns[len(export.columns) :]
+    return SourceRows(columns, label, where)
+
+
+def _places_by_name(export: Export) -> dict[str, int]:
+    """A column goes by its name in `cols`, or else in the query."""
+    selected = ExportQuery(export).selected or []
+    places = {item.name: place for place, item in enumerate(selected[: export.width]) if item.name}
+    if export.is_incremental and export.time_column:
+        places[sql_name(export.time_column)] = export.time_place
+    return places | {column.name: place for place, column in enumerate(export.columns)}
+
+
+def _values(rows: list[tuple[Any, ...]], place: int, oid: int) -> list[Any]:
+    """As dapu's driver gives them: a float as Python prints it, and all else as PostgreSQL does."""
+    texts = [None if row[place] is None else row[place].decode() for row in rows]
+    if oid in _FLOAT_TYPES:
+        return each(lambda text: not_finite(text) or Decimal(repr(float(text))), texts)
+    if oid == _NUMERIC:  # 3.0 then fits an integer column
+        return each(lambda text: not_finite(text) or Decimal(text), texts)
+    return texts
