@@ -1,5 +1,6 @@
 """Each fast path gives what the plain way gives."""
 
+import io
 from collections import Counter
 
 import pytest
@@ -130,7 +131,7 @@ def test_large_files_read_in_parts_as_whole(tmp_path_factory, pages, is_paged):
     path = tmp_path_factory.getbasetemp() / "large.json"
     with path.open("wb") as file:
         write_pages(file, pages) if is_paged else file.write(jsontext.dumps([item for page in pages for item in page]))
-    parts = list(DataReader().parts(str(path)))
+    parts = list(DataReader().parts(io.BytesIO(path.read_bytes())))
     assert len(parts) > 1
     assert [item for part in parts for item in part] == jsontext.loads(path.read_bytes())
 

@@ -136,6 +136,7 @@ class _WholeLoad(CheckedLoad):
         if self._before_commit:
             self._before_commit()
         for observer in context.observers:
+            observer.deleting(context, self.removals.markers)
             observer.before_commit(context, self._action)
 
     def _check_rows_stayed(self) -> None:

@@ -106,16 +106,10 @@ class RowReader:
         if self._removals:
             self._removals.start_file(entry)
         try:
-            for part in self._reader.parts(self._context.workspace.readable(entry.file) or entry.file):
-                if self._page != self._reader.page:
-                    self._page = self._reader.page
-                    self._queue.places.start_page()
-                in_list = isinstance(part, list)
-                records = part if in_list else [part]
-                self._check_records(records, first, entry, in_list)
-                self._add(entry, records, first)
-                first += len(records)
-                yield
+            with self._context.workspace.open(entry.file) as file:
+                for part in self._reader.parts(file):
+                    first += self._take(entry, part, first)
+                    yield
         except jsontext.NotJson as reason:
             message = f"{short_path(entry.file)} is not JSON: {reason}"
             raise Fault(self._load.source.at("origin"), message, "correct the file, or fetch it again") from None
@@ -123,6 +117,17 @@ class RowReader:
             from pytest_haulwork.rules.dapu.values import file_with_bom
 
             self._context.report(file_with_bom(self._load, os.path.basename(entry.file)), once=True)
+
+    def _take(self, entry: Entry, part: Any, first: int) -> int:
+        """Gives the number of its records, of which the first has the number `first`."""
+        if self._page != self._reader.page:
+            self._page = self._reader.page
+            self._queue.places.start_page()
+        in_list = isinstance(part, list)
+        records = part if in_list else [part]
+        self._check_records(records, first, entry, in_list)
+        self._add(entry, records, first)
+        return len(records)
 
     def _check_records(self, records: list[Any], first: int, entry: Entry, in_list: bool) -> None:
         projection = self._queue.projection
