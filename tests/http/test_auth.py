@@ -30,7 +30,7 @@ def test_login_is_repeated_once_after_a_401(project):
     auth = {"method": "oauth2", "token_url": "https://id.example.com/t", "client_id": "%A%", "client_secret": "%B%"}
     fakes = (fake({"access_token": "tok-12345"}, auth["token_url"]), {"reply": {"status": 401}})
     test = scenario(*fakes, requests=4, error={"action": 1, "match": "401"})
-    project.run(route=route(auth=auth), task=SIMPLE, test=test).is_quiet()
+    project.run(route=route(auth=auth), task=SIMPLE, test=test).is_green()
 
 
 def test_failed_login_is_not_tolerated_or_repeated(project):
@@ -38,7 +38,7 @@ def test_failed_login_is_not_tolerated_or_repeated(project):
     test = scenario(
         {"path": "/login", "reply": {"status": 403}}, requests=1, error={"action": 1, "match": "login failed"}
     )
-    project.run(route=route(auth=auth), task=TOLERANT, test=test).is_quiet()
+    project.run(route=route(auth=auth), task=TOLERANT, test=test).is_green()
 
 
 def test_session_keeps_cookies_and_token(project):
@@ -115,3 +115,31 @@ def test_fakes_answer_an_auth_class_that_fetches_its_token(project):
     project.write(task=SIMPLE, test=test, files={"/conftest.py": AUTH_CLASSES})
     project.run(route=route(auth={"method": "fetched"})).is_quiet()
     project.run(route=route(auth={"method": "wrong"})).fails("s::1-restapi", "gives str", "AuthBase")
+
+
+REFRESHING = {"method": "oauth2", "token_url": "%SHOP_URL%/token", "client_id": "app", "refresh_token": "%REFRESH%"}
+
+
+@pytest.mark.parametrize("given", [None, "first-refresh-1234"])
+def test_the_refresh_grant_needs_no_client_secret(project, given):
+    form = {"grant_type": "refresh_token", "refresh_token": "first-refresh-1234", "client_secret": None}
+    login = fake({"access_token": "short-5678", "refresh_token": given}, f"{URL}/token", form=form)
+    data = fake(TWO, headers={"Authorization": "Bearer short-5678"})
+    test = scenario(login, data, stage={"env": {"REFRESH": "first-refresh-1234", "SHOP_URL": URL}})
+    project.run(route=route(auth=REFRESHING), task=SIMPLE, test=test).is_quiet()
+
+
+def test_a_new_refresh_token_warns_and_serves_the_rest_of_the_run(project, api, monkeypatch):
+    monkeypatch.setenv("REFRESH", "refresh-number-0")
+    tokens = [reply({"access_token": "short-5678", "refresh_token": f"refresh-number-{n}"}) for n in (1, 2)]
+    api.routes = {"/token": tokens, "/items": reply(TWO)}
+    actions = task(SIMPLE["actions"][0], *SIMPLE["actions"])
+    run = project.run("--haulwork-record", route=route(url="%SHOP_URL%", auth=REFRESHING), task=actions)
+    run.is_green().says("[token-rotated]").never_says("refresh-number")
+    assert b"refresh_token=refresh-number-1" in api.seen[2].body
+    assert not any(b"refresh-number" in content for content in project.contents().values())
+
+
+def test_client_credentials_need_their_secret(project):
+    auth = {"method": "oauth2", "token_url": URL, "client_id": "app"}
+    project.run(route=route(auth=auth), task=SIMPLE).fails("definition", "lacks `client_secret`")

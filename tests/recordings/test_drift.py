@@ -75,3 +75,21 @@ def test_the_keys_of_a_map_are_data_and_its_values_have_a_shape(project, api):
     project.run(LIVE).is_green().never_says("drift")
     api.routes["/items"] = reply({"rates": {"SEK": {"mid_rate": 11}}})
     project.run(LIVE).fails("live::2-json", "`rates.*.rate` is gone", "likely `rates.*.mid_rate`")
+
+
+@pytest.mark.parametrize(
+    ("recorded", "live", "status", "is_drift"),
+    [
+        (TWO, [{"id": 1, "name": None}], "passed", True),
+        (TWO, [{"id": 1, "name": None, "title": "a"}], "failed", True),
+        (TWO, [{"id": 1, "name": None, "names": None, "size": 3}], "passed", True),
+        (TWO, [{"id": 1, "name": None}, {"id": 2, "name": "a"}], "passed", False),
+        ([*TWO, {"id": 3, "name": None}], [{"id": 1, "name": None}], "passed", False),
+        ([*TWO, {"id": 3}], [{"id": 1, "name": None}], "passed", False),
+    ],
+)
+def test_a_field_that_has_gone_null(project, api, recorded, live, status, is_drift):
+    api.routes["/items"] = [reply(recorded), reply(live)]
+    project.run(RECORD, task=task(fetch(), load())).is_green()
+    run = project.run(LIVE)
+    assert (run["live::2-json"], "[null-drift]" in run.output) == (status, is_drift)

@@ -78,7 +78,7 @@ class ReplyErrors:
     def _check_empty(self, request: Request, reply: Reply, content: Any, listing: Listing) -> None:
         """A refusal that comes with an empty list must not pass for a day without records."""
         where = self._fetch.request.where
-        if reply.status == HTTPStatus.ACCEPTED:
+        if reply.status == HTTPStatus.ACCEPTED and self._wanted.loads:
             message = f"the reply to {request} has no records and the status 202, so they are not ready"
             self._context.report(rule("error-reply", where, message, "add `retry_on: [202]` beside `retry`"))
         if isinstance(reply.content, Csv) and self._is_no_header(reply.content.names):
