@@ -14,7 +14,7 @@ from pytest_haulwork.cli.newtask.address import address, bearer
 from pytest_haulwork.cli.newtask.draft import Draft, check_name
 from pytest_haulwork.cli.newtask.fromdocument import from_document
 from pytest_haulwork.cli.newtask.fromurl import FromUrl
-from pytest_haulwork.cli.output import print_findings, say
+from pytest_haulwork.cli.output import print_findings, remark, say
 from pytest_haulwork.core.findings import Fault, short_path
 from pytest_haulwork.definitions.project import Project, find_routes
 from pytest_haulwork.definitions.task import RECORDING_FILE
@@ -41,8 +41,9 @@ def new_task(
                     FromUrl(session, draft, edits).make()
             _prove(session, draft)
         except Fault as fault:
-            print_findings(fault.findings)
-            print("haulwork: nothing was written, since the task would not work", file=sys.stderr)
+            for finding in fault.findings:  # without their lines, since those files are about to go
+                print(finding.text, file=sys.stderr)
+            remark("nothing was written, since the task would not work")
             return 1
         _tell(draft, edits.paths)
         edits.keep()

@@ -26,13 +26,13 @@ class Heard(Observer):
     def __init__(self, fetch: RestApi) -> None:
         self._fetch = fetch
         self.exchanges: list[tuple[Request, Reply]] = []
-        self.last_status: int | None = None
+        self.last: Reply | None = None  # whatever its status
 
     def exchanged(self, context: ActionContext, fetch: RestApi, exchange: Exchange) -> None:
         reply = exchange.reply
         if fetch is not self._fetch or exchange.request.is_login or not isinstance(reply, Reply):
             return
-        self.last_status = reply.status
+        self.last = reply
         if reply.ok:
             self.exchanges.append((exchange.request, reply))
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from contextlib import AbstractContextManager
+from http import HTTPStatus
 from typing import Any
 
 from msgspec.structs import replace
@@ -62,6 +63,9 @@ class FromUrl:
     def _first_reply(self) -> tuple[TaskFiles, Heard]:
         source = self._draft.source
         files, heard = self._ask()
+        if heard.outcome.errors and heard.last and (accepted := _media_type_to_ask_for(heard.last)):
+            source["headers"] = {"Accept": accepted}
+            files, heard = self._ask()
         named_format = _FORMATS.get(source["path"].partition("?")[0].rpartition(".")[2].lower())
         if heard.replies and heard.outcome.errors and named_format and self._draft.runner != "dapu":
             source["format"] = named_format  # its Content-Type may say only that it is a file
@@ -76,7 +80,7 @@ class FromUrl:
         findings = heard.outcome.errors
         if not findings:
             return Fault(Position(str(self._draft.folder)), heard.outcome.reason, "give another URL")
-        if heard.last_status in (401, 403):
+        if heard.last and heard.last.status in (401, 403):
             remedy = (
                 "check the credentials: --token-env NAME sends a bearer token, and an alias in route.yaml any other"
             )
@@ -109,8 +113,8 @@ class FromUrl:
         self._draft.source["pagination"] = keys
         files, heard = self._ask(judges_paging=True)
         is_numbered = keys["type"] in ("page_number", "offset")
-        if is_numbered and len(heard.replies) > 1 and heard.last_status in _PAST_THE_LAST_PAGE:
-            keys["end_status"] = [heard.last_status]
+        if is_numbered and len(heard.replies) > 1 and heard.last and heard.last.status in _PAST_THE_LAST_PAGE:
+            keys["end_status"] = [heard.last.status]
             return self._ask(judges_paging=True)
         return files, heard
 
@@ -145,6 +149,15 @@ class FromUrl:
         return reopened(self._session, self._draft.project.routes, self._draft.task_id, self._network)
 
 
+def _media_type_to_ask_for(reply: Reply) -> str | None:
+    """Where a reply suggests that the API gives JSON only on request. One of JSON:API names its type as it refuses."""
+    if reply.status == HTTPStatus.NOT_ACCEPTABLE:
+        named = re.search(r"application/[\w.+-]*json", f"{reply.start()} {reply.header('content-type')}")
+        return named[0] if named else "application/json"
+    is_markup = reply.ok and reply.body.lstrip().startswith(b"<")
+    return "application/json" if is_markup else None
+
+
 def _pages(heard: Heard) -> str:
     return counted(len(heard.replies), "page")
 
@@ -166,7 +179,7 @@ class _AskingOnce:
     def send(self, request: Request) -> Reply:
         if request.is_login:
             return self._network.send(request)
-        key = (request.method, request.url)
+        key = (request.method, request.url, request.header("accept"))
         known = self._replies[key]
         if self._asked[key] == len(known):  # a cursor that stays the same gives another page each time
             reply = self._network.send(request)

@@ -18,6 +18,7 @@ _ABOUT_THE_REPLY = {
     *("links", "link", "included", "includes", "errors", "warnings", "facets", "aggregations", "meta", "metadata"),
     *("pagination", "paging", "sort", "filters", "columns", "schema", "context"),
 }
+_NEVER_A_PART = ("data", "results", "records", "entry", "features")  # an id beside these is the reply's own
 _OWN_ID = ("id", "uuid", "guid", "pk")
 _DEEPEST = 3
 
@@ -38,7 +39,9 @@ def find_records(value: Any, nouns: list[str]) -> FoundRecords:
     wanted = {snake_case(noun) for noun in nouns}
     for names in (wanted, _USUAL_NAMES):
         named = [steps for steps in lists if _word(steps) in names]
-        if len(named) == 1 and (names is wanted or not _has_own_id(value, named[0])):
+        if len(named) != 1:
+            continue
+        if names is wanted or _word(named[0]) in _NEVER_A_PART or not _has_own_id(value, named[0]):
             return _in_list(named[0], lists)
     filled = [steps for steps, items in lists.items() if items and not _has_own_id(value, steps)]
     if len(filled) > 1:
