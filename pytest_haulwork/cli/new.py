@@ -95,10 +95,11 @@ def _tell(draft: Draft, paths: list[Path]) -> None:
     for name in draft.variables:
         say(f"The URL held a secret, which the files call %{name}%. Export {name} before a live run.")
     for doubt in draft.doubts:
-        say(f"Not finished: {doubt}")
+        for line in f"Not finished: {doubt}".splitlines():
+            say(line)
     folder = short_path(draft.folder)
     if draft.doubts or not recording.exists():
-        say(f"Then record real replies: pytest {folder} --haulwork-record")
+        say(f"To record real replies: pytest {folder} --haulwork-record")
     else:
         say(f"Test it: pytest {folder}")
     if not draft.doubts:

@@ -67,7 +67,7 @@ class Trials:
             records = json_path(path).search(reply) if path else reply
         except SEARCH_ERRORS:
             return Result()
-        with open(context.workspace.writable(self._entry.file), "wb") as file:
+        with context.workspace.create(self._entry.file, is_small=True) as file:
             file.write(jsontext.dumps([] if records is None else records))
         try:
             with self._empty_table() as table:

@@ -10,7 +10,9 @@ from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 def run_json(context: ActionContext, load: JsonLoad) -> None:
     unloaded = Unloaded(context, load)
     try:
-        load_replies(context, load, unloaded.entries, before_commit=unloaded.before_commit)
+        load_replies(
+            context, load, unloaded.entries, only_new_keys=unloaded.only_new_keys, before_commit=unloaded.before_commit
+        )
     except Fault as fault:
         fault.findings = tuple(map(unloaded.explain, fault.findings))
         raise

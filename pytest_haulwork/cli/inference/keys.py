@@ -1,7 +1,7 @@
 """Choosing a key. A wrong one loses rows in silence, so a field needs a name that says so, and no sample against it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from pytest_haulwork.cli.inference.evidence import RowLevel
@@ -28,7 +28,7 @@ def key_field(
     """One that tells apart the rows of each of `lists`. `nouns` are what the rows may be called."""
     if level.fields and level.fields[0].keys == (0,):  # of a map's entry
         return level.fields[0]
-    by_name = {field.word: field for field in reversed(list(_own_fields(level)))}
+    by_name = {field.word: field for field in reversed(_candidates(level))}
     named_for_rows = [f"{singular}_id" for noun in nouns for singular in _singulars(snake_case(noun))]
     names = [*_SURE_NAMES, *named_for_rows]
     if item_name:
@@ -45,7 +45,7 @@ def possible_keys(level: RowLevel, lists: list[list[Any]]) -> list[RecordField]:
     """Those that the samples do not rule out, where they could have."""
     if not any(len(_distinct(rows)) > 1 for rows in lists):
         return []
-    return [field for field in _own_fields(level) if tells_apart([field.path], lists)]
+    return [field for field in _candidates(level) if tells_apart([field.path], lists)]
 
 
 def tells_apart(paths: list[str], lists: list[list[Any]]) -> bool:
@@ -67,14 +67,16 @@ def _leading_id(level: RowLevel, rows: int) -> list[str]:
     return [first.word]
 
 
-def _own_fields(level: RowLevel) -> Iterator[RecordField]:
-    """The id of a nested object is a reference to something else, unless that object is all there is."""
+def own_fields(level: RowLevel) -> list[RecordField]:
+    """The fields of a nested object speak of something else, unless that object is all there is."""
     objects = [field for field in level.fields if field.fields]
     is_envelope = level.is_single and len(objects) == 1 and len(objects[0].fields) > len(level.fields)
     wrappers = [field for field in objects if is_envelope or field.word in _WRAPPERS]
-    for field in (*level.fields, *(inner for wrapper in wrappers for inner in wrapper.fields)):
-        if field.type in _KEY_TYPES:
-            yield field
+    return [*level.fields, *(inner for wrapper in wrappers for inner in wrapper.fields)]
+
+
+def _candidates(level: RowLevel) -> list[RecordField]:
+    return [field for field in own_fields(level) if field.type in _KEY_TYPES]
 
 
 def _distinct(rows: list[Any]) -> list[Any]:

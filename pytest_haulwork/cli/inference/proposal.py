@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from pytest_haulwork.actions.load.olderversions import is_version_name
 from pytest_haulwork.cli.inference.evidence import Evidence
-from pytest_haulwork.cli.inference.keys import key_field, possible_keys
+from pytest_haulwork.cli.inference.keys import key_field, own_fields, possible_keys
 from pytest_haulwork.columns.types import column_type
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
@@ -20,10 +21,6 @@ from pytest_haulwork.schemas.fields import RecordField, field_of_values
 _WIDEST_SPREAD = 12  # columns for one nested object
 _DEEPEST_SPREAD = 3
 _NO_NOUNS = ("search", "list", "all", "query", "bulk", "export", "json", "csv", "ndjson", "jsonl", "data", "results")
-_TELLS_A_VERSION = re.compile(
-    r"(?:(?:attributes|properties|fields|node|meta)_)?(?:(?:date|time|last)_?)?"
-    r"(?:updated?|modified|changed|edited)(?:_?(?:at|on|date|time|datetime|timestamp|utc))?"
-)
 
 
 class Proposed(Struct, frozen=True):
@@ -75,11 +72,13 @@ class LoadProposal:
         merges = self.load is None or self.load.strategy == "merge"
         if self.task.runner == "dapu" or not (self.key and merges):
             return None
-        for column in self.columns:
-            if not (column.field and column.type.startswith("timestamp") and _TELLS_A_VERSION.fullmatch(column.name)):
+        # The shortest name speaks of the whole record, and not of its price or its password.
+        for column in sorted(self.columns, key=lambda column: len(column.name)):
+            level = self.evidence.level(column.origin)
+            if not (column.field and column.type.startswith("timestamp") and is_version_name(column.field.word)):
                 continue
-            rows = self.evidence.level(column.origin).rows
-            if all(json_path(column.data).search(row) is not None for row in rows):
+            is_filled = all(json_path(column.data).search(row) is not None for row in level.rows)
+            if is_filled and column.field in own_fields(level):
                 return column.name
         return None
 

@@ -39,6 +39,9 @@ def described_paging(draft: Draft, api: OpenApi, operation: Operation, outline: 
     params = {parameter.name: parameter for parameter in api.parameters(operation) if parameter.place == "query"}
     fields = dict(_leaves(outline))
     keys = _by_link(fields, api.reply_headers(operation)) or _by_cursor(params, fields) or _by_number(params)
+    totals = [steps for steps, kind in fields.items() if kind == "integer" and means(str(steps[-1]), "total")]
+    if keys and keys["type"] in ("offset", "page_number") and len(totals) == 1:
+        keys["total_path"] = spelled(totals[0])
     if keys and draft.runner != "dapu":
         draft.source["pagination"] = keys
         draft.notes.append(f"It pages by {in_yaml(keys)}, to judge by the document's names.")

@@ -73,7 +73,9 @@ class Draft:
 
     def variable_for(self, word: str) -> str:
         """The name of an environment variable for this route."""
-        name = re.sub(r"[^a-z0-9]+", "_", snake_case(f"{self.name.route}_{word}")).strip("_").upper()
+        route = snake_case(self.name.route)
+        words = f"{route}_{snake_case(word).removeprefix(f'{route}_')}"
+        name = re.sub(r"[^a-z0-9]+", "_", words).strip("_").upper()
         return name if name[:1].isalpha() else f"API_{name}"
 
     def write(self, edits: Edits, load: str = "") -> None:

@@ -112,7 +112,7 @@ def _request(draft: Draft, api: OpenApi, operation: Operation, location: str, au
             else:
                 draft.add_param(parameter.name, value)
     if unknown:
-        draft.notes.append(f"The document gives no value for {listing(unknown)}. Export them, or edit the files.")
+        draft.notes.append(f"The document gives no value for {listing(unknown)}. Export that, or edit the files.")
 
 
 def _usual_auth(draft: Draft, schemes: list[dict[str, Any]]) -> Keys | None:
@@ -134,7 +134,7 @@ def _local_file(draft: Draft, edits: Edits, api: OpenApi, location: str) -> Path
     """The document as a file of the project, so that tests can read it offline and in any checkout."""
     path = Path(os.path.abspath(location))
     data = jsontext.dumps(api.document)
-    names_other_files = re.search(rb'"\$ref":"(?!#|https?:)', data)
+    names_other_files = re.search(rb'"\$ref":"(?!https?:)[^"#]+\.(json|ya?ml)\b', data)
     if not is_url(location) and (names_other_files or path.is_relative_to(draft.project.root)):
         return path
     if names_other_files:

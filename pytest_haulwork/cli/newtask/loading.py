@@ -15,8 +15,9 @@ def take_records(draft: Draft, records: FoundRecords) -> None:
     if records.doubt:
         key = "`extract` in a json action" if draft.runner == "dapu" else "`records_path` in `api_source`"
         draft.doubts.append(
-            f"the records cannot be told, since {records.doubt}. So the task only fetches. Set {key} or change the"
-            f" request, and `haulwork infer {draft.task_id} --write` adds the columns and the table."
+            f"the records cannot be told, since {records.doubt}. So the task only fetches.\n"
+            f"Set {key}, or change the request.\n"
+            f"Once there is a recording or a schema, `haulwork infer {draft.task_id} --write` adds the table."
         )
     elif draft.runner != "dapu":
         draft.source["records_path"] = records.path
@@ -27,9 +28,10 @@ def take_records(draft: Draft, records: FoundRecords) -> None:
 def write_load(draft: Draft, edits: Edits, proposal: LoadProposal, records: FoundRecords) -> None:
     extract = records.path if draft.runner == "dapu" else None
     draft.notes += _notes(proposal)
+    columns = sorted(proposal.columns, key=lambda column: column.name not in proposal.key)
     if extract:
-        columns = proposal.columns
-        proposal.keep_only([replace(column, origin="extract") if column.field else column for column in columns])
+        columns = [replace(column, origin="extract") if column.field else column for column in columns]
+    proposal.keep_only(columns)
     draft.write(edits, spelling.json_action(proposal, extract))
 
 

@@ -48,7 +48,7 @@ def find_records(value: Any, nouns: list[str]) -> FoundRecords:
         return FoundRecords(doubt=f"any of {listing(f'`{spelled(steps)}`' for steps in filled)} may hold them")
     if filled:
         return _in_list(filled[0], lists)
-    return _single(value, lists)
+    return _single(value, lists, wanted | _USUAL_NAMES)
 
 
 def _at_the_top(items: list[Any]) -> FoundRecords:
@@ -71,7 +71,7 @@ def _in_list(steps: Steps, lists: dict[Steps, list[Any]]) -> FoundRecords:
     return FoundRecords(path, note)
 
 
-def _single(value: dict[str, Any], lists: dict[Steps, list[Any]]) -> FoundRecords:
+def _single(value: dict[str, Any], lists: dict[Steps, list[Any]], names: set[str]) -> FoundRecords:
     """Without a list of records, the reply is one record, wraps one, or is something that needs a person's eye."""
     if _has_own_id(value, ()):
         return FoundRecords(note="The reply is one record.")
@@ -85,7 +85,7 @@ def _single(value: dict[str, Any], lists: dict[Steps, list[Any]]) -> FoundRecord
         )
     if empty := [f"`{spelled(steps)}`" for steps, items in lists.items() if not items]:
         return FoundRecords(doubt=f"{listing(empty)} holds nothing")
-    if named := [name for name, inner in value.items() if isinstance(inner, list) and _word((name,)) in _USUAL_NAMES]:
+    if named := [name for name, inner in value.items() if isinstance(inner, list) and _word((name,)) in names]:
         return FoundRecords(doubt=f"the items of `{named[0]}` are no objects")
     return FoundRecords(note="The reply has no list of objects, so it is one record.")
 
