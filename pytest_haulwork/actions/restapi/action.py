@@ -20,22 +20,22 @@ def run_restapi(context: ActionContext, fetch: RestApi) -> None:
         RepeatedFetch(context, fetch, fetcher).run()
         return
     fetched = fetcher.prepare({})
-    fetcher.save(fetched, lambda: _destination(context, fetch, fetched))
+    fetcher.save(fetched, lambda: _destination(context, fetch, fetcher, fetched))
     if not fetched.has_content and loads_fed_by(context, fetch):
         # The load must meet this run's lack of records, and not take an earlier reply for this run's.
-        with _destination(context, fetch, fetched) as file:
+        with _destination(context, fetch, fetcher, fetched) as file:
             file.write(b"[]")
 
 
 @contextmanager
-def _destination(context: ActionContext, fetch: RestApi, fetched: Fetched) -> Iterator[BinaryIO]:
+def _destination(context: ActionContext, fetch: RestApi, fetcher: Fetcher, fetched: Fetched) -> Iterator[BinaryIO]:
     if fetch.output is None:
         with open(os.devnull, "wb") as file:
             yield file
         return
     workspace = context.workspace
     path = workspace.path_of(fetch.output.place)
-    with workspace.replace(path, is_small=not context.transport.is_real) as file:
+    with workspace.replace(path, is_small=fetcher.may_hold(fetched)) as file:
         yield file
         # Marked before and cleared after, so that a kill in between never passes a part off as whole.
         if fetched.partial:

@@ -17,6 +17,7 @@ from pytest_haulwork.actions.restapi.nextpages import More, NextPages
 from pytest_haulwork.actions.restapi.replyerrors import Fields, ReplyErrors, check_error_path, fields_of
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, RequestFault, counted
+from pytest_haulwork.core.textfiles import MEGABYTE
 from pytest_haulwork.decoding.content import Records
 from pytest_haulwork.definitions.actions.restapi import RestApi, Setting
 from pytest_haulwork.definitions.templates import template
@@ -28,12 +29,15 @@ from pytest_haulwork.http.pagecontent import null_reply, records_in, undecodable
 from pytest_haulwork.http.wanted import Listing, Wanted
 from pytest_haulwork.rules.codes import rule
 
+_MOST_BYTES_HELD = 8 * MEGABYTE
+
 
 class Fetched(Struct):
     """What is known of one request's reply, or of all its pages."""
 
     request: Request
     has_content: bool = False
+    size: int | None = None  # of a single reply, in bytes
     is_skipped: bool = False  # by `skip_status`
     partial: str | None = None  # why it is not a whole read, as the end of a sentence about it
     fields: Fields = frozenset()
@@ -53,6 +57,7 @@ class Fetcher:
         self._builder = RequestBuilder(fetch.request, fetch.number, context.variables)
         self._lock = threading.Lock()
         self._was_sampled = False
+        self._bytes_held = 0
         self._wanted = Wanted(fetch, partial(loads_fed_by, context, fetch))
         self.errors = ReplyErrors(context, fetch, self._wanted)
         self.next_pages = NextPages(context, fetch, self._wanted)
@@ -80,6 +85,7 @@ class Fetcher:
         fetched.is_skipped = reply is None
         if reply is None or self._is_bare_receipt(request, reply):
             return
+        fetched.size = len(reply.body)
         content = self._content(request, reply)
         listing = self._wanted.listing(request, reply, content)
         self._inspect(fetched, request, reply, content, listing)
@@ -95,6 +101,15 @@ class Fetcher:
         fetched.has_content = True
         with opener() as file:
             self._copy(request, reply, file)
+
+    def may_hold(self, fetched: Fetched) -> bool:
+        """Whether a test may keep this reply in memory, which spares it a file. Fakes are in memory anyway."""
+        if not self._context.transport.is_real:
+            return True
+        if fetched.size is None:
+            return False
+        self._bytes_held += fetched.size
+        return self._bytes_held <= _MOST_BYTES_HELD
 
     def _reply_unless_skipped(self, request: Request) -> Reply | None:
         skipped = self._fetch.request.skip_status

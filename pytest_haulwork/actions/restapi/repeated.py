@@ -86,8 +86,8 @@ class RepeatedFetch:
             return result
         path = f"{self._folder}{os.sep}{self._names.next(repeat.params)}"
         try:
-            result.fetched = self._fetcher.prepare(repeat.params)
-            self._fetcher.save(result.fetched, lambda: self._new_file(path))
+            fetched = result.fetched = self._fetcher.prepare(repeat.params)
+            self._fetcher.save(fetched, lambda: self._new_file(path, self._fetcher.may_hold(fetched)))
         except Stopped:
             return result
         except Fault as fault:
@@ -100,14 +100,14 @@ class RepeatedFetch:
             result.file = path
         elif self._is_loaded:
             # In a shared index, a lack of records supersedes an earlier reply, as any other reply does.
-            with self._new_file(path) as file:
+            with self._new_file(path, is_small=True) as file:
                 file.write(b"[]")
             result.file = path
         return result
 
-    def _new_file(self, path: str) -> AbstractContextManager[BinaryIO]:
+    def _new_file(self, path: str, is_small: bool) -> AbstractContextManager[BinaryIO]:
         """It is written in place, since it counts only once it is in the index."""
-        return self._workspace.create(path, is_small=not self._context.transport.is_real)
+        return self._workspace.create(path, is_small)
 
     def _entry(self, result: _Result) -> Entry:
         assert result.file
