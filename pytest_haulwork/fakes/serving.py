@@ -13,8 +13,6 @@ from pytest_haulwork.http.wire import from_prepared, to_prepared, to_reply, wire
 
 Answer = Callable[[Request], Reply]
 
-_ADAPTER = HTTPAdapter()  # only builds responses
-
 
 class _Callback(responses.CallbackResponse):
     """Takes every method and URL that `accepts` does."""
@@ -34,13 +32,14 @@ class _Callback(responses.CallbackResponse):
 
 
 def serve(request: Request, answer: Answer) -> Reply:
-    """One of our own requests. Nothing is patched for it, so it meets no mock of the user's."""
+    """One of our own requests. Nothing is patched for it, so it meets no mock of the user's.
+
+    The fake is known by now, so the callback is asked directly: a mock's matching and its log would double the time.
+    """
     sent = with_cookies(request)
     answered = answer(sent)
-    mock = responses.RequestsMock(assert_all_requests_are_fired=False)
-    mock.add(_Callback(lambda _: answered, lambda _: True))
-    response = mock.unbound_on_send()(_ADAPTER, to_prepared(sent))
-    reply = to_reply(request, response, lambda raw: raw.read())
+    raw = _Callback(lambda _: answered, lambda _: True).get_response(to_prepared(sent))
+    reply = to_reply(request, raw, raw.read())
     reply.is_made_up = answered.is_made_up
     return reply
 

@@ -39,8 +39,8 @@ class Network:
 
     def send(self, request: Request) -> Reply:
         try:
-            response = self._adapter(request.url).respond(with_cookies(request))
-            return to_reply(request, response, _read)
+            raw = self._adapter(request.url).respond(with_cookies(request)).raw
+            return to_reply(request, raw, _read(raw))
         except (exceptions.HTTPError, OSError, ValueError) as error:
             raise _explained(error, request) from None
 
@@ -103,7 +103,7 @@ class _OriginAdapter(HTTPAdapter):
         return url if self._wants_whole_url else split_origin(url)[1]
 
     def build_response(self, req: requests.PreparedRequest, resp: urllib3.BaseHTTPResponse) -> requests.Response:
-        return super().build_response(req, resp) if "set-cookie" in resp.headers else _BareResponse(resp)
+        return _BareResponse(resp)
 
     def close(self) -> None:
         self._pool.close()
@@ -111,7 +111,7 @@ class _OriginAdapter(HTTPAdapter):
 
 
 class _BareResponse(requests.Response):
-    """Without a cookie only `raw` is read, and filling in the rest takes a tenth of a request's time."""
+    """Only `raw` is read, and filling in the rest takes a tenth of a request's time."""
 
     def __init__(self, raw: urllib3.BaseHTTPResponse) -> None:
         self.raw = raw

@@ -1,13 +1,12 @@
 """Between our messages and those of requests. Real and faked exchanges both pass here."""
 
-from collections.abc import Callable
 from functools import lru_cache
 from io import BytesIO
 
 import urllib3
 from msgspec.structs import replace
-from requests import PreparedRequest, Response
-from requests.cookies import extract_cookies_to_jar, get_cookie_header
+from requests import PreparedRequest
+from requests.cookies import RequestsCookieJar, extract_cookies_to_jar, get_cookie_header
 from requests.structures import CaseInsensitiveDict
 from requests.utils import default_headers
 
@@ -58,16 +57,14 @@ def with_cookies(request: Request) -> Request:
     return replace(request, headers=headers, unsigned=request.unsigned or request)
 
 
-def to_reply(request: Request, response: Response, read: Callable[[urllib3.BaseHTTPResponse], bytes]) -> Reply:
+def to_reply(request: Request, raw: urllib3.BaseHTTPResponse, body: bytes) -> Reply:
     """The cookies that it sets go into the request's jar, or else into a new one."""
-    headers = [(name, _decoded(value)) for name, value in response.raw.headers.iteritems()]
-    reply = Reply(response.raw.status, headers, read(response.raw))
-    if "set-cookie" not in response.raw.headers:
-        return reply
-    if request.cookies is not None:
-        extract_cookies_to_jar(request.cookies, response.request, response.raw)  # type: ignore[no-untyped-call]
-    else:
-        reply.cookies = response.cookies
+    reply = Reply(raw.status, [(name, _decoded(value)) for name, value in raw.headers.iteritems()], body)
+    if "set-cookie" in raw.headers:
+        jar = request.cookies
+        if jar is None:
+            jar = reply.cookies = RequestsCookieJar()
+        extract_cookies_to_jar(jar, to_prepared(request), raw)  # type: ignore[no-untyped-call]
     return reply
 
 

@@ -50,12 +50,8 @@ class DataReader:
         # It may be replaced between parts, by one that skips what is not needed.
         self.decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(float_hook=self.fraction)
 
-    def parts(self, file: BinaryIO | str) -> Iterator[Any]:
+    def parts(self, file: BinaryIO) -> Iterator[Any]:
         """A list's items in several lists, or any other value whole. Raises NotJson."""
-        if isinstance(file, str):
-            with open(file, "rb") as opened:
-                yield from self.parts(opened)
-            return
         data = file.read(_FIRST_READ)
         if data.startswith(_PAGED):
             file.seek(len(_PAGED))
