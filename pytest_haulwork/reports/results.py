@@ -31,7 +31,6 @@ class ItemResult(Struct, omit_defaults=True):
     task: str
     scenario: str  # empty for `definition`, `ver` and `fuzz`
     outcome: Outcome
-    made_up: bool = False
     rows_origin: str = ""  # real, made-up or absent; empty for an item that meets no rows
     table_unknown: bool = False
     server_version: str = ""  # of the PostgreSQL that the tests have used so far
@@ -59,7 +58,7 @@ def tasks_by_rows(results: list[ItemResult]) -> dict[str, TestedOn]:
         return {}
     origins: dict[str, set[str]] = {}
     for result in results:
-        origins.setdefault(result.task, set()).add(result.rows_origin or ("made-up" if result.made_up else ""))
+        origins.setdefault(result.task, set()).add(result.rows_origin)
     tested = {}
     for task_id in sorted(origins):
         met = [kind for kind in TestedOn if kind in origins[task_id]]
