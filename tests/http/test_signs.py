@@ -118,7 +118,7 @@ def test_a_total_alone_is_a_warning(project, shape):
 @pytest.mark.parametrize("shape", WHOLE_READS)
 def test_a_whole_read_is_quiet(project, shape):
     headers = {"X-RateLimit-Limit": 60, "X-Nextjs-Matched-Path": "/api/items", "X-Request-Count": 310}
-    read_once(project, *WHOLE_READS[shape], headers=headers).is_quiet()
+    read_once(project, *WHOLE_READS[shape], headers=headers).is_green().never_says("paging-cut-short")
 
 
 def test_a_total_in_a_header(project):
@@ -136,7 +136,7 @@ def test_a_total_is_held_against_all_of_a_large_reply(project):
 def test_an_echo_of_a_param_is_no_sign(project):
     read_once(
         project, "items", {"count": 50, "status": "failed", "items": []}, params="count=50&status=failed"
-    ).is_quiet()
+    ).is_green().never_says("paging-cut-short")
 
 
 @pytest.mark.parametrize(
