@@ -72,7 +72,8 @@ class Judge:
             try:
                 self._condition(requirement)
             except Inapplicable as needed:
-                yield unchecked(requirement.where, f"it needs {needed}, which `{requirement.columns[0]}` is not")
+                reason = f"it needs {needed}, which `{requirement.columns[0]}` is not"
+                yield unchecked(requirement.where, reason, "remove it, or state it as `type: sql`")
 
     def rows(self, requirements: list[Requirement]) -> Iterator[Finding]:
         """Passes over the requirements that `structure` has something against."""

@@ -61,7 +61,7 @@ def odcs_document(tables: list[Published]) -> Json:
             names = {"name": f"{task.schema}_{task.table}", "physicalName": task.table_name}
         objects.append(names | _Writer(published).object())
         levels += [_freshness(f"{names['name']}.{column}", seconds) for column, seconds in published.fresh]
-    routes = sorted({published.task.id.partition(".")[0] for published in tables})
+    routes = sorted({published.task.route for published in tables})
     name = tables[0].task.id if len(tables) == 1 else "+".join(routes)
     head = {"apiVersion": "v3.1.0", "kind": "DataContract", "id": name, "name": name}
     return _stated(head | {"version": "1.0.0", "status": "active", "schema": objects, "slaProperties": levels})

@@ -18,6 +18,7 @@ from pytest_haulwork.definitions.build import build_task
 from pytest_haulwork.definitions.conf import Conf, read_conf
 from pytest_haulwork.definitions.contract import read_contract
 from pytest_haulwork.definitions.task import DEFINITION_FILE, RECORDING_FILE, TEST_FILE, Task
+from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.definitions.testfile import Tests
 from pytest_haulwork.definitions.validation import CheckedFile, check_file
 from pytest_haulwork.definitions.yamlfile import Map, empty_map
@@ -104,7 +105,7 @@ class Project:
 
     def _read(self, task_id: str) -> TaskFiles:
         folder = self.folder_of(task_id)
-        route_name = task_id.partition(".")[0]
+        route_name = TaskId.parse(task_id).route
         if route_name not in self._routes:
             self._routes[route_name] = _optional(self.routes / route_name / "route.yaml", "route")
         route = self._routes[route_name]
@@ -177,7 +178,7 @@ class Project:
 
     def versions(self, task_id: str) -> list[Version]:
         if task_id not in self._versions:
-            folder = os.path.join(self.routes, *task_id.split("."), "ver")
+            folder = os.path.join(self.routes, *TaskId.parse(task_id), "ver")
             names = os.listdir(folder) if os.path.isdir(folder) else []
             self._versions[task_id] = versions_among(folder, names)
         return self._versions[task_id]
@@ -214,8 +215,8 @@ class Project:
         """Several routes may load one table."""
         tasks: dict[tuple[str, str], list[str]] = {}
         for task_id in self.task_ids:
-            _, schema, table = task_id.split(".")
-            tasks.setdefault((schema, table), []).append(task_id)
+            parts = TaskId.parse(task_id)
+            tasks.setdefault((parts.schema, parts.table), []).append(task_id)
         return tasks
 
     def in_dependency_order(self, task_ids: Iterable[str]) -> list[str]:

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -81,3 +81,11 @@ class Freshness(Struct, frozen=True):
     column: str
     within: str  # a PostgreSQL interval
     where: Position
+
+
+class Unchecked(NamedTuple):
+    """A part of a contract that the table is not held to."""
+
+    where: Position
+    reason: str
+    remedy: str = "state it as a library metric, or as `type: sql`"

@@ -75,10 +75,10 @@ def _odcs(file: OdcsFile, task: Task) -> Iterator[Finding]:
         return
     for fresh in table.fresh:
         yield from _interval(fresh)
-    for where, reason in table.unchecked:
-        yield unchecked(where, reason)
+    for part in dict.fromkeys(table.unchecked):
+        yield unchecked(*part)
 
 
-def unchecked(where: Position, reason: str, remedy: str = "state it as a library metric, or as `type: sql`") -> Finding:
+def unchecked(where: Position, reason: str, remedy: str) -> Finding:
     """The warning for a part of an ODCS contract that the table is not held to."""
     return rule("unchecked", where, f"this is not checked: {reason}", remedy)

@@ -21,6 +21,7 @@ from pytest_haulwork.definitions.requirements import COMPARISONS
 from pytest_haulwork.definitions.yamlfile import Map, Seq, parse_yaml
 
 _UNKNOWN_KEYS = ("additionalProperties", "unevaluatedProperties")
+_ABOUT_OTHER_THINGS = ("team", "roles", "support", "price", "servers")  # they have no bearing on the table
 _BY_THE_STANDARD = "write it as the Open Data Contract Standard says"
 
 
@@ -50,6 +51,9 @@ def _parse(text: str, file: str) -> OdcsDocument | list[Finding]:
         return [Finding(where, "the file is no contract in the Open Data Contract Standard 3", remedy)]
     unchecked = list(respell_older(content))
     findings = list(parsed.duplicates)
+    if is_older(content):  # 3.0 has these in other forms, and with any further keys
+        for key in _ABOUT_OTHER_THINGS:
+            content.pop(key, None)
     for error in _root_causes(list(_validator().iter_errors(content))):
         if error.kind.name in _UNKNOWN_KEYS and is_older(content):  # 3.0 allowed any key
             unchecked += [(finding.where, finding.message) for finding in _explained(error, content)]

@@ -1,6 +1,5 @@
 """What an ODCS contract says of one task's table."""
 
-import re
 from decimal import Decimal
 from typing import Any
 
@@ -13,7 +12,8 @@ from pytest_haulwork.core.patterns import UnportablePattern, portable
 from pytest_haulwork.definitions.contract import OdcsFile
 from pytest_haulwork.definitions.odcs.document import read_document
 from pytest_haulwork.definitions.odcs.older import is_older
-from pytest_haulwork.definitions.requirements import COMPARISONS, Freshness, Requirement, Tolerance
+from pytest_haulwork.definitions.odcs.servicelevels import physical_name, read_service_levels
+from pytest_haulwork.definitions.requirements import COMPARISONS, Freshness, Requirement, Tolerance, Unchecked
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.yamlfile import Map
 
@@ -29,7 +29,6 @@ _MILD = ("info", "warning", "warn", "low", "minor", "trivial")
 _PERCENT = ("percent", "percentage", "%")
 _ONLY_DESCRIBES = ("defaultTimezone", "distanceMetric", "embeddingModel", "embeddingModelVersion")
 _HOLDS_VALUES = ("required", "unique", "enum", "logicalTypeOptions", "quality", "properties", "items", "map")
-_TIME_UNITS = {"d": "days", "h": "hours", "hr": "hours", "m": "minutes", "min": "minutes", "y": "years", "yr": "years"}
 
 
 class StatedType(Struct, frozen=True):
@@ -58,7 +57,7 @@ class OdcsTable(Struct):
     properties: list[Property] = []
     requirements: list[Requirement] = []
     fresh: list[Freshness] = []
-    unchecked: list[tuple[Position, str]] = []  # what cannot be checked, and why
+    unchecked: list[Unchecked] = []
 
 
 def read_odcs(file: OdcsFile, task: Task) -> OdcsTable:
@@ -66,20 +65,20 @@ def read_odcs(file: OdcsFile, task: Task) -> OdcsTable:
     document = read_document(file)
     source = _object_of(document.content, task)
     reader = _Reader(source, OdcsTable(source.at(), is_older(document.content)))
-    reader.table.unchecked += document.unchecked
+    reader.table.unchecked += (Unchecked(*left_out) for left_out in document.unchecked)
     reader.read_object()
-    reader.read_service_levels(document.content)
+    for level in read_service_levels(document.content, source, task):
+        if isinstance(level, Freshness):
+            reader.table.fresh.append(level)
+        else:
+            reader.table.unchecked.append(level)
     return reader.table
-
-
-def _physical_name(element: Map) -> str:
-    return str(element.get("physicalName") or element["name"])
 
 
 def _object_of(content: Map, task: Task) -> Map:
     objects: list[Map] = content.get("schema", [])
     for wanted in (task.table_name, task.table):
-        matching = [source for source in objects if _physical_name(source).lower() == wanted.lower()]
+        matching = [source for source in objects if physical_name(source).lower() == wanted.lower()]
         if len(matching) > 1:
             message = f"the contract has several objects for the table {wanted}"
             raise Fault(matching[1].at(), message, "give each a `physicalName` with its schema")
@@ -87,7 +86,7 @@ def _object_of(content: Map, task: Task) -> Map:
             return matching[0]
     if len(objects) == 1 and "physicalName" not in objects[0]:
         return objects[0]
-    details = [f"it has {listing(map(_physical_name, objects))}"] if objects else []
+    details = [f"it has {listing(map(physical_name, objects))}"] if objects else []
     message = f"the contract has no object for the table {task.table_name}"
     raise Fault(content.at("schema"), message, f"give one of `schema` the `physicalName` {task.table}", *details)
 
@@ -106,7 +105,7 @@ class _Reader:
         self.table = table
         self._source = source
         self._properties: list[Map] = source.get("properties", [])
-        self._columns = {prop["name"]: _physical_name(prop) for prop in self._properties}
+        self._columns = {prop["name"]: physical_name(prop) for prop in self._properties}
 
     def read_object(self) -> None:
         for prop in self._properties:
@@ -114,25 +113,11 @@ class _Reader:
         self._read_primary_key()
         self._read_quality(self._source, ())
 
-    def read_service_levels(self, content: Map) -> None:
-        for level in content.get("slaProperties", []):
-            is_freshness = level["property"] == "freshness"
-            element = level.get("element") or content.get("slaDefaultElement", "")
-            owner, _, name = element.rpartition(".")
-            if owner not in ("", self._source["name"], _physical_name(self._source)):
-                continue
-            if is_freshness and name:
-                self.table.fresh.append(Freshness(self._column(name), _interval(level), level.at()))
-            elif is_freshness:
-                self._skip(level.at(), "`freshness` names no column in `element`")
-            elif level["property"] in ("latency", "retention"):
-                self._skip(level.at(), f"of the service levels, only `freshness` is checked, not `{level['property']}`")
-
     def _column(self, name: str) -> str:
         return self._columns.get(name, name)
 
     def _skip(self, where: Position, reason: str) -> None:
-        self.table.unchecked.append((where, reason))
+        self.table.unchecked.append(Unchecked(where, reason))
 
     def _require(self, requirement: Requirement) -> None:
         try:
@@ -143,7 +128,7 @@ class _Reader:
             self.table.requirements.append(requirement)
 
     def _read_property(self, prop: Map) -> None:
-        columns = (_physical_name(prop),)
+        columns = (physical_name(prop),)
         self.table.properties.append(
             Property(
                 column=columns[0],
@@ -199,7 +184,7 @@ class _Reader:
         if not parts or any(prop.get("unique") for prop in parts):
             return
         parts.sort(key=lambda prop: prop.get("primaryKeyPosition", 0))
-        columns = tuple(map(_physical_name, parts))
+        columns = tuple(map(physical_name, parts))
         self._require(Requirement(measure="duplicateValues", where=parts[0].at("primaryKey"), columns=columns))
 
     def _read_quality(self, element: Map, columns: tuple[str, ...]) -> None:
@@ -260,13 +245,3 @@ def _listed(arguments: Map, key: str) -> list[Any] | None:
 def _is_numeric(limit: Any) -> bool:
     numbers = limit if isinstance(limit, list) and limit else [limit]
     return all(type(number) in (int, Decimal) for number in numbers)
-
-
-def _interval(level: Map) -> str:
-    """A service level's length as PostgreSQL reads it: a number with a unit, or an ISO 8601 duration."""
-    value = jsontext.as_text(level["value"])
-    if not re.fullmatch(r"[0-9.]+", value):
-        return value
-    unit = level.get("unit", "d").lower()
-    word = _TIME_UNITS.get(unit, unit)
-    return f"1 {word.removesuffix('s')}" if value == "1" and unit in _TIME_UNITS else f"{value} {word}"
