@@ -1,53 +1,64 @@
 """The `audit` item: a task's table in production, held to its DDL and its contract."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import psycopg
 from msgspec.structs import replace
+from psycopg import errors
 
 from pytest_haulwork.actions.engine import as_fault
+from pytest_haulwork.actions.hiding import hide_stored_values, secrets_for
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.audit.registry import read_books
-from pytest_haulwork.audit.structure import Observed, compare_with_warehouse, has_warehouse, read_zone
-from pytest_haulwork.catalog.snapshot import CatalogTable, describe_table
+from pytest_haulwork.audit.server import read_server
+from pytest_haulwork.audit.structure import Observed, compare_with_warehouse, has_warehouse
+from pytest_haulwork.catalog.model import CatalogTable
+from pytest_haulwork.catalog.snapshot import take_snapshot
 from pytest_haulwork.contracts.counting import SAMPLE
 from pytest_haulwork.contracts.freshness import staleness
 from pytest_haulwork.contracts.judge import Judge, Subject
 from pytest_haulwork.core.findings import Fault, Finding, NoDatabase
+from pytest_haulwork.core.masking import Secrets
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.secrets import secrets_of
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.ignoring import is_ignored
 from pytest_haulwork.scenarios.sandbox import Sandbox
+from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.sql.errors import fault_from, remedy_for
 from pytest_haulwork.sql.readonly import ReadOnlyDatabase, open_production
 from pytest_haulwork.tables.postgres import PostgresTable
 
 _REMEDIES = {
-    "25001": "remove the statement: an audit only reads",
-    "42501": "grant the auditing user USAGE on the schema and SELECT on the table, or the role pg_read_all_data",
+    errors.ActiveSqlTransaction.sqlstate: "remove the statement: an audit only reads",
+    errors.InsufficientPrivilege.sqlstate: (
+        "grant the auditing user USAGE on the schema and SELECT on the table, or the role pg_read_all_data"
+    ),
 }
 
 
 def run_audit(sandbox: Sandbox, files: TaskFiles) -> Outcome:
     """Production is read first, while the scratch server starts."""
     __tracebackhide__ = True
-    options = sandbox.session.options
-    assert options.audit
+    session = sandbox.session
+    assert session.options.audit
     if has_warehouse(files):
-        sandbox.session.postgres.start()
-    secrets = secrets_of(files.task)
-    secrets.add_from_url(options.audit)
-    audit = _Audit(files)
+        session.postgres.start(files.project)
+    secrets = secrets_for(files, os.environ.get, has_real_values=True)
+    secrets.add_from_url(session.options.audit)
+    audit = _Audit(session, files, secrets)
     with secrets.active():
-        of_rows = audit.found(partial(audit.read_production, options.audit, options.sql_timeout))
+        of_rows = audit.found(audit.read_production)
         of_ddl = audit.found(partial(audit.compare, sandbox))
-    kept = [finding for finding in (*of_ddl, *of_rows) if finding.code not in files.ignored]
+    kept = [finding for finding in (*of_ddl, *of_rows) if not is_ignored(files, finding)]
     return audit.outcome.add(*kept).mask(secrets)
 
 
 class _Audit:
-    def __init__(self, files: TaskFiles) -> None:
+    def __init__(self, session: Session, files: TaskFiles, secrets: Secrets) -> None:
+        self._session = session
+        self._secrets = secrets
         self._files = files
         self._task = files.task
         self._contract = files.tests.contract
@@ -65,21 +76,30 @@ class _Audit:
             self.outcome.skip(f"the table was not compared with its DDL. {reason}")
         except psycopg.Error as error:
             lead = f"{self._task.table_name} cannot be audited"
-            findings += _in_an_audit(fault_from(error, self._task.where, lead, remedy_for(error)))
+            findings += in_an_audit(fault_from(error, self._task.where, lead, remedy_for(error)))
         except Exception as error:
-            findings += _in_an_audit(as_fault(error, self._task.where))
+            findings += in_an_audit(as_fault(error, self._task.where))
         return findings
 
-    def read_production(self, url: str, timeout: int) -> Iterator[Finding]:
-        with open_production(url, timeout) as database:
-            table = describe_table(database.connection, self._task.schema, self._task.table)
-            books = read_books(database, self._files, table_exists=table is not None)
-            self._observed = Observed(table, read_zone(database), books.version)
-            yield from books.findings
-            yield from self._check_contract(database, table)
+    def read_production(self) -> list[Finding]:
+        __tracebackhide__ = True
+        options = self._session.options
+        assert options.audit
+        with open_production(options.audit, options.sql_timeout) as database:
+            findings = self.found(partial(self._check_production, database))
+            hide_stored_values(self._secrets, self._files, database, findings)
+        return findings
 
     def compare(self, sandbox: Sandbox) -> Iterable[Finding]:
         return compare_with_warehouse(sandbox, self._files, self._observed) if self._observed else ()
+
+    def _check_production(self, database: ReadOnlyDatabase) -> Iterator[Finding]:
+        with database.trial():  # so that the connection outlives an error
+            snapshot = take_snapshot(database.connection, [(self._task.schema, self._task.table)])
+            books = read_books(database, self._files, table_exists=bool(snapshot.tables))
+            self._observed = Observed(snapshot, read_server(database.connection), books.version)
+            yield from books.findings
+            yield from self._check_contract(database, self._observed.table)
 
     def _check_contract(self, database: ReadOnlyDatabase, described: CatalogTable | None) -> Iterator[Finding]:
         table = PostgresTable(database, self._task)
@@ -89,7 +109,7 @@ class _Audit:
             database=lambda: database,
             run_script=partial(database.first_rows, most=SAMPLE),
             has_real_types=True,
-            key=_key_of(described) if described else (),
+            key=described.unique_keys[0].columns if described and described.unique_keys else (),
         )
         judge = Judge(subject, self._contract)
         if described:
@@ -117,14 +137,7 @@ class _Audit:
             yield rule("unchecked", self._task.where, message, "audit as a user with BYPASSRLS")
 
 
-def _in_an_audit(fault: Fault) -> list[Finding]:
+def in_an_audit(fault: Fault) -> list[Finding]:
+    """The fault's findings, with the remedies that suit a user who only reads."""
     remedy = _REMEDIES.get(fault.sqlstate)
     return [replace(finding, remedy=remedy) if remedy else finding for finding in fault.findings]
-
-
-def _key_of(table: CatalogTable) -> tuple[str, ...]:
-    for kind in ("primary key", "unique"):
-        for constraint in table.constraints.values():
-            if constraint.kind == kind:
-                return constraint.columns
-    return ()

@@ -1,14 +1,17 @@
-"""Which ver/ file made each column and constraint, found by watching the warehouse being built."""
+"""Which ver/ file made each part of the warehouse, found by watching it being built."""
 
-from weakref import WeakKeyDictionary
+import re
+from typing import NamedTuple
 
-from pytest_haulwork.audit.differences import Aspect, aspects_of
-from pytest_haulwork.catalog.snapshot import TableName, describe_tables
+from pytest_haulwork.catalog.diff import Difference, diff_snapshots
+from pytest_haulwork.catalog.model import Snapshot
+from pytest_haulwork.catalog.snapshot import take_snapshot
 from pytest_haulwork.core.findings import Position
+from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.sql.database import FIRST_USER_OID, Database
 from pytest_haulwork.versions.plan import PROJECT, Step
 from pytest_haulwork.warehouse.advice import first_mention
-from pytest_haulwork.warehouse.databases import Warehouse
+from pytest_haulwork.warehouse.build import FileWatcher
 
 _NOW = "SELECT (pg_catalog.txid_snapshot_xmin(pg_catalog.txid_current_snapshot()) % 4294967296)::text"
 _CHANGED_SINCE = f"""SELECT nspname, relname
@@ -19,60 +22,77 @@ _CHANGED_SINCE = f"""SELECT nspname, relname
             UNION ALL SELECT attrelid, xmin FROM pg_catalog.pg_attribute
             UNION ALL SELECT conrelid, xmin FROM pg_catalog.pg_constraint
             UNION ALL SELECT indrelid, xmin FROM pg_catalog.pg_index
+            UNION ALL SELECT tgrelid, xmin FROM pg_catalog.pg_trigger
+            UNION ALL SELECT ev_class, xmin FROM pg_catalog.pg_rewrite
+            UNION ALL SELECT polrelid, xmin FROM pg_catalog.pg_policy
             UNION ALL SELECT attrelid, e.xmin FROM pg_catalog.pg_enum e
                 JOIN pg_catalog.pg_attribute ON atttypid = enumtypid
         ) AS catalog_rows (oid, written)
         WHERE oid >= {FIRST_USER_OID} AND age(written) <= age(%s::text::xid))"""
-_FIRST_TRANSACTION = "2"  # frozen, so older than any other
+# Only spares most files a query. The catalog says what they did.
+_MAY_CHANGE_OBJECTS = re.compile(r"function|procedure|routine|aggregate|grant|revoke", re.IGNORECASE)
+_OF_A_COLUMN = ("type", "labels", "nullable", "default")
 
 
-class Origins:
-    """The last file that changed each aspect of each table."""
+class _Made(NamedTuple):
+    order: int
+    step: Step
+
+
+class Provenance(FileWatcher):
+    """The last file that changed each thing. Let it watch a build, and then ask it."""
 
     def __init__(self) -> None:
-        self._since = _FIRST_TRANSACTION
-        self._aspects: dict[TableName, dict[Aspect, object]] = {}
-        self._steps: dict[tuple[TableName, Aspect], Step] = {}
+        self._known: Snapshot | None = None
+        self._since = ""
+        self._files_seen = 0
+        self._made: dict[tuple[str, ...], _Made] = {}
 
-    def watch(self, step: Step, database: Database) -> None:
+    def before(self, step: Step, database: Database) -> None:
+        if self._known is None:  # what is there now comes from `setup`
+            self._known = take_snapshot(database.connection)
+            ((self._since,),) = database.execute(_NOW)
+
+    def after(self, step: Step, database: Database) -> None:
         """Only the tables whose catalog rows are new are looked at, and the task's own, which may have lost some."""
-        is_first = self._since == _FIRST_TRANSACTION
+        assert self._known
         changed = set(database.execute(_CHANGED_SINCE, (self._since,)))
         ((self._since,),) = database.execute(_NOW)
         if step.task_id != PROJECT:
-            _, schema, table = step.task_id.split(".")
-            changed.add((schema, table))
-        for name, described in describe_tables(database.connection, changed).items():
-            before = self._aspects.get(name, {})
-            after = self._aspects[name] = aspects_of(described)
-            if is_first and not _mention(step, described.name):
-                continue  # `setup` has made it
-            for aspect in before.keys() | after.keys():
-                if before.get(aspect) != after.get(aspect):
-                    self._steps[name, aspect] = step
+            task = TaskId.parse(step.task_id)
+            changed.add((task.schema, task.table))
+        with_objects = bool(_MAY_CHANGE_OBJECTS.search(step.script().text))
+        new = take_snapshot(database.connection, changed, with_objects=with_objects)
+        old = Snapshot(self._known.only(changed).tables, self._known.objects if with_objects else {}, new.owner)
+        self._files_seen += 1
+        for difference in diff_snapshots(old, new):
+            self._made[_key_of(difference)] = _Made(self._files_seen, step)
+        for name in changed:
+            self._known.tables.pop(name, None)
+        self._known.tables.update(new.tables)
+        if with_objects:
+            self._known = Snapshot(self._known.tables, new.objects)
 
-    def step_of(self, table: TableName, aspect: Aspect) -> Step | None:
-        """None for what no file has ever had."""
-        return self._steps.get((table, aspect))
-
-
-_by_warehouse: WeakKeyDictionary[Warehouse, Origins] = WeakKeyDictionary()
-
-
-def origins_in(warehouse: Warehouse) -> Origins:
-    """It takes a second build, so it is asked for only when there is a difference to explain."""
-    if warehouse not in _by_warehouse:
-        origins = Origins()
-        warehouse.replay(origins.watch)
-        _by_warehouse[warehouse] = origins
-    return _by_warehouse[warehouse]
+    def step_of(self, difference: Difference) -> Step | None:
+        """For a difference from the warehouse. None for what no file has ever had."""
+        key = _key_of(difference)
+        keys = [key, key[:3]]
+        if difference.old is not None:
+            keys.append((key[0], "", ""))
+        found = [self._made[one] for one in keys if one in self._made]
+        return max(found, key=lambda made: made.order).step if found else None
 
 
-def line_of(step: Step, aspect: Aspect) -> Position:
-    """Where the file first names the column or constraint."""
-    _, name = aspect
-    return _mention(step, name) or Position(str(step.file.path))
+def line_of(step: Step, difference: Difference) -> Position:
+    """Where the file first names the thing."""
+    name = (difference.old or difference.new).role if difference.part == "grant" else difference.name
+    steps = {step.task_id: [step]}
+    mention = first_mention(steps, name) or first_mention(steps, difference.subject.name)
+    return mention or Position(str(step.file.path))
 
 
-def _mention(step: Step, name: str) -> Position | None:
-    return first_mention({step.task_id: [step]}, name)
+def _key_of(difference: Difference) -> tuple[str, ...]:
+    """The subject and the part, and the aspect where a file can change that alone."""
+    key = (difference.subject.full_name, difference.part, difference.name if difference.part else "")
+    is_alone = difference.aspect in _OF_A_COLUMN or (difference.aspect == "definition" and not difference.part)
+    return (*key, difference.aspect) if is_alone else key

@@ -5,20 +5,15 @@ from collections.abc import Iterator
 import psycopg
 from msgspec import Struct
 
+from pytest_haulwork.audit.scheduler import Entry, Scheduler
 from pytest_haulwork.core.findings import Finding, Position
-from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.production.ledger import read_ledger
 from pytest_haulwork.production.standing import task_standing
 from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.dapu.meta import meta_place
+from pytest_haulwork.rules.dapu.meta import MetaPlace, meta_place
 from pytest_haulwork.sql.database import Database
-
-_EXISTS = """SELECT FROM pg_catalog.pg_class JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
-    WHERE nspname = %s AND relname = %s"""
-_ENTRY = """SELECT table_version, needs_versioning IS TRUE, actions IS NULL,
-        (SELECT disabled FROM {route} WHERE code = split_part(task_id, '.', 1) AND disabled ~* 'manager|worker')
-    FROM {registry} WHERE task_id = %s"""
+from pytest_haulwork.sql.errors import reason_of
 
 
 class Books(Struct):
@@ -36,36 +31,36 @@ def read_books(database: Database, files: TaskFiles, table_exists: bool) -> Book
 
 
 def _registry(database: Database, files: TaskFiles) -> Books:
-    task = files.task
-    place = meta_place(files.project)
-    name = place.table("registry")
-    routes = place.table("route")
-    if not database.execute(_EXISTS, (sql_name(place.schema), sql_name(f"{place.prefix}registry"))).rowcount:
+    scheduler = Scheduler(database, meta_place(files.project))
+    if not scheduler.has("registry"):
         return Books()
+    books = Books()
     try:
         with database.trial():
-            entry = database.execute(_ENTRY.format(registry=name, route=routes), (task.id,)).fetchone()
-    except psycopg.errors.InsufficientPrivilege:
-        remedy = f"grant this user USAGE on its schema and SELECT on {name} and {routes}"
-        return Books(
-            [rule("unchecked", _top_of(files), "dapu's registry cannot be read, so it is not compared", remedy)]
-        )
-    if entry is None:
-        remedy = "deploy the task; if that is done, dapu's log says why it was turned down"
-        return Books([rule("registry-differs", _top_of(files), "dapu has not registered this task", remedy)])
-    version, is_locked, has_no_actions, disabled = entry
-    books = Books(list(_versions(files, version)), version)
-    if is_locked:
-        message = "dapu never starts this task: it is locked for versioning"
-        remedy = f"make the table what ver/ says, then set `needs_versioning` to false in {name}"
-        books.findings.append(rule("registry-differs", _top_of(files), message, remedy))
-    elif has_no_actions:
-        message = "dapu's registration of this task broke off: it holds no actions"
-        books.findings.append(rule("registry-differs", _top_of(files), message, "see dapu's log for the cause"))
-    if disabled:
-        message = f"dapu does not run this task: its route is disabled for `{disabled}`"
-        books.findings.append(rule("production-differs", _top_of(files), message, f"clear `disabled` in {routes}"))
+            entry = scheduler.entry_of(files.task.id)
+            if entry is None:
+                remedy = "deploy the task; if that is done, dapu's log says why it was turned down"
+                return Books([rule("registry-differs", _top_of(files), "dapu has not registered this task", remedy)])
+            books.version = entry.table_version
+            books.findings += _versions(files, entry.table_version)
+            books.findings += _registration(files, entry, scheduler.place)
+            books.findings += scheduler.not_running(files.task, entry)
+    except psycopg.errors.InsufficientPrivilege as error:
+        what = "scheduler" if books.version is not None else "registry"
+        message = f"dapu's {what} cannot be read, so it is not compared: {reason_of(error)}"
+        remedy = f"grant this user USAGE on the schema {scheduler.place.schema}, and SELECT on its tables"
+        books.findings.append(rule("unchecked", _top_of(files), message, remedy))
     return books
+
+
+def _registration(files: TaskFiles, entry: Entry, place: MetaPlace) -> Iterator[Finding]:
+    if entry.needs_versioning:
+        message = "dapu never starts this task: it is locked for versioning"
+        remedy = f"make the table what ver/ says, then set `needs_versioning` to false in {place.table('registry')}"
+        yield rule("registry-differs", _top_of(files), message, remedy)
+    elif not entry.has_actions:
+        message = "dapu's registration of this task broke off: it holds no actions"
+        yield rule("registry-differs", _top_of(files), message, "see dapu's log for the cause")
 
 
 def _top_of(files: TaskFiles) -> Position:
@@ -73,8 +68,9 @@ def _top_of(files: TaskFiles) -> Position:
 
 
 def _versions(files: TaskFiles, applied: int) -> Iterator[Finding]:
+    passed_over = files.task.upgrade_after or 0  # dapu starts after these, and does not record them
     for version in files.versions:
-        if version.number > applied:
+        if version.number > max(applied, passed_over):
             message = f"dapu has not applied this file: its registry has the table at version {applied}"
             remedy = "deploy the project, and let dapu register it"
             yield rule("registry-differs", Position(str(version.path)), message, remedy)

@@ -2,6 +2,8 @@
 
 from pytest_haulwork.sql.database import FIRST_USER_OID
 
+DISABLED = "disabled: "  # starts the definition of a trigger or policy that is switched off
+
 # A catalog row gets another place and transaction whenever it is written.
 _STAMP = "concat({0}.xmin, {0}.ctid) AS stamp"
 
@@ -39,14 +41,14 @@ _INDEXES = f"""SELECT (SELECT relname FROM pg_class WHERE oid = indexrelid) AS n
     ORDER BY 1"""
 
 _TRIGGERS = f"""SELECT tgname AS name, 'trigger' AS kind, {_STAMP.format("g")},
-        CASE tgenabled WHEN 'D' THEN 'disabled: ' WHEN 'R' THEN 'only on a replica: ' ELSE '' END
+        CASE tgenabled WHEN 'D' THEN '{DISABLED}' WHEN 'R' THEN 'only on a replica: ' ELSE '' END
             || regexp_replace(pg_get_triggerdef(oid), '^CREATE (CONSTRAINT )?TRIGGER ("([^"]|"")*"|\\S+) ', '')
             AS definition
     FROM pg_trigger g WHERE tgrelid = c.oid AND NOT tgisinternal
     UNION ALL SELECT rulename, 'rule', {_STAMP.format("r")}, substring(pg_get_ruledef(oid) FROM ' AS\\s+(ON .*);')
     FROM pg_rewrite r WHERE ev_class = c.oid AND rulename <> '_RETURN'
     UNION ALL SELECT polname, 'policy', {_STAMP.format("p")}, concat(
-            CASE WHEN NOT relrowsecurity THEN 'disabled: ' END, CASE WHEN NOT polpermissive THEN 'AS RESTRICTIVE ' END,
+            CASE WHEN NOT relrowsecurity THEN '{DISABLED}' END, CASE WHEN NOT polpermissive THEN 'AS RESTRICTIVE ' END,
             'FOR ', CASE polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE'
                 WHEN 'd' THEN 'DELETE' ELSE 'ALL' END,
             ' USING (' || pg_get_expr(polqual, polrelid) || ')',

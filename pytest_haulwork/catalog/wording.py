@@ -58,7 +58,7 @@ def _thing(difference: Difference) -> str:
     if difference.part == "grant":
         return f"grant of {part.name} on the {subject.kind} {subject.full_name}"
     if difference.part == "column":
-        return f"column `{part.name}` of {subject.full_name}"
+        return f"column `{part.name}` of {subject.full_name}" if difference.old else f"column `{part.name}`"
     noun = part.kind if difference.part == "index" else difference.part
     return f"{noun} `{part.name}`, {excerpt(part.definition)}"
 

@@ -3,6 +3,7 @@
 from pytest_haulwork.columns.moments import DATE, Moment
 from pytest_haulwork.contracts.tablechecks import named_column
 from pytest_haulwork.core.findings import Fault, Finding
+from pytest_haulwork.core.masking import hide_value
 from pytest_haulwork.definitions.requirements import Freshness
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.sql.database import Database
@@ -35,5 +36,6 @@ def staleness(database: Database, task: Task, columns: dict[str, TableColumn], f
         return None
     if shown is None:
         return Finding(fresh.where, f"the table is stale: no row has a value in `{column.name}`", _REMEDY)
+    shown = hide_value(shown, column.name)
     message = f"the table is stale: its newest `{column.name}` is {shown}, more than {fresh.within} ago"
     return Finding(fresh.where, message, _REMEDY)

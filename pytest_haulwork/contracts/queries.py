@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
 
-from pytest_haulwork.contracts.cells import plain
+from pytest_haulwork.contracts.cells import show_cell
 from pytest_haulwork.contracts.counting import sample_lines
 from pytest_haulwork.core.findings import Fault, Finding, counted
-from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.actions.base import SqlFile
 from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.requirements import Requirement
@@ -46,7 +45,7 @@ def rule_breach(requirement: Requirement, task: Task, run: RunScript) -> str | N
     is_number = isinstance(number, int | Decimal) and Decimal(number).is_finite()
     if is_number and requirement.tolerance.allows(number):
         return None
-    return f"the query gives {show(plain(number))}, which breaks {requirement.tolerance}"
+    return f"the query gives {show_cell(names[0], number)}, which breaks {requirement.tolerance}"
 
 
 def filled_query(requirement: Requirement, task: Task) -> str:

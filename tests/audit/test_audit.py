@@ -1,7 +1,6 @@
 """--haulwork-audit, on a database that stands for production."""
 
 import json
-import uuid
 
 import pytest
 from kit import DDL, OWN, SIMPLE, task
@@ -9,32 +8,9 @@ from psycopg.conninfo import make_conninfo
 
 from pytest_haulwork.rules.dapu.meta import MetaPlace, meta_ddl, registration_sql
 from pytest_haulwork.sql import readonly
-from pytest_haulwork.sql.database import connect
 
-TABLE = DDL.replace("{{target_schema}}", "public").replace("{{target_table}}", "items")
-ROWS = "INSERT INTO items VALUES (1, 'a'), (2, 'b');"
 META = MetaPlace("meta", "")
 REGISTERED = meta_ddl(META) + registration_sql(META, ["shop.public.items"])
-
-
-@pytest.fixture
-def production(database_url):
-    with connect(database_url) as connection:
-        connection.execute(TABLE + ROWS)
-        yield connection
-
-
-@pytest.fixture
-def audit(project, database_url, production):
-    project.write(task=SIMPLE, ddl=DDL)
-    return lambda *arguments, **files: project.run(f"--haulwork-audit={database_url}", *arguments, **files)
-
-
-@pytest.fixture
-def reader_url(database_url, production):
-    name = f"reader_{uuid.uuid4().hex}"
-    production.execute(f"CREATE ROLE {name} LOGIN; GRANT SELECT ON items TO {name}")
-    return make_conninfo(database_url, user=name)
 
 
 def test_a_sound_table_needs_only_a_reader(project, reader_url):
@@ -218,3 +194,18 @@ def test_without_a_scratch_server_the_rows_are_still_checked(audit, monkeypatch,
     monkeypatch.setenv("HAULWORK_PG_BIN", str(tmp_path))
     audit().skips("audit", "not compared with its DDL")
     audit(test={"contract": {"max_rows": 1}}).fails("audit", "more than `max_rows: 1`")
+
+
+def test_productions_secrets_and_personal_data_are_not_shown(audit, production):
+    change = "ALTER TABLE items ADD api_token text, ADD email text, ADD note text"
+    production.execute(f"{change}; UPDATE items SET api_token = 'tok_8f3a9c1d77', email = 'kati@example.com'")
+    production.execute("UPDATE items SET note = 'told-in-confidence'")
+    files = {
+        "ver/002.sql": change,
+        "all.sql": "SELECT email AS a FROM items",
+        "cast.sql": "SELECT note::int FROM items",
+    }
+    contract = {"unique": ["api_token", "note"], "sql": ["all.sql", "cast.sql"]}
+    run = audit("--junitxml=junit.xml", test={"contract": contract, "live": {"redact": ["note"]}}, files=files)
+    run.fails("audit", "`api_token` is not unique", "2 violations", "invalid input syntax")
+    run.never_says("tok_8f3a9c1d77", "kati@", "told-in")
