@@ -96,6 +96,7 @@ class Night:
         if files.task.runner != "dapu":
             return Job(is_skipped=True)
         job = twin.job()
+        job.may_fail = bool(twin.doubt()) or (is_dapus_alone and scenario.kind == "synthetic")
         if any(isinstance(action, Export) for action in files.task.actions):
             job.source_rows = []
         return job

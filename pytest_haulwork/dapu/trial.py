@@ -62,12 +62,17 @@ class Trial:
         self._real = take_snapshot(self._dapus.restorer.connection)
         night, ended = self._night(project)
         outcomes: dict[str, Outcome] = {}
-        for task_id in project.in_dependency_order(project.active_task_ids):
-            files = project.files(task_id)
-            outcome = self._of_deployment(files, deployed, ended.endings.get(task_id, messages.NOT_REGISTERED))
-            if outcome.status == "passed":
-                outcome = night.outcomes.get(task_id) or _not_started(files, ended, deployed)
-            outcomes[task_id] = _unless_following(files, outcome, outcomes)
+        undeployed = set()
+        for files in map(project.files, project.in_dependency_order(project.active_task_ids)):
+            task = files.task
+            outcome = self._of_deployment(files, deployed, ended.endings.get(task.id, messages.NOT_REGISTERED))
+            if outcome.status != "passed":
+                undeployed.add(task.id)
+            else:
+                outcome = night.outcomes.get(task.id) or _not_started(files, ended, deployed)
+            has_run = task.id in night.outcomes
+            causes = [other for other in project.depends(task.id) if other in undeployed or not has_run]
+            outcomes[task.id] = _unless_following(files, outcome, {other: outcomes.get(other) for other in causes})
         return outcomes
 
     def _start(self) -> None:
@@ -142,6 +147,8 @@ class Trial:
     def _of_deployment(self, files: TaskFiles, deployed: Deployed, ending: str) -> Outcome:
         task = files.task
         outcome = Outcome(NAME)
+        if ending == messages.NOT_REGISTERED and not self._is_safe(files):
+            return outcome.add(*filter(is_fatal, gate_findings(self._session, files)))
         if ending == messages.NOT_REGISTERED:
             return outcome.add(_not_registered(files, deployed.errors.get(task.id, [])))
         for refusal in self._file_refusals:
@@ -192,12 +199,13 @@ def _not_started(files: TaskFiles, ended: messages.NightEnded, deployed: Deploye
     return Outcome(NAME).add(finding)
 
 
-def _unless_following(files: TaskFiles, outcome: Outcome, earlier: dict[str, Outcome]) -> Outcome:
-    """One fault is one failure. A task whose dependency has failed under dapu may fail only for that."""
-    for task_id in files.task.depends:
-        other = earlier.get(task_id)
-        if other and outcome.errors and other.status != "passed" and not other.lets_others_run:
-            return Outcome(NAME).skip(f"dapu does not get through {task_id}")
+def _unless_following(files: TaskFiles, outcome: Outcome, causes: dict[str, Outcome | None]) -> Outcome:
+    """One fault is one failure. So a task that may fail only because a dependency does gives that one's errors."""
+    for task_id, cause in causes.items():
+        if outcome.errors and cause and cause.errors:
+            reason = Finding(files.task.source.at("depends"), f"dapu does not get through {task_id}:")
+            errors = [error for error in cause.errors if error.structural] or cause.errors
+            return Outcome(NAME).add(reason, *(replace(error, structural=True) for error in errors))
     return outcome
 
 

@@ -694,3 +694,13 @@ def test_concurrency_is_ignored(runs):
 def test_a_lone_vacuum_is_refused_for_its_transaction(runs):
     """The table looks the same either way, so only the log can tell."""
     assert "VACUUM cannot run inside a transaction block" in runs["lone_vacuum"].log
+
+
+def test_the_item_dapu_needs_none_of_our_rules(dapu_lab):
+    """With the rules off, it fails wherever dapu has not left the rows that the task means."""
+    off = {"ignore": [code for code in LEVELS if code.startswith("dapu-")] + ["no-route"]}
+    options = ("--haulwork-dapu", "-k", "dapu")
+    verdicts = dapu_lab.plugin(TASKS, *options, files={"routes/haulwork.test.yaml": off})
+    print({name: (v.status, CLAIMS[name].ending, CLAIMS[name].rows, v.errors[:1]) for name, v in verdicts.items() if name in CLAIMS and v.status != "failed"})
+    for name, v in verdicts.items(): print("##", name, v.status, v.errors[:2])
+    assert 0

@@ -268,7 +268,7 @@ def test_a_workbook_is_held_to_the_expected_rows_and_the_contract(project, dapu_
     first = run([1, "Tänav"], rows=TWO[:1])
     assert (first.status, first[item("items")], first[item("share")]) == (0, "passed", "passed"), first.output
     run([1, "Tänav"], [2, "O'Neil"], rows=TWO).fails(item("items"), "under dapu", "O''Neil")
-    run([1, None], contract={"not_null": ["name"]}).fails(item("items"), "under dapu", "`name`")
+    run([1, "a"], [2, None], contract={"not_null": ["name"]}).fails(item("items"), "under dapu", "`name`")
     run([1, "far too long"]).fails(item("items"), "dapu reports success", "too long")
 
 

@@ -217,7 +217,7 @@ def by_haulwork(dapu_lab):
 
 @pytest.fixture(scope="module")
 def verdicts(dapu_lab):
-    return dapu_lab.plugin(TASKS)
+    return dapu_lab.plugin(TASKS, "--haulwork-dapu")
 
 
 def on_the_wire(run):

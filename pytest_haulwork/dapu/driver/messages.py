@@ -68,6 +68,7 @@ class Job:
     """The answer to JobStarts."""
 
     is_skipped: bool = False  # it counts as a success
+    may_fail: bool = False  # the test's rows would be to blame, so its dependents start all the same
     variables: dict[str, str] = field(default_factory=dict)
     params: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # for `repeat_sql`, by the action's number
     sources: dict[str, dict[str, Any]] = field(default_factory=dict)  # profiles, by alias

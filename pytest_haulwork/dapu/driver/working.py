@@ -41,6 +41,7 @@ class Workers:
         self._refusals: list[Refusal] = []
         self._queries: Counter[str] = Counter()
         self._is_export = False
+        self._has_failed = False
         self.action = 0  # the number of the one that is running
 
     def run(self) -> NightEnded:
@@ -86,7 +87,8 @@ class Workers:
         self.action = 0
         self._job = Job(**self._ask(JobStarts(task_id)))
         with _variables(self._job.variables), _sources(context.hub, self._job.sources):
-            is_success: bool = run()
+            goes_on: bool = run()
+        is_success = goes_on and not self._has_failed
         self._note_refusals()
         self._endings[task_id] = messages.SUCCESS if is_success else messages.FAILURE
         trespasses = list(self._guards.trespasses)
@@ -94,7 +96,7 @@ class Workers:
         agenda = context.find_registry_table_full_name("agenda")
         if any(agenda in refusal.sql for refusal in self._refusals):  # the other tasks would all fail for the same
             context.target("RESET ROLE; SET SESSION CHARACTERISTICS AS TRANSACTION READ WRITE", False)
-        return is_success
+        return goes_on
 
     def _run_actions(self, run: Any) -> bool:
         from loguru import logger  # type: ignore[import-not-found, unused-ignore]
@@ -105,7 +107,8 @@ class Workers:
             if self._starts[task_id] > len(self._endings) + 1:
                 raise _Endless("the tasks in a cycle of `depends` start each other without end")
             with _time_limit(self._setup.job_seconds):
-                return self._job.is_skipped or bool(run())
+                self._has_failed = not (self._job.is_skipped or run())
+            return self._job.may_fail or not self._has_failed
         except _Endless as reason:
             logger.error(str(reason))
             return False
