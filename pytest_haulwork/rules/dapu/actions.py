@@ -14,6 +14,7 @@ from pytest_haulwork.definitions.writtennames import WrittenName
 from pytest_haulwork.definitions.yamlfile import Map
 from pytest_haulwork.rules.codes import rule, with_level
 from pytest_haulwork.rules.dapu.names import check_column_name
+from pytest_haulwork.rules.exports import check_query
 
 _MAY_NOT_BE_EMPTY = {"json": ("pkcols",), "export": ("pkcols",), "runsql": COLUMN_LISTS, "history": COLUMN_LISTS}
 _ONE_FILE = {"shadow": "input", "export": "file"}
@@ -119,6 +120,7 @@ def _history(history: History) -> Iterator[Finding]:
 def _export(export: Export) -> Iterator[Finding]:
     source = export.source
     yield from _duplicates(export.columns)
+    yield from check_query(export)
     names = [column.name for column in export.columns]
     for key in export.keys:
         if key.name not in names:
