@@ -24,6 +24,7 @@ from pytest_haulwork.dapu.driver.messages import HttpReply, HttpRequest, Job, Jo
 from pytest_haulwork.dapu.job import TwinRun
 from pytest_haulwork.dapu.projectcopy import ProjectCopy
 from pytest_haulwork.dapu.scope import is_judged_by_dapu
+from pytest_haulwork.dapu.sources import Sources
 from pytest_haulwork.definitions.actions.imports import Export
 from pytest_haulwork.definitions.given import Source
 from pytest_haulwork.definitions.project import TaskFiles
@@ -52,6 +53,7 @@ class Night:
         self._dapus = dapus
         self._copy = copy
         self._seeded = seeded
+        self._sources = Sources()
         self._project = twin.project
         self._run: TwinRun | None = None  # of the job that is running
         self.outcomes: dict[str, Outcome] = {}  # by task, of its last job or of the first that has failed
@@ -97,8 +99,7 @@ class Night:
             return Job(is_skipped=True)
         job = twin.job()
         job.may_fail = bool(twin.doubt()) or (is_dapus_alone and scenario.kind == "synthetic")
-        if any(isinstance(action, Export) for action in files.task.actions):
-            job.source_rows = []
+        self._sources.supply(job, self._twin, files, twin.scenario)
         return job
 
     def _is_dapus_alone(self, twin: TwinRun) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from psycopg import DataError, IntegrityError, errors
 
@@ -16,7 +15,6 @@ from pytest_haulwork.definitions.actions.runsql import SqlAction
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
 
-_MOST_SHOWN = 3
 _NO_TABLE = "dapu makes no table from `cols`: create it in a ver/ file, or in a `setup` file if a DBA does that"
 
 
@@ -43,12 +41,14 @@ def of_file(project: Project, refusal: Refusal) -> Finding | None:
 
 
 def of_job(task: Task, refusals: list[Refusal], is_success: bool) -> Iterator[Finding]:
-    """One finding for each of the first few errors. dapu sends a statement for each row, so one may come often."""
-    alike: dict[tuple[int, str], list[Refusal]] = {}
+    """A finding for each action's first error, from which others may follow. It may come once for each row."""
+    alike: dict[int, list[Refusal]] = {}
     for refusal in refusals:
-        alike.setdefault((refusal.number, refusal.sqlstate), []).append(refusal)
+        earlier = alike.setdefault(refusal.number, [])
+        if not earlier or earlier[0].sqlstate == refusal.sqlstate:
+            earlier.append(refusal)
     lead = "dapu reports success, though" if is_success else "under dapu,"
-    for first, *others in list(alike.values())[:_MOST_SHOWN]:
+    for first, *others in alike.values():
         action = next((action for action in task.actions if action.number == first.number), None)
         what = counted(len(others) + 1, "statement") if others else "this"
         message = f"{lead} PostgreSQL refuses {what}: {first.message}"
@@ -63,7 +63,7 @@ def _place_of(task: Task, action: Action | None, refusal: Refusal) -> Position:
                 if start >= 0:
                     return script.position(max(refusal.offset - start, 0))
     if isinstance(action, Export) and action.query and not refusal.sql.lstrip().startswith(("INSERT", "UPDATE")):
-        return Position(str(Path(action.query.path)), _line_of(refusal))
+        return Position(str(action.query.path), _line_of(refusal))
     return action.where if action else task.where
 
 

@@ -318,7 +318,8 @@ class Lab:
     def _run(self, project, *command):
         # Not the whole environment: requests would go through any proxy.
         kept = {name: os.environ[name] for name in ("PATH", "PYTHONPATH", "HAULWORK_PG_BIN") if name in os.environ}
-        env = kept | self._variables | {"HAULWORK_DAPU_PYTHON": self._dapu.python, "TMPDIR": str(self._folder), "PYTHONUTF8": "1"}
+        env = kept | self._variables | {"TMPDIR": str(self._folder), "PYTHONUTF8": "1"}
+        env["HAULWORK_DAPU_PYTHON"] = self._dapu.python
         return subprocess.run(command, cwd=project, env=env, capture_output=True, encoding="utf-8", timeout=300)
 
     def _runs(self, tasks, project, database, endings, log):

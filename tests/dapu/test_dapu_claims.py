@@ -697,10 +697,9 @@ def test_a_lone_vacuum_is_refused_for_its_transaction(runs):
 
 
 def test_the_item_dapu_needs_none_of_our_rules(dapu_lab):
-    """With the rules off, it fails wherever dapu has not left the rows that the task means."""
+    """With the rules off, it passes no task that dapu fails, or of whose rows it loses some."""
     off = {"ignore": [code for code in LEVELS if code.startswith("dapu-")] + ["no-route"]}
-    options = ("--haulwork-dapu", "-k", "dapu")
-    verdicts = dapu_lab.plugin(TASKS, *options, files={"routes/haulwork.test.yaml": off})
-    print({name: (v.status, CLAIMS[name].ending, CLAIMS[name].rows, v.errors[:1]) for name, v in verdicts.items() if name in CLAIMS and v.status != "failed"})
-    for name, v in verdicts.items(): print("##", name, v.status, v.errors[:2])
-    assert 0
+    verdicts = dapu_lab.plugin(TASKS, "--haulwork-dapu", "-k", "dapu", files={"routes/haulwork.test.yaml": off})
+    harmed = {name for name, claim in CLAIMS.items() if claim.ending != "success" or claim.rows in ([], FIRST_ONLY)}
+    passed = {name for name in harmed & verdicts.keys() if verdicts[name].status == "passed"}
+    assert passed == {"index_in_other_task", "mistyped_extract"}  # neither side loads a row

@@ -160,7 +160,9 @@ LOADS = {
         1,
     ),
     "last_duplicate_wins": (
-        Task(replies=[Reply([{"id": 1, "v": "a"}, {"id": 2, "v": "b"}, {"id": 1}])], ignore=["key-collision"]),
+        Task(
+            replies=[Reply([{"id": 1, "v": "a"}, {"id": 2, "v": "b"}, {"id": 1, "v": None}])], ignore=["key-collision"]
+        ),
         2,
     ),
     "null_keys": (Task(replies=[Reply([{"id": None, "v": "a"}, {"id": None, "v": "a"}])], ignore=["null-key"]), 2),

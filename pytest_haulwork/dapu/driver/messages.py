@@ -11,6 +11,8 @@ STOPS_WORKER = "stops the worker"
 NOT_QUEUED = "not queued"
 NOT_REGISTERED = "not registered"
 
+SOURCE = "haulwork source"  # the alias under which a job's exports find their database
+
 
 @dataclass
 class Setup:
@@ -72,7 +74,7 @@ class Job:
     variables: dict[str, str] = field(default_factory=dict)
     params: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # for `repeat_sql`, by the action's number
     sources: dict[str, dict[str, Any]] = field(default_factory=dict)  # profiles, by alias
-    source_rows: list[list[Any]] | None = None  # in place of what an export's query returns
+    source_rows: dict[str, list[list[Any]]] = field(default_factory=dict)  # for a query's, by the export's number
 
 
 @dataclass

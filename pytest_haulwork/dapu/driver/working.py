@@ -119,12 +119,17 @@ class Workers:
         self.action = next(number for number, one in enumerate(prepare.__self__.actions, 1) if one is action)
         agent = prepare(action)
         self._is_export = action.get("do") == "export"
-        if agent and self._is_export and self._job.source_rows is not None:
-            agent.route_alias = _GIVEN_ROWS
+        if agent and self._is_export and agent.route_alias:  # without an alias, dapu reads nothing
+            if str(self.action) in self._job.source_rows:
+                agent.route_alias = _GIVEN_ROWS
+            elif messages.SOURCE in self._job.sources:
+                agent.route_alias = messages.SOURCE
         return agent
 
     def _note_refusals(self) -> None:
-        self._refusals += [replace(refusal, number=self.action) for refusal in self._databases.refusals]
+        for refusal in self._databases.refusals:
+            if "d.task_id_slave" not in refusal.sql:  # what that query leaves undone shows in the dependent tasks
+                self._refusals.append(replace(refusal, number=self.action))
         self._databases.refusals.clear()
 
     def _resolve_pointer(self, resolve: Any, pointer: Any, *others: Any, **named: Any) -> Any:
@@ -142,7 +147,7 @@ class Workers:
         if alias == _GIVEN_ROWS:
             self._queries[alias] += 1
             is_first = self._queries[alias] == 1
-            return _GivenRows(self._job.source_rows if is_first else None)
+            return _GivenRows(self._job.source_rows[str(self.action)] if is_first else [])
         if self._is_export and alias != "target":
             self._queries[str(sql)] += 1
             if self._queries[str(sql)] > _MOST_REPEATS:
@@ -153,8 +158,8 @@ class Workers:
 class _GivenRows:
     """As much of a cursor as an export uses."""
 
-    def __init__(self, rows: list[list[Any]] | None) -> None:
-        self._rows = map(tuple, rows or [])
+    def __init__(self, rows: list[list[Any]]) -> None:
+        self._rows = map(tuple, rows)
 
     def fetchone(self) -> tuple[Any, ...] | None:
         return next(self._rows, None)
@@ -181,7 +186,7 @@ def _variables(variables: dict[str, str]) -> Iterator[None]:
 @contextmanager
 def _sources(hub: Any, profiles: dict[str, dict[str, Any]]) -> Iterator[None]:
     before = dict(hub.profiles)
-    hub.profiles.update(profiles)
+    hub.profiles.update({alias: dict(profile) for alias, profile in profiles.items()})
     try:
         yield
     finally:
