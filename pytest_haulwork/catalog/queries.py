@@ -55,12 +55,13 @@ _TRIGGERS = f"""SELECT tgname AS name, 'trigger' AS kind, {_STAMP.format("g")},
             ' WITH CHECK (' || pg_get_expr(polwithcheck, polrelid) || ')')
     FROM pg_policy p WHERE polrelid = c.oid ORDER BY 1"""
 
-# Only PostgreSQL 17 and later have MAINTAIN, which GRANT ALL gives there.
+# Only PostgreSQL 17 and later have MAINTAIN, which GRANT ALL gives there. A scratch warehouse gives CREATE on its
+# schemas to each role that it makes up, so that right says nothing of the files.
 _GRANTS = """(SELECT coalesce(json_agg(json_build_object(
         'role', CASE grantee WHEN 0 THEN 'PUBLIC' ELSE pg_get_userbyid(grantee) END,
         'right', privilege_type, 'column', attname)), '[]')
     FROM ({lists}) AS lists (list, attname), aclexplode(list)
-    WHERE grantee <> {owner} AND privilege_type <> 'MAINTAIN') AS grants"""
+    WHERE grantee <> {owner} AND privilege_type NOT IN ('MAINTAIN', 'CREATE')) AS grants"""
 _TABLE_GRANTS = _GRANTS.format(
     owner="relowner",
     lists="""SELECT relacl, '' UNION ALL SELECT attacl, attname FROM pg_attribute

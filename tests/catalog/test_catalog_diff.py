@@ -26,6 +26,7 @@ def differences_after(url, change, **options):
     ("change", "expected"),
     [
         ("COMMENT ON TABLE s.t IS 'x'; TRUNCATE s.t", []),
+        ("GRANT CREATE ON SCHEMA s TO pg_monitor", []),
         ("ALTER TABLE s.t RENAME TO u", [("", "u", "renamed")]),
         ("ALTER TABLE s.t RENAME name TO title", [("column", "title", "renamed")]),
         ("ALTER FUNCTION s.f RENAME TO h", [("", "h", "renamed")]),
