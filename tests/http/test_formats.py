@@ -180,3 +180,20 @@ _RECORD = {"type": "object", "required": ["id"], "properties": {"id": {"type": "
 def test_a_schema_judges_the_records(project, schema, text, content_type, status):
     run = project.run(route=OWN, task=SIMPLE, test=answer(text, content_type, contract={"response_schema": schema}))
     assert run.never_says("[unchecked]")["s::1-restapi"] == status
+
+
+@pytest.mark.parametrize(
+    ("declared", "cells", "values"),
+    [
+        ("int", ["1", None, "-20"], [1, None, -20]),
+        ("int", ["007", "1"], [7, 1]),
+        ("decimal", ["1.50", "2", None], [1.5, 2, None]),
+        ("decimal", ["1,5", "null"], [1.5, None]),
+        ("bool", ["TRUE", None, "0"], [True, None, False]),
+    ],
+)
+def test_cells_become_values_of_their_column_s_type(project, declared, cells, values):
+    text = "id;v\n" + "".join(f"{n};{cell or ''}\n" for n, cell in enumerate(cells))
+    rows = [{"id": n, "v": value} for n, value in enumerate(values)]
+    actions = task(fetch(format="csv"), load(col("id", "int"), col("v", declared)))
+    project.run(route=OWN, task=actions, test=answer(text, rows=rows)).is_quiet()
