@@ -53,6 +53,10 @@ class FromUrl:
             files, heard = paged
         fetch = replace(files.task.fetches[0], records_path=records.path)
         evidence = from_samples({"live": values_of(heard.replies)}, files, fetch, None)
+        if not evidence.records.fields:
+            take_records(draft, FoundRecords(doubt="the reply's objects hold no fields"))
+            draft.write(self._edits)
+            return
         proposal = LoadProposal(files.task, fetch, None, evidence)
         write_load(draft, self._edits, proposal, records)
         # Before the table is described, so that a recording needs no PostgreSQL.
@@ -140,7 +144,8 @@ class FromUrl:
         with self._live() as (session, files):
             outcomes = [outcome for steps in try_task(session, files).values() for outcome in steps]
         if errors := [finding for finding in findings_in(outcomes) if not finding.warning]:
-            raise Fault.of(errors)
+            self._draft.doubts.append(f"the replies do not load, so nothing was recorded.\n{errors[0]}")
+            return
         for note in (note for outcome in outcomes for note in outcome.notes):
             self._draft.notes.append(re.sub(r" \(--haulwork-limit\)$", "", f"{note[0].upper()}{note[1:]}") + ".")
 
