@@ -39,12 +39,12 @@ _REMEDIES = {
 
 
 def run_audit(sandbox: Sandbox, files: TaskFiles) -> Outcome:
-    """Production is read first, while the scratch server starts."""
+    """Production is read first, while the scratch warehouse is built."""
     __tracebackhide__ = True
     session = sandbox.session
     assert session.options.audit
     if has_warehouse(files):
-        session.postgres.start(files.project)
+        session.postgres.prepare_meanwhile(files.project)
     secrets = secrets_for(files, os.environ.get, has_real_values=True)
     secrets.add_from_url(session.options.audit)
     audit = _Audit(session, files, secrets)

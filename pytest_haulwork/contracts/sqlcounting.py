@@ -2,6 +2,7 @@
 
 import psycopg
 
+from pytest_haulwork.columns.texts import TEXT
 from pytest_haulwork.contracts.conditions import Condition
 from pytest_haulwork.contracts.counting import SAMPLE, Duplicates
 from pytest_haulwork.contracts.sqlvalues import comparable
@@ -63,7 +64,11 @@ class InSql:
         if len(key) > 1:
             return False
         value = comparable(key[0])
-        return self._fetch(f"SELECT count({value}) = count(DISTINCT {value}) FROM {self._table}") == [(True,)]
+        if key[0].kind is TEXT and not key[0].is_array:  # texts differ where their hashes do, and those sort faster
+            value = f"pg_catalog.hashtextextended({value}, 0)"
+        return self._fetch(f"SELECT count({quoted(key[0].name)}) = count(DISTINCT {value}) FROM {self._table}") == [
+            (True,)
+        ]
 
     def _fetch(self, query: str, params: tuple[object, ...] | None = None) -> list[Row]:
         try:
