@@ -1,17 +1,21 @@
 """`haulwork deploy`: the pending ver/ files of some tasks, applied to the given database."""
 
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 
 from pytest_haulwork.cli.output import pass_the_gate, print_findings, remark, say
 from pytest_haulwork.cli.selection import only_project
 from pytest_haulwork.core.findings import Fault, counted
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.windowuse import windowed_actions
 from pytest_haulwork.production.deployer import Deployer
 from pytest_haulwork.production.deployment import Deployment
 from pytest_haulwork.production.locks import LEDGER_LOCK, holding_lock
-from pytest_haulwork.production.realdatabase import RealDatabase, real_database
+from pytest_haulwork.production.realdatabase import RealDatabase, errors_explained, open_real_database
 from pytest_haulwork.production.settings import reading_settings
+from pytest_haulwork.production.windows.table import create_if_missing
 from pytest_haulwork.scenarios.session import Session
+
+_PROGRAM = "haulwork deploy"
 
 
 def deploy_tasks(session: Session, tasks: list[TaskFiles], url: str, *, dry_run: bool, assume_applied: bool) -> int:
@@ -29,7 +33,8 @@ def deploy_tasks(session: Session, tasks: list[TaskFiles], url: str, *, dry_run:
         else:
             task_ids.append(task_id)
     with (
-        real_database(url, "haulwork deploy", reading_settings(project, session.postgres)) as database,
+        closing(open_real_database(url, _PROGRAM, reading_settings(project, session.postgres))) as database,
+        errors_explained(_PROGRAM),
         nullcontext() if dry_run else holding_lock(database.connection, LEDGER_LOCK, remark),
     ):
         deployment = Deployment(database, project, task_ids, retired, assume_applied)
@@ -39,6 +44,8 @@ def deploy_tasks(session: Session, tasks: list[TaskFiles], url: str, *, dry_run:
             return 1
         for note in deployment.notes:
             say(note)
+        if not dry_run and any(files.task.runner == "haulwork" and windowed_actions(files) for files in tasks):
+            create_if_missing(database.connection)  # so that a user who only loads can be granted it
         if not (deployment.to_apply or deployment.to_assume):
             say("nothing to apply")
             return 0

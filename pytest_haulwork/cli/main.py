@@ -37,6 +37,13 @@ def _parser() -> argparse.ArgumentParser:
     init = commands.add_parser("init", help="write a passing haulwork.test.yaml where there is none")
     init.add_argument("tasks", nargs="*", metavar="TASK", help=f"{task}; by default all under the current folder")
 
+    new = commands.add_parser("new", help="make a whole tested task from a URL or an OpenAPI operation")
+    new.add_argument("task", metavar="ROUTE.SCHEMA.TABLE")
+    new.add_argument("--url", help="send this GET, and record its replies")
+    new.add_argument("--openapi", metavar="FILE_OR_URL", help="take the request and the columns from this document")
+    new.add_argument("--operation", metavar="ID", help="the document's operationId, or a path")
+    new.add_argument("--token-env", metavar="NAME", help="the variable that holds a bearer token")
+
     schema = commands.add_parser("schema", help="print a file's JSON Schema, for editors")
     schema.add_argument("file", choices=["definition", "route", "test"])
 
@@ -60,10 +67,19 @@ def _parser() -> argparse.ArgumentParser:
     deploy.add_argument(
         "--assume-applied", action="store_true", help="record the files of tables from before the ledger as done"
     )
-    run.add_argument("--start", metavar="T", help="the window's start, in ISO 8601; by default it is the previous day")
-    run.add_argument("--end", metavar="T", help="the window's end")
+    run.add_argument("--start", metavar="T", help="load from this time, in ISO 8601; by default all that is missing")
+    run.add_argument("--end", metavar="T", help="load up to this time, which is not included")
+    run.add_argument("--dry-run", action="store_true", help="list the windows, and send nothing")
+    instead = run.add_mutually_exclusive_group()
+    instead.add_argument("--resume", action="store_true", help="load the reads that failed runs have kept")
+    instead.add_argument(
+        "--assume-loaded", dest="mark", action="store_const", const="assumed", help="record the span as loaded"
+    )
+    instead.add_argument(
+        "--forget", dest="mark", action="store_const", const="forgotten", help="record the span as missing"
+    )
     run.add_argument("--concurrency", metavar="N", type=_concurrency, help="override `concurrency`")
-    for command in (init, infer, odcs, run, deploy):
+    for command in (init, new, infer, odcs, run, deploy):
         command.add_argument("--plugin", metavar="MODULE", action="append", default=[], help="hooks, by name or path")
     return parser
 
@@ -101,6 +117,10 @@ def _dispatch(options: argparse.Namespace) -> int:
     from pytest_haulwork.cli.selection import open_session, select_tasks
 
     with closing(open_session(options.plugin, live=options.command == "run")) as session:
+        if options.command == "new":
+            from pytest_haulwork.cli.new import new_task
+
+            return new_task(session, options.task, options.url, options.openapi, options.operation, options.token_env)
         tasks = select_tasks(session, options.tasks or ["."])
         if options.command == "init":
             from pytest_haulwork.cli.init import init_tasks
@@ -120,7 +140,15 @@ def _dispatch(options: argparse.Namespace) -> int:
             return deploy_tasks(
                 session, tasks, options.db, dry_run=options.dry_run, assume_applied=options.assume_applied
             )
-        from pytest_haulwork.cli.run import RunOptions, run_tasks, window_from
+        from pytest_haulwork.cli.run import run_tasks
+        from pytest_haulwork.cli.running.options import RunOptions, span_from
 
-        window = window_from(options.start, options.end)
-        return run_tasks(session, tasks, RunOptions(url=options.db, window=window, concurrency=options.concurrency))
+        run_options = RunOptions(
+            url=options.db,
+            span=span_from(options.start, options.end),
+            concurrency=options.concurrency,
+            dry_run=options.dry_run,
+            resume=options.resume,
+            mark=options.mark,
+        )
+        return run_tasks(session, tasks, run_options)

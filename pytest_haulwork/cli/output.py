@@ -25,18 +25,18 @@ def print_findings(findings: Iterable[Finding]) -> None:
         print(f"{finding.where}: {level}{finding.text}", file=sys.stderr)
 
 
-def print_outcomes(outcomes: Iterable[Outcome]) -> None:
+def findings_in(outcomes: Iterable[Outcome]) -> list[Finding]:
     findings: list[Finding] = []
     for outcome in outcomes:
         findings += [*outcome.warnings, *outcome.tolerated, *outcome.errors]
-    print_findings(findings)
+    return findings
 
 
 def pass_the_gate(session: Session, tasks: list[TaskFiles], with_warnings: bool) -> dict[str, Outcome] | None:
     """Each task's `definition` outcome, or None where one has an error."""
     gates = {files.task.id: check_definition(session, files) for files in tasks}
     if with_warnings:
-        print_outcomes(gates.values())
+        print_findings(findings_in(gates.values()))
     else:
         print_findings(finding for gate in gates.values() for finding in gate.errors)
     if any(gate.errors for gate in gates.values()):

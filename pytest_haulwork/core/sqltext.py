@@ -66,6 +66,16 @@ def tokens(text: str) -> Iterator[Token]:
         yield Token(kind, text[start:position], start)
 
 
+def without_comments(text: str) -> str:
+    parts = []
+    start = 0
+    for token in tokens(text):
+        if token.kind == "comment":
+            parts.append(text[start : token.offset])
+            start = token.end
+    return " ".join([*parts, text[start:]])
+
+
 def code_of(text: str) -> list[str]:
     """What is left without comments, white space and empty statements. Equal lists mean the same SQL."""
     code = []

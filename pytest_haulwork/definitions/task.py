@@ -16,6 +16,7 @@ from pytest_haulwork.definitions.actions.runsql import SqlAction
 from pytest_haulwork.definitions.actions.shadow import Shadow
 from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.schedule import Schedule, read_schedule
+from pytest_haulwork.definitions.window import Windowing, read_windowing
 from pytest_haulwork.definitions.yamlfile import Map
 
 DEFINITION_FILE = "haulwork.yaml"
@@ -62,6 +63,10 @@ class Task(Struct, frozen=True):
     @property
     def schedule(self) -> Schedule:
         return read_schedule(self.source)
+
+    @property
+    def windowing(self) -> Windowing:
+        return read_windowing(self.source)
 
     @property
     def last_version(self) -> int | None:

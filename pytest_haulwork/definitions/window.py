@@ -2,6 +2,7 @@
 
 import calendar
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
@@ -14,7 +15,7 @@ DAY = timedelta(days=1)
 LENGTH_PATTERN = r"^ *([1-9][0-9]{0,3}) *(minute|hour|day|week|month|year)s? *$"
 LENGTH_FORM = "a whole number of minutes, hours, days, weeks, months or years, such as `7 days`"
 
-_PLACEHOLDER = r"\{\{ *(" + "|".join(WINDOW_NAMES) + r") *\}\}"
+SQL_PLACEHOLDER = r"\{\{ *(" + "|".join(WINDOW_NAMES) + r") *\}\}"
 _MONTHS_IN = {"month": 1, "year": 12}
 
 
@@ -83,6 +84,9 @@ class Window(Struct, frozen=True, order=True):
     def __str__(self) -> str:
         return f"{_shown(self.start)} to {_shown(self.end)}"
 
+    def as_options(self) -> str:
+        return f"--start {_shown(self.start)} --end {_shown(self.end)}"
+
     def values(self) -> dict[str, str]:
         """What templates see."""
         start = timestamp_text(self.start)
@@ -94,7 +98,25 @@ class Window(Struct, frozen=True, order=True):
         if "{{" not in sql:
             return sql
         values = self.values()
-        return re.sub(_PLACEHOLDER, lambda match: values[match[1]], sql)
+        return re.sub(SQL_PLACEHOLDER, lambda match: values[match[1]], sql)
+
+
+class Windowing(Struct, frozen=True):
+    """A task's key `window`."""
+
+    is_stated: bool = False
+    since: datetime | None = None
+    step: Length | None = None
+
+
+def read_windowing(definition: Map) -> Windowing:
+    source = definition.child("window")
+    since = step = None
+    with suppress(KeyError, ValueError):  # the gate reports what cannot be read
+        since = parse_utc(source["since"])
+    with suppress(KeyError, ValueError):
+        step = Length.parse(source["step"])
+    return Windowing("window" in definition, since, step)
 
 
 def parse_time(text: str) -> datetime:

@@ -10,12 +10,14 @@ from psycopg import errors
 from pytest_haulwork.core.findings import Fault, Position, listing
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.production.footprint import names, watching
 from pytest_haulwork.production.ledger import LEDGER, How, Line, line_for, read_ledger
 from pytest_haulwork.production.realdatabase import RealDatabase
+from pytest_haulwork.production.windows.table import forget_table
 from pytest_haulwork.sql.errors import fault_from, remedy_for
 from pytest_haulwork.sql.scripts import Script
-from pytest_haulwork.versions.applier import as_one_transaction
+from pytest_haulwork.versions.applier import as_one_transaction, with_tables
 from pytest_haulwork.versions.plan import PROJECT, Step
 
 _NO_FUNCTION_OR_TYPE = (errors.UndefinedFunction.sqlstate, errors.UndefinedObject.sqlstate)
@@ -39,6 +41,8 @@ class FileRunner:
         self._database = database
         self._project = project
         self._how: How = how
+        existing = with_tables(database, project.task_ids)
+        self._missing_tables = {TaskId.parse(name).table_name for name in project.task_ids if name not in existing}
         self._created: set[int] = set()  # the relations that were not there before
         self._old_names: dict[int, str] = {}
 
@@ -59,6 +63,8 @@ class FileRunner:
             self._refuse_changes(step, footprint.changed_tables)
         self._created |= footprint.created
         tables = footprint.new_tables
+        for table in self._missing_tables.intersection(tables):
+            forget_table(database.connection, table)
         if task and task.table_name not in tables:
             if database.has_table(task):
                 tables.append(task.table_name)

@@ -126,10 +126,14 @@ def open_for_writing(connection: "Connection") -> None:
     with connection.transaction():
         state = connection.execute(_STATE).fetchone()
         if state is None:
-            connection.execute("CREATE SCHEMA _haulwork; GRANT USAGE ON SCHEMA _haulwork TO PUBLIC")
+            create_schema(connection)
         if state is None or not state[0]:
             connection.execute(_CREATE)
         connection.execute(f"INSERT INTO {LEDGER} SELECT * FROM {LEDGER} WHERE false")
+
+
+def create_schema(connection: "Connection") -> None:
+    connection.execute("CREATE SCHEMA _haulwork; GRANT USAGE ON SCHEMA _haulwork TO PUBLIC")
 
 
 def record(connection: "Connection", line: Line) -> None:

@@ -8,6 +8,7 @@ import psycopg
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.production.pooling import refuse_transaction_pooling
 from pytest_haulwork.rules.dapu.meta import meta_place
 from pytest_haulwork.sql.database import Connection, Database, connect
 from pytest_haulwork.sql.errors import reason_of
@@ -15,6 +16,11 @@ from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.versions.applier import with_tables
 
 _REGISTRY = "SELECT FROM pg_tables WHERE schemaname = %s AND tablename = %s"
+_SESSION_SETTINGS = {
+    "idle_session_timeout": "0",  # the session holds the table's lock while the API is read
+    "idle_in_transaction_session_timeout": "0",  # and a load reads its replies inside its transaction
+    "client_connection_check_interval": "1s",  # or the statement of a killed command would run on, with its locks
+}
 
 
 class RealDatabase(Database):
@@ -27,6 +33,17 @@ class RealDatabase(Database):
     def reset_session(self) -> None:
         """Undo what a file has set, as if the next had a connection of its own."""
         self.execute("SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; DISCARD TEMP")
+        self._apply_settings()
+
+    def start_anew(self) -> None:
+        """Make it as a new connection is, which also releases its locks."""
+        self.execute("DISCARD ALL")
+        self._apply_settings()
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def _apply_settings(self) -> None:
         query = "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS setting (name, value)"
         self.execute(query, (list(self._settings), list(self._settings.values())))
 
@@ -49,19 +66,37 @@ class RealDatabase(Database):
             return True
 
 
+def open_real_database(url: str, program: str, settings: Mapping[str, str]) -> RealDatabase:
+    """`program` is what others are told that they wait for. Raises HaulworkError."""
+    connection = connect(url, fallback_application_name=program, **_keepalives_for(url))
+    try:
+        with errors_explained(program):
+            refuse_transaction_pooling(connection, url)
+            return RealDatabase(connection, {**settings, **_lasting_session(connection)})
+    except BaseException:
+        connection.close()
+        raise
+
+
 @contextmanager
-def real_database(url: str, program: str, settings: Mapping[str, str]) -> Iterator[RealDatabase]:
-    """`program` is what others are told that they wait for. An error that no file explains becomes HaulworkError."""
-    with connect(url, fallback_application_name=program) as connection:
-        try:
-            yield RealDatabase(connection, {**settings, **_noticing_a_kill(connection)})
-        except psycopg.Error as error:
-            raise HaulworkError(f"PostgreSQL stopped `{program}`: {reason_of(error)}") from None
+def errors_explained(program: str) -> Iterator[None]:
+    """An error that no file explains becomes HaulworkError."""
+    try:
+        yield
+    except psycopg.Error as error:
+        raise HaulworkError(f"PostgreSQL stopped `{program}`: {reason_of(error)}") from None
 
 
-def _noticing_a_kill(connection: Connection) -> dict[str, str]:
-    """Without this setting, the statement of a killed command runs to its end and keeps its locks."""
-    with suppress(psycopg.Error):  # not before PostgreSQL 14, nor on Windows
-        connection.execute("SET client_connection_check_interval = '1s'")
-        return {"client_connection_check_interval": "1s"}
-    return {}
+def _keepalives_for(url: str) -> dict[str, int]:
+    """A firewall forgets a silent connection long before the system's default of two hours."""
+    return {} if "keepalives" in url else {"keepalives_idle": 30}
+
+
+def _lasting_session(connection: Connection) -> dict[str, str]:
+    """Those of the settings that this server knows."""
+    known = {}
+    for name, value in _SESSION_SETTINGS.items():
+        with suppress(psycopg.errors.UndefinedObject, psycopg.errors.InvalidParameterValue):
+            connection.execute("SELECT set_config(%s, %s, false)", (name, value))
+            known[name] = value
+    return known

@@ -50,6 +50,10 @@ def check_task(files: TaskFiles, plugin_supplies: Knows, knows_auth: Knows) -> I
         from pytest_haulwork.rules.dapu.portability import check_portability
 
         yield from check_portability(files, actions, plugin_supplies, knows_auth)
+    else:
+        from pytest_haulwork.rules.windows import check_windows
+
+        yield from check_windows(files)
 
 
 def _has_own_keys(files: TaskFiles, action: Action, plugin_supplies: Knows) -> bool:

@@ -17,6 +17,7 @@ from pytest_haulwork.definitions.keys.parts import (
 )
 from pytest_haulwork.definitions.keys.restapi import RESTAPI
 from pytest_haulwork.definitions.keys.sqlactions import HISTORY, RUNSQL, SHADOW
+from pytest_haulwork.definitions.window import LENGTH_FORM, LENGTH_PATTERN
 
 STATUSES = ("active", "draft", "old")
 PARTS_OF_THE_DAY = ("morning", "workhours", "evening")
@@ -40,6 +41,11 @@ _SCHEDULE = mapping_of(
     **dict.fromkeys(PARTS_OF_THE_DAY, _FLAG),
     priority=typed("integer", "The priority class."),
 )
+_WINDOW = mapping_of(
+    "How `haulwork run` catches up on missing windows.",
+    since=text("The date or time from which windows count as missing."),
+    step=text("The longest window, by default `1 day`.", pattern=LENGTH_PATTERN, patternErrorMessage=LENGTH_FORM),
+)
 
 
 def _definition(actions: dict[str, Schema]) -> Schema:
@@ -56,6 +62,7 @@ def _definition(actions: dict[str, Schema]) -> Schema:
         status={"description": "`draft` and `old` skip the task.", "examples": list(STATUSES)},
         depends=names("Ids of the tasks that come first."),
         run=_SCHEDULE,
+        window=_WINDOW,
         upgrade=count("The last ver/ number to apply."),
         upgrade_after=count("The ver/ number that production's table already has."),
         upgrade_nondata=list_of("ver/ numbers that change no data.", {"type": "integer"}),

@@ -1,0 +1,236 @@
+"""One task in a run: its preparation, and then its actions for one window after another."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import UTC, datetime
+from functools import partial
+
+import psycopg
+
+from pytest_haulwork.actions.builtin import can_run
+from pytest_haulwork.actions.context import ActionContext, Observer, RunSettings
+from pytest_haulwork.actions.engine import OutcomeJudge, attempt, run_task
+from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.actions.replies.runs import KeptRead, TaskReplies
+from pytest_haulwork.actions.replies.workfiles import shared_folders
+from pytest_haulwork.actions.workspace import Workspace
+from pytest_haulwork.cli.output import findings_in, print_findings, remark, say
+from pytest_haulwork.cli.running.connection import Heartbeat, RunConnection
+from pytest_haulwork.cli.running.options import Mark
+from pytest_haulwork.cli.running.recorder import WindowRecorder
+from pytest_haulwork.cli.running.totals import Totals
+from pytest_haulwork.contracts.written import check_written
+from pytest_haulwork.core.findings import Fault, Finding, short_path
+from pytest_haulwork.core.locks import locked_folder
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.window import Window, midnight_before
+from pytest_haulwork.production.locks import holding_lock
+from pytest_haulwork.production.readiness import make_ready
+from pytest_haulwork.production.store import RealStore
+from pytest_haulwork.production.windows.record import WindowRecord
+from pytest_haulwork.production.windows.spans import Spans
+from pytest_haulwork.reports.progress import ProgressLine
+from pytest_haulwork.scenarios.session import Session
+
+
+class TaskRunner:
+    def __init__(
+        self, session: Session, files: TaskFiles, connection: RunConnection, concurrency: int | None = None
+    ) -> None:
+        self.files = files
+        self.task = files.task
+        self.record = WindowRecord.read_for(connection.database.connection, files)
+        self.replies = TaskReplies(files, lambda: connection.database, self._is_loaded)
+        self.totals = Totals()
+        self.failed = Spans()  # the windows that it has not completed in this run
+        self.appended_before = Spans()  # those that it has left out for that reason
+        self.progress = ProgressLine(lambda text: print(text, end="", file=sys.stderr, flush=True), 0)
+        self._session = session
+        self._connection = connection
+        self._concurrency = concurrency
+        self._folders = shared_folders(files)
+        self._printed: set[Finding] = set()
+
+    def attempt(self, work: Callable[[ActionContext], object]) -> bool:
+        """Do what comes before the actions. Gives whether it has succeeded."""
+        context = self._context(Window.previous_day(), Workspace(self.files.project))
+        outcome = attempt(context, "start", self.task.where, lambda: work(context))
+        return self._report(context, [outcome])
+
+    def prepare(self) -> bool:
+        """Whatever would stop the task halfway stops it here, before any request."""
+
+        def work(context: ActionContext) -> None:
+            _check_that_it_can_run(context)
+            self._make_ready(context)
+
+        self._connection.renewed()
+        with self._timed():
+            return self.attempt(work)
+
+    def run(self, window: Window, *, why_partial: str | None = None, is_last: bool = True) -> None:
+        """`why_partial` says that the rows which it builds on are not whole."""
+        with self._timed(), self._locked():
+            if self.record is None:
+                self._run_actions(window)
+                return
+            pieces = self.record.coverage.pieces_of(window)
+            for piece in pieces:
+                appended = self.record.coverage.has_appended(piece)
+                if appended:
+                    self.appended_before.add(piece)
+                # The actions after an append run at least once, since they may be what failed.
+                is_last_chance = is_last and piece == pieces[-1] and not self.totals.windows
+                if len(appended) < len(self.record.actions) or is_last_chance:
+                    self._run_actions(piece, why_partial=why_partial)
+
+    def resume(self, read: KeptRead, why_partial: str | None = None) -> None:
+        window = read.window or Window.previous_day()
+        with self._timed(), self._locked():
+            if self.record and len(self.record.coverage.pieces_of(window)) > 1:
+                message = f"the kept read of {window} is left, since a part of that window has been appended since"
+                self.attempt(partial(_refuse, message, "load the rest with --start and --end"))
+                return
+            self._run_actions(window, read, why_partial)
+
+    def mark(self, span: Window, state: Mark) -> bool:
+        """Record the span as loaded or as missing. Gives whether that was done."""
+        assert self.record
+        self._connection.renewed()
+        if not self.attempt(self._make_ready):
+            return False
+        with self._locked():
+            self.record.write(self._connection.database.connection, span, state)
+        return True
+
+    def note_tried(self, window: Window) -> None:
+        """For a window that could not start, so that it counts as missing also on the task's first night."""
+        if self.record and self.record.coverage.start is None:
+            with suppress(Fault):  # the task is refused for that when it starts
+                self.record.check_rights(self._connection.renewed().connection, remark)
+                with self._locked():
+                    self.record.write(self._connection.database.connection, window, "tried")
+
+    def _make_ready(self, context: ActionContext) -> None:
+        database = self._connection.database
+        if self.record:
+            self.record.check_rights(database.connection, remark)
+        context.state.outcome.add(*make_ready(database, self.files, say, remark))
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self.progress.clear()
+            self.totals.seconds += time.monotonic() - started
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Another run may have loaded windows until now, and the tasks after this one need what it has loaded."""
+        connection = self._connection.renewed().connection
+        with ExitStack() as stack:
+            stack.enter_context(holding_lock(connection, self.task.table_name, remark))
+            for folder in self._folders:
+                waiting = f"waiting for the folder {short_path(folder)}, which another run is using"
+                stack.enter_context(locked_folder(folder, partial(remark, waiting)))
+            if self.record:
+                self.record.refresh(connection)
+            yield
+            if self.record:
+                with suppress(psycopg.Error):  # the action that broke the connection has said so
+                    self.record.refresh(connection)
+
+    def _run_actions(self, window: Window, kept: KeptRead | None = None, why_partial: str | None = None) -> None:
+        database = self._connection.database
+        if self.totals.windows:
+            database.reset_session()
+        self.totals.windows += 1
+        with ExitStack() as stack:
+            opening = self.replies.resume(kept) if kept else self.replies.new_run(window if self.record else None)
+            run = stack.enter_context(opening)
+            observers: list[Observer] = [stack.enter_context(closing(Heartbeat(database.connection)))]
+            observers += self._session.reply_checks(self.files)
+            actions = run.actions
+            judge = OutcomeJudge()
+            if self.record:
+                read_at = kept.folder.started if kept else datetime.now(UTC)
+                judge = stack.enter_context(closing(WindowRecorder(self.record, database, window, read_at)))
+                judge.why_partial = why_partial
+                observers.append(judge)
+                actions = judge.actions_to_run(actions)
+            context = self._context(window, run.workspace, [*observers, run])
+            outcomes = [attempt(context, "start", self.task.where, lambda: self._begin(window))]
+            if outcomes[0].status == "passed":
+                outcomes += run_task(context, actions, judge)
+        if not self._report(context, outcomes):
+            self.fail(window)
+            if self.record:
+                remark(f"{self.task.id} has failed for {window}")
+
+    def _begin(self, window: Window) -> None:
+        if self.record is None:
+            return
+        is_in_days = window == Window(midnight_before(window.start), midnight_before(window.end))
+        if self.record.needs_whole_days and not is_in_days:
+            message = f"{window} is a part of a day, and a task that uses only dates cannot append that alone"
+            raise Fault(
+                self.task.where, message, "use --assume-loaded on that day, or delete its rows and use --forget"
+            )
+        self.record.write(self._connection.database.connection, window, "tried")
+
+    def fail(self, window: Window) -> None:
+        self.failed.add(window)
+        self.totals.failed_windows += 1
+
+    def _report(self, context: ActionContext, outcomes: list[Outcome]) -> bool:
+        """Print what is new, and give whether all have passed."""
+        self.progress.clear()
+        findings = findings_in(outcome.mask(context.secrets) for outcome in outcomes)
+        print_findings(finding for finding in findings if finding not in self._printed)
+        self._printed.update(findings)
+        self.totals.count(outcomes)
+        blocker = next((outcome for outcome in outcomes if outcome.status != "passed"), None)
+        if blocker and not self.totals.problem:
+            self.totals.problem = f"failed at {blocker.name}"
+        return blocker is None
+
+    def _context(self, window: Window, workspace: Workspace, observers: Iterable[Observer] = ()) -> ActionContext:
+        settings = RunSettings(
+            window=window,
+            environment=os.environ.get,
+            concurrency=self._concurrency,
+            progress=self.progress if sys.stderr.isatty() else None,
+            check_written=check_written,
+        )
+        return ActionContext(
+            self.files,
+            settings,
+            plugins=self._session.plugins,
+            transport=self._session.network(),
+            workspace=workspace,
+            store=RealStore(self._connection.database, self.files),
+            observers=observers,
+        )
+
+    def _is_loaded(self, window: Window) -> bool:
+        return self.record is not None and not self.record.coverage.gaps_in(window)
+
+
+def _check_that_it_can_run(context: ActionContext) -> None:
+    task = context.task
+    findings = context.variables.missing(task.fetches)
+    for action in task.actions:
+        if not can_run(context, action):
+            message = f"`haulwork run` cannot run `{action.do}`"
+            findings.append(Finding(action.where, message, "use dapu, or a plugin that supplies it"))
+    if findings:
+        raise Fault.of(findings)
+
+
+def _refuse(message: str, remedy: str, context: ActionContext) -> None:
+    raise Fault(context.task.where, message, remedy)

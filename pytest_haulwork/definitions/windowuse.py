@@ -1,0 +1,191 @@
+"""Which of a task's actions depend on the window, and on which of its names."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pytest_haulwork.core import sqltext
+from pytest_haulwork.core.findings import Fault, Position
+from pytest_haulwork.core.textfiles import read_text
+from pytest_haulwork.definitions.actions.base import Action, Place, SqlFile
+from pytest_haulwork.definitions.actions.filecopy import FileCopy
+from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions.runsql import SqlAction
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.definitions.templates import TemplateError, template
+from pytest_haulwork.definitions.window import SQL_PLACEHOLDER, WINDOW_NAMES
+
+_EXPRESSION = r"(?s)\{\{.*?\}\}|\{%.*?%\}"
+_ONLY_A_DAY = r"""\|\s*strftime\(\s*(['"])(?:[^%]|%[YymdebBaAjFD-])*?\1\s*\)"""
+
+
+class TimeUse(Struct, frozen=True):
+    """An expression of a request that reads the window."""
+
+    expression: str  # with its braces
+    names: frozenset[str]  # a timestamp that is written as a day counts as that date
+    where: Position
+
+
+class WindowedAction(Struct, frozen=True):
+    """An action whose work is for one window: it loads a windowed read, or has the window in its SQL."""
+
+    action: Action
+    name: str  # in the record. It has no number, so that other actions may come and go.
+    uses: tuple[frozenset[str], ...]  # the window's names in each of its requests, or in its SQL
+    other_tasks: tuple[str, ...] = ()  # those whose reads it loads
+
+    @property
+    def appends(self) -> bool:
+        return isinstance(self.action, JsonLoad) and self.action.strategy == "append"
+
+    @property
+    def may_read_one_day(self) -> bool:
+        """Whether it lacks an end or a start, so that a longer window might not be read whole."""
+        return not all(map(_has_both_ends, self.uses))
+
+    @property
+    def needs_whole_days(self) -> bool:
+        return any(map(_has_an_end_as_a_date, self.uses))
+
+
+def windowed_actions(files: TaskFiles) -> list[WindowedAction]:
+    """A windowed request that the task does not load counts itself, and so does a plugin's action under `window`."""
+    task = files.task
+    found: dict[int, WindowedAction] = {}
+    for load in task.loads:
+        if windowed := _windowed_load(files, load):
+            found[load.number] = windowed
+    fed = {fetch.number for load in task.loads for fetch in task.fetches_for(load)}
+    for action in task.actions:
+        if action.number not in fed and (names := _own_names(task, action)):
+            found[action.number] = WindowedAction(action, _name_of(action), (names,))
+    return _with_distinct_names(found[number] for number in sorted(found))
+
+
+def names_in_request(fetch: RestApi) -> frozenset[str]:
+    """The window's names in the request and in its `repeat_sql`."""
+    names = _names_in_sql([fetch.repeat_sql] if fetch.repeat_sql else [])
+    return names.union(*(use.names for use in time_uses(fetch)))
+
+
+def has_both_ends(fetch: RestApi) -> bool:
+    return _has_both_ends(names_in_request(fetch))
+
+
+def feeders_of(task: Task, load: JsonLoad) -> list[Action]:
+    """The fetches and copies that bring a load's replies."""
+    return _way_to(task, load)[0]
+
+
+def time_uses(fetch: RestApi) -> Iterator[TimeUse]:
+    free = _names_without_params(fetch)
+    for setting in fetch.request.settings:
+        for _, text, where in setting.texts():
+            if not (setting.jinja and "{" in text):
+                continue
+            with suppress(TemplateError):  # the gate reports it
+                names = template(text, setting.any_case).names & free
+                yield from _uses_in(text, names, where)
+
+
+def _uses_in(text: str, names: frozenset[str], where: Position) -> Iterator[TimeUse]:
+    for expression in re.findall(_EXPRESSION, text) if names else ():
+        used = names.intersection(re.findall(r"\w+", expression))
+        if re.search(_ONLY_A_DAY, expression):
+            used = frozenset(name.replace("timestamp", "date") for name in used)
+        if used:
+            yield TimeUse(expression, used, where)
+
+
+def _names_without_params(fetch: RestApi) -> frozenset[str]:
+    """A param with one of the window's names takes its place."""
+    givers = [repeat.params for repeat in fetch.repeats]
+    if fetch.repeat_sql:
+        givers.append(fetch.mapping)
+    if not givers:
+        return frozenset(WINDOW_NAMES)
+    return frozenset(name for name in WINDOW_NAMES if any(name not in params for params in givers))
+
+
+def _names_in_sql(files: Iterable[SqlFile]) -> frozenset[str]:
+    names: set[str] = set()
+    for file in files:
+        with suppress(Fault):  # the gate reports it
+            text = read_text(file.path)
+            if re.search(SQL_PLACEHOLDER, text):
+                names.update(re.findall(SQL_PLACEHOLDER, sqltext.without_comments(text)))
+    return frozenset(names)
+
+
+def _own_names(task: Task, action: Action) -> frozenset[str]:
+    if isinstance(action, RestApi):
+        return names_in_request(action)
+    if isinstance(action, SqlAction):
+        return _names_in_sql(action.files)
+    if type(action) is Action and task.windowing.is_stated:
+        return frozenset(WINDOW_NAMES)
+    return frozenset()
+
+
+def _windowed_load(files: TaskFiles, load: JsonLoad) -> WindowedAction | None:
+    feeders, place = _way_to(files.task, load)
+    fetches = [(files.task.id, feeder) for feeder in feeders if isinstance(feeder, RestApi)]
+    if place and not fetches:
+        fetches = _fetches_of_others(files, place)
+    uses = [(task_id, names) for task_id, fetch in fetches if (names := names_in_request(fetch))]
+    if not uses:
+        return None
+    other_tasks = dict.fromkeys(task_id for task_id, _ in uses if task_id != files.task.id)
+    return WindowedAction(load, _name_of(load), tuple(names for _, names in uses), tuple(other_tasks))
+
+
+def _way_to(task: Task, load: JsonLoad) -> tuple[list[Action], Place | None]:
+    """A load's feeders, and the place where their way starts."""
+    feeders: list[Action] = list(task.fetches_for(load))
+    place = load.origin.place if load.origin else None
+    for action in reversed(task.actions[: task.actions.index(load)]):
+        if isinstance(action, FileCopy) and action.origin and action.destination and action.destination.place == place:
+            feeders.append(action)
+            place = action.origin.place
+    return feeders, place
+
+
+def _fetches_of_others(files: TaskFiles, place: Place) -> list[tuple[str, RestApi]]:
+    fetches = []
+    for task_id in dict(files.project.written_places.get(place, [])):
+        task = files.project.files(task_id).task
+        for fetch in task.fetches:
+            if task_id != files.task.id and task.is_active and fetch.output and fetch.output.place == place:
+                fetches.append((task_id, fetch))
+    return fetches
+
+
+def _name_of(action: Action) -> str:
+    if isinstance(action, JsonLoad) and action.origin:
+        return f"{action.do} {action.origin.place.file}"
+    if isinstance(action, SqlAction) and action.files:
+        return f"{action.do} {action.files[0].path.name}"
+    return action.do
+
+
+def _with_distinct_names(actions: Iterable[WindowedAction]) -> list[WindowedAction]:
+    named = []
+    counts: dict[str, int] = {}
+    for windowed in actions:
+        count = counts[windowed.name] = counts.get(windowed.name, 0) + 1
+        named.append(windowed if count == 1 else replace(windowed, name=f"{windowed.name} ({count})"))
+    return named
+
+
+def _has_both_ends(names: frozenset[str]) -> bool:
+    return {name.partition("_")[0] for name in names} == {"start", "end"}
+
+
+def _has_an_end_as_a_date(names: frozenset[str]) -> bool:
+    return any(f"{end}_date" in names and f"{end}_timestamp" not in names for end in ("start", "end"))

@@ -1,0 +1,1 @@
+"""Which windows each task has loaded, and which it should load next."""

@@ -1,0 +1,108 @@
+"""What a task's lines add up to: the time that each of its actions has loaded, and the time that is missing."""
+
+from datetime import datetime
+from itertools import pairwise
+
+from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.window import Window
+from pytest_haulwork.definitions.windowuse import WindowedAction
+from pytest_haulwork.production.windows.spans import Spans
+from pytest_haulwork.production.windows.table import WindowLine
+
+
+class Coverage:
+    def __init__(self, actions: list[WindowedAction], since: datetime | None) -> None:
+        self._actions = actions
+        self._since = since
+        self._loaded = {action.name: Spans() for action in actions}
+        self._first_start: datetime | None = None
+        self._forgotten = Spans()
+        self._tried = Spans()
+        self._loads: dict[Window, None] = {}  # the windows as they were loaded
+        self.partial = Spans()  # the last try has loaded some of their records
+        self.unrecorded = Spans()  # an earlier release may have appended these
+        self.is_empty = True
+
+    def take(self, line: WindowLine) -> None:
+        window = line.window
+        self.is_empty = False
+        if line.state == "unrecorded":
+            self.unrecorded.add(window)
+            return
+        self._first_start = self._first_start or window.start
+        self._tried.add(window)
+        if line.state == "partial":
+            self.partial.add(window)
+        elif line.state == "tried":
+            self.partial.remove(window)
+        elif line.state == "loaded" and line.action in self._loaded:
+            self._loaded[line.action].add(window)
+            self._loads[window] = None
+        elif line.state == "assumed":
+            self.unrecorded = Spans()
+            for loaded in self._loaded.values():
+                loaded.add(window)
+        elif line.state == "forgotten":
+            self._forgotten.add(window)
+            self.partial.remove(window)
+            for loaded in self._loaded.values():
+                loaded.remove(window)
+
+    @property
+    def start(self) -> datetime | None:
+        """From when windows count as missing."""
+        return self._since or self._first_start
+
+    def gaps_in(self, window: Window) -> Spans:
+        """The parts of a window that any action lacks."""
+        gaps = Spans()
+        for action in self._actions:
+            gaps |= self._gaps_of(action, window)
+        return gaps
+
+    def missing(self, until: datetime) -> Spans:
+        counted = Spans([Window(self.start, until)] if self.start else [])
+        if not self._since:
+            counted |= self._forgotten
+        return Spans(gap for window in counted for gap in self.gaps_in(Window(window.start, min(window.end, until))))
+
+    def owed(self, window: Window) -> Spans:
+        """The parts of a window that a dependent task must wait for: those that are missing, or tried in vain."""
+        gaps = self.gaps_in(window)
+        if not gaps or self.start is None:
+            return Spans()
+        return (gaps & Spans([Window(self.start, window.end)])) | (gaps & self._tried)
+
+    def in_doubt(self, missing: Spans) -> Spans:
+        """The missing windows whose rows may be in the table, from before the record."""
+        return (missing & self.unrecorded) - self._tried
+
+    def has_appended(self, window: Window) -> list[WindowedAction]:
+        """The appending actions that have all of this window."""
+        return [action for action in self._actions if action.appends and not self._loaded[action.name].gaps_in(window)]
+
+    def pieces_of(self, window: Window) -> list[Window]:
+        """The window, cut so that each appending action has all of a piece or nothing of it."""
+        cuts = {window.start, window.end}
+        for action in self._actions:
+            for gap in self._loaded[action.name].gaps_in(window) if action.appends else ():
+                cuts |= {gap.start, gap.end}
+        return [Window(start, end) for start, end in pairwise(sorted(cuts))]
+
+    def last_loaded(self) -> Window | None:
+        """The latest window that every action has, as it was loaded."""
+        latest_first = sorted(self._loads, key=lambda window: (window.end, window.start), reverse=True)
+        return next((window for window in latest_first if not self.gaps_in(window)), None)
+
+    def last_loaded_moment(self) -> datetime | None:
+        """By any action."""
+        return max((window.end for loaded in self._loaded.values() for window in loaded), default=None)
+
+    def _gaps_of(self, action: WindowedAction, window: Window) -> Spans:
+        gaps = self._loaded[action.name].gaps_in(window)
+        if isinstance(action.action, JsonLoad):
+            return gaps
+        for later in self._actions:  # what prepares for an append is never repeated without it
+            if later.appends and later.action.number > action.action.number:
+                gaps -= self._loaded[later.name]
+        return gaps

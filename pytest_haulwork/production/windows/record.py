@@ -1,0 +1,162 @@
+"""One task's record of windows, which follows the task through renames and ends with its table's rows."""
+
+import hashlib
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import cached_property
+
+import psycopg
+from msgspec.structs import replace
+
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import Fault
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.window import Window, midnight_before
+from pytest_haulwork.definitions.windowuse import WindowedAction, windowed_actions
+from pytest_haulwork.production.locks import LEDGER_LOCK, holding_lock
+from pytest_haulwork.production.windows import table
+from pytest_haulwork.production.windows.coverage import Coverage
+from pytest_haulwork.production.windows.table import WINDOWS, Access, State, WindowLine
+from pytest_haulwork.sql.database import Connection
+from pytest_haulwork.sql.names import quoted_table
+
+_BEGINNING = datetime(1, 1, 1, tzinfo=UTC)
+
+
+class WindowRecord:
+    """Reading it changes nothing. Whoever writes to it holds the lock of the task's table."""
+
+    def __init__(self, files: TaskFiles, actions: list[WindowedAction]) -> None:
+        self.files = files
+        self.task = files.task
+        self.actions = actions
+        self.coverage = Coverage(actions, self.task.windowing.since)
+        self.appends = any(action.appends for action in actions)
+        self.needs_whole_days = any(action.needs_whole_days for action in actions)
+        self.fetching_tasks = [task_id for action in actions for task_id in action.other_tasks]
+        self.is_closed = False  # this user may not read it
+        self._last_id = 0
+        self._is_settled = False
+        self._is_outdated = False
+        self._old_task_id: str | None = None
+        self._new_names: dict[str, str] = {}  # of the actions that were renamed
+        self._rows_from_before: WindowLine | None = None
+
+    @staticmethod
+    def read_for(connection: Connection, files: TaskFiles) -> "WindowRecord | None":
+        """None for a task without a window, and for one that dapu runs."""
+        actions = windowed_actions(files) if files.task.runner == "haulwork" else []
+        if not actions:
+            return None
+        record = WindowRecord(files, actions)
+        record._read(connection)
+        if record.appends and record.coverage.is_empty and not record.is_closed and record._has_rows(connection):
+            until_today = Window(_BEGINNING, midnight_before(datetime.now(UTC)))
+            record._rows_from_before = WindowLine(0, "", until_today, "unrecorded", None)
+            record.coverage.take(record._rows_from_before)
+        return record
+
+    def check_rights(self, connection: Connection, say_waiting: Callable[[str], None]) -> None:
+        """Create the table if it is missing. Raises Fault where this user may not write it."""
+        access = Access.of(connection)
+        if not access.exists:
+            with holding_lock(connection, LEDGER_LOCK, say_waiting):
+                table.create_if_missing(connection)
+            access = Access.of(connection)
+        if not access.may_write:
+            message = f"this user may not write {WINDOWS}, which records the windows that the task has loaded"
+            raise Fault(self.task.where, message, f"have a DBA run: {access.grant()}")
+
+    def refresh(self, connection: Connection) -> None:
+        """Take in the lines that have been written since the last time, by this run or another."""
+        if not self._is_settled:
+            self._settle(connection)
+        for line in table.read_lines(connection, self.task.id, self._last_id):
+            self._take(line)
+
+    def write(self, connection: Connection, window: Window, state: State, action: str = "") -> None:
+        table.write_line(connection, self.task, action, window, state, self._request)
+
+    @cached_property
+    def _request(self) -> str:
+        """Tells a renamed route from another one that loads the same table."""
+        requests = [(fetch.request.url, fetch.request.path, fetch.request.params) for fetch in self.task.fetches]
+        values = [[setting.value for setting in request] for request in requests]
+        return hashlib.sha256(jsontext.dumps(values)).hexdigest()[:16]
+
+    def _read(self, connection: Connection) -> None:
+        access = Access.of(connection)
+        self.is_closed = access.exists and not access.may_read
+        self.coverage = Coverage(self.actions, self.task.windowing.since)
+        self._last_id = 0
+        lines = self._lines(connection) if access.may_read else []
+        self._is_outdated = self._is_of_another_table(connection, lines)
+        self._new_names = self._renamed_actions(lines)
+        for line in [] if self._is_outdated else lines:
+            self._take(replace(line, action=self._new_names.get(line.action, line.action)))
+
+    def _take(self, line: WindowLine) -> None:
+        self.coverage.take(line)
+        self._last_id = line.id
+
+    def _settle(self, connection: Connection) -> None:
+        """Store what reading has worked out, so that it need not be worked out again among later lines."""
+        self._read(connection)
+        with connection.transaction():
+            if self._old_task_id:
+                table.rename_task(connection, self._old_task_id, self.task.id)
+            for old, new in self._new_names.items():
+                table.rename_action(connection, self.task.id, old, new)
+            if self._is_outdated:
+                table.forget_table(connection, self.task.table_name)
+            if self._rows_from_before and self.coverage.is_empty:
+                self.write(connection, self._rows_from_before.window, "unrecorded")
+        self._is_settled = True
+
+    def _lines(self, connection: Connection) -> list[WindowLine]:
+        """The task's own, or else those that it got under an earlier name of its route."""
+        self._old_task_id = None
+        if lines := table.read_lines(connection, self.task.id):
+            return lines
+        for task_id, request in table.last_requests(connection, self.task.table_name).items():
+            if request == self._request and not self.files.project.has_task(task_id):
+                self._old_task_id = task_id
+                return table.read_lines(connection, task_id)
+        return []
+
+    def _renamed_actions(self, lines: list[WindowLine]) -> dict[str, str]:
+        """An action without lines takes those of one of its kind that is gone, since only its file has a new name."""
+        recorded = dict.fromkeys(line.action for line in lines if line.action)
+        present = [action.name for action in self.actions]
+        gone = [name for name in recorded if name not in present]
+        new_names = {}
+        for name in present:
+            alike = [old for old in gone if old.split()[0] == name.split()[0] and old not in new_names]
+            if name not in recorded and alike:
+                new_names[alike[0]] = name
+        return new_names
+
+    def _is_of_another_table(self, connection: Connection, lines: list[WindowLine]) -> bool:
+        """Whether the table that got these windows is gone. A restored or rewritten one is new, but has the rows."""
+        loaded_into = next((line.relation for line in reversed(lines) if line.state in ("loaded", "assumed")), None)
+        if loaded_into is None:
+            return False
+        present = self._relation(connection)
+        if present is None:
+            return bool(self.task.loads or self.task.makes_table)
+        may_be_made_anew = bool(self.task.sql_actions)
+        return present != loaded_into and not may_be_made_anew and not self._has_rows(connection)
+
+    def _relation(self, connection: Connection) -> int | None:
+        found = connection.execute(table.RELATION, (self.task.schema, self.task.table)).fetchone()
+        return found[0] if found else None
+
+    def _has_rows(self, connection: Connection) -> bool:
+        """True too where this user may not look."""
+        if self._relation(connection) is None:
+            return False
+        try:
+            with connection.transaction():
+                return connection.execute(f"SELECT FROM {quoted_table(self.task)} LIMIT 1".encode()).rowcount > 0
+        except psycopg.errors.InsufficientPrivilege:
+            return True
