@@ -12,6 +12,7 @@ from pytest_haulwork.core.findings import Fault, Position, short_path
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 
 PARTIAL = ".partial"
+INDEX_START = b'[\n{"file":'  # as `write_index` begins one that lists anything
 _END = b"\n]\n"
 
 

@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from pytest_haulwork.actions.context import ActionContext, Observer
-from pytest_haulwork.actions.replies.index import PARTIAL, partial_reason
+from pytest_haulwork.actions.replies.index import INDEX_START, PARTIAL, partial_reason
 from pytest_haulwork.actions.replies.loadnote import LoadNote
 from pytest_haulwork.actions.replies.overwriting import SetAside, set_aside
 from pytest_haulwork.actions.replies.statefolder import KEPT_FOR, Manifest, RunFolder, StateFolder, path_in_project
@@ -239,11 +240,15 @@ class Run(Observer):
 
 
 def _holds_records(folder: RunFolder, manifest: Manifest) -> bool:
-    """An empty list is not worth keeping."""
-    for name in manifest.files.values():
-        file = folder.path / name
-        if not file.is_file():
-            continue
-        if file.stat().st_size > _LONGEST_EMPTY_LIST or b"".join(file.read_bytes().split()) != b"[]":
-            return True
-    return False
+    """A read of empty lists is not worth keeping."""
+    return any(_has_records(folder.path / name) for name in manifest.files.values())
+
+
+def _has_records(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with open(file, "rb") as opened:
+        start = opened.read(_LONGEST_EMPTY_LIST)
+    if start.startswith(INDEX_START):
+        return any(map(_has_records, file.parent.glob("restapi_*.json")))
+    return b"".join(start.split()) != b"[]"

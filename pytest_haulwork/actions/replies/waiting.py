@@ -1,5 +1,7 @@
 """The replies that wait for a load: this run's own, and those that dapu or an earlier run left at the pointer."""
 
+import os
+
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.replies.index import Entry, mark_partial, read_index, write_index
 from pytest_haulwork.actions.replies.leftovers import Leftovers
@@ -93,10 +95,12 @@ class _Pointer:
         if stored is None:
             return replies
         name = self._leftovers.noted_name() if self._leftovers else ""
-        is_left_by_own_task = self._workspace is not self._context.workspace
-        if is_left_by_own_task and not name and leaves_a_receipt(self._context, self._path):
-            self._holds_receipt = True
-            return replies
+        if self._workspace is not self._context.workspace:
+            self._holds_receipt = not name and leaves_a_receipt(self._context, self._path)
+            if self._holds_receipt:
+                return replies
+            # Spelled as the pointer spells it, the name would lead to this run's work file.
+            stored = os.path.join(os.path.dirname(stored), os.curdir, os.path.basename(stored))
         return [*replies, SavedReply(Entry(stored, {}), Provenance.in_name(name))]
 
     def _listed(self) -> list[SavedReply]:

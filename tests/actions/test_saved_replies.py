@@ -1,0 +1,379 @@
+"""Replies belong to their run: work files, kept reads, shared pointers, and what earlier releases have left."""
+
+import json
+import os
+import shutil
+import stat
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from kit import col, fake, fetch, load, repeat, reply, scenario, task
+from psycopg.conninfo import make_conninfo
+
+from pytest_haulwork.actions.replies.statefolder import RunFolder
+from pytest_haulwork.actions.replies.unloaded import Unloaded
+from pytest_haulwork.sql.database import connect
+
+HERE = Path(__file__).parent
+DAILY = {"params": {"day": "{{ start_date }}"}}
+GET = "/routes/shop/public/get/haulwork.yaml"
+COPY = {"do": "filecopy", "origin": {"file": "a.json"}, "destination": {"file": "r.json"}}
+IN_FOLDER = {"type": "fs", "dir": "data", "file": "r.json"}
+
+
+def loader(strategy="append", **more):
+    return load(col("id", "int"), col("name"), pkcols=["id"] if strategy == "merge" else [], strategy=strategy, **more)
+
+
+class Nights:
+    """The API answers with the day that is asked for, and with how many runs there have been."""
+
+    def __init__(self, project, haulwork, api, url, database):
+        self.project, self.haulwork, self.api, self.url, self.database = project, haulwork, api, url, database
+        self.runs = 0
+        api.routes["*"] = self.answer
+
+    def answer(self, request):
+        return reply([{"id": int(request.query.get("day", "0")[-1]), "name": f"run {self.runs}"}])
+
+    def run(self, day=None, fails=False, words=()):
+        self.runs += 1
+        self.database.execute("ALTER TABLE items DROP CONSTRAINT IF EXISTS no")
+        if fails:
+            self.database.execute("ALTER TABLE items ADD CONSTRAINT no CHECK (id < 0) NOT VALID")
+        window = ("--start", f"2026-07-0{day}", "--end", f"2026-07-0{day + 1}") if day else ()
+        status, output = self.haulwork("run", "routes", "--db", self.url, *window, *words)
+        assert status == fails, output
+        return output
+
+    def resume(self, fails=False):
+        self.api.seen.clear()
+        return self.run(fails=fails, words=["--resume"])
+
+    @property
+    def rows(self):
+        return sorted(self.database.execute("SELECT id, name FROM items").fetchall())
+
+    @property
+    def files(self):
+        return sorted(path.name for path in self.project.task_dir.iterdir() if path.suffix not in (".yaml", ".sql"))
+
+    @property
+    def state(self):
+        return Path(os.environ["XDG_STATE_HOME"], "haulwork")
+
+    @property
+    def kept(self):
+        return sorted(self.state.glob("replies/*/*"))
+
+
+@pytest.fixture
+def nights(project, api, haulwork, database_url):
+    with connect(database_url) as database:
+        database.execute("CREATE TABLE items (id int, name text)")
+        yield Nights(project, haulwork, api, database_url, database)
+
+
+def single(strategy, source=DAILY):
+    return {"task": task(fetch(**source), loader(strategy))}
+
+
+def through_a_copy(strategy, source=DAILY):
+    return {"task": task(fetch(**source) | {"single_destination": {"file": "a.json"}}, COPY, loader(strategy))}
+
+
+def repeated(strategy, source=DAILY):
+    return {"task": task(repeat(1, source=source), loader(strategy, index=True))}
+
+
+OWN_LAYOUTS = [single, through_a_copy, repeated]
+
+
+@pytest.mark.parametrize("layout", OWN_LAYOUTS)
+def test_a_failed_read_is_kept_outside_the_project_and_loaded_on_request(project, nights, layout):
+    before = project.write(**layout("append")).contents()
+    assert "--resume" in nights.run(1, fails=True)
+    assert project.contents() == before
+    assert "a read of 2026-07-01 to 2026-07-02" in nights.run(2)
+    assert nights.rows == [(2, "run 2")]
+    nights.resume(fails=True)
+    assert "--resume" not in nights.resume()
+    assert (nights.rows, nights.api.seen, nights.kept) == ([(1, "run 1"), (2, "run 2")], [], [])
+    nights.resume()
+    assert (len(nights.rows), nights.api.seen, project.contents()) == (2, [], before)
+
+
+@pytest.mark.parametrize("strategy", ["append", "merge"])
+def test_a_kept_read_goes_when_its_window_is_loaded(project, nights, strategy):
+    project.write(**single(strategy))
+    nights.run(1, fails=True)
+    assert "--resume" not in nights.run(1)
+    assert (nights.rows, nights.kept) == ([(1, "run 2")], [])
+
+
+def test_a_window_that_is_read_again_is_kept_though_it_was_loaded(project, nights):
+    project.write(**single("merge"))
+    nights.run(1)
+    nights.run(1, fails=True)
+    nights.resume()
+    assert nights.rows == [(1, "run 2")]
+
+
+def test_a_kept_read_goes_when_a_replace_has_succeeded(project, nights):
+    project.write(**single("replace", {}))
+    nights.run(fails=True)
+    assert "--resume" not in nights.run()
+    assert (nights.rows, nights.kept) == ([(0, "run 2")], [])
+
+
+@pytest.mark.parametrize(
+    ("later_load", "more", "name"), [(False, {}, "kept"), (True, {}, "later"), (True, {"newest": "at"}, "kept")]
+)
+def test_after_a_later_load_only_new_keys_are_added(project, nights, later_load, more, name):
+    nights.database.execute("ALTER TABLE items ADD at int; INSERT INTO items VALUES (1, 'first', 1)")
+    project.write(task=task(fetch(), load(col("id", "int"), col("name"), col("at", "int"), **more)))
+    nights.api.routes["*"] = reply([{"id": 1, "name": "kept", "at": 3}, {"id": 2, "name": "new", "at": 3}])
+    nights.run(fails=True)
+    if later_load:
+        nights.api.routes["*"] = reply([{"id": 1, "name": "later", "at": 2}])
+        assert "--resume" in nights.run()
+    nights.resume()
+    assert nights.rows == [(1, name), (2, "new")]
+
+
+def test_kept_reads_are_loaded_from_the_oldest_on(project, nights):
+    project.write(**single("merge", {}))
+    nights.run(fails=True)
+    nights.run(fails=True)
+    nights.resume()
+    assert (nights.rows, nights.kept) == ([(0, "run 2")], [])
+
+
+def test_a_resumed_run_does_what_the_failed_one_had_left(project, nights):
+    nights.database.execute("CREATE TABLE steps (name text)")
+    steps = {name: {"do": "runsql", "file": f"{name}.sql"} for name in ("first", "last")}
+    receipt = {"do": "restapi", "api_source": {"api": "shop", "path": "/done", "method": "POST"}}
+    actions = task(steps["first"], fetch(), loader(), receipt, steps["last"])
+    project.write(task=actions, files={f"{name}.sql": f"INSERT INTO steps VALUES ('{name}')" for name in steps})
+    nights.run(fails=True)
+    nights.resume()
+    assert [request.path for request in nights.api.seen] == ["/done"]
+    assert (nights.rows, nights.database.execute("TABLE steps").fetchall()) == ([(0, "run 1")], [("first",), ("last",)])
+
+
+def test_a_kept_read_outlasts_edits_of_its_task(project, nights):
+    project.write(**single("append", {}))
+    nights.run(fails=True)
+    project.write(task=task(fetch() | {"single_destination": {"file": "b.json"}}, loader(origin={"file": "b.json"})))
+    assert "r.json, which no action loads" in nights.resume(fails=True)
+    project.write(task=task({"do": "runsql", "file": "q.sql"}, fetch(), loader()), files={"q.sql": "SELECT 1"})
+    nights.resume()
+    assert (nights.rows, nights.api.seen) == ([(0, "run 1")], [])
+
+
+def test_a_read_belongs_to_its_database(project, nights, haulwork, database_url):
+    project.write(**single("append", {}))
+    nights.run(fails=True)
+    other = f"{nights.database.info.dbname}_other"
+    nights.database.execute(f"CREATE DATABASE {other}")
+    url = make_conninfo(database_url, dbname=other)
+    assert haulwork("run", "routes", "--db", url, "--resume")[0] == 0
+    assert "--resume" not in haulwork("run", "routes", "--db", url)[1]
+    with connect(url) as database:
+        assert database.execute("SELECT count(*) FROM items").fetchall() == [(1,)]
+    assert len(nights.kept) == 1
+
+
+@pytest.mark.parametrize(
+    "answers", [{"/items/2": reply(status=400)}, {"*": reply([])}], ids=["a part", "no records at all"]
+)
+def test_what_is_no_whole_read_is_not_kept(project, nights, answers):
+    project.write(task=task(repeat(1, 2), loader(index=True)))
+    nights.api.routes |= answers
+    assert "--resume" not in nights.run(fails=True)
+    assert nights.kept == []
+
+
+def test_the_state_folder_is_private_and_holds_no_token(project, nights):
+    nights.database.execute("CREATE TABLE tenants AS SELECT 1 AS n, 'tenant-secret-99' AS token")
+    source = {"api": "shop", "path": "/items/{{ n }}", "headers": {"Authorization": "Bearer {{ token }}"}}
+    each = {"do": "restapi", "api_source": source, "repeat_sql": {"file": "q.sql", "mapping": {"n": 1, "token": 2}}}
+    project.write(task=task(each, loader(index=True)), files={"q.sql": "TABLE tenants"})
+    nights.run(fails=True)
+    stored = b"".join(path.read_bytes() for path in nights.state.rglob("*") if path.is_file())
+    assert (b"run 1" in stored, b"tenant-secret" in stored) == (True, False)
+    assert stat.S_IMODE(nights.state.stat().st_mode) == 0o700
+
+
+def test_without_a_home_the_temporary_folder_serves(project, nights, monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    project.write(**single("append", {}))
+    assert str(tmp_path / "haulwork-state-") in nights.run(fails=True)
+    nights.resume()
+    assert nights.rows == [(0, "run 1")]
+
+
+def dated(folder, days_ago):
+    return folder.with_name(f"{datetime.now(UTC) - timedelta(days=days_ago):%Y%m%dT%H%M%S.%fZ}-shop.public.items")
+
+
+@pytest.mark.parametrize(("days", "is_kept"), [(29, True), (31, False)])
+def test_a_read_is_kept_for_thirty_days(project, nights, days, is_kept):
+    project.write(**repeated("append", {}))
+    nights.run(fails=True)
+    [folder] = nights.kept
+    folder.rename(dated(folder, days))
+    nights.resume()
+    assert (len(nights.rows), nights.kept) == (is_kept, [])
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_format_1_is_loaded_and_a_later_one_is_left_alone(project, nights, number):
+    project.write(**repeated("append"))
+    nights.run(2)
+    [database_folder] = nights.state.glob("replies/*")
+    folder = shutil.copytree(HERE / "kept_read_format_1", dated(database_folder / "x", 1))
+    manifest = folder / "run.json"
+    manifest.write_text(manifest.read_text().replace('"format":1', f'"format":{number}'))
+    output = nights.resume()
+    if number == 1:
+        assert (nights.rows, nights.kept) == ([(1, "run 1"), (2, "run 1")], [])
+    else:
+        assert ("its format is 2" in output, len(nights.rows), nights.kept) == (True, 1, [folder])
+
+
+@pytest.mark.parametrize("layout", [single, repeated])
+@pytest.mark.parametrize("committed", [True, False])
+def test_a_kill_around_the_commit_neither_doubles_nor_loses(project, nights, monkeypatch, layout, committed):
+    def die(unloaded):
+        if not committed:
+            write_note(unloaded)
+        raise SystemExit
+
+    write_note = Unloaded.before_commit
+    project.write(**layout("append", {}))
+    with monkeypatch.context() as patch:
+        patch.setattr(Unloaded, "clear" if committed else "before_commit", die)
+        patch.setattr(RunFolder, "remove", lambda _: None)  # a kill tidies nothing
+        with pytest.raises(SystemExit):
+            nights.run()
+    assert len(nights.rows) == committed
+    nights.resume()
+    assert nights.rows == [(0, "run 1")]
+    nights.run()
+    assert nights.kept == []
+
+
+def test_a_plugin_finds_a_work_file_through_the_workspace(project, nights):
+    plugin = """
+from pytest_haulwork.actions.api import hookimpl
+
+def shout(context, action):
+    path = context.task.folder / "r.json"
+    with open(context.workspace.readable(path)) as file:
+        text = file.read()
+    with open(context.workspace.writable(path), "w") as file:
+        file.write(text.replace("run", "RUN"))
+
+@hookimpl
+def haulwork_action(name):
+    return shout if name == "shout" else None
+"""
+    test = scenario(fake([{"id": 1, "name": "run"}]), rows=[{"name": "RUN"}])
+    files = {"/shouting.py": plugin, "/conftest.py": plugin}
+    project.write(task=task(fetch(), {"do": "shout"}, loader()), test=test, files=files)
+    nights.run(words=["--plugin", "shouting"])
+    assert (nights.rows, nights.files) == ([(0, "RUN 1")], [])
+    project.run().is_green()
+
+
+def in_a_folder(strategy):
+    return {"task": task(fetch() | {"single_destination": IN_FOLDER}, loader(strategy, origin=IN_FOLDER))}
+
+
+def in_two_tasks(strategy):
+    load_there = loader(strategy, origin={"file": "r.json", "dir": "shop.public.get"})
+    return {"task": task(load_there, depends=["shop.public.get"]), "files": {GET: task(fetch())}}
+
+
+@pytest.mark.parametrize(("layout", "folder"), [(in_a_folder, "data"), (in_two_tasks, "routes/shop/public/get")])
+def test_a_shared_reply_stays_at_its_pointer_and_is_kept_when_overwritten(project, nights, layout, folder):
+    project.write(**layout("append"))
+    nights.run(fails=True)
+    assert json.loads((project.root / folder / "r.json").read_text()) == [{"id": 0, "name": "run 1"}]
+    assert [path.name for path in (project.root / folder).glob("r.json*")] == ["r.json"]
+    assert "--resume" in nights.run()
+    assert nights.rows == [(0, "run 2")]
+    nights.resume()
+    assert (nights.rows, nights.kept) == ([(0, "run 1"), (0, "run 2")], [])
+
+
+def test_a_shared_index_has_dapus_format_and_the_same_request_supersedes(project, nights):
+    origin = {"file": "unprocessed_files.json", "dir": "shop.public.get", "file_is_index": True}
+    project.write(task=task(loader(origin=origin), depends=["shop.public.get"]), files={GET: task(repeat(1))})
+    nights.run(fails=True)
+    [entry] = json.loads((project.root / "routes/shop/public/get/unprocessed_files.json").read_text())
+    assert (entry["params"], Path(entry["file"]).is_file()) == ({"n": 1}, True)
+    nights.run()
+    assert nights.rows == [(0, "run 2")]
+
+
+def test_a_receipt_is_never_taken_for_a_waiting_reply(project, nights):
+    actions = task(fetch(), loader(), fetch("/done", method="POST"))
+    project.write(task=actions, files={"r.json": [{"id": 9, "name": "an earlier release's receipt"}]})
+    nights.run()
+    nights.run()
+    assert nights.rows == [(0, "run 1"), (0, "run 2")]
+
+
+def left_by(release, layout, project, nights, monkeypatch):
+    """These releases really wrote the files, as their loads of July 1 and 2 failed."""
+    monkeypatch.setenv("SHOP_SECRET", nights.api.url)  # a secret is no part of what names a request
+    project.write(route={"runner": "haulwork", "shop": {"url": "%SHOP_SECRET%"}}, **layout("append"))
+    shutil.copytree(HERE / "left_by_releases" / release / layout.__name__, project.task_dir, dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("release", "layout", "days"),
+    [("0.1.0", single, [2]), ("0.1.0", repeated, [1, 2]), ("0.2.0", single, [1, 2]), ("0.2.0", repeated, [1, 2])],
+)
+def test_what_a_release_left_is_loaded_once(project, nights, monkeypatch, release, layout, days):
+    left_by(release, layout, project, nights, monkeypatch)
+    assert "which an earlier run left" in nights.run(3, fails=True)
+    nights.run(3)
+    nights.run(4)
+    assert nights.rows == [*((day, "old") for day in days), (3, "run 2"), (4, "run 3")]
+    assert (nights.files, nights.kept) == ([], [])
+
+
+@pytest.mark.parametrize("layout", [single, repeated])
+@pytest.mark.parametrize("day", [1, 2])
+def test_the_same_window_again_supersedes_what_0_2_left(project, nights, monkeypatch, layout, day):
+    left_by("0.2.0", layout, project, nights, monkeypatch)
+    nights.run(day)
+    assert nights.rows == sorted([(day, "run 1"), (3 - day, "old")])
+
+
+@pytest.mark.parametrize("layout", [single, repeated])
+def test_the_same_content_again_supersedes_what_0_1_left(project, nights, monkeypatch, layout):
+    left_by("0.1.0", layout, project, nights, monkeypatch)
+    nights.api.routes["*"] = reply([{"id": 2, "name": "old"}])
+    nights.run(2)
+    assert nights.rows.count((2, "old")) == 1
+
+
+@pytest.mark.parametrize("layout", [single, repeated])
+def test_tests_ignore_what_a_run_left(project, nights, monkeypatch, layout):
+    left_by("0.2.0", layout, project, nights, monkeypatch)
+    in_python = """
+def test_run(haulwork_api, haulwork_run):
+    haulwork_api.add(reply={"json": [{"id": 7, "name": "fake"}]})
+    assert haulwork_run("shop.public.items").rows == [{"id": 7, "name": "fake"}]
+"""
+    test = scenario({"reply": {"json": [{"id": 7, "name": "fake"}]}}, rows=[{"id": 7}])
+    before = project.write(test=test, files={"/test_it.py": in_python}).contents()
+    project.run(target=".").is_green()
+    assert project.contents() == before
