@@ -1,4 +1,4 @@
-"""A CRM on 127.0.0.1 for the walk-through in contracts.md: python docs/demo_api.py [--port N] [--drift]"""
+"""A CRM on 127.0.0.1 for the examples in the manual: python docs/demo_api.py [--port N] [--drift]"""
 
 import argparse
 import json
@@ -10,6 +10,11 @@ DEALS = [
     (101, "Warehouse shelving", "won", 18250.5, "north@example.com"),
     (102, "Dock doors", "open", 7400, "south@example.com"),
     (103, "Pallet wrap", "lost", None, "north@example.com"),
+]
+PRODUCTS = [
+    {"id": 1, "name": "Pallet", "price": {"net": 12.5, "currency": "EUR"}, "updatedAt": "2026-07-01T09:00:00Z"},
+    {"id": 2, "name": "Shelf", "price": {"net": 80, "currency": "EUR"}, "updatedAt": "2026-07-02T09:00:00Z"},
+    {"id": 3, "name": "Trolley", "price": None, "updatedAt": "2026-07-03T09:00:00Z"},
 ]
 
 
@@ -23,10 +28,14 @@ class Crm(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         query = {name: values[0] for name, values in parse_qs(url.query).items()}
-        if self.headers.get("X-Api-Key") != KEY:
+        if self.headers.get("X-Api-Key") != KEY and self.headers.get("Authorization") != f"Bearer {KEY}":
             self.answer(401, {"error": "unknown key"})
+        elif url.path == "/products":
+            page = int(query.get("page", 1))
+            following = f"/products?page={page + 1}" if 2 * page < len(PRODUCTS) else None
+            self.answer(200, {"data": PRODUCTS[2 * page - 2 : 2 * page], "next": following})
         elif url.path != "/deals":
-            self.answer(404, {"error": "only /deals is here"})
+            self.answer(404, {"error": "only /deals and /products are here"})
         else:
             start = int(query.get("cursor", 0))
             end = start + int(query.get("limit", 100))

@@ -23,23 +23,33 @@ def blocks(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.stem
 )
-def test_examples(project, haulwork, monkeypatch, page):
+def test_examples(project, haulwork, monkeypatch, request, page):
     shutil.rmtree(project.root / "routes")
-    if "demo_api.py" in page.read_text():
+    if "$WAREHOUSE" in page.read_text():
+        monkeypatch.setenv("WAREHOUSE", request.getfixturevalue("database_url"))
+    if "demo_api.py" in page.read_text() and "routes/crm" in page.read_text():
         shutil.copytree(ROOT / "routes", project.root / "routes", ignore=shutil.ignore_patterns("haulwork.recorded*"))
     with ExitStack() as servers:
         ports = {}
 
+        def as_here(word):
+            """The demo API has another port here, and the shell would fill in the variables."""
+            word = re.sub(r"(?<=127.0.0.1:)\d+", lambda port: ports.get(port[0], port[0]), word)
+            return os.path.expandvars(word)
+
         def run(command, *words):
+            words = list(map(as_here, words))
             if command == "python":
                 demo = [sys.executable, ROOT / words[0], "--port", "0", *words[3:-1]]
                 server = servers.enter_context(subprocess.Popen(demo, stdout=subprocess.PIPE, text=True))
                 servers.callback(server.kill)
                 ports[words[2]] = re.search(r":(\d+)", server.stdout.readline())[1]
             for name, value in (word.split("=") for word in words) if command == "export" else ():
-                monkeypatch.setenv(name, re.sub(r"(?<=:)\d+", lambda port: ports[port[0]], value))
+                monkeypatch.setenv(name, value)
             if command == "git":
                 git(project.root, " ".join(words))
+            if command == "cat":
+                return (project.root / words[0]).read_text()
             if command == "pytest":
                 return project.run(*words[1:], target=words[0] if words else ".").output
             return haulwork(*words)[1] if command == "haulwork" else ""
