@@ -271,12 +271,12 @@ def _outline(data: Any, depth: int) -> Any:
     start = bytes(memoryview(data)[:100]).lstrip()[:1]
     if len(data) < _NOT_OUTLINED or start not in (b"[", b"{"):
         return jsontext.loads(data)
-    if depth == 0:  # each level is another pass over the text
-        return [] if start == b"[" else {}
     if start == b"[":
         items = jsontext.split_list(data)
-        first = ListStart(_outline(item, depth - 1) for item in items[:_OUTLINED_ITEMS])
+        first = ListStart(_outline(item, depth - 1) for item in items[: _OUTLINED_ITEMS if depth else 0])
         first.whole_length = len(items)
         return first
+    if depth == 0:  # each level is another pass over the text
+        return {}
     fields = islice(jsontext.split_object(data).items(), _OUTLINED_FIELDS)
     return {name: _outline(value, depth - 1) for name, value in fields}

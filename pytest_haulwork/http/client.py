@@ -17,6 +17,7 @@ from pytest_haulwork.definitions.actions.restapi import RequestSpec
 from pytest_haulwork.http.auth import Authenticator
 from pytest_haulwork.http.messages import Reply, Request, Transport, TransportError
 from pytest_haulwork.http.redirects import follow
+from pytest_haulwork.rules.dapu.wording import with_own_runner
 
 TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
 MAX_BACK_OFF_SECONDS = 60
@@ -163,8 +164,8 @@ class Client:
 
     def _remedy(self, request: Request, reply: Reply) -> str:
         if reply.status in _OFTEN_TRANSIENT or _is_rate_limit(reply):
-            runner = "set `runner: haulwork` and " if self._spec.runner == "dapu" else ""
-            return f"if waiting helps, {runner}add `retry_on: [{reply.status}]` beside `retry`"
+            keys = with_own_runner(self._spec.runner, f"add `retry_on: [{reply.status}]` beside `retry`")
+            return f"if waiting helps, {keys}"
         remedy = _REMEDIES.get(reply.status, "change the request as the reply says")
         if reply.status in (404, 410) and not request.is_login:
             if self._spec.runner == "dapu":

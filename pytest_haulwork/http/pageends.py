@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position, RequestFault, counted
-from pytest_haulwork.core.masking import show
+from pytest_haulwork.core.masking import show, show_value
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.feeds import paging_reads
 from pytest_haulwork.definitions.pagination import Mark, Pagination
@@ -99,7 +99,8 @@ class Page:
         return bool(self.value_at(replace(total, name=f"{parent}.relation")) == "gte")
 
     def wrong_value(self, mark: Mark, value: Any, remedy: str) -> RequestFault:
-        message = f"`{mark.key}` gives {jsontext.kind_of(value)} in the reply to {self.request}: {show(value)}"
+        shown = show_value(value, mark.name)
+        message = f"`{mark.key}` gives {jsontext.kind_of(value)} in the reply to {self.request}: {shown}"
         return RequestFault(mark.where, message, remedy)
 
 

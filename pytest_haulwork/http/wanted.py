@@ -60,6 +60,11 @@ class Wanted:
     def loads(self) -> list[JsonLoad]:
         return self._find_loads()
 
+    @property
+    def replaces(self) -> bool:
+        """Whether a load deletes the rows that do not come."""
+        return any(load.strategy == "replace" for load in self.loads)
+
     @cached_property
     def feeds(self) -> list[Feed]:
         """What is read from a reply that is an object."""
@@ -213,4 +218,6 @@ def _echoes_a_param(field: ReplyField, request: Request) -> bool:
         return False
     body = request.json if request.body else None
     asked = [str(body.get(field.key))] if isinstance(body, dict) else request.query.get(field.key, [])
+    if field.number is None:
+        asked += request.path.split("/")
     return str(field.value) in asked

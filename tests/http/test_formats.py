@@ -113,7 +113,7 @@ def test_dapu_reads_only_json(project):
 
 
 @pytest.mark.parametrize(
-    ("text", "said"), [("Rate limit exceeded", "[error-reply]"), ("", "it is empty"), ("<html></html>", "HTML")]
+    ("text", "said"), [("Rate limit exceeded", "[error-reply]"), ("", "is empty"), ("<html></html>", "HTML")]
 )
 def test_a_refusal_is_no_csv_without_rows(project, text, said):
     test = answer(text, contract={"min_rows": 0})

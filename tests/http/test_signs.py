@@ -90,6 +90,7 @@ REFUSALS = {
     "overpass": {"remark": "runtime error: Query timed out"},
     "elasticsearch": {"timed_out": True},
     "a message": {"message": "API rate limit exceeded"},
+    "no key": {"error_message": "No API key found"},
     "a nested verdict": {"header": {"success": False}},
 }
 QUIET_DAYS = {

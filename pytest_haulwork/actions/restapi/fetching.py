@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
-from functools import cached_property, partial
+from functools import partial
 from http import HTTPStatus
 from typing import Any, BinaryIO
 
@@ -144,14 +144,6 @@ class Fetcher:
             content = reply.json if is_searched else reply.content.outline
         except jsontext.NotJson as reason:
             raise undecodable(self._fetch, request, reply, reason) from None
-        if (
-            reply.content.format == "csv"
-            and not reply.body
-            and reply.status != HTTPStatus.NO_CONTENT
-            and self._replaces
-        ):
-            # A lost body must not empty the table. CSV without rows still has its header.
-            raise undecodable(self._fetch, request, reply, jsontext.NotJson("it is empty"))
         if content is None and not self._fetch.records_path:
             raise null_reply(self._fetch, request)
         return content
@@ -164,19 +156,12 @@ class Fetcher:
         if start and (self._fetch.output or start in (b"{", b"[", b"<")):
             return False
         if not self._context.applies("dapu-unsupported"):
-            return reply.status == HTTPStatus.NO_CONTENT or not self._expects_records
+            # A search by POST whose body got lost must not pass for one that found nothing.
+            expects_records = self._fetch.records_path or self._wanted.replaces
+            return reply.status == HTTPStatus.NO_CONTENT or not expects_records
         if findings := self._as_under_dapu(request, reply):
             raise RequestFault.of(findings)
         return False
-
-    @cached_property
-    def _expects_records(self) -> bool:
-        """A search by POST whose body got lost must not pass for one that found nothing."""
-        return bool(self._fetch.records_path) or self._replaces
-
-    @cached_property
-    def _replaces(self) -> bool:
-        return any(load.strategy == "replace" for load in self._wanted.loads)
 
     def _as_under_dapu(self, request: Request, reply: Reply) -> list[Finding]:
         if self._context.task.runner != "dapu":
@@ -228,7 +213,7 @@ class Fetcher:
         with self._lock:
             context.state.outcome.requests += 1
             self._log(exchange)
-            if context.task.runner == "dapu" and isinstance(exchange.reply, Reply) and exchange.reply.is_pending:
+            if isinstance(exchange.reply, Reply) and exchange.reply.is_pending:
                 message = f"{exchange.request} got 202, and dapu would load that reply as if it were the data"
                 remedy = "set `runner: haulwork`, which waits for the data with `retry`"
                 context.report(rule("dapu-may-differ", self._fetch.request.where, message, remedy), once=True)

@@ -145,6 +145,8 @@ class RepeatedFetch:
         sent = [(result, result.fetched) for result in results if result.fetched]
         incomplete = []
         asked = [(fetched.request, fetched.more) for _, fetched in sent]
+        if self._context.state.outcome.tolerated:  # a page that failed explains a total that is not reached
+            asked = [(request, more and replace(more, count=None)) for request, more in asked]
         for place, finding in self._fetcher.next_pages.never_asked_for(asked).items():
             result, _ = sent[place]
             if finding.warning:

@@ -21,19 +21,21 @@ from pytest_haulwork.http.pagecontent import records_in, search
 from pytest_haulwork.http.pagesigns import ReplyField, means
 from pytest_haulwork.http.wanted import Listing, Wanted
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.dapu.wording import with_own_runner
 
 Fields = frozenset[str]
 
 _FAILURE = (
     r"error|\bfail|exception|denied|refused|rejected|invalid|unauthori[sz]ed|forbidden|expired|\bnot ?ok\b|\bko\b"
     r"|quota|throttl|rate ?limit|over .*limit|limit (?:\w+ )?reached|exceeded|too many|unavailable|maintenance"
-    r"|time[d ]*out|try again"
+    r"|time[d ]*out|try again|api ?key|no access|permission|not (?:allowed|authori[sz]ed|authenticated)"
 )
 # Many APIs word an empty day as an error, and success as the lack of one.
 _NO_FAILURE = (
     r"^(?:0+|ok|none|null|false|success\w*|normal.*|200)\W*$|\b(?:no|0|without) errors?|not ?found"
     r"|\b(?:no|zero) (?:\w+ ){0,2}(?:results?|data|records?|rows?|items?|match\w*|found)\b|nodata"
 )
+_ABOUT_ACCESS = r"\bkey\b|token|auth|credential|permission|access|quota|limit|licen[cs]e|subscription"
 _RECORDS_LOOKED_AT = 20
 
 
@@ -80,11 +82,16 @@ class ReplyErrors:
         where = self._fetch.request.where
         if reply.status == HTTPStatus.ACCEPTED and self._wanted.loads:
             message = f"the reply to {request} has no records and the status 202, so they are not ready"
-            self._context.report(rule("error-reply", where, message, "add `retry_on: [202]` beside `retry`"))
+            remedy = with_own_runner(self._context.task.runner, "add `retry_on: [202]` beside `retry`")
+            self._context.report(rule("error-reply", where, message, remedy))
         if isinstance(reply.content, Csv) and self._is_no_header(reply.content.names):
             message = f"the reply to {request} is one line, which names no field that a column reads"
             remedy = "change the request as the reply says"
             self._context.report(rule("error-reply", where, message, remedy, f"reply: {reply.start(200)}"))
+        if not (reply.body or self._fetch.paging) and self._may_have_lost_its_body(reply):
+            message = f"the reply to {request} is empty, so `strategy: replace` would delete every row"
+            remedy = "check the API; a reply that means no records has a header line, the type of NDJSON, or status 204"
+            self._context.report(rule("error-reply", where, message, remedy))
         if listing.is_part_of_a_record:
             return
         for field in listing.beside:
@@ -92,6 +99,10 @@ class ReplyErrors:
                 if self._fetch.records_path:
                     records_in(self._fetch, request, content)  # a list that is missing makes it a failed request
                 self._context.report(self._error_reply(request, reply, field))
+
+    def _may_have_lost_its_body(self, reply: Reply) -> bool:
+        is_meant = reply.status == HTTPStatus.NO_CONTENT or format_of(reply.header("content-type") or "") == "ndjson"
+        return self._wanted.replaces and not is_meant
 
     def _is_no_header(self, names: list[str]) -> bool:
         columns = [column for load in self._wanted.loads for column in load.columns if column.origin == "data"]
@@ -148,12 +159,11 @@ class ReplyErrors:
 
     def _remedy(self, error_path: str, if_data: str) -> str:
         remedy = f"change the request as the reply says; {if_data}"
-        runner = "" if self._context.task.runner == "haulwork" else "set `runner: haulwork` and "
+        runner = self._context.task.runner
         if self._fetch.repeated:
-            return (
-                f"{remedy}; to go on without it, {runner}add `error_path: {error_path}` and `continue_on_error: true`"
-            )
-        return f"{remedy}; if it is not always an error, {runner}say when it is with `error_path`"
+            keys = with_own_runner(runner, f"add `error_path: {error_path}` and `continue_on_error: true`")
+            return f"{remedy}; to go on without it, {keys}"
+        return f"{remedy}; if it is not always an error, {with_own_runner(runner, 'say when it is with `error_path`')}"
 
 
 def _is_labelled_json(reply: Reply) -> bool:
@@ -180,7 +190,7 @@ def _is_a_refusal(field: ReplyField) -> bool:
     if field.means("status") and field.number is not None:
         return 400 <= field.number < 600 and field.number != HTTPStatus.NOT_FOUND
     texts = [_in_words(leaf) for _, leaf in jsontext.leaves(field.value) if leaf]
-    texts = [text for text in texts if not re.search(_NO_FAILURE, text)]
+    texts = [text for text in texts if re.search(_ABOUT_ACCESS, text) or not re.search(_NO_FAILURE, text)]
     if field.means("error text"):
         return bool(texts)
     is_worded = field.means("status") or field.means("message")
