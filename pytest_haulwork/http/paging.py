@@ -247,7 +247,12 @@ class Pages:
     def _cut_at_a_cycle(self) -> None:
         what = "next URL" if self._paging.follows_urls else "cursor"
         remedy = f"{self._check_the_param()}, or add `has_more_path`"
-        self._cut(Shortfall(self._paging.where, f"the API gave a {what} for the second time", remedy), warning=True)
+        reason = f"the API gave a {what} for the second time"
+        # Some APIs end in this way, so only a total proves that items are missing.
+        missing = self._tally.shortfall() or self._tally.stated_shortfall()
+        if missing:
+            reason += f", and {missing.reason}"
+        self._cut(Shortfall(self._paging.where, reason, remedy), warning=missing is None)
 
     def _cut(self, shortfall: Shortfall | None, warning: bool = False) -> None:
         # What a made-up page says beside its records is chance.

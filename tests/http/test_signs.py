@@ -158,6 +158,7 @@ def test_a_repeat_may_reach_the_total(project, path, beside, total, status):
     [
         (OFFSET, [page(1, 2, total=900), page(total=900)], "it has 2 items, but `total` says 900"),
         (CURSOR, [page(1, count=3, next="a"), page(2, count=3, next=None)], "`count` says 3"),
+        (CURSOR, [page(1, total=3, next="a")], "for the second time, and it has 1 item, but `total` says 3"),
         ({"type": "page_number"}, [page(1, totalPages=2), page(totalPages=2)], "`totalPages` says 2"),
     ],
 )
