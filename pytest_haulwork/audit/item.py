@@ -22,6 +22,7 @@ from pytest_haulwork.contracts.judge import Judge, Subject
 from pytest_haulwork.core.findings import Fault, Finding, NoDatabase
 from pytest_haulwork.core.masking import Secrets
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.production.windows.status import check_windows
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.ignoring import is_ignored
 from pytest_haulwork.scenarios.sandbox import Sandbox
@@ -99,6 +100,7 @@ class _Audit:
             books = read_books(database, self._files, table_exists=bool(snapshot.tables))
             self._observed = Observed(snapshot, read_server(database.connection), books.version)
             yield from books.findings
+            yield from check_windows(database.connection, self._files)
             yield from self._check_contract(database, self._observed.table)
 
     def _check_contract(self, database: ReadOnlyDatabase, described: CatalogTable | None) -> Iterator[Finding]:

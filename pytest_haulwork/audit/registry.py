@@ -8,8 +8,8 @@ from msgspec import Struct
 from pytest_haulwork.audit.scheduler import Entry, Scheduler
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.production.filestate import state_of_task
 from pytest_haulwork.production.ledger import read_ledger
-from pytest_haulwork.production.standing import task_standing
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.meta import MetaPlace, meta_place
 from pytest_haulwork.sql.database import Database
@@ -85,12 +85,12 @@ def _ledger(database: Database, files: TaskFiles, table_exists: bool) -> Iterato
     ledger = read_ledger(database.connection, files.task.id)
     if not ledger.of(files.task.id):
         return
-    standing = task_standing(files, ledger, table_exists)
-    if not standing.is_unrecorded:
-        for step in standing.pending:
+    state = state_of_task(files, ledger, table_exists)
+    if not state.is_unrecorded:
+        for step in state.pending:
             remedy = f"run `haulwork deploy {files.task.id}`"
             yield rule("registry-differs", step.file.named_at, "production has not had this file", remedy)
-    for finding in standing.edited:
+    for finding in state.edited:
         yield rule("registry-differs", finding.where, finding.message, finding.remedy)
-    for finding in standing.removed:
+    for finding in state.removed:
         yield rule("production-differs", finding.where, finding.message, finding.remedy)

@@ -221,9 +221,7 @@ def can_be_stated(file: SqlFile, task: Task) -> bool:
 
 def _file_rules(file: SqlFile, task: Task) -> list[Json]:
     rules = []
-    script = read_task_script(file, task.id)
-    for statement in script.statements:
-        text = script.text[statement.offset : statement.tokens[-1].end]
-        query = f"SELECT count(*) FROM (\n{text}\n) AS violations"
+    for statement in read_task_script(file, task.id).statements:
+        query = f"SELECT count(*) FROM (\n{statement.text}\n) AS violations"
         rules.append({"type": "sql", "description": f"{file.path.name} finds nothing", "query": query, "mustBe": 0})
     return rules

@@ -34,6 +34,10 @@ def _can_be_fuzzed(session: Session, files: TaskFiles) -> bool:
     return session.options.fuzz and files.has_schema
 
 
+def _can_be_reconciled(session: Session, files: TaskFiles) -> bool:
+    return session.options.live and bool(files.task.fetches and files.task.keys)
+
+
 def _upgrade(sandbox: Sandbox, files: TaskFiles) -> Outcome:
     from pytest_haulwork.upgrade.item import run_upgrade
 
@@ -58,12 +62,19 @@ def _audit(sandbox: Sandbox, files: TaskFiles) -> Outcome:
     return run_audit(sandbox, files)
 
 
+def _reconcile(sandbox: Sandbox, files: TaskFiles) -> Outcome:
+    from pytest_haulwork.audit.reconcile import run_reconcile
+
+    return run_reconcile(sandbox, files)
+
+
 _TASK_CHECKS = {
     "ver": _TaskCheck(needs_ver, run_ver),
     "upgrade": _TaskCheck(needs_upgrade, _upgrade),
     "fuzz": _TaskCheck(_can_be_fuzzed, _fuzz),
     "dapu": _TaskCheck(has_dapu_item, _dapu),
     "audit": _TaskCheck(_always, _audit, in_audit=True),
+    "reconcile": _TaskCheck(_can_be_reconciled, _reconcile, in_audit=True),
 }
 
 

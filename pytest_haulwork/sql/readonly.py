@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 import psycopg
+from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.core.sqltext import Statement
@@ -64,11 +65,11 @@ class ReadOnlyDatabase(Database):
             # that takes a single statement, so no COMMIT can hide in it, wherever we took it to end.
             self.connection.execute((declaration + statement.text).encode(), binary=True)
         except psycopg.Error as error:
-            shifted = Statement(statement.text, statement.offset - len(declaration), statement.tokens)
+            shifted = replace(statement, offset=statement.offset - len(declaration))
             raise self.fault_for(
                 script, Refused(error, shifted if error.diag.statement_position else statement)
             ) from None
-        fetched = self.run_statement(script, Statement(f"FETCH {most} FROM {_CURSOR}", 0, statement.tokens))
+        fetched = self.run_statement(script, replace(statement, text=f"FETCH {most} FROM {_CURSOR}", offset=0))
         rows = fetched.fetchall()
         others = self.execute(f"MOVE ALL IN {_CURSOR}").rowcount
         self.execute(f"CLOSE {_CURSOR}")

@@ -46,10 +46,22 @@ def warehouse(dapu_lab):
     return night, sql, audit
 
 
-def test_a_failing_task_is_not_running(warehouse):
-    night, _, audit = warehouse
-    assert night(Task(replies=[Reply({}, status=404)])) == "failure"
-    assert "the task is failing under dapu" in audit().output
+# The lab clears the agenda after each job, which dapu alone does not.
+KEEP_JOBS = """CREATE TABLE jobs (LIKE meta.agenda);
+    CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN INSERT INTO public.jobs SELECT OLD.*; RETURN OLD; END';
+    CREATE TRIGGER keep BEFORE DELETE ON meta.agenda FOR EACH ROW EXECUTE FUNCTION keep()"""
+
+
+@pytest.mark.parametrize(("status", "verdict"), [(200, "passed"), (404, "failed")])
+def test_the_last_job_decides(warehouse, status, verdict):
+    night, sql, audit = warehouse
+    night(Task())
+    sql(KEEP_JOBS)
+    night(Task(replies=[Reply([{"id": 1, "v": "a"}], status=status)]))
+    sql("INSERT INTO meta.agenda SELECT * FROM jobs")
+    found = audit()
+    assert (found.status, "is failing under dapu" in found.output) == (verdict, verdict == "failed"), found.output
 
 
 @pytest.mark.parametrize(
