@@ -65,7 +65,7 @@ class Nights:
 
     @property
     def kept(self):
-        return sorted(self.state.glob("replies/*/*"))
+        return sorted(self.state.glob("replies/*/2*"))
 
 
 @pytest.fixture
@@ -290,13 +290,13 @@ def haulwork_action(name):
     project.run().is_green()
 
 
-def in_a_folder(strategy):
-    return {"task": task(fetch() | {"single_destination": IN_FOLDER}, loader(strategy, origin=IN_FOLDER))}
+def in_a_folder(strategy, source=()):
+    return {"task": task(fetch(**dict(source)) | {"single_destination": IN_FOLDER}, loader(strategy, origin=IN_FOLDER))}
 
 
-def in_two_tasks(strategy):
+def in_two_tasks(strategy, source=()):
     load_there = loader(strategy, origin={"file": "r.json", "dir": "shop.public.get"})
-    return {"task": task(load_there, depends=["shop.public.get"]), "files": {GET: task(fetch())}}
+    return {"task": task(load_there, depends=["shop.public.get"]), "files": {GET: task(fetch(**dict(source)))}}
 
 
 @pytest.mark.parametrize(("layout", "folder"), [(in_a_folder, "data"), (in_two_tasks, "routes/shop/public/get")])
@@ -309,6 +309,30 @@ def test_a_shared_reply_stays_at_its_pointer_and_is_kept_when_overwritten(projec
     assert nights.rows == [(0, "run 2")]
     nights.resume()
     assert (nights.rows, nights.kept) == ([(0, "run 1"), (0, "run 2")], [])
+
+
+@pytest.mark.parametrize("layout", [in_a_folder, in_two_tasks])
+@pytest.mark.parametrize(("day", "rows"), [(1, [(1, "run 2")]), (2, [(1, "run 1"), (2, "run 2")])])
+def test_an_overwritten_reply_keeps_its_window(project, nights, layout, day, rows):
+    project.write(**layout("append", DAILY))
+    nights.run(1, fails=True)
+    nights.run(day)
+    nights.resume()
+    nights.run(1)
+    assert (nights.rows, nights.kept) == (rows, [])
+
+
+def test_another_windows_reply_is_not_loaded_as_this_ones(project, nights, haulwork):
+    def run(table, start, end):
+        return haulwork("run", f"shop.public.{table}", "--db", nights.url, "--start", start, "--end", end)
+
+    project.write(**in_two_tasks("append", DAILY))
+    assert run("get", "2026-07-01", "2026-07-03")[0] == 0
+    status, output = run("items", "2026-07-01", "2026-07-02")
+    assert (status, "holds the read of 2026-07-02 to 2026-07-03" in output, nights.rows) == (1, True, []), output
+    assert run("items", "2026-07-02", "2026-07-03")[0] == 0
+    nights.resume()
+    assert [day for day, _ in nights.rows] == [1, 2]
 
 
 def test_a_shared_index_has_dapus_format_and_the_same_request_supersedes(project, nights):

@@ -28,11 +28,18 @@ class SetAside(Struct, frozen=True):
             self.folder.remove()
 
 
+def shared_reply_of(context: ActionContext, action: Action) -> str | None:
+    """The path of the single reply or copy that the action writes, if that stays at its pointer."""
+    path = written_path(context, action)
+    is_index = isinstance(action, RestApi) and action.repeated
+    return path if path and context.workspace.outlives_run(path) and not is_index else None
+
+
 def set_aside(context: ActionContext, action: Action, state: Callable[[], StateFolder]) -> SetAside | None:
     """Keep a copy of the reply that the action is about to overwrite, if a load still waits for it."""
     workspace = context.workspace
-    path = written_path(context, action)
-    if not (path and workspace.outlives_run(path)) or (isinstance(action, RestApi) and action.repeated):
+    path = shared_reply_of(context, action)
+    if path is None:
         return None
     leftovers = Leftovers(path)
     if isinstance(action, RestApi) and (leftovers.noted_name() or leftovers.older_replies()):
@@ -52,5 +59,6 @@ def set_aside(context: ActionContext, action: Action, state: Callable[[], StateF
     folder.path.mkdir()
     shutil.copyfile(path, folder.path / name)
     files = {path_in_project(context.files.project, path): name}
-    folder.write(Manifest(actions=[action.do for action in task.actions], done=load.number - 1, files=files))
+    actions = [action.do for action in task.actions]
+    folder.write(Manifest(window=state().window_of(path), actions=actions, done=load.number - 1, files=files))
     return SetAside(folder, path)

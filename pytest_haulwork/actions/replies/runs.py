@@ -12,7 +12,7 @@ from msgspec import Struct
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.replies.index import INDEX_START, PARTIAL, partial_reason
 from pytest_haulwork.actions.replies.loadnote import LoadNote
-from pytest_haulwork.actions.replies.overwriting import SetAside, set_aside
+from pytest_haulwork.actions.replies.overwriting import SetAside, set_aside, shared_reply_of
 from pytest_haulwork.actions.replies.statefolder import KEPT_FOR, Manifest, RunFolder, StateFolder, path_in_project
 from pytest_haulwork.actions.replies.workfiles import work_paths
 from pytest_haulwork.actions.workspace import Workspace
@@ -42,8 +42,7 @@ class KeptRead(Struct, frozen=True):
         made = f"made at {self.folder.started:%Y-%m-%d %H:%M} UTC"
         if self.window is None:
             return f"a read {made}"
-        span = f"{self.window.start:%Y-%m-%d %H:%M} to {self.window.end:%Y-%m-%d %H:%M}".replace(" 00:00", "")
-        return f"a read of {span}, {made},"
+        return f"a read of {self.window}, {made},"
 
 
 class TaskReplies:
@@ -96,7 +95,7 @@ class TaskReplies:
         """`window` is None for a task that uses none."""
         self._remove_what_kills_left()
         if not self.work_paths:
-            return closing(Run(self, None, Manifest()))
+            return closing(Run(self, None, Manifest(window=window)))
         manifest = Manifest(window=window, was_loaded=bool(window and self._is_loaded(window)))
         return closing(Run(self, self.state.new_folder(self.files.task.id), manifest))
 
@@ -183,10 +182,15 @@ class Run(Observer):
         if self._unread:
             message = f"the kept read is for {short_path(self._unread[0])}, which no action loads any more"
             raise Fault(self._task.where, message, "give the file its old name for this run")
+        if isinstance(action, JsonLoad) and action.origin and self._manifest.window:
+            self._check_window(action.origin, self._manifest.window)
         self._set_aside = set_aside(context, action, lambda: self._replies.state)
 
     def after(self, context: ActionContext, action: Action) -> None:
         self._settle()
+        shared = shared_reply_of(context, action)
+        if shared and self._manifest.window and self.workspace.exists(shared):
+            self._replies.state.note_window(shared, self._manifest.window)
         if self._folder:
             self._manifest.actions = [action.do for action in self._task.actions]
             self._manifest.done = action.number
@@ -200,6 +204,16 @@ class Run(Observer):
         self._settle()
         if self._folder and not _holds_records(self._folder, self._manifest):
             self._folder.remove()
+
+    def _check_window(self, origin: Pointer, window: Window) -> None:
+        """Another window's reply at a shared pointer must not be recorded as this one's."""
+        path = self.workspace.path_of(origin.place)
+        if not (self.workspace.outlives_run(path) and self.workspace.exists(path)):
+            return
+        held = self._replies.state.window_of(path)
+        if held and not (held.start <= window.start and window.end <= held.end):
+            message = f"{short_path(path)} holds the read of {held}, and not of {window}"
+            raise Fault(origin.where, message, "run the task that fetches it together with this one")
 
     def _settle(self) -> None:
         if self._set_aside:

@@ -47,6 +47,11 @@ class Manifest(Struct, kw_only=True):
     overtaken: bool = False  # whether a later read has been loaded
 
 
+class _PointerNote(Struct):
+    window: Window
+    modified: int  # the file's time in nanoseconds
+
+
 class RunFolder(Struct):
     path: Path
     started: datetime
@@ -90,6 +95,23 @@ class StateFolder:
         """The folder is made when something is written to it."""
         started = datetime.now(UTC)
         return RunFolder(self._path / f"{started:{_STAMP}}-{task_id}", started)
+
+    def note_window(self, path: str, window: Window) -> None:
+        """Remember which window the reply at a shared pointer answers, since dapu's format has no place for that."""
+        note = _PointerNote(window, os.stat(path).st_mtime_ns)
+        with replacing(self._note_of(path)) as file:
+            file.write(msgspec.json.encode(note))
+
+    def window_of(self, path: str) -> Window | None:
+        """None where another program, or a run for another database, has written the file."""
+        try:
+            note = msgspec.json.decode(self._note_of(path).read_bytes(), type=_PointerNote)
+        except (FileNotFoundError, ValueError):
+            return None
+        return note.window if note.modified == os.stat(path).st_mtime_ns else None
+
+    def _note_of(self, path: str) -> Path:
+        return self._path / f"pointer-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}.json"
 
     def folders_of(self, task_id: str) -> list[RunFolder]:
         """The oldest first."""
