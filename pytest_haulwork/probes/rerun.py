@@ -33,4 +33,9 @@ def _changed_rows(task: Task, lines: list[str]) -> Fault:
     if task.sql_actions:
         remedy = "make the SQL safe to repeat: delete the old rows first, or merge with ON CONFLICT"
         return Fault(task.sql_actions[-1].where, message, remedy, *lines)
-    return Fault(task.loads[0].where, message, "check the table's triggers, and keep NULL out of `pkcols`", *lines)
+    return Fault(
+        [*task.loads, *task.imports][0].where,
+        message,
+        "check the table's triggers, and keep NULL out of `pkcols`",
+        *lines,
+    )

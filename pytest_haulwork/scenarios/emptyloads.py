@@ -53,6 +53,8 @@ def _of_all_scenarios(run: ScenarioRun, outcomes: list[Outcome]) -> Iterator[tup
         if not any(_may_give_a_record(run, other, load) for other in run.files.tests.offline[1:]):
             message = f"no scenario or recording gives {load.name} a record, so its columns were never read"
             remedy = "add a scenario whose reply has a record, or run --haulwork-record on a day that has one"
+            if load in task.imports:
+                remedy = "give the source a row, in `sources`, `source` or `source_rows`"
             yield load, rule("unchecked", load.where, message, remedy)
 
 

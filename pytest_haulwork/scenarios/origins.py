@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, RequestFault
+from pytest_haulwork.definitions.given import Source
 
 
 class Origin(Enum):
@@ -30,6 +31,7 @@ class TaskRows(Struct, frozen=True):
     origin: Origin
     blocker: Outcome | None = None  # the step that failed or could not run
     tables: frozenset[int] = frozenset()  # the OIDs of those that it wrote
+    scenario: Source | None = None  # whose `source` files a later export meets
 
     def trouble(self) -> str:
         """Says why the task has not run to its end."""

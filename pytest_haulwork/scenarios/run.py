@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -19,6 +20,9 @@ from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.scenarios.origins import Blame, Origin, TaskRows, combined, judge_fault
 from pytest_haulwork.scenarios.sqlrules import LoadedRows, ReadTables
 from pytest_haulwork.scenarios.store import ScratchStore
+
+if TYPE_CHECKING:
+    from pytest_haulwork.scenarios.sources import ScenarioSource
 
 _CODES_OF_STRUCTURE = ("", "dapu-constraint", "key-mismatch")
 
@@ -55,6 +59,7 @@ class ScenarioRun(OutcomeJudge, Observer):
             settings,
             ignored=settings.ignored | ignored,
             may_load_nothing=settings.may_load_nothing or may_load_nothing,
+            export_source=self._export_source(),
         )
         self._observers = [self.reads, *self._rules_in_postgres(), *observers]
 
@@ -113,10 +118,11 @@ class ScenarioRun(OutcomeJudge, Observer):
         """Leave the rows of these outcomes of all actions for the scenarios that are given this one."""
         layer = self.store.layer
         written = frozenset(layer.changes.written if layer else ())
-        rows = TaskRows(self.files.task.id, self.origin(outcomes), blocker_among(outcomes), written)
+        source = Source(self.files, self.scenario)
+        rows = TaskRows(self.files.task.id, self.origin(outcomes), blocker_among(outcomes), written, source)
         if layer:
             is_reusable = self.sandbox.is_plain and self.leaves_usual_rows
-            self.store.layered().keep(Source(self.files, self.scenario).key if is_reusable else None, rows)
+            self.store.layered().keep(source.key if is_reusable else None, rows)
         return rows
 
     # What a kind of scenario may change.
@@ -200,6 +206,13 @@ class ScenarioRun(OutcomeJudge, Observer):
             raise NotRun(outcome.reason)
 
         return attempt(self.context, action.name, action.where, check_syntax)
+
+    def _export_source(self) -> "ScenarioSource | None":
+        if not self.files.task.imports:
+            return None
+        from pytest_haulwork.scenarios.sources import ScenarioSource
+
+        return ScenarioSource(self.sandbox, self.files, self.scenario)
 
     def _with_fault(self, action: Action, outcome: Outcome, fault: Fault) -> Outcome:
         origins = self.sandbox.origins

@@ -62,7 +62,7 @@ class Session:
         self._last_rows: tuple[Path | None, Sequence[dict[str, Any]]] = None, []
 
     def shared(self, make: Callable[["Session"], _Shared]) -> _Shared:
-        """Gives what a feature keeps for the whole run. `make` is called on first need."""
+        """Gives what a feature keeps for the whole run. `make` is called on first need, and any `close` last."""
         if make not in self._shared:
             self._shared[make] = make(self)
         kept: _Shared = self._shared[make]
@@ -134,6 +134,9 @@ class Session:
 
     def close(self) -> None:
         try:
+            for kept in self._shared.values():
+                if hasattr(kept, "close"):
+                    kept.close()
             self.postgres.close()
         finally:
             if self._network:

@@ -16,7 +16,7 @@ def stable_columns(run: ScenarioRun) -> list[TableColumn]:
     if task.loaded_columns:
         known = run.store.table().columns()
         return [known[name] for name in task.loaded_columns if name in known]
-    if not task.sql_actions:
+    if not (task.sql_actions or (task.imports and run.store.knows_table)):
         return []
     if run.store.database().execute("SELECT to_regclass(%s)", (quoted_table(task),)).fetchall() == [(None,)]:
         return []

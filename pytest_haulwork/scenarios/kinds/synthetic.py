@@ -25,6 +25,8 @@ from pytest_haulwork.tables.refusals import FOREIGN_KEY
 
 
 class Synthetic(Written):
+    _has_made_up_import = False
+
     @cached_property
     def _numbers(self) -> dict[object, int]:
         """Kept between runs, so that a rerun meets the same data."""
@@ -52,9 +54,12 @@ class Synthetic(Written):
 
     def own_origin(self) -> Origin | None:
         task = self.files.task
-        if task.loads or task.imports or any(type(action) is Action for action in task.actions):
+        if task.loads or self._has_made_up_import or any(type(action) is Action for action in task.actions):
             return Origin.MADE_UP
-        return None
+        if not task.imports:
+            return None
+        source = self.context.settings.export_source
+        return Origin.REAL if source and source.exists else Origin.MADE_UP
 
     def origin_of_values(self, action: Action, fault: Fault) -> Origin:
         return Origin.MADE_UP if self._is_about_made_up_values(action, fault) else Origin.REAL
@@ -67,7 +72,7 @@ class Synthetic(Written):
             raise NotRun(self.unjudged_reason(findings[0]))
 
     def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
-        if isinstance(action, Import) and outcome.lets_others_run:
+        if isinstance(action, Import) and (outcome.lets_others_run or self._has_left_nothing(outcome, fault)):
             self._leave_a_row(action)
         outcome = super().judge(action, outcome, fault)
         if fault and outcome.status == "skipped" and isinstance(action, RunSql) and self.store.layer:
@@ -91,6 +96,8 @@ class Synthetic(Written):
             return made_up.has_made_up_params
         if isinstance(fault, RequestFault):
             return made_up.has_made_up_params or made_up.has_made_up_rows
+        if isinstance(action, Import):  # the rows of one source fit together
+            return False
         if fault.sqlstate == FOREIGN_KEY:  # nobody has chosen the tasks' rows to fit together
             return True
         if not (isinstance(fault, DataFault) and isinstance(action, JsonLoad)):
@@ -102,8 +109,13 @@ class Synthetic(Written):
             return False
         return any(map(self._is_made_up, columns))
 
+    def _has_left_nothing(self, outcome: Outcome, fault: Fault | None) -> bool:
+        """Whether an export has run on a source that has only its tables."""
+        return fault is None and outcome.rows == 0 and self.store.table().is_empty()
+
     def _leave_a_row(self, action: Import) -> None:
         """So that the actions after an export, and the tasks that depend on it, meet a row."""
+        self._has_made_up_import = True
         if not self.store.in_postgres:
             return
         from pytest_haulwork.scenarios.madeuprow import insert_made_up_row
