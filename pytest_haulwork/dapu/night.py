@@ -56,6 +56,7 @@ class Night:
         self._sources = Sources()
         self._project = twin.project
         self._run: TwinRun | None = None  # of the job that is running
+        self._failed: set[str] = set()
         self.outcomes: dict[str, Outcome] = {}  # by task, of its last job or of the first that has failed
 
     def start_job(self, task_id: str) -> Job:
@@ -79,9 +80,12 @@ class Night:
             return
         outcome = twin.run.check(NAME, lambda: self._judge(twin, job))
         outcome.rows_origin = self._origin(twin).value
-        earlier = self.outcomes.get(job.task_id)
-        if not (earlier and earlier.errors):
-            self.outcomes[job.task_id] = outcome
+        if job.task_id in self._failed:
+            return
+        self.outcomes[job.task_id] = outcome
+        # Each dependency starts a task, so an early job may lack a table that the others have yet to make.
+        if outcome.errors and self.outcomes.keys() >= set(twin.files.task.depends):
+            self._failed.add(job.task_id)
 
     def _prepare(self, files: TaskFiles) -> Job:
         scenario = files.tests.usual

@@ -124,6 +124,13 @@ def test_what_differs_between_any_two_runs_is_left_out(project):
     sound(project, ddl=ddl, test=twice, files=other("names", SHADOW, query, depends=ITEMS)).run(DAPU).is_green()
 
 
+def test_a_job_that_comes_before_a_dependencys_first_is_made_good(project):
+    middle = other("middle", SHADOW, "TABLE items", depends=ITEMS)
+    late = other("late", SHADOW, "TABLE middle", depends=["shop.public.middle"])
+    last = other("last", SHADOW, "TABLE late", depends=[*ITEMS, "shop.public.late"])
+    sound(project, files=middle | late | last).run(DAPU).is_green()
+
+
 def test_a_task_that_is_never_started(project):
     partitioned = DDL.replace(";", " PARTITION BY RANGE (id); CREATE TABLE rest PARTITION OF items DEFAULT")
     marts = other("first", SHADOW, "SELECT 1 AS a", depends=ITEMS) | other("second", SHADOW, "SELECT 1", depends=ITEMS)
