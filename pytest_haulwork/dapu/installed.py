@@ -26,6 +26,8 @@ class InstalledDapu(Struct, frozen=True):
 
 def find_dapu() -> InstalledDapu:
     """Raises HaulworkError, which says how to install it."""
+    if os.name != "posix":
+        raise HaulworkError("dapu can be run only on Linux and macOS")
     python = os.environ.get(VARIABLE) or sys.executable
     if os.sep in python:  # it will start in another folder
         python = os.path.abspath(python)

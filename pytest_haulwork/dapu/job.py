@@ -49,11 +49,12 @@ class TwinRun(Observer):
         self._copy = copy
         self._made_up_replies: deque[Reply] = deque()
         self._params: dict[str, list[dict[str, Any]]] = {}
+        self._own_headers: dict[int, set[str]] = {}  # by action; a recording has none of those that requests adds
         self._placed: set[Path] = set()  # the indexes that are rewritten for the copy
         self.outcomes: list[Outcome] = []
         self.requests = 0  # dapu's
         self.unanswered: list[Finding] = []  # dapu's requests that no fake matches
-        sandbox.api.turns.clear()
+        sandbox.api.times_used.clear()
         run = start_scenario(
             sandbox,
             files,
@@ -69,7 +70,7 @@ class TwinRun(Observer):
 
     def run_actions(self) -> None:
         self.outcomes = self.run.run_actions()
-        self._sandbox.api.turns.clear()
+        self._sandbox.api.times_used.clear()
 
     @property
     def lacks_fakes(self) -> bool:
@@ -128,6 +129,7 @@ class TwinRun(Observer):
             self._put_listed_files(context, path)
 
     def exchanged(self, context: ActionContext, fetch: RestApi, exchange: Exchange) -> None:
+        self._own_headers[fetch.number] = set(map(str.lower, (exchange.request.unsigned or exchange.request).headers))
         if isinstance(exchange.reply, Reply) and exchange.reply.is_made_up:
             self._made_up_replies.append(exchange.reply)
 
@@ -152,6 +154,9 @@ class TwinRun(Observer):
             url = fetch.request.url
             base = template(url.value, url.any_case, url.jinja).render({}, self.run.context.variables)
             request = replace(request, api=fetch.request.api, base=base.partition("?")[0], action=fetch.number)
+            named = self._own_headers.get(fetch.number, {header.key.lower() for header in fetch.request.headers})
+            own = {name: value for name, value in asked.headers.items() if name.lower() in named}
+            request = replace(request, unsigned=replace(request, headers=own))
         transport = self.run.fake_transport
         made_up = transport.otherwise
         transport.otherwise = made_up if fetch else None  # nothing tells what an agent's reply should hold

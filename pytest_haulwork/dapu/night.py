@@ -38,6 +38,7 @@ from pytest_haulwork.warehouse.layers import LayeredDatabase
 
 NAME = "dapu"
 PLACE = "dapu's database"
+NO_SOURCE = "haulwork_no_source"  # the database of a profile that no test describes; it does not exist
 
 _SHOWN_ERRORS = 3
 
@@ -102,7 +103,7 @@ class Night:
         if files.task.runner != "dapu":
             return Job(is_skipped=True)
         job = twin.job()
-        job.may_fail = bool(twin.doubt()) or (is_dapus_alone and scenario.kind == "synthetic")
+        job.may_fail = bool(twin.doubt()) or is_dapus_alone
         self._sources.supply(job, self._twin, files, twin.scenario)
         return job
 
@@ -180,6 +181,9 @@ class Night:
     def _judge_alone(self, twin: TwinRun, job: JobEnded, outcome: Outcome) -> None:
         if twin.unanswered and twin.scenario.kind == "synthetic":
             outcome.skip(f"its agent needs a scenario with fakes: {twin.unanswered[0].message}")
+            return
+        if any(NO_SOURCE in line for line in job.errors):
+            outcome.skip("its agent reads a source database: describe that in `sources`, under the route's alias")
             return
         self._judge_ending(twin, job, outcome, doubt="")
         if not outcome.errors:

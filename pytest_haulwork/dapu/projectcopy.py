@@ -14,6 +14,7 @@ from pytest_haulwork.definitions.conf import DATABASE_FILES, FOLDER_FILE
 from pytest_haulwork.definitions.keys.task import PARTS_OF_THE_DAY
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE
+from pytest_haulwork.rules.dapu.project import listed_for_deletion
 from pytest_haulwork.rules.sqlfiles import files_of
 from pytest_haulwork.tables.fromcols import table_from_cols
 
@@ -40,19 +41,19 @@ class ProjectCopy:
         is_outside = relative.startswith(f"..{os.sep}..")
         return self.place_of(path if is_outside else self._real_root / relative)
 
-    def fill(self, project: Project, left_out: Collection[str]) -> None:
-        """Put this revision's files in place of those that are there, but for the tasks `left_out`."""
+    def fill(self, project: Project, left_out: Collection[str], stand_ins: Collection[str]) -> None:
+        """Put this revision's files in place of those that are there. `stand_ins` keep only their tables."""
         for name, folder in (("routes", project.routes), ("ver", project.root / "ver")):
             shutil.rmtree(self.root / name, ignore_errors=True)
             _copy_folder(folder, self.root / name, set())
-        for files in map(project.files, project.active_task_ids):
+        for files in map(project.files, project.task_ids):
             folder = self.root.joinpath("routes", *files.task.folder.parts[-3:])
             if files.task.id in left_out:
                 (folder / DEFINITION_FILE).unlink()
-            elif files.task.runner == "dapu":
-                self._copy_files_outside(files)
-            else:
+            elif files.task.id in stand_ins:
                 _stand_in_for(files, folder)
+            else:
+                self._copy_files_outside(files)
 
     def write_conf(self, project: Project, target: dict[str, Any], nowhere: dict[str, Any]) -> None:
         """Every other database gets the profile `nowhere`, until a job's source takes its place."""
@@ -92,11 +93,13 @@ def _aliases(routes: list[Any], of_databases: bool) -> list[str]:
 
 
 def _stand_in_for(files: TaskFiles, folder: Path) -> None:
-    """`haulwork run` runs this task, but dapu's tasks may read its table. So dapu makes that, and we fill it."""
+    """Have dapu make the table of a task that it does not run, since its own tasks may read that."""
     task = files.task
-    schedule = dict.fromkeys(PARTS_OF_THE_DAY, True) | {"priority": 1}
+    is_running = task.is_active or task.id not in listed_for_deletion(files.project)
+    schedule = dict.fromkeys(PARTS_OF_THE_DAY, is_running) | {"priority": 1}
     _write(folder / DEFINITION_FILE, {"actions": [], "depends": list(task.depends), "run": schedule})
-    _write(folder.parents[1] / "route.yaml", {"name": task.route})
+    if task.runner != "dapu":
+        _write(folder.parents[1] / "route.yaml", {"name": task.route})
     if not files.project.has_ddl(task) and (script := table_from_cols(task)):
         (folder / "ver").mkdir(exist_ok=True)
         (folder / "ver" / "001.sql").write_text(script.text)

@@ -18,7 +18,7 @@ from pytest_haulwork.dapu.database import libpq_variables, new_database, profile
 from pytest_haulwork.dapu.driver import messages
 from pytest_haulwork.dapu.driver.messages import Deploy, Deployed, Refusal
 from pytest_haulwork.dapu.installed import find_dapu
-from pytest_haulwork.dapu.night import NAME, PLACE, Night
+from pytest_haulwork.dapu.night import NAME, NO_SOURCE, PLACE, Night
 from pytest_haulwork.dapu.process import DapuProcess
 from pytest_haulwork.dapu.projectcopy import ProjectCopy
 from pytest_haulwork.definitions.project import Project, TaskFiles
@@ -89,7 +89,7 @@ class Trial:
         self._copy = ProjectCopy(scratch, project.root)
         self._dapus = self._cleanups.enter_context(closing(new_database(self._warehouse, project, options.sql_timeout)))
         connection = self._dapus.database.connection
-        self._copy.write_conf(project, profile_for(connection), profile_for(connection, "haulwork_no_source"))
+        self._copy.write_conf(project, profile_for(connection), profile_for(connection, NO_SOURCE))
         self._dapu.open_project(self._copy.root, _import_paths(project), options.sql_timeout * _JOB_TIME)
 
     def _run_base(self, base: Project) -> None:
@@ -101,15 +101,20 @@ class Trial:
         self._old_origins = {task_id: self._origins.of_task(task_id) for task_id in base.active_task_ids}
 
     def _deploy(self, project: Project) -> Deployed:
-        tasks = [project.files(task_id) for task_id in project.in_dependency_order(project.active_task_ids)]
-        self._copy.fill(project, left_out={files.task.id for files in tasks if not self._is_safe(files)})
-        known = self._base.active_task_ids if self._base else []
-        deploy = Deploy(order=[files.task.id for files in tasks], is_history=self._base is None)
-        for task in (files.task for files in tasks):
-            if task.upgrade_after and task.id not in known:
-                deploy.taken_over.append(task.id)
-            if task.runner != "dapu":
+        # A new database lacks the tables that retired tasks have left in production.
+        task_ids = project.active_task_ids if self._base else project.built_task_ids
+        deploy = Deploy(order=project.in_dependency_order(task_ids), is_history=self._base is None)
+        known = set(self._base.active_task_ids if self._base else ())
+        left_out = set()
+        for files in map(project.files, deploy.order):
+            task = files.task
+            if task.is_active and not self._is_safe(files):
+                left_out.add(task.id)
+            elif task.runner != "dapu" or not task.is_active:
                 deploy.with_schema.append(task.id)
+            elif task.upgrade_after and task.id not in known:
+                deploy.taken_over.append(task.id)
+        self._copy.fill(project, left_out, stand_ins=set(deploy.with_schema))
         deployed = self._dapu.deploy(deploy)
         self._file_refusals += [refusal for refusal in deployed.refusals if not refusal.file]
         return deployed

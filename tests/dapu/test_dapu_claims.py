@@ -242,7 +242,7 @@ UNSUPPORTED = {
     "own_filter": refused(by_key(1, "/items/{{ end_date | epoch }}"), "dapu-unsupported", "`epoch`: it would fail"),
     "items_in_extract": unsupported(Task(load={"extract": "items(@)"}), "items(): it would load no row", rows=[]),
     "items_in_column": unsupported(
-        Task(load={"cols": [col("id", "int"), col("v", data="items(@)[0].key")]}), "store NULL", rows=FIRST_ONLY
+        Task(load={"cols": [col("id", "int"), col("v", data="items(@)[0][0]")]}), "store NULL", rows=FIRST_ONLY
     ),
     "format": unsupported(
         Task(

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 from gitkit import deploy
-from kit import DDL, SIMPLE, TWO, Api, fake, fetch, load, repeat, scenario, task
+from kit import DDL, SIMPLE, TWO, Api, fake, fetch, load, repeat, reply, scenario, task
 
 from pytest_haulwork.dapu.installed import find_dapu
 
@@ -86,7 +86,7 @@ def test_a_chain_of_tasks_is_the_same_and_leaves_the_checkout_alone(project):
 
 def test_made_up_replies_params_and_files_reach_dapu(project):
     query = {"file": "a.sql", "mapping": {"n": 1}}
-    by_query = task(repeat(repeat_sql=query) | {"repeat": None}, load(index=True))
+    by_query = task(repeat(repeat_sql=query), load(index=True))
     del by_query["actions"][0]["repeat"]
     outside = load(origin={"type": "fs", "dir": str(project.root / "far"), "file": "in.json", "file_is_index": True})
     files = {"a.sql": "SELECT 1 WHERE false"} | other("outside", outside, "", DDL)
@@ -224,6 +224,25 @@ def test_a_task_of_haulworks_gives_its_rows_to_one_of_dapus(project):
     assert project.run(DAPU, task=task(SHADOW, depends=["own.raw.things"]), files=files)["dapu"] == "passed"
 
 
+def test_a_retired_task_has_left_its_table(project):
+    listed = {"/routes/tasks_to_delete.txt": "shop.public.items"}
+    project.write(task=SIMPLE | {"status": "old"}, ddl=DDL, files=other("names", SHADOW, "TABLE items") | listed)
+    assert project.run(DAPU)[item("names")] == "passed"
+    assert deploy(project).run(DAPU)[item("names")] == "passed"
+
+
+def test_a_recording_answers_with_the_params_that_it_had(project, api, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "a-real-token-of-some-length")
+    alias = {"url": "%SHOP_URL%", "auth": {"method": "bearer", "token": "%SHOP_TOKEN%"}, "headers": {"X-Version": "2"}}
+    asking = repeat(source={"params": {"q": "a b"}}, repeat_sql={"file": "a.sql", "mapping": {"n": 1}})
+    del asking["repeat"]
+    api.routes["*"] = reply(TWO)
+    project.write(route={"shop": alias}, task=task(asking, load(index=True)), ddl=DDL, files={"a.sql": "SELECT 7"})
+    project.run("--haulwork-record").is_green()
+    assert project.run(DAPU).is_green()["recorded::1-restapi"] == "passed"
+    assert len(api.seen) == 1
+
+
 def test_a_fixtures_fakes_answer(project):
     conftest = f"""import pytest
 @pytest.fixture(autouse=True)
@@ -291,6 +310,15 @@ def test_an_agent_gets_fakes_and_variables_and_does_not_sleep(project):
     deploy(with_agent(project, code, test=scenario(answers, stage={"env": {"KEY": "given"}}, rows=TWO[:1])))
     assert project.run(DAPU, STRICT)["dapu"] == "passed"
     project.run(DAPU, test=scenario(stage={"env": {"KEY": "given"}})).fails("dapu", "no fake matches")
+
+
+def test_an_agent_reads_its_routes_source(project):
+    code = "store(*self.context.hub.run(self.route_alias, 'TABLE item')[0])"
+    with_agent(project, code, route={"alias": "erp"}, test=scenario(rows=[{"id": 7, "name": "a"}]))
+    project.run(DAPU).skips("dapu", "`sources`")
+    source = {"/routes/erp.sql": "CREATE TABLE item AS SELECT 7 AS id, 'a' AS name"}
+    files = source | {"/routes/haulwork.test.yaml": {"sources": {"erp": ["erp.sql"]}}}
+    assert project.run(DAPU, files=files)["dapu"] == "passed"
 
 
 def test_an_agent_that_fails(project):

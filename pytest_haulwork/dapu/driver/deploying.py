@@ -170,6 +170,8 @@ class History(Deployment):
 
     def _apply_task_file(self, apply: Any, task_id: str, number: int, sql: str) -> bool:
         """It is only noted for now."""
-        self._files.setdefault(task_id, []).append((number, sql))
+        files = self._files.setdefault(task_id, [])
+        if (number, sql) not in files:  # a task that is listed for deletion is registered each time
+            files.append((number, sql))
         self._tried.setdefault(task_id, 0)
         return True

@@ -50,7 +50,7 @@ def check_route(files: TaskFiles) -> Iterator[Finding]:
 def check_deletions(files: TaskFiles) -> Iterator[Finding]:
     """dapu forgets a task that is listed for deletion. If it is active, dapu then registers it as a new one."""
     task = files.task
-    where = _listed_for_deletion(files.project).get(task.id)
+    where = listed_for_deletion(files.project).get(task.id)
     again = [version.path.name for version in files.versions if version.number > (task.upgrade_after or 0)]
     if where and again:
         message = f"{task.id} is active, so dapu would register it anew and apply {listing(again, 3)} again"
@@ -59,7 +59,8 @@ def check_deletions(files: TaskFiles) -> Iterator[Finding]:
 
 
 @lru_cache(maxsize=2)
-def _listed_for_deletion(project: Project) -> dict[str, Position]:
+def listed_for_deletion(project: Project) -> dict[str, Position]:
+    """The tasks that dapu is told to forget, each with its line."""
     path = project.routes / project.conf.deletions
     try:
         lines = read_text(path).splitlines()
