@@ -1,7 +1,5 @@
 """A made-up row in place of those that an export or a spreadsheet would bring."""
 
-from contextlib import suppress
-
 import psycopg
 from psycopg import sql
 
@@ -10,18 +8,28 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.samples.values import fitting_values
 from pytest_haulwork.sql.database import Database
+from pytest_haulwork.sql.errors import fault_from, is_about_data, remedy_for
 from pytest_haulwork.sql.names import quoted, quoted_table
 from pytest_haulwork.tables.table import Table, TableColumn
 
 
 def insert_made_up_row(database: Database, task: Task, table: Table, names: list[str], number: int = 1) -> None:
-    """A row that the table refuses is left out: it is made up, so that proves nothing."""
+    """A row that is refused for its values is left out, since they are made up. A broken trigger raises Fault."""
     columns = table.columns()
     limits = table.limits()
     values = [_literal(columns[name], limits.get(name, ""), number) for name in names]
     insert = f"INSERT INTO {quoted_table(task)} ({', '.join(map(quoted, names))}) VALUES ({', '.join(values)})"
-    with suppress(psycopg.Error), database.transaction():
-        database.execute(f"{insert} ON CONFLICT DO NOTHING")
+    try:
+        with database.transaction():
+            database.execute(f"{insert} ON CONFLICT DO NOTHING")
+    except psycopg.Error as error:
+        if not is_about_data(error) and _is_in_a_trigger(error):
+            raise fault_from(error, task.where, f"{task.table_name} refuses any row", remedy_for(error)) from None
+
+
+def _is_in_a_trigger(error: psycopg.Error) -> bool:
+    """Other errors are about this very statement, such as a value that its type cannot read."""
+    return bool(error.diag.context) and not error.diag.statement_position
 
 
 def _literal(column: TableColumn, limits: str, number: int) -> str:

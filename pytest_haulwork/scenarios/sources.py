@@ -1,32 +1,28 @@
 """What a scenario's exports read: a scratch source database, or rows that the scenario lists."""
 
 from collections.abc import Sequence
-from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.imports.source import SourceRows
-from pytest_haulwork.columns.kind import each
-from pytest_haulwork.columns.numbers import not_finite
+from pytest_haulwork.actions.imports.values import as_dapu_reads
 from pytest_haulwork.core.findings import Fault, SetupFault, suggest
 from pytest_haulwork.definitions.actions.base import SqlFile
 from pytest_haulwork.definitions.actions.imports import Export
 from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.exportquery import ExportQuery
 from pytest_haulwork.definitions.given import Source
-from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.sql.scripts import Script
 
 if TYPE_CHECKING:
+    from pytest_haulwork.sql.database import QueryResult
     from pytest_haulwork.warehouse.source import SourceDatabase
-
-_FLOAT_TYPES = (700, 701)
-_NUMERIC = 1700
 
 
 class ScenarioSource:
@@ -56,8 +52,8 @@ class ScenarioSource:
     def read(self, export: Export, query: Script) -> SourceRows:
         if written := written_rows(export, self._scenario):
             return written
-        result = self._sandbox.session.shared(SourceDatabases).of(self._files).query(self.changes(), query)
-        columns = [_values(result.rows, place, oid) for place, oid in enumerate(result.types)]
+        result = self._sandbox.session.shared(SourceDatabases).query(self._files, self.changes(), query)
+        columns = [as_dapu_reads([row[place] for row in result.rows], oid) for place, oid in enumerate(result.types)]
         where = query.position(query.statements[-1].offset)
         return SourceRows(columns, Path(query.file).name, where, result.names, result.types)
 
@@ -67,16 +63,27 @@ class SourceDatabases:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._built: dict[tuple[Project, str], SourceDatabase | Fault] = {}
-        self._own: list[SourceDatabase] = []
+        # By the project, the alias and the scenarios' files that are committed in it.
+        self._built: dict[tuple[object, ...], SourceDatabase | Fault] = {}
 
-    def of(self, files: TaskFiles) -> "SourceDatabase":
-        """The one that all tasks of the route's alias share. Raises SetupFault."""
-        key = (files.project, alias_of(files))
+    def query(self, files: TaskFiles, changes: Sequence[SqlFile], query: Script) -> "QueryResult":
+        """Raises SetupFault for the source's files, and Fault for the query."""
+        if changes and _key_of(files, changes) in self._built:  # so that dapu and we read the same generated values
+            return self.committed(files, changes).query([], query)
+        return self._database(files, ()).query(changes, query)
+
+    def committed(self, files: TaskFiles, changes: Sequence[SqlFile] = ()) -> "SourceDatabase":
+        """One in which `changes` are committed too, for another process to read. Raises SetupFault."""
+        database = self._database(files, changes)
+        database.bring_to([])  # a scenario's files may hold locks
+        return database
+
+    def _database(self, files: TaskFiles, changes: Sequence[SqlFile]) -> "SourceDatabase":
+        key = _key_of(files, changes)
         built = self._built.get(key)
         if built is None or not (isinstance(built, Fault) or built.is_open):
             try:
-                built = self.build(files)
+                built = self._build(files, changes)
             except SetupFault as fault:
                 built = SetupFault.of(replace(finding, structural=True) for finding in fault.findings)
             self._built[key] = built
@@ -84,8 +91,15 @@ class SourceDatabases:
             raise built.with_traceback(None)
         return built
 
-    def build(self, files: TaskFiles, changes: Sequence[SqlFile] = ()) -> "SourceDatabase":
-        """A new one, in which `changes` are committed too, for another process to read. Raises SetupFault."""
+    build = committed
+
+    def close(self) -> None:
+        while self._built:
+            _, built = self._built.popitem()
+            if not isinstance(built, Fault):
+                built.close()
+
+    def _build(self, files: TaskFiles, changes: Sequence[SqlFile]) -> "SourceDatabase":
         from pytest_haulwork.warehouse.source import SourceDatabase
 
         session = self._session
@@ -93,12 +107,11 @@ class SourceDatabases:
         settings = {"TimeZone": warehouse.built.settings["TimeZone"], "DateStyle": "ISO, MDY"}
         settings["statement_timeout"] = f"{session.options.sql_timeout}s"
         listed = files.project.sources.get(alias_of(files), ())
-        self._own.append(SourceDatabase(warehouse.cluster, [*listed, *changes], settings))
-        return self._own[-1]
+        return SourceDatabase(warehouse.cluster, [*listed, *changes], settings)
 
-    def close(self) -> None:
-        while self._own:
-            self._own.pop().close()
+
+def _key_of(files: TaskFiles, changes: Sequence[SqlFile]) -> tuple[object, ...]:
+    return files.project, alias_of(files), *(file.path for file in changes)
 
 
 def alias_of(files: TaskFiles) -> str:
@@ -142,13 +155,3 @@ def _places_by_name(export: Export) -> dict[str, int]:
     if export.is_incremental and export.time_column:
         places[sql_name(export.time_column)] = export.time_place
     return places | {column.name: place for place, column in enumerate(export.columns)}
-
-
-def _values(rows: list[tuple[Any, ...]], place: int, oid: int) -> list[Any]:
-    """As dapu's driver gives them: a float as Python prints it, and all else as PostgreSQL does."""
-    texts = [None if row[place] is None else row[place].decode() for row in rows]
-    if oid in _FLOAT_TYPES:
-        return each(lambda text: not_finite(text) or Decimal(repr(float(text))), texts)
-    if oid == _NUMERIC:  # 3.0 then fits an integer column
-        return each(lambda text: not_finite(text) or Decimal(text), texts)
-    return texts

@@ -12,7 +12,7 @@ from pytest_haulwork.sql.database import Database
 from pytest_haulwork.sql.errors import fault_from
 from pytest_haulwork.sql.scripts import Script, Transaction
 
-_COPY = re.compile(r"(?mi)^(?P<statement>COPY [^\n]+ FROM stdin[^\n;]*);\n(?P<rows>(?:[^\n]*\n)*?)\\\.$")
+_COPY = re.compile(r"(?mi)^(?P<statement>COPY [^\n]+ FROM stdin[^\n;]*);\n(?P<rows>(?s:.*?))^\\\.$")
 _PSQL_COMMAND = re.compile(r"(?m)^\\(?:restrict|unrestrict|connect|c|encoding|set) .*$")
 # No row depends on these. They are about the real server's roles, databases and storage, or need a superuser.
 _PASSED_OVER = re.compile(

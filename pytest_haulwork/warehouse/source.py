@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_haulwork.core.findings import Fault, Finding, SetupFault
+from pytest_haulwork.core.findings import Fault, Finding, Position, SetupFault
 from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.definitions.actions.base import SqlFile
 from pytest_haulwork.sql.database import Database, QueryResult
@@ -47,14 +47,14 @@ class SourceDatabase:
             with closing(cluster.as_superuser(self.name)) as connection:
                 connection.execute(f"ALTER SCHEMA public OWNER TO {self.user}".encode())
         self._database = Database(cluster.as_role(self.name, self.user, self.password))
-        self._start = ["RESET ALL"]
-        for name, value in settings.items():
-            self._start.append(f"SELECT pg_catalog.set_config({text_literal(name)}, {text_literal(value)}, false)")
+        self._settings = [f"SET {name} = {text_literal(value)}" for name, value in settings.items()]
         self._changes: list[_Change] = []
-        self._database.execute("; ".join(self._start))
+        self._database.execute("; ".join(self._settings))
         try:
             for file in files:
                 self._run(DumpRunner(self._database, self._create_extension), file)
+            for setting in self._settings:  # for whoever else connects
+                self._database.run(Script.at(Position(self.name), f"ALTER DATABASE {self.name} {setting}"))
         except BaseException:
             self.close()
             raise
@@ -64,8 +64,8 @@ class SourceDatabase:
         return not self._database.connection.closed
 
     def query(self, changes: Sequence[SqlFile], script: Script) -> QueryResult:
-        """The last result of a script, after these files. Each value is PostgreSQL's text for it, in bytes."""
-        self._bring_to(changes)
+        """The last result of a script, after these files. Each value is PostgreSQL's text for it."""
+        self.bring_to(changes)
         with self._database.trial():
             try:
                 cursors = self._database.run(script)
@@ -77,14 +77,15 @@ class SourceDatabase:
             raise Fault(script.position(0), "the file holds no query", "write a SELECT")
         columns = cursors[-1].description or []
         places = range(len(columns))
-        rows = [tuple(result.get_value(row, place) for place in places) for row in range(result.ntuples)]
+        rows = [tuple(_text(result.get_value(row, place)) for place in places) for row in range(result.ntuples)]
         return QueryResult([column.name for column in columns], [column.type_code for column in columns], rows)
 
     def close(self) -> None:
         self._database.connection.close()
         self._cluster.discard(self.name)
 
-    def _bring_to(self, files: Sequence[SqlFile]) -> None:
+    def bring_to(self, files: Sequence[SqlFile]) -> None:
+        """Leave the changes of just these scenarios' files."""
         kept = 0
         while kept < min(len(files), len(self._changes)) and self._changes[kept].path == files[kept].path:
             kept += 1
@@ -117,12 +118,16 @@ class SourceDatabase:
             raise SetupFault.of(
                 _of_source(fault, "correct the file, or dump the source again with all that it needs")
             ) from None
-        self._start += runner.settings
-        self._database.run(Script.at(file.named_at, ";\n".join(self._start)))
+        self._settings += runner.settings
+        self._database.run(Script.at(file.named_at, ";\n".join(["RESET ALL", *self._settings])))
 
     def _create_extension(self, script: Script, statement: Statement) -> None:
         with closing(self._cluster.as_superuser(self.name)) as connection:
             Database(connection).run_parts(script, [Transaction([statement])])
+
+
+def _text(data: bytes | None) -> str | None:
+    return None if data is None else data.decode()
 
 
 def _of_source(fault: Fault, remedy: str) -> list[Finding]:

@@ -17,13 +17,13 @@ from pytest_haulwork.tables.table import Table
 
 def run_import(context: ActionContext, action: Import) -> None:
     source = getattr(context.settings, "export_source", None) if isinstance(action, Export) else None
+    reason = f"`{action.do}` is valid, but only dapu or a plugin can read its spreadsheet"
     if isinstance(action, Export):
-        reason = "`export` is valid, but has no source here: add `sources` or `source_rows` to run it"
-    else:
-        reason = f"`{action.do}` is valid, but only dapu or a plugin can read its spreadsheet"
+        reason = "`export` is valid, but only dapu or a plugin can read its source database"
+        reason += " (name the route's alias in `sources`, or give `source_rows`)"
     if not context.store.knows_table:
         _check_syntax(context, action)
-        raise CheckedOnly(f"`{action.do}` cannot be tried: no ver/ file creates {context.task.table_name}")
+        raise CheckedOnly(f"{reason}; no ver/ file creates {context.task.table_name}, so its columns are not checked")
     try:
         table = context.store.table()
     except NoDatabase as absence:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pytest_haulwork.actions.imports.source import SourceRows
 from pytest_haulwork.columns.documents import JSON
+from pytest_haulwork.columns.kind import each
 from pytest_haulwork.columns.numbers import BOOL, DECIMAL, INT, not_finite
 from pytest_haulwork.columns.texts import TEXT
 from pytest_haulwork.core.findings import Finding
@@ -15,15 +16,29 @@ from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.tables.table import TableColumn
 
 # PostgreSQL's types by OID, as psycopg2 treats them under dapu.
-NUMBER_TYPES = frozenset([20, 21, 23, 26, 700, 701, 1700])
+_FLOATS = frozenset([700, 701])
+_NUMERIC = 1700
+_NUMBERS = _FLOATS | {20, 21, 23, 26, _NUMERIC}
 _BYTEA = 17
 _WHOLE_NUMBER_ARRAYS = frozenset([1005, 1007, 1016])  # which Python prints as JSON does
 _ARRAYS = _WHOLE_NUMBER_ARRAYS | {651, 1000, 1001, 1002, 1003, 1006, 1009, 1013, 1014, 1015, 1021, 1022, 1028, 1040}
 _ARRAYS |= {1041, 1115, 1182, 1183, 1185, 1187, 1231, 1270}
+_AS_A_LIST = str.maketrans({"{": "[", "}": "]", ",": ", "})
 _TAKE_A_NUMBER = ("citext", "money", "oid")
 
 _DROP = "drop the row and report success"
 _AS_TEXT = "select it as text, as with ::text"
+
+
+def as_dapu_reads(texts: list[str | None], source_type: int) -> list[Any]:
+    """A column of a query's result. What dapu's driver does not turn into a Python value stays PostgreSQL's text."""
+    if source_type in _FLOATS:
+        return each(lambda text: not_finite(text) or Decimal(repr(float(text))), texts)
+    if source_type == _NUMERIC:  # 3.0 then fits an integer column
+        return each(lambda text: not_finite(text) or Decimal(text), texts)
+    if source_type in _WHOLE_NUMBER_ARRAYS:
+        return each(lambda text: text.translate(_AS_A_LIST).replace("NULL", "None"), texts)
+    return texts
 
 
 def lost_values(column: WrittenName, target: TableColumn, rows: SourceRows, place: int) -> Iterator[Finding]:
@@ -32,7 +47,7 @@ def lost_values(column: WrittenName, target: TableColumn, rows: SourceRows, plac
     if source_type and (problem := _problem_of_type(source_type, target)):
         yield _finding(column, *problem)
         return
-    if source_type and source_type not in NUMBER_TYPES:
+    if source_type and source_type not in _NUMBERS:
         return
     for number, value in enumerate(rows.columns[place], 1):
         if value is not None and (problem := _problem_of_value(value, target, rows.is_from_query)):
@@ -47,7 +62,7 @@ def _problem_of_type(source_type: int, target: TableColumn) -> tuple[str, str] |
         return None
     if source_type in _ARRAYS:
         return _array_problem(target)
-    return _unquoted_number(target) if source_type in NUMBER_TYPES else None
+    return _unquoted_number(target) if source_type in _NUMBERS else None
 
 
 def _problem_of_value(value: Any, target: TableColumn, is_from_query: bool) -> tuple[str, str] | None:
