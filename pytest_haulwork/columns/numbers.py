@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 from pytest_haulwork.columns.kind import USE_TEXT, BadValue, Doubtful, Kind, Target, each, types_in, unequal
+from pytest_haulwork.core import jsontext
 
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,9})?"
 _WHOLE_NUMBER = r"(?a)\s*[-+]?[0-9]{1,100}\s*"
@@ -46,6 +47,21 @@ def as_number(value: Any) -> Decimal | None:
     if isinstance(value, str | float):
         return parse_number(str(value))
     return value if isinstance(value, Decimal) else None
+
+
+def _spelled_numbers(values: list[Any], characters: bytes) -> list[Any] | None:
+    """Texts as the JSON numbers that they spell, in one call to the decoder. None unless all are such, or NULL."""
+    if types_in(values) != {str} or "" in values:
+        return None
+    texts = ",".join([text or "null" for text in values] if None in values else values).encode()
+    if texts.translate(None, characters + b",nul"):
+        return None
+    try:
+        numbers: list[Any] = jsontext.loads(b"[%b]" % texts)
+    except jsontext.NotJson:
+        return None
+    # A comma in a text would give two numbers, and the word null one more NULL.
+    return numbers if len(numbers) == len(values) and texts.count(b"null") == values.count(None) else None
 
 
 class _Number(Kind):
@@ -94,7 +110,7 @@ class WholeNumber(_Number):
         return int(number)
 
     def convert_at_once(self, values: list[Any], target: Target) -> list[Any] | None:
-        return values if types_in(values) <= {int} else None
+        return values if types_in(values) <= {int} else _spelled_numbers(values, b"-0123456789")
 
     def as_text(self, value: Any) -> str:
         # 3.0 fits. 3.5 is left for the table to refuse.
@@ -150,7 +166,12 @@ class DecimalNumber(_Number):
         return number if target.kind is self else target.kind.as_text(number)
 
     def convert_at_once(self, values: list[Any], target: Target) -> list[Any] | None:
-        return values if target.kind is self and types_in(values) <= {int, Decimal} else None
+        if target.kind is not self:
+            return None
+        if types_in(values) <= {int, Decimal}:
+            return values
+        numbers = _spelled_numbers(values, b"-.0123456789")
+        return each(Decimal, values) if numbers and int in types_in(numbers) else numbers
 
     def store(self, values: list[Any], target: Target) -> list[Any]:
         def in_range(value: int | Decimal | str) -> int | Decimal:
@@ -191,7 +212,13 @@ class Boolean(Kind):
         raise BadValue("it is not a boolean", "compare in `data`, as in \"state == 'on'\", or use `type: text`")
 
     def convert_at_once(self, values: list[Any], target: Target) -> list[Any] | None:
-        return values if types_in(values) <= {bool} else None
+        types = types_in(values)
+        if types <= {bool}:
+            return values
+        if types == {str} and all(text is None or text.lower() in _TRUTH for text in set(values)):
+            truths = {text: text and _TRUTH[text.lower()] for text in set(values)}
+            return list(map(truths.__getitem__, values))
+        return None
 
     def selected(self, expression: str, brackets: str) -> str:
         return expression

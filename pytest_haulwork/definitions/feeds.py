@@ -136,6 +136,16 @@ def load_feeds(load: JsonLoad, record: Steps, shape: Shape) -> Iterator[Feed]:
                 yield Feed((*start, *read.steps), read, load, column, len(start))
 
 
+def deletion_feeds(fetch: RestApi, load: JsonLoad, shape: Shape) -> list[list[Feed]]:
+    """What `deleted` reads of a record, and with `extract` what it would read of a child."""
+    record = record_steps(fetch, shape)
+    if load.deleted is None or record is None:
+        return []
+    starts = [start for start in (record, child_steps(load, record, shape)) if start is not None]
+    reads = shape.reads(load.deleted)
+    return [[Feed((*start, *read.steps), read, load, None, len(start)) for read in reads] for start in starts]
+
+
 def _reads(path: str | None, shape: Shape) -> tuple[Read, ...]:
     if not path or path == "@":
         return (Read((), is_result=True),)

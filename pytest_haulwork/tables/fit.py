@@ -9,12 +9,12 @@ from pytest_haulwork.columns.texts import TEXT
 from pytest_haulwork.core.findings import Fault, Finding, suggest
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.dapu.jsonload import ARRAY_TYPES
+from pytest_haulwork.rules.dapu.wording import with_own_runner
 from pytest_haulwork.sql.errors import fault_from
 from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.tables.job import Job
 from pytest_haulwork.tables.load import Load, LoadColumn
 from pytest_haulwork.tables.mergesql import expression_of
-from pytest_haulwork.tables.refusals import with_own_runner
 from pytest_haulwork.tables.table import TableColumn
 
 _TEXT_ARRAYS = ("text[]", "varchar[]")
@@ -80,7 +80,7 @@ def _wrong_type(task: Task, column: LoadColumn, target: TableColumn) -> Finding:
     fitting = target.kind.type_name or target.base
     remedy = f"use `type: {fitting}[]`" if target.is_array else f"use `type: {fitting}`"
     if target.is_array and fitting not in ARRAY_TYPES:
-        remedy = with_own_runner(task, remedy)
+        remedy = with_own_runner(task.runner, remedy)
     return Finding(column.type_where, message, f"{remedy}, or change the table")
 
 

@@ -39,7 +39,7 @@ class MemoryMerge:
         groups = self._repeated()
         if groups:
             watcher.keys_repeat(groups, self._read)
-        if self._key:
+        if self._row_of or groups:
             watcher.before_merge(Merge(groups, self._read, self._read_stored))
         return self._merge(groups)
 

@@ -108,7 +108,8 @@ class Merger:
         overwritten = [row for group in groups for row in group[:-1]]
         chosen = f"NOT {among(overwritten)}" if overwritten else ALL_ROWS
         ((self._met, changed),) = self._ask(self._sql.count_met(self._everything, chosen, self._job.key_is_unique))
-        self._job.watcher.before_merge(Merge(groups, self._read, self._read_stored))
+        if self._met or groups:
+            self._job.watcher.before_merge(Merge(groups, self._read, self._read_stored))
         return int(changed)
 
     def _keys_plainly_differ(self) -> bool:

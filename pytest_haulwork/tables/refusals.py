@@ -6,6 +6,7 @@ from pytest_haulwork.columns.kind import BadValue
 from pytest_haulwork.core.findings import DataFault
 from pytest_haulwork.core.masking import show_value
 from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.rules.dapu.wording import with_own_runner
 from pytest_haulwork.tables.load import LoadColumn
 from pytest_haulwork.tables.table import TableColumn
 
@@ -33,11 +34,6 @@ def cannot_hold(
     return fault
 
 
-def with_own_runner(task: Task, remedy: str) -> str:
-    """For a remedy that names what dapu lacks."""
-    return f"set `runner: haulwork` and {remedy}" if task.runner == "dapu" else remedy
-
-
 def _format_remedy(task: Task, column: LoadColumn, target: TableColumn, value: Any, why: BadValue) -> str | None:
     if column.type.format or why.sqlstate not in _MISREAD:
         return None
@@ -49,4 +45,4 @@ def _format_remedy(task: Task, column: LoadColumn, target: TableColumn, value: A
     if column.type.kind is not target.kind:
         brackets = "[]" if column.type.is_array else ""
         remedy += f" and `type: {target.kind.name}{brackets}`"
-    return with_own_runner(task, remedy)
+    return with_own_runner(task.runner, remedy)

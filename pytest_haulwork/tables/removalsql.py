@@ -97,12 +97,14 @@ class RemovalSql:
         for column in self._load.columns:
             if column.name not in names:
                 continue
+            cast = f"::{self._merge.layout.columns[column.name].declared}"
+            own = row[column.name]
             if column.type.is_raw:
-                value = f"{expression_of(column)}::{self._merge.layout.columns[column.name].declared}"
+                own += cast
+                value = expression_of(column) + cast
             elif selectors.values(column.name) is not None:
                 value = f"m.{quoted(column.name)}"
             else:  # a parent's marker picks all of its children
                 continue
-            own = row[column.name]
             conditions.append(f"ARRAY[{own}] = ARRAY[{value}]" if nulls_meet else f"{own} = {value}")
         return " AND ".join(conditions)

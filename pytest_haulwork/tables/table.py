@@ -82,7 +82,7 @@ class Watcher:
         """Each group holds the numbers of rows that share a key, in order."""
 
     def before_merge(self, merge: Merge) -> None:
-        """Called where the rows have a key."""
+        """Called where some rows may replace others."""
 
     def rows_written(self, relation: str) -> None:
         """PostgreSQL's table gives SQL for the rows that the load has written. It may lack unloaded columns."""

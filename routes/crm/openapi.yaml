@@ -18,7 +18,10 @@ paths:
                 type: object
                 required: [deals, next_cursor]
                 properties:
-                  deals: {type: array, items: {$ref: "#/components/schemas/Deal"}}
+                  deals:
+                    type: array
+                    items:
+                      oneOf: [{$ref: "#/components/schemas/Deal"}, {$ref: "#/components/schemas/DeletedDeal"}]
                   next_cursor: {type: string, nullable: true}
 components:
   schemas:
@@ -32,6 +35,14 @@ components:
         amount: {type: number, minimum: 0, maximum: 1000000000, nullable: true}
         updated: {type: string, format: date-time}
         owner: {$ref: "#/components/schemas/Owner"}
+    DeletedDeal:
+      type: object
+      required: [id, deleted, updated]
+      additionalProperties: false
+      properties:
+        id: {type: integer, format: int64, minimum: 1}
+        deleted: {type: boolean, enum: [true]}
+        updated: {type: string, format: date-time}
     Owner:
       type: object
       nullable: true

@@ -1,4 +1,4 @@
-"""shadow and history run; export and excel are checked. tests/dapu compares their results with dapu's."""
+"""shadow and history, and export and excel without a source. tests/dapu compares their results with dapu's."""
 
 import pytest
 from kit import DDL, OWN, scenario, task
@@ -9,7 +9,7 @@ SHADOW = {"do": "shadow", "input": "in.sql"}
 HISTORY = {"do": "history", "imp": "today", "key_columns": ["id"], "data_columns": ["name"]}
 EXPORT = {"do": "export", "file": "in.sql", "to": "direct", "pkcols": ["id"], "cols": ["id", "name"]}
 EXCEL = {"do": "excel", "source": {"name": "a.xlsx"}, "cols": [{"name": "id", "from": "a"}]}
-FAR_AWAY = {"in.sql": "SELECT TOP 5 a, b FROM [far away]"}
+FAR_AWAY = {"in.sql": "SELECT TOP 5 * FROM [far away]"}
 HISTORY_DDL = """CREATE TABLE today (id int, name text, dwh_hash_pk text, dwh_hash_data text);
 CREATE TABLE items (LIKE today, dwh_effective_current boolean, dwh_effective_from timestamptz,
     dwh_effective_to timestamptz, dwh_reason_start text, dwh_reason_end text, dwh_worker_start int, dwh_worker_end int);
@@ -78,6 +78,16 @@ def test_a_shadow_that_fails_in_production_leaves_the_table(project, haulwork, d
         assert connection.execute("TABLE items").fetchall() == [(1,)]
 
 
+def test_a_swap_is_undone_when_afternew_fails(project, haulwork, database_url):
+    files = {"in.sql": "SELECT 1 AS id", "new.sql": "CREATE VIEW shown AS TABLE items"}
+    project.write(route=OWN, task=task(SHADOW | {"pkcol": ["id"], "afternew": "new.sql"}), files=files)
+    assert haulwork("run", "shop.public.items", "--db", database_url)[0] == 0
+    project.write(files={"in.sql": "SELECT 2 AS id", "new.sql": files["new.sql"] + "; SELECT 1 / 0"})
+    assert haulwork("run", "shop.public.items", "--db", database_url)[0] == 1
+    with connect(database_url) as connection:
+        assert connection.execute("TABLE shown").fetchall() == [(1,)]
+
+
 def test_history_twice_in_one_task(project):
     change = {"do": "runsql", "file": "change.sql"}
     rows = [
@@ -101,6 +111,7 @@ def test_history_twice_in_one_task(project):
         ({"data_columns": ["nmae"]}, "", ["haulwork.yaml:7", "nmae"]),
         ({}, "ALTER TABLE items DROP dwh_worker_end", ["haulwork.yaml:2", "dwh_worker_end"]),
         ({}, "INSERT INTO today (id) VALUES (1)", ["haulwork.yaml:3", "[null-key]"]),
+        ({}, "INSERT INTO today VALUES (7, 'a', 1, 1), (7, 'b', 1, 2)", ["[key-collision]", 'id = "7"']),
     ],
 )
 def test_history_points_at_the_key(project, keys, more_ddl, said):

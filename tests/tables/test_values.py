@@ -1,4 +1,4 @@
-"""Values that would change their meaning, a column's `format`, and PostgreSQL's limits without PostgreSQL."""
+"""Values that would change their meaning, a column's `format`, and values that only PostgreSQL can judge."""
 
 import random
 
@@ -61,6 +61,45 @@ def test_dates_follow_the_style_and_zone_of_the_database(project):
     values = ["1900-01-01T00:00:00Z", "2026-07-01 12:00:00", "2026-10-25 02:30:00", "2026-03-29 02:30:00"]
     test = sent(*values, rows=[{"v": value} for value in values])
     project.run(task=column("timestamptz"), ddl=table("timestamptz"), test=test).is_quiet()
+
+
+@pytest.mark.parametrize("value", ["01/02/2026", "12/31/2026", "1-2-26", "01/02/2026 10:30"])
+def test_a_date_needs_its_order(project, value):
+    project.run(route=OWN, task=column("timestamp"), test=sent(value)).fails(
+        "s::2-json", "[lossy-value]", 'format: "%m'
+    )
+    dba = "ALTER ROLE {owner} SET DateStyle = 'ISO, MDY'"
+    project.run(files={"/routes/haulwork.test.yaml": {"setup": ["dba.sql"]}, "/routes/dba.sql": dba}).is_quiet()
+
+
+@pytest.mark.parametrize("ddl", [None, table("float8")])
+def test_a_float_may_be_no_number(project, ddl):
+    values = [1.5, "NaN", "-inf", None]
+    project.write(**({"ddl": ddl} if ddl else {}))
+    test = sent(*values, rows=[{"v": value} for value in (1.5, "NaN", "-Infinity", None)])
+    project.run(route=OWN, task=column("float"), test=test).is_quiet()
+    project.run(task=column("decimal")).fails("s::2-json", "`type: float8`")
+    project.run(route={"shop": OWN["shop"]}, task=column("float")).fails("s::2-json", "[dapu-number-text]", "float8")
+
+
+def test_a_doubtful_value_goes_to_postgres_with_the_rows_before_it(project):
+    nights = {
+        "first": {"fakes": [fake([{"id": 1, "v": "2026-01-01"}])]},
+        "second": {
+            "given": ["shop.public.items::first"],
+            "fakes": [fake([{"id": 2, "v": "2026/01/02"}])],
+            "expect": {"rows": [{"v": "2026-01-01"}, {"v": "2026-01-02"}]},
+        },
+    }
+    project.run(task=column("date"), test={"scenarios": nights}).is_quiet().says("on PostgreSQL")
+    project.run(test=sent("2026-01-01")).is_quiet().never_says("on PostgreSQL")
+
+
+def test_a_doubtful_value_is_unchecked_without_postgres(project, monkeypatch, tmp_path):
+    monkeypatch.setenv("HAULWORK_PG_BIN", str(tmp_path))
+    monkeypatch.delenv("HAULWORK_DB", raising=False)
+    run = project.run(task=column("date"), test=sent("2026/01/02"))
+    run.skips("s::2-json", "[unchecked]", "only PostgreSQL can say")
 
 
 def test_instants_in_a_timestamp_column(project):

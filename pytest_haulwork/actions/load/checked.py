@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.load.olderversions import check_versions
 from pytest_haulwork.actions.load.records import RowReader
 from pytest_haulwork.actions.load.watching import WatchedLoad, count_in_outcome
 from pytest_haulwork.actions.replies.index import Entry
-from pytest_haulwork.core.findings import Fault, NoDatabase, NothingToDo, counted
+from pytest_haulwork.core.findings import DataFault, Fault, NoDatabase, NothingToDo, counted
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.tables.cells import Doubt
@@ -116,14 +115,30 @@ class _WholeLoad(CheckedLoad):
         has_checks = is_last and context.files.tests.contract.has_table_checks
         self._check_written = context.settings.check_written if has_checks else None
         self.reads_written = self._check_written is not None
+        self._absence: DataFault | None = None
+
+    def run(self) -> Stored:
+        """A night of only deletion markers lacks its paths too. So that fault waits for the table's stored rows."""
+        try:
+            return super().run()
+        except (DataFault, Doubt) as fault:
+            if self._absence is None or (isinstance(fault, DataFault) and fault.findings[0].code == "empty-record"):
+                raise
+            raise self._absence from None
 
     def batches(self) -> Iterator[Batch]:
         yield from super().batches()
-        self._reader.check_totals()  # before the NULL keys, which a wrong path explains
+        # These come before the NULL keys, which a wrong path explains.
+        self._reader.check_something_came()
+        self._absence = self._reader.absent_paths()
+        if self._absence and not self._reader.empty_records.were_found:
+            raise self._absence
 
     def before_merge(self, merge: Merge) -> None:
         super().before_merge(merge)
         if self.context.workspace.is_scratch and self._reader.rows and not self.load.newest:
+            from pytest_haulwork.actions.load.olderversions import check_versions
+
             check_versions(self.context, self.load, merge, self.places)
 
     def rows_written(self, relation: str) -> None:
@@ -132,6 +147,8 @@ class _WholeLoad(CheckedLoad):
 
     def finish(self) -> None:
         context = self.context
+        if self._absence:
+            raise self._absence
         self._check_rows_stayed()
         if self._before_commit:
             self._before_commit()

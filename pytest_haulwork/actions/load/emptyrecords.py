@@ -10,8 +10,8 @@ from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.reads import Read, Steps
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.dapu.wording import with_own_runner
 from pytest_haulwork.tables.load import Batch, RecordPlaces
-from pytest_haulwork.tables.refusals import with_own_runner
 from pytest_haulwork.tables.table import Merge
 
 SourceOf = Callable[[str, int], Any]  # what a row of the batch has for a column's `from`
@@ -36,6 +36,10 @@ class EmptyRecords:
             if column.origin in ("data", "extract") and column.name not in left_out and _reads_of(column):
                 self._counted[place] = column
 
+    @property
+    def were_found(self) -> bool:
+        return bool(self._rows)
+
     def look(self, batch: Batch, source_of: SourceOf) -> None:
         suspects: Sequence[int] = range(batch.size) if self._counted else ()
         for place, column in self._counted.items():
@@ -46,7 +50,7 @@ class EmptyRecords:
                 return
         for column in self._counted.values():
             for read in _reads_of(column):
-                suspects = [index for index in suspects if lacks(source_of(column.origin, index), read.steps)]
+                suspects = [index for index in suspects if _lacks(source_of(column.origin, index), read.steps)]
         self._rows += [batch.first_row + index for index in suspects]
         self._places = batch.places
 
@@ -59,8 +63,10 @@ class EmptyRecords:
         details = [f"in {self._places.describe(blanking[0])}"]
         if len(blanking) > 1:
             details.append(f"and in {counted(len(blanking) - 1, 'more record')}")
-        remedy = with_own_runner(self._context.task, "say in `deleted` how a deletion is marked")
-        remedy += "; or list the columns in `contract.optional`, if the API leaves out empty fields"
+        remedy = with_own_runner(self._context.task.runner, "say in `deleted` how a deletion is marked")
+        remedy += (
+            "; or correct the paths; or list the columns in `contract.optional`, if the API leaves out empty fields"
+        )
         report_of_data(self._context, rule("empty-record", self._load.where, message, remedy, *details), names)
 
     def _blanking(self, merge: Merge) -> Iterator[int]:
@@ -77,7 +83,7 @@ class EmptyRecords:
                 yield row
 
 
-def lacks(value: Any, steps: Steps) -> bool:
+def _lacks(value: Any, steps: Steps) -> bool:
     """Whether an object on the way to a field has no such key."""
     for step in steps:
         if isinstance(step, int) or not isinstance(value, dict):

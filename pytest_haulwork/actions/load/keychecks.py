@@ -9,8 +9,8 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position, counted
 from pytest_haulwork.core.masking import show_value
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.dapu.wording import with_own_runner
 from pytest_haulwork.tables.load import Batch, Load, LoadColumn, Markers, RecordPlaces
-from pytest_haulwork.tables.refusals import with_own_runner
 from pytest_haulwork.tables.table import Layout, ReadRows, Row
 
 _Difference = tuple[int, int]  # two rows of one page that share a key and differ
@@ -115,7 +115,7 @@ class KeyChecks:
         if self._key_is_in_ddl:
             remedy += f", and to {self._context.task.constraint} in a new ver/ file"
         else:
-            remedy += "; or " + with_own_runner(self._context.task, "keep every record with `strategy: append`")
+            remedy += "; or " + with_own_runner(self._context.task.runner, "keep every record with `strategy: append`")
         finding = rule("key-collision", self._key_position, message, remedy, *details)
         report_of_data(self._context, finding, [self._columns[place].name for place in (*key, *differing)])
 

@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.columns.kind import types_in
 from pytest_haulwork.columns.moments import DATE, TIME, TIMESTAMP, TIMESTAMPTZ
 from pytest_haulwork.columns.numbers import DECIMAL, as_number
 from pytest_haulwork.columns.texts import TEXT
@@ -15,8 +16,8 @@ from pytest_haulwork.core.masking import hide_value, show_value
 from pytest_haulwork.definitions.actions.jsonload import Column
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.dapu.wording import with_own_runner
 from pytest_haulwork.tables.load import LoadColumn, RecordPlaces
-from pytest_haulwork.tables.refusals import with_own_runner
 from pytest_haulwork.tables.table import TableColumn
 
 _MAY_BE_THOUSANDS = r"\s*[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}\s*"
@@ -109,7 +110,11 @@ class _DecimalMarks(Watch):
     """A comma or a dot is read as the decimal point, but in "1,250" or "1.250" it may part thousands."""
 
     def _worth_a_look(self, values: list[Any], converted: list[Any]) -> list[Any]:
-        return [] if converted is values else values  # only numbers pass unchanged
+        if converted is values:  # only numbers pass unchanged
+            return []
+        # Once a dot has proved to be the decimal point, only a comma can teach more.
+        is_settled = (".", "proof") in self._examples and types_in(values) == {str} and "," not in _as_lines(values)
+        return [] if is_settled else values
 
     def _sort_of(self, value: Any) -> Any:
         if not isinstance(value, str):
@@ -183,7 +188,7 @@ class _DayForMonth(Watch):
         remedy = f"give the order with {' or '.join(formats) or '`format`'}"
         if self._column.type.kind is not self._target.kind:
             remedy += f" and `type: {self._target.kind.name}`"
-        remedy = with_own_runner(self._context.task, remedy)
+        remedy = with_own_runner(self._context.task.runner, remedy)
         remedy += "; or set DateStyle in the `setup` of routes/haulwork.test.yaml, as production has it"
         problem = "PostgreSQL reads the month first, so day and month may be swapped"
         return f"gets {self._show(example)}, and nothing gives its order: {problem}", remedy

@@ -10,8 +10,8 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.columns.isotime import read_moment
 from pytest_haulwork.core.masking import show_value
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.dapu.wording import with_own_runner
 from pytest_haulwork.tables.load import Load, RecordPlaces
-from pytest_haulwork.tables.refusals import with_own_runner
 from pytest_haulwork.tables.table import Merge
 
 _CHANGE = "(updated?|modified|changed|edited)"
@@ -34,7 +34,7 @@ def check_versions(context: ActionContext, load: Load, merge: Merge, places: Rec
                 continue
             change = f"from {show_value(str(before), name)} to {show_value(str(after), name)}"
             message = f"an older version replaces a newer one: `{name}` goes back {change}"
-            remedy = with_own_runner(context.task, f"add `newest: {name}` to the action")
+            remedy = with_own_runner(context.task.runner, f"add `newest: {name}` to the action")
             context.report(rule("older-version", column.where, message, remedy, f"in {places.describe(row)}"))
             return
 

@@ -72,22 +72,26 @@ class RowReader:
         """Call after the last batch."""
         return self._removals.scopes() if self._removals else None
 
-    def check_totals(self) -> None:
-        """Loading nothing, or nothing but NULLs, is how a wrong path looks."""
+    def check_something_came(self) -> None:
+        """Loading nothing is how a wrong path looks."""
         context = self._context
         has_childless_parents = self._load.within and self._records and not first_missing(self._extract_presences)
         has_loaded = self.rows or self.marked or has_childless_parents
         if not (has_loaded or context.may_load_nothing or context.state.sampled):
             raise self._nothing_loaded()
-        optional = context.files.tests.contract.optional_columns
+
+    def absent_paths(self) -> DataFault | None:
+        """For the columns whose path no record has."""
+        optional = self._context.files.tests.contract.optional_columns
         absent = {}
         for reader in self._queue.readers:
             if reader.column.name not in optional and (finding := reader.absence(self.rows)):
                 absent[reader.column.name] = finding
-        if absent:
-            fault = DataFault.of(absent.values())
-            fault.columns = tuple(absent)
-            raise fault
+        if not absent:
+            return None
+        fault = DataFault.of(absent.values())
+        fault.columns = tuple(absent)
+        return fault
 
     def _project_when_safe(self) -> None:
         """Until each path has been found, the other fields are needed to say what might have been meant."""

@@ -4,18 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.load.emptyrecords import lacks
 from pytest_haulwork.actions.load.queue import RecordQueue
 from pytest_haulwork.actions.replies.datafiles import PART_SIZE
 from pytest_haulwork.actions.replies.index import Entry
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
-from pytest_haulwork.definitions.paths import json_path
+from pytest_haulwork.definitions.deletion import Deletion
 from pytest_haulwork.tables.load import Batch, Markers, Selectors
 from pytest_haulwork.tables.table import Layout
 
-# JMESPath takes these for true. An API that sends them means the opposite, and all its rows would be deleted.
-_SAYS_NO = frozenset(["", "0", "f", "false", "n", "no", "none", "null"])
-_NO_TIME = ("0000-00-00", "0001-01-01")
 _ONCE = (None,)  # in place of children, for what only a record or its params give
 
 
@@ -26,7 +22,7 @@ class RemovalReader:
         def queue_of(columns: list[Column]) -> _SelectorQueue:
             return _SelectorQueue(context, load, columns, layout)
 
-        self._deletion = _Deletion(load.deleted) if load.deleted else None
+        self._deletion = Deletion(load.deleted) if load.deleted else None
         self._has_children = load.extract is not None
         of_marker = [column for column in load.value_columns if column.name in (*layout.key, load.newest)]
         of_parent = [column for column in of_marker if column.origin != "extract"]
@@ -76,24 +72,6 @@ class RemovalReader:
 
     def scopes(self) -> Selectors | None:
         return self._scopes.selectors() if self._scopes and self._scopes.total else None
-
-
-class _Deletion:
-    """The path `deleted`."""
-
-    def __init__(self, path: str) -> None:
-        self._path = json_path(path)
-
-    def holds(self, value: Any) -> bool:
-        """Raises one of SEARCH_ERRORS."""
-        result = self._path.search(value)
-        if isinstance(result, str):
-            return result.strip().lower() not in _SAYS_NO and not result.startswith(_NO_TIME)
-        return bool(result)
-
-    def speaks_of(self, record: Any) -> bool:
-        """Whether a record has a field that the path reads. If not, the path is for its children."""
-        return not all(lacks(record, read.steps[:1]) for read in self._path.reads)
 
 
 class _SelectorQueue:

@@ -5,7 +5,7 @@ from typing import Any
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.tables.refusals import with_own_runner
+from pytest_haulwork.rules.dapu.wording import with_own_runner
 
 
 def wrapping_remedy(task: Task, load: JsonLoad, odd: Any, in_list: bool) -> str:
@@ -23,4 +23,4 @@ def wrapping_remedy(task: Task, load: JsonLoad, odd: Any, in_list: bool) -> str:
         then = "and read its items with `data: 'value[0]'`, `data: 'value[1]'` and so on"
     path = f"{fetch.records_path} | {wrapper}" if fetch.records_path else wrapper
     remedy = f"write `records_path: {jsontext.spaced(path)}` in the `api_source` of action {fetch.name}, {then}"
-    return with_own_runner(task, remedy)
+    return with_own_runner(task.runner, remedy)

@@ -3,7 +3,7 @@
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.load.losses import report_of_data
 from pytest_haulwork.catalog.snapshot import describe_table
-from pytest_haulwork.core.findings import Position, counted
+from pytest_haulwork.core.findings import DataFault, Position, counted
 from pytest_haulwork.core.masking import show_value
 from pytest_haulwork.definitions.actions.history import History
 from pytest_haulwork.definitions.writtennames import WrittenName
@@ -56,7 +56,19 @@ def _check_keys_differ(context: ActionContext, action: History, today: WrittenNa
         if keys > 1:
             details.append(f"and so for {counted(keys - 1, 'more key')}")
         remedy = f"keep one row for each key in {today.text}, or hash every key column into dwh_hash_pk"
-        report_of_data(context, rule("key-collision", today.where, message, remedy, *details), columns=())
+        try:
+            report_of_data(context, rule("key-collision", today.where, message, remedy, *details), columns=())
+        except DataFault as fault:
+            fault.tables_read = _tables_behind(context, today)
+            raise
+
+
+def _tables_behind(context: ActionContext, today: WrittenName) -> set[int]:
+    """Today's table and those of `depends`, whose rows may be made up."""
+    project = context.files.project
+    names = [quoted_table(project.files(task_id).task) for task_id in project.depends(context.task.id)]
+    query = "SELECT to_regclass(name)::oid FROM unnest(%s::text[]) name WHERE to_regclass(name) IS NOT NULL"
+    return {oid for (oid,) in context.store.database().execute(query, ([today.text, *names],))}
 
 
 def _check_room_for_versions(context: ActionContext, action: History) -> None:

@@ -36,6 +36,23 @@ scenarios:
         - {id: 102, stage: open, amount: 7400, updated: 2026-07-09T10:30:00Z}
         - {id: 103, stage: open, amount: null, updated: 2026-07-09T16:45:00Z}
 
+  deletions_and_a_late_record:
+    given: [crm.sales.deals::overlapping_window]
+    window: {start: 2026-07-10, end: 2026-07-11}
+    fakes:
+      - path: /deals
+        reply:
+          json:
+            deals:
+              - {id: 102, deleted: true, updated: 2026-07-10T09:00:00Z}
+              - {id: 101, title: Warehouse shelving, stage: open, amount: 18000, owner: null, updated: 2026-07-08T09:00:00Z}
+            next_cursor: null
+    expect:
+      rows:
+        - {id: 90, stage: lost}
+        - {id: 101, stage: won}  # its record is older than its row
+        - {id: 103, stage: open}
+
   quiet_day:
     fakes:
       - path: /deals

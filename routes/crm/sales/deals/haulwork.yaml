@@ -1,4 +1,4 @@
-# The deals that changed in the run's window. Windows may overlap: rows merge on the deal's id.
+# The deals that changed or were deleted in the run's window. Rows merge on the deal's id.
 actions:
   - do: restapi
     api_source:
@@ -17,6 +17,8 @@ actions:
   - do: json
     origin: {file: deals.json}
     pkcols: [id]
+    deleted: deleted  # such a record has only its id and its time
+    newest: updated  # so a window that is loaded late, or again, undoes no later change
     cols:
       - {name: id, from: data, data: id, type: int}
       - {name: title, from: data, data: title}

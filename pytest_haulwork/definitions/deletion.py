@@ -1,0 +1,26 @@
+"""What the path `deleted` says of a record."""
+
+from typing import Any
+
+from pytest_haulwork.definitions.paths import json_path
+
+# JMESPath takes these for true. An API that sends them means the opposite, and all its rows would be deleted.
+_SAYS_NO = frozenset(["", "0", "f", "false", "n", "no", "none", "null"])
+_NO_TIME = ("0000-00-00", "0001-01-01")
+
+
+class Deletion:
+    def __init__(self, path: str) -> None:
+        self.path = json_path(path)
+        self._fields = {read.steps[0] for read in self.path.reads}
+
+    def holds(self, value: Any) -> bool:
+        """Raises one of SEARCH_ERRORS."""
+        result = self.path.search(value)
+        if isinstance(result, str):
+            return result.strip().lower() not in _SAYS_NO and not result.startswith(_NO_TIME)
+        return bool(result)
+
+    def speaks_of(self, record: dict[str, Any]) -> bool:
+        """Whether a record has a field that the path reads. If not, the path is for its children."""
+        return not self._fields.isdisjoint(record)
