@@ -24,6 +24,7 @@ from pytest_haulwork.rules.ignoring import is_ignored
 from pytest_haulwork.tables.table import Table
 
 if TYPE_CHECKING:
+    from pytest_haulwork.actions.exportsource import ExportSource
     from pytest_haulwork.sql.database import Database
     from pytest_haulwork.tables.load import Markers
 
@@ -87,7 +88,7 @@ class RunSettings(Struct, frozen=True, kw_only=True):
     redacted: Collection[tuple[str, ...]] = ()  # the fields that hold a recording's stand-ins
     ignored: frozenset[str] = frozenset()  # rules that are off, beside those in the task's `ignore`
     lenient: frozenset[str] = frozenset()  # errors that only warn, because the scenario states their outcome
-    export_source: Any = None  # only a test has one
+    export_source: "ExportSource | None" = None  # only a test has one
     check_written: Callable[["ActionContext", str], None] | None = None  # gets the rows that a load has written, as SQL
 
 

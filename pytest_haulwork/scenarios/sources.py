@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from pytest_haulwork.actions.imports.source import SourceRows
+from pytest_haulwork.actions.exportsource import SourceRows
 from pytest_haulwork.actions.imports.values import as_dapu_reads
 from pytest_haulwork.core.findings import Fault, SetupFault, suggest
 from pytest_haulwork.definitions.actions.base import SqlFile
@@ -42,7 +42,7 @@ class ScenarioSource:
 
     def changes(self) -> list[SqlFile]:
         """The `source` files of the scenarios that have run on the same source, and then its own."""
-        earlier = list(filter(None, (getattr(rows, "scenario", None) for rows in self._sandbox.origins.runs)))
+        earlier = [rows.scenario for rows in self._sandbox.origins.runs if rows.scenario]
         by_key = {}
         for source in (*earlier, Source(self._files, self._scenario)):
             if alias_of(source.files) == alias_of(self._files):

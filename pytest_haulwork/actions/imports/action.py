@@ -16,7 +16,7 @@ from pytest_haulwork.tables.table import Table
 
 
 def run_import(context: ActionContext, action: Import) -> None:
-    source = getattr(context.settings, "export_source", None) if isinstance(action, Export) else None
+    source = context.settings.export_source if isinstance(action, Export) else None
     reason = f"`{action.do}` is valid, but only dapu or a plugin can read its spreadsheet"
     if isinstance(action, Export):
         reason = "`export` is valid, but only dapu or a plugin can read its source database"

@@ -8,7 +8,7 @@ import psycopg
 from msgspec import Struct
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.imports.source import ExportSource, SourceRows
+from pytest_haulwork.actions.exportsource import ExportSource, SourceRows
 from pytest_haulwork.actions.imports.values import lost_values
 from pytest_haulwork.actions.imports.watermark import FIRST_WATERMARK, as_watermarks, set_watermark, stored_watermark
 from pytest_haulwork.actions.load.losses import report_of_data

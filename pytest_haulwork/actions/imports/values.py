@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from pytest_haulwork.actions.imports.source import SourceRows
+from pytest_haulwork.actions.exportsource import SourceRows
 from pytest_haulwork.columns.documents import JSON
 from pytest_haulwork.columns.kind import each
 from pytest_haulwork.columns.numbers import BOOL, DECIMAL, INT, not_finite

@@ -1,0 +1,3 @@
+SELECT coalesce(category, 'other') AS category, sum(price * in_stock) AS worth
+FROM stock.products
+GROUP BY 1

@@ -1,0 +1,3 @@
+name: ERP
+type: sql
+alias: erp  # the profile in dapu's conf/sql.yaml
