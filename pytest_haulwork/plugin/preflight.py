@@ -32,9 +32,6 @@ def check_options(config: pytest.Config) -> None:
                 find_dapu()
 
 
-check_base = check_audited_database = check_options
-
-
 @contextmanager
 def _as_usage_error(option: str) -> Iterator[None]:
     try:

@@ -145,7 +145,7 @@ class Database:
                 cursors += self.run_transaction(script, part.statements, part.is_kept)
         except Refused as refusal:
             raise self.fault_for(script, refusal) from None
-        return [cursor for cursor in cursors if cursor.description is not None]
+        return cursors
 
     def queries(self, script: Script) -> list[tuple[list[str], list[tuple[Any, ...]]]]:
         """Each query's names and rows. What JSON has no type for comes as PostgreSQL spells it, as under dapu."""
@@ -176,13 +176,15 @@ class Database:
             return
 
     def run_transaction(self, script: Script, statements: list[Statement], is_kept: bool) -> list[Cursor]:
-        """Raises Refused."""
+        """Gives the results of its queries. Raises Refused."""
         cursors = []
         running = None
         try:
             with self.transaction() if is_kept else self.trial():
                 for running in statements:
-                    cursors.append(self.run_statement(script, running))
+                    cursor = self.run_statement(script, running)
+                    if cursor.description is not None:  # a file may have many thousands of other statements
+                        cursors.append(cursor)
                 running = None
         except psycopg.Error as error:
             raise Refused(error, running) from None
