@@ -1,7 +1,6 @@
 """`haulwork run`: the engine on the real folder, the real API and the given database."""
 
 from contextlib import closing
-from datetime import UTC, datetime
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.cli.output import pass_the_gate, say
@@ -10,7 +9,7 @@ from pytest_haulwork.cli.running.night import Night
 from pytest_haulwork.cli.running.options import Mark, RunOptions
 from pytest_haulwork.cli.running.taskrunner import TaskRunner
 from pytest_haulwork.definitions.project import Project, TaskFiles
-from pytest_haulwork.definitions.window import Window
+from pytest_haulwork.definitions.window import Window, utc_now
 from pytest_haulwork.production.realdatabase import errors_explained
 from pytest_haulwork.production.settings import reading_settings
 from pytest_haulwork.production.windows.planning import fitted
@@ -42,7 +41,7 @@ def run_tasks(session: Session, tasks: list[TaskFiles], options: RunOptions) -> 
 
 
 def _mark(runners: list[TaskRunner], span: Window, state: Mark, dry_run: bool) -> None:
-    now = datetime.now(UTC)
+    now = utc_now()
     if state == "assumed" and span.end > now:
         raise HaulworkError(f"{span} has not ended yet, so it cannot have been loaded: give an --end that has passed")
     records = [(runner, runner.record) for runner in runners if runner.record and runner.task.is_active]

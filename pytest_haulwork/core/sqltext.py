@@ -1,7 +1,9 @@
 """The one tokeniser of SQL text. It tells where tokens and statements are; what they mean is asked of PostgreSQL."""
 
 import re
+import sys
 from collections.abc import Iterator
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -38,18 +40,27 @@ class Token(NamedTuple):
         return self.text[1:-1].replace('""', '"') if self.kind == "name" else self.word
 
 
-class Statement(Struct, frozen=True):
+class Statement(Struct, frozen=True, gc=False):
+    """It holds no tokens, since they would take many times the size of a large file."""
+
     text: str
     offset: int
-    tokens: tuple[Token, ...]  # without comments; their offsets are in the whole text
+    verb: str  # its first word; empty where it starts with something else
 
     @property
-    def verb(self) -> str:
-        return self.tokens[0].word
+    def tokens(self) -> tuple[Token, ...]:
+        """Without comments. Their offsets are in the whole text."""
+        return tuple(self.scan())
 
     @property
     def words(self) -> list[str]:
-        return [token.word for token in self.tokens]
+        return [token.word for token in self.scan()]
+
+    def scan(self) -> Iterator[Token]:
+        """Its tokens, one at a time."""
+        for kind, text, offset in tokens(self.text):
+            if kind != "comment":
+                yield Token(kind, text, self.offset + offset)
 
 
 def tokens(text: str) -> Iterator[Token]:
@@ -78,39 +89,64 @@ def without_comments(text: str) -> str:
 
 def code_of(text: str) -> list[str]:
     """What is left without comments, white space and empty statements. Equal lists mean the same SQL."""
-    code = []
-    for statement in statements(text):
-        code += [token.word or token.text for token in statement.tokens]
-        code.append(";")
-    return code
+    return list(_code(text))
+
+
+def digest_of(text: str) -> str:
+    """The SHA-256 of `code_of` as JSON, without holding that list. The ledger stores it, so it must never change."""
+    import hashlib
+    import json
+
+    digest = hashlib.sha256(b"[")
+    code = _code(text)
+    separator = ""
+    while part := list(islice(code, 10_000)):
+        digest.update((separator + json.dumps(part)[1:-1]).encode())
+        separator = ", "
+    digest.update(b"]")
+    return digest.hexdigest()
 
 
 def statements(text: str) -> Iterator[Statement]:
-    current: list[Token] = []
+    first = last = None
+    for token in _tokens_and_ends(text):
+        if token:
+            first = first or token
+            last = token
+        elif first and last:
+            yield Statement(text[first.offset : last.end], first.offset, sys.intern(first.word))
+            first = None
+
+
+def _code(text: str) -> Iterator[str]:
+    for token in _tokens_and_ends(text):
+        yield ";" if token is None else token.word or token.text
+
+
+def _tokens_and_ends(text: str) -> Iterator[Token | None]:
+    """The tokens of each statement that is not empty, without comments, and then None for its end."""
+    previous = None
     brackets = 0
     blocks = 0  # of BEGIN ATOMIC, and of CASE inside that
     for token in tokens(text):
         if token.kind == "comment":
             continue
         if token.text == ";" and brackets <= 0 and not blocks:
-            yield from _statement(text, current)
-            current = []
+            if previous:
+                yield None
+            previous = None
             brackets = 0
             continue
         if token.kind == "symbol":
             brackets += (token.text == "(") - (token.text == ")")
         elif blocks:
             blocks += (token.word == "case") - (token.word == "end")
-        elif len(token.text) == len("atomic") and token.word == "atomic" and current and current[-1].word == "begin":
+        elif len(token.text) == len("atomic") and token.word == "atomic" and previous and previous.word == "begin":
             blocks = 1
-        current.append(token)
-    yield from _statement(text, current)
-
-
-def _statement(text: str, found: list[Token]) -> Iterator[Statement]:
-    if found:
-        start = found[0].offset
-        yield Statement(text[start : found[-1].end], start, tuple(found))
+        yield token
+        previous = token
+    if previous:
+        yield None
 
 
 def _comment_end(text: str, start: int) -> int:

@@ -63,7 +63,7 @@ class Window(Struct, frozen=True, order=True):
     @staticmethod
     def last(length: Length) -> "Window":
         """The window that ends at the last midnight, in UTC. One that is not in whole days ends now."""
-        end = datetime.now(UTC).replace(second=0, microsecond=0)
+        end = utc_now().replace(second=0, microsecond=0)
         if not length.time % DAY:
             end = midnight_before(end)
         return Window(length.added_to(end, -1), end)
@@ -117,6 +117,10 @@ def read_windowing(definition: Map) -> Windowing:
     with suppress(KeyError, ValueError):
         step = Length.parse(source["step"])
     return Windowing("window" in definition, since, step)
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
 
 
 def parse_time(text: str) -> datetime:

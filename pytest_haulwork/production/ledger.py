@@ -1,7 +1,5 @@
 """The table in the real database that says which ver/ files it has had. The manual describes its format."""
 
-import hashlib
-import json
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
@@ -9,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from pytest_haulwork import HaulworkError
-from pytest_haulwork.core.sqltext import code_of
+from pytest_haulwork.core.sqltext import digest_of
 from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.taskid import TaskId
@@ -155,4 +153,4 @@ def line_for(project: Project, step: Step, tables: list[str], how: How) -> Line:
 def hash_of(step: Step) -> str:
     """Of the file before its placeholders are filled, since `{owner}` depends on who connects."""
     text = read_text(step.file.path, step.file.named_at).replace("\r\n", "\n")
-    return hashlib.sha256(json.dumps(code_of(text)).encode()).hexdigest()
+    return digest_of(text)

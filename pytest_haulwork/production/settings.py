@@ -3,7 +3,7 @@
 import os
 import re
 
-from pytest_haulwork.core.sqltext import code_of
+from pytest_haulwork.core.sqltext import without_comments
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.sql.database import READING_SETTINGS
 from pytest_haulwork.sql.scripts import read_script
@@ -16,7 +16,7 @@ _NAMES_A_SETTING = re.compile(r"time\s*zone|datestyle|intervalstyle", re.IGNOREC
 def reading_settings(project: Project, postgres: Postgres) -> dict[str, str]:
     """Only where `setup` might change them is the tests' warehouse built and asked."""
     scripts = (read_script(file, {}) for file in project.setup)
-    if not any(_NAMES_A_SETTING.search(" ".join(code_of(script.text))) for script in scripts):
+    if not any(_NAMES_A_SETTING.search(without_comments(script.text)) for script in scripts):
         return READING_SETTINGS
     if not postgres.is_available:
         return _the_databases_own()

@@ -6,7 +6,7 @@ A hint only decides what waits for what. PostgreSQL still judges every file.
 from itertools import islice
 
 from pytest_haulwork.core.findings import Fault
-from pytest_haulwork.core.sqltext import Statement, tokens
+from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.versions.plan import Step
 
 _BEFORE_A_TABLES_NAME = ("create", "or", "replace", "unlogged", "foreign", "materialized", "if", "not", "exists")
@@ -36,7 +36,10 @@ def schemas_created_by(step: Step) -> set[str]:
 
 
 def reads_rows(step: Step) -> bool:
-    return any({"select", "table"}.intersection(statement.words[2:]) for statement in _statements(step))
+    for statement in _statements(step):
+        if any(token.word in ("select", "table") for token in islice(statement.scan(), 2, None)):
+            return True
+    return False
 
 
 def deletes_rows(step: Step) -> bool:
@@ -47,8 +50,7 @@ def _heads_of_creations(step: Step) -> list[list[str]]:
     heads = []
     for statement in _statements(step):
         if statement.verb == "create":
-            code = (token for token in tokens(statement.text) if token.kind != "comment")
-            heads.append([token.identifier or token.text for token in islice(code, _LONGEST_HEAD)])
+            heads.append([token.identifier or token.text for token in islice(statement.scan(), _LONGEST_HEAD)])
     return heads
 
 

@@ -6,6 +6,7 @@ Names are looked for in the text of files here. That only words a message, and n
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 
 from msgspec.structs import replace
 from psycopg import errors
@@ -23,6 +24,7 @@ SETUP_REMEDY = (
 )
 
 _FILLERS = ("", "column", "if", "exists")
+_LONGEST_NAME = 7  # tokens, as in database.schema.table.column
 _DUPLICATES = (errors.DuplicateTable.sqlstate, errors.DuplicateObject.sqlstate, errors.DuplicateFunction.sqlstate)
 
 
@@ -32,7 +34,7 @@ def first_mention(queues: Queues, name: str) -> Position | None:
 
 def _mentions(queues: Queues, name: str) -> Iterator[Position]:
     for script, statement in _statements(queues, name):
-        yield from (script.position(token.offset) for token in statement.tokens if token.identifier == name)
+        yield from (script.position(token.offset) for token in statement.scan() if token.identifier == name)
 
 
 def _statements(queues: Queues, name: str) -> Iterator[tuple[Script, Statement]]:
@@ -46,6 +48,8 @@ def _statements(queues: Queues, name: str) -> Iterator[tuple[Script, Statement]]
 
 
 def _removed_by(statement: Statement) -> Iterator[str]:
+    if statement.verb not in ("drop", "alter"):
+        return
     names = [token.identifier for token in statement.tokens if token.identifier not in _FILLERS]
     if statement.verb == "drop":
         yield from names
@@ -64,7 +68,7 @@ def _called_name(refusal: Refused) -> str:
     if statement is None or position is None:
         return ""
     start = statement.offset + int(position) - 1
-    following = [token for token in statement.tokens if token.offset >= start]
+    following = list(islice((token for token in statement.scan() if token.offset >= start), _LONGEST_NAME))
     while len(following) > 2 and following[1].text == ".":
         del following[:2]
     return following[0].identifier if following else ""
@@ -106,7 +110,7 @@ class Adviser:
             return "remove the statement, or write IF NOT EXISTS: dapu needs a task's schema before its first file"
         if fault.sqlstate not in UNDEFINED:
             return None
-        named = [token.identifier for token in refusal.statement.tokens] if refusal.statement else []
+        named = {token.identifier for token in refusal.statement.scan()} if refusal.statement else set()
         owners = self._owners(name) if isinstance(error, errors.UndefinedTable) else self._owners_among(named)
         name = name or _called_name(refusal)
         if broken := self._broken(owners, script) or self._broken_file_naming(fault, name, script):
@@ -134,7 +138,7 @@ class Adviser:
         schema, _, name = table.rpartition(".")
         return self._project.tasks_by_table.get((schema or "public", name), [])
 
-    def _owners_among(self, names: list[str]) -> list[str]:
+    def _owners_among(self, names: set[str]) -> list[str]:
         tables = self._project.tasks_by_table.items()
         return [task_id for (_, table), tasks in tables if table in names for task_id in tasks]
 

@@ -56,9 +56,9 @@ def user(sql, database_url):
 
     def make(*grants):
         name = f"user_{uuid.uuid4().hex}"
-        sql(f"CREATE ROLE {name} LOGIN PASSWORD '{name}'")
+        sql(f"CREATE ROLE {name} LOGIN PASSWORD 'Made-up-4471'")
         for grant in grants:
             sql(f"GRANT {grant} TO {name}")
-        return make_conninfo(database_url, user=name, password=name)
+        return make_conninfo(database_url, user=name, password="Made-up-4471")
 
     return make

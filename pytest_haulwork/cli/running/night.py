@@ -3,8 +3,9 @@
 import sys
 import time
 from collections import Counter
-from datetime import UTC, datetime
 from functools import partial
+
+from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.outcome import Outcome
@@ -16,7 +17,7 @@ from pytest_haulwork.cli.running.taskrunner import TaskRunner
 from pytest_haulwork.cli.running.totals import print_totals
 from pytest_haulwork.core.findings import counted
 from pytest_haulwork.definitions.project import Project
-from pytest_haulwork.definitions.window import Window, midnight_before
+from pytest_haulwork.definitions.window import Window, midnight_before, utc_now
 from pytest_haulwork.production.windows.planning import Plan, plan_night, plan_span, why_not_caught_up
 from pytest_haulwork.production.windows.record import WindowRecord
 from pytest_haulwork.production.windows.spans import Spans
@@ -39,7 +40,7 @@ class Night:
         self._runners = runners
         self._connection = connection
         self._options = options
-        self._now = datetime.now(UTC)
+        self._now = utc_now()
         self._asked = options.span or Window.previous_day()
         self._plans: dict[str, Plan] = {}  # of the tasks that go window by window
         self._stopped: set[str] = set()  # the tasks that do nothing more
@@ -106,7 +107,7 @@ class Night:
             plan = plan_night(record, self._now, loaders)
         for loader in loaders:  # what was fetched for it would wait, and be appended with a later window
             pieces = [piece for window in plan.windows for piece in loader.coverage.pieces_of(window)]
-            plan = Plan([piece for piece in pieces if not loader.coverage.has_appended(piece)], plan.asked)
+            plan = replace(plan, windows=[piece for piece in pieces if not loader.coverage.has_appended(piece)])
         if record.fetching_tasks:  # it can load only what that task has just fetched
             plan = self._plans.get(record.fetching_tasks[0]) or Plan([plan.asked], plan.asked)
         self._plans[task_id] = plan
@@ -245,5 +246,6 @@ class Night:
             remedy = "use --assume-loaded on what the table holds, and --start and --end on the rest"
             remark(f"{task_id} may have appended {in_doubt} before its windows were recorded: {remedy}")
         if left := missing - in_doubt - planned:
-            why = why_not_caught_up(record, missing, is_loaded_by_others=bool(self._loaders_of(task_id)))
+            why = self._plans[task_id].why_not_all if task_id in self._plans else ""
+            why = why or why_not_caught_up(record, missing, is_loaded_by_others=bool(self._loaders_of(task_id)))
             remark(f"{task_id} still lacks {left}; {why or 'a run without --start and --end loads what is missing'}")

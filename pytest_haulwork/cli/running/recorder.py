@@ -23,15 +23,27 @@ from pytest_haulwork.sql.database import Database
 class WindowRecorder(Observer, OutcomeJudge):
     """From a partial read on, the window stays missing for every action. Close it after the last one."""
 
-    def __init__(self, record: WindowRecord, database: Database, window: Window, read_at: datetime) -> None:
-        """`read_at` is no later than the first request."""
+    def __init__(
+        self, record: WindowRecord, database: Database, window: Window, read_at: datetime, why_partial: str | None
+    ) -> None:
+        """`read_at` is no later than the first request. `why_partial` is for what it builds on."""
         self._record = record
         self._database = database
         self._window = window
         self._read_at = midnight_before(read_at) if record.needs_whole_days else read_at
         self._by_number = {windowed.action.number: windowed for windowed in record.actions}
         self._transaction = ExitStack()  # around all files of an SQL action
-        self.why_partial: str | None = None
+        self._why_partial = why_partial
+
+    def begin(self) -> None:
+        """Record the window as tried. Raises Fault."""
+        window = self._window
+        is_in_days = window == Window(midnight_before(window.start), midnight_before(window.end))
+        if self._record.needs_whole_days and not is_in_days:
+            message = f"{window} is a part of a day, and a task that uses only dates cannot append that alone"
+            remedy = "use --assume-loaded on that day, or delete its rows and use --forget"
+            raise Fault(self._record.task.where, message, remedy)
+        self._record.write(self._database.connection, window, "tried")
 
     def actions_to_run(self, actions: list[Action]) -> list[Action]:
         """Without an append that has the window, and without what comes before it, unless another load needs that."""
@@ -50,9 +62,9 @@ class WindowRecorder(Observer, OutcomeJudge):
         if windowed is None:
             return
         if isinstance(action, JsonLoad):
-            self.why_partial = self.why_partial or partial_read(context, action)
-        if windowed.appends and self.why_partial:
-            message = f"nothing of {self._window} is appended, since {self.why_partial}"
+            self._why_partial = self._why_partial or partial_read(context, action)
+        if windowed.appends and self._why_partial:
+            message = f"nothing of {self._window} is appended, since {self._why_partial}"
             remedy = "run it again once the read is whole; list in `skip_status` what only means that a record is gone"
             raise Fault(action.where, message, remedy)
         if isinstance(action, SqlAction):
@@ -66,7 +78,7 @@ class WindowRecorder(Observer, OutcomeJudge):
         if isinstance(action, JsonLoad) or action.number not in self._by_number:
             return
         if isinstance(action, RestApi):
-            self.why_partial = self.why_partial or _why_partial(context, action)
+            self._why_partial = self._why_partial or _why_fetch_is_partial(context, action)
         with self._transaction:
             self._write(self._by_number[action.number])
 
@@ -82,13 +94,13 @@ class WindowRecorder(Observer, OutcomeJudge):
     def _write(self, windowed: WindowedAction) -> None:
         connection = self._database.connection
         whole = Window(self._window.start, min(self._window.end, self._read_at))
-        if self.why_partial or whole != self._window:
+        if self._why_partial or whole != self._window:
             self._record.write(connection, self._window, "partial", windowed.name)
-        if not self.why_partial and whole.start < whole.end:
+        if not self._why_partial and whole.start < whole.end:
             self._record.write(connection, whole, "loaded", windowed.name)
 
 
-def _why_partial(context: ActionContext, fetch: RestApi) -> str | None:
+def _why_fetch_is_partial(context: ActionContext, fetch: RestApi) -> str | None:
     if context.state.outcome.tolerated:
         return "some requests failed"
     if fetch.output is None:

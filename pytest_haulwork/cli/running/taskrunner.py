@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from datetime import UTC, datetime
 from functools import partial
 
 import psycopg
@@ -13,7 +12,7 @@ import psycopg
 from pytest_haulwork.actions.builtin import can_run
 from pytest_haulwork.actions.context import ActionContext, Observer, RunSettings
 from pytest_haulwork.actions.engine import OutcomeJudge, attempt, run_task
-from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.actions.outcome import Outcome, blocker_among
 from pytest_haulwork.actions.replies.runs import KeptRead, TaskReplies
 from pytest_haulwork.actions.replies.workfiles import shared_folders
 from pytest_haulwork.actions.workspace import Workspace
@@ -26,7 +25,7 @@ from pytest_haulwork.contracts.written import check_written
 from pytest_haulwork.core.findings import Fault, Finding, short_path
 from pytest_haulwork.core.locks import locked_folder
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.window import Window, midnight_before
+from pytest_haulwork.definitions.window import Window, utc_now
 from pytest_haulwork.production.locks import holding_lock
 from pytest_haulwork.production.readiness import make_ready
 from pytest_haulwork.production.store import RealStore
@@ -73,24 +72,20 @@ class TaskRunner:
 
     def run(self, window: Window, *, why_partial: str | None = None, is_last: bool = True) -> None:
         """`why_partial` says that the rows which it builds on are not whole."""
-        with self._timed(), self._locked():
-            if self.record is None:
-                self._run_actions(window)
-                return
-            pieces = self.record.coverage.pieces_of(window)
-            for piece in pieces:
-                appended = self.record.coverage.has_appended(piece)
-                if appended:
-                    self.appended_before.add(piece)
+        left = window
+        while left.start < left.end:
+            with self._timed(), self._locked():
+                piece = self.record.coverage.pieces_of(left)[0] if self.record else left
+                left = Window(piece.end, left.end)
                 # The actions after an append run at least once, since they may be what failed.
-                is_last_chance = is_last and piece == pieces[-1] and not self.totals.windows
-                if len(appended) < len(self.record.actions) or is_last_chance:
+                is_last_chance = is_last and piece.end == window.end and not self.totals.windows
+                if self._has_more_than_appended(piece) or is_last_chance:
                     self._run_actions(piece, why_partial=why_partial)
 
     def resume(self, read: KeptRead, why_partial: str | None = None) -> None:
         window = read.window or Window.previous_day()
         with self._timed(), self._locked():
-            if self.record and len(self.record.coverage.pieces_of(window)) > 1:
+            if self.record and read.window and len(self.record.coverage.pieces_of(window)) > 1:
                 message = f"the kept read of {window} is left, since a part of that window has been appended since"
                 self.attempt(partial(_refuse, message, "load the rest with --start and --end"))
                 return
@@ -113,6 +108,15 @@ class TaskRunner:
                 self.record.check_rights(self._connection.renewed().connection, remark)
                 with self._locked():
                     self.record.write(self._connection.database.connection, window, "tried")
+
+    def _has_more_than_appended(self, piece: Window) -> bool:
+        """Whether an action has work in this window, other than an append that has it."""
+        if self.record is None:
+            return True
+        appended = self.record.coverage.has_appended(piece)
+        if appended:
+            self.appended_before.add(piece)
+        return len(appended) < len(self.record.actions)
 
     def _make_ready(self, context: ActionContext) -> None:
         database = self._connection.database
@@ -147,41 +151,30 @@ class TaskRunner:
 
     def _run_actions(self, window: Window, kept: KeptRead | None = None, why_partial: str | None = None) -> None:
         database = self._connection.database
-        if self.totals.windows:
-            database.reset_session()
+        record = None if kept and kept.window is None else self.record  # such a read is of no known window
         self.totals.windows += 1
         with ExitStack() as stack:
-            opening = self.replies.resume(kept) if kept else self.replies.new_run(window if self.record else None)
+            opening = self.replies.resume(kept) if kept else self.replies.new_run(window if record else None)
             run = stack.enter_context(opening)
             observers: list[Observer] = [stack.enter_context(closing(Heartbeat(database.connection)))]
             observers += self._session.reply_checks(self.files)
             actions = run.actions
             judge = OutcomeJudge()
-            if self.record:
-                read_at = kept.folder.started if kept else datetime.now(UTC)
-                judge = stack.enter_context(closing(WindowRecorder(self.record, database, window, read_at)))
-                judge.why_partial = why_partial
+            if record:
+                read_at = kept.folder.started if kept else utc_now()
+                judge = stack.enter_context(closing(WindowRecorder(record, database, window, read_at, why_partial)))
                 observers.append(judge)
                 actions = judge.actions_to_run(actions)
             context = self._context(window, run.workspace, [*observers, run])
-            outcomes = [attempt(context, "start", self.task.where, lambda: self._begin(window))]
-            if outcomes[0].status == "passed":
+            outcomes = []
+            if isinstance(judge, WindowRecorder):
+                outcomes.append(attempt(context, "start", self.task.where, judge.begin))
+            if not blocker_among(outcomes):
                 outcomes += run_task(context, actions, judge)
         if not self._report(context, outcomes):
             self.fail(window)
-            if self.record:
+            if record:
                 remark(f"{self.task.id} has failed for {window}")
-
-    def _begin(self, window: Window) -> None:
-        if self.record is None:
-            return
-        is_in_days = window == Window(midnight_before(window.start), midnight_before(window.end))
-        if self.record.needs_whole_days and not is_in_days:
-            message = f"{window} is a part of a day, and a task that uses only dates cannot append that alone"
-            raise Fault(
-                self.task.where, message, "use --assume-loaded on that day, or delete its rows and use --forget"
-            )
-        self.record.write(self._connection.database.connection, window, "tried")
 
     def fail(self, window: Window) -> None:
         self.failed.add(window)

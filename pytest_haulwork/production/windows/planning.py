@@ -17,6 +17,7 @@ MOST_CAUGHT_UP = timedelta(days=31)  # without the key `window`
 class Plan(Struct, frozen=True):
     windows: list[Window]  # the oldest first
     asked: Window  # the span that was given, or the previous day. The other windows only catch up.
+    why_not_all: str = ""  # why it leaves missing windows out, and what to do
 
 
 def plan_span(record: WindowRecord, span: Window, now: datetime) -> Plan:
@@ -36,13 +37,16 @@ def plan_night(record: WindowRecord, now: datetime, loaders: list[WindowRecord])
     previous_day = Window(today - DAY, today)
     since = record.task.windowing.since
     wanted = Spans([Window(max(previous_day.start, since or previous_day.start), today)])
+    why_not_all = ""
     for each in (record, *loaders):
         missing = each.coverage.missing(today)
-        if not why_not_caught_up(record, missing, is_loaded_by_others=bool(loaders)):
+        if why := why_not_caught_up(record, missing, is_loaded_by_others=bool(loaders)):
+            why_not_all = why
+        else:
             wanted |= missing - each.coverage.in_doubt(missing)
     wanted = Spans(fitted(record, window, now) for window in wanted)
     step = _step_of(record) or Length(DAY)
-    return Plan([window for span in wanted for window in _in_steps(span, step)], previous_day)
+    return Plan([window for span in wanted for window in _in_steps(span, step)], previous_day, why_not_all)
 
 
 def why_not_caught_up(record: WindowRecord, missing: Spans, is_loaded_by_others: bool) -> str:

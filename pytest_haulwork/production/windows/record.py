@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.window import Window, midnight_before
+from pytest_haulwork.definitions.window import Window, midnight_before, utc_now
 from pytest_haulwork.definitions.windowuse import WindowedAction, windowed_actions
 from pytest_haulwork.production.locks import LEDGER_LOCK, holding_lock
 from pytest_haulwork.production.windows import table
@@ -51,7 +51,7 @@ class WindowRecord:
         record = WindowRecord(files, actions)
         record._read(connection)
         if record.appends and record.coverage.is_empty and not record.is_closed and record._has_rows(connection):
-            until_today = Window(_BEGINNING, midnight_before(datetime.now(UTC)))
+            until_today = Window(_BEGINNING, midnight_before(utc_now()))
             record._rows_from_before = WindowLine(0, "", until_today, "unrecorded", None)
             record.coverage.take(record._rows_from_before)
         return record
