@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from functools import cache
 from typing import Any
@@ -15,10 +15,9 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.masking import excerpt, show
+from pytest_haulwork.core.masking import excerpt, show, show_value
+from pytest_haulwork.definitions.reads import Steps
 from pytest_haulwork.schemas.validators import PLACEHOLDER, Dialect
-
-Place = tuple[str | int, ...]
 
 _LONGEST_EXPLAINED = 2**18  # bytes; jsonschema would take seconds over a longer reply
 _BY_DRAFT = {
@@ -33,7 +32,7 @@ _GIVES_UP = (re.error, ArithmeticError, RecursionError, Unresolvable, AttributeE
 
 
 class _Cause(Struct, frozen=True):
-    place: Place
+    place: Steps
     message: str
     kind: tuple[str | int, ...]  # the same for the same fault in each item of a list
 
@@ -43,10 +42,10 @@ class _Cause(Struct, frozen=True):
 
 
 def explanations(
-    dialect: Dialect, validator: jsonschema_rs.Validator, value: Any, is_exempt: Callable[[Place], bool]
+    dialect: Dialect, validator: jsonschema_rs.Validator, value: Any, is_exempt: Callable[[Steps], bool]
 ) -> Iterator[str]:
     """A line for each kind of fault that `validator` finds."""
-    causes: dict[Place, list[_Cause]] = {}
+    causes: dict[Steps, list[_Cause]] = {}
     if len(jsontext.dumps(value)) <= _LONGEST_EXPLAINED:
         causes = _causes_by_place(dialect, value)
     else:
@@ -63,7 +62,7 @@ def explanations(
                 yield str(cause)
 
 
-def _causes_by_place(dialect: Dialect, value: Any) -> dict[Place, list[_Cause]]:
+def _causes_by_place(dialect: Dialect, value: Any) -> dict[Steps, list[_Cause]]:
     causes = defaultdict(list)
     try:
         for error in _explainer(dialect).iter_errors(value):
@@ -110,9 +109,9 @@ def _likeliest(error: jsonschema.ValidationError) -> jsonschema.ValidationError:
 
 def _in_json(error: jsonschema.ValidationError) -> str:
     """The library's message, with values spelled as in the reply, masked and cut short."""
-    message = error.message
+    message = error.message.replace(repr(error.instance), _shown(error.instance, error.absolute_path), 1)
     expected = error.validator_value
-    quoted = [error.instance, expected]
+    quoted = [expected]
     if error.validator in ("type", "required") and isinstance(expected, list):
         quoted += expected
     for value in quoted:
@@ -129,10 +128,15 @@ def _first_cause(validator: jsonschema_rs.Validator, value: Any) -> _Cause | Non
 
 
 def _validators_own(error: jsonschema_rs.ValidationError) -> _Cause:
-    message = error.message.replace(PLACEHOLDER, show(error.instance, 80))
+    message = error.message.replace(PLACEHOLDER, _shown(error.instance, error.instance_path))
     return _Cause(tuple(error.instance_path), message, tuple(error.schema_path))
 
 
-def _as_texts(path: Any) -> Place:
+def _shown(value: Any, path: Iterable[str | int]) -> str:
+    field = ".".join(step for step in path if isinstance(step, str))
+    return show_value(value, *filter(None, [field]), most=80)
+
+
+def _as_texts(path: Any) -> Steps:
     """The validator reports a key of digits as a number."""
     return tuple(map(str, path))

@@ -295,3 +295,15 @@ def test_a_schema_that_passes_over_the_reply_is_unchecked(project):
     plain(project, {"required": ["id"]}, [{}]).is_green().says("the reply is a list", "[unchecked]")
     plain(project, {"items": {"requried": ["id"], "x-requires": 1}}, [{}]).is_green().says("did you mean `required`?")
     plain(project, {"items": {"required": ["id"], "readOnly": True, "unit": "kg"}}, TWO).is_quiet()
+
+
+@pytest.mark.parametrize("padding", [0, 300_000], ids=["explained", "too long to explain"])
+def test_a_mismatch_hides_real_personal_data(project, api, padding):
+    record = {"id": 1, "name": "x" * padding, "owner": {"lastName": "Karulaane", "note": "kept-secret"}, "size": "huge"}
+    api.routes["/items"] = reply([record])
+    number = {"type": "integer"}
+    fields = {"owner": {"properties": {"lastName": number, "note": number}}, "size": number}
+    test = {"contract": {"response_schema": {"items": {"properties": fields}}}, "live": {"redact": ["owner.note"]}}
+    run = project.run("--haulwork-live", task=SIMPLE, test=test).fails("live::1-restapi", "owner.lastName")
+    run.never_says("Karulaane", "kept-secret")
+    assert padding or '"huge"' in run.output
