@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_haulwork.actions.replies.index import Entry
-from pytest_haulwork.actions.replies.provenance import Provenance, SavedReply
+from pytest_haulwork.actions.replies.provenance import ReplyProvenance, SavedReply
 
 
-class Leftovers:
+class SideFiles:
     def __init__(self, path: str) -> None:
         self._note = Path(f"{path}.request")
         self._folder = Path(f"{path}.kept")
@@ -17,7 +17,7 @@ class Leftovers:
         """The name that says which request the file itself answers, or an empty text."""
         with suppress(FileNotFoundError):
             name = self._note.read_text("utf-8", errors="replace")
-            if Provenance.in_name(name):
+            if ReplyProvenance.in_name(name):
                 return os.path.basename(name)
         return ""
 
@@ -25,7 +25,7 @@ class Leftovers:
         files = sorted(self._folder.glob("restapi_*.json"))
         return [SavedReply.of(Entry(str(file), {})) for file in files]
 
-    def make_way(self, path: str, new: Provenance | None) -> None:
+    def make_way(self, path: str, new: ReplyProvenance | None) -> None:
         """The file at `path` is about to be replaced. What the new reply does not supersede goes on waiting."""
         name = self.noted_name()
         if name and os.path.isfile(path):

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.replies.index import partial_reason
-from pytest_haulwork.actions.replies.leftovers import Leftovers
-from pytest_haulwork.actions.replies.provenance import Provenance, ReplyNames
+from pytest_haulwork.actions.replies.leftovers import SideFiles
+from pytest_haulwork.actions.replies.provenance import ReplyNames, ReplyProvenance
 from pytest_haulwork.actions.replies.readers import leaves_a_receipt, loader_of, written_path
 from pytest_haulwork.actions.replies.statefolder import Manifest, RunFolder, StateFolder, path_in_project
 from pytest_haulwork.definitions.actions.base import Action
@@ -41,9 +41,9 @@ def set_aside(context: ActionContext, action: Action, state: Callable[[], StateF
     path = shared_reply_of(context, action)
     if path is None:
         return None
-    leftovers = Leftovers(path)
+    leftovers = SideFiles(path)
     if isinstance(action, RestApi) and (leftovers.noted_name() or leftovers.older_replies()):
-        leftovers.make_way(path, Provenance.in_name(ReplyNames(context, action).next({})))
+        leftovers.make_way(path, ReplyProvenance.in_name(ReplyNames(context, action).next({})))
     leftovers.tidy()
     if not workspace.exists(path) or partial_reason(workspace, path) or leaves_a_receipt(context, path):
         return None

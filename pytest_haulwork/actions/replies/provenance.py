@@ -22,25 +22,25 @@ from pytest_haulwork.http.variables import uses_of
 _NAME = re.compile(r"restapi_(\d{8}_\d{6}_\d{6})_\d+_\d+_([0-9a-f]{6})([0-9a-f]{16})\.json")
 
 
-class Provenance(Struct, frozen=True):
+class ReplyProvenance(Struct, frozen=True):
     run: str
     task: str  # a digest, as is `request`
     request: str
 
     @staticmethod
-    def in_name(name: str) -> "Provenance | None":
+    def in_name(name: str) -> "ReplyProvenance | None":
         """None for a name that dapu, a person or version 0.1 gave."""
         match = _NAME.fullmatch(os.path.basename(name))
-        return Provenance(*match.groups()) if match else None
+        return ReplyProvenance(*match.groups()) if match else None
 
 
 class SavedReply(Struct, frozen=True):
     entry: Entry
-    provenance: Provenance | None
+    provenance: ReplyProvenance | None
 
     @staticmethod
     def of(entry: Entry) -> "SavedReply":
-        return SavedReply(entry, Provenance.in_name(entry.file))
+        return SavedReply(entry, ReplyProvenance.in_name(entry.file))
 
 
 class ReplyNames:

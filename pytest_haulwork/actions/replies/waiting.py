@@ -4,9 +4,15 @@ import os
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.replies.index import Entry, mark_partial, read_index, write_index
-from pytest_haulwork.actions.replies.leftovers import Leftovers
+from pytest_haulwork.actions.replies.leftovers import SideFiles
 from pytest_haulwork.actions.replies.loadnote import LoadNote
-from pytest_haulwork.actions.replies.provenance import Provenance, ReplyNames, SavedReply, not_superseded, of_last_runs
+from pytest_haulwork.actions.replies.provenance import (
+    ReplyNames,
+    ReplyProvenance,
+    SavedReply,
+    not_superseded,
+    of_last_runs,
+)
 from pytest_haulwork.actions.replies.readers import leaves_a_receipt
 from pytest_haulwork.actions.replies.workfiles import work_paths
 from pytest_haulwork.actions.workspace import Workspace
@@ -50,7 +56,7 @@ class Waiting:
 def _with_own_request(context: ActionContext, load: JsonLoad, reply: SavedReply) -> SavedReply:
     """A single reply that this run has fetched has no name that says so."""
     for fetch in context.task.fetches_for(load):
-        return SavedReply(reply.entry, Provenance.in_name(ReplyNames(context, fetch).next({})))
+        return SavedReply(reply.entry, ReplyProvenance.in_name(ReplyNames(context, fetch).next({})))
     return reply
 
 
@@ -62,7 +68,7 @@ class _Pointer:
         self._load = load
         self._workspace = workspace
         self._path = path
-        self._leftovers = Leftovers(path) if workspace.outlives_run(path) else None
+        self._leftovers = SideFiles(path) if workspace.outlives_run(path) else None
         self._holds_receipt = False
         self.replies = self._listed() if load.is_index else self._single()
         self._note = None
@@ -101,7 +107,7 @@ class _Pointer:
                 return replies
             # Spelled as the pointer spells it, the name would lead to this run's work file.
             stored = os.path.join(os.path.dirname(stored), os.curdir, os.path.basename(stored))
-        return [*replies, SavedReply(Entry(stored, {}), Provenance.in_name(name))]
+        return [*replies, SavedReply(Entry(stored, {}), ReplyProvenance.in_name(name))]
 
     def _listed(self) -> list[SavedReply]:
         assert self._load.origin

@@ -23,7 +23,7 @@ _PASTE = "run `haulwork infer` without --write, and paste what you need"
 
 def write_additions(session: Session, files: TaskFiles, proposals: list[LoadProposal]) -> list[str]:
     """Gives the lines that say what it did, and what it left. The task's own tests judge each attempt."""
-    writer = _Writer(session, files, proposals)
+    writer = _Additions(session, files, proposals)
     before = try_task(session, files)
     while True:
         with closing(Edits()) as edits:
@@ -51,7 +51,7 @@ def _new_findings(session: Session, files: TaskFiles, before: dict[str, list[Out
     return findings
 
 
-class _Writer:
+class _Additions:
     def __init__(self, session: Session, files: TaskFiles, proposals: list[LoadProposal]) -> None:
         self._files = files
         self._in_table = _columns_in_table(session, files)
