@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Fault, Finding, Position, listing, nearest, suggest
 from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.feeds import Feed, feeds_of, paging_reads
+from pytest_haulwork.definitions.feeds import Feed, deletion_feeds, feeds_of, paging_reads
 from pytest_haulwork.definitions.paths import PathError
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.reads import lacking, spelled
@@ -93,6 +93,10 @@ def _paths(files: TaskFiles, fetch: RestApi, schema: ReplySchema) -> Iterator[Fi
     for _, group in groupby(feeds, lambda feed: (id(feed.load), id(feed.column))):
         if feed := _first_lacking(list(group), schema):
             yield _not_in_schema(feed, schema, *_reader_of(feed, fetch))
+    for load in files.task.loads_of(fetch):
+        lacks = [_first_lacking(reads, schema) for reads in deletion_feeds(fetch, load, SchemaShape(schema))]
+        if lacks and lacks[0] and all(lacks):
+            yield _not_in_schema(lacks[0], schema, "`deleted`", load.source.at("deleted"))
     for mark, reads in paging_reads(fetch).items():
         if feed := _first_lacking([Feed(read.steps, read, None) for read in reads], schema):
             yield _not_in_schema(feed, schema, f"`{mark.key}`", mark.where)
