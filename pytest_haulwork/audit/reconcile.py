@@ -14,6 +14,7 @@ from pytest_haulwork.actions.outcome import MAX_LOGGED_REQUESTS, Outcome, blocke
 from pytest_haulwork.audit.item import in_an_audit
 from pytest_haulwork.audit.productionrows import Counted, ProductionRows
 from pytest_haulwork.audit.sourcerows import Records, SourceRows, actions_to_run, keyed_load
+from pytest_haulwork.catalog.snapshot import describe_table
 from pytest_haulwork.contracts.counting import sample_lines
 from pytest_haulwork.core.findings import Fault, Finding, NotRun, counted, listing
 from pytest_haulwork.definitions.given import takes_files_from_others
@@ -63,13 +64,17 @@ def run_reconcile(sandbox: Sandbox, files: TaskFiles) -> Outcome:
 
 
 def _last_loaded(sandbox: Sandbox, files: TaskFiles) -> Window | None:
+    """The window to read. Raises Fault where production has no table, so that no request is sent in vain."""
     __tracebackhide__ = True
     options = sandbox.session.options
     assert options.audit
-    if not any(map(names_in_request, files.task.fetches)):
-        return None
+    task = files.task
     with open_production(options.audit, options.sql_timeout) as production:
-        return last_loaded_window(production.connection, files)
+        if describe_table(production.connection, task.schema, task.table) is None:
+            message = f"production has no table {task.table_name}, so there is nothing to compare"
+            raise Fault(task.where, message, "deploy the task, and let it load")
+        is_windowed = any(map(names_in_request, task.fetches))
+        return last_loaded_window(production.connection, files) if is_windowed else None
 
 
 def _live_scenario(files: TaskFiles, window: Window | None) -> Scenario:

@@ -128,3 +128,9 @@ def test_the_audit_finds_a_missing_window(loaded, haulwork, project, database_ur
     project.run(f"--haulwork-audit={database_url}").is_quiet()
     haulwork("run", "routes", "--db", database_url, "--start", "2026-03-03", "--end", "2026-03-04")
     project.run(f"--haulwork-audit={database_url}").fails("audit", "2026-03-02", "[window-missing]")
+
+
+def test_nothing_is_fetched_for_a_table_that_production_lacks(project, api, database_url):
+    run = project.run(f"--haulwork-audit={database_url}", "--haulwork-live", task=task(fetch(), load()))
+    run.fails("reconcile", "nothing to compare")
+    assert api.seen == []
