@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import cached_property, partial
 
+from pytest_haulwork.audit.production import Production
 from pytest_haulwork.audit.provenance import Provenance
 from pytest_haulwork.audit.scheduler import DAPU_TABLES
 from pytest_haulwork.audit.server import read_server
@@ -17,7 +18,6 @@ from pytest_haulwork.rules.dapu.meta import meta_place
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.sql.database import Database
-from pytest_haulwork.sql.readonly import open_production
 from pytest_haulwork.versions.plan import PROJECT, Step, queues_of
 from pytest_haulwork.warehouse.databases import Warehouse
 
@@ -28,7 +28,7 @@ class ExpectedWarehouse:
     def __init__(self, sandbox: Sandbox, database: Database) -> None:
         self._project = sandbox.project
         self._warehouse = sandbox.warehouse
-        self._options = sandbox.session.options
+        self._production = sandbox.session.shared(Production)
         self._others: list[tuple[Difference, Step]] | None = None
         self._reporter = ""  # the task that reports what the project's own files should have made
         self.server = read_server(database.connection)
@@ -68,8 +68,7 @@ class ExpectedWarehouse:
         with_objects = any(one.kind == "function" or one.grants for one in objects) or self._has_revoke
         if not (expected.tables or with_objects):
             return []
-        assert self._options.audit
-        with open_production(self._options.audit, self._options.sql_timeout) as production:
+        with self._production.reading() as production:
             real = take_snapshot(production.connection, expected.tables, with_objects=with_objects)
         for name, table in list(expected.tables.items()):
             if table.is_partition and name in real.tables:  # its parent says how it is

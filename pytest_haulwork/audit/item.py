@@ -11,8 +11,8 @@ from psycopg import errors
 from pytest_haulwork.actions.engine import as_fault
 from pytest_haulwork.actions.hiding import hide_stored_values, secrets_for
 from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.audit.production import Production
 from pytest_haulwork.audit.registry import read_books
-from pytest_haulwork.audit.server import read_server
 from pytest_haulwork.audit.structure import Observed, compare_with_warehouse, has_warehouse
 from pytest_haulwork.catalog.model import CatalogTable
 from pytest_haulwork.catalog.snapshot import take_snapshot
@@ -28,7 +28,7 @@ from pytest_haulwork.rules.ignoring import is_ignored
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.sql.errors import fault_from, remedy_for
-from pytest_haulwork.sql.readonly import ReadOnlyDatabase, open_production
+from pytest_haulwork.sql.readonly import ReadOnlyDatabase
 from pytest_haulwork.tables.postgres import PostgresTable
 
 _REMEDIES = {
@@ -58,7 +58,7 @@ def run_audit(sandbox: Sandbox, files: TaskFiles) -> Outcome:
 
 class _Audit:
     def __init__(self, session: Session, files: TaskFiles, secrets: Secrets) -> None:
-        self._session = session
+        self._production = session.shared(Production)
         self._secrets = secrets
         self._files = files
         self._task = files.task
@@ -84,9 +84,7 @@ class _Audit:
 
     def read_production(self) -> list[Finding]:
         __tracebackhide__ = True
-        options = self._session.options
-        assert options.audit
-        with open_production(options.audit, options.sql_timeout) as database:
+        with self._production.reading() as database:
             findings = self.found(partial(self._check_production, database))
             hide_stored_values(self._secrets, self._files, database, findings)
         return findings
@@ -98,7 +96,7 @@ class _Audit:
         with database.trial():  # so that the connection outlives an error
             snapshot = take_snapshot(database.connection, [(self._task.schema, self._task.table)])
             books = read_books(database, self._files, table_exists=bool(snapshot.tables))
-            self._observed = Observed(snapshot, read_server(database.connection), books.version)
+            self._observed = Observed(snapshot, self._production.server(database), books.version)
             yield from books.findings
             yield from check_windows(database.connection, self._files)
             yield from self._check_contract(database, self._observed.table)

@@ -1,11 +1,10 @@
 """Which ver/ file made each part of the warehouse, found by watching it being built."""
 
-import re
 from typing import NamedTuple
 
 from pytest_haulwork.catalog.diff import Difference, diff_snapshots
 from pytest_haulwork.catalog.model import Snapshot
-from pytest_haulwork.catalog.snapshot import take_snapshot
+from pytest_haulwork.catalog.snapshot import take_changes, take_snapshot
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.sql.database import FIRST_USER_OID, Database
@@ -29,8 +28,6 @@ _CHANGED_SINCE = f"""SELECT nspname, relname
                 JOIN pg_catalog.pg_attribute ON atttypid = enumtypid
         ) AS catalog_rows (oid, written)
         WHERE oid >= {FIRST_USER_OID} AND age(written) <= age(%s::text::xid))"""
-# Only spares most files a query. The catalog says what they did.
-_MAY_CHANGE_OBJECTS = re.compile(r"function|procedure|routine|aggregate|grant|revoke", re.IGNORECASE)
 _OF_A_COLUMN = ("type", "labels", "nullable", "default")
 
 
@@ -57,21 +54,20 @@ class Provenance(FileWatcher):
         """Only the tables whose catalog rows are new are looked at, and the task's own, which may have lost some."""
         assert self._known
         changed = set(database.execute(_CHANGED_SINCE, (self._since,)))
-        ((self._since,),) = database.execute(_NOW)
         if step.task_id != PROJECT:
             task = TaskId.parse(step.task_id)
             changed.add((task.schema, task.table))
-        with_objects = bool(_MAY_CHANGE_OBJECTS.search(step.script().text))
-        new = take_snapshot(database.connection, changed, with_objects=with_objects)
-        old = Snapshot(self._known.only(changed).tables, self._known.objects if with_objects else {}, new.owner)
+        new = take_changes(database.connection, changed, self._since)
+        ((self._since,),) = database.execute(_NOW)
+        known = self._known
+        old_objects = {name: known.objects[name] for name in new.objects if name in known.objects}
         self._files_seen += 1
-        for difference in diff_snapshots(old, new):
+        for difference in diff_snapshots(Snapshot(known.only(changed).tables, old_objects), new):
             self._made[_key_of(difference)] = _Made(self._files_seen, step)
         for name in changed:
-            self._known.tables.pop(name, None)
-        self._known.tables.update(new.tables)
-        if with_objects:
-            self._known = Snapshot(self._known.tables, new.objects)
+            known.tables.pop(name, None)
+        known.tables.update(new.tables)
+        known.objects.update(new.objects)
 
     def step_of(self, difference: Difference) -> Step | None:
         """For a difference from the warehouse. None for what no file has ever had."""

@@ -12,6 +12,7 @@ from pytest_haulwork.actions.engine import as_fault
 from pytest_haulwork.actions.hiding import hide_stored_values
 from pytest_haulwork.actions.outcome import MAX_LOGGED_REQUESTS, Outcome, blocker_among
 from pytest_haulwork.audit.item import in_an_audit
+from pytest_haulwork.audit.production import Production
 from pytest_haulwork.audit.productionrows import Counted, ProductionRows
 from pytest_haulwork.audit.sourcerows import Records, SourceRows, actions_to_run, keyed_load
 from pytest_haulwork.catalog.snapshot import describe_table
@@ -32,7 +33,6 @@ from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.steps import run_dependencies
 from pytest_haulwork.sql.errors import fault_from, remedy_for
-from pytest_haulwork.sql.readonly import open_production
 from pytest_haulwork.tables.postgres import PostgresTable
 
 NAME = "reconcile"
@@ -41,7 +41,7 @@ _MAY_HAVE_CHANGED = "the source may have changed since the last load; if this st
 
 
 def run_reconcile(sandbox: Sandbox, files: TaskFiles) -> Outcome:
-    """No connection to production is open while the API is read."""
+    """No transaction is open in production while the API is read."""
     __tracebackhide__ = True
     task = files.task
     source = SourceRows(task)
@@ -66,10 +66,8 @@ def run_reconcile(sandbox: Sandbox, files: TaskFiles) -> Outcome:
 def _last_loaded(sandbox: Sandbox, files: TaskFiles) -> Window | None:
     """The window to read. Raises Fault where production has no table, so that no request is sent in vain."""
     __tracebackhide__ = True
-    options = sandbox.session.options
-    assert options.audit
     task = files.task
-    with open_production(options.audit, options.sql_timeout) as production:
+    with sandbox.session.shared(Production).reading() as production:
         if describe_table(production.connection, task.schema, task.table) is None:
             message = f"production has no table {task.table_name}, so there is nothing to compare"
             raise Fault(task.where, message, "deploy the task, and let it load")
@@ -125,12 +123,10 @@ class _Reconciler:
         __tracebackhide__ = True
         if raw := [name for name in self._load.keys if name not in self._task.loaded_columns]:
             raise NotRun(f"the key column `{raw[0]}` does not come from the API, so no record can be looked up")
-        options = self._run.session.options
-        assert options.audit
         has_other_loaders = len(self._run.files.project.tasks_by_table[self._task.schema, self._task.table]) > 1
         is_whole = self._run.origin(actions) is Origin.REAL and not has_other_loaders
         records = self._source.records(self._run.context)
-        with open_production(options.audit, options.sql_timeout, one_snapshot=True) as database:
+        with self._run.session.shared(Production).reading(one_snapshot=True) as database:
             try:
                 production = ProductionRows(PostgresTable(database, self._task), self._load)
                 return list(self._compare(production, records, is_whole))

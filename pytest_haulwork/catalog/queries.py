@@ -92,24 +92,23 @@ USERS_TABLES = f"{_USERS_SCHEMA} AND NOT relispartition AND {_USERS_TABLE}"
 
 # A function's text is without its name and arguments. An aggregate has none. What is internal goes with its owner,
 # as the sequence of an identity does.
-OBJECTS = f"""SELECT o.oid::int8 AS oid, CASE kind WHEN 'schema' THEN '' ELSE nspname END AS schema, name, kind,
+_OBJECTS = f"""SELECT o.oid::int8 AS oid, CASE kind WHEN 'schema' THEN '' ELSE nspname END AS schema, name, kind,
         pg_get_userbyid(owner) AS owner, arguments, definition, stamp,
         {_GRANTS.format(owner="owner", lists="SELECT acl, ''")}
     FROM (
         SELECT 'pg_proc', oid, pronamespace, proname, 'function', proowner, '(' || oidvectortypes(proargtypes) || ')',
             CASE WHEN prokind <> 'a' THEN substring(pg_get_functiondef(oid) FROM '\\(.*') END, {_STAMP.format("p")},
-            coalesce(proacl, acldefault('f', proowner))
+            coalesce(proacl, acldefault('f', proowner)), xmin
         FROM pg_proc p WHERE oid >= {FIRST_USER_OID}
-        UNION ALL SELECT 'pg_class', oid, relnamespace, relname, 'sequence', relowner, '', NULL, '', relacl
+        UNION ALL SELECT 'pg_class', oid, relnamespace, relname, 'sequence', relowner, '', NULL, '', relacl, xmin
         FROM pg_class WHERE relkind = 'S'
-        UNION ALL SELECT 'pg_type', oid, typnamespace, typname, 'type', typowner, '', NULL, '', NULL
+        UNION ALL SELECT 'pg_type', oid, typnamespace, typname, 'type', typowner, '', NULL, '', NULL, xmin
         FROM pg_type WHERE oid >= {FIRST_USER_OID} AND typtype IN ('d', 'e', 'r')
-        UNION ALL SELECT 'pg_namespace', oid, oid, nspname, 'schema', nspowner, '', NULL, '', nspacl
+        UNION ALL SELECT 'pg_namespace', oid, oid, nspname, 'schema', nspowner, '', NULL, '', nspacl, xmin
         FROM pg_namespace WHERE nspname <> 'public'
-    ) AS o (catalog, oid, namespace, name, kind, owner, arguments, definition, stamp, acl)
+    ) AS o (catalog, oid, namespace, name, kind, owner, arguments, definition, stamp, acl, written)
     JOIN pg_namespace n ON n.oid = namespace
-    WHERE {_USERS_SCHEMA} AND {_OUTSIDE_EXTENSIONS.format(catalog="catalog", oid="o.oid", kinds="'e', 'i'")}
-    ORDER BY kind, nspname, name, arguments"""
+    WHERE {_USERS_SCHEMA} AND {_OUTSIDE_EXTENSIONS.format(catalog="catalog", oid="o.oid", kinds="'e', 'i'")}"""
 
 OWNER = "SELECT pg_get_userbyid(datdba) FROM pg_database WHERE datname = current_database()"
 
@@ -117,6 +116,11 @@ OWNER = "SELECT pg_get_userbyid(datdba) FROM pg_database WHERE datname = current
 def tables_where(condition: str) -> str:
     """The query for the tables and views that meet a condition on `pg_class c` and its schema."""
     return f"{_TABLES} AND {condition} ORDER BY nspname, relname"
+
+
+def objects_where(condition: str) -> str:
+    """The same for the other objects. The condition may ask which transaction has `written` them."""
+    return f"{_OBJECTS} AND {condition} ORDER BY kind, nspname, name, arguments"
 
 
 def as_json(query: str) -> str:

@@ -33,9 +33,20 @@ def take_snapshot(
 
     It works inside a transaction and outside one, and leaves no setting or lock behind.
     """
-    condition = queries.USERS_TABLES if names is None else _is_among(list(names))
-    of_tables = queries.as_json(queries.tables_where(condition))
-    of_objects = queries.as_json(queries.OBJECTS) if names is None or with_objects else "'[]'"
+    if names is None:
+        return _snapshot_where(connection, queries.USERS_TABLES, "true")
+    return _snapshot_where(connection, _is_among(list(names)), "true" if with_objects else None)
+
+
+def take_changes(connection: Connection, names: Iterable[TableName], since: str) -> Snapshot:
+    """The named tables, and the other objects that the transaction `since` or a later one has written."""
+    is_new = f"age(written) <= age({text_literal(since)}::xid)"
+    return _snapshot_where(connection, _is_among(list(names)), is_new)
+
+
+def _snapshot_where(connection: Connection, table_test: str, object_test: str | None) -> Snapshot:
+    of_tables = queries.as_json(queries.tables_where(table_test))
+    of_objects = queries.as_json(queries.objects_where(object_test)) if object_test else "'[]'"
     tables, objects, owner = _in_same_spelling(connection, f"SELECT {of_tables}, {of_objects}, ({queries.OWNER})")
     return Snapshot(
         tables={(table.schema, table.name): table for table in _tables.decode(tables)},

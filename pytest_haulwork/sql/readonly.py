@@ -76,9 +76,15 @@ class ReadOnlyDatabase(Database):
         return [column.name for column in fetched.description or ()], rows, len(rows) + others
 
 
+def connect_to_read(url: str) -> Connection:
+    """Raises HaulworkError, without the URL's password."""
+    __tracebackhide__ = True
+    return connect(url, fallback_application_name="haulwork audit")
+
+
 @contextmanager
 def open_production(url: str, timeout: int, one_snapshot: bool = False) -> Iterator[ReadOnlyDatabase]:
     """Raises HaulworkError, without the URL's password. Each statement has `timeout` seconds."""
     __tracebackhide__ = True  # the frame holds the password
-    with closing(connect(url, fallback_application_name="haulwork audit")) as connection:
+    with closing(connect_to_read(url)) as connection:
         yield ReadOnlyDatabase(connection, timeout, one_snapshot)

@@ -134,3 +134,15 @@ def test_nothing_is_fetched_for_a_table_that_production_lacks(project, api, data
     run = project.run(f"--haulwork-audit={database_url}", "--haulwork-live", task=task(fetch(), load()))
     run.fails("reconcile", "nothing to compare")
     assert api.seen == []
+
+
+def test_a_connection_that_production_has_closed_is_made_anew(loaded, api, project, database_url):
+    def slow_api(request):
+        with connect(database_url) as admin:
+            admin.execute("""SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+                WHERE datname = current_database() AND application_name = 'haulwork audit'""")
+        return reply([record(1)])
+
+    loaded(task(fetch(), load(*COLS)), [record(1)])
+    api.routes["/items"] = slow_api
+    project.run(f"--haulwork-audit={database_url}", "--haulwork-live").is_quiet()
