@@ -85,7 +85,7 @@ class Content:
                 raise Undecodable(reason, "" if "HTML" in reason else _NOT_READ)
 
 
-class Json(Content):
+class JsonDocument(Content):
     format = "json"
     title = "JSON"
     media_type = "application/json"
@@ -208,7 +208,7 @@ class Csv(Records):
         return CsvText(self.utf8)
 
 
-FORMATS: dict[str, type[Content]] = {kind.format: kind for kind in (Json, Ndjson, Csv)}
+FORMATS: dict[str, type[Content]] = {kind.format: kind for kind in (JsonDocument, Ndjson, Csv)}
 
 
 def decode(body: bytes, content_type: str | None = None, declared: str | None = None) -> Content:
@@ -216,8 +216,8 @@ def decode(body: bytes, content_type: str | None = None, declared: str | None = 
     kind, charset = _described_by(content_type or "")
     if declared:
         kind = FORMATS[declared]
-    elif kind is not Json and _is_mislabelled(kind, body):
-        kind = Json
+    elif kind is not JsonDocument and _is_mislabelled(kind, body):
+        kind = JsonDocument
     return kind(body, charset)
 
 
@@ -236,7 +236,7 @@ def _described_by(content_type: str) -> tuple[type[Content], str | None]:
         return Csv, charset
     if subtype.endswith(("ndjson", "jsonl", "jsonlines", "json-lines")):
         return Ndjson, charset
-    return Json, charset
+    return JsonDocument, charset
 
 
 def _is_mislabelled(kind: type[Content], body: bytes) -> bool:

@@ -40,10 +40,13 @@ class Exchange(Struct):
     seconds: float
 
 
-class Refused(RequestFault):
+class StatusFault(RequestFault):
     """The API answered, but not with 2xx."""
 
     status = 0
+
+
+Refused = StatusFault
 
 
 class Stopped(Exception):
@@ -158,7 +161,7 @@ class Client:
         message = f"{request} got {status_text(outcome.status)}{after}"
         if outcome.is_pending:
             message += ", so its data is not ready"
-        refusal = Refused(self._spec.where, message, remedy, *_details(outcome))
+        refusal = StatusFault(self._spec.where, message, remedy, *_details(outcome))
         refusal.status = outcome.status
         return refusal
 

@@ -19,7 +19,7 @@ from pytest_haulwork.definitions.reads import missing_from, spelled
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagecontent import search
 from pytest_haulwork.http.pagesigns import Sign, possible_pointers, signs_of_more
-from pytest_haulwork.http.wanted import Count, Wanted
+from pytest_haulwork.http.wanted import Count, WantedData
 
 _NO = ("false", "no", "0", "")
 
@@ -249,7 +249,7 @@ def said_to_go_on(paging: Pagination, page: Page) -> Shortfall | None:
     return Shortfall(paging.pointer.where, reason, remedy)
 
 
-def shown_to_go_on(fetch: RestApi, wanted: Wanted, page: Page, is_first: bool, met_total: bool) -> Shortfall | None:
+def shown_to_go_on(fetch: RestApi, wanted: WantedData, page: Page, is_first: bool, met_total: bool) -> Shortfall | None:
     """What the last page shows outside the places that `pagination` names."""
     paging = fetch.paging
     assert paging

@@ -25,12 +25,12 @@ SIGNS = {
         rf"{_NEXT}(?:id|key)?|(?:end|page|paging|after)?cursor|after|marker|scrollid|page(?:token|marker)"
         r"|continuation(?:token)?|following|lastevaluatedkey"
     ),
-    "more": r"(?:has)?more(?:pages|results|items|records|data)?|hasnext(?:page)?|istruncated",
+    "more": r"(?:has)?more(?:pages|results|items|records|data)?|hasnext(?:page)?|istruncated|exceededtransferlimit",
     "last": r"(?:is)?last(?:page)?",
     # How long the list is, and where this page lies in it.
     "total": (
         rf"(?:wp|hydra|pagination)?total{_THINGS}?|total(?:number|num)of{_THINGS}|(?:odata|paginationitem)count"
-        r"|(?:result|item|record|row)s?total|numfound|numbermatched|nbhits|recordsfiltered"
+        r"|(?:result|row)s?total|numfound|numbermatched|nbhits|recordsfiltered"
     ),
     "count": r"count|(?:result|item|record|hit)s?count|numresults|found",
     "pages": r"(?:wp|pagination)?(?:totalpages?|totalpagecount|pagecount)|(?:num|nb|numberof)?pages|lastpage",
@@ -54,7 +54,21 @@ SIGNS = {
     "only envelope": r"meta|metadata|pag(?:ing|ination)|pageinfo",  # even where it holds a list of its own
 }
 # Each name of a way to the next page, and `links`, holds one of these. So most replies need no pattern compiled.
-_STEMS = ("next", "more", "trunc", "last", "cursor", "after", "marker", "scroll", "page", "continu", "follow", "link")
+_STEMS = (
+    "next",
+    "more",
+    "trunc",
+    "last",
+    "cursor",
+    "after",
+    "marker",
+    "scroll",
+    "page",
+    "continu",
+    "follow",
+    "link",
+    "exceed",
+)
 _URL = r"(?i)https?://|[/?]"
 _RANGE = r"\d{1,18}-(\d{1,18})/(\d{1,18})"
 _NO_TOKEN = (0, -1, "", "0", "-1")

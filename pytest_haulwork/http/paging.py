@@ -12,7 +12,7 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, RequestFault, counted, listing
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.http.client import Client, Refused
+from pytest_haulwork.http.client import Client, StatusFault
 from pytest_haulwork.http.messages import Reply, Request, origin_of, sendable
 from pytest_haulwork.http.pagecontent import items_in, records_in, undecodable
 from pytest_haulwork.http.pageends import Page, Shortfall, Tally, keys_of, said_to_go_on, shown_to_go_on
@@ -20,14 +20,14 @@ from pytest_haulwork.http.pagelinks import next_url_in
 from pytest_haulwork.http.pageparams import given_number, takes_json, with_paging_params
 from pytest_haulwork.http.pagesigns import means
 from pytest_haulwork.http.redirects import keeps_origin
-from pytest_haulwork.http.wanted import Listing, Wanted
+from pytest_haulwork.http.wanted import RecordList, WantedData
 from pytest_haulwork.rules.codes import rule
 
 MAX_PAGES = 10_000
 
 _MAY_MEAN_THE_END = (400, 404, 410, 416, 422)
 
-Inspect = Callable[[Request, Reply, Any, Listing | None], None]
+Inspect = Callable[[Request, Reply, Any, RecordList | None], None]
 
 
 class Pages:
@@ -37,7 +37,7 @@ class Pages:
     """
 
     def __init__(
-        self, fetch: RestApi, wanted: Wanted, client: Client, first: Request, inspect: Inspect, sample: int
+        self, fetch: RestApi, wanted: WantedData, client: Client, first: Request, inspect: Inspect, sample: int
     ) -> None:
         assert fetch.paging
         self._wanted = wanted
@@ -99,7 +99,7 @@ class Pages:
         endings = self._paging.end_status if self._count else self._fetch.request.skip_status
         try:
             answered_at, reply = self._client.fetch(request)
-        except Refused as refusal:
+        except StatusFault as refusal:
             if refusal.status in endings:
                 return None
             if self._last and not self._last.has_more and refusal.status in _MAY_MEAN_THE_END:
@@ -115,12 +115,12 @@ class Pages:
             content = reply.json
         except jsontext.NotJson as reason:
             raise undecodable(self._fetch, request, reply, reason) from None
-        listing = self._wanted.listing(request, reply, content)
-        self._inspect(request, reply, content, listing)
+        record_list = self._wanted.record_list(request, reply, content)
+        self._inspect(request, reply, content, record_list)
         records = records_in(self._fetch, request, content, is_first=self._last is None)
         items = items_in(self._fetch, content, records)
-        counts_the_items = listing and listing.length == len(items) and self._starts_at_a_known_place
-        count = self._wanted.count(listing, content) if counts_the_items else None
+        counts_the_items = record_list and record_list.length == len(items) and self._starts_at_a_known_place
+        count = self._wanted.count(record_list, content) if counts_the_items else None
         return records, Page(self._paging, request, reply, items, count)
 
     @cached_property

@@ -8,7 +8,7 @@ from msgspec import Struct
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagesigns import ReplyField, Sign, means, signs_of_more
-from pytest_haulwork.http.wanted import Count, count_among, listing_at
+from pytest_haulwork.http.wanted import Count, count_among, record_list_at
 
 _UNKNOWN = "..."
 
@@ -21,15 +21,15 @@ class Proposal(Struct, frozen=True):
 def propose_pagination(request: Request, reply: Reply, records_path: str | None) -> Proposal:
     """Raises Undecodable."""
     page = reply.json
-    listing = listing_at(request, reply, page, records_path)
-    if listing is None:
+    record_list = record_list_at(request, reply, page, records_path)
+    if record_list is None:
         return Proposal()
-    numbers = [field for field in listing.beside if field.number is not None]
-    count = count_among(numbers, listing.length, page)
+    numbers = [field for field in record_list.beside if field.number is not None]
+    count = count_among(numbers, record_list.length, page)
     signs = [
-        sign for sign in signs_of_more(reply, page) if listing.steps[: len(sign.owner or ())] == (sign.owner or ())
+        sign for sign in signs_of_more(reply, page) if record_list.steps[: len(sign.owner or ())] == (sign.owner or ())
     ]
-    shown = best_sign(signs) or count.beyond(listing.length, 1)
+    shown = best_sign(signs) or count.beyond(record_list.length, 1)
     if shown is None:
         return Proposal()
     keys = pagination_for(request, signs, count)

@@ -1,8 +1,9 @@
 """What a task reads from a reply. That tells its records from their envelope, and its data from a sign."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import Any
 
@@ -13,14 +14,12 @@ from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.feeds import Feed, ObjectShape, reply_feeds
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, PathError, json_path
-from pytest_haulwork.definitions.reads import Steps
+from pytest_haulwork.definitions.reads import Steps, spelled
 from pytest_haulwork.http.messages import Reply, Request
-from pytest_haulwork.http.pagesigns import ReplyField, fields_beside, fields_in, header_fields, means
-
-_IN_A_COUNTING_HEADER = ("total", "count", "pag")
+from pytest_haulwork.http.pagesigns import ReplyField, fields_beside, fields_in, header_fields, lists_in, means
 
 
-class Listing(Struct, frozen=True):
+class RecordList(Struct, frozen=True):
     """The list of records in one reply."""
 
     steps: Steps
@@ -49,7 +48,7 @@ class Count(Struct, frozen=True):
         return self.pages if self.pages and max(pages, 1) < (self.pages.number or 0) else None
 
 
-class Wanted:
+class WantedData:
     """`loads` gives the json actions that load the replies. Finding those may open every task, so it is put off."""
 
     def __init__(self, fetch: RestApi, loads: Callable[[], list[JsonLoad]]) -> None:
@@ -81,28 +80,30 @@ class Wanted:
                 return paths
         return []
 
-    def listing(self, request: Request, reply: Reply, page: Any) -> Listing | None:
+    def record_list(self, request: Request, reply: Reply, page: Any) -> RecordList | None:
         """None where the reply is one record, with no list that gives rows. `page` may be an outline."""
         found = [place for paths in self._paths_to_lists(page) if (place := _list_at(page, paths))]
         if not found:
             return None
         steps, records = max(found, key=lambda place: _length(place[1]))
-        whole = _listing(request, reply, page, steps, records)
+        whole = _record_list(request, reply, page, steps, records)
         if not whole.beside:
             return whole
         is_part = any(field.steps[:-1] == steps[:-1] and self._identifies_a_record(field) for field in whole.beside)
-        return Listing(steps, whole.length, [field for field in whole.beside if field.steps not in self._data], is_part)
+        return RecordList(
+            steps, whole.length, [field for field in whole.beside if field.steps not in self._data], is_part
+        )
 
-    def count(self, listing: Listing | None, page: Any) -> Count | None:
+    def count(self, record_list: RecordList | None, page: Any) -> Count | None:
         """None where the reply states neither a total nor a count of pages."""
-        if listing is None or not listing.beside:
+        if record_list is None or not record_list.beside:
             return None
-        numbers = [field for field in listing.beside if field.number is not None]
-        stated = count_among(numbers, listing.length, page)
-        is_the_records_own = listing.is_part_of_a_record and not (stated.is_of_a_page or self._fetch.paging)
+        numbers = [field for field in record_list.beside if field.number is not None]
+        stated = count_among(numbers, record_list.length, page)
+        is_the_records_own = record_list.is_part_of_a_record and not (stated.is_of_a_page or self._fetch.paging)
         if is_the_records_own:
             telling = [field for field in numbers if field.key.lower() not in ("total", "count", "pages")]
-            stated = count_among(telling, listing.length, page)
+            stated = count_among(telling, record_list.length, page)
         return stated if stated.total or stated.pages else None
 
     def is_data(self, name: str) -> bool:
@@ -130,15 +131,29 @@ class Wanted:
         ways = [(*start, load.extract) for load in self.loads if load.extract]
         if start:
             return [start, *ways]
-        if ways or not self._fetch.paging:
+        if ways or not isinstance(page, dict):
             return ways
-        return [(field.name,) for field in fields_in(page) if isinstance(field.value, list)]
+        if self._fetch.paging:
+            return [(field.name,) for field in fields_in(page) if isinstance(field.value, list)]
+        return [(spelled(steps),) for steps in self._lists_stored_whole(page)]
+
+    def _lists_stored_whole(self, page: dict[str, Any]) -> list[Steps]:
+        """A reply that goes into one row may still be a first page, if it says where it lies in its list."""
+        if not any(map(_may_count, page)):
+            return []
+        lists = []
+        for steps in lists_in(page):
+            if any(steps[: len(feed.steps)] == feed.steps for feed in self.feeds):
+                numbers = [field for field in fields_beside(page, steps) if field.number is not None]
+                if count_among(numbers, 0, page).is_of_a_page:
+                    lists.append(steps)
+        return lists
 
 
-def listing_at(request: Request, reply: Reply, page: Any, records_path: str | None) -> Listing | None:
-    """As `Wanted.listing`, where there is no task yet."""
+def record_list_at(request: Request, reply: Reply, page: Any, records_path: str | None) -> RecordList | None:
+    """As `WantedData.record_list`, where there is no task yet."""
     found = _list_at(page, (records_path,) if records_path else ())
-    return _listing(request, reply, page, *found) if found else None
+    return _record_list(request, reply, page, *found) if found else None
 
 
 def count_among(numbers: list[ReplyField], items: int, page: Any) -> Count:
@@ -148,7 +163,7 @@ def count_among(numbers: list[ReplyField], items: int, page: Any) -> Count:
         return next((field for meaning in meanings for field in numbers if field.means(meaning)), None)
 
     # Beside a total, `count` is the length or the size of the page.
-    totals = [field for field in numbers if field.means("total") or _is_total_of_hits(field)]
+    totals = [field for field in numbers if field.means("total") or _is_total_of(field, page)]
     totals = totals or [field for field in numbers if field.means("count")]
     total = max(totals, key=lambda field: field.number or 0, default=None)
     if total and total.number != items and total.number in _lengths_of_lists(page):
@@ -161,18 +176,22 @@ def count_among(numbers: list[ReplyField], items: int, page: Any) -> Count:
     return Count(items, total, first("pages"), place, first("size"))
 
 
-def _listing(request: Request, reply: Reply, page: Any, steps: Steps, records: list[Any]) -> Listing:
+def _record_list(request: Request, reply: Reply, page: Any, steps: Steps, records: list[Any]) -> RecordList:
     beside = _counting_headers(reply)
     if records is not page:
         beside += [field for field in fields_beside(page, steps) if not _echoes_a_param(field, request)]
     elif beside and isinstance(reply.content, Records):
         records = reply.json  # its outline does not know its length
-    return Listing(steps, _length(records), beside)
+    return RecordList(steps, _length(records), beside)
 
 
-def _is_total_of_hits(field: ReplyField) -> bool:
-    """As Elasticsearch has it."""
-    return field.steps[-3:] == ("hits", "total", "value")
+def _is_total_of(field: ReplyField, page: Any) -> bool:
+    """As `totalUsers` or `user_count` beside the list `users`, or as Elasticsearch has it."""
+    if field.steps[-3:] == ("hits", "total", "value"):
+        return True
+    named = re.fullmatch(r"total_?(\w+?)s?|(\w+?)s?_?count", field.key.lower())
+    things = f"{named[1] or named[2]}s" if named else None
+    return things is not None and [str(steps[-1]).lower() for steps in lists_in(page)] == [things]
 
 
 def _lengths_of_lists(page: Any) -> list[int]:
@@ -207,9 +226,12 @@ def _length(items: list[Any]) -> int:
 
 def _counting_headers(reply: Reply) -> list[ReplyField]:
     """`X-RateLimit-Limit` and its like say nothing of the list."""
-    if not any(part in name for name, _ in reply.headers for part in _IN_A_COUNTING_HEADER):
-        return []
-    return [field for field in header_fields(reply) if any(part in field.key for part in _IN_A_COUNTING_HEADER)]
+    return [field for field in header_fields(reply) if _may_count(field.key)]
+
+
+@lru_cache(maxsize=1024)
+def _may_count(name: str) -> bool:
+    return any(stem in name.lower() for stem in ("total", "count", "pag", "meta"))
 
 
 def _echoes_a_param(field: ReplyField, request: Request) -> bool:

@@ -44,6 +44,8 @@ PAGES_OF_MORE = {
     "cloudflare": ("result", {"result": ROWS, "result_info": {"page": 1, "count": 2, "total_count": 310}}),
     "openfda": ("results", {"meta": {"results": {"skip": 0, "limit": 2, "total": 310}}, "results": ROWS}),
     "algolia": ("hits", {"hits": ROWS, "nbHits": 310, "page": 0, "nbPages": 155, "hitsPerPage": 2}),
+    "arcgis": ("features", {"features": ROWS, "exceededTransferLimit": True}),
+    "a total named after its list": ("users", {"users": ROWS, "totalUsers": 310, "limit": 2}),
     "none came": ("items", {"items": [], "offset": 0, "total": 310}),
     "a number under next": ("items", {"items": ROWS, "next": 310}),
     "a link under another name": ("items", {"items": ROWS, "nextBatchUrl": "/items?from=310"}),
@@ -74,6 +76,8 @@ WHOLE_READS = {
     "money": ("items", {"items": ROWS, "total": 310.5, "totalAmount": 900, "totalValue": 900}),
     "an invoice": ("lines", {"id": 7, "number": 12, "total": 900, "lines": ROWS}),
     "another list's total": ("included", {"total": 3, "data": [*ROWS, {"id": 3}], "included": ROWS}),
+    "datatables": ("data", {"recordsTotal": 57, "recordsFiltered": 2, "data": ROWS}),
+    "a total of other things": ("users", {"users": ROWS, "totalGroups": 310, "view_count": 310, "limit": 2}),
     "a filter": ("items[?id > `1`]", {"items": ROWS, "total": 2, "limit": 50}),
     "a next offset at the end": ("items", {"items": ROWS, "total": 2, "next": 2}),
     "a next time": ("items", {"items": ROWS, "next_update": "2026-01-01", "nextcloud_url": "https://c.example.com"}),
@@ -132,6 +136,13 @@ def test_a_total_is_held_against_all_of_a_large_reply(project):
     from_items = load(col("id", "int", origin="extract"), extract="items")
     test = scenario(fake({"total": 300, "limit": 500, "items": records}))
     project.run(route=OWN, task=task(fetch(), from_items), test=test).is_quiet()
+
+
+@pytest.mark.parametrize(("beside", "status"), [({"offset": 0}, "failed"), ({}, "passed")])
+def test_a_reply_that_is_stored_whole_may_be_a_first_page(project, beside, status):
+    whole = load(col("body", "jsonb", "@"), pkcols=[], strategy="append")
+    run = project.run(route=OWN, task=task(fetch(), whole), test=scenario(fake(page(1, total=310, **beside))))
+    assert run.never_says("HaulworkWarning")["s::1-restapi"] == status
 
 
 def test_an_echo_of_a_param_is_no_sign(project):

@@ -23,10 +23,10 @@ from pytest_haulwork.definitions.actions.restapi import RestApi, Setting
 from pytest_haulwork.definitions.templates import template
 from pytest_haulwork.http.auth import RENEWED_TOKENS, AuthContext
 from pytest_haulwork.http.building import RequestBuilder
-from pytest_haulwork.http.client import Client, Exchange, Refused
+from pytest_haulwork.http.client import Client, Exchange, StatusFault
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagecontent import null_reply, records_in, undecodable
-from pytest_haulwork.http.wanted import Listing, Wanted
+from pytest_haulwork.http.wanted import RecordList, WantedData
 from pytest_haulwork.rules.codes import rule
 
 _MOST_BYTES_HELD = 8 * MEGABYTE
@@ -58,7 +58,7 @@ class Fetcher:
         self._lock = threading.Lock()
         self._was_sampled = False
         self._bytes_held = 0
-        self._wanted = Wanted(fetch, partial(loads_fed_by, context, fetch))
+        self._wanted = WantedData(fetch, partial(loads_fed_by, context, fetch))
         self.errors = ReplyErrors(context, fetch, self._wanted)
         self.next_pages = NextPages(context, fetch, self._wanted)
         self.client = Client(fetch.request, context.transport, context.secrets, self._observe)
@@ -87,9 +87,9 @@ class Fetcher:
             return
         fetched.size = len(reply.body)
         content = self._content(request, reply)
-        listing = self._wanted.listing(request, reply, content)
-        self._inspect(fetched, request, reply, content, listing)
-        fetched.more = self.next_pages.shown_in(reply, content, listing)
+        record_list = self._wanted.record_list(request, reply, content)
+        self._inspect(fetched, request, reply, content, record_list)
+        fetched.more = self.next_pages.shown_in(reply, content, record_list)
         if not self._fetch.repeated:
             for finding in self.next_pages.never_asked_for([(request, fetched.more)]).values():
                 self._context.report(finding)
@@ -115,7 +115,7 @@ class Fetcher:
         skipped = self._fetch.request.skip_status
         try:
             reply = self.client.send(request)
-        except Refused as refusal:
+        except StatusFault as refusal:
             if refusal.status in skipped:
                 return None
             raise
@@ -170,8 +170,10 @@ class Fetcher:
 
         return list(check_reply(self._fetch, str(request), reply.body, reply.header("content-type")))
 
-    def _inspect(self, fetched: Fetched, request: Request, reply: Reply, content: Any, listing: Listing | None) -> None:
-        self.errors.check(request, reply, content, listing)
+    def _inspect(
+        self, fetched: Fetched, request: Request, reply: Reply, content: Any, record_list: RecordList | None
+    ) -> None:
+        self.errors.check(request, reply, content, record_list)
         if self._fetch.repeated and not (fetched.fields or reply.is_made_up):
             fetched.fields = fields_of(content)
 

@@ -15,7 +15,7 @@ from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.reads import Steps, spelled
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagesigns import ReplyField, Sign, lists_in, signs_of_more
-from pytest_haulwork.http.wanted import Count, Listing, Wanted
+from pytest_haulwork.http.wanted import Count, RecordList, WantedData
 from pytest_haulwork.rules.codes import rule
 
 _Query = frozenset[tuple[str, tuple[str, ...]]]
@@ -37,16 +37,16 @@ Asked = tuple[Request, More | None]
 
 
 class NextPages:
-    def __init__(self, context: ActionContext, fetch: RestApi, wanted: Wanted) -> None:
+    def __init__(self, context: ActionContext, fetch: RestApi, wanted: WantedData) -> None:
         self._context = context
         self._fetch = fetch
         self._wanted = wanted
 
-    def shown_in(self, reply: Reply, content: Any, listing: Listing | None) -> More | None:
+    def shown_in(self, reply: Reply, content: Any, record_list: RecordList | None) -> More | None:
         """`content` may be an outline of the reply."""
         if reply.is_made_up:
             return None
-        count = self._wanted.count(listing, content)
+        count = self._wanted.count(record_list, content)
         is_whole = count is not None and count.beyond(count.items, 1) is None
         signs = []
         for sign in signs_of_more(reply, content):

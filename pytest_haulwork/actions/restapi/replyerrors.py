@@ -19,7 +19,7 @@ from pytest_haulwork.definitions.reads import spelled
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagecontent import records_in, search
 from pytest_haulwork.http.pagesigns import ReplyField, means
-from pytest_haulwork.http.wanted import Listing, Wanted
+from pytest_haulwork.http.wanted import RecordList, WantedData
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.wording import with_own_runner
 
@@ -57,12 +57,12 @@ def check_error_path(spec: RequestSpec, request: Request, reply: Reply) -> None:
 
 
 class ReplyErrors:
-    def __init__(self, context: ActionContext, fetch: RestApi, wanted: Wanted) -> None:
+    def __init__(self, context: ActionContext, fetch: RestApi, wanted: WantedData) -> None:
         self._context = context
         self._fetch = fetch
         self._wanted = wanted
 
-    def check(self, request: Request, reply: Reply, content: Any, listing: Listing | None) -> None:
+    def check(self, request: Request, reply: Reply, content: Any, record_list: RecordList | None) -> None:
         """`content` may be an outline of the reply."""
         if reply.is_made_up:
             return
@@ -74,10 +74,10 @@ class ReplyErrors:
                 field = ReplyField((name,), content[name], ())
                 if _tells_of_failure(field) and name not in self._fields_read:
                     self._context.report(self._error_reply(request, reply, field))
-        if listing and not listing.length:
-            self._check_empty(request, reply, content, listing)
+        if record_list and not record_list.length:
+            self._check_empty(request, reply, content, record_list)
 
-    def _check_empty(self, request: Request, reply: Reply, content: Any, listing: Listing) -> None:
+    def _check_empty(self, request: Request, reply: Reply, content: Any, record_list: RecordList) -> None:
         """A refusal that comes with an empty list must not pass for a day without records."""
         where = self._fetch.request.where
         if reply.status == HTTPStatus.ACCEPTED and self._wanted.loads:
@@ -92,9 +92,9 @@ class ReplyErrors:
             message = f"the reply to {request} is empty, so `strategy: replace` would delete every row"
             remedy = "check the API; a reply that means no records has a header line, the type of NDJSON, or status 204"
             self._context.report(rule("error-reply", where, message, remedy))
-        if listing.is_part_of_a_record:
+        if record_list.is_part_of_a_record:
             return
-        for field in listing.beside:
+        for field in record_list.beside:
             if not field.is_header and _is_a_refusal(field):
                 if self._fetch.records_path:
                     records_in(self._fetch, request, content)  # a list that is missing makes it a failed request
