@@ -45,8 +45,9 @@ def new_task(
                 print(finding.text, file=sys.stderr)
             remark("nothing was written, since the task would not work")
             return 1
-        _tell(draft, edits.paths)
+        written = edits.paths
         edits.keep()
+    _tell(draft, written)
     return 1 if draft.doubts else 0
 
 
