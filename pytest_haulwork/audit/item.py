@@ -12,7 +12,7 @@ from pytest_haulwork.actions.engine import as_fault
 from pytest_haulwork.actions.hiding import hide_stored_values, secrets_for
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.audit.production import Production
-from pytest_haulwork.audit.registry import read_books
+from pytest_haulwork.audit.registry import read_record
 from pytest_haulwork.audit.structure import Observed, compare_with_warehouse, has_warehouse
 from pytest_haulwork.catalog.model import CatalogTable
 from pytest_haulwork.catalog.snapshot import take_snapshot
@@ -95,9 +95,9 @@ class _Audit:
     def _check_production(self, database: ReadOnlyDatabase) -> Iterator[Finding]:
         with database.trial():  # so that the connection outlives an error
             snapshot = take_snapshot(database.connection, [(self._task.schema, self._task.table)])
-            books = read_books(database, self._files, table_exists=bool(snapshot.tables))
-            self._observed = Observed(snapshot, self._production.server(database), books.version)
-            yield from books.findings
+            record = read_record(database, self._files, table_exists=bool(snapshot.tables))
+            self._observed = Observed(snapshot, self._production.server(database), record.version)
+            yield from record.findings
             yield from check_windows(database.connection, self._files)
             yield from self._check_contract(database, self._observed.table)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from pytest_haulwork.audit.sourcerows import Records
+from pytest_haulwork.audit.sourcerows import NamedRows
 from pytest_haulwork.contracts.cells import comparable_rows
 from pytest_haulwork.contracts.counting import SAMPLE
 from pytest_haulwork.contracts.rowdiff import RowPart, compare_rows
@@ -41,7 +41,7 @@ class ProductionRows:
         self._key = list(load.keys)
         self._newest = load.newest if load.newest in self.columns else None
 
-    def compare(self, records: Records, *, are_old: bool) -> tuple[Counted, Counted]:
+    def compare(self, records: NamedRows, *, are_old: bool) -> tuple[Counted, Counted]:
         """The missing and the stale rows, among the records that are no later than `newest`, or among the others."""
         missing = Counted()
         stale = Counted()
@@ -49,7 +49,7 @@ class ProductionRows:
             return missing, stale
         places = [records.names.index(name) for name in self._key]
         for start in range(0, len(records.rows), _RECORDS_IN_A_QUERY):
-            sent = Records(records.names, records.rows[start : start + _RECORDS_IN_A_QUERY])
+            sent = NamedRows(records.names, records.rows[start : start + _RECORDS_IN_A_QUERY])
             source, stored = self._sides(sent, are_old)
             diff = compare_rows(records.names, [source], [stored], self._key, keep=SAMPLE)
             missing.add(diff.removed, [tuple(row[place] for place in places) for row in diff.removed_rows])
@@ -57,7 +57,7 @@ class ProductionRows:
             stale.columns |= dict.fromkeys(diff.columns)
         return missing, stale
 
-    def deleted(self, markers: Records, kept: Records) -> Counted:
+    def deleted(self, markers: NamedRows, kept: NamedRows) -> Counted:
         """The rows that deletion markers name, unless a later record or a later version has them."""
         matched = [name for name in markers.names if name in self._key]
         test = self._is_same(matched)
@@ -65,11 +65,11 @@ class ProductionRows:
             test += f" AND NOT {self._is_later()}"
         return self._counted(f"EXISTS (SELECT FROM {self._relation(markers)} WHERE {test}) AND {self._is_not_in(kept)}")
 
-    def beyond(self, keys: Records) -> Counted:
+    def beyond(self, keys: NamedRows) -> Counted:
         """The rows that have none of these keys."""
         return self._counted(self._is_not_in(keys))
 
-    def _sides(self, records: Records, are_old: bool) -> Iterator[RowPart]:
+    def _sides(self, records: NamedRows, are_old: bool) -> Iterator[RowPart]:
         """The records in production's types, and then its rows of their keys."""
         tests = [f"source.{quoted(name)} IS NOT NULL" for name in self._key]
         same_key = self._is_same(self._key)
@@ -96,7 +96,7 @@ class ProductionRows:
         rows = self._database.execute(f"{query} LIMIT {SAMPLE}").fetchall()
         return Counted(rows[0][0], [row[1:] for row in rows]) if rows else Counted()
 
-    def _relation(self, records: Records) -> str:
+    def _relation(self, records: NamedRows) -> str:
         columns = ", ".join(f"{quoted(name)} {self.columns[name].declared}" for name in records.names)
         document = text_literal(jsontext.spaced(records.as_json()))
         return f"jsonb_to_recordset({document}) AS source ({columns})"
@@ -107,7 +107,7 @@ class ProductionRows:
     def _is_same(self, names: list[str]) -> str:
         return " AND ".join(f"stored.{quoted(name)} = source.{quoted(name)}" for name in names)
 
-    def _is_not_in(self, keys: Records) -> str:
+    def _is_not_in(self, keys: NamedRows) -> str:
         return f"NOT EXISTS (SELECT FROM {self._relation(keys)} WHERE {self._is_same(self._key)})"
 
     def _is_later(self) -> str:

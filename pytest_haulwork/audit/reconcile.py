@@ -14,7 +14,7 @@ from pytest_haulwork.actions.outcome import MAX_LOGGED_REQUESTS, Outcome, blocke
 from pytest_haulwork.audit.item import in_an_audit
 from pytest_haulwork.audit.production import Production
 from pytest_haulwork.audit.productionrows import Counted, ProductionRows
-from pytest_haulwork.audit.sourcerows import Records, SourceRows, actions_to_run, keyed_load
+from pytest_haulwork.audit.sourcerows import NamedRows, SourceRows, actions_to_run, keyed_load
 from pytest_haulwork.catalog.snapshot import describe_table
 from pytest_haulwork.contracts.counting import sample_lines
 from pytest_haulwork.core.findings import Fault, Finding, NotRun, counted, listing
@@ -134,7 +134,7 @@ class _Reconciler:
                 lead = f"the API's records cannot be compared with {self._task.table_name}"
                 return in_an_audit(fault_from(error, self._load.where, lead, remedy_for(error)))
 
-    def _compare(self, production: ProductionRows, records: Records, is_whole: bool) -> Iterator[Finding]:
+    def _compare(self, production: ProductionRows, records: NamedRows, is_whole: bool) -> Iterator[Finding]:
         if lacking := [name for name in records.names if name not in production.columns]:
             message = f"production lacks the column `{lacking[0]}`, so {self._task.table_name} cannot be compared"
             raise Fault(self._load.where, message, "deploy the task")
@@ -152,7 +152,7 @@ class _Reconciler:
         for markers in self._source.deletions:
             yield from self._finding(production.deleted(markers, keys), "production has {} that the source has deleted")
 
-    def _missing_and_stale(self, production: ProductionRows, records: Records) -> Iterator[Finding]:
+    def _missing_and_stale(self, production: ProductionRows, records: NamedRows) -> Iterator[Finding]:
         of_all = f"of the API's {counted(len(records.rows), 'record')}{self._scope}"
         fetches = [fetch for fetch in self._task.fetches if names_in_request(fetch)]
         has_closed_window = bool(self._loaded) and all(map(has_both_ends, fetches))
@@ -183,6 +183,6 @@ class _Reconciler:
 
     @property
     def _reload(self) -> str:
-        if self._loaded is None:
+        if self._loaded is None or self._load.strategy == "append":  # which loads no window twice
             return "load them again"
         return f"load them with `haulwork run {self._task.id} --db URL {self._loaded.as_options()}`"

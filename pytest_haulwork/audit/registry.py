@@ -1,11 +1,11 @@
-"""What production's own books say of a task: dapu's registry, or the ledger of `haulwork deploy`."""
+"""What its runner has recorded of a task in production: dapu's registry, or the ledger of `haulwork deploy`."""
 
 from collections.abc import Iterator
 
 import psycopg
 from msgspec import Struct
 
-from pytest_haulwork.audit.scheduler import Entry, Scheduler
+from pytest_haulwork.audit.scheduler import RegistryEntry, Scheduler
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.production.filestate import state_of_task
@@ -16,44 +16,45 @@ from pytest_haulwork.sql.database import Database
 from pytest_haulwork.sql.errors import reason_of
 
 
-class Books(Struct):
-    """What the books say, where production has any."""
+class RunnerRecord(Struct):
+    """What the record says, where production has one."""
 
     findings: list[Finding] = []
     version: int | None = None  # the number of the last ver/ file that dapu takes for applied
 
 
-def read_books(database: Database, files: TaskFiles, table_exists: bool) -> Books:
-    """Compare the task with the books of its runner."""
+def read_record(database: Database, files: TaskFiles, table_exists: bool) -> RunnerRecord:
+    """Compare the task with its runner's record."""
     if files.task.runner == "dapu":
         return _registry(database, files)
-    return Books(list(_ledger(database, files, table_exists)))
+    return RunnerRecord(list(_ledger(database, files, table_exists)))
 
 
-def _registry(database: Database, files: TaskFiles) -> Books:
+def _registry(database: Database, files: TaskFiles) -> RunnerRecord:
     scheduler = Scheduler(database, meta_place(files.project))
     if not scheduler.has("registry"):
-        return Books()
-    books = Books()
+        return RunnerRecord()
+    record = RunnerRecord()
     try:
         with database.trial():
             entry = scheduler.entry_of(files.task.id)
             if entry is None:
                 remedy = "deploy the task; if that is done, dapu's log says why it was turned down"
-                return Books([rule("registry-differs", _top_of(files), "dapu has not registered this task", remedy)])
-            books.version = entry.table_version
-            books.findings += _versions(files, entry.table_version)
-            books.findings += _registration(files, entry, scheduler.place)
-            books.findings += scheduler.not_running(files.task, entry)
+                message = "dapu has not registered this task"
+                return RunnerRecord([rule("registry-differs", _top_of(files), message, remedy)])
+            record.version = entry.table_version
+            record.findings += _versions(files, entry.table_version)
+            record.findings += _registration(files, entry, scheduler.place)
+            record.findings += scheduler.not_running(files.task, entry)
     except psycopg.errors.InsufficientPrivilege as error:
-        what = "scheduler" if books.version is not None else "registry"
+        what = "scheduler" if record.version is not None else "registry"
         message = f"dapu's {what} cannot be read, so it is not compared: {reason_of(error)}"
         remedy = f"grant this user USAGE on the schema {scheduler.place.schema}, and SELECT on its tables"
-        books.findings.append(rule("unchecked", _top_of(files), message, remedy))
-    return books
+        record.findings.append(rule("unchecked", _top_of(files), message, remedy))
+    return record
 
 
-def _registration(files: TaskFiles, entry: Entry, place: MetaPlace) -> Iterator[Finding]:
+def _registration(files: TaskFiles, entry: RegistryEntry, place: MetaPlace) -> Iterator[Finding]:
     if entry.needs_versioning:
         message = "dapu never starts this task: it is locked for versioning"
         remedy = f"make the table what ver/ says, then set `needs_versioning` to false in {place.table('registry')}"

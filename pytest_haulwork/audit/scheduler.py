@@ -53,7 +53,7 @@ DAPU_TABLES = (
 )
 
 
-class Entry(Struct, frozen=True):
+class RegistryEntry(Struct, frozen=True):
     """A task's row in the registry."""
 
     table_version: int
@@ -88,11 +88,11 @@ class Scheduler:
     def has(self, table: str) -> bool:
         return table in self._present
 
-    def entry_of(self, task_id: str) -> Entry | None:
+    def entry_of(self, task_id: str) -> RegistryEntry | None:
         rows = self._read("registry", _ENTRY, _FURTHEST_ZONE, task_id)
-        return Entry(*rows[0]) if rows else None
+        return RegistryEntry(*rows[0]) if rows else None
 
-    def not_running(self, task: Task, entry: Entry) -> Iterator[Finding]:
+    def not_running(self, task: Task, entry: RegistryEntry) -> Iterator[Finding]:
         """A task that is stopped or failing is not also said to be late."""
         where = task.source.at()
         if entry.future_watermark:
@@ -131,7 +131,7 @@ class Scheduler:
         yield message, "see dapu's log for the cause"
 
     def _lateness(
-        self, task: Task, entry: Entry, overrides: dict[str, str], jobs: list[_Job]
+        self, task: Task, entry: RegistryEntry, overrides: dict[str, str], jobs: list[_Job]
     ) -> Iterator[tuple[str, str]]:
         idle = entry.since_change if entry.since_end is None else entry.since_end
         if idle is None:
@@ -172,7 +172,7 @@ class Scheduler:
         return self.place.table(table)
 
 
-def _starts_by_the_clock(task: Task, entry: Entry, overrides: dict[str, str]) -> bool:
+def _starts_by_the_clock(task: Task, entry: RegistryEntry, overrides: dict[str, str]) -> bool:
     for part, is_registered in zip(PARTS_OF_THE_DAY, entry.parts_of_the_day, strict=True):
         is_on = part in task.schedule.parts_of_the_day if is_registered is None else is_registered
         if overrides.get(part, "yes" if is_on else "no").lower() == "yes":

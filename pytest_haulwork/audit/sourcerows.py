@@ -15,15 +15,15 @@ from pytest_haulwork.tables.load import Markers
 from pytest_haulwork.tables.table import Row, TableColumn
 
 
-class Records(Struct):
+class NamedRows(Struct):
     """Rows of some of the table's columns."""
 
     names: list[str]
     rows: list[Row]
 
-    def only(self, names: list[str]) -> "Records":
+    def only(self, names: list[str]) -> "NamedRows":
         places = [self.names.index(name) for name in names]
-        return Records(names, [tuple([row[place] for place in places]) for row in self.rows])
+        return NamedRows(names, [tuple([row[place] for place in places]) for row in self.rows])
 
     def as_json(self) -> list[dict[str, Any]]:
         return [dict(zip(self.names, map(plain, row), strict=True)) for row in self.rows]
@@ -51,7 +51,7 @@ class SourceRows(Observer):
         self._columns: list[TableColumn] = []
         self._seeded: list[RowPart] = []
         self._loaded: list[RowPart] = []
-        self.deletions: list[Records] = []
+        self.deletions: list[NamedRows] = []
 
     def before(self, context: ActionContext, action: Action) -> None:
         if action is self._task.loads[0]:
@@ -66,24 +66,24 @@ class SourceRows(Observer):
     def deleting(self, context: ActionContext, markers: list[Markers]) -> None:
         for marked in markers:
             rows = list(zip(*marked.batch.columns, strict=True))
-            self.deletions.append(Records([column.name for column in marked.columns], rows))
+            self.deletions.append(NamedRows([column.name for column in marked.columns], rows))
 
-    def all_keys(self) -> Records:
+    def all_keys(self) -> NamedRows:
         """Of every row that the loads have left, seeded ones too."""
-        return Records(self._names, [row for part in self._loaded for row in part.rows]).only(list(self._key))
+        return NamedRows(self._names, [row for part in self._loaded for row in part.rows]).only(list(self._key))
 
-    def records(self, context: ActionContext) -> Records:
+    def records(self, context: ActionContext) -> NamedRows:
         """Without seed rows, and without the rows and columns that the task's SQL has changed since."""
         names = self._names
         by_loads = compare_rows(names, self._seeded, self._loaded, self._key, keep=None)
-        loaded = Records(names, by_loads.added_rows + [row for _, row in by_loads.changed_rows])
+        loaded = NamedRows(names, by_loads.added_rows + [row for _, row in by_loads.changed_rows])
         if actions_to_run(self._task) == self._task.loads[-1].number:
             return loaded
         by_sql = compare_rows(names, self._loaded, self._read(context), self._key, keep=None)
-        removed = set(Records(names, by_sql.removed_rows).only(list(self._key)).rows)
+        removed = set(NamedRows(names, by_sql.removed_rows).only(list(self._key)).rows)
         keys = loaded.only(list(self._key)).rows
         rows = [row for row, key in zip(loaded.rows, keys, strict=True) if key not in removed]
-        return Records(names, rows).only([name for name in names if name not in by_sql.columns])
+        return NamedRows(names, rows).only([name for name in names if name not in by_sql.columns])
 
     @property
     def _names(self) -> list[str]:

@@ -83,7 +83,7 @@ class Freshness(Struct, frozen=True):
     where: Position
 
 
-class Unchecked(NamedTuple):
+class UncheckedPart(NamedTuple):
     """A part of a contract that the table is not held to."""
 
     where: Position

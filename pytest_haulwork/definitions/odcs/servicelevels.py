@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import nearest, suggest
-from pytest_haulwork.definitions.requirements import Freshness, Unchecked
+from pytest_haulwork.definitions.requirements import Freshness, UncheckedPart
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.yamlfile import Map
 
@@ -19,7 +19,7 @@ def physical_name(element: Map) -> str:
     return str(element.get("physicalName") or element["name"])
 
 
-def read_service_levels(content: Map, own: Map, task: Task) -> Iterator[Freshness | Unchecked]:
+def read_service_levels(content: Map, own: Map, task: Task) -> Iterator[Freshness | UncheckedPart]:
     """Those of the task's object `own`, and those that are of no object, since no other task would check them."""
     elements = _Elements(content.get("schema", []), own, task)
     for level in content.get("slaProperties", []):
@@ -34,8 +34,10 @@ def read_service_levels(content: Map, own: Map, task: Task) -> Iterator[Freshnes
                 continue
             if name not in _CHECKED:
                 reason = f"of the service levels, only `latency` and `freshness` are checked, not `{name}`"
-                yield Unchecked(level.at(), reason, f"did you mean `{meant}`?" if meant else "state it as `type: sql`")
-            elif isinstance(found, Unchecked):
+                yield UncheckedPart(
+                    level.at(), reason, f"did you mean `{meant}`?" if meant else "state it as `type: sql`"
+                )
+            elif isinstance(found, UncheckedPart):
                 yield found
             else:
                 yield Freshness(found, _interval(level), level.at())
@@ -50,7 +52,7 @@ class _Elements:
         self._own_names = {*_names_of(own), task.table.lower(), task.table_name.lower()}
         self._columns = _columns_of(own)
 
-    def column_of(self, element: str, level: Map) -> str | Unchecked | None:
+    def column_of(self, element: str, level: Map) -> str | UncheckedPart | None:
         """None where the element is another object's."""
         parts = [part.strip().strip('"`') for part in element.split(".")]
         name = parts[-1]
@@ -59,15 +61,15 @@ class _Elements:
         if owner in self._own_names or (not owner and name.lower() in self._columns):
             return self._columns.get(name.lower(), name)
         if not name or whole in self._own_names:
-            return Unchecked(level.at(), f"`{level['property']}` names no column in `element`", _HOW_TO_NAME)
+            return UncheckedPart(level.at(), f"`{level['property']}` names no column in `element`", _HOW_TO_NAME)
         if not owner and not self._others:
             return name
         if any(_is_of(other, owner, name.lower()) for other in self._others):
             return None
         if not owner:
-            return Unchecked(level.at(), f"no object of the contract has the property `{name}`", _HOW_TO_NAME)
+            return UncheckedPart(level.at(), f"no object of the contract has the property `{name}`", _HOW_TO_NAME)
         remedy = suggest(owner, [one["name"] for one in self._objects], _HOW_TO_NAME)
-        return Unchecked(level.at(), f"the contract has no object `{owner}`, which `element` names", remedy)
+        return UncheckedPart(level.at(), f"the contract has no object `{owner}`, which `element` names", remedy)
 
 
 def _is_of(source: Map, owner: str, name: str) -> bool:

@@ -13,7 +13,7 @@ from pytest_haulwork.definitions.contract import OdcsFile
 from pytest_haulwork.definitions.odcs.document import read_document
 from pytest_haulwork.definitions.odcs.older import is_older
 from pytest_haulwork.definitions.odcs.servicelevels import physical_name, read_service_levels
-from pytest_haulwork.definitions.requirements import COMPARISONS, Freshness, Requirement, Tolerance, Unchecked
+from pytest_haulwork.definitions.requirements import COMPARISONS, Freshness, Requirement, Tolerance, UncheckedPart
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.yamlfile import Map
 
@@ -57,7 +57,7 @@ class OdcsTable(Struct):
     properties: list[Property] = []
     requirements: list[Requirement] = []
     fresh: list[Freshness] = []
-    unchecked: list[Unchecked] = []
+    unchecked: list[UncheckedPart] = []
 
 
 def read_odcs(file: OdcsFile, task: Task) -> OdcsTable:
@@ -65,7 +65,7 @@ def read_odcs(file: OdcsFile, task: Task) -> OdcsTable:
     document = read_document(file)
     source = _object_of(document.content, task)
     reader = _Reader(source, OdcsTable(source.at(), is_older(document.content)))
-    reader.table.unchecked += (Unchecked(*left_out) for left_out in document.unchecked)
+    reader.table.unchecked += (UncheckedPart(*left_out) for left_out in document.unchecked)
     reader.read_object()
     for level in read_service_levels(document.content, source, task):
         if isinstance(level, Freshness):
@@ -117,7 +117,7 @@ class _Reader:
         return self._columns.get(name, name)
 
     def _skip(self, where: Position, reason: str) -> None:
-        self.table.unchecked.append(Unchecked(where, reason))
+        self.table.unchecked.append(UncheckedPart(where, reason))
 
     def _require(self, requirement: Requirement) -> None:
         try:
