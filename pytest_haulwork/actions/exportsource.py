@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pytest_haulwork.sql.scripts import Script
 
 
-class SourceRows(Struct, frozen=True):
+class ExportedRows(Struct, frozen=True):
     """What a query returns, a list for each column. A value is text, a number, a boolean, a list, a mapping or None."""
 
     columns: list[list[Any]]
@@ -35,5 +35,5 @@ class ExportSource(Protocol):
     def exists(self) -> bool:
         """Whether the scenario has anything to read from."""
 
-    def read(self, export: "Export", query: "Script") -> SourceRows:
+    def read(self, export: "Export", query: "Script") -> ExportedRows:
         """Raises Fault."""

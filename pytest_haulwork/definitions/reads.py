@@ -72,6 +72,11 @@ def any_item(steps: Steps) -> Steps:
     return tuple(0 if isinstance(step, int) else step for step in steps)
 
 
+def keys_of(steps: Iterable[str | int]) -> tuple[str, ...]:
+    """The keys on the way to a field, without the places in lists."""
+    return tuple(step for step in steps if isinstance(step, str))
+
+
 def spelled(steps: Steps) -> str:
     """As a JMESPath."""
     parts = ["[]" if isinstance(step, int) else f".{_quoted(step)}" for step in steps]

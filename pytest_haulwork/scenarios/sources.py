@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from pytest_haulwork.actions.exportsource import SourceRows
+from pytest_haulwork.actions.exportsource import ExportedRows
 from pytest_haulwork.actions.imports.values import as_dapu_reads
 from pytest_haulwork.core.findings import Fault, SetupFault, suggest
 from pytest_haulwork.definitions.actions.base import SqlFile
@@ -49,13 +49,13 @@ class ScenarioSource:
                 by_key[source.key] = source.scenario.source_files
         return [file for listed in by_key.values() for file in listed]
 
-    def read(self, export: Export, query: Script) -> SourceRows:
+    def read(self, export: Export, query: Script) -> ExportedRows:
         if written := written_rows(export, self._scenario):
             return written
         result = self._sandbox.session.shared(SourceDatabases).query(self._files, self.changes(), query)
         columns = [as_dapu_reads([row[place] for row in result.rows], oid) for place, oid in enumerate(result.types)]
         where = query.position(query.statements[-1].offset)
-        return SourceRows(columns, Path(query.file).name, where, result.names, result.types)
+        return ExportedRows(columns, Path(query.file).name, where, result.names, result.types)
 
 
 class SourceDatabases:
@@ -119,7 +119,7 @@ def alias_of(files: TaskFiles) -> str:
     return str(files.route.content.get("alias") or "")
 
 
-def written_rows(export: Export, scenario: Scenario) -> SourceRows | None:
+def written_rows(export: Export, scenario: Scenario) -> ExportedRows | None:
     """Its `source_rows`, in the order of the query's columns. A name that a row lacks is NULL."""
     rows: Sequence[dict[str, Any]] | Path | None = scenario.source_rows
     if rows is None:
@@ -145,7 +145,7 @@ def written_rows(export: Export, scenario: Scenario) -> SourceRows | None:
             used.add(place)
     if len(export.columns) not in used:  # a time that is not stored may be left out
         del columns[len(export.columns) :]
-    return SourceRows(columns, label, where)
+    return ExportedRows(columns, label, where)
 
 
 def _places_by_name(export: Export) -> dict[str, int]:

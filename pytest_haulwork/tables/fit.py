@@ -12,7 +12,7 @@ from pytest_haulwork.rules.dapu.jsonload import ARRAY_TYPES
 from pytest_haulwork.rules.dapu.wording import with_own_runner
 from pytest_haulwork.sql.errors import fault_from
 from pytest_haulwork.sql.names import quoted
-from pytest_haulwork.tables.job import Job
+from pytest_haulwork.tables.job import LoadJob
 from pytest_haulwork.tables.load import Load, LoadColumn
 from pytest_haulwork.tables.mergesql import expression_of
 from pytest_haulwork.tables.table import TableColumn
@@ -20,7 +20,7 @@ from pytest_haulwork.tables.table import TableColumn
 _TEXT_ARRAYS = ("text[]", "varchar[]")
 
 
-def check_fit(job: Job) -> None:
+def check_fit(job: LoadJob) -> None:
     """Raises Fault, or PostgreSQL's error where no column is to blame."""
     task = job.task
     load = job.load
@@ -46,7 +46,7 @@ def check_fit(job: Job) -> None:
     raise Fault.of(findings)
 
 
-def _plainly_fits(job: Job) -> bool:
+def _plainly_fits(job: LoadJob) -> bool:
     """Whether there is no need to ask. A column with a default may be generated, and take no value."""
     for column in job.load.columns:
         declared = column.type
@@ -84,7 +84,7 @@ def _wrong_type(task: Task, column: LoadColumn, target: TableColumn) -> Finding:
     return Finding(column.type_where, message, f"{remedy}, or change the table")
 
 
-def _plan(job: Job, columns: Sequence[LoadColumn], on_conflict: str) -> psycopg.Error | None:
+def _plan(job: LoadJob, columns: Sequence[LoadColumn], on_conflict: str) -> psycopg.Error | None:
     """Plan the INSERT that dapu would send. COPY alone would take a number for a boolean, or fill an identity."""
     names = ", ".join(quoted(column.name) for column in columns)
     values = ", ".join(map(_typed_null, columns))

@@ -4,8 +4,8 @@ import psycopg
 
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.sql.database import Database
-from pytest_haulwork.tables.blame import Blame
 from pytest_haulwork.tables.description import Description
+from pytest_haulwork.tables.explaining import RefusalExplainer
 from pytest_haulwork.tables.load import Load, Removals
 from pytest_haulwork.tables.mergesql import MergeSql
 from pytest_haulwork.tables.statements import refusal_of
@@ -15,7 +15,7 @@ FEW_ROWS = 1000
 CHECK_CONSTRAINTS = "SET CONSTRAINTS ALL IMMEDIATE"
 
 
-class Job:
+class LoadJob:
     """One load and its table, inside the load's transaction."""
 
     def __init__(
@@ -29,7 +29,7 @@ class Job:
         self.removals = removals
         self.deleted = 0
         self.sql = MergeSql(task, load, table)
-        self.blame = Blame(database, task, load, table)
+        self.explainer = RefusalExplainer(database, task, load, table)
 
     @property
     def commits_each_row(self) -> bool:
@@ -60,4 +60,4 @@ class Job:
             self.deleted += self.database.execute(statement).rowcount
 
         if error := refusal_of(self.database, run):
-            raise self.blame.still_needed(error, key)
+            raise self.explainer.still_needed(error, key)

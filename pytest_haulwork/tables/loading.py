@@ -12,13 +12,13 @@ from pytest_haulwork.sql.database import Database
 from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.tables.fit import check_fit
 from pytest_haulwork.tables.incoming import Inline, Staged, copy_in
-from pytest_haulwork.tables.job import CHECK_CONSTRAINTS, FEW_ROWS, Job
+from pytest_haulwork.tables.job import CHECK_CONSTRAINTS, FEW_ROWS, LoadJob
 from pytest_haulwork.tables.load import Batch, Stored
 from pytest_haulwork.tables.merging import Merger
 from pytest_haulwork.tables.statements import refusal_of
 
 
-def load_rows(job: Job, batches: Iterable[Batch]) -> Stored:
+def load_rows(job: LoadJob, batches: Iterable[Batch]) -> Stored:
     load = job.load
     check_fit(job)
     job.watcher.begin(job.sql.layout)
@@ -62,7 +62,7 @@ class _Rereading:
             yield batch
 
 
-def _may_copy_straight(job: Job) -> bool:
+def _may_copy_straight(job: LoadJob) -> bool:
     if job.order_matters or any(column.type.is_raw for column in job.load.columns):
         return False
     if job.load.has_markers:
@@ -73,17 +73,17 @@ def _may_copy_straight(job: Job) -> bool:
     return job.key_is_unique and is_empty(job.database, job.sql.table)
 
 
-def _copy_straight(job: Job, batches: _Rereading) -> None:
+def _copy_straight(job: LoadJob, batches: _Rereading) -> None:
     columns = job.load.value_columns
     names = [quoted(column.name) for column in columns]
     copy_in(job.database, job.sql.table, names, columns, batches)
     job.database.execute(CHECK_CONSTRAINTS)
 
 
-def _copy_and_merge(job: Job, batches: _Rereading) -> Stored:
+def _copy_and_merge(job: LoadJob, batches: _Rereading) -> Stored:
     stage = Staged(job.database, job.sql.table, job.load.value_columns)
     if error := refusal_of(job.database, partial(stage.fill, batches)):
-        job.blame.check_values(batches)
+        job.explainer.check_values(batches)
         raise error
     stage.analyze(job.sql.key)
     stored = Merger(job, stage, batches.places, unchecked=[]).run()

@@ -92,7 +92,7 @@ class MemoryTable:
         self._check_key_length(rows, incoming)
         merge = MemoryMerge(load, layout, self._values, incoming)
         stored = merge.run(watcher, removals or Removals())
-        watcher.finish()
+        watcher.finish(stored)
         self._values = merge.table
         return stored
 

@@ -9,7 +9,7 @@ from psycopg import errors
 from pytest_haulwork.columns.numbers import INT
 from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.tables.incoming import NUMBER, Incoming, Without, among
-from pytest_haulwork.tables.job import CHECK_CONSTRAINTS, FEW_ROWS, Job
+from pytest_haulwork.tables.job import CHECK_CONSTRAINTS, FEW_ROWS, LoadJob
 from pytest_haulwork.tables.load import Batch, RecordPlaces, Stored
 from pytest_haulwork.tables.mergesql import ALL_ROWS, LOOP_RESULT
 from pytest_haulwork.tables.removalsql import RemovalSql
@@ -25,12 +25,12 @@ _WRITTEN_NOW = "age(xmin) BETWEEN -1000000 AND 0"
 class Merger:
     """Merges the rows that have come. `unchecked` holds those whose values PostgreSQL has not read yet."""
 
-    def __init__(self, job: Job, incoming: Incoming, places: RecordPlaces, unchecked: list[Batch]) -> None:
+    def __init__(self, job: LoadJob, incoming: Incoming, places: RecordPlaces, unchecked: list[Batch]) -> None:
         self._job = job
         self._database = job.database
         self._table = job.table
         self._sql = job.sql
-        self._blame = job.blame
+        self._explainer = job.explainer
         self._incoming = incoming
         self._places = places
         self._unchecked = unchecked
@@ -72,7 +72,7 @@ class Merger:
         """Run a query on the incoming rows, where it may be the first to meet a bad value."""
         rows: list[Row] = []
         if error := refusal_of(self._database, lambda: rows.extend(self._database.execute(query))):
-            self._blame.check_values(self._unchecked)
+            self._explainer.check_values(self._unchecked)
             raise error
         return rows
 
@@ -80,7 +80,7 @@ class Merger:
         removals = self._job.removals
         for selectors in (*removals.markers, removals.scopes):
             if selectors:
-                self._blame.check_values([selectors.batch], selectors.columns)
+                self._explainer.check_values([selectors.batch], selectors.columns)
 
     def _leave_out_outdated(self) -> None:
         if not self._sql.knows_keys:
@@ -97,7 +97,7 @@ class Merger:
             return []
         groups = sorted(sorted(rows) for (rows,) in self._ask(self._sql.repeated_keys(self._everything)))
         if groups:
-            self._blame.check_values(self._unchecked)
+            self._explainer.check_values(self._unchecked)
         self._tell_of(groups)
         return groups
 
@@ -147,7 +147,7 @@ class Merger:
         return self._removal.scope(self._job.removals.scopes)
 
     def _delete_what_no_key_finds(self) -> None:
-        self._blame.check_values(self._unchecked)
+        self._explainer.check_values(self._unchecked)
         if self._sql.knows_keys:
             self._job.delete(self._sql.delete_keyless(self._scope))
         elif self._job.load.within:  # without it, the table was emptied before the rows were read
@@ -197,7 +197,7 @@ class Merger:
     def _one_by_one(self, groups: list[list[int]]) -> int:
         statement_for = partial(self._sql.one_by_one, chosen=ALL_ROWS)
         if error := self._job.refusal(statement_for(self._everything)):
-            constraint = self._blame.own_foreign_key(error)
+            constraint = self._explainer.own_foreign_key(error)
             if constraint and constraint.refers_to_own_table:
                 return self._with_children_first(groups, error)
             self._explain(error, statement_for)
@@ -223,7 +223,7 @@ class Merger:
     def _with_children_first(self, groups: list[list[int]], error: psycopg.Error) -> int:
         """A row lacked its parent. If all pass at once, then that parent only came later."""
         stored = self._at_once(groups)
-        row = self._blame.orphan_of(self._incoming, error)
+        row = self._explainer.orphan_of(self._incoming, error)
         self._job.watcher.child_came_first(error.diag.constraint_name or "", row)
         return stored
 
@@ -233,7 +233,7 @@ class Merger:
 
     def _explain(self, error: psycopg.Error, statement_for: StatementFor) -> None:
         """Raises for the first row that is refused. Returns where the rows have passed after all, in smaller parts."""
-        self._blame.check_values(self._unchecked)
+        self._explainer.check_values(self._unchecked)
         self._check_parents(error)
 
         orphaned: list[range] = []
@@ -246,13 +246,13 @@ class Merger:
             return own_error
 
         if refused := first_refused(self._incoming.rows, refusal):
-            raise self._blame.bad_row(self._incoming, self._places, *refused)
+            raise self._explainer.bad_row(self._incoming, self._places, *refused)
         if orphaned:
             raise error
 
     def _check_parents(self, error: psycopg.Error) -> None:
         if isinstance(error, errors.ForeignKeyViolation):
-            raise self._blame.missing_parent(self._incoming, self._places, error)
+            raise self._explainer.missing_parent(self._incoming, self._places, error)
 
 
 def _repeats_in(groups: list[list[int]]) -> int:

@@ -11,7 +11,7 @@ from pytest_haulwork.sql.database import Database
 from pytest_haulwork.sql.errors import fault_from
 from pytest_haulwork.sql.names import quoted, quoted_table
 from pytest_haulwork.tables.description import describe, read_columns
-from pytest_haulwork.tables.job import Job
+from pytest_haulwork.tables.job import LoadJob
 from pytest_haulwork.tables.load import Batch, Load, Removals, Stored
 from pytest_haulwork.tables.loading import is_empty, load_rows
 from pytest_haulwork.tables.statements import parsed
@@ -64,9 +64,9 @@ class PostgresTable:
                 description = describe(self.database, self.sql_name)
                 if description is None:
                     raise self._missing()
-                job = Job(self.database, self.task, load, description, watcher, removals or Removals())
+                job = LoadJob(self.database, self.task, load, description, watcher, removals or Removals())
                 stored = load_rows(job, batches)
-                watcher.finish()
+                watcher.finish(stored)
         except psycopg.Error as error:
             lead = f"PostgreSQL refuses the load into {self.task.table_name}"
             remedy = _REMEDIES.get(type(error), "correct the table's DDL, or `cols`")

@@ -90,7 +90,7 @@ class Watcher:
     def child_came_first(self, constraint: str, row: int | None) -> None:
         """A row refers to a later one, so it could not have been stored on its own."""
 
-    def finish(self) -> None:
+    def finish(self, stored: Stored) -> None:
         """The table holds the rows, but that is not final yet."""
 
 

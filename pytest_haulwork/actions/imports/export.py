@@ -8,7 +8,7 @@ import psycopg
 from msgspec import Struct
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.exportsource import ExportSource, SourceRows
+from pytest_haulwork.actions.exportsource import ExportedRows, ExportSource
 from pytest_haulwork.actions.imports.values import lost_values
 from pytest_haulwork.actions.imports.watermark import FIRST_WATERMARK, as_watermarks, set_watermark, stored_watermark
 from pytest_haulwork.actions.load.losses import report_of_data
@@ -57,7 +57,7 @@ def run_export(context: ActionContext, export: Export, source: ExportSource) -> 
         watermark = following
 
 
-def _check_shape(context: ActionContext, export: Export, rows: SourceRows) -> None:
+def _check_shape(context: ActionContext, export: Export, rows: ExportedRows) -> None:
     for finding in check_columns(export, rows.names, rows.where):
         context.report(finding, once=True)
     if len(rows.columns) < len(export.columns):  # and that rule is switched off
@@ -67,7 +67,7 @@ def _check_shape(context: ActionContext, export: Export, rows: SourceRows) -> No
 class _Times:
     """The times of one read of an incremental export. Making it checks them."""
 
-    def __init__(self, context: ActionContext, export: Export, rows: SourceRows) -> None:
+    def __init__(self, context: ActionContext, export: Export, rows: ExportedRows) -> None:
         self._context = context
         self._export = export
         self._rows = rows
@@ -155,7 +155,7 @@ class _Column(Struct, frozen=True):
 
 
 class _ExportLoad(WatchedLoad):
-    def __init__(self, context: ActionContext, export: Export, rows: SourceRows, times: list[Any]) -> None:
+    def __init__(self, context: ActionContext, export: Export, rows: ExportedRows, times: list[Any]) -> None:
         columns = tuple(_Column(column.name, column.where) for column in export.columns)
         keys = tuple(key.name for key in export.keys)
         super().__init__(context, Load(columns, keys, "merge", export.source), context.store.table())

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from pytest_haulwork.actions.exportsource import SourceRows
+from pytest_haulwork.actions.exportsource import ExportedRows
 from pytest_haulwork.columns.documents import JSON
 from pytest_haulwork.columns.kind import each
 from pytest_haulwork.columns.numbers import BOOL, DECIMAL, INT, not_finite
@@ -41,7 +41,7 @@ def as_dapu_reads(texts: list[str | None], source_type: int) -> list[Any]:
     return texts
 
 
-def lost_values(column: WrittenName, target: TableColumn, rows: SourceRows, place: int) -> Iterator[Finding]:
+def lost_values(column: WrittenName, target: TableColumn, rows: ExportedRows, place: int) -> Iterator[Finding]:
     """At most one for the column at `place`. A source's type shows some faults even without a row."""
     source_type = rows.types[place] if rows.is_from_query else None
     if source_type and (problem := _problem_of_type(source_type, target)):

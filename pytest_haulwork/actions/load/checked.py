@@ -145,10 +145,12 @@ class _WholeLoad(CheckedLoad):
         if self._check_written:
             self._check_written(self.context, relation)
 
-    def finish(self) -> None:
+    def finish(self, stored: Stored) -> None:
         context = self.context
         if self._absence:
             raise self._absence
+        if stored.deleted:
+            self._reader.check_children_came()
         self._check_rows_stayed()
         if self._before_commit:
             self._before_commit()

@@ -12,7 +12,7 @@ from pytest_haulwork.columns.documents import JSON
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.paths import json_path
-from pytest_haulwork.definitions.reads import spelled
+from pytest_haulwork.definitions.reads import keys_of, spelled
 from pytest_haulwork.tables.table import TableColumn
 
 _SCALAR = str | int | float | bool | None
@@ -75,7 +75,7 @@ def _plain_path(column: Column) -> list[str]:
     reads = json_path(column.path).reads if column.path else ()
     if len(reads) != 1 or spelled(reads[0].steps) != column.path or "*" in column.path:
         return []
-    keys = [step for step in reads[0].steps if isinstance(step, str)]
+    keys = list(keys_of(reads[0].steps))
     needs_escapes = b"\\" in jsontext.dumps(keys)  # a struct's field cannot have such a name
     return keys if len(keys) == len(reads[0].steps) and not needs_escapes else []
 

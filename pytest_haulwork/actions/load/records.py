@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.load.columnreader import presences_of
 from pytest_haulwork.actions.load.emptyrecords import EmptyRecords
+from pytest_haulwork.actions.load.losses import report_of_data
 from pytest_haulwork.actions.load.projection import Projection, can_project
 from pytest_haulwork.actions.load.queue import RecordQueue
 from pytest_haulwork.actions.replies.datafiles import PART_SIZE, DataReader
@@ -17,6 +18,7 @@ from pytest_haulwork.core.masking import excerpt, show, show_value
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.reads import first_missing
+from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.tables.load import Batch, Markers, Selectors
 from pytest_haulwork.tables.table import Layout
 
@@ -79,6 +81,15 @@ class RowReader:
         has_loaded = self.rows or self.marked or has_childless_parents
         if not (has_loaded or context.may_load_nothing or context.state.sampled):
             raise self._nothing_loaded()
+
+    def check_children_came(self) -> None:
+        """For a load that has deleted rows. Were the list renamed, each parent would seem to have lost its children."""
+        load = self._load
+        missing = first_missing(self._extract_presences)
+        if load.within and missing and not self.marked:
+            message = f"no record has `{load.extract}`, so `within` would delete the stored rows of each"
+            remedy = f"{missing.hint()} If the API leaves out an empty list, add `empty-record` to `ignore`."
+            report_of_data(self._context, rule("empty-record", load.source.at("extract"), message, remedy), columns=())
 
     def absent_paths(self) -> DataFault | None:
         """For the columns whose path no record has."""

@@ -60,7 +60,7 @@ class _Rebuild:
         self._context.state.outcome.rows = self._value(f"SELECT count(*) FROM {self._name(shadow)}")
         dependents = self._dependents()
         if has_changed:
-            self._swap_in_one_transaction()
+            self._replace_table()
             self._rehearse("afterold")
         else:
             self._run(self._drop(shadow))
@@ -70,13 +70,15 @@ class _Rebuild:
         if dependents:
             self._report_lost(dependents - self._dependents())
 
-    def _swap_in_one_transaction(self) -> None:
+    def _replace_table(self) -> None:
         """Were `afternew` to fail alone, the next run would find no change, and never make the views again."""
-        if self._context.workspace.is_scratch:
+        if not self._context.workspace.is_scratch:
+            with_brief_lock_waits(self._database, self._swap)
+        elif self._task.runner == "dapu":  # which commits each file, and so drops its temporary tables
+            self._swap()
+        else:
             with self._database.transaction():
                 self._swap()
-        else:
-            with_brief_lock_waits(self._database, self._swap)
 
     def _swap(self) -> None:
         table = self._task.table

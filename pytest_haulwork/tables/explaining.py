@@ -36,7 +36,7 @@ _PARENT = """SELECT (pg_identify_object_as_address('pg_class'::regclass, confrel
     FROM pg_constraint WHERE conrelid = to_regclass(quote_ident(%s) || '.' || quote_ident(%s)) AND conname = %s"""
 
 
-class Blame:
+class RefusalExplainer:
     """Asks further questions, so the load's transaction must still be usable."""
 
     def __init__(self, database: Database, task: Task, load: Load, table: Description) -> None:
