@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pytest_haulwork.core.hiding import HiddenFields, Keys
 from pytest_haulwork.definitions.feeds import Feed, Shape, feeds_of, load_feeds
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.reads import Steps
+from pytest_haulwork.definitions.reads import keys_of
 from pytest_haulwork.definitions.task import Task
 
 
@@ -29,10 +29,6 @@ def column_feeds(task: Task) -> Iterator[tuple[Feed, str]]:
         yield from _with_columns(feeds_of(task, fetch, Shape()))
 
 
-def keys_in(steps: Steps) -> Keys:
-    return tuple(step for step in steps if isinstance(step, str))
-
-
 def _own_rule(files: TaskFiles) -> HiddenFields:
     return HiddenFields(files.tests.redacted, files.tests.kept, _columns_by_field(files.task))
 
@@ -47,7 +43,7 @@ def _columns_by_field(task: Task) -> dict[Keys, set[str]]:
             if column.origin == "params" and column.path:
                 columns.setdefault((column.path,), set()).add(column.name)
     for feed, name in feeds:
-        if keys := keys_in(feed.steps):
+        if keys := keys_of(feed.steps):
             columns.setdefault(keys, set()).add(name)
     return columns
 

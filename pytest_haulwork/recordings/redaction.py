@@ -11,7 +11,8 @@ from pytest_haulwork.core.hiding import HiddenFields, Keys, ValueTest, passes_th
 from pytest_haulwork.core.masking import LONG_ENOUGH, without_scheme
 from pytest_haulwork.core.secretnames import Holds, held_by
 from pytest_haulwork.core.sensitive import Span, credentials_in
-from pytest_haulwork.definitions.hiddenfields import column_feeds, keys_in
+from pytest_haulwork.definitions.hiddenfields import column_feeds
+from pytest_haulwork.definitions.reads import keys_of
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.recordings.echoes import Echoes
 from pytest_haulwork.recordings.fields import Field, fields_in
@@ -31,8 +32,8 @@ class Redactor(HiddenFields):
         for feed, column in column_feeds(task):
             last = feed.steps[-1]
             if isinstance(last, int) and not feed.read.in_list:
-                self._columns_by_place.setdefault(keys_in(feed.steps), []).append((last, column))
-            elif keys := keys_in(feed.steps):
+                self._columns_by_place.setdefault(keys_of(feed.steps), []).append((last, column))
+            elif keys := keys_of(feed.steps):
                 columns.setdefault(keys, set()).add(column)
         super().__init__(listed, kept, columns)
         self._lines = listed
