@@ -167,7 +167,8 @@ class StepItem(_Reporting, pytest.Function):
     def _in_scenario(self, node: ScenarioNode, files: TaskFiles) -> Outcome:
         """The first of a scenario's items to run does the work of all, so each is right alone and in any order."""
         if self.name in steps.PROBES:
-            return items.run_probe(self._sandbox(), files, node.scenario, self.name)
+            sandbox = self._sandbox()
+            return sandbox.repeating_if_disturbed(lambda: items.run_probe(sandbox, files, node.scenario, self.name))
         is_repeated = self.name in node.told  # as by --reruns
         if is_repeated or self.name not in node.outcomes:
             node.told.clear()

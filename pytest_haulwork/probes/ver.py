@@ -21,6 +21,10 @@ def needs_ver(session: Session, files: TaskFiles) -> bool:
 
 
 def run_ver(sandbox: Sandbox, files: TaskFiles) -> Outcome:
+    return sandbox.repeating_if_disturbed(lambda: _try_files(sandbox, files))
+
+
+def _try_files(sandbox: Sandbox, files: TaskFiles) -> Outcome:
     def check() -> None:
         run.store.database()
         for finding in run.store.server_warnings():

@@ -111,11 +111,16 @@ def wanted_by(feeds: Iterable[Feed], targets: Targets, number: int) -> Wanted:
 
 def wanted_reply(fetch: RestApi | None, loads: list[JsonLoad], shape: Shape, targets: Targets, number: int) -> Wanted:
     """There is a record and a child even where no column reads a field of them. Without `fetch`, it is a file's."""
-    root = wanted_by(sample_feeds(fetch, loads, shape, targets, number), targets, number)
+    feeds = sample_feeds(fetch, loads, shape, targets, number)
+    root = wanted_by(feeds, targets, number)
     if (record := record_steps(fetch, shape)) is not None:
         children = [child_steps(load, record, shape) for load in loads]
         for row in (record, *filter(None, children)):
             root.at(row).values.append({"n": number})
+    if any(load.deleted or load.newest for load in loads):
+        from pytest_haulwork.samples.merging import suit_merging
+
+        suit_merging(feeds, record, targets.columns, number, lambda steps: root.at(steps).values)
     return root
 
 

@@ -1,6 +1,7 @@
 """Running what a scenario is given."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from pytest_haulwork.core.findings import Finding, NoDatabase, NotRun, SetupFault, listing
 from pytest_haulwork.definitions.given import Plan, Planner, Source, sources_of, takes_files_from_others
@@ -8,9 +9,11 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.scenarios.origins import TaskRows
 from pytest_haulwork.scenarios.run import ScenarioRun
-from pytest_haulwork.scenarios.sandbox import Sandbox
+from pytest_haulwork.scenarios.sandbox import TRIES_AMONG_STRANGERS, GivenRowsLost, Sandbox
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.scenarios.store import needs_postgres
+
+RunSource = Callable[[Sandbox, Source, bool, bool], TaskRows]
 
 
 def plan_of(session: Session, files: TaskFiles, scenario: Scenario) -> Plan:
@@ -27,19 +30,14 @@ def plan_of(session: Session, files: TaskFiles, scenario: Scenario) -> Plan:
     return Planner.of(files.project).plan(sources)
 
 
-def give(run: ScenarioRun, run_source: Callable[[Sandbox, Source, bool], TaskRows]) -> None:
+def give(run: ScenarioRun, run_source: RunSource) -> None:
     """Run the plan. Raises where a scenario that `given` names fails; one that `depends` implies may be lacking."""
-    sandbox = run.sandbox
-    sources = list(run.plan.values())
-    in_postgres = run.store.needs_sql
-    left: list[TaskRows] = []
-    if in_postgres and sandbox.is_plain and not _passes_files(run.files, sources):
-        left = [layer.note for layer in sandbox.layered(list(run.plan)).layers]
-        sandbox.origins.add(*left)
-    for source in sources[len(left) :]:
-        with sandbox.unwatched():
-            left.append(run_source(sandbox, source, in_postgres))
-        sandbox.origins.add(left[-1])
+    while True:
+        with suppress(GivenRowsLost):
+            left = _leave_rows(run, run_source)
+            if run.store.needs_sql:
+                run.store.layered()
+            break
     unfinished = [rows for rows in left if rows.blocker]
     for rows in unfinished:
         _refuse_without(run.scenario, rows)
@@ -48,6 +46,36 @@ def give(run: ScenarioRun, run_source: Callable[[Sandbox, Source, bool], TaskRow
         outcome = run.context.state.outcome
         outcome.notes.append(f"{run.scenario.name} lacks some of the rows that it builds on: {troubles}")
         outcome.add(*_unreported_failures(run, unfinished))
+
+
+def _leave_rows(run: ScenarioRun, run_source: RunSource) -> list[TaskRows]:
+    """Have each scenario of the plan leave its rows."""
+    sandbox = run.sandbox
+    sources = list(run.plan.values())
+    in_postgres = run.store.needs_sql
+    is_shared = in_postgres and sandbox.is_plain and not _passes_files(run.files, sources)
+    left = []
+    for source in sources:
+        if is_shared:
+            left.append(_shared_rows(sandbox, source, run_source))
+        else:
+            left.append(run_source(sandbox, source, in_postgres, False))
+        sandbox.origins.add(left[-1])
+    return left
+
+
+def _shared_rows(sandbox: Sandbox, source: Source, run_source: RunSource) -> TaskRows:
+    """The rows that an earlier test has left are not made again."""
+    kept: TaskRows | None = sandbox.layered().reveal(sandbox.origins.key_of(source))
+    if kept:
+        return kept
+    for _ in range(TRIES_AMONG_STRANGERS):
+        rows = run_source(sandbox, source, True, True)
+        if sandbox.layered().end_layer():
+            return rows
+    rows = run_source(sandbox, source, True, False)
+    sandbox.layered().end_layer()
+    return rows
 
 
 def _unreported_failures(run: ScenarioRun, unfinished: list[TaskRows]) -> Iterator[Finding]:

@@ -32,7 +32,7 @@ def unjudged_result(run: ScenarioRun, blocker: Outcome) -> Outcome:
     """An action has left no rows to judge. The table's structure can still be held to the contract."""
     outcome = after(blocker, "result")
     outcome.not_run = blocker.not_run
-    if blocker.status == "failed" or blocker.needs_database or not run.store.layer:
+    if blocker.status == "failed" or blocker.needs_database or not run.store.changes:
         return outcome
     structure = run.check("result", TableChecks(run.context).structure)
     return structure if structure.errors and not run.files.task.makes_table else outcome

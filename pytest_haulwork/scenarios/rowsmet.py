@@ -18,7 +18,7 @@ _STORED = ("r", "p", "m")  # the kinds of relation that hold rows
 def origins_met(run: ScenarioRun, action: Action, fault: Fault) -> Iterator[Origin]:
     """The origins of the values that the failing action has brought, and of the rows that it has met."""
     yield run.origin_of_values(action, fault)
-    if not (isinstance(fault, DataFault) and run.store.layer):
+    if not (isinstance(fault, DataFault) and run.store.changes):
         return
     from psycopg import errors
 
@@ -35,7 +35,7 @@ def origins_met(run: ScenarioRun, action: Action, fault: Fault) -> Iterator[Orig
         return
     task = run.files.task
     met = set(fault.tables_read)
-    changes = run.store.layer.changes
+    changes = run.store.changes
     if met & changes.written:  # this run has filled it, from what it has read before
         met |= changes.read | run.reads.relations
     tables = [table for table in run.store.layered().relations(met) if table.kind in _STORED]
@@ -63,7 +63,7 @@ def _own_rows(run: ScenarioRun) -> list[Origin]:
 def _origin_of(run: ScenarioRun, table: "Relation") -> Origin:
     if not run.store.layered().restorer.has_rows(table.sql_name):
         return Origin.ABSENT
-    if run.own_origin() is Origin.MADE_UP and run.store.layer and table.oid in run.store.layer.changes.written:
+    if run.own_origin() is Origin.MADE_UP and run.store.changes and table.oid in run.store.changes.written:
         return Origin.MADE_UP
     loaders = run.files.project.tasks_by_table.get((table.schema, table.name), [])
     return run.sandbox.origins.of_table(table.oid, loaders) or Origin.REAL  # a ver/ file or a seed has filled it

@@ -65,8 +65,8 @@ class ScenarioRun(OutcomeJudge, Observer):
 
     def start_over(self, wrap: Callable[[Transport], Transport]) -> None:
         """Get ready to run the task again. The table and the files stay; fakes answer from their first reply."""
-        self.sandbox.api.turns.clear()
-        if self.store.layer:
+        self.sandbox.api.times_used.clear()
+        if self.store.changes:
             self.store.layered().database.reset_session()
         self.begin(wrap(self.transport()))
 
@@ -116,13 +116,12 @@ class ScenarioRun(OutcomeJudge, Observer):
 
     def leave_rows(self, outcomes: list[Outcome]) -> TaskRows:
         """Leave the rows of these outcomes of all actions for the scenarios that are given this one."""
-        layer = self.store.layer
-        written = frozenset(layer.changes.written if layer else ())
+        changes = self.store.changes
+        written = frozenset(changes.written if changes else ())
         source = Source(self.files, self.scenario)
         rows = TaskRows(self.files.task.id, self.origin(outcomes), blocker_among(outcomes), written, source)
-        if layer:
-            is_reusable = self.sandbox.is_plain and self.leaves_usual_rows
-            self.store.layered().keep(source.key if is_reusable else None, rows)
+        if changes and self.sandbox.is_plain and self.leaves_usual_rows:
+            self.store.layered().keep(self.sandbox.origins.key_of(source), rows)
         return rows
 
     # What a kind of scenario may change.

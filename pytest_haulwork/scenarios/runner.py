@@ -9,10 +9,10 @@ from pytest_haulwork.definitions.given import Source
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.http.messages import Transport
-from pytest_haulwork.scenarios import run as _run
 from pytest_haulwork.scenarios.definition import check_definition
 from pytest_haulwork.scenarios.given import give, plan_of
 from pytest_haulwork.scenarios.origins import Origin, TaskRows
+from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.scenarios.store import ScratchStore, needs_postgres
@@ -37,7 +37,7 @@ def start_scenario(
     with_setup: bool = True,
     in_postgres: bool = False,
     wrap: Callable[[Transport], Transport] = lambda same: same,
-) -> _run.ScenarioRun:
+) -> ScenarioRun:
     """A run that is ready for its first action. `in_postgres` puts even a table without SQL there."""
     session = sandbox.session
     plan = plan_of(session, files, scenario) if with_given else {}
@@ -53,10 +53,7 @@ def start_scenario(
     return run
 
 
-ScenarioRun = start_scenario  # the old name, until its callers have moved
-
-
-def _class_of(scenario: Scenario) -> type[_run.ScenarioRun]:
+def _class_of(scenario: Scenario) -> type[ScenarioRun]:
     """A run imports only the kinds that it meets."""
     if scenario.kind == "synthetic":
         from pytest_haulwork.scenarios.kinds.synthetic import Synthetic
@@ -79,18 +76,14 @@ def _class_of(scenario: Scenario) -> type[_run.ScenarioRun]:
     return Written
 
 
-def _run_source(sandbox: Sandbox, source: Source, in_postgres: bool) -> TaskRows:
+def _run_source(sandbox: Sandbox, source: Source, in_postgres: bool, is_repeatable: bool) -> TaskRows:
     """Run one scenario of a plan, on top of those before it."""
     files = source.files
     definition = definition_of(sandbox.session, files)
     if definition.status != "passed":
-        rows = TaskRows(files.task.id, Origin.ABSENT, definition)
-        if in_postgres:
-            layered = sandbox.layered()
-            layered.push()
-            layered.keep(source.key, rows)
-        return rows
-    run = start_scenario(sandbox, files, source.scenario, with_given=False, in_postgres=in_postgres)
-    if run.store.in_postgres:
-        run.store.layered()  # every scenario of a plan has its layer
-    return run.leave_rows([outcome.mask(run.context.secrets) for outcome in run.run_actions()])
+        return TaskRows(files.task.id, Origin.ABSENT, definition)
+    with sandbox.unwatched():
+        run = start_scenario(sandbox, files, source.scenario, with_given=False, in_postgres=in_postgres)
+        if run.store.in_postgres:
+            run.store.start_layer(is_repeatable)
+        return run.leave_rows([outcome.mask(run.context.secrets) for outcome in run.run_actions()])

@@ -2,10 +2,10 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from pytest_haulwork.actions.workspace import ScratchWorkspace
 from pytest_haulwork.definitions.project import Project
@@ -18,9 +18,18 @@ from pytest_haulwork.tables.memory import MemoryTable
 
 if TYPE_CHECKING:
     from pytest_haulwork.warehouse.build import Built
+    from pytest_haulwork.warehouse.changes import Changes
     from pytest_haulwork.warehouse.databases import Warehouse
     from pytest_haulwork.warehouse.layers import LayeredDatabase
     from pytest_haulwork.warehouse.scratch import ScratchDatabase
+    from pytest_haulwork.warehouse.sharing import SharedDatabase
+
+_Result = TypeVar("_Result")
+TRIES_AMONG_STRANGERS = 2
+
+
+class GivenRowsLost(Exception):
+    """The shared database no longer holds what the scenario was given, so that must be run again."""
 
 
 class Sandbox:
@@ -37,11 +46,14 @@ class Sandbox:
         self.has_real_values = False  # whether its tables have got production's rows
         self._has_prepared_files = False
         self._folders: list[Path] = []
+        self.is_repeatable = False  # whether a scenario that has met other scenarios' rows can be run again
+        self._has_met_strangers = False
+        self._original: Sandbox = self
         self._copies: list[Sandbox] = []
         self._workspace: ScratchWorkspace | None = None
         self._memory: dict[str, tuple[Task, MemoryTable]] = {}
         self._own: LayeredDatabase | None = None
-        self._borrowed: LayeredDatabase | None = None
+        self._borrowed: SharedDatabase | None = None
         self._warehouse: Warehouse | None = None
         self._built: Built | None = None
 
@@ -131,24 +143,61 @@ class Sandbox:
             self.warehouse.reconnect(self._own)
         return self._own.database
 
-    def layered(self, keys: Sequence[str] = ()) -> "LayeredDatabase":
-        """Where scenarios run. When it is first borrowed, it may hold the first of the layers `keys` already."""
+    def take_database(self) -> None:
+        """Make the built warehouse its own database, where no other sandbox of the project will need one."""
+        self._own = self._own or self.warehouse.take()
+
+    def layered(self) -> "LayeredDatabase":
+        """Where scenarios run."""
         if self._own:
             self.database()
             return self._own
         if self._borrowed is None:
-            self._borrowed = self.warehouse.lend(keys)
+            self._borrowed = self.warehouse.lend()
         return self._borrowed
+
+    def new_layer(self, tables: Collection[tuple[str, str]], is_alone: bool) -> "Changes":
+        """Start a scenario's layer. `is_alone` has all others undone first, apart from those that it is given."""
+        while not self.layered().make_room(tables, is_alone):
+            assert self._borrowed
+            held_given_rows = bool(self.origins.runs)
+            self.give_back()
+            if held_given_rows:
+                raise GivenRowsLost
+        return self.layered().push(tables)
+
+    def repeating_if_disturbed(self, work: Callable[[], _Result]) -> _Result:
+        """Do work that may be repeated, without first undoing what other scenarios have left in the database.
+
+        If it has met any of that, it is done again. The work must have closed its runs when it returns.
+        """
+        for _ in range(TRIES_AMONG_STRANGERS if self.is_plain else 0):
+            self.is_repeatable = True
+            self._has_met_strangers = False
+            result = work()
+            self.is_repeatable = False
+            if not self._has_met_strangers:
+                return result
+            self.close()
+            self.api = self.api.fresh_copy()
+            self.task_dir = None
+            self._workspace = None
+        return work()
 
     def start_from(self, original: "LayeredDatabase") -> None:
         """Work on a copy of this database, in place of the warehouse."""
         self._own = self.warehouse.copy(original)
 
     def give_back(self) -> None:
-        if self._borrowed:
-            self.warehouse.take_back(self._borrowed)
-            self._borrowed = None
-            self.origins = RowOrigins()
+        shared = self._borrowed
+        if shared is None:
+            return
+        self._borrowed = None
+        self.origins = RowOrigins()
+        try:
+            self._original._has_met_strangers |= not shared.end_layer()
+        finally:
+            self.warehouse.take_back(shared)
 
     def fresh_copy(self) -> "Sandbox":
         """What fixtures have prepared, for another run from the same start."""
@@ -156,6 +205,8 @@ class Sandbox:
         self._copies.append(copy)
         copy.api = self.api.fresh_copy()
         copy.environment = self.environment
+        copy.is_repeatable = self.is_repeatable
+        copy._original = self._original
         if self._has_prepared_files and self.task_dir:
             copy.copy_task_folder(self.task_dir)
         if self._own:

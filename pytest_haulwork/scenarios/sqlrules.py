@@ -24,9 +24,9 @@ class ReadTables(Observer):
     def after(self, context: ActionContext, action: Action) -> None:
         for finding in self._store.server_warnings():
             context.report(finding, once=True)
-        if self._store.layer is None:
+        if self._store.changes is None:
             return
-        read = self._store.layer.changes.read
+        read = self._store.changes.read
         relations = [] if isinstance(action, JsonLoad) else self._store.layered().relations(read)
         self.relations.update(relation.oid for relation in relations)
         read.clear()

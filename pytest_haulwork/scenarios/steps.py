@@ -83,6 +83,16 @@ def _run_live(sandbox: Sandbox, files: TaskFiles, wanted: Collection[str]) -> di
 
 
 def _run_steps(sandbox: Sandbox, files: TaskFiles, scenario: Scenario, wanted: Collection[str]) -> dict[str, Outcome]:
+    options = sandbox.session.options
+    work = partial(_run_steps_once, sandbox, files, scenario, wanted)
+    sends_requests = options.live and bool(files.task.fetches)
+    writes_recording = options.update and scenario is files.tests.recorded
+    return work() if sends_requests or writes_recording else sandbox.repeating_if_disturbed(work)
+
+
+def _run_steps_once(
+    sandbox: Sandbox, files: TaskFiles, scenario: Scenario, wanted: Collection[str]
+) -> dict[str, Outcome]:
     names = [name for name in step_names(sandbox.session, files, scenario) if name not in PROBES]
     while names and names[-1] not in wanted:
         names.pop()
@@ -113,7 +123,7 @@ def _recorder(session: Session, files: TaskFiles) -> "Recorder":
 
 
 def _with_result(run: ScenarioRun, actions: list[Outcome], has_result: bool) -> list[Outcome]:
-    writes = run.store.layer.changes.writes if run.store.layer else 0
+    writes = run.store.changes.writes if run.store.changes else 0
     outcomes = list(actions)
     if run.session.options.keeps_samples and not run.context.secrets.has_real_values:
         _keep_sample(run, actions)
@@ -126,7 +136,7 @@ def _with_result(run: ScenarioRun, actions: list[Outcome], has_result: bool) -> 
         return outcomes
     if all(outcome.status in ("passed", "xfailed") for outcome in actions):
         outcomes[-1].add(*run.unused_fakes())
-    if run.store.layer and run.store.layer.changes.writes == writes:
+    if run.store.changes and run.store.changes.writes == writes:
         run.leave_rows([outcome.mask(run.context.secrets) for outcome in actions])
     return outcomes
 

@@ -17,8 +17,9 @@ from pytest_haulwork.tables.memory import fits_in_memory
 from pytest_haulwork.tables.table import Table
 
 if TYPE_CHECKING:
+    from pytest_haulwork.warehouse.changes import Changes
     from pytest_haulwork.warehouse.images import Relation
-    from pytest_haulwork.warehouse.layers import Layer, LayeredDatabase
+    from pytest_haulwork.warehouse.layers import LayeredDatabase
     from pytest_haulwork.warehouse.scratch import ScratchDatabase
 
 
@@ -40,7 +41,7 @@ class ScratchStore:
         self.needs_sql = needs_sql
         self._failure: Fault | None = None
         self._is_prepared = False
-        self.layer: Layer | None = None
+        self.changes: Changes | None = None  # from when it has its layer in a database
 
     @property
     def in_postgres(self) -> bool:
@@ -56,16 +57,27 @@ class ScratchStore:
         self.database()
         return self.sandbox.built.has_real_table(task)
 
+    @property
+    def layer(self) -> "Changes | None":
+        return self.changes  # the old name, until its callers have moved
+
     def layered(self) -> "LayeredDatabase":
         """The database, on which this scenario has a layer of its own from now on."""
+        if self.changes is None:
+            self.start_layer(self.sandbox.is_repeatable)
+        return self.sandbox.layered()
+
+    def start_layer(self, is_repeatable: bool) -> None:
+        """A layer that is not repeatable costs more, since what other scenarios have left is undone for it."""
         if not self.needs_sql:  # a plugin asks, and may do anything
             self.sandbox.database()
-        layered = self.sandbox.layered()
-        if self.layer is None:
-            self.layer = layered.push()
-            plugins = self.sandbox.session.plugins
-            self.layer.changes.unseen = any(is_from_plugin(plugins.action(one.do)) for one in self.files.task.actions)
-        return layered
+        task = self.files.task
+        plugins = self.sandbox.session.plugins
+        has_plugin = any(is_from_plugin(plugins.action(action.do)) for action in task.actions)
+        parents = [self.files.project.files(task_id).task for task_id in self.files.project.depends(task.id)]
+        tables = [(one.schema, one.table) for one in (task, *parents)]
+        self.changes = self.sandbox.new_layer(tables, is_alone=has_plugin or not is_repeatable)
+        self.changes.unseen = has_plugin
 
     def table(self) -> Table:
         if not self.in_postgres:
@@ -87,11 +99,11 @@ class ScratchStore:
         return database
 
     def open_database(self) -> "ScratchDatabase | None":
-        return self.layered().database if self.layer else None
+        return self.layered().database if self.changes else None
 
     def has_rows(self) -> bool:
         """Whether the task's table holds any, as far as that is known without starting anything."""
-        return self.layer is not None and self.layered().restorer.has_rows(quoted_table(self.files.task))
+        return self.changes is not None and self.layered().restorer.has_rows(quoted_table(self.files.task))
 
     def excuse_missing_parents(self, is_whole: "Callable[[Relation], bool]" = lambda _: False) -> None:
         """Stop checking the table's foreign keys, apart from those whose parent has all its rows."""
@@ -104,7 +116,7 @@ class ScratchStore:
 
     def server_warnings(self) -> list[Finding]:
         """How the server differs from production's, and the unknown roles in the task's files and the project's."""
-        if self.layer is None:
+        if self.changes is None:
             return []
         roles = self.sandbox.warehouse.unknown_roles()
         own_roles = [finding for finding in roles if self._is_own_file(Path(finding.where.file))]

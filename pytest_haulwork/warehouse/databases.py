@@ -1,7 +1,8 @@
 """A project's warehouse: built once, lent to one scenario after another, and copied where that will not do."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from contextlib import closing
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -9,12 +10,26 @@ from pytest_haulwork.core.findings import Finding, suggest
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.sql.database import READING_SETTINGS, Connection
+from pytest_haulwork.versions.plan import cols_steps, task_steps
 from pytest_haulwork.warehouse.advice import Adviser
-from pytest_haulwork.warehouse.build import Builder, Built, Watcher
+from pytest_haulwork.warehouse.build import Builder, Built, FileWatcher
 from pytest_haulwork.warehouse.cluster import Cluster
+from pytest_haulwork.warehouse.images import Name
 from pytest_haulwork.warehouse.layers import LayeredDatabase
 from pytest_haulwork.warehouse.roles import Roles
 from pytest_haulwork.warehouse.scratch import ScratchDatabase
+from pytest_haulwork.warehouse.sharing import SharedDatabase
+
+_FEW_LAYERS = 20  # undoing more, and making them again, takes longer than another build
+# CREATE DATABASE copies neither.
+_GRANTS_AND_SETTINGS = """SELECT format('REVOKE ALL ON DATABASE %%I FROM PUBLIC', %(copy)s::text)
+        FROM pg_database WHERE datname = %(original)s AND datacl IS NOT NULL
+    UNION ALL SELECT format('GRANT %%s ON DATABASE %%I TO %%s %%s', privilege_type, %(copy)s::text,
+            coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'), CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END)
+        FROM pg_database, aclexplode(datacl) WHERE datname = %(original)s
+    UNION ALL SELECT format('INSERT INTO pg_db_role_setting SELECT oid, %%s, %%L FROM pg_database WHERE datname = %%L',
+            setrole, setconfig, %(copy)s::text)
+        FROM pg_db_role_setting JOIN pg_database d ON d.oid = setdatabase WHERE datname = %(original)s"""
 
 
 class Warehouse:
@@ -25,21 +40,28 @@ class Warehouse:
         self._project = project
         self._timeout = timeout
         self._template: str | None = None
-        self._free: LayeredDatabase | None = None
-        self._lent: set[LayeredDatabase] = set()
+        self._free: SharedDatabase | None = None
+        self._lent: set[SharedDatabase] = set()
+        self._own_settings: set[str] = set()
         self._start()
 
-    def lend(self, keys: Sequence[str] = ()) -> LayeredDatabase:
-        """A database that holds the warehouse and, as far as an earlier scenario has left them, the layers `keys`."""
+    def lend(self) -> SharedDatabase:
+        """A database that holds the warehouse, and the layers that earlier scenarios have left."""
         self._start_again_if_roles_changed()
-        layered = self._free
+        shared = self._free or self._shared(self._copy_of(self._made_template()))
         self._free = None
-        if layered and not layered.rewind(layered.common_layers(keys)):
-            layered.close()
-            layered = None
-        layered = layered or LayeredDatabase(self.cluster, self._copy_of(self._made_template()), is_reused=True)
-        self._lent.add(layered)
-        return layered
+        shared.start_scenario()
+        self._lent.add(shared)
+        return shared
+
+    def take(self) -> LayeredDatabase:
+        """Like `copy`, but it may give away the database that was built. For a warehouse that is used only once."""
+        unused = self._free
+        if unused is None or unused.layers or self.roles.were_changed:
+            return self.copy()
+        self._free = None
+        unused.disconnect()
+        return LayeredDatabase(self.cluster, self._open(unused.database.name))
 
     def copy(self, original: LayeredDatabase | None = None) -> LayeredDatabase:
         """A database in which anything may be done, since it is dropped afterwards."""
@@ -50,8 +72,7 @@ class Warehouse:
             original.disconnect()  # a database in use cannot be copied
             database = self._copy_of(original.database.name)
             self.reconnect(original)
-        database.changes.unseen = True
-        return LayeredDatabase(self.cluster, database, is_reused=False)
+        return LayeredDatabase(self.cluster, database)
 
     def reconnect(self, layered: LayeredDatabase) -> None:
         layered.database = self._open(layered.database.name)
@@ -74,17 +95,20 @@ class Warehouse:
         return findings
 
     def take_back(self, layered: LayeredDatabase) -> None:
-        was_lent = layered in self._lent
-        self._lent.discard(layered)
-        is_unseen = layered.database.changes.unseen or not was_lent
-        if was_lent and self._free is None and layered.database.is_idle and not is_unseen:
-            self._free = layered
-            return
-        layered.close()
-        if is_unseen and not self.cluster.admin.closed and self.roles.state() != self._role_state:
+        may_have_changed_roles = True
+        is_kept = False
+        if isinstance(layered, SharedDatabase):
+            self._lent.discard(layered)
+            may_have_changed_roles = layered.has_unseen_changes
+            is_kept = self._free is None and layered.database.is_idle and not layered.is_spoilt
+            if is_kept:
+                self._free = layered
+        if not is_kept:
+            layered.close()
+        if may_have_changed_roles and not self.cluster.admin.closed and self.roles.state() != self._role_state:
             self.roles.were_changed = True
 
-    def replay(self, watcher: Watcher) -> None:
+    def replay(self, watcher: FileWatcher) -> None:
         """Build it once more, to see what each file does."""
         database, _ = self._build(Roles(self.cluster), watcher)
         database.connection.close()
@@ -99,7 +123,8 @@ class Warehouse:
         self.roles = Roles(self.cluster)
         database, self.built = self._build(self.roles)
         self._role_state = self.roles.state()
-        self._free = LayeredDatabase(self.cluster, database, is_reused=True)
+        self._own_settings = database.own_settings
+        self._free = self._shared(database)
 
     def _start_again_if_roles_changed(self) -> None:
         """No copy of a database undoes what a scenario did to a role."""
@@ -113,12 +138,12 @@ class Warehouse:
         self.roles.drop()
         self._start()
 
-    def _build(self, roles: Roles, watcher: Watcher | None = None) -> tuple[ScratchDatabase, Built]:
+    def _build(self, roles: Roles, *watchers: FileWatcher) -> tuple[ScratchDatabase, Built]:
         name = self.cluster.create_database(roles.owner, locale=self._project.postgres.locale)
         connection = self.cluster.as_role(name, roles.owner, roles.password)
         database = ScratchDatabase(connection, roles, READING_SETTINGS, self._timeout)
         try:
-            builder = Builder(self._project, database, watcher)
+            builder = Builder(self._project, database, *watchers)
             database.advice = Adviser(self._project, builder.built.faults)
             with closing(self.cluster.as_superuser(name)) as superuser:
                 built = builder.build(ScratchDatabase(superuser, roles, READING_SETTINGS, self._timeout))
@@ -133,25 +158,44 @@ class Warehouse:
     def _made_template(self) -> str:
         if self._template is not None:
             return self._template
-        layered = self._free
-        self._free = None
-        if layered and layered.rewind(0):
-            layered.disconnect()
-            self._template = layered.database.name
-            return self._template
-        if layered:
-            layered.close()
+        shared = self._free
+        if shared and len(shared.layers) <= _FEW_LAYERS:
+            self._free = None
+            if shared.undo_all():
+                shared.disconnect()
+                self._template = shared.database.name
+                return self._template
+            shared.close()
         self.roles.created = set()  # so that they count as made elsewhere
         database, _ = self._build(self.roles)
         database.connection.close()
         self._template = database.name
         return self._template
 
-    def _copy_of(self, template: str) -> ScratchDatabase:
-        return self._open(self.cluster.create_database(self.roles.owner, template))
+    def _copy_of(self, original: str) -> ScratchDatabase:
+        copy = self.cluster.create_database(self.roles.owner, original)
+        admin = self.cluster.admin
+        for (statement,) in admin.execute(_GRANTS_AND_SETTINGS, {"original": original, "copy": copy}).fetchall():
+            admin.execute(statement.encode())
+        return self._open(copy)
+
+    def _shared(self, database: ScratchDatabase) -> SharedDatabase:
+        database.log_in_again = partial(self.cluster.as_role, database.name, self.roles.owner, self.roles.password)
+        return SharedDatabase(self.cluster, database, self._create_again)
+
+    def _create_again(self, database: ScratchDatabase, tables: Collection[Name]) -> None:
+        """Apply once more the files of the tasks that own these tables."""
+        owners = {task_id for table in tables for task_id in self._project.tasks_by_table.get(table, [])}
+        for task_id in self._project.in_dependency_order(sorted(owners)):
+            files = self._project.files(task_id)
+            from_cols = (files.task.schema, files.task.table) in self.built.from_cols
+            for step in cols_steps(files) if from_cols else task_steps(files):
+                database.run(step.script())
+                database.reset_session()
 
     def _open(self, name: str) -> ScratchDatabase:
         connection = self.cluster.as_role(name, self.roles.owner, self.roles.password)
         database = ScratchDatabase(connection, self.roles, self.built.settings, self._timeout)
         database.advice = Adviser(self._project, self.built.faults)
+        database.own_settings = self._own_settings
         return database

@@ -6,33 +6,18 @@ from typing import Any
 import psycopg
 from msgspec import Struct
 
-from pytest_haulwork.sql.database import FIRST_USER_OID, Connection
+from pytest_haulwork.sql.database import FIRST_USER_OID, LOCKS_QUERY, Connection
 from pytest_haulwork.tables.statements import results_of
 
-Image = bytes | tuple[int, bool]  # a table's rows as COPY gives them, or a sequence's state
+Name = tuple[str, str]  # a relation's schema, and its own name
+# A sequence's state, or rows as COPY gives them; None for a materialized view that was never filled.
+Image = tuple[int, bool] | bytes | None
 
-_RELATIONS = """SELECT c.oid, relkind, c.oid::regclass::text, nspname, relname
-    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE c.oid = ANY(%s::oid[]) AND relpersistence <> 't'"""
+_RELATIONS = """SELECT c.oid, relkind, c.oid::regclass::text, nspname, relname, coalesce(indrelid, 0)
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN pg_index ON indexrelid = c.oid
+    WHERE relpersistence <> 't' AND nspname <> 'pg_toast' AND {}"""
 _HOLDING_ANYTHING = f"""SELECT oid FROM pg_class WHERE oid >= {FIRST_USER_OID} AND relpersistence <> 't'
-    AND (relkind = 'S' OR (relkind = 'r' AND pg_relation_size(oid) > 0))"""
-# A row's xmin tells that it was replaced. These two are also rewritten by what leaves no trace, such as TRUNCATE.
-_FINGERPRINTS = {
-    "pg_class": """sum(hashtext(row(oid, relname, relnamespace, relowner, relacl, relkind, relpersistence, relnatts,
-        relrowsecurity, relforcerowsecurity, reloptions, relreplident, relispartition)::text)) FROM pg_class
-        WHERE oid >= 16384""",
-    "pg_trigger": "sum(hashtext(row(oid, tgname, tgenabled, tgtype, tgfoid, tgargs, tgqual)::text)) FROM pg_trigger",
-    "pg_namespace": "sum(xmin::text::bigint) FROM pg_namespace WHERE nspname !~ '^pg_(toast_)?temp_'",
-}
-_NEWEST = """SELECT greatest((SELECT max(oid) FROM pg_class), (SELECT max(oid) FROM pg_proc),
-    (SELECT max(oid) FROM pg_namespace))"""
-_DROPS = """SELECT format('DROP %%s IF EXISTS %%s CASCADE', type, identity) FROM (
-        SELECT 1, tableoid, oid FROM pg_namespace WHERE oid > %(newest)s::oid AND nspname !~ '^pg_'
-        UNION ALL SELECT 2, tableoid, oid FROM pg_class WHERE oid > %(newest)s::oid AND relkind IN ('r', 'p', 'v', 'm')
-        UNION ALL SELECT 3, tableoid, oid FROM pg_class WHERE oid > %(newest)s::oid AND relkind IN ('S', 'i')
-            AND relnamespace <> 'pg_toast'::regnamespace
-        UNION ALL SELECT 4, tableoid, oid FROM pg_proc WHERE oid > %(newest)s::oid
-    ) AS made (turn, catalog, id), pg_identify_object(catalog, id, 0) ORDER BY turn"""
+    AND (relkind IN ('S', 'm') OR (relkind = 'r' AND pg_relation_size(oid) > 0))"""
 _PARENT_KEYS = """SELECT child.attname,
         format('SELECT to_jsonb(%%1$I) FROM %%2$s WHERE %%1$I IS NOT NULL LIMIT 1', parent.attname, confrelid::regclass)
     FROM pg_constraint, unnest(conkey, confkey) AS pair (own, other), pg_attribute child, pg_attribute parent
@@ -47,39 +32,45 @@ class Relation(Struct, frozen=True):
     sql_name: str
     schema: str
     name: str
+    table: int  # the OID of an index's table, else 0
+
+    @property
+    def key(self) -> Name:
+        return self.schema, self.name
 
 
 class Restorer:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._relations: dict[int, Relation | None] = {}
         connection.execute(
             "SET session_replication_role = replica; SET search_path = pg_catalog; SET lock_timeout = '5s';"
             "SET statement_timeout = 0; SET extra_float_digits = 3; SET client_min_messages = error"
         )
 
-    def relations(self, oids: Collection[int]) -> list[Relation]:
-        """Those that still exist and are not temporary."""
-        if unknown := [oid for oid in oids if oid not in self._relations]:
-            self._relations.update(dict.fromkeys(unknown))
-            for row in self.connection.execute(_RELATIONS, (unknown,)):
-                self._relations[row[0]] = Relation(*row)
-        return [relation for oid in oids if (relation := self._relations[oid])]
+    def run(self, sql: str) -> psycopg.Cursor[tuple[Any, ...]]:
+        return self.connection.execute(sql.encode())
 
-    def learn_names(self) -> None:
-        """Of all relations at once, which is quicker than a few for each scenario."""
-        every = f"SELECT ARRAY(SELECT oid FROM pg_class WHERE oid >= {FIRST_USER_OID} AND relkind <> 't')"
-        self.relations(self.connection.execute(every).fetchall()[0][0])
+    def relations(self, oids: Collection[int] | None = None) -> list[Relation]:
+        """Those of these that still exist and are not temporary; by default, all of the user's."""
+        if oids is None:
+            return self._relations_where(f"c.oid >= {FIRST_USER_OID}")
+        return self._relations_where(f"c.oid = ANY({oid_array(oids)})") if oids else []
 
-    def forget_names(self) -> None:
-        self._relations.clear()
+    def changed_since(self, transaction: int) -> list[Relation]:
+        """The relations that were created, or whose names or grants were changed, from that transaction on."""
+        changed = f"SELECT oid FROM pg_class WHERE age(xmin) <= age('{transaction % 2**32}'::xid)"
+        return self._relations_where(f"c.oid = ANY(ARRAY({changed} AND oid >= {FIRST_USER_OID}))")
+
+    def under_view(self, view: Relation) -> list[int]:
+        cursor = self.run(f"SELECT FROM {view.sql_name} LIMIT 0; {LOCKS_QUERY}")
+        return [oid for oid, _ in results_of(cursor)[-1]]
 
     def holding_anything(self) -> list[int]:
-        return [oid for (oid,) in self.connection.execute(_HOLDING_ANYTHING)]
+        return [oid for (oid,) in self.run(_HOLDING_ANYTHING)]
 
     def has_rows(self, table: str) -> bool:
         try:
-            return self.connection.execute(f"SELECT FROM {table} LIMIT 1".encode()).rowcount > 0
+            return self.run(f"SELECT FROM {table} LIMIT 1").rowcount > 0
         except psycopg.Error:  # it is missing, or a view that fails
             return False
 
@@ -87,56 +78,83 @@ class Restorer:
         """For each column of the table's foreign keys, a value that the parent holds."""
         keys = {}
         for name, query in self.connection.execute(_PARENT_KEYS, (table,)).fetchall():
-            if found := [value for (value,) in self.connection.execute(query.encode())]:
+            if found := [value for (value,) in self.run(query)]:
                 keys[name] = found
         return keys
 
-    def sequences(self) -> set[int]:
-        return {oid for (oid,) in self.connection.execute("SELECT seqrelid FROM pg_sequence")}
+    def sequence_values(self) -> dict[int, int | None]:
+        """The last value of each sequence, or None for one that has given none."""
+        query = """SELECT seqrelid, pg_sequence_last_value(seqrelid) FROM pg_sequence
+            JOIN pg_class c ON c.oid = seqrelid WHERE relpersistence <> 't'"""
+        return dict(self.run(query).fetchall())
 
-    def take(self, relations: list[Relation]) -> dict[int, Image]:
-        images: dict[int, Image] = {}
-        sequences = [relation for relation in relations if relation.kind == "S"]
+    def take(self, relations: Iterable[Relation]) -> dict[Name, Image]:
+        images: dict[Name, Image] = {}
+        sequences = []
+        for relation in relations:
+            if relation.kind == "S":
+                sequences.append(relation)
+            elif relation.kind in ("r", "m"):
+                images[relation.key] = self._rows_of(relation)
         if sequences:
-            states = "; ".join(f"SELECT last_value, is_called FROM {sequence.sql_name}" for sequence in sequences)
-            cursor = self.connection.execute(states.encode())
+            cursor = self.run("; ".join(f"SELECT last_value, is_called FROM {one.sql_name}" for one in sequences))
             for sequence, rows in zip(sequences, results_of(cursor), strict=True):
-                images[sequence.oid] = rows[0]
-        for table in (relation for relation in relations if relation.kind == "r"):
-            with self.connection.cursor().copy(f"COPY {table.sql_name} TO STDOUT".encode()) as copy:
-                images[table.oid] = b"".join(copy)
+                images[sequence.key] = rows[0]
         return images
 
     def restore(self, images: list[tuple[Relation, Image]]) -> None:
-        if not images:
-            return
-        cursor = self.connection.execute("; ".join(_clearing(*pair) for pair in images).encode())
+        others = []
         for relation, image in images:
+            if relation.kind == "m":
+                self._restore_materialized_view(relation, image)
+            else:
+                others.append((relation, image))
+        if not others:
+            return
+        cursor = self.run("; ".join(_clearing(*pair) for pair in others))
+        for relation, image in others:
             if cursor.rowcount > _MANY_ROWS:  # later scenarios would wade through them
-                self.connection.execute(f"VACUUM {relation.sql_name}".encode())
-            if image and isinstance(image, bytes):
-                with self.connection.cursor().copy(f"COPY {relation.sql_name} FROM STDIN".encode()) as copy:
-                    copy.write(image)
+                self._vacuum(relation)
+            self._copy_in(relation, image)
             cursor.nextset()
 
-    def fingerprints(self, catalogs: Iterable[str]) -> dict[str, str]:
-        """Equal fingerprints mean that a catalog is as it was."""
-        queries = []
-        for name in catalogs:
-            digest = _FINGERPRINTS.get(name, f"sum(xmin::text::bigint) FROM {name}")
-            queries.append(f"SELECT '{name}', count(*) || ' ' || {digest}")
-        return dict(self.connection.execute(" UNION ALL ".join(queries).encode()).fetchall())
+    def _relations_where(self, condition: str) -> list[Relation]:
+        return [Relation(*row) for row in self.run(_RELATIONS.format(condition))]
 
-    def newest_object(self) -> int:
-        return int(self.connection.execute(_NEWEST).fetchall()[0][0])
+    def _rows_of(self, relation: Relation) -> bytes | None:
+        source = relation.sql_name
+        if relation.kind == "m":
+            if self.run(f"SELECT FROM pg_class WHERE oid = {relation.oid} AND NOT relispopulated").rowcount:
+                return None
+            source = f"(TABLE {source})"
+        with self.connection.cursor().copy(f"COPY {source} TO STDOUT".encode()) as copy:
+            return b"".join(copy)
 
-    def drop_newer_than(self, newest: int) -> None:
-        drops = [statement for (statement,) in self.connection.execute(_DROPS, {"newest": newest})]
-        self.connection.execute("; ".join(drops).encode())
-        self.forget_names()
+    def _copy_in(self, relation: Relation, image: Image) -> None:
+        if image and isinstance(image, bytes):
+            with self.connection.cursor().copy(f"COPY {relation.sql_name} FROM STDIN".encode()) as copy:
+                copy.write(image)
+
+    def _vacuum(self, table: Relation) -> None:
+        """VACUUM also tells the planner how large the table is, which no later scenario may notice."""
+        [(pages, rows)] = self.run(f"SELECT relpages, reltuples FROM pg_class WHERE oid = {table.oid}").fetchall()
+        self.run(f"VACUUM {table.sql_name}")
+        self.run(f"UPDATE pg_class SET relpages = {pages}, reltuples = {rows} WHERE oid = {table.oid}")
+
+    def _restore_materialized_view(self, view: Relation, image: Image) -> None:
+        """No statement puts given rows into such a view, so it passes for a table within one transaction."""
+        change = f"UPDATE pg_class SET relkind = '{{}}', relispopulated = {{}} WHERE oid = {view.oid}"
+        with self.connection.transaction():
+            self.run(f"{change.format('r', True)}; TRUNCATE {view.sql_name}")
+            self._copy_in(view, image)
+            self.run(change.format("m", image is not None))
+
+
+def oid_array(oids: Iterable[int]) -> str:
+    return f"'{{{','.join(map(str, oids))}}}'::oid[]"
 
 
 def _clearing(relation: Relation, image: Image) -> str:
-    if isinstance(image, bytes):
-        return f"DELETE FROM ONLY {relation.sql_name}"
-    return f"SELECT setval({relation.oid}, {image[0]}, {image[1]})"
+    if isinstance(image, tuple):
+        return f"SELECT setval({relation.oid}, {image[0]}, {image[1]})"
+    return f"DELETE FROM ONLY {relation.sql_name}"

@@ -1,20 +1,23 @@
 """A connection to a scratch database. It asks PostgreSQL, before each commit, what the transaction has done."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
-from msgspec import Struct
 from msgspec.structs import replace
 from psycopg import errors, sql
+from psycopg.pq import TransactionStatus
 
 from pytest_haulwork.core.findings import DataFault, Fault, Position
 from pytest_haulwork.core.sqltext import Statement
-from pytest_haulwork.sql.database import LOCKS_QUERY, Connection, Cursor, Database, Lock, Refused
+from pytest_haulwork.sql.database import FIRST_USER_OID, Connection, Cursor, Database, Lock, Refused
 from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.sql.plans import always_inserts_null
 from pytest_haulwork.sql.scripts import Script
+from pytest_haulwork.tables.statements import results_of
+from pytest_haulwork.warehouse.changes import LISTING_CATALOGS, Changes
 from pytest_haulwork.warehouse.roles import Roles
 
 Advice = Callable[[Fault, Script, Refused], None]
@@ -22,25 +25,21 @@ Advice = Callable[[Fault, Script, Refused], None]
 _ROLE_CATALOGS = frozenset({"pg_authid", "pg_auth_members", "pg_db_role_setting", "pg_shdescription"})
 _CATALOGS = """SELECT oid::int, relname FROM pg_catalog.pg_class
     WHERE relnamespace = 11 AND relkind = 'r' AND relname !~ '^pg_statistic(_ext_data)?$'
-    AND (NOT relisshared OR relname = ANY(%s))"""
+    AND (NOT relisshared OR relname = 'pg_database' OR relname = ANY(%s))"""
 _CATALOG_WRITES = """SELECT * FROM (
     SELECT o::int, pg_catalog.pg_stat_get_xact_tuples_inserted(o) + pg_catalog.pg_stat_get_xact_tuples_updated(o)
         + pg_catalog.pg_stat_get_xact_tuples_deleted(o) AS n FROM pg_catalog.unnest('{{{}}}'::oid[]) o) c WHERE n > 0"""
 _RESET = """RESET ROLE; RESET ALL; CLOSE ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES;
     SELECT pg_catalog.pg_advisory_unlock_all()"""
+_LOCKS = f"""SELECT relation, mode FROM pg_catalog.pg_lock_status()
+    WHERE pid = pg_catalog.pg_backend_pid() AND (relation >= {FIRST_USER_OID} OR relation IN {LISTING_CATALOGS})"""
+# A setting of one's own has a dot in its name. Once set, it is '' and no longer NULL, until the session ends.
+_OWN_SETTING = re.compile(
+    r"""(?:\bset\s+(?:local\s+|session\s+)?|\b(?:set_config|current_setting)\s*\(\s*'+)"?(\w+(?:"?\."?\w+)+)""",
+    re.IGNORECASE,
+)
 _CHANGE_NOTHING = ("SELECT", "SHOW", "EXPLAIN", "SET", "RESET")
 _MAX_RACES = 5
-
-
-class Changes(Struct):
-    """What committed transactions have done."""
-
-    read: set[int] = set()
-    written: set[int] = set()
-    catalogs: set[str] = set()
-    writes: int = 0  # transactions that changed anything
-    rolled_back: bool = False  # which turns no sequence back
-    unseen: bool = False  # something may have been committed past this class
 
 
 class ScratchDatabase(Database):
@@ -49,6 +48,8 @@ class ScratchDatabase(Database):
         super().__init__(connection)
         self.roles = roles
         self.changes = Changes()
+        self.log_in_again: Callable[[], Connection] | None = None  # for what only a new session forgets
+        self.own_settings: set[str] = set()  # the names that any SQL so far has used, also in a function's body
         self.advice: Advice | None = None
         self.is_building = False
         self.on_locks: Callable[[list[Lock]], None] | None = None  # told what each transaction has used
@@ -60,6 +61,8 @@ class ScratchDatabase(Database):
         self._role_writes = _CATALOG_WRITES.format(",".join(role_catalogs))
         self._earlier_writes: dict[int, int] | None = None  # counts go on until the server reports them
         self._running = Position("")
+        self._has_read_catalogs = False  # by a query of ours, in the open transaction
+        self._has_set_seed = False
         self.start_with(settings)
 
     @property
@@ -81,42 +84,67 @@ class ScratchDatabase(Database):
         for name, value in (settings | {"statement_timeout": self._timeout}).items():
             if self.execute("SELECT current_setting(%s, true)", (name,)).fetchall() != [(value,)]:
                 calls.append(f"SELECT pg_catalog.set_config({sql.quote(name)}, {sql.quote(value)}, false)")
+        self._settings = {name.lower() for name in settings}
         self._reset = "; ".join([_RESET, *calls])
         self.reset_session()
 
     def reset_session(self) -> None:
         self.connection.execute(self._reset.encode())
+        if self.log_in_again and self.is_idle and self._differs_from_a_new_session():
+            self.connection.close()
+            self.connection = self.log_in_again()
+            self.connection.execute(self._reset.encode())
+            self._earlier_writes = None
+            self._has_set_seed = False
 
     def execute(self, sql: str, params: tuple[Any, ...] | None = None) -> Cursor:
         commits_alone = self.is_idle
+        self._has_read_catalogs |= not commits_alone
         cursor = super().execute(sql, params)
         if commits_alone and not (cursor.statusmessage or "").startswith(_CHANGE_NOTHING):
             self.changes.unseen = True
         return cursor
 
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._noting_errors(), super().transaction():
+            try:
+                yield
+            except Exception:
+                self._note_use()
+                raise
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        with self._noting_errors(), super().trial():
+            try:
+                yield
+            finally:
+                self._note_use()
+
     def after_begin(self) -> None:
         if self._earlier_writes != {}:
             self._earlier_writes = dict(self.execute(self._watched_writes).fetchall())
+        self._has_read_catalogs = False
 
     def before_commit(self) -> None:
         # Deferred triggers may write too.
-        locks_query = "SELECT WHERE false" if self.is_building and not self.on_locks else LOCKS_QUERY
-        cursor = self.execute(f"SET CONSTRAINTS ALL IMMEDIATE; {locks_query}; {self._watched_writes}")
+        locks_query = "SELECT WHERE false" if self.is_building and not self.on_locks else _LOCKS
+        questions = f"{locks_query}; {self._watched_writes}; SELECT pg_catalog.txid_current_if_assigned()"
+        cursor = self.connection.execute(f"SET CONSTRAINTS ALL IMMEDIATE; {questions}".encode())
         cursor.nextset()
-        locks = [Lock(*row) for row in cursor.fetchall()]
-        cursor.nextset()
+        locked, counts, [(transaction,)] = results_of(cursor)
+        locks = [Lock(*row) for row in locked if row[0] >= FIRST_USER_OID]
         earlier = self._earlier_writes or {}
-        self._earlier_writes = dict(cursor.fetchall())
+        self._earlier_writes = dict(counts)
         catalogs = {self._catalogs[oid] for oid, count in self._earlier_writes.items() if count != earlier.get(oid)}
         if catalogs & _ROLE_CATALOGS:
             self.roles.check(self.connection, self._running)
         if self.on_locks:
             self.on_locks(locks)
-        written = {lock.relation for lock in locks if lock.may_change_rows}
-        self.changes.read.update(lock.relation for lock in locks if lock.is_read)
-        self.changes.written |= written
-        self.changes.catalogs |= catalogs - _ROLE_CATALOGS
-        self.changes.writes += bool(written or catalogs)
+        if not self._has_read_catalogs and any(Lock(*row).is_read for row in locked if row[0] < FIRST_USER_OID):
+            self.changes.may_have_used_all = True
+        self.changes.note_commit(locks, catalogs - _ROLE_CATALOGS, transaction)
 
     def after_rollback(self) -> None:
         self.changes.rolled_back = True
@@ -130,6 +158,8 @@ class ScratchDatabase(Database):
             try:
                 return super().run_transaction(script, statements, is_kept)
             except Refused as refusal:
+                for tried in statements:  # an error releases the locks
+                    self.changes.note_words(tried)
                 statement = refusal.statement
                 if statement is None or self.connection.closed:
                     raise
@@ -143,9 +173,10 @@ class ScratchDatabase(Database):
                     raise
 
     def run_statement(self, script: Script, statement: Statement) -> Cursor:
+        self._note_statement(statement)
         cursor = super().run_statement(script, self._on_this_database(statement))
         if statement.verb in ("set", "reset"):  # pg_dump's files start by switching the limit off
-            self.execute(f"SET statement_timeout = '{self._timeout}'")
+            self.connection.execute(f"SET statement_timeout = '{self._timeout}'".encode())
         return cursor
 
     def fault_for(self, script: Script, refusal: Refused) -> Fault:
@@ -153,9 +184,38 @@ class ScratchDatabase(Database):
         if isinstance(fault, DataFault) and refusal.statement and not self.is_building:
             self.refused = script, refusal.statement
             fault.tables_read = self._read_up_to(script, refusal.statement, refusal.error)
+            self.changes.may_have_used_all |= fault.tables_read is None
         if self.advice and not self.connection.closed:
             self.advice(fault, script, refusal)
         return fault
+
+    def _note_statement(self, statement: Statement) -> None:
+        if not self.is_building:
+            self.changes.note_statement(statement)
+        text = statement.text.lower()
+        if "set" in text:
+            self.own_settings.update(name.replace('"', "") for name in _OWN_SETTING.findall(text))
+            self._has_set_seed |= "setseed" in text or statement.words[:2] == ["set", "seed"]
+
+    def _note_use(self) -> None:
+        """Note what a transaction has used, before it is undone."""
+        if not self.is_building and self.connection.info.transaction_status == TransactionStatus.INTRANS:
+            self.changes.note_use(self.locks())
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            self.changes.note_error(error)
+            raise
+
+    def _differs_from_a_new_session(self) -> bool:
+        names = sorted(self.own_settings - self._settings)
+        if self._has_set_seed or not names:
+            return self._has_set_seed
+        query = "SELECT FROM pg_catalog.unnest(%s::text[]) name WHERE pg_catalog.current_setting(name, true) = ''"
+        return self.connection.execute(query, (names,)).rowcount > 0
 
     def _make_up(self, role: str, used_at: Position) -> None:
         self.roles.make_up(role, used_at)

@@ -15,6 +15,9 @@ CREATE TABLE parts (n int) PARTITION BY LIST (n);
 CREATE TABLE part PARTITION OF parts DEFAULT;
 CREATE TYPE mood AS ENUM ('glad');
 CREATE MATERIALIZED VIEW total AS SELECT count(*) FROM items;
+CREATE VIEW names AS SELECT name FROM items;
+CREATE FUNCTION set_day() RETURNS text LANGUAGE sql AS 'SELECT set_config(''app.day'', ''1'', true)';
+REVOKE TEMP ON DATABASE dwh FROM public;
 CREATE FUNCTION one() RETURNS int LANGUAGE sql AS 'SELECT 1';
 CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO log VALUES (NEW.id); RETURN NULL; END';
 CREATE CONSTRAINT TRIGGER note AFTER INSERT ON items INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note();
@@ -25,6 +28,10 @@ UNTOUCHED = """SELECT WHERE NOT (
     AND enum_range(NULL::mood) = '{glad}' AND coalesce(to_regclass('made'), to_regclass('pg_temp.made')) IS NULL
     AND to_regnamespace('made') IS NULL AND to_regrole('made') IS NULL AND obj_description('items'::regclass) IS NULL
     AND current_setting('search_path') = '"$user", public'
+    AND (TABLE names) = 'seed' AND (SELECT reltuples FROM pg_class WHERE oid = 'log'::regclass) < 0
+    AND current_setting('app.day', true) IS NULL AND NOT EXISTS (SELECT FROM pg_stats WHERE tablename = 'items')
+    AND NOT has_database_privilege('public', current_database(), 'CREATE, TEMP') AND to_regtype('made') IS NULL
+    AND NOT has_column_privilege('public', 'items', 'name', 'SELECT')
     AND NOT has_table_privilege('public', 'items', 'SELECT') AND NOT EXISTS (TABLE pg_prepared_statements))"""
 CHANGES = [
     "INSERT INTO items (name) VALUES ('a'); INSERT INTO parts VALUES (1)",
@@ -42,6 +49,14 @@ CHANGES = [
     "INSERT INTO items (name) VALUES ('a'); REFRESH MATERIALIZED VIEW total",
     "GRANT SELECT ON items TO public",
     "COMMENT ON TABLE items IS 'x'",
+    "GRANT SELECT (name) ON items TO public",
+    "GRANT CREATE ON DATABASE dwh TO public",
+    "SET app.day = '1'",
+    "SELECT set_day()",
+    "ANALYZE",
+    "CREATE OR REPLACE VIEW names AS SELECT upper(name) AS name FROM items",
+    "CREATE DOMAIN made AS int",
+    "REFRESH MATERIALIZED VIEW total WITH NO DATA",
     "CREATE ROLE made",
     "ALTER ROLE CURRENT_USER SET search_path = nowhere; ALTER TABLE items ADD extra int",
 ]

@@ -9,7 +9,15 @@ from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.engine import after, run_action
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.actions.sql.runsql import scripts_of
-from pytest_haulwork.core.findings import DataFault, Fault, Finding, NotRun, RequestFault, UnbuildableRequest
+from pytest_haulwork.core.findings import (
+    DataFault,
+    Fault,
+    Finding,
+    NoDatabase,
+    NotRun,
+    RequestFault,
+    UnbuildableRequest,
+)
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.imports import Import
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
@@ -73,9 +81,12 @@ class Synthetic(Written):
 
     def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
         if isinstance(action, Import) and (outcome.lets_others_run or self._has_left_nothing(outcome, fault)):
-            self._leave_a_row(action)
+            try:
+                self._leave_a_row(action)
+            except Fault as refusal:
+                return super().judge(action, Outcome(action.name), refusal)
         outcome = super().judge(action, outcome, fault)
-        if fault and outcome.status == "skipped" and isinstance(action, RunSql) and self.store.layer:
+        if fault and outcome.status == "skipped" and isinstance(action, RunSql) and self.store.changes:
             from pytest_haulwork.scenarios.anyrows import fault_after_refusal
 
             scripts = scripts_of(self.files.task, action)
@@ -120,9 +131,10 @@ class Synthetic(Written):
             return
         from pytest_haulwork.scenarios.madeuprow import insert_made_up_row
 
-        with suppress(HaulworkError):
+        with suppress(NoDatabase):
             names = [column.name for column in action.columns]
-            insert_made_up_row(self.store.database(), self.files.task, self.store.table(), names)
+            if self.store.knows_table:
+                insert_made_up_row(self.store.database(), self.files.task, self.store.table(), names)
 
     def _lacks_brackets(self, column: Column) -> bool:
         """No value of a scalar type fits an array."""

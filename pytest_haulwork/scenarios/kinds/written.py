@@ -58,7 +58,7 @@ class Written(ScenarioRun):
     def unused_fakes(self) -> list[Finding]:
         if not self.context.applies("unused-fake"):
             return []
-        unused = (fake for fake in self._fakes if fake not in self.sandbox.api.turns)
+        unused = (fake for fake in self._fakes if fake not in self.sandbox.api.times_used)
         return [
             rule("unused-fake", fake.where, "no request used this fake", self.remedy_for_unused_fake) for fake in unused
         ]
