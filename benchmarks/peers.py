@@ -5,9 +5,10 @@ import subprocess
 
 from benchmarks.harness import ROOT, Job, environment, ours
 from benchmarks.projects import actions, project, tavern_project
-from benchmarks.warehouses import dbt_chain, sql_chain
+from benchmarks.warehouses import dbt_chain, dbt_star, sql_chain, star
 
 LIVE = ("--haulwork-live", "--haulwork-limit=0")
+QUIET_DBT = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DBT_VERSION_CHECK": "false"}
 HEADER = "| Work | Peer | Peer's time | Ours | Ratio | Peer's memory | Ours |\n|---|---|---|---|---|---|---|"
 
 
@@ -48,9 +49,19 @@ def sql_tasks(bench, count):
     mine = Job(command, folder, f"{count * 3 + 2} passed")
     folder = dbt_chain(bench.new_folder(), bench.socket_folder, count)
     dbt = environment("dbt") / "dbt"
-    quiet = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DBT_VERSION_CHECK": "false"}
-    subprocess.run([dbt, "run", "--quiet"], cwd=folder, env=os.environ | quiet, check=True)
-    return "dbt", mine, Job([dbt, "test", "--select", "test_type:unit"], folder, f"PASS={count} ", env=quiet)
+    subprocess.run([dbt, "run", "--quiet"], cwd=folder, env=os.environ | QUIET_DBT, check=True)
+    return "dbt", mine, Job([dbt, "test", "--select", "test_type:unit"], folder, f"PASS={count} ", env=QUIET_DBT)
+
+
+def warehouse(bench, count):
+    """The run that warms up also lets dbt parse its project."""
+    folder = star(bench.new_folder(), bench.api, count)
+    command = [environment("haulwork") / "pytest", "-q", "routes/", f"--haulwork-db={bench.database}"]
+    mine = Job(command, folder, f"{count * 7} passed")
+    folder = dbt_star(bench.new_folder(), bench.socket_folder, count)
+    peer = Job([environment("dbt") / "dbt", "run"], folder, f"PASS={2 * count} ", env=QUIET_DBT)
+    peer.before = lambda: bench.sql("DROP SCHEMA IF EXISTS dbt CASCADE")
+    return "dbt run", mine, peer
 
 
 WORK = {
@@ -60,6 +71,7 @@ WORK = {
     "2,000 repeated requests, merged": lambda bench: load(bench, "repeat", 2000),
     "The same at 20 ms latency, 16 at a time": lambda bench: load(bench, "slow", 2000),
     "A chain of 100 SQL tasks, two rows in and two expected": lambda bench: sql_tasks(bench, 100),
+    "150 sources, and 150 `shadow` marts on five tables each": lambda bench: warehouse(bench, 150),
 }
 
 

@@ -1,5 +1,6 @@
 """Projects whose tasks meet each other, for us and for dbt."""
 
+import random
 import subprocess
 
 from benchmarks.projects import DDL, actions, fakes, project, write
@@ -75,6 +76,54 @@ def wide_mart(folder, api, count):
     return folder
 
 
+def _mart_inputs(count):
+    """For each mart, three of the sources and two earlier marts. The marts are numbered after the sources."""
+    chance = random.Random(0)
+    for mart in range(count, 2 * count):
+        yield mart, chance.sample(range(count), 3) + chance.sample(range(count, mart), min(2, mart - count))
+
+
+def _mart_query(tables):
+    first, *others = tables
+    joins = " ".join(f"LEFT JOIN {table} USING (id)" for table in others)
+    return f"SELECT id, t.name FROM {first} t {joins}"
+
+
+def star(folder, api, count):
+    """As many `shadow` marts as sources."""
+    rest_tasks(folder, api, count)
+    for mart, inputs in _mart_inputs(count):
+        task = task_folder(folder, mart)
+        definition = {"depends": list(map(task_id, inputs)), "actions": [{"do": "shadow", "input": "load.sql"}]}
+        write(task / "haulwork.yaml", definition)
+        write(task / "load.sql", _mart_query([f"items_{number}" for number in inputs]))
+        write(task / "haulwork.test.yaml", {"contract": {"min_rows": 1}})
+    return folder
+
+
+# The DDL, the action and its SQL, for tasks that change what ver/ has made.
+REBUILDS = {
+    "refresh": ("CREATE MATERIALIZED VIEW {} AS SELECT 1 AS id", "runsql", "REFRESH MATERIALIZED VIEW {}"),
+    "view": ("CREATE VIEW {} AS SELECT 1 AS id", "runsql", "CREATE OR REPLACE VIEW {} AS SELECT 2 AS id"),
+    "shadow": ("CREATE TABLE {} (id int)", "shadow", "SELECT 1 AS id"),
+}
+
+
+def rebuilding_tasks(folder, count, way):
+    """Each has two scenarios, so the first must be undone."""
+    write(folder / "pytest.ini", "[pytest]\n")
+    write(folder / "routes/bench/route.yaml", {"name": "Bench", "runner": "haulwork"})
+    ddl, action, sql = REBUILDS[way]
+    scenario = {"expect": {"row_count": 1}}
+    for number in range(count):
+        task = task_folder(folder, number)
+        write(task / "haulwork.yaml", {"actions": [{"do": action, "input" if way == "shadow" else "file": "load.sql"}]})
+        write(task / "ver/001.sql", ddl.format(f"items_{number}"))
+        write(task / "load.sql", sql.format(f"items_{number}"))
+        write(task / "haulwork.test.yaml", {"scenarios": {"first": scenario, "second": scenario}})
+    return folder
+
+
 def history(folder, count):
     """Half of the rows change."""
     write(folder / "pytest.ini", "[pytest]\n")
@@ -103,8 +152,7 @@ def committed(folder):
     return folder
 
 
-def dbt_chain(folder, socket_folder, count):
-    """The models of `sql_chain`, each with a unit test."""
+def _dbt_project(folder, socket_folder):
     write(
         folder / "dbt_project.yml",
         {"name": "bench", "profile": "bench", "flags": {"send_anonymous_usage_stats": False}},
@@ -112,6 +160,23 @@ def dbt_chain(folder, socket_folder, count):
     output = {"type": "postgres", "host": socket_folder, "port": 5432, "user": "haulwork", "password": "unused"}
     output |= {"dbname": "postgres", "schema": "dbt", "threads": 2}
     write(folder / "profiles.yml", {"bench": {"target": "test", "outputs": {"test": output}}})
+
+
+def dbt_star(folder, socket_folder, count):
+    """The models of `star`. A source is a query of one row, so dbt is spared the requests and the loads."""
+    _dbt_project(folder, socket_folder)
+    table = "{{ config(materialized='table') }}"
+    for number in range(count):
+        write(folder / f"models/items_{number}.sql", f"{table} SELECT 0 AS id, 'Item 0' AS name")
+    for mart, inputs in _mart_inputs(count):
+        query = _mart_query([f"{{{{ ref('items_{number}') }}}}" for number in inputs])
+        write(folder / f"models/items_{mart}.sql", f"{table} {query}")
+    return folder
+
+
+def dbt_chain(folder, socket_folder, count):
+    """The models of `sql_chain`, each with a unit test."""
+    _dbt_project(folder, socket_folder)
     write(folder / "models/items_0.sql", "{{ config(materialized='table') }} SELECT 1 AS id, 10 AS amount")
     tests = []
     for number in range(1, count + 1):
