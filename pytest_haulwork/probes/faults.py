@@ -11,7 +11,7 @@ from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.contracts.cells import comparable_rows
 from pytest_haulwork.contracts.counting import sample_lines
-from pytest_haulwork.contracts.rowdiff import surplus
+from pytest_haulwork.contracts.rowdiff import RowPart, compare_rows
 from pytest_haulwork.core.findings import Fault, Finding, NotRun, Position, counted
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.project import TaskFiles
@@ -141,7 +141,9 @@ class _Prober(ScenarioRepeater):
         def keys_of(rows: list[Row]) -> list[Row]:
             return [tuple(row[index] for index in places) for row in comparable_rows(self.columns, rows)]
 
-        return [self._once[index] for index in surplus(keys_of(self._once), keys_of(after))]
+        names = [self.columns[index].name for index in places]
+        once, again = (RowPart(rows, keys_of(rows)) for rows in (self._once, after))
+        return compare_rows(names, [once], [again], names, keep=None).removed_rows
 
     def _loss(self, outage: str, lost: list[Row], where: Position) -> Finding:
         remedy = "delete old rows only after a complete read: move that SQL down"

@@ -22,7 +22,7 @@ from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.imports import Import
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.actions.runsql import RunSql
-from pytest_haulwork.http.client import Refused
+from pytest_haulwork.http.client import StatusFault
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.samples.replies import MadeUpData
 from pytest_haulwork.scenarios.kinds.written import Written
@@ -103,7 +103,7 @@ class Synthetic(Written):
 
     def _is_about_made_up_values(self, action: Action, fault: Fault) -> bool:
         made_up = self.made_up
-        if isinstance(fault, UnbuildableRequest | Refused):
+        if isinstance(fault, UnbuildableRequest | StatusFault):
             return made_up.has_made_up_params
         if isinstance(fault, RequestFault):
             return made_up.has_made_up_params or made_up.has_made_up_rows
