@@ -93,8 +93,8 @@ class TwinRun(Observer):
             return f"dapu's night has each task's usual rows, and not those of `given`. {first.where}: {first.message}"
         return ""
 
-    def job(self) -> Job:
-        """What dapu needs for the same run. The scenario's files are put in place."""
+    def supply(self, job: Job) -> None:
+        """Give dapu the variables and params of our run, and put the scenario's files in place."""
         context = self.run.context
         for placed in self.scenario.files:
             self._put(placed.content, self._place_of(context.workspace.path_of(context.task.place_of(placed.name))))
@@ -102,7 +102,8 @@ class TwinRun(Observer):
             if isinstance(action, Excel) and has_its_workbook(action, self.scenario):
                 self._put_workbook(action)
         variables = {name: context.variables(name) for name in context.variables.uses}
-        return Job(variables=self._sandbox.api.env | self.scenario.env | variables, params=self._params)
+        job.variables = self._sandbox.api.env | self.scenario.env | variables
+        job.params = self._params
 
     def answer(self, asked: HttpRequest) -> HttpReply:
         self.requests += 1

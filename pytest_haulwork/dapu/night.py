@@ -24,7 +24,7 @@ from pytest_haulwork.dapu.driver.messages import HttpReply, HttpRequest, Job, Jo
 from pytest_haulwork.dapu.job import TwinRun
 from pytest_haulwork.dapu.projectcopy import ProjectCopy
 from pytest_haulwork.dapu.scope import is_judged_by_dapu
-from pytest_haulwork.dapu.sources import Sources
+from pytest_haulwork.dapu.sources import supply_source
 from pytest_haulwork.definitions.actions.imports import Export
 from pytest_haulwork.definitions.given import Source
 from pytest_haulwork.definitions.project import TaskFiles
@@ -54,7 +54,6 @@ class Night:
         self._dapus = dapus
         self._copy = copy
         self._seeded = seeded
-        self._sources = Sources()
         self._project = twin.project
         self._run: TwinRun | None = None  # of the job that is running
         self._failed: set[str] = set()
@@ -95,6 +94,8 @@ class Night:
         if is_dapus_alone and scenario.expected.source:
             self._empty(files.task)
         self._run_seeds(Source(files, scenario), again=is_dapus_alone and bool(scenario.expected.source))
+        job = Job()
+        supply_source(job, self._twin, files, scenario)  # first, so that our exports read the same database
         if not is_dapus_alone:
             twin.run_actions()
         if twin.lacks_fakes:
@@ -102,9 +103,8 @@ class Night:
             twin.run_actions()
         if files.task.runner != "dapu":
             return Job(is_skipped=True)
-        job = twin.job()
+        twin.supply(job)
         job.may_fail = bool(twin.doubt()) or is_dapus_alone
-        self._sources.supply(job, self._twin, files, twin.scenario)
         return job
 
     def _is_dapus_alone(self, twin: TwinRun) -> bool:

@@ -12,35 +12,22 @@ from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.sources import ScenarioSource, SourceDatabases, alias_of, written_rows
 
 
-class Sources:
-    """One night's source databases. Tasks whose sources have the same files share one."""
-
-    def __init__(self) -> None:
-        self._profiles: dict[object, dict[str, Any]] = {}
-
-    def supply(self, job: Job, sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> None:
-        """An export without any source gets no rows. Raises SetupFault."""
-        source = ScenarioSource(sandbox, files, scenario)
-        has_database = source.exists and scenario.source_rows is None
+def supply_source(job: Job, sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> None:
+    """An export without any source gets no rows. Raises SetupFault."""
+    source = ScenarioSource(sandbox, files, scenario)
+    if not source.exists or scenario.source_rows is not None:
         for export in files.task.imports:
-            if isinstance(export, Export) and not has_database:
+            if isinstance(export, Export):
                 job.source_rows[str(export.number)] = _rows_of(export, scenario)
-        has_reader = any(
-            action.do == "export" or action.do in files.project.agents.content for action in files.task.actions
-        )
-        if has_database and has_reader:
-            job.sources[SOURCE] = self._profile(sandbox, files, source)
-            if alias_of(files) not in ("", "target"):
-                job.sources[alias_of(files)] = job.sources[SOURCE]
-
-    def _profile(self, sandbox: Sandbox, files: TaskFiles, source: ScenarioSource) -> dict[str, Any]:
-        changes = source.changes()
-        key = (alias_of(files), *(file.path for file in changes))
-        if key not in self._profiles:
-            database = sandbox.session.shared(SourceDatabases).build(files, changes)
-            server = sandbox.database().connection.info
-            self._profiles[key] = profile_of(server.host, server.port, database.user, database.password, database.name)
-        return self._profiles[key]
+        return
+    readers = {"export", *files.project.agents.content}
+    if readers.isdisjoint(action.do for action in files.task.actions):
+        return
+    database = sandbox.session.shared(SourceDatabases).committed(files, source.changes())
+    server = sandbox.database().connection.info
+    job.sources[SOURCE] = profile_of(server.host, server.port, database.user, database.password, database.name)
+    if alias_of(files) not in ("", "target"):
+        job.sources[alias_of(files)] = job.sources[SOURCE]
 
 
 def _rows_of(export: Export, scenario: Scenario) -> list[list[Any]]:

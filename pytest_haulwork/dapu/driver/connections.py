@@ -12,7 +12,7 @@ class Databases:
     """Every connection that psycopg2 opens."""
 
     def __init__(self, guards: Guards) -> None:
-        import psycopg2  # type: ignore[import-not-found, import-untyped, unused-ignore]
+        import psycopg2
 
         self.refusals: list[Refusal] = []
         self._guards = guards

@@ -34,14 +34,14 @@ class Deployment:
 
     def _enable(self) -> str:
         """Gives why dapu has stopped, if it has."""
-        from dapu.enabler import DapuEnabler  # type: ignore[import-not-found, import-untyped, unused-ignore]
+        from dapu.enabler import DapuEnabler
 
         with wrapped(DapuEnabler, apply_ver=self._apply_project_file):
             return self._stop_of(lambda: DapuEnabler([self._project]).run())
 
     def _register(self) -> str:
         """Gives why dapu has stopped, if it has."""
-        from dapu.registrar import DapuRegistrar  # type: ignore[import-not-found, import-untyped, unused-ignore]
+        from dapu.registrar import DapuRegistrar
 
         def register() -> None:
             self._registrar = DapuRegistrar([self._project])

@@ -27,7 +27,7 @@ class ErrorLog:
     """Takes the place of dapu's logging, and keeps its errors."""
 
     def __init__(self) -> None:
-        from loguru import logger  # type: ignore[import-not-found, unused-ignore]
+        from loguru import logger
 
         self._lines: list[str] = []
         logger.remove()

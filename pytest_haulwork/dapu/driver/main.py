@@ -35,7 +35,7 @@ class _Driver:
         time.sleep = lambda seconds: None  # before dapu imports it by name
         forward_http(self._send_request)
         log = ErrorLog()
-        from dapu.context import DapuContext  # type: ignore[import-not-found, import-untyped, unused-ignore]
+        from dapu.context import DapuContext
 
         setup = Setup(**receive(self._input)[1])
         os.chdir(setup.project)

@@ -45,9 +45,9 @@ class Workers:
         self.action = 0  # the number of the one that is running
 
     def run(self) -> NightEnded:
-        from dapu.agents import agent, agent_restapi  # type: ignore[import-not-found, import-untyped, unused-ignore]
-        from dapu.job import DapuJob  # type: ignore[import-not-found, import-untyped, unused-ignore]
-        from dbpoint.hub import Hub  # type: ignore[import-not-found, import-untyped, unused-ignore]
+        from dapu.agents import agent, agent_restapi
+        from dapu.job import DapuJob
+        from dbpoint.hub import Hub
 
         with (
             wrapped(DapuJob, run=self._run_job, task_actions_execute=self._run_actions, prepare_agent=self._agent),
@@ -59,8 +59,8 @@ class Workers:
         return NightEnded(self._endings, self._other_errors + self._log.take())
 
     def _work(self) -> None:
-        from dapu.manager import DapuManager  # type: ignore[import-not-found, import-untyped, unused-ignore]
-        from dapu.worker import DapuWorker  # type: ignore[import-not-found, import-untyped, unused-ignore]
+        from dapu.manager import DapuManager
+        from dapu.worker import DapuWorker
 
         manager = DapuManager([self._setup.project])
         query = manager.context.target
@@ -99,7 +99,7 @@ class Workers:
         return goes_on
 
     def _run_actions(self, run: Any) -> bool:
-        from loguru import logger  # type: ignore[import-not-found, unused-ignore]
+        from loguru import logger
 
         task_id = run.__self__.task_id
         self._starts[task_id] += 1
