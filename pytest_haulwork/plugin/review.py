@@ -6,7 +6,7 @@ from pytest_haulwork.core.findings import short_path
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.plugin.state import TASK, state_of
 from pytest_haulwork.upgrade.bases import bases_of, requires_base
-from pytest_haulwork.upgrade.revisions.review import Review, changes_of
+from pytest_haulwork.upgrade.revisions.review import Review, changes_of, verdict_on
 
 _PLUGIN_NAME = "haulwork-review"
 
@@ -68,7 +68,9 @@ class _Reviewer:
         label = "base" if len(self._task_ids) == 1 else f"base for {short_path(project.routes)}"
         base = self._bases.of(project)
         if base is not None:
-            return Review(f"{label}: {base.revision}", changes_of(base), len(self._left_out.get(project, ())))
+            left_out = self._left_out.get(project, set())
+            verdict = verdict_on(base, any(map(base.is_affected, self._task_ids[project] - left_out)))
+            return Review(f"{label}: {base.revision}", changes_of(base), len(left_out), verdict)
         effect = "every task is kept" if self._config.option.haulwork_changed else "no upgrade is tried"
         text = f"no {label}, so {effect}: {self._bases.missing[project]}"
         if requires_base(self._session, project):

@@ -25,10 +25,13 @@ def is_ignored(files: TaskFiles, finding: Finding) -> bool:
         return False
     if finding.code in files.ignored:
         return True
-    if _lies_in_sql(finding):
-        with suppress(Fault):
-            text = read_text(Path(finding.where.file))
-            return any(code == finding.code for code, _ in _codes_in(text))
+    return _lies_in_sql(finding) and is_switched_off_in(finding.where.file, finding.code)
+
+
+def is_switched_off_in(file: str, code: str) -> bool:
+    """Whether a comment in an SQL file names the rule."""
+    with suppress(Fault):
+        return any(named == code for named, _ in _codes_in(read_text(Path(file))))
     return False
 
 

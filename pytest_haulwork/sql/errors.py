@@ -12,6 +12,9 @@ UNDEFINED = ("3F000", "42P01", "42703", "42883", "42704")  # a schema, a table, 
 _SHUTDOWNS = ("08", "57P")
 _CUTS_VALUES_SHORT = ("23502", "23514")  # "Failing row contains …", which would defeat masking
 _QUOTED_NAME = re.compile(r'["«»]\s?(.+?)\s?["»«]')
+# The innermost function comes first. A DO block has no brackets after its name.
+_FUNCTION = re.compile(r'^(?:PL/pgSQL function ([^(\n]+)\(|SQL function "([^"]+)")', re.MULTILINE)
+IN_FUNCTION = "It fails inside the function "
 _REMEDIES = {
     "0A000": "where a view is in the way, drop it first and create it again afterwards; else write it another way",
     "21": "make the query give one row there",
@@ -49,6 +52,8 @@ def fault_from(error: psycopg.Error, where: Position, lead: str, remedy: str, *d
         remedy = "make it faster, or allow more time: in tests and audits, with `haulwork_sql_timeout`"
     if error.diag.message_detail and sqlstate not in _CUTS_VALUES_SHORT:
         details = (*details, excerpt(error.diag.message_detail, 300))
+    if function := _FUNCTION.search(error.diag.context or ""):
+        details = (*details, f"{IN_FUNCTION}{function[1] or function[2]}")
     message = f"{lead}: {reason_of(error)}"
     kind = DataFault if is_about_data(error) else Fault
     fault = kind(where, message, error.diag.message_hint or remedy, *details)

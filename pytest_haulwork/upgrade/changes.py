@@ -1,23 +1,134 @@
-"""What readers of the warehouse will see, from the catalog before and after the upgrade."""
+"""The list of changes: what readers of the warehouse will see, in its rows and in its catalog."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+
+import psycopg
 
 from pytest_haulwork.catalog.diff import Difference, diff_snapshots
-from pytest_haulwork.catalog.model import CatalogColumn, CatalogConstraint, CatalogTable, Snapshot, TableName
+from pytest_haulwork.catalog.model import CatalogColumn, CatalogConstraint, CatalogTable, Snapshot
 from pytest_haulwork.catalog.wording import default_of
-from pytest_haulwork.core.findings import listing
-from pytest_haulwork.core.masking import excerpt
+from pytest_haulwork.contracts.rowdiff import RowDiff
+from pytest_haulwork.core.findings import counted, listing
+from pytest_haulwork.core.masking import Secrets, excerpt
+from pytest_haulwork.scenarios.origins import Origin
+from pytest_haulwork.sql.errors import reason_of
+from pytest_haulwork.upgrade.comparison import Comparison, keys_of
+from pytest_haulwork.upgrade.rehearsal import Rehearsal
+from pytest_haulwork.upgrade.renewal import Renewal
+from pytest_haulwork.upgrade.retyping import is_moment
 from pytest_haulwork.upgrade.revisions.base import Change
-
-Catalog = Snapshot | dict[TableName, CatalogTable]
+from pytest_haulwork.upgrade.rows import Rows, present_rows
+from pytest_haulwork.upgrade.tables import UpgradedTable
 
 _KEYS = ("primary key", "unique", "foreign key", "unique index")
 _UNSEEN = ("sequence", "schema")  # they come and go with tables, which are listed
 
 
-def compare(before: Catalog, migrated: Catalog, after: Catalog) -> Iterator[Change]:
+def changes_of_rows(table: UpgradedTable) -> Iterator[Change]:
+    """How the table's rows differ from the base's. For an incremental task, also how its next ones will."""
+    assert table.new
+    rehearsal = table.rehearsal
+    is_redefined = any(map(rehearsal.base.is_redefined, table.writers))
+    is_incremental = table.new.kind == "table" and table.renewal is Renewal.NEVER
+    if reason := rehearsal.not_copied.get((table.old.table.schema, table.old.table.name)):
+        yield Change(table.full_name, f"not compared, as it was not copied: {reason}")
+        return
+    if table.old.rows is None:
+        return
+    try:
+        found: list[Change] = []
+        if table.may_have_other_rows or not is_incremental:
+            found += _change(table, table.comparison, "")
+        if is_incremental and is_redefined and not found:
+            found += _next_rows(table)
+    except psycopg.Error as error:
+        reason = "it cannot be read" if rehearsal.has_production_rows else f"it cannot be read: {reason_of(error)}"
+        found = [Change(table.full_name, f"not compared, as {reason}")]
+    if not found and is_redefined and table.old.origin is Origin.ABSENT:
+        found = [Change(table.full_name, "not compared, as the base leaves no row there")]
+    yield from found
+
+
+def new_rows(rehearsal: Rehearsal, table: CatalogTable) -> Iterator[Change]:
+    """Only production's own rows say how many a new table will have."""
+    with suppress(psycopg.Error):
+        if rehearsal.has_production_rows and (count := rehearsal.keeper.count(present_rows(table))):
+            yield Change(table.full_name, f"{counted(count, 'row')} added", added=count)
+
+
+def rewrites(table: UpgradedTable) -> Iterator[Change]:
+    """A table that is written anew is closed to its readers for as long as that takes."""
+    old = table.old.table
+    new = table.new
+    if new is None or new.oid != old.oid or new.file == old.file:
+        return
+    if table.old.origin is Origin.ABSENT or table.rehearsal.keeper.has_rows(new):  # TRUNCATE takes no time
+        names = [file.step.name for file in table.files if old.oid in file.relations("AccessExclusiveLock")]
+        yield Change(table.full_name, f"the table is rewritten under an exclusive lock, by {listing(names, 3)}")
+
+
+def _next_rows(table: UpgradedTable) -> Iterator[Change]:
+    assert table.old.rows
+    if table.fresh_rows:
+        keys = [*(files.task.keys for files in table.writers), *keys_of(table.fresh_rows.table)]
+        fresh = table.fresh_rows
+        assert table.new
+        # Under the upgraded table's description, in which a renamed column is still known.
+        if fresh.table.columns.keys() >= table.new.columns.keys():
+            fresh = Rows(table.new, fresh.relation)
+        comparison = Comparison(table.rehearsal.keeper, table.old.rows, fresh, keys)
+        yield from _change(table, comparison, "old rows stay, but the same replies would now give ")
+    elif not table.rehearsal.has_production_rows:
+        yield Change(table.full_name, "its next rows are not compared, as its task cannot be given the base's replies")
+
+
+def _change(table: UpgradedTable, comparison: Comparison, lead: str) -> Iterator[Change]:
+    diff = comparison.diff()
+    if diff and table.writers and (table.renewal is not Renewal.NEVER or lead):
+        unsteady = _unsteady_columns(table, is_of_fresh_rows=bool(lead))
+        diff = comparison.diff(unsteady) if unsteady else diff
+    elif diff and table.new and table.new.kind != "table":
+        diff = comparison.diff(_unsteady_columns(table, is_of_fresh_rows=False))
+    if lead and not table.has_real_rows:  # the base has got more made-up rows
+        diff.removed = 0
+        diff.removed_rows.clear()
+    if diff:
+        is_made_up = table.old.origin is Origin.MADE_UP
+        text = f"{lead}{diff.summary()}{', on made-up rows' if is_made_up else ''}"
+        columns = tuple(name for name in diff.names if name in diff.columns)
+        yield Change(
+            table.full_name, text, False, diff.added, diff.removed, diff.changed, columns, _examples(table, diff)
+        )
+
+
+def _unsteady_columns(table: UpgradedTable, is_of_fresh_rows: bool) -> set[str]:
+    """The columns that differ between any two runs."""
+    assert table.new
+    keeper = table.rehearsal.keeper
+    fresh = table.fresh.snapshot.tables.get(table.name)
+    if fresh and not is_of_fresh_rows and keeper.digests(table.new) == table.fresh.keeper.digests(fresh):
+        return set()  # two runs have agreed, which spares a third
+    unsteady = table.fresh.unsteady_columns(table.name)
+    if table.rehearsal.has_production_rows:  # usual rows may not reach this table
+        unfilled = table.new.columns.keys() - table.fresh.filled_columns(table.name)
+        unsteady |= {
+            name for name in unfilled if is_moment(table.new.columns[name]) and keeper.holds_now(table.new, name)
+        }
+    return unsteady
+
+
+def _examples(table: UpgradedTable, diff: RowDiff) -> tuple[str, ...]:
+    rehearsal = table.rehearsal
+    if rehearsal.has_production_rows:
+        return ()
+    secrets = rehearsal.secrets_of(table.writers[0]) if table.writers else Secrets()
+    with secrets.active():
+        return tuple(map(secrets.mask, diff.examples()))
+
+
+def changes_of_structure(before: Snapshot, migrated: Snapshot, after: Snapshot) -> Iterator[Change]:
     """`migrated` is from between the new files and the tasks' runs, which may make their tables anew every time."""
-    before, migrated, after = (one if isinstance(one, Snapshot) else Snapshot(one) for one in (before, migrated, after))
     outlived_files = {table.oid for table in migrated.tables.values()}
     for difference in diff_snapshots(before, after, follow_renames=True):
         subject = difference.subject

@@ -1,7 +1,6 @@
 """The item `upgrade`. The first to run tries the whole change, for all of them."""
 
-from contextlib import closing
-from pathlib import Path
+from contextlib import ExitStack, closing
 
 from pytest_haulwork.actions.engine import as_fault
 from pytest_haulwork.actions.outcome import Outcome
@@ -11,13 +10,17 @@ from pytest_haulwork.definitions.secrets import secrets_of
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.scenarios.store import needs_postgres
+from pytest_haulwork.scenarios.wholenight import fixture_source
 from pytest_haulwork.upgrade.bases import bases_of, missing_base
+from pytest_haulwork.upgrade.fresh import FreshWarehouse
+from pytest_haulwork.upgrade.judge import RowJudge
 from pytest_haulwork.upgrade.migration import has_other_cols
 from pytest_haulwork.upgrade.nights import Night
 from pytest_haulwork.upgrade.rehearsal import Rehearsal
 from pytest_haulwork.upgrade.revisions.base import Base
-from pytest_haulwork.upgrade.scope import Scope
-from pytest_haulwork.upgrade.verdicts import NAME, Verdicts
+from pytest_haulwork.upgrade.scope import Scope, usual_sources
+from pytest_haulwork.upgrade.verdicts import NAME, UpgradeVerdicts
+from pytest_haulwork.versions.plan import PROJECT
 
 
 def run_upgrade(sandbox: Sandbox, files: TaskFiles) -> Outcome:
@@ -43,7 +46,7 @@ def _outcome(sandbox: Sandbox, base: Base, files: TaskFiles) -> Outcome:
     if not _has_sql(session, files):
         return Outcome(NAME)
     tried = session.shared(_tried_upgrades)
-    key = (base, _fixture_source(files))
+    key = (base, fixture_source(files))
     # It is taken out, so that an item that is run again is worked out again.
     if files.task.id not in tried.get(key, {}):
         tried[key] = _try_upgrade(sandbox, base, {files.task.id, *_selected(session, base)})
@@ -60,12 +63,6 @@ def _has_sql(session: Session, files: TaskFiles) -> bool:
     return bool(files.project.sql_files) or needs_postgres(session, files, files.tests.usual)
 
 
-def _fixture_source(files: TaskFiles) -> Path | None:
-    """Tasks get the same fakes and variables from fixtures if the same conftest.py is nearest to them."""
-    folder = files.task.folder
-    return next((above for above in (folder, *folder.parents) if (above / "conftest.py").is_file()), None)
-
-
 def _selected(session: Session, base: Base) -> list[str]:
     project = base.project
     return [
@@ -74,7 +71,7 @@ def _selected(session: Session, base: Base) -> list[str]:
 
 
 def _try_upgrade(fixtures: Sandbox, base: Base, task_ids: set[str]) -> dict[str, Outcome]:
-    fixtures.session.postgres.start()
+    fixtures.session.postgres.start(base.project)
     scope = Scope(base)
 
     def unchanged() -> Night:
@@ -83,12 +80,55 @@ def _try_upgrade(fixtures: Sandbox, base: Base, task_ids: set[str]) -> dict[str,
             control.repeat_base()
         return control.second_night
 
+    with ExitStack() as cleanups:
+        rehearsal = cleanups.enter_context(closing(_on_usual_rows(fixtures, base, scope)))
+        sources = usual_sources(base.project, scope.task_ids)
+        fresh = cleanups.enter_context(closing(FreshWarehouse(fixtures, rehearsal, sources)))
+        judge = RowJudge(rehearsal, fresh)
+        judge.run(task_ids)
+        verdicts = UpgradeVerdicts(judge, unchanged)
+        if fixtures.session.options.rows_from:
+            judge = _on_productions_rows(fixtures, judge, fresh, task_ids)
+            cleanups.callback(judge.rehearsal.close)
+            verdicts = UpgradeVerdicts(judge, unchanged, on_usual_rows=verdicts)
+        outcomes = verdicts.outcomes(sorted(task_ids))
+        base.changes_to_tables += judge.changes
+        base.compared_on = judge.compared_on
+        return outcomes
+
+
+def _on_usual_rows(fixtures: Sandbox, base: Base, scope: Scope) -> Rehearsal:
+    """The base with its new files. Only those tell which other tasks' rows they need, and it is then loaded again."""
     while True:
-        with closing(Rehearsal(fixtures, base, scope)) as rehearsal:
+        with ExitStack() as cleanups:
+            rehearsal = cleanups.enter_context(closing(Rehearsal(fixtures, base, scope)))
             rehearsal.load_base()
-            rehearsal.migrate()
-            if rehearsal.widen_scope():
-                continue
-            rehearsal.run_tasks(task_ids)
-            base.changes_to_tables += rehearsal.changes()
-            return Verdicts(rehearsal, unchanged).outcomes(sorted(task_ids))
+            rehearsal.migrate(rehearsal.keep_rows())
+            if not rehearsal.widen_scope():
+                cleanups.pop_all()
+                return rehearsal
+
+
+def _on_productions_rows(fixtures: Sandbox, usual: RowJudge, fresh: FreshWarehouse, task_ids: set[str]) -> RowJudge:
+    """The pass on usual rows has shown which tables can matter. Real rows may lead a file to more."""
+    from pytest_haulwork.upgrade.production import ProductionRows
+
+    base = usual.rehearsal.base
+    scope = usual.rehearsal.scope
+    needed, compared = usual.tables_that_matter()
+    while True:
+        with ExitStack() as cleanups:
+            rehearsal = cleanups.enter_context(closing(Rehearsal(fixtures, base, scope)))
+            rows = ProductionRows(rehearsal, fresh, needed, compared)
+            start = rows.load([source.files.task.id for source in scope.second_night(task_ids)])
+            rehearsal.migrate(start)
+            used = rehearsal.used_tables()
+            changed = rehearsal.changed_tables()
+            if not rehearsal.widen_scope() and used <= needed and changed <= compared:
+                judge = RowJudge(rehearsal, fresh, usual)
+                judge.findings += [(PROJECT, warning) for warning in rows.warnings]
+                judge.run(task_ids)
+                cleanups.pop_all()
+                return judge
+            needed |= used
+            compared |= changed

@@ -2,23 +2,30 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import product
 from typing import Self
 
 import psycopg
 from msgspec import Struct
 from psycopg.errors import ForeignKeyViolation, NotNullViolation
 
-from pytest_haulwork.catalog.snapshot import CatalogColumn, CatalogTable
-from pytest_haulwork.core.findings import Fault
+from pytest_haulwork.catalog.model import CatalogColumn, CatalogTable
+from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.core.sqltext import Statement
+from pytest_haulwork.definitions.build import build_task
 from pytest_haulwork.definitions.project import Project
-from pytest_haulwork.scenarios.origins import Origin, RowOrigins
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.definitions.yamlfile import empty_map
+from pytest_haulwork.scenarios.madeuprow import insert_made_up_row
 from pytest_haulwork.sql.database import Database, Refused
 from pytest_haulwork.sql.errors import is_about_data
 from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.sql.plans import always_inserts_null
 from pytest_haulwork.sql.scripts import Script
+from pytest_haulwork.tables.postgres import PostgresTable
 
+_ENOUGH_ROWS = 2
+_TRIES = 3  # a row may have the key of one that is there
 _COLUMNS = """SELECT attrelid::int, attnum, attname FROM pg_catalog.pg_attribute
     WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped"""
 _TABLES = "SELECT oid::regclass::text, relname FROM pg_catalog.pg_class WHERE oid = ANY(%s::oid[])"
@@ -35,10 +42,6 @@ class MadeUpTable(Struct, frozen=True):
         return cls(table.oid, frozenset(column.number for column in filled_columns(project, table)))
 
 
-def holds_made_up_rows(origins: RowOrigins, oid: int) -> bool:
-    return origins.of_table(oid) in (Origin.MADE_UP, Origin.PARTIAL)
-
-
 def filled_columns(project: Project, table: CatalogTable) -> list[CatalogColumn]:
     """Where only json actions write, a column that they leave out is NULL in real rows too."""
     tasks = [project.files(task_id).task for task_id in project.tasks_by_table.get((table.schema, table.name), [])]
@@ -47,6 +50,27 @@ def filled_columns(project: Project, table: CatalogTable) -> list[CatalogColumn]
         return columns
     loaded = {column.name for task in tasks for load in task.loads for column in load.columns}
     return [column for column in columns if column.name in loaded or column.default is not None]
+
+
+def fill_with_made_up_rows(database: Database, project: Project, table: CatalogTable) -> bool:
+    """Any new file would pass on an empty table, and any unique key on a single row. Gives whether it took any."""
+    task = _as_task(project, table)
+    stored = PostgresTable(database, task)
+    count = stored.count()
+    columns = [column for column in filled_columns(project, table) if column.default is None]
+    every_name = [column.name for column in columns]
+    required_names = [column.name for column in columns if not column.nullable]
+    for names, number in product((every_name, required_names), range(1, _TRIES + 1)):
+        if stored.count() < _ENOUGH_ROWS:
+            with suppress(Fault):
+                insert_made_up_row(database, task, stored, names, number)
+    return stored.count() > count
+
+
+def _as_task(project: Project, table: CatalogTable) -> Task:
+    """A table is reached through its task, which this one need not have."""
+    folder = project.routes / "any" / table.schema / table.name
+    return build_task(f"any.{table.full_name}", folder, empty_map(Position("")), empty_map(Position("")))
 
 
 class MadeUpRowsCheck:

@@ -6,7 +6,10 @@ from contextlib import suppress
 
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.definitions.given import Planner, Source, takes_files_from_others
-from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.taskid import TaskId
+from pytest_haulwork.scenarios.runner import definition_of
+from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.sql.scripts import read_task_script
 from pytest_haulwork.upgrade.revisions.base import Base, active_task
 
@@ -70,7 +73,26 @@ class Scope:
 
 
 def _table_of(task_id: str) -> str:
-    return task_id.rpartition(".")[2]
+    return TaskId.parse(task_id).table
+
+
+def is_dapus_table(project: Project, name: tuple[str, str]) -> bool:
+    return name[0] == project.conf.schema and name not in project.tasks_by_table
+
+
+def passes_gate(session: Session, files: TaskFiles) -> bool:
+    return definition_of(session, files).status == "passed"
+
+
+def has_new_seeds(base: Base, source: Source) -> bool:
+    """Whether the scenario's `setup` is not what the base's night has run."""
+    deployed = base.deployed(source.files.task.id)
+    names = [file.path.name for file in source.scenario.setup]
+    if deployed is None:
+        return bool(names)
+    if names != [file.path.name for file in deployed.tests.usual.setup]:
+        return True
+    return any(base.has_changed(file.path) for file in source.scenario.setup)
 
 
 def usual_sources(project: Project, task_ids: Collection[str]) -> list[Source]:

@@ -5,40 +5,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pytest_haulwork.catalog.diff import Difference, diff_snapshots
+from pytest_haulwork.catalog.model import Snapshot
+from pytest_haulwork.catalog.snapshot import take_snapshot
 from pytest_haulwork.core.findings import Finding, short_path
-from pytest_haulwork.sql.database import FIRST_USER_OID, Database
+from pytest_haulwork.sql.database import Database
 from pytest_haulwork.sql.scripts import Script
 
 # Only spares most files a query. The catalog says what went.
 _MAY_REMOVE = re.compile(r"drop|rename|set\s+schema", re.IGNORECASE)
-_NAMES = f"""SELECT 'relation', oid, 0, relnamespace::regnamespace::text, relname::text
-        FROM pg_class WHERE oid >= {FIRST_USER_OID} AND relkind IN ('r', 'p', 'f', 'v', 'm', 'S')
-    UNION ALL SELECT 'column', c.oid, attnum, relnamespace::regnamespace || '.' || relname, attname
-        FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
-        WHERE attrelid >= {FIRST_USER_OID} AND relkind IN ('r', 'p', 'f', 'v', 'm') AND attnum > 0 AND NOT attisdropped
-    UNION ALL SELECT 'constraint', k.oid, 0, relnamespace::regnamespace || '.' || relname, conname
-        FROM pg_constraint k JOIN pg_class c ON c.oid = conrelid WHERE k.oid >= {FIRST_USER_OID}
-    UNION ALL SELECT 'function', oid, 0, pronamespace::regnamespace::text, proname
-        FROM pg_proc WHERE oid >= {FIRST_USER_OID}
-    UNION ALL SELECT 'type', oid, 0, typnamespace::regnamespace::text, typname
-        FROM pg_type WHERE oid >= {FIRST_USER_OID} AND typtype IN ('d', 'e', 'r')"""
-_PARTS = ("column", "constraint")
 # How messages set a name apart: "name", `name`, table.name, name(…).
 _MENTION = re.compile(r"""["`]([^"`]+)["`]|\.(\w+)|(\w+)\(""")
-
-
-class _Identity(NamedTuple):
-    kind: str
-    oid: int
-    number: int  # of a column
-
-
-class _Name(NamedTuple):
-    within: str
-    own: str
-
-    def __str__(self) -> str:
-        return f"{self.within}.{self.own}"
 
 
 class _Removal(NamedTuple):
@@ -47,11 +24,11 @@ class _Removal(NamedTuple):
 
 
 class Vanished:
-    """Follows the names in a database while files are applied to it."""
+    """Follows the names in a database while files are applied to it. `start` is its catalog before them."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, start: Snapshot) -> None:
         self._database = database
-        self._known = self._names()
+        self._known = start
         self._removals: dict[str, list[_Removal]] = {}  # by the name that is gone
         self.objects: set[str] = set()  # those of the names that are no part of a table
 
@@ -60,13 +37,14 @@ class Vanished:
         if not _MAY_REMOVE.search(script.text):
             return
         before = self._known
-        self._known = self._names()
-        remaining = set(self._known.values())
-        for identity, name in before.items():
-            if name not in remaining and (deed := _deed(identity, name, self._known)):
-                self._removals.setdefault(name.own, []).append(_Removal(task_id, f"{short_path(script.file)} {deed}"))
-                if identity.kind not in _PARTS:
-                    self.objects.add(name.own)
+        self._known = take_snapshot(self._database.connection)
+        for difference in diff_snapshots(before, self._known, follow_renames=True):
+            if difference.aspect in ("dropped", "renamed") and difference.part in ("", "column", "constraint"):
+                name = difference.old.name
+                story = f"{short_path(script.file)} {_deed(difference)}"
+                self._removals.setdefault(name, []).append(_Removal(task_id, story))
+                if not difference.part:
+                    self.objects.add(name)
 
     def explain(self, finding: Finding) -> Finding:
         """The finding, with a line for each name in it that a new file has removed."""
@@ -85,17 +63,10 @@ class Vanished:
         names = dict.fromkeys(mention.rpartition(".")[2] for mention in mentions)
         return [removal for name in names for removal in self._removals.get(name, [])]
 
-    def _names(self) -> dict[_Identity, _Name]:
-        rows = self._database.execute(_NAMES)
-        return {_Identity(kind, oid, number): _Name(within, own) for kind, oid, number, within, own in rows}
 
-
-def _deed(identity: _Identity, name: _Name, after: dict[_Identity, _Name]) -> str:
-    """Empty for a column that only went along with its table."""
-    new = after.get(identity)
-    if new is None:
-        has_lost_table = identity.kind == "column" and _Identity("relation", identity.oid, 0) not in after
-        return "" if has_lost_table else f"dropped {name}"
-    if identity.kind in _PARTS:
-        return "" if new.own == name.own else f"renamed {name} to {new.own}"
-    return f"renamed {name} to {new}"
+def _deed(difference: Difference) -> str:
+    old = difference.old
+    name = f"{difference.subject.full_name}.{old.name}" if difference.part else old.full_name
+    if difference.aspect == "dropped":
+        return f"dropped {name}"
+    return f"renamed {name} to {difference.new.name if difference.part else difference.new.full_name}"

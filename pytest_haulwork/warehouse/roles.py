@@ -20,6 +20,8 @@ _STATE = """
     UNION ALL SELECT 'setting', CASE WHEN setrole = 0 THEN 'ALL' ELSE pg_get_userbyid(setrole) END,
         coalesce(datname, ''), setconfig::text
         FROM pg_catalog.pg_db_role_setting LEFT JOIN pg_catalog.pg_database d ON d.oid = setdatabase"""
+REFERRED_ROLES = f"""{MARKED_ROLES} AND oid IN (SELECT refobjid FROM pg_catalog.pg_shdepend
+    WHERE dbid = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()))"""
 
 
 class Roles:
@@ -103,9 +105,7 @@ class Roles:
         """The roles that the database refers to and the project does not create, if it creates any."""
         if not self.created:
             return {}
-        referred_to = f"""{MARKED_ROLES} AND oid IN (SELECT refobjid FROM pg_catalog.pg_shdepend
-            WHERE dbid = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()))"""
-        roles: dict[str, Position | None] = {name: None for (name,) in connection.execute(referred_to)}
+        roles: dict[str, Position | None] = {name: None for (name,) in connection.execute(REFERRED_ROLES)}
         roles |= self.made_up
         expected = {name for name, where in self.made_up.items() if where is None} | self.created
         return {name: where for name, where in roles.items() if name not in expected}

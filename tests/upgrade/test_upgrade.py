@@ -277,7 +277,8 @@ def test_the_list_of_changes(project, monkeypatch):
     clauses = ["RENAME name TO title", "ALTER title TYPE text", "ALTER title SET NOT NULL", "ALTER must DROP NOT NULL"]
     clauses += ["DROP old", "DROP again", "ADD again text", 'ADD "```<b>" int', "ADD PRIMARY KEY (id)"]
     files = alter(*clauses)
-    files["ver/003.sql"] = """ALTER TABLE public.a DROP CONSTRAINT a_pkey; ALTER TABLE public.a RENAME TO d;
+    files["ver/003.sql"] = """-- haulwork: ignore data-loss
+        ALTER TABLE public.a DROP CONSTRAINT a_pkey; ALTER TABLE public.a RENAME TO d;
         DROP TABLE public.b, public.c; CREATE TABLE public.c (x int)"""
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(project.root / "step.md"))
     run = project.run("-n", "2", "--haulwork-strict", "--haulwork-report=r.json", task=RENAMED, files=files).is_quiet()

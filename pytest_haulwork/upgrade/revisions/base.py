@@ -29,6 +29,15 @@ class Change(Struct, frozen=True):
     subject: str  # a table's name, or a task's id
     text: str
     ends_subject: bool = False  # nothing has that name any more
+    added: int = 0  # rows
+    removed: int = 0
+    changed: int = 0
+    columns: tuple[str, ...] = ()  # in which the changed rows differ
+    examples: tuple[str, ...] = ()  # none from production's rows
+
+    @property
+    def is_of_rows(self) -> bool:
+        return bool(self.added or self.removed or self.changed)
 
     def __str__(self) -> str:
         return f"{self.subject}: {self.text}"
@@ -48,7 +57,8 @@ class Base:
         self.changed = self._files.with_merged_work(self.revision.commit, self._meanwhile)
         self._changed_folders = {folder for path in self.changed for folder in path.parents}
         self._affected = Downstream(self._differs, project.depends)
-        self.changes_to_tables: list[Change] = []  # known once the upgrade has been tried
+        self.changes_to_tables: list[Change] = []
+        self.compared_on = ""  # which rows, once the upgrade has been tried
 
     def is_affected(self, task_id: str) -> bool:
         """Whether the definition, route or SQL differs, of this task or of one that it depends on."""
@@ -79,6 +89,18 @@ class Base:
     def has_changed(self, path: Path) -> bool:
         """Whether a file differs in more than comments and layout."""
         return any(place in self._edited for place in self.places.of(path))
+
+    def is_redefined(self, files: TaskFiles) -> bool:
+        """Whether the task's definition, its route or the SQL of its actions differs."""
+        sql_paths = [file.path for action in files.task.actions for file in files_of(action)]
+        paths = [files.task.folder / DEFINITION_FILE, Path(files.route.content.file), *sql_paths]
+        return any(map(self.has_changed, paths))
+
+    def has_changed_tests(self, files: TaskFiles) -> bool:
+        """Whether anything in the task's folder differs that is neither its definition nor SQL."""
+        folder = self.places.real(files.task.folder)
+        own = [path for path in self.changed if path.is_relative_to(folder)]
+        return any(path.suffix != ".sql" and path.name != DEFINITION_FILE for path in own)
 
     def is_new(self, path: Path) -> bool:
         place = self.places.of(path)[0]
@@ -187,9 +209,7 @@ class Base:
         files = self.project.files(task_id)
         if self.project_sql_differs or self.versions_differ(files) or self.repeats_versions(files):
             return True
-        sql_paths = [file.path for action in files.task.actions for file in files_of(action)]
-        paths = [Path(files.route.content.file), *sql_paths]
-        return any(map(self.has_changed, paths))
+        return self.is_redefined(files)
 
 
 class _OldProject(Project):

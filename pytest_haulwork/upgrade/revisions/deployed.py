@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Fault, Finding, Position
-from pytest_haulwork.core.sqltext import code_of, tokens
+from pytest_haulwork.core.sqltext import Token, digest_of, tokens
 from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.project import Project, TaskFiles, Version, versions_among
 from pytest_haulwork.rules.codes import rule
@@ -24,7 +24,7 @@ def check_deployed(base: Base, files: TaskFiles) -> Iterator[Finding]:
         yield from _project_findings(base)
     if not base.versions_differ(files):
         return
-    if deployed := _before(base, files):
+    if deployed := earlier_self(base, files):
         yield from _check_task(base, files, deployed)
     paths = [version.path for version in files.versions]
     yield from _check_added_on_both_sides(base, files.task.folder / "ver", paths)
@@ -38,7 +38,7 @@ def pending_versions(base: Base, files: TaskFiles) -> list[Version]:
 
 def repeated_versions(base: Base, files: TaskFiles) -> set[Path]:
     """Those of the pending files that production has applied already, as dapu does after a move."""
-    deployed = _before(base, files)
+    deployed = earlier_self(base, files)
     old_paths = {version.number: version.path for version in deployed.versions} if deployed else {}
     pending = [version for version in pending_versions(base, files) if version.number in old_paths]
     return {version.path for version in pending if _is_same_sql(old_paths[version.number], version.path)}
@@ -50,7 +50,7 @@ def pending_project_files(base: Base) -> set[Path]:
     return {path for name, path in _project_files(base.project).items() if name not in applied}
 
 
-def _before(base: Base, files: TaskFiles) -> TaskFiles | None:
+def earlier_self(base: Base, files: TaskFiles) -> TaskFiles | None:
     """The task as production runs it, also if its folder has moved since."""
     task = files.task
     if deployed := base.applied(task.id):
@@ -65,13 +65,15 @@ def _is_same_table(gone: TaskFiles, new: TaskFiles) -> bool:
         return False
     # A renamed folder whose first file still spells out the old name. dapu gets past that file, which fails.
     first = gone.versions[0].path
-    return "target_table" not in (_code(first) or ()) and _is_same_sql(first, new.versions[0].path)
+    return all(token.word != "target_table" for token in tokens(_text(first))) and _is_same_sql(
+        first, new.versions[0].path
+    )
 
 
 def _last_applied(base: Base, files: TaskFiles) -> int:
     """The number after which production goes on."""
     task = files.task
-    deployed = _before(base, files)
+    deployed = earlier_self(base, files)
     if deployed is None:
         return _NONE_APPLIED
     last = _last_number(deployed.versions)
@@ -114,12 +116,12 @@ def _check_task(base: Base, files: TaskFiles, deployed: TaskFiles) -> Iterator[F
 
 def _check_added_on_both_sides(base: Base, folder: Path, paths: list[Path]) -> Iterator[Finding]:
     """A new file that the branch has meanwhile too, as after a squashed merge, is no longer new."""
-    added = {name: code_of(text.replace("\r\n", "\n")) for name, text in base.added_meanwhile(folder).items()}
+    added = {name: digest_of(text.replace("\r\n", "\n")) for name, text in base.added_meanwhile(folder).items()}
     names = {path.name for path in paths}
     for path in paths if added else ():
         if not base.is_new(path):
             continue
-        code = _code(path)
+        code = _digest(path)
         if path.name in added and code != added[path.name]:
             message = f"{base.revision.branch} has another ver/{path.name}, so production will not apply this one"
             remedy = f"merge {base.revision.branch}, keep its file, and write the change in a new one"
@@ -175,26 +177,32 @@ def _free_name(project: Project, name: str) -> str:
 
 def _is_same_sql(old: Path, new: Path) -> bool:
     # In the base, a file that has not changed is a link to the present one.
-    return os.path.realpath(old) == os.path.realpath(new) or _code(old) == _code(new)
+    return os.path.realpath(old) == os.path.realpath(new) or _digest(old) == _digest(new)
 
 
-def _code(path: Path) -> list[str] | None:
+def _digest(path: Path) -> str:
+    return digest_of(_text(path))
+
+
+def _text(path: Path) -> str:
+    """Empty where the file cannot be read, which the gate reports."""
     try:
-        return code_of(read_text(path).replace("\r\n", "\n"))
+        return read_text(path).replace("\r\n", "\n")
     except Fault:
-        return None
+        return ""
 
 
 def _first_edited_line(old: Path, new: Path) -> int:
-    try:
-        text = read_text(new)
-    except Fault:
-        return 1
-    old_code = (code for code in _code(old) or () if code != ";")
-    for token in tokens(text):
-        if token.kind != "comment" and token.text != ";" and (token.word or token.text) != next(old_code, None):
+    text = _text(new)
+    old_code = (token.word or token.text for token in _code_tokens(_text(old)))
+    for token in _code_tokens(text):
+        if (token.word or token.text) != next(old_code, None):
             return text.count("\n", 0, token.offset) + 1
     return 1
+
+
+def _code_tokens(text: str) -> Iterator[Token]:
+    return (token for token in tokens(text) if token.kind != "comment" and token.text != ";")
 
 
 def _digits(version: Version) -> str:

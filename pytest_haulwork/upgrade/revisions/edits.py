@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from pytest_haulwork.core.sqltext import code_of
+from pytest_haulwork.core.sqltext import digest_of
 from pytest_haulwork.definitions.task import DEFINITION_FILE
 from pytest_haulwork.upgrade.revisions.git import FileChange, NoBase, OldFile, Repository
 
@@ -129,7 +129,7 @@ def says_the_same(path: Path, old: bytes) -> bool:
     except (OSError, UnicodeDecodeError):
         return False
     if path.suffix != ".yaml":
-        return code_of(texts[0]) == code_of(texts[1])
+        return digest_of(texts[0]) == digest_of(texts[1])
     import yaml
 
     try:

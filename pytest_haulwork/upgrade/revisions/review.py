@@ -11,6 +11,7 @@ from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.upgrade.revisions.base import Base, Change, active_task
 
+_NOT_COMPARED = "rows are not compared"
 _LEFT_WITHOUT_TASK = "the table is left without a task"
 
 
@@ -20,6 +21,7 @@ class Review(Struct):
     base: str  # a sentence that names the base, or says why there is none
     changes: list[Change] = []
     left_out: int = 0  # the tasks that --haulwork-changed did not keep
+    verdict: str = ""  # where the list has no line: that nothing changes, or why nothing was compared
     lacks_base: bool = False  # and needs one, so that the run fails
 
     def to_json(self) -> str:
@@ -32,12 +34,25 @@ def merged(texts: Iterable[str]) -> list[Review]:
     for text in texts:
         review = msgspec.json.decode(text, type=Review)
         known = reviews.setdefault(review.base, review)
+        if not review.verdict.startswith(_NOT_COMPARED):
+            known.verdict = review.verdict
         known.changes = list(dict.fromkeys([*known.changes, *review.changes]))
     for review in reviews.values():
         gone = {Change(change.subject, _LEFT_WITHOUT_TASK) for change in review.changes if change.ends_subject}
         kept = [change for change in review.changes if change not in gone]
-        review.changes = sorted(kept, key=lambda change: change.subject)
+        # What happens to rows comes first, and stays in the order of the tasks: the cause before its effects.
+        review.changes = sorted(kept, key=lambda change: "" if change.is_of_rows else change.subject)
+        if review.changes and not review.verdict.startswith(_NOT_COMPARED):
+            review.verdict = ""
     return list(reviews.values())
+
+
+def verdict_on(base: Base, has_upgrade_items: bool) -> str:
+    if base.compared_on:
+        return f"no change for readers of the warehouse, on {base.compared_on}"
+    if has_upgrade_items:
+        return f"{_NOT_COMPARED} with the base, as no `upgrade` item has run on a database"
+    return "" if base.revision.remark and not base.changed else "no change to what these tasks load"
 
 
 def changes_of(base: Base) -> list[Change]:
