@@ -6,12 +6,12 @@ from pytest_haulwork.cli.output import pass_the_gate, print_findings, remark, sa
 from pytest_haulwork.cli.selection import only_project
 from pytest_haulwork.core.findings import Fault, counted
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.windowuse import windowed_actions
 from pytest_haulwork.production.deployer import Deployer
 from pytest_haulwork.production.deployment import Deployment
 from pytest_haulwork.production.locks import LEDGER_LOCK, holding_lock
 from pytest_haulwork.production.realdatabase import RealDatabase, errors_explained, open_real_database
 from pytest_haulwork.production.settings import reading_settings
+from pytest_haulwork.production.windows.record import recorded_actions
 from pytest_haulwork.production.windows.table import create_if_missing
 from pytest_haulwork.scenarios.session import Session
 
@@ -44,7 +44,7 @@ def deploy_tasks(session: Session, tasks: list[TaskFiles], url: str, *, dry_run:
             return 1
         for note in deployment.notes:
             say(note)
-        if not dry_run and any(files.task.runner == "haulwork" and windowed_actions(files) for files in tasks):
+        if not dry_run and any(map(recorded_actions, tasks)):
             create_if_missing(database.connection)  # so that a user who only loads can be granted it
         if not (deployment.to_apply or deployment.to_assume):
             say("nothing to apply")

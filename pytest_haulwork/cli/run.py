@@ -44,7 +44,7 @@ def _mark(runners: list[TaskRunner], span: Window, state: Mark, dry_run: bool) -
     now = utc_now()
     if state == "assumed" and span.end > now:
         raise HaulworkError(f"{span} has not ended yet, so it cannot have been loaded: give an --end that has passed")
-    records = [(runner, runner.record) for runner in runners if runner.record and runner.task.is_active]
+    records = [(runner, runner.record) for runner in runners if runner.record]
     if not records:
         raise HaulworkError("none of these tasks records windows: that needs a window, and `runner: haulwork`")
     for runner, record in records:

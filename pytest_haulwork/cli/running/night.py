@@ -47,6 +47,10 @@ class Night:
         self._steps_taken: Counter[str] = Counter()
         self._other_records: dict[str, WindowRecord | None] = {}  # of dependencies that are not in the run
         self._logged_at = time.monotonic()
+        self._loaders: dict[str, list[WindowRecord]] = {}  # of the other tasks that load a task's replies
+        for record in filter(None, (runner.record for runner in runners.values())):
+            for task_id in record.fetching_tasks:
+                self._loaders.setdefault(task_id, []).append(record)
         for task_id, runner in runners.items():
             if gates[task_id].status == "skipped":
                 self._skip(runner, gates[task_id].reason)
@@ -100,7 +104,7 @@ class Night:
         record = runner.record
         assert record
         task_id = runner.task.id
-        loaders = self._loaders_of(task_id)
+        loaders = self._loaders.get(task_id, [])
         if self._options.span:
             plan = plan_span(record, self._options.span, self._now)
         else:
@@ -111,11 +115,6 @@ class Night:
         if record.fetching_tasks:  # it can load only what that task has just fetched
             plan = self._plans.get(record.fetching_tasks[0]) or Plan([plan.asked], plan.asked)
         self._plans[task_id] = plan
-
-    def _loaders_of(self, task_id: str) -> list[WindowRecord]:
-        """Of the other tasks in the run that load this one's replies."""
-        records = (runner.record for runner in self._runners.values())
-        return [record for record in records if record and task_id in record.fetching_tasks]
 
     def _windows_of(self, task_id: str) -> list[Window]:
         return self._plans[task_id].windows if task_id in self._plans else []
@@ -176,8 +175,12 @@ class Night:
         runner.note_tried(window)
         runner.totals.windows += 1
         runner.fail(window)
-        if window.end > plan.asked.start and not runner.totals.problem:
-            runner.totals.problem = f"not run: {awaited} did not complete {window}"
+        reason = f"not run: {awaited} did not complete {window}"
+        is_asked = window.end > plan.asked.start and not self._options.resume
+        if is_asked or (awaited in self._runners and self._runners[awaited].totals.problem):
+            runner.totals.problem = runner.totals.problem or reason
+        else:  # an old gap, which nobody has asked this run to close
+            runner.totals.note = f"ok, but older windows wait for {awaited}"
 
     def _resume(self, runner: TaskRunner) -> None:
         for read in runner.replies.kept():
@@ -202,13 +205,11 @@ class Night:
         return None, why_partial
 
     def _record_of(self, task_id: str) -> WindowRecord | None:
-        files = self._project.files(task_id)
-        if not files.task.is_active:
-            return None
         if task_id in self._runners:
             return self._runners[task_id].record
         if task_id not in self._other_records:
-            self._other_records[task_id] = WindowRecord.read_for(self._connection.renewed().connection, files)
+            connection = self._connection.renewed().connection
+            self._other_records[task_id] = WindowRecord.read_for(connection, self._project.files(task_id))
         return self._other_records[task_id]
 
     def _show_progress(self, runner: TaskRunner, window: Window | None) -> None:
@@ -247,5 +248,5 @@ class Night:
             remark(f"{task_id} may have appended {in_doubt} before its windows were recorded: {remedy}")
         if left := missing - in_doubt - planned:
             why = self._plans[task_id].why_not_all if task_id in self._plans else ""
-            why = why or why_not_caught_up(record, missing, is_loaded_by_others=bool(self._loaders_of(task_id)))
+            why = why or why_not_caught_up(record, missing, is_loaded_by_others=task_id in self._loaders)
             remark(f"{task_id} still lacks {left}; {why or 'a run without --start and --end loads what is missing'}")

@@ -23,6 +23,12 @@ from pytest_haulwork.sql.names import quoted_table
 _BEGINNING = datetime(1, 1, 1, tzinfo=UTC)
 
 
+def recorded_actions(files: TaskFiles) -> list[WindowedAction]:
+    """There are none where the task has no window, is not active, or is run by dapu."""
+    is_ours = files.task.runner == "haulwork" and files.task.is_active
+    return windowed_actions(files) if is_ours else []
+
+
 class WindowRecord:
     """Reading it changes nothing. Whoever writes to it holds the lock of the task's table."""
 
@@ -44,8 +50,8 @@ class WindowRecord:
 
     @staticmethod
     def read_for(connection: Connection, files: TaskFiles) -> "WindowRecord | None":
-        """None for a task without a window, and for one that dapu runs."""
-        actions = windowed_actions(files) if files.task.runner == "haulwork" else []
+        """None for a task that records no windows."""
+        actions = recorded_actions(files)
         if not actions:
             return None
         record = WindowRecord(files, actions)

@@ -122,7 +122,9 @@ def read_lines(connection: Connection, task_id: str, after: int = 0) -> list[Win
 
 
 def write_line(connection: Connection, task: Task, action: str, window: Window, state: State, request: str) -> None:
-    connection.execute(_INSERT, (task.id, action, window.start, window.end, state, request, task.schema, task.table))
+    # A crash that loses such a line loses the load after it too, so it need not wait for the disk.
+    statement = f"{_INSERT} RETURNING set_config('synchronous_commit', 'off', true)" if state == "tried" else _INSERT
+    connection.execute(statement, (task.id, action, window.start, window.end, state, request, task.schema, task.table))
 
 
 def last_requests(connection: Connection, table_name: str) -> dict[str, str]:
