@@ -5,8 +5,8 @@ from contextlib import closing
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.cli.output import pass_the_gate, say
 from pytest_haulwork.cli.running.connection import PROGRAM, RunConnection
-from pytest_haulwork.cli.running.night import Night
 from pytest_haulwork.cli.running.options import Mark, RunOptions
+from pytest_haulwork.cli.running.projectrun import ProjectRun
 from pytest_haulwork.cli.running.taskrunner import TaskRunner
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.window import Window, utc_now
@@ -33,9 +33,9 @@ def run_tasks(session: Session, tasks: list[TaskFiles], options: RunOptions) -> 
             if options.mark and options.span:
                 _mark(list(runners.values()), options.span, options.mark, options.dry_run)
             elif options.dry_run:
-                Night(project, runners, gates, connection, options).show()
+                ProjectRun(project, runners, gates, connection, options).show()
             else:
-                Night(project, runners, gates, connection, options).run()
+                ProjectRun(project, runners, gates, connection, options).run()
         has_failed |= any(runner.totals.problem for runner in runners.values())
     return 1 if has_failed else 0
 

@@ -16,6 +16,7 @@ from pytest_haulwork.definitions.actions.runsql import SqlAction
 from pytest_haulwork.definitions.actions.shadow import Shadow
 from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.schedule import Schedule, read_schedule
+from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.definitions.window import Windowing, read_windowing
 from pytest_haulwork.definitions.yamlfile import Map
 
@@ -34,7 +35,7 @@ class Task(Struct, frozen=True):
 
     @property
     def route(self) -> str:
-        return self.id.partition(".")[0]
+        return TaskId.parse(self.id).route
 
     @property
     def schema(self) -> str:

@@ -1,6 +1,7 @@
 """Creating a task's missing table for `haulwork run`. Whatever else the database lacks is for `haulwork deploy`."""
 
 from contextlib import suppress
+from functools import partial
 
 import psycopg
 from msgspec.structs import replace
@@ -10,11 +11,12 @@ from pytest_haulwork.core.findings import Fault, Finding
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE
 from pytest_haulwork.definitions.taskid import TaskId
-from pytest_haulwork.production.filerunner import FileRunner, blamed_on, needs_a_commit, tasks_lacked_by
+from pytest_haulwork.production.filerunner import PATIENCE, FileRunner, blamed_on, needs_a_commit, tasks_lacked_by
 from pytest_haulwork.production.filestate import is_older_than_the_ledger, state_of_project, state_of_task
 from pytest_haulwork.production.ledger import Line, forget, open_for_writing, read_ledger, record
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.sql.errors import UNDEFINED
+from pytest_haulwork.sql.lockwait import with_brief_lock_waits
 from pytest_haulwork.versions import hints
 from pytest_haulwork.versions.applier import Applier, has_schema, with_tables
 from pytest_haulwork.versions.plan import PROJECT, Queues, Step, project_steps
@@ -148,9 +150,9 @@ class Creation:
         return faults
 
     def _run(self, step: Step) -> None:
-        with blamed_on(step), self._database.transaction():
-            line = self._runner.run(step, may_change_old=False)
-        self._lines[step] = line
+        run = partial(self._runner.run, step, may_change_old=False)
+        with blamed_on(step):
+            self._lines[step] = with_brief_lock_waits(self._database, run, PATIENCE)
 
     def _is_done(self, faults: dict[str, Fault]) -> bool:
         """No table may be left half made. The project's later files can wait, and so can another route's CREATE."""

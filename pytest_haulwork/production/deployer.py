@@ -10,6 +10,7 @@ from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.production.deployment import Deployment
 from pytest_haulwork.production.filerunner import (
+    PATIENCE,
     ChangesOldTable,
     FileRunner,
     blamed_on,
@@ -24,8 +25,6 @@ from pytest_haulwork.sql.errors import reason_of
 from pytest_haulwork.sql.lockwait import with_brief_lock_waits
 from pytest_haulwork.versions.applier import Applier, with_tables
 from pytest_haulwork.versions.plan import PROJECT, Step
-
-_PATIENCE = 30  # seconds, for a table that others are using
 
 
 class Deployer:
@@ -107,7 +106,7 @@ class Deployer:
                 table = TaskId.parse(step.task_id).table_name
                 stack.enter_context(holding_lock(self._database.connection, table, self._say_waiting))
             with blamed_on(step):
-                with_brief_lock_waits(self._database, lambda: self._run_and_record(step), _PATIENCE)
+                with_brief_lock_waits(self._database, lambda: self._run_and_record(step), PATIENCE)
         self._forgotten.add(step.task_id)
 
     def _run_and_record(self, step: Step) -> None:

@@ -20,6 +20,8 @@ from pytest_haulwork.sql.scripts import Script
 from pytest_haulwork.versions.applier import as_one_transaction, with_tables
 from pytest_haulwork.versions.plan import PROJECT, Step
 
+PATIENCE = 30  # the seconds that a file waits for a table which others are using
+
 _NO_FUNCTION_OR_TYPE = (errors.UndefinedFunction.sqlstate, errors.UndefinedObject.sqlstate)
 _DAPUS_EXTENSIONS = "create it; the tests have dapu's roles and its extensions pgcrypto and hstore, which this may lack"
 _REMEDIES = {

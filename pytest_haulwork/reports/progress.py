@@ -1,5 +1,6 @@
 """A line on the terminal that shows long work going on."""
 
+import shutil
 import time
 from collections.abc import Callable
 
@@ -21,7 +22,8 @@ class ProgressLine:
     def __call__(self, text: str) -> None:
         if (now := time.monotonic()) >= self._due:
             self._due = now + 0.1
-            self._replace(f" {self.label} {text}")
+            width = shutil.get_terminal_size().columns - 1  # a line that wraps cannot be erased
+            self._replace(f" {self.label} {text}"[:width])
 
     def clear(self) -> None:
         if self._shown:

@@ -1,7 +1,5 @@
 """Building a project's warehouse as production builds it. Nothing is inferred from SQL, and no error is repaired."""
 
-from collections.abc import Callable
-
 from msgspec import Struct
 from msgspec.structs import replace
 from psycopg.errors import UndefinedTable
@@ -85,24 +83,13 @@ class FileWatcher:
         """The file has been applied, and the session has been reset."""
 
 
-Watcher = FileWatcher | Callable[[Step, ScratchDatabase], None]
-
-
-def _as_watcher(watcher: Watcher) -> FileWatcher:
-    if isinstance(watcher, FileWatcher):
-        return watcher
-    adapted = FileWatcher()
-    adapted.after = watcher  # type: ignore[assignment]
-    return adapted
-
-
 class Builder:
     """Gives the applier a scratch database that starts as production did: with `setup`, and dapu's own tables."""
 
-    def __init__(self, project: Project, database: ScratchDatabase, *watchers: Watcher | None) -> None:
+    def __init__(self, project: Project, database: ScratchDatabase, *watchers: FileWatcher) -> None:
         self._project = project
         self._database = database
-        self._watchers = [_as_watcher(watcher) for watcher in watchers if watcher]
+        self._watchers = watchers
         self._task_ids = project.built_task_ids
         tasks = [project.files(task_id).task for task_id in self._task_ids]
         self._under_dapu = {task.id for task in tasks if task.runner == "dapu"}
@@ -151,8 +138,8 @@ class Builder:
             dba.execute(f"ALTER SCHEMA public OWNER TO {owner}")
         for file in self._project.setup:
             dba.run(read_script(file, {"{owner}": owner}))
-            # A zone that a file only sets is meant for the warehouse too.
-            self.built.settings["TimeZone"] = dba.connection.info.parameter_status("TimeZone") or "UTC"
+            for name, default in READING_SETTINGS.items():  # what a file only sets is meant for the warehouse too
+                self.built.settings[name] = dba.connection.info.parameter_status(name) or default
             dba.execute("RESET ROLE; RESET search_path")
         self._start_session()
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from clikit import ITEMS, ends, firsts
+from clikit import ITEMS, WAITING, ends, firsts
 from kit import SIMPLE, TWO, reply, wait_for
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from windowkit import day, days_ago, one_record_a_day, windowed
@@ -102,6 +102,19 @@ def test_a_lost_connection_costs_one_window(project, api, run, sql):
     project.write(task=windowed(keys={"window": {"since": day(3)}}))
     ends(run(ITEMS), 1, "was lost", f"still lacks {day(2)} to {day(1)}")
     assert firsts(sql("TABLE items")) == [1, 3]
+
+
+def test_readers_pass_a_shadow_that_waits_for_a_long_reader(project, run, start, sql, database_url):
+    project.write(task={"actions": [{"do": "shadow", "input": "q.sql"}]}, files={"q.sql": "SELECT 1 AS id"})
+    ends(run(), 0)
+    project.write(files={"q.sql": "SELECT 2 AS id"})
+    with connect(database_url) as long_reader:
+        long_reader.execute("BEGIN; TABLE items")
+        process = start()
+        wait_for(lambda: sql(WAITING))
+        sql("SET lock_timeout = '10s'")
+        assert (sql("TABLE items"), process.poll()) == ([(1,)], None)
+    assert (process.wait(), sql("TABLE items")) == (0, [(2,)])
 
 
 def test_no_setting_reaches_the_next_window(project, api, run):

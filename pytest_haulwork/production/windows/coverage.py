@@ -95,8 +95,10 @@ class Coverage:
         return next((window for window in latest_first if not self.gaps_in(window)), None)
 
     def last_loaded_moment(self) -> datetime | None:
-        """By any action."""
-        return max((window.end for loaded in self._loaded.values() for window in loaded), default=None)
+        """The end of the latest time that every action has."""
+        by_any = Spans(window for loaded in self._loaded.values() for window in loaded)
+        ends = [whole.end for window in by_any for whole in Spans([window]) - self.gaps_in(window)]
+        return max(ends, default=None)
 
     def _gaps_of(self, action: WindowedAction, window: Window) -> Spans:
         gaps = self._loaded[action.name].gaps_in(window)

@@ -25,8 +25,8 @@ from pytest_haulwork.production.windows.spans import Spans
 _SECONDS_BETWEEN_LOG_LINES = 10
 
 
-class Night:
-    """`runners` are in dependency order."""
+class ProjectRun:
+    """Plans on creation, and changes nothing until `run`. `runners` are in dependency order."""
 
     def __init__(
         self,
@@ -219,13 +219,13 @@ class Night:
         if count < 2:
             runner.progress.start(f"{task_id}:")
             return
-        label = f"{task_id}: window {self._steps_taken[task_id]:,} of {count:,}, {window}"
+        label = f"{task_id}: window {self._steps_taken[task_id]:,} of {count:,},"
         runner.progress.start(label)
         if sys.stderr.isatty():
-            runner.progress("")
+            runner.progress(str(window))
         elif time.monotonic() > self._logged_at + _SECONDS_BETWEEN_LOG_LINES:
             self._logged_at = time.monotonic()
-            remark(label)
+            remark(f"{label} {window}")
 
     def _say_what_is_left(self, runner: TaskRunner, planned: Spans) -> None:
         """`planned` are the windows that a dry run has listed."""
