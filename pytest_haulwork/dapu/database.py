@@ -38,7 +38,7 @@ def new_database(warehouse: Warehouse, project: Project, timeout: int) -> Layere
         raise
     connection = cluster.as_role(name, roles.owner, roles.password)
     database = ScratchDatabase(connection, roles, warehouse.built.settings, timeout)
-    return LayeredDatabase(cluster, database, is_reused=False)
+    return LayeredDatabase(cluster, database)
 
 
 def _set_up(dba: Database, warehouse: Warehouse, project: Project, timeout: int) -> None:

@@ -15,7 +15,7 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, NothingToDo, SetupFault
 from pytest_haulwork.dapu.driver.messages import HttpReply, HttpRequest, Job
 from pytest_haulwork.dapu.projectcopy import ProjectCopy
-from pytest_haulwork.dapu.scope import has_its_workbook, workbook_name
+from pytest_haulwork.dapu.scope import given_workbook, workbook_name
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.filecopy import FileCopy
 from pytest_haulwork.definitions.actions.imports import Excel
@@ -99,8 +99,8 @@ class TwinRun(Observer):
         for placed in self.scenario.files:
             self._put(placed.content, self._place_of(context.workspace.path_of(context.task.place_of(placed.name))))
         for action in context.task.actions:
-            if isinstance(action, Excel) and has_its_workbook(action, self.scenario):
-                self._put_workbook(action)
+            if isinstance(action, Excel) and (workbook := given_workbook(action, self.scenario)):
+                self._put_workbook(action, workbook)
         variables = {name: context.variables(name) for name in context.variables.uses}
         job.variables = self._sandbox.api.env | self.scenario.env | variables
         job.params = self._params
@@ -166,13 +166,14 @@ class TwinRun(Observer):
         finally:
             transport.otherwise = made_up
 
-    def _put_workbook(self, excel: Excel) -> None:
-        name = workbook_name(excel)
-        for placed in self.scenario.files:
-            if os.path.basename(placed.name) == os.path.basename(name):
-                place = Path(os.path.normpath(self._copy.workbooks / name))
-                if place.is_relative_to(self._copy.workbooks):
-                    self._put(placed.content, place)
+    def _put_workbook(self, excel: Excel, content: Path) -> None:
+        place = Path(os.path.normpath(self._copy.workbooks / workbook_name(excel)))
+        if not place.is_relative_to(self._copy.workbooks):
+            message = "the workbook's name leads out of its profile's folder, so dapu would read the real file"
+            raise SetupFault(
+                excel.source.at("source"), message, "name the folder in conf/file.yaml, and only the file here"
+            )
+        self._put(content, place)
 
     def _put_listed_files(self, context: ActionContext, index: str) -> None:
         """An index names its files by their whole paths, which must lead into the copy."""

@@ -1,5 +1,8 @@
 """Which tasks dapu runs for the item `dapu`, and whose rows count where only one side can bring them."""
 
+import os
+from pathlib import Path
+
 from pytest_haulwork.actions.builtin import is_from_plugin
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.imports import Excel
@@ -17,7 +20,7 @@ def is_judged_by_dapu(session: Session, files: TaskFiles, scenario: Scenario) ->
     if not has_dapu_item(session, files) or scenario is not files.tests.usual:
         return False
     actions = files.task.actions
-    has_workbook = any(isinstance(action, Excel) and has_its_workbook(action, scenario) for action in actions)
+    has_workbook = any(isinstance(action, Excel) and given_workbook(action, scenario) for action in actions)
     return has_workbook or any(is_own_agent(session, files, action) for action in actions)
 
 
@@ -30,6 +33,7 @@ def workbook_name(excel: Excel) -> str:
     return str(excel.source.child("source").get("name", ""))
 
 
-def has_its_workbook(excel: Excel, scenario: Scenario) -> bool:
-    name = workbook_name(excel)
-    return any(name.endswith(placed.name) or placed.name.endswith(f"/{name}") for placed in scenario.files)
+def given_workbook(excel: Excel, scenario: Scenario) -> Path | None:
+    """The file that stands for the action's workbook, among the scenario's `files`."""
+    name = os.path.basename(workbook_name(excel))
+    return next((placed.content for placed in scenario.files if os.path.basename(placed.name) == name), None)

@@ -18,16 +18,19 @@ from pytest_haulwork.dapu.database import libpq_variables, new_database, profile
 from pytest_haulwork.dapu.driver import messages
 from pytest_haulwork.dapu.driver.messages import Deploy, Deployed, Refusal
 from pytest_haulwork.dapu.installed import find_dapu
-from pytest_haulwork.dapu.night import NAME, NO_SOURCE, PLACE, Night
+from pytest_haulwork.dapu.judging import NO_SOURCE, PLACE
+from pytest_haulwork.dapu.night import NAME, Night
 from pytest_haulwork.dapu.process import DapuProcess
 from pytest_haulwork.dapu.projectcopy import ProjectCopy
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.rules.codes import is_fatal
+from pytest_haulwork.rules.dapu.meta import meta_place
 from pytest_haulwork.scenarios.definition import gate_findings
 from pytest_haulwork.scenarios.origins import Origin, RowOrigins
 from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.upgrade.bases import bases_of
+from pytest_haulwork.upgrade.revisions.base import Base
 
 _JOB_TIME = 5  # how many times a statement's limit one job may take
 _SHOWN = 3
@@ -45,6 +48,7 @@ class Trial:
         self._seeded: set[tuple[str, bytes]] = set()
         self._file_refusals: list[Refusal] = []
         self._old_origins: dict[str, Origin | None] = {}  # of the rows that each task's new files have met
+        self._first_night: dict[str, Outcome] = {}  # of the tasks that the base has just so
         self._base: Project | None = None  # as far as dapu has deployed it
 
     def close(self) -> None:
@@ -55,7 +59,7 @@ class Trial:
         project = self._project
         self._start()
         if base := bases_of(self._session).of(project):
-            self._run_base(base.old)
+            self._run_base(base)
         deployed = self._deploy(project)
         if deployed.stop:
             raise Fault.of([self._stop(deployed)])
@@ -68,8 +72,10 @@ class Trial:
             outcome = self._of_deployment(files, deployed, ended.endings.get(task.id, messages.NOT_REGISTERED))
             if outcome.status != "passed":
                 undeployed.add(task.id)
+            elif task.id in night.outcomes:
+                outcome = self._of_nights(task.id, night.outcomes[task.id])
             else:
-                outcome = night.outcomes.get(task.id) or _not_started(files, ended, deployed)
+                outcome = _not_started(files, ended, deployed)
             has_run = task.id in night.outcomes
             causes = [other for other in project.depends(task.id) if other in undeployed or not has_run]
             outcomes[task.id] = _unless_following(files, outcome, {other: outcomes.get(other) for other in causes})
@@ -92,13 +98,29 @@ class Trial:
         self._copy.write_conf(project, profile_for(connection), profile_for(connection, NO_SOURCE))
         self._dapu.open_project(self._copy.root, _import_paths(project), options.sql_timeout * _JOB_TIME)
 
-    def _run_base(self, base: Project) -> None:
-        """What goes wrong in this night is not the change's fault, and shows again if it is still there."""
-        if not base.active_task_ids or self._deploy(base).stop:
+    def _run_base(self, base: Base) -> None:
+        old = base.old
+        if not old.active_task_ids or self._deploy(old).stop:
             return
-        self._base = base
-        self._night(base)
-        self._old_origins = {task_id: self._origins.of_task(task_id) for task_id in base.active_task_ids}
+        self._base = old
+        night, _ = self._night(old)
+        self._old_origins = {task_id: self._origins.of_task(task_id) for task_id in old.active_task_ids}
+        changed = []
+        for task_id in self._project.active_task_ids:
+            if base.is_affected(task_id):
+                changed.append(task_id)
+            elif task_id in night.outcomes and old.files(task_id).task.folder == self._project.folder_of(task_id):
+                self._first_night[task_id] = night.outcomes[task_id]
+        # A changed export would otherwise meet only the rows after its watermark, which may be none.
+        forget = f"UPDATE {meta_place(old).table('registry')} SET synced_until_ts = NULL WHERE task_id = ANY(%s)"
+        self._dapus.restorer.connection.execute(forget.encode(), (changed,))
+
+    def _of_nights(self, task_id: str, last: Outcome) -> Outcome:
+        """An unchanged task has met its rows in the base's night, and may have had nothing left to do since."""
+        first = self._first_night.get(task_id)
+        if first and not last.errors and (first.errors or last.status == "skipped"):
+            return first
+        return last
 
     def _deploy(self, project: Project) -> Deployed:
         # A new database lacks the tables that retired tasks have left in production.

@@ -279,6 +279,17 @@ def test_an_export_reads_its_source(project):
     project.run(DAPU, files={"a.sql": "SELECT id, 'a' FROM item"}).is_green()
 
 
+def test_a_watermark_hides_no_row_that_dapu_drops(project):
+    export = EXPORT | {"changedetection": "ts", "ts_col": "seen"}
+    query = "SELECT id, name::float8, seen FROM item WHERE seen > '{{last_ts_value}}' ORDER BY seen"
+    source = "CREATE TABLE item AS SELECT 1 AS id, 'NaN' AS name, timestamp '2026-01-01' AS seen"
+    files = {"/routes/haulwork.test.yaml": {"sources": {"erp": ["erp.sql"]}}, "/routes/erp.sql": source, "a.sql": query}
+    deploy(project, route={"alias": "erp"}, task=task(export), ddl=DDL, test={"ignore": ["dapu-export"]}, files=files)
+    project.run(DAPU).fails("dapu", '"nan" does not exist')
+    project.run(DAPU, files={"a.sql": f"{query}, id"}).fails("dapu", '"nan" does not exist')
+    project.run(DAPU, files={"a.sql": query.replace("::float8", "")}).is_green()
+
+
 def test_an_export_gets_its_plain_rows(project):
     project.write(route={"alias": "erp"}, task=task(EXPORT), ddl=DDL, files={"a.sql": "SELECT TOP 2 id, name FROM a"})
     project.run(DAPU, test={"scenarios": {"s": {"source_rows": TWO}}}).is_green()

@@ -115,6 +115,12 @@ def meta_place(project: Project) -> MetaPlace:
     return MetaPlace(project.conf.schema, project.conf.prefix)
 
 
+def meta_tables(project: Project) -> set[tuple[str, str]]:
+    """The schema and name of each of dapu's own tables."""
+    place = meta_place(project)
+    return {(place.schema.lower(), (place.prefix + name).lower()) for name in _TABLES}
+
+
 def meta_ddl(place: MetaPlace) -> str:
     """The SQL that leaves a database as dapu's first start does. The database's owner may run it.
 
