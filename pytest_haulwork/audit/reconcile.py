@@ -9,7 +9,6 @@ import psycopg
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.engine import as_fault
-from pytest_haulwork.actions.hiding import hide_stored_values
 from pytest_haulwork.actions.outcome import MAX_LOGGED_REQUESTS, Outcome, blocker_among
 from pytest_haulwork.audit.item import in_an_audit
 from pytest_haulwork.audit.production import Production
@@ -107,8 +106,6 @@ class _Reconciler:
         else:
             findings = [*self._gaps(actions), *self._in_production(actions)]
             outcome.add(*(finding for finding in findings if not is_ignored(context.files, finding)))
-        if self._run.store.layer:
-            hide_stored_values(context.secrets, context.files, self._run.store.layered().database, outcome.texts())
 
     def _gaps(self, actions: list[Outcome]) -> Iterator[Finding]:
         """What the read has left out, beside what the sample does."""

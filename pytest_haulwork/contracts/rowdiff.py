@@ -196,18 +196,6 @@ def diff_stored(columns: list[TableColumn], before: list[Row], after: list[Row],
     return compare_rows([column.name for column in columns], [old], [new], key).lines()
 
 
-def surplus(rows: list[Row], others: list[Row]) -> list[int]:
-    """The places of the rows that `others` has too few of."""
-    spare = Counter(others)
-    places = []
-    for index, row in enumerate(rows):
-        if spare[row]:
-            spare[row] -= 1
-        else:
-            places.append(index)
-    return places
-
-
 def _written_parts(rows: Iterable[dict[str, Any]], names: list[str], columns: list[TableColumn]) -> Iterator[RowPart]:
     unread = iter(rows)
     while part := list(islice(unread, ROWS_IN_A_PART)):

@@ -146,3 +146,12 @@ def test_a_connection_that_production_has_closed_is_made_anew(loaded, api, proje
     loaded(task(fetch(), load(*COLS)), [record(1)])
     api.routes["/items"] = slow_api
     project.run(f"--haulwork-audit={database_url}", "--haulwork-live").is_quiet()
+
+
+def test_a_task_under_dapu_is_reconciled(project, api, production, database_url):
+    api.routes["/items"] = reply([{"id": 1, "name": "a"}, {"id": 2, "name": "b"}, {"id": 3, "name": "c"}])
+    project.write(route={"shop": {"url": api.url}}, task=task(fetch(), load()))
+    options = (f"--haulwork-audit={database_url}", "--haulwork-live")
+    project.run(*options).is_green().says("lacks 1 row", "{id: 3}")
+    project.run(*options, test={"ignore": ["source-differs"]}).is_quiet()
+    project.run(*options, test={"live": {"skip": True}}).skips("reconcile")
