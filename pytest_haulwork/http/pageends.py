@@ -202,7 +202,7 @@ class Tally:
             self._totals.append(_stated_number(count))
 
     def _add_keys(self, items: list[Any]) -> None:
-        keys = None if self._keys is None else keys_of(items, self._key_paths)
+        keys = None if self._keys is None else identities_of(items, self._key_paths)
         if keys is None or self._keys is None:
             self._keys = None
             self._keys_met_twice = 0
@@ -211,7 +211,7 @@ class Tally:
         self._keys |= keys
 
 
-def keys_of(items: list[Any], key_paths: list[str]) -> set[bytes] | None:
+def identities_of(items: list[Any], key_paths: list[str]) -> set[bytes] | None:
     """Each item's `id` with its key in the table. None where those do not tell the items apart."""
     try:
         columns = [json_path(path).search_each(items) for path in dict.fromkeys(["id", *key_paths])]

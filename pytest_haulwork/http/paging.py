@@ -15,7 +15,7 @@ from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.http.client import Client, StatusFault
 from pytest_haulwork.http.messages import Reply, Request, origin_of, sendable
 from pytest_haulwork.http.pagecontent import items_in, records_in, undecodable
-from pytest_haulwork.http.pageends import Page, Shortfall, Tally, keys_of, said_to_go_on, shown_to_go_on
+from pytest_haulwork.http.pageends import Page, Shortfall, Tally, identities_of, said_to_go_on, shown_to_go_on
 from pytest_haulwork.http.pagelinks import next_url_in
 from pytest_haulwork.http.pageparams import given_number, takes_json, with_paging_params
 from pytest_haulwork.http.pagesigns import means
@@ -153,7 +153,7 @@ class Pages:
 
     def _fingerprint(self, page: Page) -> int:
         """By the keys where there are any, since a page that comes again may have a new timestamp."""
-        keys = keys_of(page.items, self._wanted.key_paths)
+        keys = identities_of(page.items, self._wanted.key_paths)
         return hash(frozenset(keys) if keys else jsontext.dumps(page.items))
 
     def _count_in(self, page: Page, place: Any) -> None:

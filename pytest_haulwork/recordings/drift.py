@@ -19,9 +19,9 @@ from pytest_haulwork.definitions.feeds import (
     with_key,
 )
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.reads import ANY_KEY, PAIRS, Steps, any_item, spelled
+from pytest_haulwork.definitions.reads import ANY_KEY, PAIRS, Steps, any_item, keys_of, spelled
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.recordings.driftshape import SeenShape, keys_of
+from pytest_haulwork.recordings.driftshape import SeenShape
 from pytest_haulwork.rules.codes import rule
 
 _GONE = "is gone"

@@ -7,15 +7,10 @@ from typing import Any
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.sensitive import addresses_in, credentials_in
 from pytest_haulwork.definitions.feeds import ITEM, Shape
-from pytest_haulwork.definitions.reads import ANY_KEY, Steps, any_item
+from pytest_haulwork.definitions.reads import ANY_KEY, Steps, any_item, keys_of
 
 _MAX_FIELDS = 500  # an object with more keys than this is a dictionary of values, not a shape
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
-
-
-def keys_of(steps: Steps) -> Steps:
-    """Without the places in lists, which cannot be known before a reply is seen."""
-    return tuple(step for step in steps if isinstance(step, str))
 
 
 class SeenShape(Shape):
