@@ -33,7 +33,6 @@ class FakeApi:
         self.env: dict[str, str] = {}
         self.fakes: list[Fake] = []
         self.times_used: dict[Fake, int] = {}
-        self.turns = self.times_used
 
     def add(self, **fake: Any) -> None:
         """Add a fake, with the keys that it has in haulwork.test.yaml. A scenario's own fakes are asked first."""

@@ -46,9 +46,6 @@ class StatusFault(RequestFault):
     status = 0
 
 
-Refused = StatusFault
-
-
 class Stopped(Exception):
     """Another request has failed the action, so this one was not sent."""
 

@@ -31,7 +31,7 @@ _ALL_NULL = "was filled in every record, and is now null in all"
 
 def maps_of(task: Task, fetch: RestApi) -> set[Steps]:
     """The keys that lead to each map that `items` takes apart."""
-    maps = set()
+    maps: set[Steps] = set()
     for feed in feeds_of(task, fetch, IntoMaps(Shape())):
         for depth, step in enumerate(feed.steps):
             if step == PAIRS:
