@@ -30,7 +30,7 @@ from pytest_haulwork.http.wire import wire_headers
 from pytest_haulwork.rules.codes import LEVELS
 from pytest_haulwork.scenarios.kinds.synthetic import Synthetic
 from pytest_haulwork.scenarios.kinds.written import Written
-from pytest_haulwork.scenarios.origins import Blame, judge_fault
+from pytest_haulwork.scenarios.origins import Blame, Origin, judge_fault
 from pytest_haulwork.scenarios.rowsmet import origins_met
 from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
@@ -76,6 +76,13 @@ class TwinRun(Observer):
     def lacks_fakes(self) -> bool:
         """Among other tasks' rows, a task may ask for what its own fakes do not know."""
         return isinstance(self.run.fault, SetupFault) and self.scenario.kind != "synthetic"
+
+    @property
+    def lacks_source_rows(self) -> bool:
+        """Whether an export or a workbook had no source, or got a made-up row because its source is empty."""
+        task = self.files.task
+        has_made_up_row = bool(task.imports) and not task.loads and self.run.own_origin() is Origin.MADE_UP
+        return has_made_up_row or any(outcome.not_run for outcome in self.outcomes)
 
     def doubt(self) -> str:
         """Why the rows may be to blame for what our run has met; empty if they are not."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 from psycopg.errors import ForeignKeyViolation
 
-from pytest_haulwork.actions.outcome import Outcome, blocker_among
+from pytest_haulwork.actions.outcome import blocker_among
 from pytest_haulwork.actions.sql.runsql import scripts_of
 from pytest_haulwork.catalog.diff import diff_snapshots
 from pytest_haulwork.catalog.snapshot import take_snapshot
@@ -47,9 +47,11 @@ class JobJudge:
         if self._outcome.status == "passed":
             self._outcome.add(*self._differences(has_same_rows))
 
-    def judge_without_rows(self, not_run: Outcome) -> None:
-        """dapu had no source or no workbook, so only the rest of the task has run."""
-        self._judge_ending(f"dapu has no rows for {not_run.name}: {_how_to_supply(self._twin)}")
+    def judge_without_rows(self, doubt: str) -> None:
+        """dapu has had nothing to load, and we have made a row up. So there are no tables to compare."""
+        if not_run := next((outcome for outcome in self._twin.outcomes if outcome.not_run), None):
+            doubt = f"dapu has no rows for {not_run.name}: {_how_to_supply(self._twin)}"
+        self._judge_ending(doubt)
 
     def judge_alone(self) -> None:
         """Only dapu can run the task."""

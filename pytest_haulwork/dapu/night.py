@@ -125,11 +125,9 @@ class Night:
         rows = twin.run.leave_rows(twin.outcomes)
         self._note_origin(twin, rows)
         others = {(one.schema, one.name) for one in self._ours.relations(rows.tables) if one.kind == "r"} - {table}
-        not_run = next((outcome for outcome in twin.outcomes if outcome.not_run), None)
-        if task.runner != "dapu" or not_run:
+        if task.runner != "dapu" or twin.lacks_source_rows:
             tables.copy_changed({*others, table}, self._ours, self._dapus)
-            if not_run:
-                judge.judge_without_rows(not_run)
+            judge.judge_without_rows(doubt)
             return
         has_same_rows = tables.has_same_rows(table, self._ours, self._dapus)
         judge.compare(doubt, has_same_rows)

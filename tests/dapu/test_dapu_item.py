@@ -279,6 +279,13 @@ def test_an_export_reads_its_source(project):
     project.run(DAPU, files={"a.sql": "SELECT id, 'a' FROM item"}).is_green()
 
 
+def test_a_source_without_rows_still_judges_the_query(project):
+    files = {"/routes/haulwork.test.yaml": {"sources": {"erp": ["erp.sql"]}}, "a.sql": "SELECT id, name FROM item"}
+    project.write(route={"alias": "erp"}, task=task(EXPORT), ddl=DDL, files=files)
+    project.run(DAPU, files={"/routes/erp.sql": "CREATE TABLE item (id int, name text)"}).is_green()
+    project.run(DAPU, files={"/routes/erp.sql": "CREATE TABLE item (id int)"}).fails("dapu", "a.sql:1", "not exist")
+
+
 def test_a_watermark_hides_no_row_that_dapu_drops(project):
     export = EXPORT | {"changedetection": "ts", "ts_col": "seen"}
     query = "SELECT id, name::float8, seen FROM item WHERE seen > '{{last_ts_value}}' ORDER BY seen"
