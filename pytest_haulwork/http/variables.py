@@ -83,9 +83,14 @@ def uses_of(fetches: list[RestApi]) -> dict[str, Use]:
 
 
 def uses_window(task: Task) -> bool:
-    """Whether any request asks for the window's time."""
+    """Whether any request depends on the window, also through its login or its `repeat_sql`."""
+    from pytest_haulwork.definitions.windowuse import names_in_request
+
+    if any(map(names_in_request, task.fetches)):
+        return True
+    logins = [fetch.auth.login for fetch in task.fetches if fetch.auth.login]
     names: set[str] = set()
-    for setting in (setting for fetch in task.fetches for setting in fetch.settings):
+    for setting in (setting for login in logins for setting in login.settings):
         for _, text, _ in setting.texts():
             names.update(template(text, setting.any_case, setting.jinja).names)
     return not names.isdisjoint(WINDOW_NAMES)

@@ -6,6 +6,7 @@ import signal
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from itertools import count
 
 import psycopg
 import pytest
@@ -15,11 +16,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 from kit import col, fetch, load, reply, task
 from psycopg.conninfo import make_conninfo
-from windowkit import APPEND, DATES, QUIET_NIGHTS
+from windowkit import APPEND, DATES, QUIET_NIGHTS, one_record_a_day, windowed
 
 from pytest_haulwork.cli.main import main
 from pytest_haulwork.definitions import window
 from pytest_haulwork.sql.database import connect
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 FIRST_DAY = datetime(2026, 3, 1, 2, tzinfo=UTC)
 ID = col("id", "int")
@@ -64,8 +67,16 @@ class Source:
         }
 
 
+def is_killed(words, round_trips):
+    """Runs a command in a process of its own, which is killed just after so many answers of the database."""
+    process = multiprocessing.get_context("fork").Process(target=run_until_killed, args=(words, round_trips))
+    process.start()
+    process.join()
+    assert process.exitcode in (0, -signal.SIGKILL)
+    return process.exitcode != 0
+
+
 def run_until_killed(words, round_trips):
-    """In a process of its own, which is killed just after so many answers of the database."""
     wait = psycopg.Connection.wait
 
     def counting(*arguments, **keys):
@@ -80,7 +91,19 @@ def run_until_killed(words, round_trips):
     main(words)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_kill_at_any_moment_neither_loses_nor_doubles_an_append(project, api, run, sql, database_url):
+    api.routes["*"] = one_record_a_day
+    project.write(task=windowed(**APPEND))
+    ends(run(), 0)
+    for round_trips in count(1):
+        sql("TRUNCATE items, _haulwork.windows")
+        if not is_killed(["run", "routes", "--db", database_url], round_trips):
+            break
+        ends(run(), 0)
+        assert sql("TABLE items") == [(1,)], round_trips
+    assert round_trips > 20
+
+
 @pytest.mark.parametrize("name", LOADS)
 def test_one_more_plain_run_makes_the_table_right(project, api, haulwork, server_url, monkeypatch, name):
     class Clock:
@@ -138,11 +161,7 @@ def test_one_more_plain_run_makes_the_table_right(project, api, haulwork, server
 
         @rule(round_trips=st.sampled_from(range(15, 130)))
         def killed_night(self, round_trips):
-            forking = multiprocessing.get_context("fork")
-            process = forking.Process(target=run_until_killed, args=(self.command, round_trips))
-            process.start()
-            process.join()
-            assert process.exitcode in (0, -signal.SIGKILL)
+            is_killed(self.command, round_trips)
 
         def execute(self, statement):
             with connect(self.url) as connection:

@@ -175,6 +175,29 @@ def test_only_time_that_has_passed_is_loaded(project, run, sql):
     ]
 
 
+def test_a_window_in_the_future_does_not_start_the_count(run):
+    ends(run(ITEMS, *span(-5, -6)), 0)
+    ends(run(ITEMS, *span(3, 2)), 0, f"still lacks {day(2)}")
+
+
+def test_a_shadow_that_uses_the_window(project, run, sql):
+    definition = task({"do": "shadow", "input": "q.sql"}, **since(2))
+    project.write(task=definition, files={"q.sql": "SELECT '{{start_date}}' AS day"})
+    assert "lacks" not in ends(run(), 0, "2 windows")
+    assert "windows" not in ends(run(), 0)
+    assert sql("TABLE items") == [(day(1),)]
+
+
+def test_a_kept_read_is_not_appended_beside_a_part_of_its_window(project, run, sql):
+    sql("CREATE TABLE items (id int CHECK (id <> 3))")
+    project.write(task=windowed(**APPEND))
+    ends(run(ITEMS, *span(3, 1)), 1, "--resume")
+    ends(run(ITEMS, *span(2, 1)), 0)
+    sql("ALTER TABLE items DROP CONSTRAINT items_id_check")
+    ends(run(ITEMS, "--resume"), 1, "has been appended since")
+    assert sql(IDS) == [(2,)]
+
+
 def test_append_refuses_an_end_in_the_future(project, api, run):
     project.write(task=windowed(**APPEND))
     ends(run(ITEMS, *span(1, -1)), 1, "has not ended yet")

@@ -31,6 +31,7 @@ class WindowRecorder(Observer, OutcomeJudge):
         self._database = database
         self._window = window
         self._read_at = midnight_before(read_at) if record.needs_whole_days else read_at
+        self._has_started = window.start <= read_at  # a window in the future must not become the start of the count
         self._by_number = {windowed.action.number: windowed for windowed in record.actions}
         self._transaction = ExitStack()  # around all files of an SQL action
         self._why_partial = why_partial
@@ -43,7 +44,8 @@ class WindowRecorder(Observer, OutcomeJudge):
             message = f"{window} is a part of a day, and a task that uses only dates cannot append that alone"
             remedy = "use --assume-loaded on that day, or delete its rows and use --forget"
             raise Fault(self._record.task.where, message, remedy)
-        self._record.write(self._database.connection, window, "tried")
+        if self._has_started:
+            self._record.write(self._database.connection, window, "tried")
 
     def actions_to_run(self, actions: list[Action]) -> list[Action]:
         """Without an append that has the window, and without what comes before it, unless another load needs that."""
@@ -92,6 +94,8 @@ class WindowRecorder(Observer, OutcomeJudge):
             raise psycopg.Rollback
 
     def _write(self, windowed: WindowedAction) -> None:
+        if not self._has_started:
+            return
         connection = self._database.connection
         whole = Window(self._window.start, min(self._window.end, self._read_at))
         if self._why_partial or whole != self._window:
