@@ -14,7 +14,8 @@ from pytest_haulwork.definitions.actions.imports import Export
 
 WATERMARK = "{{last_ts_value}}"
 
-_ENDS_A_LIST = frozenset(["from", "into", "where", "union", "except", "intersect", "order", "group", "limit"])
+_ENDS_A_LIST = r"(?:from|into|where|union|except|intersect) .*|(?:order|group) by|limit \d+"
+_JOINS_QUERIES = ("union", "all", "distinct", "except", "intersect", "minus")
 _ENDS_AN_ORDER = frozenset(["asc", "desc", "nulls", "limit", "offset", "fetch", "for", "option"])
 _NAME = r'(?:[^\W\d][\w$#]*|"[^"]+"|\[[^\]]+\]|`[^`]+`)'
 _COLUMN = rf"(?:{_NAME}\.)*(?P<name>{_NAME})"
@@ -73,7 +74,7 @@ class ExportQuery:
             return None
         items: list[list[Token]] = [[]]
         for index, token, depth in _nested(self._tokens, start):
-            if depth == 0 and token.word in _ENDS_A_LIST and self._tokens[index - 1].word not in ("distinct", "within"):
+            if depth == 0 and self._ends_the_list(index):
                 break
             if depth == 0 and token.text == ",":
                 items.append([])
@@ -86,7 +87,9 @@ class ExportQuery:
     @cached_property
     def order(self) -> Order | None:
         """None where the outer query has no ORDER BY."""
-        outer = [index for index, token, depth in _nested(self._tokens) if depth == 0 and token.word == "order"]
+        outer = [
+            index for index, _, depth in _nested(self._tokens) if depth == 0 and self._words_at(index) == "order by"
+        ]
         if not outer:
             return None
         item = []
@@ -99,9 +102,10 @@ class ExportQuery:
         return Order(self._position(self._tokens[outer[-1]]), _selected(item), is_descending) if item else None
 
     @property
-    def has_inner_order(self) -> bool:
-        """Whether a subquery has an ORDER BY, as Oracle's ROWNUM needs."""
-        return bool(re.search(r"(?i)\( ?select\b.*\border by\b", self._code))
+    def may_order_inside(self) -> bool:
+        """Whether it calls a procedure, or a subquery has an ORDER BY, as Oracle's ROWNUM needs."""
+        is_call = not any(token.word == "select" for token in self._tokens)
+        return is_call or bool(re.search(r"(?i)\( ?select\b.*\border by\b", self._code))
 
     @cached_property
     def limit(self) -> tuple[int, Position] | None:
@@ -115,13 +119,24 @@ class ExportQuery:
                     return int(number[1]), self._position(token)
         return None
 
+    def _words_at(self, index: int) -> str:
+        """That token and the next."""
+        return " ".join(token.word or token.text for token in self._tokens[index : index + 2])
+
+    def _ends_the_list(self, index: int) -> bool:
+        before = self._tokens[index - 1]
+        is_no_clause = before.text in (".", "`") or before.word in ("as", "distinct")
+        return not is_no_clause and re.fullmatch(_ENDS_A_LIST, self._words_at(index)) is not None
+
     def _after_select(self) -> int | None:
         """Where the outer query's first item starts."""
         outer = [(index, token) for index, token, depth in _nested(self._tokens) if depth == 0]
         words = [token.word or token.text for _, token in outer]
-        if "select" not in words:
+        starts = [place for place, word in enumerate(words) if word == "select"]
+        # T-SQL needs no semicolon between statements, so a further SELECT may be the one that counts.
+        if not starts or any(words[place - 1] not in _JOINS_QUERIES for place in starts[1:]):
             return None
-        place = words.index("select") + 1
+        place = starts[0] + 1
         modifiers = re.match(_MODIFIERS, " ".join(words[place:]) + " ")
         assert modifiers
         place += len(modifiers[0].split())

@@ -70,7 +70,7 @@ def _order(export: Export, query: ExportQuery) -> Iterator[Finding]:
     time = export.time_column or "the time of the last change"
     order = query.order
     remedy = f"end the query with ORDER BY {time}"
-    if order is None and not query.has_inner_order:
+    if order is None and not query.may_order_inside:
         yield rule("export-query", query.where, f"the query has no ORDER BY: {ORDER_MATTERS}", remedy)
     elif order and (order.is_descending or _is_by_another_column(export, query, order)):
         yield rule("export-query", order.where, f"the rows do not come oldest first by {time}: {ORDER_MATTERS}", remedy)

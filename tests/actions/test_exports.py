@@ -174,6 +174,9 @@ def test_what_the_text_of_a_query_shows(erp, keys, query, said):
         ({}, f"SELECT * FROM ({SINCE}) WHERE ROWNUM <= 5000"),
         ({}, f"WITH item AS (SELECT 1, 2 FROM t ORDER BY x LIMIT 1) {SINCE.replace('>=', '>')}"),
         ({"cols": ["id", "name"], "ts_col": "seen"}, SINCE),
+        ({}, SINCE.replace("id, name", "t.order, `from` AS limit")),
+        ({}, f"SELECT a INTO #t FROM b {SINCE}"),
+        ({}, "EXEC changes '{{last_ts_value}}'"),
     ],
 )
 def test_queries_that_are_sound(erp, keys, query):

@@ -129,6 +129,12 @@ def test_a_night_of_only_empty_records(two_nights):
     two_nights(load(), first, [{"id": 2, "nmae": "b"}]).fails("second::2-json", "did you mean `nmae`?")
 
 
+@pytest.mark.parametrize("path", ["status != 'open'", "gone_at", "!active"])
+def test_a_made_up_record_keeps_its_row(project, path):
+    action = load(ID, col("status"), col("gone_at", "date"), col("version"), deleted=path, newest="version")
+    project.run(route=OWN, task=task(fetch(), action)).is_quiet().says("1 row")
+
+
 def test_an_older_version(two_nights):
     old, new = ({"id": 1, "updated_at": time} for time in (JANUARY, FEBRUARY))
     two_nights(load(ID, AT), [new], [old]).is_green().says("[older-version]", "newest: updated_at")
