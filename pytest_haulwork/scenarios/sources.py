@@ -91,8 +91,6 @@ class SourceDatabases:
             raise built.with_traceback(None)
         return built
 
-    build = committed
-
     def close(self) -> None:
         while self._built:
             _, built = self._built.popitem()

@@ -51,6 +51,13 @@ def test_a_source_without_rows_still_checks_the_query(erp):
     )
 
 
+def test_the_query_runs_even_where_no_file_creates_the_table(erp, project):
+    erp().is_quiet()
+    (project.task_dir / "ver/001.sql").unlink()
+    project.run().skips("synthetic::1-export", "cannot be stored")
+    project.run(files={"in.sql": "SELECT id, nmae FROM item"}).fails("synthetic::1-export", "nmae")
+
+
 def test_nights_share_the_source_and_leave_it_as_it_was(erp):
     nights = {"first": {"expect": {"row_count": 2}}}
     for number, name in enumerate(["second", "third"], 3):

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.imports.export import query_of, run_export
+from pytest_haulwork.actions.exportsource import ExportSource
+from pytest_haulwork.actions.imports.export import query_of, read_rows, run_export
 from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NoDatabase, suggest
 from pytest_haulwork.definitions.actions.imports import Export, Import
 from pytest_haulwork.definitions.task import Task
@@ -16,29 +17,38 @@ from pytest_haulwork.tables.table import Table
 
 
 def run_import(context: ActionContext, action: Import) -> None:
-    source = context.settings.export_source if isinstance(action, Export) else None
+    source = context.settings.export_source
+    if isinstance(action, Export) and source and source.exists:
+        _run_on_source(context, action, source)
+        return
     reason = f"`{action.do}` is valid, but only dapu or a plugin can read its spreadsheet"
     if isinstance(action, Export):
         reason = "`export` is valid, but only dapu or a plugin can read its source database"
         reason += " (name the route's alias in `sources`, or give `source_rows`)"
+    _check_syntax(context, action)
     if not context.store.knows_table:
-        _check_syntax(context, action)
         raise CheckedOnly(f"{reason}; no ver/ file creates {context.task.table_name}, so its columns are not checked")
     try:
-        table = context.store.table()
+        _check_table(context, action)
     except NoDatabase as absence:
-        if source and source.exists:
-            raise
         raise CheckedOnly(f"{reason}; its columns are not checked: {absence}") from None
-    if findings := list(_check_columns(context.task, action, table)):
+    raise CheckedOnly(reason)
+
+
+def _run_on_source(context: ActionContext, export: Export, source: ExportSource) -> None:
+    _check_syntax(context, export)
+    if not context.store.knows_table:
+        read_rows(context, export, source)
+        raise CheckedOnly(f"the export's rows cannot be stored, because no ver/ file creates {context.task.table_name}")
+    _check_table(context, export)
+    run_export(context, export, source)
+
+
+def _check_table(context: ActionContext, action: Import) -> None:
+    if findings := list(_check_columns(context.task, action, context.store.table())):
         raise Fault.of(findings)
-    _check_syntax(context, action)
     if isinstance(action, Export):
         _check_merge(context, action)
-        if source and source.exists:
-            run_export(context, action, source)
-            return
-    raise CheckedOnly(reason)
 
 
 def _check_syntax(context: ActionContext, action: Import) -> None:

@@ -44,9 +44,7 @@ def run_export(context: ActionContext, export: Export, source: ExportSource) -> 
     total = Stored()
     records = 0
     while True:
-        rows = source.read(export, query_of(context.task, export, watermark))
-        if rows.is_from_query:
-            _check_shape(context, export, rows)
+        rows = read_rows(context, export, source, watermark)
         times = _Times(context, export, rows)
         total += _ExportLoad(context, export, rows, times.values).run()
         records += rows.size
@@ -57,11 +55,17 @@ def run_export(context: ActionContext, export: Export, source: ExportSource) -> 
         watermark = following
 
 
-def _check_shape(context: ActionContext, export: Export, rows: ExportedRows) -> None:
-    for finding in check_columns(export, rows.names, rows.where):
-        context.report(finding, once=True)
+def read_rows(
+    context: ActionContext, export: Export, source: ExportSource, watermark: str = FIRST_WATERMARK
+) -> ExportedRows:
+    """One result of the query, with a column for each of `cols`."""
+    rows = source.read(export, query_of(context.task, export, watermark))
+    if rows.is_from_query:
+        for finding in check_columns(export, rows.names, rows.where):
+            context.report(finding, once=True)
     if len(rows.columns) < len(export.columns):  # and that rule is switched off
         raise Fault(rows.where, "the query gives fewer columns than `cols` names", "make the two agree")
+    return rows
 
 
 class _Times:
