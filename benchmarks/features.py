@@ -25,6 +25,14 @@ def sql_chain(bench, count, **how):
     return passing(warehouses.sql_chain(bench.new_folder(), count, fed=True, **how), count * 3 + 2)
 
 
+def star(bench, count):
+    return passing(warehouses.star(bench.new_folder(), bench.api, count), count * 7)
+
+
+def rebuilding(bench, count, way):
+    return passing(warehouses.rebuilding_tasks(bench.new_folder(), count, way), count * 5)
+
+
 def deep_given(bench, count):
     folder = warehouses.sql_chain(bench.new_folder(), count, fed=True)
     return passing(folder, 3, target=warehouses.task_folder(folder, count))
@@ -83,6 +91,10 @@ WORK = {
     "Tasks whose SQL commits": (50, partial(rest_tasks, commits=True)),
     "SQL tasks chained by `given`": (50, sql_chain),
     "The same with `shadow`": (50, partial(sql_chain, shadow=True)),
+    "Sources, and as many `shadow` marts": (50, star),
+    "Tasks that refresh a materialized view": (30, partial(rebuilding, way="refresh")),
+    "Tasks that replace a view": (30, partial(rebuilding, way="view")),
+    "Tasks with a `shadow` over a table from `ver/`": (30, partial(rebuilding, way="shadow")),
     "One scenario, given a chain of": (50, deep_given),
     "One scenario, given side by side": (50, wide_given),
     "One migration, `--haulwork-changed`, among": (50, migration),

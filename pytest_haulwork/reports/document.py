@@ -69,7 +69,7 @@ def build_report(run: RunFacts, results: list[ItemResult], reviews: Sequence[Rev
         "table_unknown": unknown_tables(results),
         "faults": _number_faults(tasks),
         "audit": [_audit(task, item) for task in tasks for item in task["items"] if item["name"] == "audit"],
-        "upgrade": [{"base": review.base, "changes": msgspec.to_builtins(review.changes)} for review in reviews],
+        "upgrade": [_review(review) for review in reviews],
         "tasks": tasks,
     }
 
@@ -168,6 +168,10 @@ def _number_faults(tasks: list[Json]) -> list[Json]:
                     met.add((identity, place))
                     fault["items"].append({"task": task_id, "scenario": item["scenario"], "name": item["name"]})
     return list(faults.values())
+
+
+def _review(review: Review) -> Json:
+    return {"base": review.base, "verdict": review.verdict, "changes": msgspec.to_builtins(review.changes)}
 
 
 def _audit(task: Json, item: Json) -> Json:
