@@ -9,10 +9,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from pytest_haulwork.catalog import queries
-from pytest_haulwork.catalog.model import CatalogColumn as CatalogColumn
-from pytest_haulwork.catalog.model import CatalogObject, Snapshot
-from pytest_haulwork.catalog.model import CatalogTable as CatalogTable
-from pytest_haulwork.catalog.model import TableName as TableName
+from pytest_haulwork.catalog.model import CatalogObject, CatalogTable, Snapshot, TableName
 from pytest_haulwork.sql.database import Connection
 from pytest_haulwork.sql.names import text_literal
 
@@ -53,10 +50,6 @@ def _snapshot_where(connection: Connection, table_test: str, object_test: str | 
         objects={(found.kind, found.full_name): found for found in _objects.decode(objects)},
         owner=owner,
     )
-
-
-def describe_tables(connection: Connection, names: Iterable[TableName] | None = None) -> dict[TableName, CatalogTable]:
-    return take_snapshot(connection, names).tables
 
 
 def describe_table(connection: Connection, schema: str, name: str) -> CatalogTable | None:

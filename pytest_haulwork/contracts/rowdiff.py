@@ -134,21 +134,15 @@ def compare_rows(
     new: Iterable[RowPart],
     key: Sequence[str] = (),
     *,
-    key_is_unique: bool = False,
     keep: int | None = MAX_SHOWN,
 ) -> RowDiff:
     """Two rows are one changed row if they share the key or, without a key, most of their values.
 
-    The sides are read in step, and only rows that have not met their equal are held. Where the key is unique, a
-    changed row is not held either, so two sides in one order take no memory.
+    The sides are read in step, and only rows that have not met their equal are held. `keep` is None to keep all.
     """
     diff = RowDiff(names, key, keep)
-    places = _places_of(key, names)
-    if places and key_is_unique:
-        removed, added = _without_shared_keys(diff, old, new, places)
-    else:
-        removed, added = _cancelled(old, new)
-    _note_all(diff, removed, added, places)
+    removed, added = _cancelled(old, new)
+    _note_all(diff, removed, added, _places_of(key, names))
     return diff
 
 
@@ -236,24 +230,6 @@ def _cancelled(old: Iterable[RowPart], new: Iterable[RowPart]) -> tuple[list[_He
         removed += [_Held(row, form)] * count
         added += [_Held(row, form)] * -count
     return removed, added
-
-
-def _without_shared_keys(
-    diff: RowDiff, old: Iterable[RowPart], new: Iterable[RowPart], places: list[int]
-) -> tuple[list[_Held], list[_Held]]:
-    """Notes the changed rows, and gives those whose key only one side has."""
-    removed: dict[Row, _Held] = {}
-    added: dict[Row, _Held] = {}
-    for part, is_old in _differing_parts(old, new):
-        own, others = (removed, added) if is_old else (added, removed)
-        for held in map(_Held, part.rows, part.forms):
-            key = _key_of(held, places)
-            partner = others.pop(key, None)
-            if partner is None:
-                own[key] = held
-            elif partner.form != held.form:
-                diff.note(*((held, partner) if is_old else (partner, held)))
-    return list(removed.values()), list(added.values())
 
 
 def _unmatched(wanted: list[_Held], stored: list[_Held]) -> tuple[list[_Held], list[_Held]]:

@@ -23,10 +23,10 @@ def test_applying_the_diff_to_the_old_rows_gives_the_new(old, new, key):
     assert bool(diff) == (Counter(old) != Counter(new))
 
 
-def test_a_unique_key_counts_all_rows_and_keeps_a_few():
+def test_all_rows_are_counted_and_a_few_are_kept():
     old = [(number, 1, 30) for number in range(2500)]
     new = [(number, 1, 3000) for number in range(1, 2502)]
-    diff = compare(old, new, "id", key_is_unique=True, keep=2)
+    diff = compare(old, new, "id", keep=2)
     assert diff.summary() == "2 rows added, 1 removed, 2,499 changed in total"
     assert diff.examples() == [
         "{id: 1} total: 30 → 3000",
