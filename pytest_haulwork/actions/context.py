@@ -14,6 +14,7 @@ from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.reads import keys_of
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.http.auth import AuthFactory
 from pytest_haulwork.http.client import Exchange
@@ -99,7 +100,6 @@ class RunState(Struct):
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     sampled: bool = False
     failed_params: list[dict[str, Any]] = []
-    saved_files: set[str] = set()
     partial_reads: dict[str, str] = {}
     reported: set[tuple[str, Position]] = set()
 
@@ -137,7 +137,7 @@ class ActionContext:
 
     def holds_stand_in(self, steps: Iterable[str | int]) -> bool:
         """Whether a recording has redacted this field, so that its value says nothing."""
-        keys = tuple(step for step in steps if isinstance(step, str))
+        keys = keys_of(steps)
         starts = range(len(keys))
         return any(keys[start : start + len(path)] == path for path in self.settings.redacted for start in starts)
 

@@ -22,6 +22,10 @@ class Source(Struct, frozen=True, dict=True):
     def key(self) -> str:
         return f"{self.files.task.id}::{self.scenario.name}"
 
+    @cached_property
+    def is_usual(self) -> bool:
+        return self.scenario.kind == "fed" or self.scenario is self.files.tests.usual
+
 
 Plan = dict[str, Source]  # by key, in the order of running
 
@@ -73,6 +77,7 @@ class Planner:
         self._project = project
         self.outside_circles: set[str] = set()
         self._recent: dict[str, Plan] = {}
+        self._sources: dict[str, list[Source]] = {}
 
     @cached_property
     def passes_files(self) -> bool:
@@ -105,8 +110,14 @@ class Planner:
             elif source.key not in entered:
                 entered.add(source.key)
                 pending.append((source, True))
-                pending += [(other, False) for other in reversed(sources_of(source.files, source.scenario))]
+                pending += [(other, False) for other in reversed(self._sources_of(source))]
         return plan
+
+    def _sources_of(self, source: Source) -> list[Source]:
+        key = f"{source.key}::{source.scenario.kind}"
+        if key not in self._sources:
+            self._sources[key] = sources_of(source.files, source.scenario)
+        return self._sources[key]
 
 
 def circle_through(start: Source, outside: set[str]) -> list[str] | None:

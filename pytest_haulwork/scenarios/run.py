@@ -214,6 +214,10 @@ class ScenarioRun(OutcomeJudge, Observer):
         return ScenarioSource(self.sandbox, self.files, self.scenario)
 
     def _with_fault(self, action: Action, outcome: Outcome, fault: Fault) -> Outcome:
+        if fault.sqlstate:
+            from pytest_haulwork.warehouse.functions import with_function_file
+
+            fault.findings = tuple(with_function_file(self.files.project, finding) for finding in fault.findings)
         origins = self.sandbox.origins
         blame = judge_fault(fault, self.doubts(action, fault), origins)
         if blame is Blame.ROWS:

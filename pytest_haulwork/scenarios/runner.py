@@ -5,7 +5,7 @@ from functools import partial
 
 from pytest_haulwork.actions.context import Observer
 from pytest_haulwork.actions.outcome import Outcome
-from pytest_haulwork.definitions.given import Source
+from pytest_haulwork.definitions.given import Plan, Source
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfile import Scenario
 from pytest_haulwork.http.messages import Transport
@@ -43,6 +43,8 @@ def start_scenario(
     plan = plan_of(session, files, scenario) if with_given else {}
     sources = [Source(files, scenario), *plan.values()]
     in_postgres = in_postgres or any(needs_postgres(session, source.files, source.scenario) for source in sources)
+    if with_given:
+        sandbox.has_usual_rows = _builds_on_usual_rows(files, plan)
     setup = scenario.setup if with_setup and scenario.kind != "fed" else ()  # seed rows must lead to no request
     store = ScratchStore(sandbox, files, setup, in_postgres)
     if store.in_postgres:
@@ -51,6 +53,12 @@ def start_scenario(
     run.configure(observers, ignored, may_load_nothing)
     run.begin(wrap(run.transport()))
     return run
+
+
+def _builds_on_usual_rows(files: TaskFiles, plan: Plan) -> bool:
+    if not plan:
+        return not files.task.depends
+    return all(source.is_usual for source in plan.values())
 
 
 def _class_of(scenario: Scenario) -> type[ScenarioRun]:

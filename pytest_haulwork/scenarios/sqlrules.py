@@ -27,7 +27,7 @@ class ReadTables(Observer):
         if self._store.changes is None:
             return
         read = self._store.changes.read
-        relations = [] if isinstance(action, JsonLoad) else self._store.layered().relations(read)
+        relations = [] if isinstance(action, JsonLoad) else self._store.layered().earlier_relations(read)
         self.relations.update(relation.oid for relation in relations)
         read.clear()
         for relation in sorted(relations, key=lambda found: found.sql_name):

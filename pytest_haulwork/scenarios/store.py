@@ -57,10 +57,6 @@ class ScratchStore:
         self.database()
         return self.sandbox.built.has_real_table(task)
 
-    @property
-    def layer(self) -> "Changes | None":
-        return self.changes  # the old name, until its callers have moved
-
     def layered(self) -> "LayeredDatabase":
         """The database, on which this scenario has a layer of its own from now on."""
         if self.changes is None:

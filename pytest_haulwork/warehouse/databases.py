@@ -41,17 +41,25 @@ class Warehouse:
         self._timeout = timeout
         self._template: str | None = None
         self._free: SharedDatabase | None = None
-        self._lent: set[SharedDatabase] = set()
+        self._spare: SharedDatabase | None = None  # for scenarios that would undo the usual rows of many
+        self._lent: dict[SharedDatabase, bool] = {}  # with whether it is the spare one
         self._own_settings: set[str] = set()
         self._start()
 
-    def lend(self) -> SharedDatabase:
-        """A database that holds the warehouse, and the layers that earlier scenarios have left."""
+    def lend(self, has_usual_rows: bool = True) -> SharedDatabase:
+        """A database that holds the warehouse, and the layers that earlier scenarios have left.
+
+        `has_usual_rows` says that the scenario wants no others than the usual rows in the tables that it builds on.
+        """
         self._start_again_if_roles_changed()
-        shared = self._free or self._shared(self._copy_of(self._made_template()))
-        self._free = None
+        is_spare = not has_usual_rows and self._free is not None and len(self._free.layers) > _FEW_LAYERS
+        if is_spare:
+            shared, self._spare = self._spare, None
+        else:
+            shared, self._free = self._free, None
+        shared = shared or self._shared(self._copy_of(self._made_template()))
         shared.start_scenario()
-        self._lent.add(shared)
+        self._lent[shared] = is_spare
         return shared
 
     def take(self) -> LayeredDatabase:
@@ -96,14 +104,10 @@ class Warehouse:
 
     def take_back(self, layered: LayeredDatabase) -> None:
         may_have_changed_roles = True
-        is_kept = False
         if isinstance(layered, SharedDatabase):
-            self._lent.discard(layered)
             may_have_changed_roles = layered.has_unseen_changes
-            is_kept = self._free is None and layered.database.is_idle and not layered.is_spoilt
-            if is_kept:
-                self._free = layered
-        if not is_kept:
+            self._keep(layered)
+        else:
             layered.close()
         if may_have_changed_roles and not self.cluster.admin.closed and self.roles.state() != self._role_state:
             self.roles.were_changed = True
@@ -115,9 +119,18 @@ class Warehouse:
         self.cluster.discard(database.name)
 
     def close(self) -> None:
-        for layered in filter(None, (self._free, *self._lent)):
+        for layered in filter(None, (self._free, self._spare, *self._lent)):
             layered.close()
-        self._free = None
+        self._free = self._spare = None
+
+    def _keep(self, shared: SharedDatabase) -> None:
+        is_spare = self._lent.pop(shared, False)
+        if shared.is_spoilt or not shared.database.is_idle or (self._spare if is_spare else self._free):
+            shared.close()
+        elif is_spare:
+            self._spare = shared
+        else:
+            self._free = shared
 
     def _start(self) -> None:
         self.roles = Roles(self.cluster)

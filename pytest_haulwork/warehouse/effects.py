@@ -71,7 +71,8 @@ class WarehouseState:
                 effect.used |= self._names(self._restorer.under_view(view))
         if changes.rolled_back:
             effect.written |= self._moved_sequences()
-        self._note_sequences(self._restorer.take(one for one in self._present(effect.written) if one.kind == "S"))
+        sequences = [relation for relation in self._present(effect.written) if relation.kind == "S"]
+        self._note_sequences(self._restorer.take(sequences))
         effect.used |= effect.written
         return effect
 
@@ -97,7 +98,7 @@ class WarehouseState:
         for relation in self._present(written):
             if relation.kind in ("r", "m", "S"):
                 below = images_below(relation.key)
-                images[relation] = (self._built_images if below is None else below).get(relation.key, b"")
+                images[relation] = (self._built_images if below is None else below).get(relation.key, bytearray())
         self._restorer.restore(list(images.items()))
         self._note_sequences({relation.key: image for relation, image in images.items()})
         return True

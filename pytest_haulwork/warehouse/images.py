@@ -1,5 +1,6 @@
 """Taking and restoring what a scratch database holds, as a superuser whom no trigger and no key stops."""
 
+import sys
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -11,11 +12,14 @@ from pytest_haulwork.tables.statements import results_of
 
 Name = tuple[str, str]  # a relation's schema, and its own name
 # A sequence's state, or rows as COPY gives them; None for a materialized view that was never filled.
-Image = tuple[int, bool] | bytes | None
+Image = tuple[int, bool] | bytearray | None
 
-_RELATIONS = """SELECT c.oid, relkind, c.oid::regclass::text, nspname, relname, coalesce(indrelid, 0)
-    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN pg_index ON indexrelid = c.oid
-    WHERE relpersistence <> 't' AND nspname <> 'pg_toast' AND {}"""
+_RELATIONS = """SELECT oid, relkind, oid::regclass::text, (SELECT nspname FROM pg_namespace WHERE oid = relnamespace),
+        relname, coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = c.oid), 0)
+    FROM pg_class c WHERE {} AND relpersistence <> 't' AND relnamespace <> 'pg_toast'::regnamespace"""
+_EVERY_RELATION = _RELATIONS.format(f"oid >= {FIRST_USER_OID}")
+_SOME_RELATIONS = _RELATIONS.format("oid = ANY(%s::oid[])")
+_CHANGED_RELATIONS = _RELATIONS.format(f"oid >= {FIRST_USER_OID} AND age(xmin) <= age(%s::text::xid)")
 _HOLDING_ANYTHING = f"""SELECT oid FROM pg_class WHERE oid >= {FIRST_USER_OID} AND relpersistence <> 't'
     AND (relkind IN ('S', 'm') OR (relkind = 'r' AND pg_relation_size(oid) > 0))"""
 _PARENT_KEYS = """SELECT child.attname,
@@ -44,22 +48,27 @@ class Restorer:
         self.connection = connection
         connection.execute(
             "SET session_replication_role = replica; SET search_path = pg_catalog; SET lock_timeout = '5s';"
-            "SET statement_timeout = 0; SET extra_float_digits = 3; SET client_min_messages = error"
+            "SET statement_timeout = 0; SET extra_float_digits = 3; SET client_min_messages = error;"
+            "SET plan_cache_mode = force_generic_plan"
         )
+        connection.prepare_threshold = sys.maxsize  # only `ask` prepares
 
     def run(self, sql: str) -> psycopg.Cursor[tuple[Any, ...]]:
         return self.connection.execute(sql.encode())
 
+    def ask(self, query: str, *params: object) -> list[tuple[Any, ...]]:
+        """Run a query that comes again and again, and that takes longer to plan than to run."""
+        return self.connection.execute(query.encode(), params, prepare=True).fetchall()
+
     def relations(self, oids: Collection[int] | None = None) -> list[Relation]:
         """Those of these that still exist and are not temporary; by default, all of the user's."""
         if oids is None:
-            return self._relations_where(f"c.oid >= {FIRST_USER_OID}")
-        return self._relations_where(f"c.oid = ANY({oid_array(oids)})") if oids else []
+            return [Relation(*row) for row in self.run(_EVERY_RELATION)]
+        return [Relation(*row) for row in self.ask(_SOME_RELATIONS, list(oids))] if oids else []
 
     def changed_since(self, transaction: int) -> list[Relation]:
         """The relations that were created, or whose names or grants were changed, from that transaction on."""
-        changed = f"SELECT oid FROM pg_class WHERE age(xmin) <= age('{transaction % 2**32}'::xid)"
-        return self._relations_where(f"c.oid = ANY(ARRAY({changed} AND oid >= {FIRST_USER_OID}))")
+        return [Relation(*row) for row in self.ask(_CHANGED_RELATIONS, transaction % 2**32)]
 
     def under_view(self, view: Relation) -> list[int]:
         cursor = self.run(f"SELECT FROM {view.sql_name} LIMIT 0; {LOCKS_QUERY}")
@@ -118,22 +127,22 @@ class Restorer:
             self._copy_in(relation, image)
             cursor.nextset()
 
-    def _relations_where(self, condition: str) -> list[Relation]:
-        return [Relation(*row) for row in self.run(_RELATIONS.format(condition))]
-
-    def _rows_of(self, relation: Relation) -> bytes | None:
+    def _rows_of(self, relation: Relation) -> bytearray | None:
         source = relation.sql_name
         if relation.kind == "m":
             if self.run(f"SELECT FROM pg_class WHERE oid = {relation.oid} AND NOT relispopulated").rowcount:
                 return None
             source = f"(TABLE {source})"
         with self.connection.cursor().copy(f"COPY {source} TO STDOUT".encode()) as copy:
-            return b"".join(copy)
+            rows = bytearray()
+            for row in copy:
+                rows += row
+            return rows
 
     def _copy_in(self, relation: Relation, image: Image) -> None:
-        if image and isinstance(image, bytes):
+        if image and isinstance(image, bytearray):
             with self.connection.cursor().copy(f"COPY {relation.sql_name} FROM STDIN".encode()) as copy:
-                copy.write(image)
+                copy.write(memoryview(image))
 
     def _vacuum(self, table: Relation) -> None:
         """VACUUM also tells the planner how large the table is, which no later scenario may notice."""
@@ -148,10 +157,6 @@ class Restorer:
             self.run(f"{change.format('r', True)}; TRUNCATE {view.sql_name}")
             self._copy_in(view, image)
             self.run(change.format("m", image is not None))
-
-
-def oid_array(oids: Iterable[int]) -> str:
-    return f"'{{{','.join(map(str, oids))}}}'::oid[]"
 
 
 def _clearing(relation: Relation, image: Image) -> str:

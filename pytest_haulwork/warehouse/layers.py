@@ -21,7 +21,7 @@ _KEY_CHECKS = """SELECT format('ALTER TABLE %%s %%%%s TRIGGER %%I', tgrelid::reg
 class LayeredDatabase:
     """One that a single test has to itself, and that is dropped afterwards. `SharedDatabase` serves many."""
 
-    def __init__(self, cluster: Cluster, database: ScratchDatabase, is_reused: bool = False) -> None:
+    def __init__(self, cluster: Cluster, database: ScratchDatabase) -> None:
         self.database = database
         self._cluster = cluster
         self._switched_off: list[str] = []
@@ -33,6 +33,10 @@ class LayeredDatabase:
 
     def relations(self, oids: Collection[int]) -> list[Relation]:
         return self.restorer.relations(oids)
+
+    def earlier_relations(self, oids: Collection[int]) -> list[Relation]:
+        """Like `relations`, but it need not know what the top layer has done to them."""
+        return self.relations(oids)
 
     def make_room(self, tables: Collection[Name], is_alone: bool) -> bool:
         """Get ready for a layer that works on these tables. A no means that the scenario must start again."""

@@ -77,8 +77,9 @@ class SharedDatabase(LayeredDatabase):
         self._has_lost_a_layer = False
 
     def relations(self, oids: Collection[int]) -> list[Relation]:
-        if self.database.changes.catalogs:
-            return super().relations(oids)
+        return super().relations(oids) if self.database.changes.catalogs else self.earlier_relations(oids)
+
+    def earlier_relations(self, oids: Collection[int]) -> list[Relation]:
         return [self._state.by_oid[oid] for oid in oids if oid in self._state.by_oid]
 
     def make_room(self, tables: Collection[Name], is_alone: bool) -> bool:

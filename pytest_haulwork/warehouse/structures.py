@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct
 
 from pytest_haulwork.sql.database import FIRST_USER_OID
-from pytest_haulwork.warehouse.images import Name, Relation, Restorer, oid_array
+from pytest_haulwork.warehouse.images import Name, Relation, Restorer
 
 # It holds no OID of the relation or of its parts, so one that is created again has the same digest.
 _STRUCTURES = """SELECT c.oid, md5(concat_ws('|',
@@ -17,9 +17,9 @@ _STRUCTURES = """SELECT c.oid, md5(concat_ws('|',
         ARRAY(SELECT conname || pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = c.oid ORDER BY 1),
         ARRAY(SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = c.oid ORDER BY 1),
         CASE WHEN relhastriggers THEN nullif(ARRAY(SELECT pg_get_triggerdef(oid) || tgenabled::text FROM pg_trigger
-            WHERE tgrelid = c.oid AND (NOT tgisinternal OR tgenabled <> 'O') ORDER BY 1), '{{}}') END,
+            WHERE tgrelid = c.oid AND (NOT tgisinternal OR tgenabled <> 'O') ORDER BY 1), '{}') END,
         CASE WHEN relhasrules THEN nullif(ARRAY(SELECT pg_get_ruledef(oid) FROM pg_rewrite
-            WHERE ev_class = c.oid AND rulename <> '_RETURN' ORDER BY 1), '{{}}') END,
+            WHERE ev_class = c.oid AND rulename <> '_RETURN' ORDER BY 1), '{}') END,
         ARRAY(SELECT row(polname, polcmd, polpermissive, polroles, pg_get_expr(polqual, c.oid),
             pg_get_expr(polwithcheck, c.oid)) FROM pg_policy WHERE polrelid = c.oid ORDER BY polname),
         ARRAY(SELECT objsubid || description FROM pg_description
@@ -31,7 +31,7 @@ _STRUCTURES = """SELECT c.oid, md5(concat_ws('|',
     coalesce(array_to_string(reloptions, ', '), ''), relpages, reltuples,
     (SELECT md5(string_agg(row(staattnum, stanullfrac, stawidth, stadistinct, stavalues1::text)::text, ''
         ORDER BY staattnum, stainherit)) FROM pg_statistic WHERE starelid = c.oid)
-    FROM pg_class c WHERE c.oid = ANY({})"""
+    FROM pg_class c WHERE c.oid = ANY(%s::oid[])"""
 _FORGET_STATISTICS = """DELETE FROM pg_statistic
         WHERE starelid = ANY({0} || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = {0}));
     DELETE FROM pg_statistic_ext_data WHERE stxoid IN (SELECT oid FROM pg_statistic_ext WHERE stxrelid = {0})"""
@@ -74,7 +74,7 @@ class Structure(Struct, frozen=True):
 def read_structures(restorer: Restorer, relations: Collection[Relation]) -> dict[Name, Structure]:
     """An index has none, since it is part of its table's."""
     names = {relation.oid: relation.key for relation in relations if not relation.table}
-    rows = restorer.run(_STRUCTURES.format(oid_array(names))).fetchall() if names else []
+    rows = restorer.ask(_STRUCTURES, list(names)) if names else []
     return {names[oid]: Structure(*parts) for oid, *parts in rows}
 
 
@@ -102,7 +102,7 @@ def digests_of_other_objects(restorer: Restorer, catalogs: Iterable[str]) -> dic
         queries.append(
             f"SELECT '{name}', concat(count(*), ' ', sum(xmin::text::bigint)) FROM {_DIGESTS.get(name, name)}"
         )
-    return dict(restorer.run(" UNION ALL ".join(queries)).fetchall()) if queries else {}
+    return dict(restorer.ask(" UNION ALL ".join(queries))) if queries else {}
 
 
 def newest_other_object(restorer: Restorer) -> int:

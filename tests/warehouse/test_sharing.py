@@ -187,3 +187,14 @@ def test_a_view_is_not_judged_on_the_rows_of_a_task_that_it_is_not_given(project
     }
     ddl = "CREATE TABLE items (id int PRIMARY KEY, name text)"
     project.run(route=OWN, task=SIMPLE, ddl=ddl, test=scenario(fake(TWO)), files=files).is_green()
+
+
+def test_a_scenario_with_its_own_rows_leaves_the_usual_ones_of_many_tasks(project, calls):
+    scenarios = {"usual": {"given": ["shop.public.source"]}, "seeded": {"setup": ["seed.sql"]}}
+    project.write(route=OWN, files=task_files("source", "refill", "SELECT 1"))
+    for number in range(25):
+        seed = {"seed.sql": "INSERT INTO source VALUES (2)"} if number > 20 else {}
+        listed = scenarios if seed else None
+        project.write(files=task_files(f"t{number:02}", "refill", "TABLE source", ["source"], listed, **seed))
+    project.run().is_quiet()
+    assert calls["push"] == 1 + 25 + 4
