@@ -11,6 +11,7 @@ import pytest
 
 _PACKAGE = "pytest_haulwork."
 _PLUGIN_NAME = "haulwork-startup"
+_OBJECTS_BETWEEN_SEARCHES = 50_000
 
 
 def speed_up(config: pytest.Config) -> None:
@@ -45,6 +46,10 @@ class _OwnModules:
 class _Shortcuts:
     def __init__(self) -> None:
         self._has_frozen = False
+        # Importing and collecting make little garbage, so it is seldom searched for.
+        self._thresholds = gc.get_threshold()
+        if 0 < self._thresholds[0] < _OBJECTS_BETWEEN_SEARCHES:
+            gc.set_threshold(_OBJECTS_BETWEEN_SEARCHES)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, object, object]:
@@ -62,6 +67,7 @@ class _Shortcuts:
         plugins = session.config.pluginmanager.list_name_plugin()
         has_conftest = any(name.endswith("conftest.py") for name, _ in plugins)
         if has_conftest or not all(map(_is_ours, session.items)) or gc.get_freeze_count():
+            self._restore_thresholds()
             return
         self._has_frozen = True
         gc.freeze()
@@ -73,8 +79,13 @@ class _Shortcuts:
 
     def undo(self) -> None:
         """The process may go on, as it does after `pytest.main`."""
+        self._restore_thresholds()
         if self._has_frozen:
             gc.unfreeze()
+
+    def _restore_thresholds(self) -> None:
+        if gc.get_threshold()[0] == _OBJECTS_BETWEEN_SEARCHES:  # else the user's code has set its own
+            gc.set_threshold(*self._thresholds)
 
 
 def _around(node: object) -> Generator[None, object, object]:

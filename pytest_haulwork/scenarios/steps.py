@@ -113,6 +113,9 @@ def _run_steps_once(
             sandbox.session.live_runs.keep_secrets(run.context)
         if recorder:
             outcomes.append(_record(run, outcomes, recorder, start))
+    if not sandbox.session.options.keeps_samples:
+        for outcome in outcomes:
+            outcome.log = []  # only the report shows it, and masking it takes time
     return {outcome.name: outcome.mask(run.context.secrets) for outcome in outcomes}
 
 
