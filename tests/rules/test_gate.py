@@ -330,7 +330,8 @@ def test_annotations_are_escaped(project, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "pattern"), [("definition", "haulwork.yaml"), ("route", "route.yaml"), ("test", "*.test.yaml")]
+    ("name", "pattern"),
+    [("definition", "haulwork.yaml"), ("route", "route.yaml"), ("test", "*/*/*/haulwork.test.yaml")],
 )
 def test_editor_schemas_accept_the_examples(haulwork, name, pattern):
     validator = jsonschema_rs.validator_for(json.loads(haulwork("schema", name)[1]))
