@@ -5,8 +5,11 @@ import threading
 from importlib.metadata import version
 
 import pytest
-from clikit import ITEMS, ends
+from clikit import ITEMS, ends, other_task
 from kit import DDL, SIMPLE, TASK, TWO, col, fetch, load, repeat, reply, task, wait_for
+
+from pytest_haulwork.production.locks import holding_lock
+from pytest_haulwork.sql.database import connect
 
 BY_PARAM = (col("id", "int", "n", "params"), col("name"))
 EXPORT = {"do": "export", "file": "q.sql", "cols": ["id"], "to": "direct"}
@@ -114,6 +117,15 @@ def test_two_checkouts_take_turns(project, api, start, sql, tmp_path):
     assert len(api.seen) == 1
     release.set()
     assert (first.wait(), second.wait(), sql("SELECT name FROM items WHERE id = 1")) == (0, 0, [("later",)])
+
+
+def test_a_task_that_gives_up_waiting_for_its_table_stops_no_other(project, api, run, sql, database_url):
+    api.routes["/items"] = reply(TWO)
+    project.write(task=SIMPLE, files=other_task("shop.public.other"))
+    sql(f"ALTER DATABASE {sql('SELECT current_database()')[0][0]} SET lock_timeout = 50")
+    with connect(database_url) as other, holding_lock(other, "public.items", print):
+        output = ends(run("routes"), 1, "gave up waiting for public.items")
+    assert [line.split(" s  ")[1] for line in output.splitlines() if " s  " in line] == ["failed at start", "ok"]
 
 
 def test_sigterm_ends_a_run_as_ctrl_c_does(project, api, start):

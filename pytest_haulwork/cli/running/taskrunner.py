@@ -31,8 +31,10 @@ from pytest_haulwork.production.readiness import make_ready
 from pytest_haulwork.production.store import RealStore
 from pytest_haulwork.production.windows.record import WindowRecord
 from pytest_haulwork.production.windows.spans import Spans
+from pytest_haulwork.production.windows.table import WindowState
 from pytest_haulwork.reports.progress import ProgressLine
 from pytest_haulwork.scenarios.session import Session
+from pytest_haulwork.sql.database import Connection
 
 
 class TaskRunner:
@@ -72,42 +74,49 @@ class TaskRunner:
 
     def run(self, window: Window, *, why_partial: str | None = None, is_last: bool = True) -> None:
         """`why_partial` says that the rows which it builds on are not whole."""
-        left = window
-        while left.start < left.end:
-            with self._timed(), self._locked():
-                piece = self.record.coverage.pieces_of(left)[0] if self.record else left
-                left = Window(piece.end, left.end)
+
+        def work() -> None:
+            pieces = self.record.coverage.pieces_of(window) if self.record else [window]
+            for piece in pieces:
                 # The actions after an append run at least once, since they may be what failed.
                 is_last_chance = is_last and piece.end == window.end and not self.totals.windows
                 if self._has_more_than_appended(piece) or is_last_chance:
                     self._run_actions(piece, why_partial=why_partial)
+                    if piece != pieces[-1]:
+                        self._connection.database.reset_session()
+
+        self._under_lock(window, work)
 
     def resume(self, read: KeptRead, why_partial: str | None = None) -> None:
         window = read.window or Window.previous_day()
-        with self._timed(), self._locked():
+
+        def work() -> None:
             if self.record and read.window and len(self.record.coverage.pieces_of(window)) > 1:
-                message = f"the kept read of {window} is left, since a part of that window has been appended since"
-                self.attempt(partial(_refuse, message, "load the rest with --start and --end"))
-                return
+                message = f"the kept read of {window} is left, because a part of that window has been appended since"
+                raise Fault(self.task.where, message, "load the rest with --start and --end")
             self._run_actions(window, read, why_partial)
+
+        self._under_lock(window, work)
 
     def mark(self, span: Window, state: Mark) -> bool:
         """Record the span as loaded or as missing. Gives whether that was done."""
-        assert self.record
         self._connection.renewed()
-        if not self.attempt(self._make_ready):
-            return False
-        with self._locked():
-            self.record.write(self._connection.database.connection, span, state)
-        return True
+        return self.attempt(self._make_ready) and self._under_lock(span, partial(self._write, span, state))
 
     def note_tried(self, window: Window) -> None:
         """For a window that could not start, so that it counts as missing also on the task's first night."""
-        if self.record and self.record.coverage.start is None:
+        if self.record and self.record.coverage.start is None and window.start <= utc_now():
             with suppress(Fault):  # the task is refused for that when it starts
                 self.record.check_rights(self._connection.renewed().connection, remark)
-                with self._locked():
-                    self.record.write(self._connection.database.connection, window, "tried")
+                self._under_lock(window, partial(self._write, window, "tried"))
+
+    def fail(self, window: Window) -> None:
+        self.failed.add(window)
+        self.totals.failed_windows += 1
+
+    def _write(self, window: Window, state: WindowState) -> None:
+        assert self.record
+        self.record.write(self._connection.database.connection, window, state)
 
     def _has_more_than_appended(self, piece: Window) -> bool:
         """Whether an action has work in this window, other than an append that has it."""
@@ -133,10 +142,22 @@ class TaskRunner:
             self.progress.clear()
             self.totals.seconds += time.monotonic() - started
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        """Another run may have loaded windows until now, and the tasks after this one need what it has loaded."""
+    def _under_lock(self, window: Window, work: Callable[[], None]) -> bool:
+        """Gives whether nothing was raised. What goes wrong around the actions fails this window, and no more."""
         connection = self._connection.renewed().connection
+        try:
+            with self._timed(), self._locked(connection):
+                work()
+        except BrokenPipeError:
+            raise
+        except Exception as error:
+            self.fail(window)
+            return self.attempt(partial(_raise, error))
+        return True
+
+    @contextmanager
+    def _locked(self, connection: Connection) -> Iterator[None]:
+        """Another run may have loaded windows until now, and the tasks after this one need what it has loaded."""
         with ExitStack() as stack:
             stack.enter_context(holding_lock(connection, self.task.table_name, remark))
             for folder in self._folders:
@@ -175,10 +196,6 @@ class TaskRunner:
             self.fail(window)
             if record:
                 remark(f"{self.task.id} has failed for {window}")
-
-    def fail(self, window: Window) -> None:
-        self.failed.add(window)
-        self.totals.failed_windows += 1
 
     def _report(self, context: ActionContext, outcomes: list[Outcome]) -> bool:
         """Print what is new, and give whether all have passed."""
@@ -225,5 +242,6 @@ def _check_that_it_can_run(context: ActionContext) -> None:
         raise Fault.of(findings)
 
 
-def _refuse(message: str, remedy: str, context: ActionContext) -> None:
-    raise Fault(context.task.where, message, remedy)
+def _raise(error: Exception, _: ActionContext) -> None:
+    """So that the engine words and masks it."""
+    raise error

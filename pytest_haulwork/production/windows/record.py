@@ -16,7 +16,7 @@ from pytest_haulwork.definitions.windowuse import WindowedAction, windowed_actio
 from pytest_haulwork.production.locks import LEDGER_LOCK, holding_lock
 from pytest_haulwork.production.windows import table
 from pytest_haulwork.production.windows.coverage import Coverage
-from pytest_haulwork.production.windows.table import WINDOWS, Access, State, WindowLine
+from pytest_haulwork.production.windows.table import WINDOWS, Access, WindowLine, WindowState
 from pytest_haulwork.sql.database import Connection
 from pytest_haulwork.sql.names import quoted_table
 
@@ -80,7 +80,7 @@ class WindowRecord:
         for line in table.read_lines(connection, self.task.id, self._last_id):
             self._take(line)
 
-    def write(self, connection: Connection, window: Window, state: State, action: str = "") -> None:
+    def write(self, connection: Connection, window: Window, state: WindowState, action: str = "") -> None:
         table.write_line(connection, self.task, action, window, state, self._request)
 
     @cached_property

@@ -16,7 +16,7 @@ from pytest_haulwork.sql.database import Connection
 FORMAT = 1
 WINDOWS = "_haulwork.windows"
 
-State = Literal["tried", "loaded", "partial", "assumed", "forgotten", "unrecorded"]
+WindowState = Literal["tried", "loaded", "partial", "assumed", "forgotten", "unrecorded"]
 
 _RIGHTS = ("SELECT", "INSERT", "UPDATE", "DELETE")
 _ACCESS = f"""SELECT quote_ident(current_user), quote_ident(current_database()), n.oid IS NOT NULL, c.oid IS NOT NULL,
@@ -61,7 +61,7 @@ class WindowLine(Struct, frozen=True):
     id: int
     action: str  # empty where the line is about the whole task
     window: Window
-    state: State
+    state: WindowState
     relation: int | None  # the task's table at that time
 
 
@@ -121,7 +121,9 @@ def read_lines(connection: Connection, task_id: str, after: int = 0) -> list[Win
     return lines
 
 
-def write_line(connection: Connection, task: Task, action: str, window: Window, state: State, request: str) -> None:
+def write_line(
+    connection: Connection, task: Task, action: str, window: Window, state: WindowState, request: str
+) -> None:
     # A crash that loses such a line loses the load after it too, so it need not wait for the disk.
     statement = f"{_INSERT} RETURNING set_config('synchronous_commit', 'off', true)" if state == "tried" else _INSERT
     connection.execute(statement, (task.id, action, window.start, window.end, state, request, task.schema, task.table))
