@@ -1,6 +1,7 @@
 """dapu in a process of its own, which is told what to do and asks us for all that lies outside it."""
 
 import os
+import signal
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -67,6 +68,7 @@ class DapuProcess:
             stderr=self._output,
             cwd=temporary,
             env=environment | variables,
+            start_new_session=True,  # so that all that it starts can be ended with it
         )
 
     def open_project(self, project: Path, import_paths: list[str], job_seconds: int) -> None:
@@ -93,7 +95,9 @@ class DapuProcess:
                 return _as(NightEnded, fields)
 
     def close(self) -> None:
-        self._process.kill()
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         with suppress(BrokenPipeError):
             self._process.communicate()
         self._output.close()

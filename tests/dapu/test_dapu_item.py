@@ -316,6 +316,15 @@ def test_a_workbook_is_held_to_the_expected_rows_and_the_contract(project, dapu_
     run([1, "far too long"]).fails(item("items"), "dapu reports success", "too long")
 
 
+def test_a_change_mends_a_workbook_that_the_base_misreads(project, dapu_lab):
+    excel = EXCEL | {"cols": [{"name": "day", "from": "a", "transform": "to_date"}]}
+    test = scenario(stage={"files": {"plan.xlsx": "book.xlsx"}}, rows=[{"day": "2026-01-02"}])
+    project.write(route={"type": "file", "alias": "share"}, ddl="CREATE TABLE items (day date)", test=test)
+    deploy(project, task=task(excel), files={"book.xlsx": dapu_lab.workbook(["heading"], ["02.01.2026"])})
+    assert project.run(DAPU)["dapu"] == "failed"
+    assert project.run(DAPU, task=task(excel | {"source": {"name": "plan.xlsx", "start_row": 2}}))["dapu"] == "passed"
+
+
 def test_a_workbook_that_is_not_given_is_no_pass(project):
     project.run(DAPU, route={"type": "file", "alias": "share"}, task=task(EXCEL), ddl=DDL).skips("dapu", "in `files`")
 

@@ -50,12 +50,23 @@ class _Driver:
                 if name == "Deploy":
                     deploy = Deploy(**fields)
                     kind = History if deploy.is_history else Deployment
-                    result: object = kind(setup.project, deploy, databases, log, applied).run()
+                    deployed = kind(setup.project, deploy, databases, log, applied).run()
+                    databases.close_all()
+                    send(self._output, deployed)
                 else:
                     self._workers = Workers(setup, self._ask, databases, guards, log)
-                    result = self._workers.run()
-                databases.close_all()
-                send(self._output, result)
+                    self._run_night(self._workers, databases)
+
+    def _run_night(self, workers: Workers, databases: Databases) -> None:
+        """In a process of its own, as in production: dapu's reader of dates forgets each format that fails once."""
+        if child := os.fork():
+            if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+                sys.exit(status)
+            return
+        ended = workers.run()
+        databases.close_all()
+        send(self._output, ended)
+        os._exit(0)
 
     def _ask(self, message: object) -> dict[str, Any]:
         with self._turn:
