@@ -14,8 +14,7 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.rules.codes import LEVELS, rule
 
 _MARK = "haulwork:"
-# Any text may follow the codes, such as the reason.
-_COMMENT = r"(?:--|/\*)\s*haulwork:\s*ignore\b:?[ \t]*((?:[\w-]+(?:[ \t]*,[ \t]*[\w-]+)*)?)(.*)"
+_COMMENT = r"(?:--|/\*)\s*haulwork:\s*ignore\b:?([^*\n]*)"
 _YAML_SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -65,9 +64,9 @@ def _codes_in(text: str) -> Iterator[tuple[str, int]]:
         match = re.match(_COMMENT, token.text) if token.kind == "comment" else None
         if match is None:
             continue
-        for code in match[1].split(","):
-            yield code.strip(), token.offset
-        for word in match[2].split():  # codes may also be set apart by spaces
-            if word not in LEVELS:
+        first, *others = re.findall(r"[^\s,]+", match[1]) or [""]
+        yield first.rstrip(".:;"), token.offset
+        for word in others:
+            if word not in LEVELS and not re.fullmatch(r"[a-z]+(-[a-z]+)+", word):  # a reason may follow the codes
                 break
             yield word, token.offset

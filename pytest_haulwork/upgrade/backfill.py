@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pytest_haulwork.core.findings import Finding, Position, counted, listing
 from pytest_haulwork.definitions.actions.history import History
+from pytest_haulwork.definitions.actions.imports import Export
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.ignoring import with_way_out
@@ -100,7 +101,7 @@ def _own_columns(table: UpgradedTable, names: list[str]) -> list[str]:
 
 def _finding(table: UpgradedTable, files: TaskFiles, names: list[str], message: str, remedy: str) -> Finding:
     task = files.task
-    if task.imports:
+    if any(isinstance(action, Export) for action in task.actions):
         remedy += ", or reset the watermark there"
     elif task.runner == "haulwork" and table.renewal is Renewal.NEVER and task.fetches:
         remedy += ", or load the old days again with `haulwork run --start`"

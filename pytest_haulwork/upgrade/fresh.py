@@ -71,9 +71,10 @@ class FreshWarehouse:
     def comparable(self, name: TableName) -> CatalogTable | None:
         """The table, if tasks have loaded it from the same replies as the base's."""
         writers = [files.task.id for files in self.writers_of(name)]
-        if writers and all(map(self.night.has_completed, writers)) and self._unlike.isdisjoint(writers):
-            return self.snapshot.tables.get(name)
-        return None
+        table = self.snapshot.tables.get(name)
+        if not (table and writers and all(map(self.night.has_completed, writers)) and self._unlike.isdisjoint(writers)):
+            return None
+        return table if self.keeper.has_rows(table) else None  # or else the task now expects replies of another shape
 
     def filled_columns(self, name: TableName) -> set[str]:
         """The columns in which the night has left any value."""

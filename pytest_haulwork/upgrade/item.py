@@ -115,20 +115,19 @@ def _on_productions_rows(fixtures: Sandbox, usual: RowJudge, fresh: FreshWarehou
 
     base = usual.rehearsal.base
     scope = usual.rehearsal.scope
-    needed, compared = usual.tables_that_matter()
+    tables = usual.tables_at_stake()
     while True:
         with ExitStack() as cleanups:
             rehearsal = cleanups.enter_context(closing(Rehearsal(fixtures, base, scope)))
-            rows = ProductionRows(rehearsal, fresh, needed, compared)
+            rows = ProductionRows(rehearsal, fresh, tables)
             start = rows.load([source.files.task.id for source in scope.second_night(task_ids)])
-            rehearsal.migrate(start)
-            used = rehearsal.used_tables()
-            changed = rehearsal.changed_tables()
-            if not rehearsal.widen_scope() and used <= needed and changed <= compared:
+            with rehearsal.secrets_of(base.project.files(min(task_ids))).active():  # an error may quote a row
+                rehearsal.migrate(start)
+            wider = tables | rehearsal.tables_of_files()
+            if not rehearsal.widen_scope() and wider == tables:
                 judge = RowJudge(rehearsal, fresh, usual)
                 judge.findings += [(PROJECT, warning) for warning in rows.warnings]
                 judge.run(task_ids)
                 cleanups.pop_all()
                 return judge
-            needed |= used
-            compared |= changed
+            tables = wider

@@ -13,6 +13,7 @@ from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.given import Source
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.requirements import Requirement
+from pytest_haulwork.rules.dapu.meta import meta_tables
 from pytest_haulwork.scenarios.origins import Origin, TaskRows
 from pytest_haulwork.upgrade.backfill import missing_backfill
 from pytest_haulwork.upgrade.changes import changes_of_rows, changes_of_structure, new_rows, rewrites
@@ -20,16 +21,15 @@ from pytest_haulwork.upgrade.contract import breaches_of
 from pytest_haulwork.upgrade.fresh import FreshWarehouse, base_run_of, can_replay
 from pytest_haulwork.upgrade.losses import Losses
 from pytest_haulwork.upgrade.nights import Night, loads_from_outside
-from pytest_haulwork.upgrade.rehearsal import OldTable, Rehearsal
+from pytest_haulwork.upgrade.rehearsal import OldTable, Rehearsal, TablesAtStake
 from pytest_haulwork.upgrade.renewal import Renewal
 from pytest_haulwork.upgrade.revisions.base import Change
 from pytest_haulwork.upgrade.revisions.deployed import earlier_self
 from pytest_haulwork.upgrade.roles import unknown_roles
-from pytest_haulwork.upgrade.scope import has_new_seeds, is_dapus_table
+from pytest_haulwork.upgrade.scope import has_new_seeds, words_in_sql
 from pytest_haulwork.upgrade.structure import structure_findings
 from pytest_haulwork.upgrade.tables import UpgradedTable
 from pytest_haulwork.upgrade.unchecked import unproved_restrictions
-from pytest_haulwork.versions.plan import PROJECT
 
 _TRUE_OF_STAND_INS = ("nullValues", "duplicateValues")
 
@@ -71,7 +71,7 @@ class RowJudge:
                 catalog, list(filter(rehearsal.second_night.has_completed, rehearsal.second_night.runs))
             )
         unknown = rehearsal.sandbox.warehouse.built.from_cols | self._migration.built.from_cols
-        unknown |= {name for name in catalog.tables if is_dapus_table(self._base.project, name)}
+        unknown |= meta_tables(self._base.project)
         states = (self._migration.start, self._migration.end, catalog)
         self.changes += changes_of_structure(*(state.without(unknown) for state in states))
         self._catalog = catalog
@@ -84,22 +84,27 @@ class RowJudge:
         origins = {table.old.origin for table in self._compared.values()}
         return "the base's replies" if origins & {Origin.REAL, Origin.PARTIAL} else "made-up rows"
 
-    def tables_that_matter(self) -> tuple[set[TableName], set[TableName]]:
-        """For a pass on other rows: the tables that it needs, and those among them whose rows may change."""
+    def tables_at_stake(self) -> TablesAtStake:
+        """For a pass on other rows."""
         rehearsal = self.rehearsal
         read: set[int] = set()
         written: set[int] = set()
-        own = set()
-        for task_id in {*rehearsal.second_night.runs, *self._migration.built.faults} - {PROJECT}:
+        own: set[TableName] = set()
+        for task_id in rehearsal.second_night.runs:
             task = self._base.project.files(task_id).task
             own.add((task.schema, task.table))
+            if loads_from_outside(task):
+                continue
             for night in (rehearsal.first_night, self._same_night, rehearsal.second_night):
-                if task_id in night.runs and not loads_from_outside(task):
-                    read |= night.runs[task_id].read
-                    written |= night.runs[task_id].written
+                if run := night.runs.get(task_id):
+                    read |= run.read
+                    written |= run.written
+                if run and not run.is_complete:  # an error has released its locks, so its words stand in
+                    words = words_in_sql(run.files.task)
+                    own.update(name for name in self._migration.start.tables if name[1].lower() in words)
         views = {name for name, table in self._compared.items() if table.old.table.kind != "table"}
-        changing = rehearsal.changed_tables() | self._names_of(written) | views
-        return changing | own | rehearsal.used_tables() | self._names_of(read), changing
+        changing = frozenset(self._names_of(written) | views)
+        return rehearsal.tables_of_files() | TablesAtStake(changing | own | self._names_of(read), frozenset(), changing)
 
     def _can_run(self, files: TaskFiles) -> bool:
         task_id = files.task.id
@@ -133,13 +138,13 @@ class RowJudge:
 
     def _users_tables(self) -> list[OldTable]:
         """Without dapu's own, and those that stand for unknown ones and have been made anew."""
-        project = self._base.project
+        dapus = meta_tables(self._base.project)
         guessed = self.rehearsal.sandbox.warehouse.built.from_cols
         present = {table.oid for table in self._migration.end.tables.values()}
         tables = []
         for old in self.rehearsal.old_tables.values():
             name = (old.table.schema, old.table.name)
-            if not is_dapus_table(project, name) and (name not in guessed or old.table.oid in present):
+            if name not in dapus and (name not in guessed or old.table.oid in present):
                 tables.append(old)
         return tables
 
@@ -301,7 +306,9 @@ class RowJudge:
 
     def _judge_structure(self, catalog: Snapshot, have_run: list[str]) -> None:
         has_run_sql = any(self._base.project.files(task_id).task.sql_actions for task_id in have_run)
-        if self._migration.built.faults or not (self._migration.applied or has_run_sql):
+        if not (self._migration.applied or has_run_sql):
+            return
+        if self._migration.built.faults or self._fresh.sandbox.built.faults:  # a file is missing on one side
             return
         for name, task_id, finding in structure_findings(self.rehearsal, self._fresh, catalog, have_run):
             if name not in self._differing:

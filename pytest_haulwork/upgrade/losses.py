@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
-from pytest_haulwork.core.findings import Finding, counted
+from pytest_haulwork.core.findings import Finding, counted, listing
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.ignoring import is_switched_off_in, with_way_out
 from pytest_haulwork.scenarios.origins import Origin
@@ -67,9 +67,12 @@ class Losses:
             return
         lost = self._lost if table.renewal is Renewal.NEVER else self._not_brought_back(reloaded)
         certain = [name for name in lost if table.has_real_rows or self._needs_no_value(name)]
+        by_file: dict[AppliedFile, dict[str, int]] = {}
         for name in certain:
             for file in self._culprits(name):
-                yield file, self._finding(file, name, lost[name])
+                by_file.setdefault(file, {})[name] = lost[name]
+        for file, own in by_file.items():
+            yield file, self._finding(file, own)
         if not (table.has_real_rows or certain):
             yield from self._doubts(lost)
 
@@ -187,8 +190,10 @@ class Losses:
                 return culprits
         return self._table.files[-1:]
 
-    def _finding(self, file: AppliedFile, name: str, count: int) -> Finding:
+    def _finding(self, file: AppliedFile, lost: dict[str, int]) -> Finding:
         table = self._table
+        name = next(iter(lost))
+        count = max(lost.values()) if name else lost[name]
         share = f"{count:,} of {counted(self._tally.total, 'row')}" if table.has_real_rows else "every row"
         old = table.sources.get(name)
         writes = [write.where for other, write in table.writes_to(old.number if old else ROWS) if other is file]
@@ -198,7 +203,8 @@ class Losses:
             remedy = "keep the rows, or narrow the condition"
         else:
             is_emptied = self._tally.emptied[name] or not self._tally.altered[name]
-            deed = f"{'empties' if is_emptied else 'changes'} `{name}` in {share} of {table.full_name}"
+            columns = listing(f"`{column}`" for column in lost)
+            deed = f"{'empties' if is_emptied else 'changes'} {columns} in {share} of {table.full_name}"
             remedy = "keep the values, or store what the task would now load"
         message = f"this {deed}, and no later run brings that back"
         finding = rule(_CODE, where, message, remedy, self._reason(name), *self._examples)

@@ -140,7 +140,7 @@ class Night:
             wrap=wrap,
         )
         outcomes = [outcome.mask(run.context.secrets) for outcome in run_task(run.context, actions, run)]
-        read = frozenset(run.store.changes.read if run.store.changes else ())
+        read = frozenset(run.reads.relations)
         fault = run.fault
         if isinstance(fault, NothingToDo):  # a task that fetches only what it lacks
             rows = run.leave_rows([])

@@ -1,6 +1,6 @@
 """--haulwork-rows-from: production's own rows, in place of the base's usual ones. Production is only read."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 
 import psycopg
@@ -14,6 +14,7 @@ from pytest_haulwork.catalog.snapshot import SAME_SPELLING, take_snapshot
 from pytest_haulwork.catalog.wording import mismatch
 from pytest_haulwork.core.findings import Finding, counted
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.rules.dapu.meta import meta_tables
 from pytest_haulwork.scenarios.origins import Origin, RowOrigins, TaskRows
 from pytest_haulwork.sql.database import Connection
 from pytest_haulwork.sql.errors import is_lost_connection, reason_of
@@ -21,10 +22,9 @@ from pytest_haulwork.sql.names import quoted, text_literal
 from pytest_haulwork.sql.readonly import ReadOnlyDatabase, open_production
 from pytest_haulwork.upgrade.fresh import FreshWarehouse
 from pytest_haulwork.upgrade.nights import loads_from_outside
-from pytest_haulwork.upgrade.rehearsal import Rehearsal
+from pytest_haulwork.upgrade.rehearsal import Rehearsal, TablesAtStake
 from pytest_haulwork.upgrade.renewal import Renewal
 from pytest_haulwork.upgrade.rows import copy_rows, sql_name
-from pytest_haulwork.upgrade.scope import is_dapus_table
 
 # With row security off, a policy that would hide rows is an error.
 _READING = f"{SAME_SPELLING}; SET LOCAL extra_float_digits = 3; SET LOCAL row_security = off"
@@ -35,15 +35,12 @@ _SEQUENCE = (
 
 
 class ProductionRows:
-    """Fills a rehearsal's database. `needed` are the tables that can matter, and `compared` those that may change."""
+    """Fills a rehearsal's database."""
 
-    def __init__(
-        self, rehearsal: Rehearsal, fresh: FreshWarehouse, needed: set[TableName], compared: set[TableName]
-    ) -> None:
+    def __init__(self, rehearsal: Rehearsal, fresh: FreshWarehouse, tables: TablesAtStake) -> None:
         self._rehearsal = rehearsal
         self._fresh = fresh
-        self._needed = needed
-        self._compared = compared
+        self._tables = tables
         self._options = rehearsal.session.options
         self._copied: list[CatalogTable] = []
         self.warnings: list[Finding] = []
@@ -59,13 +56,14 @@ class ProductionRows:
                 rehearsal.first_night.run_sql(files)
         sandbox.origins = RowOrigins()
         sandbox.has_real_values = True
-        self._copy(rehearsal.snapshot(), tasks)
-        # A mart in production is from other rows than those just copied, so the base builds it again, to compare with.
+        # A mart in production is from other rows than those copied now, so the base builds it again, to compare with.
         rebuilt = [files for files in tasks if self._is_rebuilt(files, running)]
-        stashed = self._stash(rebuilt)
+        marts = {(files.task.schema, files.task.table) for files in rebuilt}
+        self._copy(rehearsal.snapshot(), left_out=marts - self._tables.used_by_files)
+        stashed = self._stash(marts)
         for files in rebuilt:
             rehearsal.first_night.run_sql(files)
-        snapshot = rehearsal.keep_rows(self._compared)
+        snapshot = rehearsal.keep_rows(self._tables.changing)
         for name, stash in stashed.items():
             if table := snapshot.tables.get(name):
                 self._put_back(table, stash)
@@ -79,11 +77,11 @@ class ProductionRows:
             return True
         return task.id in running and self._fresh.renewal_of((task.schema, task.table)) is Renewal.REBUILT
 
-    def _copy(self, scratch: Snapshot, tasks: list[TaskFiles]) -> None:
+    def _copy(self, scratch: Snapshot, left_out: set[TableName]) -> None:
         __tracebackhide__ = True
         assert self._options.rows_from
         rehearsal = self._rehearsal
-        tables = self._stored_tables(scratch)
+        tables = self._stored_tables(scratch.without(left_out))
         with open_production(self._options.rows_from, self._options.sql_timeout, one_snapshot=True) as production:
             try:
                 servers = read_server(production.connection), read_server(rehearsal.keeper.connection)
@@ -106,15 +104,15 @@ class ProductionRows:
 
     def _stored_tables(self, scratch: Snapshot) -> dict[TableName, CatalogTable]:
         """The needed tables, those behind the needed views, and those that their foreign keys refer to."""
-        oids = {table.oid for name, table in scratch.tables.items() if name in self._needed}
+        oids = {table.oid for name, table in scratch.tables.items() if name in self._tables.needed}
         reads = self._rehearsal.keeper.read_by_views()
         oids |= {oid for view in oids for oid in reads.get(view, ())}
-        written = [table for name, table in scratch.tables.items() if name in self._compared]
+        written = [table for name, table in scratch.tables.items() if name in self._tables.changing]
         oids |= {key.parent for table in written for key in table.constraints.values()}
-        project = self._rehearsal.base.project
+        dapus = meta_tables(self._rehearsal.base.project)
         tables = {}
         for name, table in scratch.tables.items():
-            if table.oid in oids and table.kind != "view" and not is_dapus_table(project, name):
+            if table.oid in oids and table.kind != "view" and name not in dapus:
                 tables[name] = table
         return tables
 
@@ -146,13 +144,12 @@ class ProductionRows:
         self._copied.append(table)
         return ""
 
-    def _stash(self, rebuilt: Iterable[TaskFiles]) -> dict[TableName, str]:
-        """The new files are to meet production's own rows of these tasks' tables."""
+    def _stash(self, marts: set[TableName]) -> dict[TableName, str]:
+        """The new files are to meet production's own rows of these tables."""
         rehearsal = self._rehearsal
-        with_files = {files.task.table_name for files in rebuilt if files.task.id in rehearsal.scope.owners}
         stashed = {}
         for table in self._copied:
-            if table.full_name in with_files:
+            if (table.schema, table.name) in marts:
                 stashed[table.schema, table.name] = name = f"pg_temp.haulwork_stash_{table.oid}"
                 query = f"SELECT {_stored_columns(table)} FROM {sql_name(table)}"
                 rehearsal.keeper.connection.execute(f"CREATE TEMP TABLE {name} AS {query}".encode())

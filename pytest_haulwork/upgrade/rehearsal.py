@@ -17,6 +17,7 @@ from pytest_haulwork.core.masking import Secrets
 from pytest_haulwork.definitions.actions.imports import Export
 from pytest_haulwork.definitions.given import Source
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.rules.codes import is_fatal
 from pytest_haulwork.rules.sqlfiles import files_of
 from pytest_haulwork.scenarios.definition import gate_findings
@@ -32,6 +33,7 @@ from pytest_haulwork.upgrade.revisions.deployed import pending_versions
 from pytest_haulwork.upgrade.roles import referred_roles
 from pytest_haulwork.upgrade.rows import RowKeeper, Rows, no_rows, present_rows
 from pytest_haulwork.upgrade.scope import Scope, passes_gate, usual_sources
+from pytest_haulwork.versions.plan import PROJECT
 
 ALL_COLUMNS = ""  # in place of a column's name, for rows that are removed
 
@@ -46,6 +48,18 @@ class OldTable(Struct):
     rows: Rows | None  # None where they were not kept
     # After each file that wrote there, how much was gone, by the old column's name. Empty where there is one file.
     damage: dict[AppliedFile, Counter[str]] = {}
+
+
+class TablesAtStake(Struct, frozen=True):
+    """The tables that an upgrade needs with their rows."""
+
+    needed: frozenset[TableName]
+    used_by_files: frozenset[TableName]
+    changing: frozenset[TableName]  # their rows may change, and are kept to compare with
+
+    def __or__(self, other: "TablesAtStake") -> "TablesAtStake":
+        used = self.used_by_files | other.used_by_files
+        return TablesAtStake(self.needed | other.needed, used, self.changing | other.changing)
 
 
 class Rehearsal:
@@ -154,13 +168,14 @@ class Rehearsal:
         owners = [task_id for table in tables for task_id in by_table.get((table.schema, table.name), [])]
         return self.scope.widen(owners, [*(table.name for table in tables), *self.migration.vanished.objects])
 
-    def used_tables(self) -> set[TableName]:
-        return {(table.schema, table.name) for table in self.migration.old_tables_used()}
-
-    def changed_tables(self) -> set[TableName]:
-        """The base's tables in which the new files may have changed a row."""
-        tables = [table for table in self.migration.old_tables_used() if self.migration.may_have_changed_rows(table)]
-        return {(table.schema, table.name) for table in tables}
+    def tables_of_files(self) -> TablesAtStake:
+        """What the new files have used. One that has failed has told nothing, but is likely about its own table."""
+        migration = self.migration
+        tables = {(table.schema, table.name): table for table in migration.old_tables_used()}
+        stuck = [TaskId.parse(task_id) for task_id in migration.built.faults if task_id != PROJECT]
+        used = frozenset(tables).union((task.schema, task.table) for task in stuck)
+        changing = frozenset(name for name, table in tables.items() if migration.may_have_changed_rows(table))
+        return TablesAtStake(used, used, changing)
 
     def passes_gate(self, task_id: str) -> bool:
         return passes_gate(self.session, self.base.project.files(task_id))

@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from pytest_haulwork.core.findings import Fault
+from pytest_haulwork.definitions.actions.shadow import Shadow
 from pytest_haulwork.definitions.given import Planner, Source, takes_files_from_others
 from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.session import Session
@@ -59,25 +61,26 @@ class Scope:
         return [source for source in sources if source.files.task.id in running]
 
     def _index(self, task_id: str) -> None:
-        task = self._project.files(task_id).task
-        words = set()
-        for file in task.sql_files:
-            with suppress(Fault):
-                script = read_task_script(file, task_id)
-                words.update(re.findall(r"\w+", script.text.lower()))
-                is_query = any(fetch.repeat_sql == file for fetch in task.fetches)
-                if not is_query and any(statement.verb in _OPAQUE_VERBS for statement in script.statements):
-                    words.add(_ANY_WORD)
-        for word in words:
+        for word in words_in_sql(self._project.files(task_id).task):
             self._readers_by_word.setdefault(word, []).append(task_id)
+
+
+def words_in_sql(task: Task) -> set[str]:
+    """In lower case. They only widen what is tried, and decide no verdict."""
+    queries = [fetch.repeat_sql for fetch in task.fetches]
+    queries += [action.query for action in task.actions if isinstance(action, Shadow)]
+    words = set()
+    for file in task.sql_files:
+        with suppress(Fault):
+            script = read_task_script(file, task.id)
+            words.update(re.findall(r"\w+", script.text.lower()))
+            if file not in queries and any(statement.verb in _OPAQUE_VERBS for statement in script.statements):
+                words.add(_ANY_WORD)
+    return words
 
 
 def _table_of(task_id: str) -> str:
     return TaskId.parse(task_id).table
-
-
-def is_dapus_table(project: Project, name: tuple[str, str]) -> bool:
-    return name[0] == project.conf.schema and name not in project.tasks_by_table
 
 
 def passes_gate(session: Session, files: TaskFiles) -> bool:

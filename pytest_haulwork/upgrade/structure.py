@@ -9,10 +9,10 @@ from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.definitions.actions.shadow import Shadow
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.dapu.meta import meta_tables
 from pytest_haulwork.rules.ignoring import with_way_out
 from pytest_haulwork.upgrade.fresh import FreshWarehouse
 from pytest_haulwork.upgrade.rehearsal import Rehearsal
-from pytest_haulwork.upgrade.scope import is_dapus_table
 from pytest_haulwork.versions.plan import PROJECT
 
 _MOST_DETAILS = 5
@@ -33,7 +33,7 @@ def structure_findings(
 
 
 def _is_comparable(rehearsal: Rehearsal, fresh: FreshWarehouse, name: TableName, have_run: Collection[str]) -> bool:
-    if name in fresh.sandbox.built.from_cols or is_dapus_table(rehearsal.base.project, name):
+    if name in fresh.sandbox.built.from_cols or name in meta_tables(rehearsal.base.project):
         return False
     for task in (files.task for files in _tasks_of(fresh, name)):
         if task.id in rehearsal.scope.affected and task.id not in rehearsal.migration.queues:

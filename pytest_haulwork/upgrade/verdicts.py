@@ -1,6 +1,6 @@
 """What a rehearsal means for each task's `upgrade`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 from msgspec.structs import replace
@@ -163,14 +163,18 @@ class UpgradeVerdicts:
         return _made_up_reason(finding)
 
     def _file_findings(self, holder: str, fault: Fault) -> list[Finding]:
-        first, *others = map(self._migration.vanished.explain, fault.findings)
-        if isinstance(fault, DataFault) and first.remedy == fault.findings[0].remedy:
+        first, *others = self._explained(fault.findings, fault)
+        if isinstance(fault, DataFault):
             remedies = {kind.sqlstate: remedy for kind, remedy in _REMEDIES_FOR_OLD_ROWS.items()}
             remedy = remedies.get(fault.sqlstate) or remedies.get(f"{fault.sqlstate[:2]}000")
             first = replace(first, remedy=remedy or first.remedy)
         details = (*first.details, self._in_production(holder))
         # Every task meets a fault in the project's file, and one report of it is enough.
         return [replace(first, details=details, structural=holder == PROJECT), *others]
+
+    def _explained(self, findings: Sequence[Finding], fault: Fault | None) -> Sequence[Finding]:
+        """A value that is refused has nothing to do with a name that is gone."""
+        return findings if isinstance(fault, DataFault) else list(map(self._migration.vanished.explain, findings))
 
     def _in_production(self, holder: str) -> str:
         lead = f"On the warehouse of {self._base.revision.branch},"
@@ -205,7 +209,7 @@ class UpgradeVerdicts:
             return outcome.skip(_made_up_reason(first))
         if self._fails_without_change(run):
             return outcome.skip(f"the base is itself broken, as its second run fails too: {self._told(first)}")
-        first, *others = map(self._migration.vanished.explain, run.blocker.errors)
+        first, *others = self._explained(run.blocker.errors, fault)
         context = (
             f"{run.files.task.id} meets this when it runs on the warehouse that {self._base.revision.branch} left."
         )

@@ -1,11 +1,12 @@
 """Which file has made the function or trigger in which a statement fails. That only words a message."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 
 from msgspec.structs import replace
 
-from pytest_haulwork.core.findings import Fault, Finding, Position
+from pytest_haulwork.core.findings import Fault, Finding, Position, listing
 from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.sql.errors import IN_FUNCTION
@@ -18,24 +19,28 @@ def with_function_file(project: Project, finding: Finding) -> Finding:
     for place, line in enumerate(finding.details):
         if line.startswith(IN_FUNCTION) and ", " not in line:
             name = line.removeprefix(IN_FUNCTION).rpartition(".")[2].strip('"')
-            details = (*finding.details[:place], line + _whereabouts(project, name), *finding.details[place + 1 :])
+            line += _whereabouts(project, name, os.path.dirname(finding.where.file))
+            details = (*finding.details[:place], line, *finding.details[place + 1 :])
             return replace(finding, details=details)
     return finding
 
 
-def _whereabouts(project: Project, name: str) -> str:
+def _whereabouts(project: Project, name: str, folder: str) -> str:
+    """Several tables may have a trigger with one function. Those in the failing task's folder are then meant."""
     definition = ""
-    triggers: dict[str, Position] = {}
+    triggers: list[tuple[str, Position]] = []
     for script in _scripts(project):
         for statement in script.statements if name.lower() in script.text.lower() else ():
             if statement.verb != "create" or _called(statement) != name:
                 continue
             where = script.position(statement.offset)
             if "trigger" in statement.words[:5] and "execute" in statement.words:
-                triggers[statement.tokens[statement.words.index("trigger") + 1].identifier] = where
+                triggers.append((statement.tokens[statement.words.index("trigger") + 1].identifier, where))
             else:
                 definition = f", which {where} defines"
-    return definition + "".join(f", and which the trigger {trigger} of {at} calls" for trigger, at in triggers.items())
+    own = [(trigger, where) for trigger, where in triggers if where.file.startswith(folder + os.sep)]
+    callers = [f"the trigger {trigger} of {where}" for trigger, where in own[-1:] or triggers]
+    return f"{definition}, and which {listing(callers, 3)} calls" if callers else definition
 
 
 def _called(statement: Statement) -> str:
