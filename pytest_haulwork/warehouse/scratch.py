@@ -38,6 +38,11 @@ _OWN_SETTING = re.compile(
     r"""(?:\bset\s+(?:local\s+|session\s+)?|\b(?:set_config|current_setting)\s*\(\s*'+)"?(\w+(?:"?\."?\w+)+)""",
     re.IGNORECASE,
 )
+# These touch no role, and leave nothing in the session.
+_PLAIN_DDL = re.compile(
+    r"(create\s+(table|(unique\s+)?index|(or\s+replace\s+)?view)|alter\s+table|comment)\s", re.IGNORECASE
+)
+_MAY_BE_MORE = re.compile(r"pg_temp|concurrently|\b(role|database)\b|set_config", re.IGNORECASE)
 _CHANGE_NOTHING = ("SELECT", "SHOW", "EXPLAIN", "SET", "RESET")
 _MAX_RACES = 5
 
@@ -86,9 +91,13 @@ class ScratchDatabase(Database):
                 calls.append(f"SELECT pg_catalog.set_config({sql.quote(name)}, {sql.quote(value)}, false)")
         self._settings = {name.lower() for name in settings}
         self._reset = "; ".join([_RESET, *calls])
+        self._is_session_new = False
         self.reset_session()
 
     def reset_session(self) -> None:
+        if self.is_building and self._is_session_new:
+            return
+        self._is_session_new = True
         self.connection.execute(self._reset.encode())
         if self.log_in_again and self.is_idle and self._differs_from_a_new_session():
             self.connection.close()
@@ -152,6 +161,8 @@ class ScratchDatabase(Database):
 
     def run_transaction(self, script: Script, statements: list[Statement], is_kept: bool) -> list[Cursor]:
         """Starts again where it failed only for what no scratch server can know: production's roles."""
+        if is_kept and self._built_at_once(statements):
+            return []
         self._running = script.position(statements[0].offset)
         races = 0
         while True:
@@ -173,6 +184,7 @@ class ScratchDatabase(Database):
                     raise
 
     def run_statement(self, script: Script, statement: Statement) -> Cursor:
+        self._is_session_new = False
         self._note_statement(statement)
         cursor = super().run_statement(script, self._on_this_database(statement))
         if statement.verb in ("set", "reset"):  # pg_dump's files start by switching the limit off
@@ -188,6 +200,19 @@ class ScratchDatabase(Database):
         if self.advice and not self.connection.closed:
             self.advice(fault, script, refusal)
         return fault
+
+    def _built_at_once(self, statements: list[Statement]) -> bool:
+        """Most ver/ files need one round trip, not five. One that fails is run again in the usual way."""
+        if not self.is_building or self.on_locks or not self.is_idle:
+            return False
+        for statement in statements:
+            if not _PLAIN_DDL.match(statement.text) or _MAY_BE_MORE.search(statement.text):
+                return False
+        try:
+            self.connection.execute("\n;".join(statement.text for statement in statements).encode())
+        except psycopg.Error:
+            return False
+        return True
 
     def _note_statement(self, statement: Statement) -> None:
         if not self.is_building:
