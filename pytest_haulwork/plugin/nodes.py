@@ -120,8 +120,9 @@ class _Reporting(pytest.Item):
             result.outcome = replace(outcome, log=[], declared=[])
         elif files:
             result.details = details_of(files)
-        if files and isinstance(self.parent, ScenarioNode) and not outcome.blocked_by:
+        if not outcome.blocked_by:
             result.rows_origin = "real" if outcome.rows_origin == "partial" else outcome.rows_origin
+        if files and isinstance(self.parent, ScenarioNode) and not outcome.blocked_by:
             result.table_unknown = bool(files.task.loads) and not session.knows_table(files)
         return result
 
