@@ -12,7 +12,7 @@ from kit import col, fake, fetch, load, repeat, reply, scenario, task
 from psycopg.conninfo import make_conninfo
 
 from pytest_haulwork.actions.replies.statefolder import RunFolder
-from pytest_haulwork.actions.replies.unloaded import Unloaded
+from pytest_haulwork.actions.replies.waiting import Waiting
 from pytest_haulwork.sql.database import connect
 
 HERE = Path(__file__).parent
@@ -248,15 +248,15 @@ def test_format_1_is_loaded_and_a_later_one_is_left_alone(project, nights, numbe
 @pytest.mark.parametrize("layout", [single, repeated])
 @pytest.mark.parametrize("committed", [True, False])
 def test_a_kill_around_the_commit_neither_doubles_nor_loses(project, nights, monkeypatch, layout, committed):
-    def die(unloaded):
+    def die(waiting):
         if not committed:
-            write_note(unloaded)
+            write_note(waiting)
         raise SystemExit
 
-    write_note = Unloaded.before_commit
+    write_note = Waiting.before_commit
     project.write(**layout("append", {}))
     with monkeypatch.context() as patch:
-        patch.setattr(Unloaded, "clear" if committed else "before_commit", die)
+        patch.setattr(Waiting, "clear" if committed else "before_commit", die)
         patch.setattr(RunFolder, "remove", lambda _: None)  # a kill tidies nothing
         with pytest.raises(SystemExit):
             nights.run()
@@ -345,6 +345,46 @@ def test_a_shared_index_has_dapus_format_and_the_same_request_supersedes(project
     assert nights.rows == [(0, "run 2")]
 
 
+def in_a_shared_index(strategy, source=(), numbers=(1,)):
+    origin = {"file": "unprocessed_files.json", "dir": "shop.public.get", "file_is_index": True}
+    files = {GET: task(repeat(*numbers, source=dict(source)))}
+    return {"task": task(loader(strategy, origin=origin), depends=["shop.public.get"]), "files": files}
+
+
+@pytest.mark.parametrize("layout", [in_a_folder, in_two_tasks, in_a_shared_index])
+@pytest.mark.parametrize(("source", "day"), [((), None), (DAILY, 1)])
+def test_a_read_that_waits_at_a_shared_pointer_is_resumed(project, nights, layout, source, day):
+    project.write(**layout("append", source))
+    assert "waits in" in nights.run(day, fails=True)
+    assert "--resume" not in nights.resume()
+    assert (nights.rows, nights.api.seen) == ([(day or 0, "run 1")], [])
+    if day:
+        nights.run(day)
+        assert len(nights.rows) == 1
+
+
+@pytest.mark.parametrize("fails_in", ["fetch", "load"])
+def test_a_shared_index_appends_each_window_once(project, nights, fails_in):
+    project.write(**in_a_shared_index("append", DAILY, numbers=(1, 2)))
+    if fails_in == "fetch":
+        nights.api.routes["/items/2"] = [reply(status=404), reply([]), reply([])]
+    nights.run(1, fails=True)
+    nights.run(2)
+    nights.run(1)
+    assert (sorted(set(nights.rows)), nights.kept) == ([(1, "run 3"), (2, "run 2")], [])
+    assert [path.name for path in (project.root / "routes/shop/public/get").iterdir()] == ["haulwork.yaml"]
+
+
+@pytest.mark.parametrize("source", [(), DAILY])
+def test_a_bad_reply_in_a_shared_index_blocks_no_later_night(project, nights, source):
+    project.write(**in_a_shared_index("merge", source))
+    nights.api.routes["*"] = reply([{"id": "n/a", "name": "bad"}])
+    nights.run(1, fails=True)
+    nights.api.routes["*"] = reply([{"id": 2, "name": "good"}])
+    nights.run(2)
+    assert nights.rows == [(2, "good")]
+
+
 def test_a_receipt_is_never_taken_for_a_waiting_reply(project, nights):
     actions = task(fetch(), loader(), fetch("/done", method="POST"))
     project.write(task=actions, files={"r.json": [{"id": 9, "name": "an earlier release's receipt"}]})
@@ -366,11 +406,53 @@ def left_by(release, layout, project, nights, monkeypatch):
 )
 def test_what_a_release_left_is_loaded_once(project, nights, monkeypatch, release, layout, days):
     left_by(release, layout, project, nights, monkeypatch)
-    assert "which an earlier run left" in nights.run(3, fails=True)
+    nights.run(3, fails=True)
     nights.run(3)
     nights.run(4)
     assert nights.rows == [*((day, "old") for day in days), (3, "run 2"), (4, "run 3")]
     assert (nights.files, nights.kept) == ([], [])
+
+
+@pytest.mark.parametrize(("release", "layout"), [("0.1.0", single), ("0.2.0", single), ("0.2.0", repeated)])
+def test_a_bad_leftover_becomes_a_kept_read_and_blocks_nothing(project, nights, monkeypatch, release, layout):
+    left_by(release, layout, project, nights, monkeypatch)
+    nights.database.execute("ALTER TABLE items ADD CONSTRAINT not_2 CHECK (id <> 2)")
+    output = nights.run(3)
+    assert ("an earlier run left is not loaded" in output, "not_2" in output, "--resume" in output) == (True,) * 3
+    good = [(1, "old")] if release == "0.2.0" else []
+    assert (nights.rows, nights.files) == ([*good, (3, "run 1")], [])
+    nights.database.execute("ALTER TABLE items DROP CONSTRAINT not_2")
+    nights.resume()
+    assert (nights.rows, nights.kept) == ([*good, (2, "old"), (3, "run 1")], [])
+
+
+@pytest.mark.parametrize(("layout", "name"), [(single, "r.json"), (repeated, "unprocessed_files.json")])
+def test_a_leftover_that_is_cut_off_blocks_nothing(project, nights, layout, name):
+    project.write(**layout("merge"), files={name: '[{"id": 1, '})
+    assert "not JSON" in nights.run(3)
+    assert nights.rows == [(3, "run 1")]
+
+
+def test_a_leftover_that_is_set_aside_replaces_no_later_row(project, nights):
+    nights.database.execute("ALTER TABLE items ADD CONSTRAINT not_2 CHECK (id <> 2)")
+    project.write(**single("merge"), files={"r.json": [{"id": 2, "name": "old"}, {"id": 3, "name": "old"}]})
+    nights.run(3)
+    nights.database.execute("ALTER TABLE items DROP CONSTRAINT not_2")
+    nights.resume()
+    assert nights.rows == [(2, "old"), (3, "run 1")]
+
+
+@pytest.mark.parametrize("layout", [single, in_a_folder])
+def test_a_leftover_outlasts_a_request_that_fails(project, nights, monkeypatch, layout):
+    left_by("0.2.0", single, project, nights, monkeypatch)
+    if layout is in_a_folder:
+        shutil.copytree(HERE / "left_by_releases/0.2.0/single", project.root / "data")
+        project.write(**layout("append", DAILY))
+    nights.api.routes["*"] = reply(status=404)
+    nights.run(2, fails=True)
+    nights.api.routes["*"] = nights.answer
+    nights.run(1)
+    assert nights.rows == [(1, "run 2"), (2, "old")]
 
 
 @pytest.mark.parametrize("layout", [single, repeated])

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ from msgspec import Struct
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.replies.index import INDEX_START, PARTIAL, partial_reason
 from pytest_haulwork.actions.replies.loadnote import LoadNote
-from pytest_haulwork.actions.replies.overwriting import SetAside, set_aside, shared_reply_of
+from pytest_haulwork.actions.replies.pointers import PointerKeeper
 from pytest_haulwork.actions.replies.statefolder import KEPT_FOR, Manifest, RunFolder, StateFolder, path_in_project
 from pytest_haulwork.actions.replies.workfiles import work_paths
 from pytest_haulwork.actions.workspace import Workspace
@@ -33,10 +34,17 @@ _LONGEST_EMPTY_LIST = 16  # bytes
 class KeptRead(Struct, frozen=True):
     folder: RunFolder
     manifest: Manifest
+    pointer: str | None = None  # where it waits, if that is not in the folder
 
     @property
     def window(self) -> Window | None:
         return self.manifest.window
+
+    @property
+    def whereabouts(self) -> str:
+        if self.pointer:
+            return f"waits in {short_path(self.pointer)}"
+        return f"is kept until {self.folder.started + KEPT_FOR:%Y-%m-%d} in {self.folder.path}"
 
     def __str__(self) -> str:
         made = f"made at {self.folder.started:%Y-%m-%d %H:%M} UTC"
@@ -70,7 +78,7 @@ class TaskReplies:
                 folder.remove()
             elif manifest and self._still_waits(folder, manifest):
                 reads.append(KeptRead(folder, manifest))
-        return reads
+        return [*reads, *self._at_pointers()]
 
     def notices(self) -> list[str]:
         """The lines that name what is kept."""
@@ -78,8 +86,7 @@ class TaskReplies:
         reads = self.kept()
         lines = []
         for read in reads[:_MOST_NAMED]:
-            until = read.folder.started + KEPT_FOR
-            lines.append(f"{task_id}: {read} was not loaded, and is kept until {until:%Y-%m-%d} in {read.folder.path}")
+            lines.append(f"{task_id}: {read} was not loaded, and {read.whereabouts}")
         if len(reads) > _MOST_NAMED:
             lines.append(f"{task_id}: so are {len(reads) - _MOST_NAMED:,} more")
         if reads:
@@ -101,7 +108,10 @@ class TaskReplies:
 
     def resume(self, read: KeptRead) -> "closing[Run]":
         """A run that goes on where the one that kept this read had stopped."""
-        manifest = read.folder.read()  # again, because another run may have had the lock meanwhile
+        # It is looked up again, because another run may have had the lock meanwhile.
+        if read.pointer and any(waiting.manifest == read.manifest for waiting in self._at_pointers()):
+            return closing(Run(self, read.folder, read.manifest))
+        manifest = read.folder.read()
         if manifest and self._still_waits(read.folder, manifest):
             return closing(Run(self, read.folder, manifest))
         run = Run(self, read.folder, Manifest())
@@ -118,8 +128,21 @@ class TaskReplies:
             if was_replaced:
                 folder.remove()
             elif not manifest.overtaken:
-                manifest.overtaken = True
-                folder.write(manifest)
+                folder.mark_overtaken()
+
+    def _at_pointers(self) -> Iterator[KeptRead]:
+        """The whole reads that runs for this database have left at the shared pointers that the task loads."""
+        task = self.files.task
+        workspace = Workspace(self.files.project)
+        for load in task.loads:
+            assert load.origin
+            path = workspace.path_of(load.origin.place)
+            note = None if path in self.work_paths else self.state.note_about(path)
+            if note is None or partial_reason(workspace, path) or LoadNote(self._database(), path).is_committed():
+                continue
+            folder = self.state.new_folder(task.id)
+            folder.started = datetime.fromtimestamp(note.modified / 1e9, UTC)
+            yield KeptRead(folder, Manifest.before(task, load, note.window), path)
 
     def _remove_what_kills_left(self) -> None:
         if self._is_tidy:
@@ -166,7 +189,7 @@ class Run(Observer):
         self._manifest = manifest
         self._project = replies.files.project
         self._task = replies.files.task
-        self._set_aside: SetAside | None = None
+        self._pointers = PointerKeeper(lambda: replies.state, manifest.window)
         self._unread: list[str] = []  # kept files that the task, as it is now, does not load
         # The folder's own names come first, because the task may have been edited since.
         self._names = {os.path.normpath(self._project.root / key): name for key, name in manifest.files.items()}
@@ -176,49 +199,29 @@ class Run(Observer):
             self._names.setdefault(path, os.path.join("files", os.path.relpath(path, self._task.folder)))
         self.workspace = Workspace(self._project, self._work_files())
         self.workspace.is_overtaken = manifest.overtaken
-        self.actions = self._remaining_actions(kept) if kept else list(self._task.actions)
+        self.actions = self._remaining_actions(kept) if kept else list(self._task.actions[manifest.done :])
 
     def before(self, context: ActionContext, action: Action) -> None:
         if self._unread:
             message = f"the kept read is for {short_path(self._unread[0])}, which no action loads any more"
             raise Fault(self._task.where, message, "give the file its old name for this run")
-        if isinstance(action, JsonLoad) and action.origin and self._manifest.window:
-            self._check_window(action.origin, self._manifest.window)
-        self._set_aside = set_aside(context, action, lambda: self._replies.state)
+        self._pointers.before(context, action)
 
     def after(self, context: ActionContext, action: Action) -> None:
-        self._settle()
-        shared = shared_reply_of(context, action)
-        if shared and self._manifest.window and self.workspace.exists(shared):
-            self._replies.state.note_window(shared, self._manifest.window)
         if self._folder:
             self._manifest.actions = [action.do for action in self._task.actions]
             self._manifest.done = action.number
             self._manifest.files = self._whole_reads(action.number)
             self._folder.write(self._manifest)
+        self._pointers.after(context, action)  # only now is its own read safe, which may replace a leftover
         if isinstance(action, JsonLoad):
             replaces_all = action.strategy == "replace" and not action.within
             self._replies.overtake(self._folder, self._is_resumed, replaces_all)
 
     def close(self) -> None:
-        self._settle()
+        self._pointers.settle()
         if self._folder and not _holds_records(self._folder, self._manifest):
             self._folder.remove()
-
-    def _check_window(self, origin: Pointer, window: Window) -> None:
-        """Another window's reply at a shared pointer must not be recorded as this one's."""
-        path = self.workspace.path_of(origin.place)
-        if not (self.workspace.outlives_run(path) and self.workspace.exists(path)):
-            return
-        held = self._replies.state.window_of(path)
-        if held and not (held.start <= window.start and window.end <= held.end):
-            message = f"{short_path(path)} holds the read of {held}, and not of {window}"
-            raise Fault(origin.where, message, "run the task that fetches it together with this one")
-
-    def _settle(self) -> None:
-        if self._set_aside:
-            self._set_aside.drop_if_unchanged()
-        self._set_aside = None
 
     def _work_files(self) -> dict[str, str]:
         files = {}

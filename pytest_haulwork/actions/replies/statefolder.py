@@ -20,7 +20,9 @@ from msgspec import Struct
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.textfiles import replacing
 from pytest_haulwork.core.userfolders import make_private, user_folder
+from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.window import Window
 
 if TYPE_CHECKING:
@@ -46,9 +48,16 @@ class Manifest(Struct, kw_only=True):
     files: dict[str, str] = {}  # each whole read: from its pointer's path in the project to its name in the folder
     overtaken: bool = False  # whether a later read has been loaded
 
+    @staticmethod
+    def before(task: Task, load: JsonLoad, window: Window | None) -> "Manifest":
+        """As if a run had come as far as this load."""
+        return Manifest(window=window, actions=[action.do for action in task.actions], done=load.number - 1)
 
-class _PointerNote(Struct):
-    window: Window
+
+class PointerNote(Struct):
+    """About a read that a run for this database has put at a shared pointer. dapu's format has no place for it."""
+
+    window: Window | None
     modified: int  # the file's time in nanoseconds
 
 
@@ -74,6 +83,12 @@ class RunFolder(Struct):
         with replacing(self.path / _MANIFEST) as file:
             file.write(msgspec.json.encode(manifest))
 
+    def mark_overtaken(self) -> None:
+        manifest = self.read()
+        if manifest and not manifest.overtaken:
+            manifest.overtaken = True
+            self.write(manifest)
+
     def remove(self) -> None:
         # The manifest goes first, so that a kill leaves nothing that passes for a whole read.
         with suppress(OSError):
@@ -96,19 +111,17 @@ class StateFolder:
         started = datetime.now(UTC)
         return RunFolder(self._path / f"{started:{_STAMP}}-{task_id}", started)
 
-    def note_window(self, path: str, window: Window) -> None:
-        """Remember which window the reply at a shared pointer answers, since dapu's format has no place for that."""
-        note = _PointerNote(window, os.stat(path).st_mtime_ns)
+    def note_read(self, path: str, window: Window | None) -> None:
         with replacing(self._note_of(path)) as file:
-            file.write(msgspec.json.encode(note))
+            file.write(msgspec.json.encode(PointerNote(window, os.stat(path).st_mtime_ns)))
 
-    def window_of(self, path: str) -> Window | None:
-        """None where another program, or a run for another database, has written the file."""
-        try:
-            note = msgspec.json.decode(self._note_of(path).read_bytes(), type=_PointerNote)
-        except (FileNotFoundError, ValueError):
-            return None
-        return note.window if note.modified == os.stat(path).st_mtime_ns else None
+    def note_about(self, path: str) -> PointerNote | None:
+        """None where there is no file, or where another program or a run for another database has written it."""
+        with suppress(FileNotFoundError, ValueError):
+            note = msgspec.json.decode(self._note_of(path).read_bytes(), type=PointerNote)
+            if note.modified == os.stat(path).st_mtime_ns:
+                return note
+        return None
 
     def _note_of(self, path: str) -> Path:
         return self._path / f"pointer-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}.json"

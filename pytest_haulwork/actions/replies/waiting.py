@@ -3,61 +3,132 @@
 import os
 
 from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.actions.replies.filecopy import missing_file
 from pytest_haulwork.actions.replies.index import Entry, mark_partial, read_index, write_index
-from pytest_haulwork.actions.replies.leftovers import SideFiles
+from pytest_haulwork.actions.replies.leftovers import gather_leftovers
 from pytest_haulwork.actions.replies.loadnote import LoadNote
-from pytest_haulwork.actions.replies.provenance import (
-    ReplyNames,
-    ReplyProvenance,
-    SavedReply,
-    not_superseded,
-    of_last_runs,
-)
+from pytest_haulwork.actions.replies.provenance import ReplyProvenance, not_superseded, of_last_runs
 from pytest_haulwork.actions.replies.readers import leaves_a_receipt
 from pytest_haulwork.actions.replies.workfiles import work_paths
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core.findings import Fault, Finding, short_path
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.window import Window
+from pytest_haulwork.definitions.windowuse import windowed_actions
+
+Read = list[Entry]  # what one run fetched
 
 
 class Waiting:
-    def __init__(self, context: ActionContext, load: JsonLoad) -> None:
-        assert load.origin
-        workspace = context.workspace
-        path = workspace.path_of(load.origin.place)
-        self._places = [_Pointer(context, load, workspace, path)]
-        if workspace.is_work_file(path) and path in work_paths(context.files):
-            self._places.insert(0, _Pointer(context, load, Workspace(context.files.project), path))
-        replies = [reply for place in self._places for reply in place.replies]
-        if len(replies) > 1 and not load.is_index:
-            replies[-1] = _with_own_request(context, load, replies[-1])
-        if load.strategy == "replace":
-            # Had an earlier read been loaded, this load would delete its rows.
-            replies = self._places[-1].replies if workspace.exists(path) else replies
-            self._current = of_last_runs(replies) if load.is_index else replies[-1:]
-        else:
-            self._current = not_superseded(context, replies)
-        self.current = [reply.entry for reply in self._current]
+    """Raises Fault where there is nothing to load."""
 
-    def left_earlier(self) -> list[str]:
-        """The files to load that are not from the last run."""
-        newest = {reply.entry.file for reply in of_last_runs(self._current)}
-        return [entry.file for entry in self.current if entry.file not in newest]
+    def __init__(self, context: ActionContext, load: JsonLoad, path: str) -> None:
+        assert load.origin
+        self._context = context
+        self._load = load
+        self._staying: set[str] = set()  # in a shared index, for a load of their own window
+        self._aside: list[Read] = []
+        workspace = context.workspace
+        own = _Pointer(context, load, workspace, path)
+        self._pointers = [*self._in_checkout(path), own]
+        entries = [entry for pointer in self._pointers for entry in pointer.entries]
+        if not (entries or workspace.exists(path)):
+            raise missing_file(context, load.origin)
+        if load.is_index:
+            entries = self._without_other_windows(not_superseded(workspace, entries))
+        self.entries = entries  # the oldest first, so that the newest wins a merge
+        self._latest = _last_read(load, entries)
+        if workspace.exists(path) and not workspace.outlives_run(path):
+            self._latest = _last_read(load, own.entries)
+        if load.strategy == "replace":
+            # Had an earlier read been loaded, this load would delete its rows, or with `within` only some of them.
+            if load.within:
+                self.leave_out(self.earlier_reads())
+            self.entries = self._latest
+
+    def earlier_reads(self) -> list[Read]:
+        """Those among `entries` that came before the last one. A test has none."""
+        if self._context.workspace.is_scratch:
+            return []
+        latest = {entry.file for entry in self._latest}
+        reads: dict[str, Read] = {}
+        for entry in self.entries:
+            if entry.file not in latest:
+                reads.setdefault(self._read_name(entry), []).append(entry)
+        return list(reads.values())
+
+    def leave_out(self, reads: list[Read]) -> None:
+        """`clear` will make kept reads of them. One whose window is known waits until that is fetched again."""
+        files = {entry.file for read in reads for entry in read}
+        self.entries = [entry for entry in self.entries if entry.file not in files]
+        for read in reads:
+            if _window_of(read[0]):
+                self._staying.update(entry.file for entry in read)
+            else:
+                self._aside.append(read)
 
     def before_commit(self) -> None:
-        for place in self._places:
-            place.before_commit()
+        """Call inside the load's transaction."""
+        # A merge by keys and a replace may be repeated without harm.
+        if self._load.strategy == "append" or not self._load.keys:
+            left_out = self._staying.union(entry.file for read in self._aside for entry in read)
+            for pointer in self._pointers:
+                pointer.note_loading(left_out)
 
     def clear(self) -> None:
-        for place in self._places:
-            place.clear()
+        """Call after the commit."""
+        for read in self._aside:
+            from pytest_haulwork.actions.replies.setaside import set_aside
+
+            set_aside(self._context, self._context.task, self._load, read).mark_overtaken()
+        for pointer in self._pointers:
+            pointer.keep_only(self._staying)
+
+    def _in_checkout(self, path: str) -> list["_Pointer"]:
+        """Where the run has a work file for a path, dapu or an earlier release may have left replies at the path."""
+        context = self._context
+        if not (context.workspace.is_work_file(path) and path in work_paths(context.files)):
+            return []
+        try:
+            return [_Pointer(context, self._load, Workspace(context.files.project), path)]
+        except Fault as fault:
+            damage = fault.findings[0]
+            message = f"what an earlier run left is not loaded, since {damage.message}"
+            context.state.outcome.add(Finding(damage.where, message, "correct the index, or delete it", warning=True))
+            return []
+
+    def _without_other_windows(self, entries: list[Entry]) -> list[Entry]:
+        """Another window's replies would be appended again when that window is caught up."""
+        windows = {entry.file: window for entry in entries if (window := _window_of(entry))}
+        if not (windows and self._appends_by_window()):
+            return entries
+        wanted = self._context.settings.window
+        fitting = {window for window in windows.values() if wanted.start <= window.start and window.end <= wanted.end}
+        if wanted in fitting:
+            fitting = {wanted}
+        self._staying = {file for file, window in windows.items() if window not in fitting}
+        if len(self._staying) == len(entries):
+            message = f"the index holds the read of {windows[entries[-1].file]}, and not of {wanted}"
+            raise Fault(self._load.where, message, "run the task that fetches it together with this one")
+        return [entry for entry in entries if entry.file not in self._staying]
+
+    def _appends_by_window(self) -> bool:
+        return any(found.appends and found.action is self._load for found in windowed_actions(self._context.files))
+
+    def _read_name(self, entry: Entry) -> str:
+        if not self._load.is_index:
+            return entry.file
+        source = ReplyProvenance.in_name(entry.file)
+        return source.run if source else ""
 
 
-def _with_own_request(context: ActionContext, load: JsonLoad, reply: SavedReply) -> SavedReply:
-    """A single reply that this run has fetched has no name that says so."""
-    for fetch in context.task.fetches_for(load):
-        return SavedReply(reply.entry, ReplyProvenance.in_name(ReplyNames(context, fetch).next({})))
-    return reply
+def _last_read(load: JsonLoad, entries: list[Entry]) -> Read:
+    return of_last_runs(entries) if load.is_index else entries[-1:]
+
+
+def _window_of(entry: Entry) -> Window | None:
+    source = ReplyProvenance.in_name(entry.file)
+    return source.window if source else None
 
 
 class _Pointer:
@@ -68,54 +139,56 @@ class _Pointer:
         self._load = load
         self._workspace = workspace
         self._path = path
-        self._leftovers = SideFiles(path) if workspace.outlives_run(path) else None
-        self._holds_receipt = False
-        self.replies = self._listed() if load.is_index else self._single()
+        self.entries = self._listed() if load.is_index else self._single()
         self._note = None
         if not workspace.is_scratch:
             self._note = LoadNote(context.store.database(), workspace.stored(path))
-            self._drop_loaded(self._note)
+            files = [entry.file for entry in self.entries]
+            if loaded := self._note.committed_among(files):  # a run was killed before it could clear them
+                self.keep_only(set(files) - loaded)
 
-    def before_commit(self) -> None:
-        # A merge by keys and a replace may be repeated without harm.
-        adds_again = self._load.strategy == "append" or not self._load.keys
-        if self._note and self.replies and adds_again:
-            self._note.write([reply.entry.file for reply in self.replies])
+    def note_loading(self, left_out: set[str]) -> None:
+        if self._note and self.entries:
+            self._note.write([entry.file for entry in self.entries if entry.file not in left_out])
 
-    def clear(self) -> None:
+    def keep_only(self, files: set[str]) -> None:
+        """Delete the other replies."""
+        workspace = self._workspace
+        gone = [entry.file for entry in self.entries if entry.file not in files]
+        self.entries = [entry for entry in self.entries if entry.file in files]
         # The index goes first: after a kill here, a stray file is harmless and a listed but missing one is not.
-        if not self._holds_receipt:
-            self._workspace.delete(self._path)
-        for reply in self.replies:
-            self._workspace.delete(reply.entry.file)
-        self.replies = []
-        mark_partial(self._workspace, self._path, None)
-        if self._leftovers:
-            self._leftovers.tidy()
+        if self._load.is_index and self.entries:
+            write_index(workspace, self._path, self.entries)
+        elif self._load.is_index:
+            workspace.delete(self._path)
+        for file in gone:
+            workspace.delete(file)
+        if not self.entries:
+            mark_partial(workspace, self._path, None)
+        if workspace.outlives_run(self._path) and not self._load.is_index:
+            gather_leftovers(self._path)  # which removes their empty folder
         if self._note:
             self._note.delete()
 
-    def _single(self) -> list[SavedReply]:
-        replies = self._leftovers.older_replies() if self._leftovers else []
+    def _single(self) -> list[Entry]:
+        entries = gather_leftovers(self._path) if self._workspace.outlives_run(self._path) else []
         stored = self._workspace.readable(self._path)
         if stored is None:
-            return replies
-        name = self._leftovers.noted_name() if self._leftovers else ""
+            return entries
         if self._workspace is not self._context.workspace:
-            self._holds_receipt = not name and leaves_a_receipt(self._context, self._path)
-            if self._holds_receipt:
-                return replies
+            if leaves_a_receipt(self._context, self._path):
+                return entries
             # Spelled as the pointer spells it, the name would lead to this run's work file.
             stored = os.path.join(os.path.dirname(stored), os.curdir, os.path.basename(stored))
-        return [*replies, SavedReply(Entry(stored, {}), ReplyProvenance.in_name(name))]
+        return [*entries, Entry(stored, {})]
 
-    def _listed(self) -> list[SavedReply]:
+    def _listed(self) -> list[Entry]:
         assert self._load.origin
         where = self._load.origin.where
-        replies = []
+        entries = []
         for entry in read_index(self._workspace, self._path, where):
             if self._workspace.exists(entry.file):
-                replies.append(SavedReply.of(entry))
+                entries.append(entry)
                 continue
             message = f"the index lists {short_path(entry.file)}, which does not exist"
             if self._workspace.is_scratch:
@@ -125,18 +198,4 @@ class _Pointer:
             # dapu deletes a file before its entry, so a kill leaves this behind. Failing would block the task for good.
             warning = Finding(where, message, "fetch it again if its rows are missing", warning=True)
             self._context.state.outcome.add(warning)
-        return replies
-
-    def _drop_loaded(self, note: LoadNote) -> None:
-        """Finish the clearing of a run that was killed after its commit."""
-        loaded = note.committed_among([reply.entry.file for reply in self.replies])
-        if not loaded:
-            return
-        if len(loaded) == len(self.replies):
-            self.clear()
-            return
-        self.replies = [reply for reply in self.replies if reply.entry.file not in loaded]
-        if self._load.is_index:
-            write_index(self._workspace, self._path, [reply.entry for reply in self.replies])
-        for file in loaded:
-            self._workspace.delete(file)
+        return entries

@@ -1,16 +1,16 @@
 """A repeated request: a reply file for each set of params, listed in an index."""
 
 import os
-from contextlib import AbstractContextManager, closing
+from contextlib import closing
 from functools import cached_property
-from typing import Any, BinaryIO
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.replies.index import Entry, IndexWriter, mark_partial, read_index, write_index
-from pytest_haulwork.actions.replies.provenance import ReplyNames, SavedReply, not_superseded
+from pytest_haulwork.actions.replies.provenance import ReplyNames, not_superseded
 from pytest_haulwork.actions.replies.readers import loads_fed_by
 from pytest_haulwork.actions.restapi.fetching import Fetched, Fetcher
 from pytest_haulwork.actions.restapi.parallel import in_order
@@ -21,6 +21,7 @@ from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.secrets import secret_params
+from pytest_haulwork.definitions.windowuse import names_in_request
 from pytest_haulwork.http.client import Stopped
 
 
@@ -42,7 +43,9 @@ class RepeatedFetch:
         self._index = context.workspace.path_of(fetch.output.place)
         self._index_named_at = fetch.output.where
         self._folder = os.path.dirname(context.workspace.stored(self._index))
-        self._names = ReplyNames(context, fetch)
+        self._is_shared = context.workspace.outlives_run(self._index)
+        waits_for_its_window = self._is_shared and context.task.runner == "haulwork" and names_in_request(fetch)
+        self._names = ReplyNames(context, fetch, with_window=bool(waits_for_its_window))
         self._secret_names: set[str] = set()
 
     def run(self) -> None:
@@ -66,13 +69,12 @@ class RepeatedFetch:
         if context.transport.is_real:
             threads = min(context.settings.concurrency or self._fetch.concurrency, len(repeats) or 1)
         writer = IndexWriter(self._workspace, self._index, earlier)
-        is_shared = self._workspace.outlives_run(self._index)  # then a kill must leave no file that is not listed
         attempts = in_order(self._attempt, repeats, threads, self._fetcher.client.stopping)
         results = []
         with closing(writer), closing(attempts):
             for result in attempts:
                 results.append(result)
-                if result.file and is_shared:
+                if result.file and self._is_shared:  # then a kill must leave no file that is not listed
                     writer.add(self._entry(result))
                 elif self._tolerates(result.fault):
                     context.state.failed_params.append(result.repeat.params)
@@ -87,7 +89,7 @@ class RepeatedFetch:
         path = f"{self._folder}{os.sep}{self._names.next(repeat.params)}"
         try:
             fetched = result.fetched = self._fetcher.prepare(repeat.params)
-            self._fetcher.save(fetched, lambda: self._new_file(path, self._fetcher.may_hold(fetched)))
+            self._fetcher.save(fetched, lambda: self._workspace.create(path, self._fetcher.may_hold(fetched)))
         except Stopped:
             return result
         except Fault as fault:
@@ -100,14 +102,10 @@ class RepeatedFetch:
             result.file = path
         elif self._is_loaded:
             # In a shared index, a lack of records supersedes an earlier reply, as any other reply does.
-            with self._new_file(path, is_small=True) as file:
+            with self._workspace.create(path, is_small=True) as file:
                 file.write(b"[]")
             result.file = path
         return result
-
-    def _new_file(self, path: str, is_small: bool) -> AbstractContextManager[BinaryIO]:
-        """It is written in place, since it counts only once it is in the index."""
-        return self._workspace.create(path, is_small)
 
     def _entry(self, result: _Result) -> Entry:
         assert result.file
@@ -160,7 +158,7 @@ class RepeatedFetch:
         entries = earlier + [self._entry(result) for result in results if result.file]
         kept = [entry for entry in entries if entry.file not in rejected]
         if earlier:
-            kept = [reply.entry for reply in not_superseded(self._context, list(map(SavedReply.of, kept)))]
+            kept = not_superseded(self._workspace, kept)
         # With no params at all, the load must meet a whole read of nothing.
         if entries or not results:
             write_index(self._workspace, self._index, kept)
