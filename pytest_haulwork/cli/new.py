@@ -24,7 +24,7 @@ from pytest_haulwork.scenarios.session import Session
 def new_task(
     session: Session, task_id: str, url: str | None, openapi: str | None, operation: str | None, token_env: str | None
 ) -> int:
-    """Gives 0 for a whole task. Where a request or a test fails, every file is as it was."""
+    """Gives 0 for a task that loads a table. Where a request or a test fails, every file is as it was."""
     _check_options(url, openapi, operation, token_env)
     project = Project(find_routes(Path.cwd()) or Path.cwd() / "routes")
     check_name(project, task_id)
@@ -48,7 +48,7 @@ def new_task(
         written = edits.paths
         edits.keep()
     _tell(draft, written)
-    return 1 if draft.doubts else 0
+    return 0 if draft.can_load else 1
 
 
 def _check_options(url: str | None, openapi: str | None, operation: str | None, token_env: str | None) -> None:

@@ -76,7 +76,17 @@ def by_link(request):
     return reply(ROWS[2 * page - 2 : 2 * page], **headers)
 
 
-@pytest.mark.parametrize("answer", [by_next_url, by_cursor, by_offset, by_link])
+def by_bare_cursor(request):
+    start = int(request.query.get("cursor", "c0")[1:])
+    return reply({"items": ROWS[start : start + 2], "cursor": f"c{start + 2}" if start < 3 else None})
+
+
+def by_next_number(request):
+    page = int(request.query.get("page", 1))
+    return reply({"items": ROWS[2 * page - 2 : 2 * page], "next": page + 1 if page < 3 else None})
+
+
+@pytest.mark.parametrize("answer", [by_next_url, by_cursor, by_offset, by_link, by_bare_cursor, by_next_number])
 def test_from_a_url_to_a_loaded_table(folder, haulwork, database_url, answer):
     folder.api.routes["/things"] = answer
     folder.from_url(says=["It pages by", "The key is `id`"])
@@ -147,8 +157,8 @@ def test_unknown_records_leave_a_task_that_only_fetches(folder):
 @pytest.mark.parametrize("more", [{"has_more": True}, {"next_cursor": "the-same"}])
 def test_unknown_paging_is_said_and_never_loads_a_part(folder, haulwork, database_url, more):
     folder.api.routes["*"] = reply({"data": ROWS, **more})
-    folder.from_url(status=1, says=["the paging cannot be told"])
-    assert "pagination" not in folder.source
+    folder.from_url(says=["the paging cannot be told"])
+    assert ("pagination" in folder.source, folder.holds("# TODO")) == (False, True)
     folder.is_green()
     status, output = haulwork("run", THINGS, "--db", database_url)
     assert (status, "paging-cut-short" in output) == (1, True)
@@ -158,6 +168,14 @@ def test_replies_that_do_not_load_leave_the_files_to_correct(folder):
     folder.api.routes["*"] = reply([{"id": 1, "note": "a\0b"}])
     folder.from_url(status=1, says=["nothing was recorded", "things/haulwork.yaml:", "`type: json`"])
     folder.is_green()
+
+
+@pytest.mark.parametrize("with_a_param", [ROWS, []])
+def test_what_only_looks_like_a_cursor_is_named(folder, with_a_param):
+    folder.api.routes["*"] = lambda request: reply({"data": with_a_param if request.query else ROWS, "marker": "blue"})
+    folder.from_url(says=["`marker` may lead to another"])
+    assert "pagination" not in folder.source
+    folder.is_green().says("5 rows")
 
 
 def test_a_full_page_without_a_sign_is_named(folder):
@@ -348,7 +366,7 @@ def test_from_a_document(folder, parameter, beside, paging):
 
 def test_a_document_that_does_not_show_how_to_page(folder):
     folder.project.write(files={"/api.yaml": document([{"name": "cursor"}])})
-    folder.new(*FROM_DOCUMENT, status=1, says=["the paging cannot be told from `cursor`"])
+    folder.new(*FROM_DOCUMENT, says=["the paging cannot be told", "`cursor`"])
 
 
 def test_what_an_operation_requires_is_supplied(folder):

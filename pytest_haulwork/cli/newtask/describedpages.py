@@ -48,11 +48,9 @@ def described_paging(draft: Draft, api: OpenApi, operation: Operation, outline: 
         return
     hints = [name for name in params if _takes_cursor(name) or means(name, "size")]
     hints += [spelled(steps) for steps in fields if any(_means(steps, kind) for kind in ("link", "token", "more"))]
-    if keys:
-        draft.doubts.append("the operation has pages, and dapu follows none: use `repeat`, or set `runner: haulwork`.")
-    elif any(not means(hint, "size") for hint in hints):
+    if keys or any(not means(hint, "size") for hint in hints):
         names = listing(f"`{hint}`" for hint in hints)
-        draft.doubts.append(f"the paging cannot be told from {names}. Add `pagination` to `api_source`.")
+        draft.doubt_paging(f"the document shows only {names}: add `pagination` to `api_source`")
     elif hints:
         draft.notes.append(f"The document shows no next page, though `{hints[0]}` may limit the records.")
     else:

@@ -36,6 +36,8 @@ class Draft:
         self.variables: dict[str, str] = {}  # the secrets of the URL, by the names that stand for them in the files
         self.notes: list[str] = []  # what was guessed
         self.doubts: list[str] = []  # what could not be told, and keeps the task from being whole
+        self.can_load = True  # at least a first page
+        self._todo = ""  # what a comment in the task's file says is left
         self._new_alias: dict[str, Any] | None = None
         self._route_text = ""
         self._route: dict[str, Any] = {}
@@ -71,6 +73,25 @@ class Draft:
         params = self.source.setdefault("params", dict(inherited) if isinstance(inherited, dict) else {})
         params[name] = value
 
+    def doubt_paging(self, reason: str) -> None:
+        """The API has more pages, and the task does not ask for them."""
+        if self.runner == "dapu":
+            doubt = "the API has pages, and dapu loads only the first: use `repeat`, or set `runner: haulwork`."
+        else:
+            doubt = f"the paging cannot be told, since {reason}."
+        self.doubts.append(f"{doubt}\nUntil then, a real reply that shows a next page is `paging-cut-short`.")
+        self._todo = "This reads only the first page."
+
+    def doubt_records(self, reason: str) -> None:
+        key = "`extract` in a json action" if self.runner == "dapu" else "`records_path` in `api_source`"
+        self.doubts.append(
+            f"the records cannot be told, since {reason}. So the task only fetches.\n"
+            f"Set {key}, or change the request.\n"
+            f"Once there is a recording or a schema, `haulwork infer {self.task_id} --write` adds the table."
+        )
+        self.can_load = False
+        self._todo = "This only fetches, and loads nothing."
+
     def variable_for(self, word: str) -> str:
         """The name of an environment variable for this route."""
         route = snake_case(self.name.route)
@@ -101,7 +122,8 @@ class Draft:
         lines.append(f"single_destination: {mapping({'file': f'{self.name.table}.json'})}")
         actions = ["\n".join(lines), load]
         items = [f"  - {indent(action, '    ').lstrip()}\n" for action in actions if action]
-        return "actions:\n" + "\n".join(items)
+        comment = f"# TODO: {self._todo}\n" if self._todo else ""
+        return f"{comment}actions:\n" + "\n".join(items)
 
     def _with_alias(self, keys: dict[str, Any]) -> str:
         """The route's text with one more alias. What was there stays as it is."""

@@ -15,11 +15,11 @@ from pytest_haulwork.cli.inference.trials import Heard, findings_in, hear, reope
 from pytest_haulwork.cli.newtask.draft import Draft
 from pytest_haulwork.cli.newtask.loading import take_records, write_load, write_table
 from pytest_haulwork.cli.newtask.records import FoundRecords, find_records
-from pytest_haulwork.core.findings import Fault, Position, counted
+from pytest_haulwork.core.findings import Fault, Finding, Position, counted
 from pytest_haulwork.definitions.paths import json_path
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.http.messages import Reply, Request, Transport
-from pytest_haulwork.http.pagesigns import means
+from pytest_haulwork.http.pagesigns import Sign, means, possible_pointers
 from pytest_haulwork.http.proposal import in_yaml, propose_pagination
 from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.session import Session
@@ -94,43 +94,38 @@ class FromUrl:
     def _all_pages(self, request: Request, reply: Reply, records: FoundRecords) -> tuple[TaskFiles, Heard] | None:
         """Follow the paging that the first reply shows. None where there is none, or none that works."""
         draft = self._draft
+        path = json_path(records.path or "@")
+        first_page = path.search(reply.json)
         proposal = propose_pagination(request, reply, records.path)
-        if not (proposal.keys or proposal.doubt):
-            self._note_full_page(request, json_path(records.path or "@").search(reply.json))
-            return None
-        if draft.runner == "dapu":
-            reason = "the reply has a next page, and dapu follows none: use `repeat`, or set `runner: haulwork`"
-        elif proposal.keys is None:
-            reason = proposal.doubt
-        else:
-            files, heard = self._page_by(proposal.keys)
-            cut_short = [finding for finding in heard.outcome.warnings if finding.code == _CUT_SHORT]
-            if not (failures := [*heard.outcome.errors, *cut_short]):
-                draft.notes.append(f"It pages by {in_yaml(proposal.keys)}, which was tried on {_pages(heard)}.")
+        pointers = list(possible_pointers(reply, reply.json, request.url)) if isinstance(first_page, list) else []
+        reason = proposal.doubt
+        ways = [proposal.keys] if proposal.keys else _ways_to_send(pointers)
+        for keys in ways if draft.runner != "dapu" else ():
+            files, heard, failures = self._page_by(keys)
+            # An API may take a param that it does not know for a filter, and give an empty page.
+            if not failures and (proposal.keys or any(path.search(page.json) for page in heard.replies[1:2])):
+                pages = counted(len(heard.replies), "page")
+                draft.notes.append(f"It pages by {in_yaml(keys)}, which was tried on {pages}.")
                 return files, heard
             del draft.source["pagination"]
-            reason = f"`pagination: {in_yaml(proposal.keys)}` was tried, but {failures[0].message}"
-        draft.doubts.append(f"the paging cannot be told, since {reason}. Until then, a live run is `{_CUT_SHORT}`.")
+            if proposal.keys:
+                reason = f"`pagination: {in_yaml(keys)}` was tried, but {failures[0].message}"
+        if proposal.keys or proposal.doubt:
+            draft.doubt_paging(reason)
+        else:
+            draft.notes.append(_note_on_one_page(request, first_page, pointers))
         return None
 
-    def _page_by(self, keys: dict[str, Any]) -> tuple[TaskFiles, Heard]:
+    def _page_by(self, keys: dict[str, Any]) -> tuple[TaskFiles, Heard, list[Finding]]:
+        """The findings say why this `pagination` does not work."""
         self._draft.source["pagination"] = keys
         files, heard = self._ask(judges_paging=True)
         is_numbered = keys["type"] in ("page_number", "offset")
         if is_numbered and len(heard.replies) > 1 and heard.last and heard.last.status in _PAST_THE_LAST_PAGE:
             keys["end_status"] = [heard.last.status]
-            return self._ask(judges_paging=True)
-        return files, heard
-
-    def _note_full_page(self, request: Request, records: Any) -> None:
-        """Some APIs cut a list short and give no sign of it."""
-        count = len(records) if isinstance(records, list) else 0
-        asked = [values[0] for name, values in request.query.items() if means(name, "size")]
-        if str(count) in asked or count in _USUAL_PAGE_SIZES:
-            note = f"The reply shows no next page, but it has exactly {count:,} records."
-            self._draft.notes.append(f"{note} If the API has more, add `pagination`.")
-        elif count:
-            self._draft.notes.append("The reply shows no next page.")
+            files, heard = self._ask(judges_paging=True)
+        cut_short = [finding for finding in heard.outcome.warnings if finding.code == _CUT_SHORT]
+        return files, heard, [*heard.outcome.errors, *cut_short]
 
     def _ask(self, judges_paging: bool = False) -> tuple[TaskFiles, Heard]:
         self._draft.write(self._edits)
@@ -145,6 +140,7 @@ class FromUrl:
             outcomes = [outcome for steps in try_task(session, files).values() for outcome in steps]
         if errors := [finding for finding in findings_in(outcomes) if not finding.warning]:
             self._draft.doubts.append(f"the replies do not load, so nothing was recorded.\n{errors[0]}")
+            self._draft.can_load = False
             return
         for note in (note for outcome in outcomes for note in outcome.notes):
             self._draft.notes.append(re.sub(r" \(--haulwork-limit\)$", "", f"{note[0].upper()}{note[1:]}") + ".")
@@ -163,8 +159,27 @@ def _media_type_to_ask_for(reply: Reply) -> str | None:
     return "application/json" if is_markup else None
 
 
-def _pages(heard: Heard) -> str:
-    return counted(len(heard.replies), "page")
+def _ways_to_send(pointers: list[Sign]) -> list[dict[str, Any]]:
+    """The `pagination` to try for a cursor whose param the reply does not name. A wrong one gives the same page."""
+    for sign in pointers:
+        if sign.kind == "token" and not sign.is_header:
+            params = [sign.name.rpartition(".")[2], "page" if isinstance(sign.value, int) else "cursor"]
+            return [
+                {"type": "cursor", "cursor_path": sign.name, "cursor_param": name} for name in dict.fromkeys(params)
+            ]
+    return []
+
+
+def _note_on_one_page(request: Request, records: Any, pointers: list[Sign]) -> str:
+    """Some APIs cut a list short and give no sure sign of it."""
+    count = len(records) if isinstance(records, list) else 0
+    asked = [values[0] for name, values in request.query.items() if means(name, "size")]
+    if pointers:
+        return f"Only one page is read, though {pointers[0]} may lead to another. If it does, add `pagination`."
+    if str(count) in asked or count in _USUAL_PAGE_SIZES:
+        note = f"The reply shows no next page, but it has exactly {count:,} records."
+        return f"{note} If the API has more, add `pagination`."
+    return "The reply shows no next page."
 
 
 class _AskingOnce:

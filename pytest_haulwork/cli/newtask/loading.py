@@ -13,12 +13,7 @@ from pytest_haulwork.core.findings import counted, listing
 def take_records(draft: Draft, records: FoundRecords) -> None:
     """dapu has no `records_path`, so there the json action's `extract` leads to the records."""
     if records.doubt:
-        key = "`extract` in a json action" if draft.runner == "dapu" else "`records_path` in `api_source`"
-        draft.doubts.append(
-            f"the records cannot be told, since {records.doubt}. So the task only fetches.\n"
-            f"Set {key}, or change the request.\n"
-            f"Once there is a recording or a schema, `haulwork infer {draft.task_id} --write` adds the table."
-        )
+        draft.doubt_records(records.doubt)
     elif draft.runner != "dapu":
         draft.source["records_path"] = records.path
     if records.note:
