@@ -182,6 +182,20 @@ def test_write_only_lists_what_would_turn_a_test_red(project, haulwork):
     assert project.contents() == before
 
 
+def test_write_breaks_no_dependent_task(project, haulwork):
+    copy = {
+        "haulwork.yaml": task({"do": "runsql", "file": "q.sql"}, depends=[ITEMS]),
+        "q.sql": "TRUNCATE copy; INSERT INTO copy SELECT * FROM items",
+        "ver/001.sql": "CREATE TABLE copy (id int, name text)",
+    }
+    files = {f"/routes/shop/public/copy/{name}": content for name, content in copy.items()}
+    test = scenario(fake([{"id": 1, "name": "a", "v": 1}]))
+    ddl = "CREATE TABLE items (id int PRIMARY KEY, name text)"
+    before = project.write(route=OWN, task=SIMPLE, ddl=ddl, test=test, files=files).contents()
+    status, output = haulwork("infer", ITEMS, "--write")
+    assert (status, "copy/q.sql" in output, project.contents()) == (2, True, before), output
+
+
 def test_write_leaves_a_shared_list_alone(project, haulwork):
     text = f"x-cols: &cols\n- {ID}\n{HEAD}  cols: *cols\n"
     before = project.write(task=text, test=scenario(fake([{"id": 1, "v": 1}]))).contents()
@@ -246,7 +260,8 @@ def test_rows_without_a_key_still_get_their_params(infer):
         ([{"stopId": number} for number in range(10)], ["stop_id"]),
         ([{"stopId": 1}, {"stopId": 2}], []),
         ([{"customerId": "a", "sum": 1}, {"customerId": "b", "sum": 1}], []),
-        ([{"sum": 1, "paperId": "a"}, {"sum": 1, "paperId": "b"}], []),
+        ([{"sum": 1, "paperId": "a"}, {"sum": 1, "paperId": "b"}], ["paper_id"]),
+        ([{"sum": 1, "paperId": name, "venueId": name} for name in "ab"], []),
         ([{"paperId": "a", "n": 1}, {"paperId": "a", "n": 2}], []),
     ],
 )

@@ -68,7 +68,9 @@ def not_superseded(workspace: Workspace, entries: list[Entry]) -> list[Entry]:
     """Of replies in the order of their saving, those that no later run has fetched again."""
     known = _provenances(entries)
     last_runs = {source.request: source.run for source in known.values()}
-    twins = {jsontext.frozen(entry.params): entry.file for entry in entries if entry.file in known}
+    twins: dict[object, str] = {}
+    if len(known) < len(entries):
+        twins = {jsontext.frozen(entry.params): entry.file for entry in entries if entry.file in known}
 
     def is_current(entry: Entry) -> bool:
         if source := known.get(entry.file):

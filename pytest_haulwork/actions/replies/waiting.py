@@ -29,28 +29,25 @@ class Waiting:
         self._staying: set[str] = set()  # in a shared index, for a load of their own window
         self._aside: list[Read] = []
         workspace = context.workspace
-        own = _Pointer(context, load, workspace, path)
-        self._pointers = [*self._in_checkout(path), own]
+        self._path = path
+        self._pointers = [*self._in_checkout(path), _Pointer(context, load, workspace, path)]
         entries = [entry for pointer in self._pointers for entry in pointer.entries]
         if not (entries or workspace.exists(path)):
             raise missing_file(context, load.origin)
         if load.is_index:
             entries = self._without_other_windows(not_superseded(workspace, entries))
         self.entries = entries  # the oldest first, so that the newest wins a merge
-        self._latest = _last_read(load, entries)
-        if workspace.exists(path) and not workspace.outlives_run(path):
-            self._latest = _last_read(load, own.entries)
         if load.strategy == "replace":
             # Had an earlier read been loaded, this load would delete its rows, or with `within` only some of them.
             if load.within:
                 self.leave_out(self.earlier_reads())
-            self.entries = self._latest
+            self.entries = self._last_read()
 
     def earlier_reads(self) -> list[Read]:
         """Those among `entries` that came before the last one. A test has none."""
         if self._context.workspace.is_scratch:
             return []
-        latest = {entry.file for entry in self._latest}
+        latest = {entry.file for entry in self._last_read()}
         reads: dict[str, Read] = {}
         for entry in self.entries:
             if entry.file not in latest:
@@ -99,6 +96,8 @@ class Waiting:
 
     def _without_other_windows(self, entries: list[Entry]) -> list[Entry]:
         """Another window's replies would be appended again when that window is caught up."""
+        if not self._context.workspace.outlives_run(self._path):
+            return entries
         windows = {entry.file: window for entry in entries if (window := _window_of(entry))}
         if not (windows and self._appends_by_window()):
             return entries
@@ -115,15 +114,18 @@ class Waiting:
     def _appends_by_window(self) -> bool:
         return any(found.appends and found.action is self._load for found in windowed_actions(self._context.files))
 
+    def _last_read(self) -> Read:
+        """This run's own, where it has one, though that may be an empty index."""
+        workspace = self._context.workspace
+        has_own = workspace.exists(self._path) and not workspace.outlives_run(self._path)
+        entries = self._pointers[-1].entries if has_own else self.entries
+        return of_last_runs(entries) if self._load.is_index else entries[-1:]
+
     def _read_name(self, entry: Entry) -> str:
         if not self._load.is_index:
             return entry.file
         source = ReplyProvenance.in_name(entry.file)
         return source.run if source else ""
-
-
-def _last_read(load: JsonLoad, entries: list[Entry]) -> Read:
-    return of_last_runs(entries) if load.is_index else entries[-1:]
 
 
 def _window_of(entry: Entry) -> Window | None:

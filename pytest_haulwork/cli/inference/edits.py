@@ -24,12 +24,12 @@ class Edits:
     def write(self, path: Path, text: str) -> None:
         try:
             self._before.setdefault(path, path.read_bytes() if path.exists() else None)
-            self.make_folder(path.parent)
+            self._make_folder(path.parent)
             _replace(path, text.encode())
         except OSError as error:
             raise HaulworkError(f"{short_path(path)} cannot be written: {error.strerror}") from None
 
-    def make_folder(self, folder: Path) -> None:
+    def _make_folder(self, folder: Path) -> None:
         """If it is new, undoing removes it with all that it then holds."""
         for step in reversed((folder, *folder.parents)):
             if not step.exists():

@@ -12,7 +12,7 @@ from pytest_haulwork.schemas.fields import RecordField, snake_case
 _SURE_NAMES = ("id", "uuid", "guid", "pk", "rowid", "uid", "gid", "objectid", "object_id")
 _REGISTERED_NAMES = ("doi", "isbn", "pmid", "orcid", "arn", "urn", "identifier")
 _LIKELY_NAMES = ("key", "sku", "code", "slug", "number", "nr", "no", "line", "line_no", "line_number", "position")
-# A record of any kind may start with the id of one of these, and then only refers to it.
+# A record of any kind may hold the id of one of these, and then only refers to it.
 _OFTEN_REFERRED_TO = re.compile(
     r"(?:^|_)(?:user|customer|client|account|owner|author|parent|tenant|org|organi[sz]ation|company|group|team|project"
     r"|product|item|order|store|shop|category|type|status|country|device|sensor|station|session|employee|member)_id$"
@@ -36,7 +36,7 @@ def key_field(
     names += _REGISTERED_NAMES
     most_rows = max((len(_distinct(rows)) for rows in lists), default=0)
     if most_rows > 1:
-        names += [*_leading_id(level, most_rows), *_LIKELY_NAMES]
+        names += [*_own_id(level, most_rows), *_LIKELY_NAMES]
     candidates = (by_name[name] for name in names if name in by_name)
     return next((field for field in candidates if tells_apart([field.path], lists)), None)
 
@@ -57,14 +57,14 @@ def tells_apart(paths: list[str], lists: list[list[Any]]) -> bool:
     return True
 
 
-def _leading_id(level: RowLevel, rows: int) -> list[str]:
-    """A record that has no `id` usually starts with its own under a longer name, such as `paperId`."""
-    first = next(iter(level.fields), None)
-    if first is None or not first.word.endswith("_id") or _OFTEN_REFERRED_TO.search(first.word):
+def _own_id(level: RowLevel, rows: int) -> list[str]:
+    """A record that has no `id` may have its own under a longer name, such as `paperId`: first, or as its only id."""
+    ids = [field for field in level.fields if field.word.endswith("_id")]
+    if not ids or (len(ids) > 1 and ids[0] is not level.fields[0]) or _OFTEN_REFERRED_TO.search(ids[0].word):
         return []
-    if first.type == "int" and rows < _ENOUGH_NUMBERS:
+    if ids[0].type == "int" and rows < _ENOUGH_NUMBERS:
         return []
-    return [first.word]
+    return [ids[0].word]
 
 
 def own_fields(level: RowLevel) -> list[RecordField]:

@@ -24,7 +24,7 @@ _PASTE = "run `haulwork infer` without --write, and paste what you need"
 def write_additions(session: Session, files: TaskFiles, proposals: list[LoadProposal]) -> list[str]:
     """Gives the lines that say what it did, and what it left. The task's own tests judge each attempt."""
     writer = _Additions(session, files, proposals)
-    before = try_task(session, files)
+    before = _outcomes(session, files)
     while True:
         with closing(Edits()) as edits:
             lines = writer.write(edits)
@@ -38,10 +38,21 @@ def write_additions(session: Session, files: TaskFiles, proposals: list[LoadProp
             return [*writer.left_out_lines(), *lines]
 
 
+def _outcomes(session: Session, files: TaskFiles) -> dict[str, list[Outcome]]:
+    """Also of the tasks that depend on this one, since a new column changes what their `SELECT *` gives."""
+    outcomes = try_task(session, files)
+    project = files.project
+    for other in project.active_task_ids:
+        if other != files.task.id and files.task.id in project.with_dependencies([other]):
+            for name, steps in try_task(session, project.files(other)).items():
+                outcomes[f"{other}::{name}"] = steps
+    return outcomes
+
+
 def _new_findings(session: Session, files: TaskFiles, before: dict[str, list[Outcome]]) -> list[tuple[str, Finding]]:
     """What the scenarios that passed before have come to say, each finding with its scenario."""
     with reopened(session, files.project.routes, files.task.id) as (fresh, edited):
-        after = try_task(fresh, edited)
+        after = _outcomes(fresh, edited)
     findings = []
     for name, outcomes in before.items():
         if any(outcome.errors for outcome in outcomes):

@@ -41,26 +41,19 @@ def from_document(
     draft.source["openapi"] = {"file": quote(Path(file).as_posix()), "operation_id": operation.id}
     try:
         outline = outline_of(api.schema_for(operation, operation.success_status, accept=""))
-        records = (
-            find_records(outline, draft.nouns) if outline else FoundRecords(doubt="the reply's schema lists no fields")
-        )
+        records = find_records(outline, draft.nouns)
     except Unchecked as reason:
         records = FoundRecords(doubt=str(reason))
-    proposal = None
-    if not records.doubt:
-        draft.write(edits)
-        proposal = _proposal(session, draft, records)
-    take_records(
-        draft, records if proposal or records.doubt else FoundRecords(doubt="the schema lists none of their fields")
-    )
-    if proposal is None:
-        draft.write(edits)
-        return
-    if not proposal.evidence.records.is_single:
-        described_paging(draft, api, operation, outline)
-    write_load(draft, edits, proposal, records)
-    write_table(draft, edits, proposal)
-    _write_optional(draft, edits, proposal)
+    take_records(draft, edits, records)
+    proposal = None if records.doubt else _proposal(session, draft, records)
+    if proposal:
+        if not proposal.evidence.records.is_single:
+            described_paging(draft, api, operation, outline)
+        write_load(draft, edits, proposal, records)
+        write_table(draft, edits, proposal)
+        _write_optional(draft, edits, proposal)
+    elif not records.doubt:
+        take_records(draft, edits, FoundRecords(doubt="the schema lists none of their fields"))
 
 
 def _open(session: Session, location: str) -> OpenApi:

@@ -45,17 +45,15 @@ class FromUrl:
         files, heard = self._first_reply()
         request, reply = heard.exchanges[0]
         records = find_records(reply.json, draft.nouns)
-        take_records(draft, records)
+        take_records(draft, self._edits, records)
         if records.doubt:
-            draft.write(self._edits)
             return
         if paged := self._all_pages(request, reply, records):
             files, heard = paged
         fetch = replace(files.task.fetches[0], records_path=records.path)
         evidence = from_samples({"live": values_of(heard.replies)}, files, fetch, None)
         if not evidence.records.fields:
-            take_records(draft, FoundRecords(doubt="the reply's objects hold no fields"))
-            draft.write(self._edits)
+            take_records(draft, self._edits, FoundRecords(doubt="the reply's objects hold no fields"))
             return
         proposal = LoadProposal(files.task, fetch, None, evidence)
         write_load(draft, self._edits, proposal, records)

@@ -10,7 +10,7 @@ from pytest_haulwork.cli.newtask.records import FoundRecords
 from pytest_haulwork.core.findings import counted, listing
 
 
-def take_records(draft: Draft, records: FoundRecords) -> None:
+def take_records(draft: Draft, edits: Edits, records: FoundRecords) -> None:
     """dapu has no `records_path`, so there the json action's `extract` leads to the records."""
     if records.doubt:
         draft.doubt_records(records.doubt)
@@ -18,6 +18,7 @@ def take_records(draft: Draft, records: FoundRecords) -> None:
         draft.source["records_path"] = records.path
     if records.note:
         draft.notes.append(records.note)
+    draft.write(edits)
 
 
 def write_load(draft: Draft, edits: Edits, proposal: LoadProposal, records: FoundRecords) -> None:

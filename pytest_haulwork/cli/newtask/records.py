@@ -34,7 +34,7 @@ def find_records(value: Any, nouns: list[str]) -> FoundRecords:
     if isinstance(value, list):
         return _at_the_top(value)
     if not isinstance(value, dict) or not value:
-        return FoundRecords(doubt="the reply holds no fields")
+        return FoundRecords(doubt="no field of the reply is known")
     lists = _lists_in(value)
     wanted = {snake_case(noun) for noun in nouns}
     for names in (wanted, _USUAL_NAMES):
