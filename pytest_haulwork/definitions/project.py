@@ -39,13 +39,37 @@ class ServerSpec(Struct, frozen=True):
     source: Map
 
 
-class TaskFiles(Struct, frozen=True):
+class TaskFiles(Struct, frozen=True, dict=True):
+    """A task's files. Its test file and recording are read on first need, as building the warehouse needs neither."""
+
     project: "Project"
     task: Task
-    tests: Tests
     definition: CheckedFile
     route: CheckedFile
-    checked: tuple[CheckedFile, ...]  # every YAML file that the task depends on
+
+    @cached_property
+    def tests(self) -> Tests:
+        folder = self.task.folder
+        content = self._test_file.content
+        recording = self._recording_file.content if self._recording_file else None
+        return Tests(content, folder, recording, read_contract(content.child("contract"), folder))
+
+    @property
+    def checked(self) -> list[CheckedFile]:
+        """Every YAML file that the task depends on."""
+        project = self.project
+        shared = [project.settings, project.changes, project.agents, project.conf.file]
+        files = [self.definition, self.route, self._test_file, *shared]
+        return [*files, self._recording_file] if self._recording_file else files
+
+    @cached_property
+    def _test_file(self) -> CheckedFile:
+        return _optional(self.task.folder / TEST_FILE, "test")
+
+    @cached_property
+    def _recording_file(self) -> CheckedFile | None:
+        path = self.task.folder / RECORDING_FILE
+        return check_file(path, "recording") if os.path.exists(path) else None
 
     @property
     def ignored(self) -> set[str]:
@@ -110,23 +134,13 @@ class Project:
             self._routes[route_name] = _optional(self.routes / route_name / "route.yaml", "route")
         route = self._routes[route_name]
         definition = check_file(folder / DEFINITION_FILE, "definition")
-        test = _optional(folder / TEST_FILE, "test")
-        recording_path = folder / RECORDING_FILE
-        recording = check_file(recording_path, "recording") if os.path.exists(recording_path) else None
         task = build_task(task_id, folder, definition.content, route.content)
-        contract = read_contract(test.content.child("contract"), folder)
-        tests = Tests(test.content, folder, recording.content if recording else None, contract)
-        checked = (
-            definition,
-            route,
-            test,
-            self.settings,
-            self.changes,
-            self.agents,
-            self.conf.file,
-            *filter(None, [recording]),
-        )
-        return TaskFiles(self, task, tests, definition, route, checked)
+        return TaskFiles(self, task, definition, route)
+
+    def read_definitions(self) -> None:
+        """Read now what building the warehouse will need."""
+        for task_id in self.task_ids:
+            self.files(task_id)
 
     @cached_property
     def settings(self) -> CheckedFile:

@@ -51,9 +51,11 @@ class RowOrigins:
 
     def __init__(self) -> None:
         self.runs: list[TaskRows] = []
+        self._by_task: dict[str, list[Origin]] = {}
 
-    def add(self, *runs: TaskRows) -> None:
-        self.runs += runs
+    def add(self, rows: TaskRows) -> None:
+        self.runs.append(rows)
+        self._by_task.setdefault(rows.task_id, []).append(rows.origin)
 
     def key_of(self, source: Source) -> tuple[str, ...]:
         """What the rows of a scenario are kept under. An export's also depend on what others did to its source."""
@@ -68,7 +70,8 @@ class RowOrigins:
 
     def of_task(self, task_id: str) -> Origin | None:
         """The origin of a task's rows, or None if it has not run here."""
-        return self.of_table(0, [task_id])
+        origins = self._by_task.get(task_id)
+        return combined(origins) if origins else None
 
     def of_table(self, oid: int, loaders: Collection[str] = ()) -> Origin | None:
         """The origin of a table's rows, or None if neither its own tasks nor any other has written there."""

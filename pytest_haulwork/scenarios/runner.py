@@ -44,7 +44,7 @@ def start_scenario(
     sources = [Source(files, scenario), *plan.values()]
     in_postgres = in_postgres or any(needs_postgres(session, source.files, source.scenario) for source in sources)
     if with_given:
-        sandbox.has_usual_rows = _builds_on_usual_rows(files, plan)
+        sandbox.spares_usual_rows = _spares_usual_rows(sandbox, files, plan)
     setup = scenario.setup if with_setup and scenario.kind != "fed" else ()  # seed rows must lead to no request
     store = ScratchStore(sandbox, files, setup, in_postgres)
     if store.in_postgres:
@@ -55,9 +55,10 @@ def start_scenario(
     return run
 
 
-def _builds_on_usual_rows(files: TaskFiles, plan: Plan) -> bool:
+def _spares_usual_rows(sandbox: Sandbox, files: TaskFiles, plan: Plan) -> bool:
+    """Whether the scenario can run among the usual rows of other tasks, without having them undone."""
     if not plan:
-        return not files.task.depends
+        return sandbox.is_repeatable and not files.task.depends
     return all(source.is_usual for source in plan.values())
 
 

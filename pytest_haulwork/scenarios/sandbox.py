@@ -46,7 +46,7 @@ class Sandbox:
         self.has_real_values = False  # whether its tables have got production's rows
         self._has_prepared_files = False
         self._folders: list[Path] = []
-        self.has_usual_rows = True  # whether its scenario builds on no others than the usual rows of other tasks
+        self.spares_usual_rows = True  # whether its scenario can run without undoing other tasks' usual rows
         self.is_repeatable = False  # whether a scenario that has met other scenarios' rows can be run again
         self._has_met_strangers = False
         self._original: Sandbox = self
@@ -154,7 +154,7 @@ class Sandbox:
             self.database()
             return self._own
         if self._borrowed is None:
-            self._borrowed = self.warehouse.lend(self.has_usual_rows)
+            self._borrowed = self.warehouse.lend(self.spares_usual_rows)
         return self._borrowed
 
     def new_layer(self, tables: Collection[tuple[str, str]], is_alone: bool) -> "Changes":

@@ -41,25 +41,25 @@ class Warehouse:
         self._timeout = timeout
         self._template: str | None = None
         self._free: SharedDatabase | None = None
-        self._spare: SharedDatabase | None = None  # for scenarios that would undo the usual rows of many
-        self._lent: dict[SharedDatabase, bool] = {}  # with whether it is the spare one
+        self._second: SharedDatabase | None = None  # for scenarios that would undo the usual rows of many
+        self._lent: dict[SharedDatabase, bool] = {}  # with whether it is the second one
         self._own_settings: set[str] = set()
         self._start()
 
-    def lend(self, has_usual_rows: bool = True) -> SharedDatabase:
+    def lend(self, spares_usual_rows: bool = True) -> SharedDatabase:
         """A database that holds the warehouse, and the layers that earlier scenarios have left.
 
-        `has_usual_rows` says that the scenario wants no others than the usual rows in the tables that it builds on.
+        A scenario that would undo the usual rows of many tasks gets a second one.
         """
         self._start_again_if_roles_changed()
-        is_spare = not has_usual_rows and self._free is not None and len(self._free.layers) > _FEW_LAYERS
-        if is_spare:
-            shared, self._spare = self._spare, None
+        is_second = not spares_usual_rows and self._free is not None and len(self._free.layers) > _FEW_LAYERS
+        if is_second:
+            shared, self._second = self._second, None
         else:
             shared, self._free = self._free, None
         shared = shared or self._shared(self._copy_of(self._made_template()))
         shared.start_scenario()
-        self._lent[shared] = is_spare
+        self._lent[shared] = is_second
         return shared
 
     def take(self) -> LayeredDatabase:
@@ -119,16 +119,16 @@ class Warehouse:
         self.cluster.discard(database.name)
 
     def close(self) -> None:
-        for layered in filter(None, (self._free, self._spare, *self._lent)):
+        for layered in filter(None, (self._free, self._second, *self._lent)):
             layered.close()
-        self._free = self._spare = None
+        self._free = self._second = None
 
     def _keep(self, shared: SharedDatabase) -> None:
-        is_spare = self._lent.pop(shared, False)
-        if shared.is_spoilt or not shared.database.is_idle or (self._spare if is_spare else self._free):
+        is_second = self._lent.pop(shared, False)
+        if shared.is_spoilt or not shared.database.is_idle or (self._second if is_second else self._free):
             shared.close()
-        elif is_spare:
-            self._spare = shared
+        elif is_second:
+            self._second = shared
         else:
             self._free = shared
 

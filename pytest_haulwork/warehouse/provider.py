@@ -97,7 +97,7 @@ class Postgres:
             self._stop_server()
         if project not in self._warehouses:
             self.start(project)
-            project.active_task_ids  # noqa: B018 - read while the server starts
+            project.read_definitions()  # while the server starts
             from pytest_haulwork.warehouse.databases import Warehouse
 
             self._warehouses[project] = Warehouse(self._connected(), project, self._timeout)

@@ -46,7 +46,7 @@ class Recorded(Written):
 
     def transport(self) -> Transport:
         super().transport()
-        self.fake_transport.remedy = "the task has changed since it was recorded: run --haulwork-record"
+        self.fake_transport.remedy = "the task has changed since it was recorded: record again with --haulwork-record"
         return self.fake_transport
 
     def own_fakes(self) -> list[Fake]:
