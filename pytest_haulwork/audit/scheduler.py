@@ -5,8 +5,9 @@ from datetime import timedelta
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from pytest_haulwork.core.findings import Finding, counted
+from pytest_haulwork.core.findings import Finding, Position, counted
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.keys.task import PARTS_OF_THE_DAY
@@ -18,6 +19,7 @@ from pytest_haulwork.sql.database import Database
 
 _DAY = timedelta(days=1)
 _HOUR = timedelta(hours=1)
+_CLOCKS_DIFFER_BY = timedelta(minutes=5)
 # A watermark is the source's own time, which dapu stores as if it were the warehouse's.
 _FURTHEST_ZONE = timedelta(hours=14)
 
@@ -33,7 +35,7 @@ _TABLES = """SELECT relname FROM pg_catalog.pg_class JOIN pg_catalog.pg_namespac
 _ENTRY = f"""SELECT coalesce(e.table_version, 0), e.needs_versioning IS TRUE, r.actions IS NOT NULL,
         coalesce(e.keep_pause, '{USUAL_PAUSE}')::text, ARRAY[e.run_morning, e.run_workhours, e.run_evening],
         now() - e.last_end_ts, now() - coalesce(e.def_ts, e.last_start_ts, e.created_ts),
-        CASE WHEN e.synced_until_ts > now() + %s THEN e.synced_until_ts::text END
+        e.synced_until_ts::text, extract(epoch FROM e.synced_until_ts)::float8 - extract(epoch FROM now())::float8
     FROM {{}} r, jsonb_to_record(to_jsonb(r)) AS e (table_version int, needs_versioning bool, keep_pause interval,
         run_morning bool, run_workhours bool, run_evening bool, last_start_ts timestamptz, last_end_ts timestamptz,
         def_ts timestamptz, created_ts timestamptz, synced_until_ts timestamptz)
@@ -63,7 +65,8 @@ class RegistryEntry(Struct, frozen=True):
     parts_of_the_day: list[bool | None]
     since_end: timedelta | None  # of the last run, failed or not; None after each change to the task
     since_change: timedelta | None
-    future_watermark: str | None
+    watermark: str | None
+    watermark_lead: float | None  # in seconds from now; it may be infinite
 
 
 class _Job(Struct, frozen=True):
@@ -89,18 +92,13 @@ class Scheduler:
         return table in self._present
 
     def entry_of(self, task_id: str) -> RegistryEntry | None:
-        rows = self._read("registry", _ENTRY, _FURTHEST_ZONE, task_id)
+        rows = self._read("registry", _ENTRY, task_id)
         return RegistryEntry(*rows[0]) if rows else None
 
     def not_running(self, task: Task, entry: RegistryEntry) -> Iterator[Finding]:
         """A task that is stopped or failing is not also said to be late."""
         where = task.source.at()
-        if entry.future_watermark:
-            message = f"dapu reads nothing new: the task's watermark, {entry.future_watermark}, lies in the future"
-            remedy = (
-                f"correct the source's row of that time, and set `synced_until_ts` back in {self._name('registry')}"
-            )
-            yield rule("not-running", where, message, remedy)
+        yield from self._future_watermark(where, entry)
         overrides = dict(self._read("reconf", _OVERRIDES, task.id))
         jobs = self._jobs_of(task.id)
         causes = [*self._stops(task, overrides), *self._failures(jobs)]
@@ -108,6 +106,19 @@ class Scheduler:
             causes += self._lateness(task, entry, overrides, jobs)
         for message, remedy in causes:
             yield rule("not-running", where, message, remedy)
+
+    def _future_watermark(self, where: Position, entry: RegistryEntry) -> Iterator[Finding]:
+        """It only warns where a source in another time zone would explain it."""
+        lead = entry.watermark_lead or 0
+        if lead <= _CLOCKS_DIFFER_BY.total_seconds():
+            return
+        message = f"the task's watermark, {entry.watermark}, lies in the future, and dapu reads no row before it"
+        remedy = f"correct the source's row of that time, and set `synced_until_ts` back in {self._name('registry')}"
+        if lead > _FURTHEST_ZONE.total_seconds():
+            yield rule("not-running", where, message, remedy)
+        else:
+            remedy = f"unless the source's time zone is that far ahead, {remedy}"
+            yield replace(rule("not-running", where, message, remedy), warning=True)
 
     def _stops(self, task: Task, overrides: dict[str, str]) -> Iterator[tuple[str, str]]:
         if self._read("stopper", _PAUSED) == [(True,)]:

@@ -42,6 +42,7 @@ def registered(production):
         (ended("4 days"), "has not finished this task for 4 days, though its `keep_pause` is 23:00:00"),
         ("UPDATE meta.registry SET def_ts = now() - interval '5 days'", "for 5 days"),
         ("UPDATE meta.registry SET synced_until_ts = '2999-01-01'", "watermark, 2999-01-01"),
+        ("UPDATE meta.registry SET synced_until_ts = 'infinity'", "watermark, infinity"),
     ],
 )
 def test_a_task_that_dapu_does_not_run(audit, production, state, said):
@@ -56,7 +57,7 @@ def test_a_task_that_dapu_does_not_run(audit, production, state, said):
         ended("20 days") + reconf("keep_pause", "7 days"),
         reconf("blacklist", "no"),
         job(13, "2 days", 3) + job(1, "1 day", 2),
-        "UPDATE meta.registry SET synced_until_ts = now() + interval '3 hours'",
+        "UPDATE meta.registry SET synced_until_ts = now() + interval '1 minute'",
     ],
 )
 def test_a_task_that_runs_is_not_reported(audit, production, state):
@@ -82,6 +83,11 @@ def test_a_task_that_only_depends_starts(audit, production, state, is_late):
     run = audit(task=SIMPLE | {"depends": [SOURCE]}, files=files)
     assert run["items/haulwork.yaml::audit"] == ("failed" if is_late else "passed")
     assert (f"though {SOURCE}, which starts it" in run.output) == is_late
+
+
+def test_a_watermark_that_a_time_zone_may_explain_warns(audit, production):
+    production.execute("UPDATE meta.registry SET synced_until_ts = now() + interval '3 hours'")
+    audit().is_green().says("lies in the future", "time zone")
 
 
 def test_files_before_upgrade_after_are_not_pending(audit, production):
