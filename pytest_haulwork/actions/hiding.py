@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -21,12 +20,20 @@ Environment = Callable[[str], str | None]
 
 # A message may have cut a value short, so only its start is looked for.
 _START = 24
-_IN_COLUMN = f"""SELECT DISTINCT {{column}}::text FROM {{table}}
-    WHERE length({{column}}::text) >= {SHORTEST_HIDDEN} AND strpos({{text}}, left({{column}}::text, {_START})) > 0"""
-_IN_DOCUMENT = f"""SELECT DISTINCT pair ->> 'key', pair ->> 'value' FROM {{table}},
-        jsonb_path_query({{column}}::jsonb, 'strict $.** ? (@.type() == "object").keyvalue()') AS pair
-    WHERE jsonb_typeof(pair -> 'value') IN ('string', 'number') AND length(pair ->> 'value') >= {SHORTEST_HIDDEN}
-        AND strpos({{text}}, left(pair ->> 'value', {_START})) > 0"""
+_QUOTED = r'"((?:[^"\\\n…]|\\.)+)["…]'
+_PUNCTUATION = " +-()"
+# SQL often changes a value's case or drops its punctuation. Ten characters leave the day of a timestamp.
+_IS_MENTIONED = f"""length(value) >= {SHORTEST_HIDDEN} AND (strpos({{text}}, left(value, {_START})) > 0
+    OR strpos(lower(translate({{quotes}}, '{_PUNCTUATION}', '')),
+        lower(translate(left(value, 10), '{_PUNCTUATION}', ''))) > 0)"""
+_IN_COLUMN = (
+    f"SELECT DISTINCT value FROM (SELECT {{column}}::text FROM {{table}}) AS cell (value) WHERE {_IS_MENTIONED}"
+)
+_IN_DOCUMENT = f"""SELECT DISTINCT key, value FROM (
+        SELECT pair ->> 'key', pair ->> 'value' FROM {{table}},
+            jsonb_path_query({{column}}::jsonb, 'strict $.** ? (@.type() == "object").keyvalue()') AS pair
+        WHERE jsonb_typeof(pair -> 'value') IN ('string', 'number')) AS field (key, value)
+    WHERE {_IS_MENTIONED}"""
 
 _credentials: WeakKeyDictionary[Project, dict[str, tuple[set[str], set[str]]]] = WeakKeyDictionary()
 
@@ -63,29 +70,47 @@ def hide_stored_values(secrets: Secrets, files: TaskFiles, database: "Database",
 
 
 def stored_hidden_values(files: TaskFiles, database: "Database", text: str, in_documents: bool = True) -> list[str]:
-    """The hidden values of a task's table whose start stands in the text."""
+    """The hidden values of a task's table that the text holds, each as the text spells it."""
     import psycopg
-    from psycopg import sql
 
-    from pytest_haulwork.sql.names import quoted, quoted_table
+    text = re.sub("[\0\ud800-\udfff]", " ", text)
+    quotes = re.findall(_QUOTED, text)
+    try:
+        with database.trial():
+            values = list(_candidates(files, database, text, "\n".join(quotes), in_documents))
+    except (psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName):
+        return []
+    except psycopg.Error:  # it is closed to this user, or too large, so any quoted value may be one of its own
+        return quotes if any(map(hidden_fields_of(files).test_for_column, files.task.loaded_columns)) else []
+    return [form for value in values for form in _spellings(value, text, "\n".join(quotes))]
+
+
+def _candidates(files: TaskFiles, database: "Database", text: str, quotes: str, in_documents: bool) -> Iterator[str]:
+    from pytest_haulwork.sql.names import quoted, quoted_table, text_literal
 
     hidden = hidden_fields_of(files)
     table = quoted_table(files.task)
-    literal = sql.quote(re.sub("[\0\ud800-\udfff]", " ", text))
-    values: list[str] = []
-    # The table may be missing, or closed to this user; its rows cannot have been read then either.
-    with suppress(psycopg.Error), database.trial():
-        for column in database.execute(f"SELECT * FROM {table} LIMIT 0").description or []:
-            parts = {"column": quoted(column.name), "table": table, "text": literal}
-            if test := hidden.test_for_column(column.name):
-                values += [value for (value,) in database.execute(_IN_COLUMN.format(**parts)) if test(value)]
-            if column.type_display not in ("json", "jsonb") or not in_documents:
-                continue
-            for key, value in database.execute(_IN_DOCUMENT.format(**parts)).fetchall():
-                inner_test = hidden.test_for_field((column.name, key)) or test
-                if inner_test and inner_test(value):
-                    values.append(value)
-    return values
+    parts = {"table": table, "text": text_literal(text), "quotes": text_literal(quotes)}
+    for column in database.execute(f"SELECT * FROM {table} LIMIT 0").description or []:
+        parts["column"] = quoted(column.name)
+        if test := hidden.test_for_column(column.name):
+            yield from (value for (value,) in database.execute(_IN_COLUMN.format(**parts)) if test(value))
+        if column.type_display not in ("json", "jsonb") or not in_documents:
+            continue
+        for key, value in database.execute(_IN_DOCUMENT.format(**parts)).fetchall():
+            inner_test = hidden.test_for_field((column.name, key)) or test
+            if inner_test and inner_test(value):
+                yield value
+
+
+def _spellings(value: str, text: str, quotes: str) -> Iterator[str]:
+    """Other spellings count only inside quotes, or a person named Will would be found in our own words."""
+    if value[:_START] in text:
+        yield value
+    others = [value.upper(), value.lower(), value.title(), value.replace(" ", "T"), value.partition(" 00:00:00")[0]]
+    if re.fullmatch(r"[\d +()-]{8,}", value):
+        others.append(re.sub(r"\D", "", value))
+    yield from (other for other in others if other[:_START] in quotes)
 
 
 def _sources_of(files: TaskFiles) -> Iterator[TaskFiles]:

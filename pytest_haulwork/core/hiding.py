@@ -12,6 +12,7 @@ Keys = tuple[str, ...]  # the way to a field, without the places in lists
 ValueTest = Callable[[Any], bool]
 
 SMALLEST_PIN = 1000
+_DIGITS_OF_A_PHONE = 7
 
 # As in PostgreSQL's `Key (a, b)=(1, 2) already exists`.
 _KEY_AND_VALUES = r"\(([^=]{1,400})\)=\((.*)\)"
@@ -145,6 +146,15 @@ def _may_be_a_number(value: Any) -> bool:
     return _may_be_a_credential(value)
 
 
+def _is_a_long_number(value: Any) -> bool:
+    return type(value) in (str, int) and sum(map(str.isdecimal, str(value))) >= _DIGITS_OF_A_PHONE
+
+
+def _may_be_an_email(value: Any) -> bool:
+    """A mistyped address too, which its shape would not give away. One word is a status, such as `bounced`."""
+    return type(value) is str and not value.isalpha() and bool(re.search(r"@|[^\W\d]{2}", value))
+
+
 def _may_be_a_date(value: Any) -> bool:
     """Seconds since 1970 are negative for many people's births."""
     if type(value) is int:
@@ -173,6 +183,8 @@ def _looks_like_credential(name: str, value: Any) -> bool:
 _TESTS: dict[Holds, ValueTest] = {
     Holds.CREDENTIAL: _may_be_a_credential,
     Holds.PERSONAL_NUMBER: _may_be_a_number,
+    Holds.MAYBE_PERSONAL_NUMBER: _is_a_long_number,
+    Holds.EMAIL: _may_be_an_email,
     Holds.PERSON_NAME: _may_be_a_name,
     Holds.BIRTH_DATE: _may_be_a_date,
     Holds.STREET: _may_be_a_street,

@@ -35,6 +35,7 @@ _SHORTEST_REMNANT = 4
 _BEYOND_THE_CUT = 20_000  # characters, in which a secret that starts before the cut may end
 _MOST_SHOWN_PARTS = 1000  # of a large value, which is cut long before that
 _ELLIPSIS = re.compile(r"\.\.\.|…")
+_MOMENT = r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d).*"
 _SCHEME = re.compile(r"(?:bearer|basic|token|apikey) +", re.IGNORECASE)
 
 Shapes = Callable[[str], Iterable[Span]]
@@ -66,8 +67,13 @@ class Secrets:
         """Mask a hidden field's value also where it stands without its name, as in PostgreSQL's messages."""
         text = jsontext.as_text(value)
         is_common = len(text) < SHORTEST_HIDDEN or (text.isdecimal() and len(text) < _SHORTEST_REMNANT)
-        if not (is_common or isinstance(value, bool)):
-            self.add(text)
+        if is_common or isinstance(value, bool):
+            return
+        self.add(text)
+        if moment := re.fullmatch(_MOMENT, text):  # JSON and PostgreSQL spell it differently
+            day, clock = moment.groups()
+            for form in [day] if clock == "00:00:00" else [f"{day}T{clock}", f"{day} {clock}"]:
+                self.add(form)
 
     def add(self, value: object, label: str = MASK) -> None:
         """Mask this value from now on."""

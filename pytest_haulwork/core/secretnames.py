@@ -12,6 +12,8 @@ class Holds(Enum):
     CREDENTIAL = auto()
     MAYBE_CREDENTIAL = auto()  # `key` or `signature`: the value has to tell
     PERSONAL_NUMBER = auto()
+    MAYBE_PERSONAL_NUMBER = auto()  # `mobile` may be a count, and `account_number` a ledger's
+    EMAIL = auto()
     PERSON_NAME = auto()
     BIRTH_DATE = auto()
     STREET = auto()
@@ -50,11 +52,15 @@ _BEFORE_A_KEY_OF_DATA = _set(
 )
 _NUMBER_WORDS = ("number", "num", "nr", "no")
 _PERSONAL_NUMBERS = _set(
-    "tel telefon mobile fax msisdn iban bban ssn passport isikukood personnummer personalcode personalid idcode "
+    "tel telefon fax msisdn iban bban ssn passport isikukood personnummer personalcode personalid idcode "
     "nationalid nationalidentity nationalinsurance personalidentity identitycode socialsecurity bankaccount creditcard"
 )
-_BEFORE_A_PERSONAL_NUMBER = _set("personal identity id cell account card")
-_PEOPLE = _set("person contact customer employee patient student holder cardholder buyer recipient guest passenger")
+_BEFORE_A_PERSONAL_NUMBER = _set("personal identity id cell card mobile")
+_DEVICES = ("microphone", "headphone", "earphone", "smartphone", "iphone")
+_PEOPLE = _set(
+    "person contact customer employee patient student holder cardholder buyer recipient guest passenger applicant "
+    "candidate attendee subscriber beneficiary"
+)
 _NAME_PARTS = _set("first last middle given family full maiden birth legal real")
 # Each is how a name may end, with its words glued together and without a last `s`.
 _PERSONAL_ENDINGS = {
@@ -63,6 +69,8 @@ _PERSONAL_ENDINGS = {
     **dict.fromkeys(_set("surname forename fname lname eesnimi perenimi perekonnanimi"), Holds.PERSON_NAME),
     **dict.fromkeys(_set("dob birthday birthdate dateofbirth datebirth birthdt born bornon bornat"), Holds.BIRTH_DATE),
     **dict.fromkeys(_set("street streetaddres streetname streetline addressline addrline housenumber"), Holds.STREET),
+    **dict.fromkeys(_set("email emailaddres mailaddres epost"), Holds.EMAIL),
+    **dict.fromkeys(_set("mobile accountnumber accountnum accountnr accountno"), Holds.MAYBE_PERSONAL_NUMBER),
     **dict.fromkeys(_set("addres addr aadres"), Holds.MAYBE_STREET),
 }
 
@@ -110,7 +118,8 @@ def _personal_data(words: list[str]) -> Holds:
             return _PERSONAL_ENDINGS[ending]
         number_word = next((word for word in _NUMBER_WORDS if ending.endswith(word)), "")
         subject = ending.removesuffix(number_word).removesuffix("s")
-        if subject.endswith("phone") or subject in _PERSONAL_NUMBERS:
+        is_phone = subject.endswith("phone") and subject not in _DEVICES
+        if is_phone or subject in _PERSONAL_NUMBERS:
             return Holds.PERSONAL_NUMBER
         if number_word and subject in _BEFORE_A_PERSONAL_NUMBER:
             return Holds.PERSONAL_NUMBER

@@ -16,7 +16,8 @@ _NAMED_VALUE = r"""(?x)
     (?<![\w-]) (?P<name> [A-Za-z][\w-]{0,60}+ )
     (?: = (?P<bare> [^\s\0&;,"'<>\#\\]+ )
       | ["']? \ * (?: =>? | : ) \ * (?: " (?P<double> (?:[^"\\\n\0]|\\.)+ ) | ' (?P<single> (?:[^'\n\0]|'')+ ) )
-      | ["'] \ * : \ * (?P<number> -?\d+ ) )"""
+      | ["'] \ * : \ * (?P<number> -?\d+ (?:\.\d+)? )
+      | > (?P<element> [^<\n\0]++ ) (?=</) )"""
 _SQL_OPTION = r"(?i)\b(?:\w*password|\w*secret|\w+_key|\w+_token)\"?\s+(?:E?'((?:[^'\n\0]|'')+)|\$\w*\$([^$\n\0]+))"
 _TOKEN_SHAPE = r"""(?xa) (?=[-egxsrAh]) (?:  # a quick look at the first letter
     (?<![A-Za-z0-9]) eyJ[\w-]{5,}+ \. [\w-]{2,}+ \. [\w-]*
@@ -28,7 +29,9 @@ _EMAIL = r"(?<![\w.+-])\w[\w.+'-]{0,63}+@(?:[\w-]+\.)+(?!(?:png|jpe?g|gif|svg|we
 _STANDS_FOR_A_VALUE = r"(\w+ )?(%\w+%|\{\{.*|\*\*\*.*)"
 _RANDOM_LOOKING = r"\d.*[A-Za-z]|[A-Za-z].*\d|[a-z][A-Z].*[A-Z]"
 _KEY_OF_A_RECORD = r"(?i)(?:.*(?:customer|product|item|store|date|employee|invoice|business|hash|parent)[_-]?)key"
-_SERIAL_CODE = r"[A-Za-z]{0,12}(?:[-_]?[A-Z]{1,4})?[-_]?\d[\d_-]*"  # such as CUST00012
+_CODE = r"""(?x) [A-Za-z]{0,12} (?:[-_]?[A-Z]{1,4})? [-_]? \d[\d_-]*  # CUST00012
+    | [A-Z\d_-]{1,15}  # EU-WEST-1
+    | [a-z]{2,12} (?: [-_] [a-z]{2,12} ){1,2} [-_]? \d{1,2}  # garden-tools2"""
 _ACCOUNT_NUMBER = r"""(?xa) (?<![\w.+/-]) (?:
     (?P<iban> [A-Z]{2}\d\d (?: [A-Z\d]{11,30} | (?:\ [A-Z\d]{4}){2,7} (?:\ [A-Z\d]{1,3})? ) )
   | (?P<card> (?: 4\d{3} | 5[1-5]\d\d | 2[2-7]\d\d | 35\d\d | 6[025]\d\d ) (?: \d{12} | (?:[ -]\d{4}){3} )
@@ -38,7 +41,7 @@ _ACCOUNT_NUMBER = r"""(?xa) (?<![\w.+/-]) (?:
 def is_credential(name: str, value: str) -> bool:
     """For what an API says, where a `key` is usually a record's."""
     if held_by(name) is Holds.MAYBE_CREDENTIAL:
-        if name.lower().endswith("key") and (re.fullmatch(_KEY_OF_A_RECORD, name) or re.fullmatch(_SERIAL_CODE, value)):
+        if name.lower().endswith("key") and (re.fullmatch(_KEY_OF_A_RECORD, name) or re.fullmatch(_CODE, value)):
             return False
         return _looks_random(value, shortest=16 if name.lower() == "key" else 8)
     return held_by(name) is Holds.CREDENTIAL
@@ -50,8 +53,8 @@ def _is_placeholder(value: str) -> bool:
 
 
 def pairs_in(text: str, is_wanted: Callable[[str], bool], with_numbers: bool = True) -> Iterator[tuple[str, Span]]:
-    """The values of the wanted names in a URL, a form, JSON, SQL or a repr."""
-    if not any(sign in text for sign in "=\"'"):
+    """The values of the wanted names in a URL, a form, JSON, XML, SQL or a repr."""
+    if not any(sign in text for sign in "=\"'>"):
         return
     pattern = re.compile(_NAMED_VALUE)
     position = 0

@@ -10,7 +10,7 @@ from pytest_haulwork.definitions.task import Task
 
 
 def hidden_fields_of(files: TaskFiles) -> HiddenFields:
-    """The rule for a task's output. A column that a dependency lists stays hidden under the same name."""
+    """The rule for a task's output. What a dependency lists or keeps holds here too."""
     project = files.project
     listed = set(files.tests.redacted)
     kept = set(files.tests.kept)

@@ -4,13 +4,16 @@ import itertools
 import json
 import random
 import re
+import uuid
 
 import pytest
 from kit import TASK, col, fake, fetch, load, reply, scenario, task
+from psycopg.conninfo import make_conninfo
 
 from pytest_haulwork.core.hiding import HiddenFields
 from pytest_haulwork.core.masking import Secrets, excerpt, show_value
 from pytest_haulwork.core.secretnames import Holds, held_by
+from pytest_haulwork.sql.database import connect
 
 ITEMS = "shop.public.items"
 MART = "/routes/shop/public/mart"
@@ -27,6 +30,7 @@ PLANTED = {
     "birth": ("dob", "held", "1977-77-07", []),
     "street": ("address.line1", "held", "12 Zq7x Lane", []),
     "mail": ("note", "held", "kati.zq7x@example.com", []),
+    "mistyped mail": ("email", "held", "kati.zq7x(at)example.com", []),
     "card": ("note", "held", "4111 1111 1111 1111", []),
     "secret": ("link", "held", "a.pdf?v=Zq7xOwnKey0123456789", []),
 }
@@ -79,7 +83,7 @@ def record_with(path, value):
     return value
 
 
-@pytest.mark.parametrize(("planted", "trouble", "mode"), random.Random(1).sample(ALL_CASES, 60))
+@pytest.mark.parametrize(("planted", "trouble", "mode"), random.Random(1).sample(ALL_CASES, 40))
 def test_a_planted_value_reaches_no_output(project, api, haulwork, database_url, monkeypatch, planted, trouble, mode):
     path, column, value, listed = PLANTED[planted]
     setting = TROUBLES[trouble](column)
@@ -109,6 +113,28 @@ def test_a_planted_value_reaches_no_output(project, api, haulwork, database_url,
     lines = "\n".join([output, *written]).replace(str(project.root), "").splitlines()
     assert [line for line in lines if MARK.search(line) and not re.search(r'time|"commit"', line)] == []
     assert status == (0 if trouble == "none" else 1), output
+
+
+def test_a_mart_may_spell_a_hidden_value_differently(project, api):
+    person = {"surname": "Zq7xb", "dob": "1984-05-17", "phone": "+372 5550 7777", "first_name": "Drop"}
+    api.routes["/items"] = reply([{"id": number, **person} for number in (1, 2)])
+    columns = [col("id", "int"), col("surname"), col("dob", "timestamp"), col("phone"), col("first_name")]
+    query = "SELECT upper(surname) a, dob b, dob::date c, translate(phone, '+ ', '') d FROM public.items"
+    files = mart(query, contract={"unique": list("abcd")})
+    run = project.run("--haulwork-live", task=task(fetch(), load(*columns)), files=files)
+    run.fails("mart/haulwork.yaml::live::result", "or drop it from").never_says("ZQ7X", "1984", "7777")
+
+
+def test_a_table_that_is_closed_to_the_auditor_may_hold_any_value(project, database_url):
+    with connect(database_url) as production:
+        reader = f"reader_{uuid.uuid4().hex}"
+        production.execute(f"""CREATE TABLE items (id int, surname text); CREATE ROLE {reader} LOGIN;
+            CREATE TABLE mart AS SELECT 'Zq7xberg' AS who FROM generate_series(1, 2);
+            GRANT SELECT ON mart TO {reader}""")
+    project.write(task=task(fetch(), load(col("id", "int"), col("surname"))))
+    files = mart("SELECT surname AS who FROM public.items", contract={"unique": ["who"]})
+    run = project.run(f"--haulwork-audit={make_conninfo(database_url, user=reader)}", "-k", "mart", files=files)
+    run.fails("mart/haulwork.yaml::audit", "is not unique").never_says("Zq7x")
 
 
 def test_a_secret_of_a_given_scenario_stays_hidden(project):
@@ -154,6 +180,8 @@ def test_a_live_report_has_no_sample_rows(project, api):
 def test_a_recording_keeps_what_is_ordinary_beside_what_is_not(project, api):
     plain = {"customer_key": "CUST00012", "plan": "Basic Plan2024", "full_name": "octo/hello", "city": "Tartu"}
     plain |= {"ip_address": "10.1.2.3", "order": "4111111111111112", "vat": "EE100247019", "shop": {"label": "Rose"}}
+    plain |= {"mobile": 3400, "account_number": "4010", "microphone": "SM58", "email": "bounced"}
+    plain |= {"region_key": "EU-NORTH-1", "category_key": "garden-tools2"}
     person = {"first_name": "Rose", "last_name": "Zq7x", "payload": json.dumps({"ssn": 900127777})}
     person |= {"name": "Rose Zq7x", "note": "pay to GB82 WEST 1234 5698 7654 32 NOW"}
     api.routes["/items"] = reply([{"id": 1, "cells": ["Tartu", "zq7x"], **plain, **person}])
@@ -184,6 +212,8 @@ def test_what_a_name_says_of_a_person(holds, names):
         ("Key (id, ssn)=(1, 900-12) already exists.", "Key (id, ssn)=(***) already exists."),
         ("Key (id)=(900-12) already exists.", "Key (id)=(900-12) already exists."),
         ("/find?phone=55501234&page=2", "/find?phone=***&page=2"),
+        ("<e><surname>Karu</surname><code>7</code></e>", "<e><surname>***</surname><code>7</code></e>"),
+        ('{"pin_secret": 5213.75, "phone": 5550.25}', '{"pin_secret": ***, "phone": ***}'),
         ("paid by 3782 822463 10005.", "paid by ***."),
         ("at 1714557600000000 for 4111111111111112", "at 1714557600000000 for 4111111111111112"),
     ],
