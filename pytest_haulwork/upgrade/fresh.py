@@ -27,6 +27,7 @@ class FreshWarehouse:
         self._fixtures = fixtures
         self._base = rehearsal.base
         self._project = rehearsal.base.project
+        self._excerpt = rehearsal.scope.projects()[1]
         self._base_night = rehearsal.first_night
         self._topped_up = rehearsal.topped_up
         self._sources = sources
@@ -103,7 +104,10 @@ class FreshWarehouse:
         return keeper
 
     def _new_sandbox(self) -> Sandbox:
-        return self._cleanups.enter_context(closing(sandbox_beside(self._fixtures, self._project)))
+        sandbox = self._cleanups.enter_context(closing(sandbox_beside(self._fixtures, self._excerpt)))
+        if self._excerpt is not self._project:  # the project's own warehouse is built once, for all items
+            sandbox.take_database()
+        return sandbox
 
     def _run_night(self, sandbox: Sandbox) -> Night:
         sandbox.database()

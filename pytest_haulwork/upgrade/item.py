@@ -18,7 +18,7 @@ from pytest_haulwork.upgrade.migration import has_other_cols
 from pytest_haulwork.upgrade.nights import Night
 from pytest_haulwork.upgrade.rehearsal import Rehearsal
 from pytest_haulwork.upgrade.revisions.base import Base
-from pytest_haulwork.upgrade.scope import Scope, usual_sources
+from pytest_haulwork.upgrade.scope import UpgradeScope, usual_sources
 from pytest_haulwork.upgrade.verdicts import NAME, UpgradeVerdicts
 from pytest_haulwork.versions.plan import PROJECT
 
@@ -72,7 +72,7 @@ def _selected(session: Session, base: Base) -> list[str]:
 
 def _try_upgrade(fixtures: Sandbox, base: Base, task_ids: set[str]) -> dict[str, Outcome]:
     fixtures.session.postgres.start(base.project)
-    scope = Scope(base)
+    scope = UpgradeScope(base, task_ids)
 
     def unchanged() -> Night:
         with closing(Rehearsal(fixtures, base, scope)) as control:
@@ -85,7 +85,7 @@ def _try_upgrade(fixtures: Sandbox, base: Base, task_ids: set[str]) -> dict[str,
         sources = usual_sources(base.project, scope.task_ids)
         fresh = cleanups.enter_context(closing(FreshWarehouse(fixtures, rehearsal, sources)))
         judge = RowJudge(rehearsal, fresh)
-        judge.run(task_ids)
+        judge.run()
         verdicts = UpgradeVerdicts(judge, unchanged)
         if fixtures.session.options.rows_from:
             judge = _on_productions_rows(fixtures, judge, fresh, task_ids)
@@ -97,13 +97,15 @@ def _try_upgrade(fixtures: Sandbox, base: Base, task_ids: set[str]) -> dict[str,
         return outcomes
 
 
-def _on_usual_rows(fixtures: Sandbox, base: Base, scope: Scope) -> Rehearsal:
+def _on_usual_rows(fixtures: Sandbox, base: Base, scope: UpgradeScope) -> Rehearsal:
     """The base with its new files. Only those tell which other tasks' rows they need, and it is then loaded again."""
     while True:
         with ExitStack() as cleanups:
             rehearsal = cleanups.enter_context(closing(Rehearsal(fixtures, base, scope)))
             rehearsal.load_base()
             rehearsal.migrate(rehearsal.keep_rows())
+            if rehearsal.lacks_something() and scope.take_whole_projects():
+                continue
             if not rehearsal.widen_scope():
                 cleanups.pop_all()
                 return rehearsal
@@ -120,14 +122,14 @@ def _on_productions_rows(fixtures: Sandbox, usual: RowJudge, fresh: FreshWarehou
         with ExitStack() as cleanups:
             rehearsal = cleanups.enter_context(closing(Rehearsal(fixtures, base, scope)))
             rows = ProductionRows(rehearsal, fresh, tables)
-            start = rows.load([source.files.task.id for source in scope.second_night(task_ids)])
+            start = rows.load([source.files.task.id for source in scope.second_night()])
             with rehearsal.secrets_of(base.project.files(min(task_ids))).active():  # an error may quote a row
                 rehearsal.migrate(start)
             wider = tables | rehearsal.tables_of_files()
             if not rehearsal.widen_scope() and wider == tables:
                 judge = RowJudge(rehearsal, fresh, usual)
                 judge.findings += [(PROJECT, warning) for warning in rows.warnings]
-                judge.run(task_ids)
+                judge.run()
                 cleanups.pop_all()
                 return judge
             tables = wider

@@ -4,8 +4,6 @@ First the tasks get the base's replies again, apart from the incremental ones. T
 which is compared with the base and with a new warehouse. Then comes the next night, with each task's usual scenario.
 """
 
-from collections.abc import Iterable
-
 from msgspec.structs import replace
 
 from pytest_haulwork.catalog.model import Snapshot, TableName
@@ -54,10 +52,10 @@ class RowJudge:
         self._compared: dict[TableName, UpgradedTable] = {}
         self._catalog = self._migration.end
 
-    def run(self, selected: Iterable[str]) -> None:
+    def run(self) -> None:
         rehearsal = self.rehearsal
         rehearsal.sandbox.switch_to(self._base.project, self._migration.built)
-        sources = [source for source in rehearsal.scope.second_night(selected) if self._can_run(source.files)]
+        sources = [source for source in rehearsal.scope.second_night() if self._can_run(source.files)]
         self._judge_files(sources)
         for source in sources:
             self._run_on_same_replies(source)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from pytest_haulwork.catalog.model import CatalogTable, Snapshot
 from pytest_haulwork.catalog.snapshot import take_snapshot
 from pytest_haulwork.core.findings import Fault, Finding, Position
+from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.sql.database import Lock
@@ -56,14 +57,16 @@ class AppliedFile(Struct, frozen=True, eq=False):
 class Migration(FileWatcher):
     """`earlier` is what came of the base's own files, and `before` the catalog that its night has left."""
 
-    def __init__(self, base: Base, database: ScratchDatabase, earlier: Built, before: Snapshot) -> None:
+    def __init__(
+        self, base: Base, project: Project, database: ScratchDatabase, earlier: Built, before: Snapshot
+    ) -> None:
         self._base = base
-        self._project = base.project
+        self._project = project
         self._database = database
-        self._session_watcher = SessionWatcher(base.project)
-        self._builder = Builder(base.project, database, self, self._session_watcher)
+        self._session_watcher = SessionWatcher(project)
+        self._builder = Builder(project, database, self, self._session_watcher)
         self._builder.take_over(earlier)
-        database.advice = Adviser(base.project, self._builder.built.faults)
+        database.advice = Adviser(project, self._builder.built.faults)
         self._locks: list[Lock] = []
         self._repeated: list[Step] = []
         self._finds_writes = False

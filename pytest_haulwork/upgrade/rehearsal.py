@@ -23,6 +23,7 @@ from pytest_haulwork.rules.sqlfiles import files_of
 from pytest_haulwork.scenarios.definition import gate_findings
 from pytest_haulwork.scenarios.origins import Blame, Origin, TaskRows, judge_fault
 from pytest_haulwork.scenarios.sandbox import Sandbox
+from pytest_haulwork.sql.errors import UNDEFINED
 from pytest_haulwork.upgrade.comparison import Comparison, keys_of, successor_of
 from pytest_haulwork.upgrade.contract import Breach, breaches_of
 from pytest_haulwork.upgrade.madeup import MadeUpRowsCheck, MadeUpTable, fill_with_made_up_rows
@@ -32,7 +33,7 @@ from pytest_haulwork.upgrade.revisions.base import Base
 from pytest_haulwork.upgrade.revisions.deployed import pending_versions
 from pytest_haulwork.upgrade.roles import referred_roles
 from pytest_haulwork.upgrade.rows import RowKeeper, Rows, no_rows, present_rows
-from pytest_haulwork.upgrade.scope import Scope, passes_gate, usual_sources
+from pytest_haulwork.upgrade.scope import UpgradeScope, passes_gate, usual_sources
 from pytest_haulwork.versions.plan import PROJECT
 
 ALL_COLUMNS = ""  # in place of a column's name, for rows that are removed
@@ -67,12 +68,13 @@ class Rehearsal:
 
     migration: Migration
 
-    def __init__(self, fixtures: Sandbox, base: Base, scope: Scope) -> None:
+    def __init__(self, fixtures: Sandbox, base: Base, scope: UpgradeScope) -> None:
         self.base = base
         self.scope = scope
         self.session = fixtures.session
         self._cleanups = ExitStack()
-        self.sandbox = self._cleanups.enter_context(closing(sandbox_beside(fixtures, base.old)))
+        self.sandbox = self._cleanups.enter_context(closing(sandbox_beside(fixtures, scope.projects()[0])))
+        self.sandbox.take_database()
         self.first_night = Night(self.sandbox)
         self.second_night = Night(self.sandbox)
         self.topped_up: set[str] = set()  # the tasks whose tables have got made-up rows after their runs
@@ -150,7 +152,7 @@ class Rehearsal:
             task_id for task_id in project.in_dependency_order(self.scope.affected) if self.passes_gate(task_id)
         ]
         self._note_old_breaches(task_ids, start)
-        self.migration = migration = Migration(self.base, database, self.sandbox.built, start)
+        self.migration = migration = Migration(self.base, self.scope.projects()[1], database, self.sandbox.built, start)
         file_count = migration.plan(task_ids)
         self.old_roles = referred_roles(database) if file_count else set()
         watermarks = self._watermarks(task_ids)
@@ -167,6 +169,12 @@ class Rehearsal:
         by_table = self.base.project.tasks_by_table
         owners = [task_id for table in tables for task_id in by_table.get((table.schema, table.name), [])]
         return self.scope.widen(owners, [*(table.name for table in tables), *self.migration.vanished.objects])
+
+    def lacks_something(self) -> bool:
+        """Whether any SQL has failed for a name that the warehouse does not have."""
+        faults = [*self.sandbox.built.faults.values(), *self.migration.built.faults.values()]
+        faults += [run.fault for run in self.first_night.runs.values() if run.fault]
+        return any(fault.sqlstate in UNDEFINED for fault in faults)
 
     def tables_of_files(self) -> TablesAtStake:
         """What the new files have used. One that has failed has told nothing, but is likely about its own table."""

@@ -13,25 +13,39 @@ from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.sql.scripts import read_task_script
+from pytest_haulwork.upgrade.excerpt import left_out_tasks, without_tasks
 from pytest_haulwork.upgrade.revisions.base import Base, active_task
 
 # SQL that starts so may use a table without naming it.
 _OPAQUE_VERBS = ("do", "call", "select")
 _ANY_WORD = ""
+# With these words, a task that is not selected may leave something that depends on a changed table.
+_MAY_HOLD_ON = (_ANY_WORD, "view", "references", "trigger", "function", "procedure", "rule", "policy", "inherits")
 
 
-class Scope:
-    """The changed tasks, all that they build on, and the tasks whose SQL names one of their tables."""
+class UpgradeScope:
+    """The selected and the changed tasks, those whose SQL names one of their tables, and all that they build on."""
 
-    def __init__(self, base: Base) -> None:
-        self._project = base.project
-        self.affected = [task_id for task_id in base.project.active_task_ids if base.is_affected(task_id)]
+    def __init__(self, base: Base, selected: Collection[str]) -> None:
+        self._base = base
+        self._project = project = base.project
+        self._selected = selected
+        self.affected = [task_id for task_id in project.active_task_ids if base.is_affected(task_id)]
         self.task_ids: set[str] = set()
         self.readers: set[str] = set()  # a change may break them, though `depends` does not lead to it
         self.owners: set[str] = set()  # of the tables that the new files use
         self._readers_by_word: dict[str, list[str]] = {}
-        for task_id in set(base.project.active_task_ids).difference(self.affected):
-            self._index(task_id)
+        self._wanted = {*selected, *filter(base.differs, self.affected)}
+        self._projects: tuple[Project, Project] | None = None
+        self._leaves_tables_out = True
+        affected = set(self.affected)
+        for task_id in set(project.active_task_ids) - self._wanted:
+            words = words_in_sql(project.files(task_id).task)
+            if task_id not in affected:
+                for word in words:
+                    self._readers_by_word.setdefault(word, []).append(task_id)
+            elif not words.isdisjoint(_MAY_HOLD_ON):
+                self._wanted.add(task_id)
         self.widen([], [_ANY_WORD, *map(_table_of, self.affected)])
 
     def widen(self, owners: Iterable[str], names: Iterable[str]) -> bool:
@@ -40,29 +54,44 @@ class Scope:
         self.readers |= self.owners
         for name in names:
             self.readers.update(self._readers_by_word.get(name.lower(), []))
-        wanted = {*self.affected, *self.readers}
+        wanted = self._wanted | self.readers
         wanted.update(source.files.task.id for source in usual_sources(self._project, wanted))
-        is_wider = not wanted <= self.task_ids
+        if wanted <= self.task_ids:
+            return False
         self.task_ids |= wanted
-        return is_wider
+        self._projects = None
+        return True
+
+    def projects(self) -> tuple[Project, Project]:
+        """The base and the project, for warehouses that have at least the tables which these tasks can meet."""
+        if not self._leaves_tables_out:
+            return self._base.old, self._project
+        if self._projects is None:
+            old_ids = {source.files.task.id for source in usual_sources(self._base.old, self.task_ids)}
+            left_out = left_out_tasks(self._base, self.task_ids | set(filter(self._project.has_task, old_ids)))
+            self._projects = without_tasks(self._base.old, left_out), without_tasks(self._project, left_out)
+        return self._projects
+
+    def take_whole_projects(self) -> bool:
+        """Leave out no table from now on, since a file that fails may need one. Gives whether any was left out."""
+        were_whole = self.projects()[1] is self._project
+        self._leaves_tables_out = False
+        self._projects = None
+        return not were_whole
 
     def is_read_by(self, task_id: str, reader: str) -> bool:
         """Whether the reader's SQL names the task's table."""
         return reader in self._readers_by_word.get(_table_of(task_id), [])
 
-    def second_night(self, selected: Iterable[str]) -> list[Source]:
+    def second_night(self) -> list[Source]:
         """What runs after the new files, as it now is."""
         project = self._project
-        sources = usual_sources(project, {*selected, *self.readers})
+        sources = usual_sources(project, {*self._selected, *self.readers})
         running = {*self.affected, *self.readers}
         for source in reversed(sources):
             if source.files.task.id in running and takes_files_from_others(source.files):
                 running.update(source.files.task.depends)
         return [source for source in sources if source.files.task.id in running]
-
-    def _index(self, task_id: str) -> None:
-        for word in words_in_sql(self._project.files(task_id).task):
-            self._readers_by_word.setdefault(word, []).append(task_id)
 
 
 def words_in_sql(task: Task) -> set[str]:

@@ -56,7 +56,7 @@ class Base:
         self.revision = find_revision(self.repository, ref, self._files.is_unchanged_since)
         self.changed = self._files.with_merged_work(self.revision.commit, self._meanwhile)
         self._changed_folders = {folder for path in self.changed for folder in path.parents}
-        self._affected = Downstream(self._differs, project.depends)
+        self._affected = Downstream(self.differs, project.depends)
         self.changes_to_tables: list[Change] = []
         self.compared_on = ""  # which rows, once the upgrade has been tried
 
@@ -205,7 +205,8 @@ class Base:
         route = self.project.routes / TaskId.parse(task_id).route / "route.yaml"
         return task_id in self._mirror.unchanged_tasks and not self.has_changed(route)
 
-    def _differs(self, task_id: str) -> bool:
+    def differs(self, task_id: str) -> bool:
+        """Whether the task's own definition, route or SQL does."""
         files = self.project.files(task_id)
         if self.project_sql_differs or self.versions_differ(files) or self.repeats_versions(files):
             return True
