@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from pytest_haulwork.actions.engine import as_fault
 from pytest_haulwork.actions.outcome import Outcome
-from pytest_haulwork.core.findings import NoDatabase, Position
+from pytest_haulwork.core.findings import NoDatabase, NotRun, Position
 from pytest_haulwork.core.locks import locked_folder
 from pytest_haulwork.dapu.night import NAME
-from pytest_haulwork.dapu.trial import Trial
+from pytest_haulwork.dapu.run import DapuRun
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.secrets import secrets_of
 from pytest_haulwork.scenarios.sandbox import Sandbox
@@ -24,7 +24,7 @@ Outcomes = dict[str, Outcome]  # by task
 
 def run_dapu(sandbox: Sandbox, files: TaskFiles) -> Outcome:
     session = sandbox.session
-    known = session.shared(_outcomes_by_trial)
+    known = session.shared(_outcomes_by_run)
     key = f"{files.project.routes} {fixture_source(files)}"
     if key not in known:
         shared = session.options.shared_folder
@@ -32,7 +32,7 @@ def run_dapu(sandbox: Sandbox, files: TaskFiles) -> Outcome:
     return known[key][files.task.id].mask(secrets_of(files.task))
 
 
-def _outcomes_by_trial(session: Session) -> dict[str, Outcomes]:
+def _outcomes_by_run(session: Session) -> dict[str, Outcomes]:
     return {}
 
 
@@ -47,10 +47,12 @@ def _among_workers(sandbox: Sandbox, shared: Path, key: str) -> Outcomes:
 def _outcomes(fixtures: Sandbox) -> Outcomes:
     project = fixtures.project
     try:
-        with closing(Trial(fixtures)) as trial:
-            return trial.outcomes()
+        with closing(DapuRun(fixtures)) as run:
+            return run.outcomes()
     except NoDatabase as reason:
         return {task_id: Outcome(NAME, needs_database=True).skip(str(reason)) for task_id in project.task_ids}
+    except NotRun as reason:
+        return {task_id: Outcome(NAME).skip(str(reason)) for task_id in project.task_ids}
     except Exception as error:
         fault = as_fault(error, Position(str(project.routes)))
         findings = [replace(finding, structural=True) for finding in fault.findings]

@@ -13,7 +13,7 @@ from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, NothingToDo, SetupFault
-from pytest_haulwork.dapu.driver.messages import HttpReply, HttpRequest, Job
+from pytest_haulwork.dapu.driver.messages import HttpReply, HttpRequest, JobInputs
 from pytest_haulwork.dapu.projectcopy import ProjectCopy
 from pytest_haulwork.dapu.scope import given_workbook, workbook_name
 from pytest_haulwork.definitions.actions.base import Action
@@ -100,7 +100,7 @@ class TwinRun(Observer):
             return f"dapu's night has each task's usual rows, and not those of `given`. {first.where}: {first.message}"
         return ""
 
-    def supply(self, job: Job) -> None:
+    def supply(self, job: JobInputs) -> None:
         """Give dapu the variables and params of our run, and put the scenario's files in place."""
         context = self.run.context
         for placed in self.scenario.files:

@@ -6,7 +6,7 @@ Before each job both databases hold the same rows, so a difference belongs to th
 from pytest_haulwork.actions.engine import as_fault
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.dapu import tables
-from pytest_haulwork.dapu.driver.messages import HttpReply, HttpRequest, Job, JobEnded
+from pytest_haulwork.dapu.driver.messages import HttpReply, HttpRequest, JobEnded, JobInputs
 from pytest_haulwork.dapu.job import TwinRun
 from pytest_haulwork.dapu.judging import JobJudge
 from pytest_haulwork.dapu.projectcopy import ProjectCopy
@@ -26,7 +26,7 @@ from pytest_haulwork.warehouse.layers import LayeredDatabase
 NAME = "dapu"
 
 
-class Night:
+class TwinNight:
     """`twin` works on a copy of dapu's database. `seeded` holds the `setup` SQL that earlier nights have run."""
 
     def __init__(
@@ -42,17 +42,17 @@ class Night:
         self._failed: set[str] = set()
         self.outcomes: dict[str, Outcome] = {}  # by task, of its last job or of the first that has failed
 
-    def start_job(self, task_id: str) -> Job:
+    def start_job(self, task_id: str) -> JobInputs:
         self._run = None
         if not self._project.has_task(task_id) or not self._project.files(task_id).task.is_active:
-            return Job(is_skipped=True)  # dapu goes on running a task that it is not told to forget
+            return JobInputs(is_skipped=True)  # dapu goes on running a task that it is not told to forget
         files = self._project.files(task_id)
         try:
             return self._prepare(files)
         except Exception as error:
             self._run = None
             self.outcomes[task_id] = Outcome(NAME).add(*as_fault(error, files.task.where).findings)
-            return Job(is_skipped=True)
+            return JobInputs(is_skipped=True)
 
     def answer(self, request: HttpRequest) -> HttpReply:
         return self._run.answer(request) if self._run else HttpReply(error="connection")
@@ -69,7 +69,7 @@ class Night:
         if outcome.errors and self.outcomes.keys() >= set(twin.files.task.depends):
             self._failed.add(job.task_id)
 
-    def _prepare(self, files: TaskFiles) -> Job:
+    def _prepare(self, files: TaskFiles) -> JobInputs:
         scenario = files.tests.usual
         self._run = twin = TwinRun(self._twin, files, scenario, self._copy)
         is_dapus_alone = self._is_dapus_alone(twin)
@@ -78,7 +78,7 @@ class Night:
         if starts_anew:
             self._empty(files.task)
         self._run_seeds(Source(files, scenario), again=starts_anew)
-        job = Job()
+        job = JobInputs()
         supply_source(job, self._twin, files, scenario)  # first, so that our exports read the same database
         if not is_dapus_alone:
             twin.run_actions()
@@ -86,7 +86,7 @@ class Night:
             self._run = twin = TwinRun(self._twin, files, files.tests.synthetic, self._copy)
             twin.run_actions()
         if files.task.runner != "dapu":
-            return Job(is_skipped=True)
+            return JobInputs(is_skipped=True)
         twin.supply(job)
         job.may_fail = bool(twin.doubt()) or is_dapus_alone
         return job

@@ -19,8 +19,8 @@ from pytest_haulwork.dapu.driver.messages import (
     Deployed,
     HttpReply,
     HttpRequest,
-    Job,
     JobEnded,
+    JobInputs,
     NightEnded,
     Setup,
 )
@@ -42,7 +42,7 @@ _Message = TypeVar("_Message")
 class World(Protocol):
     """All that dapu meets during a night."""
 
-    def start_job(self, task_id: str) -> Job: ...
+    def start_job(self, task_id: str) -> JobInputs: ...
 
     def answer(self, request: HttpRequest) -> HttpReply: ...
 
@@ -81,7 +81,7 @@ class DapuProcess:
 
     def night(self, world: World) -> NightEnded:
         """Run each task that dapu would start within a day."""
-        self._send(messages.Night())
+        self._send(messages.RunNight())
         while True:
             name, fields = self._receive()
             if name == "JobStarts":

@@ -37,7 +37,7 @@ def of_file(project: Project, refusal: Refusal) -> Finding | None:
     if not paths:
         return None
     where = Position(str(paths[0]), _line_of(refusal))
-    return Finding(where, message, "correct the file", structural=bool(refusal.file))
+    return Finding(where, message, "correct the file")
 
 
 def of_job(task: Task, refusals: list[Refusal], is_success: bool) -> Iterator[Finding]:

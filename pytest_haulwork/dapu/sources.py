@@ -3,7 +3,7 @@
 from typing import Any
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.dapu.driver.messages import SOURCE, Job
+from pytest_haulwork.dapu.driver.messages import SOURCE, JobInputs
 from pytest_haulwork.dapu.process import profile_of
 from pytest_haulwork.definitions.actions.imports import Export
 from pytest_haulwork.definitions.project import TaskFiles
@@ -12,7 +12,7 @@ from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.sources import ScenarioSource, SourceDatabases, alias_of, written_rows
 
 
-def supply_source(job: Job, sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> None:
+def supply_source(job: JobInputs, sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> None:
     """An export without any source gets no rows. Raises SetupFault."""
     source = ScenarioSource(sandbox, files, scenario)
     if not source.exists or scenario.source_rows is not None:

@@ -20,7 +20,7 @@ from urllib.parse import urlsplit
 import psycopg
 import yaml
 
-from pytest_haulwork.dapu.driver.messages import Deploy, HttpReply, Job
+from pytest_haulwork.dapu.driver.messages import Deploy, HttpReply, JobInputs
 from pytest_haulwork.dapu.process import DapuProcess, profile_of
 from pytest_haulwork.rules.dapu.meta import DAPU_ROLES
 
@@ -203,7 +203,7 @@ class _RealWorld:
         self.errors = []
 
     def start_job(self, task_id):
-        return Job(variables=self._variables)
+        return JobInputs(variables=self._variables)
 
     def answer(self, request):
         url = urlsplit(request.url)

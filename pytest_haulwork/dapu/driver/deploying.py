@@ -12,7 +12,7 @@ from pytest_haulwork.definitions.taskid import TaskId
 _NEW_SESSION = "RESET ROLE; RESET ALL; DISCARD TEMP"
 
 
-class Deployment:
+class DapuDeployment:
     """`applied` holds the SQL of the files that have done their work, also in an earlier deployment."""
 
     def __init__(self, project: str, deploy: Deploy, databases: Databases, log: ErrorLog, applied: set[str]) -> None:
@@ -112,7 +112,7 @@ class Deployment:
             self._refusals[key] = replace(self._databases.refusals[0], **place)
 
 
-class History(Deployment):
+class FirstDeployment(DapuDeployment):
     """The deployment to a new database of files that production got one by one, in an order that is not known.
 
     So each file has a new session, and every task's first file comes before every second one. A file that fails waits

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_haulwork.dapu.driver.connections import Databases, forward_http
-from pytest_haulwork.dapu.driver.deploying import Deployment, History
+from pytest_haulwork.dapu.driver.deploying import DapuDeployment, FirstDeployment
 from pytest_haulwork.dapu.driver.guards import Guards
 from pytest_haulwork.dapu.driver.hooks import ErrorLog, wrapped
 from pytest_haulwork.dapu.driver.messages import Deploy, HttpReply, HttpRequest, Setup, receive, send
@@ -49,7 +49,7 @@ class _Driver:
                 name, fields = receive(self._input)
                 if name == "Deploy":
                     deploy = Deploy(**fields)
-                    kind = History if deploy.is_history else Deployment
+                    kind = FirstDeployment if deploy.is_history else DapuDeployment
                     deployed = kind(setup.project, deploy, databases, log, applied).run()
                     databases.close_all()
                     send(self._output, deployed)

@@ -9,7 +9,6 @@ SUCCESS = "success"
 FAILURE = "failure"
 STOPS_WORKER = "stops the worker"
 NOT_QUEUED = "not queued"
-NOT_REGISTERED = "not registered"
 
 SOURCE = "haulwork source"  # the alias under which a job's exports find their database
 
@@ -56,7 +55,7 @@ class Deployed:
 
 
 @dataclass
-class Night:
+class RunNight:
     """Asks for a run of dapu's manager and workers."""
 
 
@@ -66,7 +65,7 @@ class JobStarts:
 
 
 @dataclass
-class Job:
+class JobInputs:
     """The answer to JobStarts."""
 
     is_skipped: bool = False  # it counts as a success

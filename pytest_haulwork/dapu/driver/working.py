@@ -12,7 +12,7 @@ from pytest_haulwork.dapu.driver import messages
 from pytest_haulwork.dapu.driver.connections import Databases
 from pytest_haulwork.dapu.driver.guards import Guards
 from pytest_haulwork.dapu.driver.hooks import ErrorLog, wrapped
-from pytest_haulwork.dapu.driver.messages import Job, JobEnded, JobStarts, NightEnded, Refusal, Setup
+from pytest_haulwork.dapu.driver.messages import JobEnded, JobInputs, JobStarts, NightEnded, Refusal, Setup
 
 Ask = Callable[[Any], dict[str, Any]]  # sends a message, and gives the fields of the answer
 
@@ -37,7 +37,7 @@ class Workers:
         self._endings: dict[str, str] = {}
         self._starts: Counter[str] = Counter()
         self._other_errors: list[str] = []
-        self._job = Job()
+        self._job = JobInputs()
         self._refusals: list[Refusal] = []
         self._queries: Counter[str] = Counter()
         self._is_export = False
@@ -85,7 +85,7 @@ class Workers:
         self._guards.trespasses.clear()
         self._refusals = []
         self.action = 0
-        self._job = Job(**self._ask(JobStarts(task_id)))
+        self._job = JobInputs(**self._ask(JobStarts(task_id)))
         with _variables(self._job.variables), _sources(context.hub, self._job.sources):
             goes_on: bool = run()
         is_success = goes_on and not self._has_failed
