@@ -5,14 +5,14 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
-from urllib.parse import quote_plus, unquote
+from urllib.parse import quote, quote_plus, unquote
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, UnbuildableRequest
 from pytest_haulwork.core.masking import excerpt, show
 from pytest_haulwork.definitions.actions.restapi import RequestSpec, Setting
 from pytest_haulwork.definitions.templates import Escape, Lookup, TemplateError, template
-from pytest_haulwork.http.messages import Request, encoded, in_query, origin_of, sendable, with_query
+from pytest_haulwork.http.messages import Request, encoded, in_query, origin_of, sendable, split_origin, with_query
 
 FORM = "application/x-www-form-urlencoded"
 
@@ -65,10 +65,6 @@ class RequestBuilder:
 
     def build(self, values: Mapping[str, Any]) -> Request:
         spec = self._spec
-        path = self._text(spec.path, spec.path.value, values, _in_url)
-        url = f"{self.base.rstrip('/')}/{path.lstrip('/')}" if path else self.base
-        url = with_query(url, self._base_query)
-        url = with_query(url, self._form(spec.params, values, quote_plus if spec.runner == "dapu" else in_query))
         headers = self._headers
         for header in spec.headers:
             value = self._text(header, jsontext.as_text(header.value), values)
@@ -77,7 +73,7 @@ class RequestBuilder:
             headers = headers | {"Content-Type": FORM}
         return Request(
             spec.method,
-            sendable(url),
+            self._url(values),
             headers,
             body=self._body(values),
             timeout=spec.timeout,
@@ -87,6 +83,19 @@ class RequestBuilder:
             is_login=self._is_login,
             as_dapu=spec.runner == "dapu",
         )
+
+    def _url(self, values: Mapping[str, Any]) -> str:
+        spec = self._spec
+        is_dapus = spec.runner == "dapu"
+        escape = partial(_in_url, unencoded=_left_by_dapu(spec.path.value) if is_dapus else "")
+        path = self._text(spec.path, spec.path.value, values, escape)
+        url = f"{self.base.rstrip('/')}/{path.lstrip('/')}" if path else self.base
+        url = with_query(url, self._base_query)
+        query = self._form(spec.params, values, quote_plus if is_dapus else in_query)
+        # requests respells only escapes and dots. A value of `..` must not leave its place.
+        if is_dapus and re.search(r"%|/\.", url + query) and "%2E" not in path:
+            return _as_requests_spells(url, query)
+        return sendable(with_query(url, query))
 
     def _body(self, values: Mapping[str, Any]) -> bytes | None:
         body = self._spec.body
@@ -139,8 +148,28 @@ def _escape_for(content_type: str) -> Escape:
     return quote_plus if FORM in content_type else str
 
 
-def _in_url(text: str) -> str:
-    return text.replace(".", "%2E") if text in (".", "..") else in_query(text)
+def _in_url(text: str, unencoded: str) -> str:
+    return text.replace(".", "%2E") if text in (".", "..") else quote(text, safe=unencoded)
+
+
+def _left_by_dapu(path: str) -> str:
+    """dapu encodes none of a value's punctuation. We encode only what would change the URL's meaning."""
+    address, _, query = path.partition("?")
+    unencoded = "!$'()*,:;=@"
+    if "{" not in address:
+        unencoded += "/?"
+    if not query:
+        unencoded += "&+"
+    return unencoded
+
+
+def _as_requests_spells(url: str, query: str) -> str:
+    from requests import PreparedRequest
+
+    origin, target = split_origin(url)
+    prepared = PreparedRequest()
+    prepared.prepare_url(f"http://host{target}", query)
+    return origin + prepared.path_url
 
 
 def _in_json(text: str) -> str:
