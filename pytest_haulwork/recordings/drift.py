@@ -59,15 +59,16 @@ class Drift:
                 reported.add((steps, id(feed.column)))
                 yield self._column_finding(load, feed, steps)
 
-    def emptied(self, load: JsonLoad) -> Iterator[Finding]:
-        """The fields of a load that have gone null. That may be chance, unless a new field has taken their place."""
-        reported = set()
-        for feed in self._feeds:
-            steps = self._first_emptied(feed) if feed.load is load else None
-            if steps is None or steps in reported:
+    def emptied(self, load: JsonLoad | None) -> Iterator[Finding]:
+        """The fields that have gone null and feed this load, or no load. That may be chance, unless one is replaced."""
+        for steps in filter(self._has_gone_null, self._live.kinds):
+            feed = next((feed for feed in self._feeds if feed.load and steps in _starts(any_item(feed.steps))), None)
+            if (feed and feed.load) is not load:
                 continue
-            reported.add(steps)
-            found = self._column_finding(load, feed, steps)
+            if feed and load:
+                found = self._column_finding(load, feed, steps)
+            else:
+                found = self._finding(self._fetch.request.where, steps, "no column")
             is_replaced = self._successor(steps) is not None
             remedy = found.remedy if is_replaced else "check the API; if that is right, record again"
             yield replace(rule("null-drift", found.where, found.message, remedy), warning=not is_replaced)
@@ -89,7 +90,7 @@ class Drift:
     def others(self) -> list[str]:
         """The changes that break nothing."""
         breaking = {self._first_break(feed) for feed in self._feeds if feed.load}
-        breaking.update(self._first_emptied(feed) for feed in self._feeds if feed.load)
+        breaking.update(filter(self._has_gone_null, self._live.kinds))
         breaking.update(self.paging_breaks())
         lines = []
         for steps in dict.fromkeys([*self._recorded.kinds, *self._live.kinds]):
@@ -119,9 +120,6 @@ class Drift:
             return False
         inside = _starts(steps)[len(self._record) + 1 :]
         return all(self._recorded.is_always_filled(start) for start in inside)
-
-    def _first_emptied(self, feed: Feed) -> Steps | None:
-        return next(filter(self._has_gone_null, _starts(any_item(feed.steps))), None)
 
     def _first_break(self, feed: Feed) -> Steps | None:
         steps = any_item(feed.steps)

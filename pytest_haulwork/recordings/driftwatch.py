@@ -48,29 +48,31 @@ class DriftWatcher(Observer):
             return
         if changes := drift.others():
             context.state.outcome.notes.append(f"drift that breaks nothing: {listing(changes, 12)}")
-        self._report(context, list(drift.paging_breaks().values()))
+        self._report(context, list(drift.paging_breaks().values()), list(drift.emptied(None)))
 
     def before(self, context: ActionContext, action: Action) -> None:
         if isinstance(action, JsonLoad):
             drifts = [self._drifts[fetch.number] for fetch in context.task.fetches_for(action)]
-            self._report(context, [finding for drift in drifts for finding in drift.breaks(action)])
-            for drift in drifts if self._may_break else ():
-                for finding in drift.emptied(action):
-                    context.report(finding)
+            breaks = [finding for drift in drifts for finding in drift.breaks(action)]
+            self._report(context, breaks, [finding for drift in drifts for finding in drift.emptied(action)])
 
-    def _report(self, context: ActionContext, breaks: list[Finding]) -> None:
-        context.state.outcome.notes += [f"drift: {finding.message}" for finding in breaks]
-        if breaks and self._may_break:
+    def _report(self, context: ActionContext, breaks: list[Finding], emptied: list[Finding]) -> None:
+        """A run that records again accepts the drift, so it only lists it."""
+        notes = breaks if self._may_break else breaks + emptied
+        context.state.outcome.notes += [f"drift: {finding.message}" for finding in notes]
+        if not self._may_break:
+            return
+        if breaks:
             raise Fault.of(breaks)
+        for finding in emptied:
+            context.report(finding)
 
 
 def _good_replies(fake: Fake, fetch: RestApi, folder: Path) -> Iterator[Any]:
     for listed in fake.replies:
         with suppress(jsontext.NotJson, TransportError):
             reply = reply_of(listed, folder, fake.where)
-            if any(
-                name == "Content-Type" for name, _ in listed.headers
-            ):  # only NDJSON and CSV are recorded with their Content-Type
+            if "Content-Type" in dict(listed.headers):  # only NDJSON and CSV are recorded with it
                 reply.declared_format = fetch.request.format
             if reply.ok:
                 yield reply.json

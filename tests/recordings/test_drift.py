@@ -93,3 +93,11 @@ def test_a_field_that_has_gone_null(project, api, recorded, live, status, is_dri
     project.run(RECORD, task=task(fetch(), load())).is_green()
     run = project.run(LIVE)
     assert (run["live::2-json"], "[null-drift]" in run.output) == (status, is_drift)
+
+
+@pytest.mark.parametrize(("beside", "status"), [({}, "passed"), ({"full_name": "a"}, "failed")])
+def test_a_field_that_no_column_reads_may_go_null_too(project, api, beside, status):
+    api.routes["/items"] = [reply(TWO), reply([{"id": 1, "name": None, **beside}])]
+    project.run(RECORD, task=task(fetch(), load(col("id", "int")))).is_green()
+    assert project.run(LIVE).says("it feeds no column [null-drift]")["live::1-restapi"] == status
+    project.run(RECORD).is_quiet().says("drift: `name` was filled in every record")
