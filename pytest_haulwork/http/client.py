@@ -102,7 +102,7 @@ class Client:
         seconds = _seconds_asked_for(reply)
         if seconds is None or seconds <= MAX_RETRY_AFTER_SECONDS:
             return
-        then = datetime.now(UTC) + timedelta(seconds=min(seconds, 10**9))
+        then = datetime.now(UTC) + timedelta(seconds=min(seconds, 10**11))
         wait = f"{seconds:.0f} s, until {then:%Y-%m-%d %H:%M:%S} UTC"
         message = f"{request} got {status_text(reply.status)}, and Retry-After says to wait {wait}"
         remedy = f"run it again then; a run waits at most {MAX_RETRY_AFTER_SECONDS // 60} minutes"
@@ -191,7 +191,8 @@ def status_text(status: int) -> str:
 
 
 def _details(reply: Reply) -> list[str]:
-    return [f"reply: {reply.start()}"] if reply.body.strip() else []
+    start = reply.start()
+    return [f"reply: {start}"] if start else []
 
 
 def _is_rate_limit(reply: Reply) -> bool:

@@ -11,13 +11,14 @@ from msgspec import Struct
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.masking import excerpt
-from pytest_haulwork.decoding.content import Content, decode
+from pytest_haulwork.decoding.content import Content, Csv, decode
 
 if TYPE_CHECKING:
     from http.cookiejar import CookieJar
 
 _ORIGIN = re.compile(r"(?:[^/]*//[^/?#]*)?")
 _LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
+_UP_TO_A_HEADER = r"[^,;\t|]*[^\r\n]*"
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -108,8 +109,17 @@ class Reply:
         return self.content.value
 
     def start(self, most: int = 600) -> str:
-        """The body's beginning on one line, for a message."""
-        text = self.body[:30_000].decode(errors="replace")
+        """The body's beginning on one line, for a message.
+
+        What may be a table ends with its header, since nothing beside a cell tells that it is to be hidden.
+        """
+        text = self.body[:30_000].removeprefix(jsontext.BOM).decode(errors="replace").strip()
+        if not text or "\0" in text:
+            return ""
+        if isinstance(self.content, Csv):
+            text = text.splitlines()[0]
+        elif not text.startswith(("{", "[", "<")):
+            text = re.findall(_UP_TO_A_HEADER, text)[0]
         return excerpt(" ".join(text.split()), most)
 
 

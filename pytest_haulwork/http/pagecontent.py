@@ -17,7 +17,7 @@ from pytest_haulwork.http.messages import Reply, Request
 def undecodable(fetch: RestApi, request: Request, reply: Reply, reason: jsontext.NotJson) -> RequestFault:
     content = reply.content
     details = [f"status {status_text(reply.status)}, type {excerpt(reply.header('content-type') or 'not given')}"]
-    if start := _start_of(reply):
+    if start := reply.start(200):
         details.append(f"it starts: {start}")
     line = f"in line {reason.line}, " if isinstance(content, Records) and reason.line > 1 else ""
     message = f"the reply to {request} is not {content.title}: {line}{reason}"
@@ -27,16 +27,6 @@ def undecodable(fetch: RestApi, request: Request, reply: Reply, reason: jsontext
         if fetch.request.runner == "dapu" and "`format:" in remedy:
             remedy += ", and set `runner: haulwork`"
     return RequestFault(fetch.request.where, message, remedy, *details)
-
-
-def _start_of(reply: Reply) -> str:
-    """Of what may be a table, only the header: nothing would tell which of its cells are to be hidden."""
-    start = reply.body[:1000].removeprefix(jsontext.BOM).strip()
-    if b"\0" in start:
-        return ""
-    if start.startswith((b"{", b"[", b"<")):
-        return reply.start(200)
-    return excerpt(start.decode(errors="replace").partition("\n")[0].strip(), 200)
 
 
 def null_reply(fetch: RestApi, request: Request) -> RequestFault:

@@ -108,6 +108,20 @@ def test_a_broken_row_is_named_and_no_row_is_shown(project):
     run.fails("s::1-restapi", "is not CSV: in line 3, the row has 1 cell").never_says("Maasikas")
 
 
+@pytest.mark.parametrize(
+    ("body", "content_type"),
+    [
+        (b"id,first_name\r1,Maarika", "text/plain"),
+        (b"Report\nid;first_name\n1;Maarika", "application/octet-stream"),
+        (b"first_name\nMaarika", "text/csv"),
+    ],
+)
+@pytest.mark.parametrize("status", [202, 500])
+def test_a_failed_request_shows_no_cell(project, api, body, content_type, status):
+    api.routes["/items"] = reply(status=status, body=body, Content_Type=content_type)
+    project.run(LIVE, task=AS_CSV).fails("live::1-restapi", "reply: ").never_says("Maarika")
+
+
 def test_dapu_reads_only_json(project):
     project.run(task=SIMPLE, test=answer(CSV, "text/csv")).fails("s::1-restapi", "is not JSON", "runner: haulwork")
 
