@@ -12,64 +12,60 @@ from pytest_haulwork.http.messages import Reply
 from pytest_haulwork.http.pagelinks import next_url_in
 
 _NEXT = r"(?:odata|hydra)?next(?:page|records|results)?"
-_THINGS = r"(?:count|(?:result|item|record|element|row|hit|object)s?(?:count)?|entries|matches|found|size)"
+_THINGS = r"(?:count|(?:result|item|record|element|row|hit|object|entity)s?(?:count)?|entries|matches|found|size)"
 
 # What a field or header means by its name: in lower case, without separators or a header's X.
 SIGNS = {
     # The way to the next page.
     "link": rf"{_NEXT}(?:url|uri|link|href|path)?",
     "other link": r"next(?!js|cloud|auth).+",
-    "token": rf"{_NEXT}(?:cursor|token|offset|marker|after)|nextpage(?:number)?",
-    "next number": r"next",
+    "token": rf"{_NEXT}(?:cursor|(?:continuation)?token|offset|marker|after)|nextpage(?:number)?",
+    "next number": r"next(?:start|index)?",
     "possible pointer": (
         rf"{_NEXT}(?:id|key)?|(?:end|page|paging|after)?cursor|after|marker|scrollid|page(?:token|marker)"
         r"|continuation(?:token)?|following|lastevaluatedkey"
     ),
-    "more": r"(?:has)?more(?:pages|results|items|records|data)?|hasnext(?:page)?|istruncated|exceededtransferlimit",
-    "last": r"(?:is)?last(?:page)?",
+    "more": (
+        r"(?:has)?more(?:pages|results?|items(?:incollection)?|records|data)?|hasnext(?:page)?|istruncated"
+        r"|exceededtransferlimit"
+    ),
+    "last": r"(?:is)?last(?:page)?|endof(?:records|stream)",
     # How long the list is, and where this page lies in it.
     "total": (
         rf"(?:wp|hydra|pagination)?total{_THINGS}?|total(?:number|num)of{_THINGS}|(?:odata|paginationitem)count"
-        r"|(?:result|row)s?total|numfound|numbermatched|nbhits|recordsfiltered"
+        r"|(?:result|row)s?total|numfound|numbermatched|nbhits|recordsfiltered|totalavailable"
     ),
-    "count": r"count|(?:result|item|record|hit)s?count|numresults|found",
-    "pages": r"(?:wp|pagination)?(?:totalpages?|totalpagecount|pagecount)|(?:num|nb|numberof)?pages|lastpage",
+    "count": r"count|(?:result|item|record|hit)s?count|num(?:results|items|records)|found",
+    "pages": (
+        r"(?:wp|pagination)?(?:totalpages?|totalpagecount|pagecount)|(?:num|nb|(?:total)?numberof)?pages"
+        r"|(?:last|max)page|pagestotal"
+    ),
     "offset": r"offset|skip|start(?:at|index|position)?|from",
     "page": r"(?:pagination)?(?:current)?page(?:number|num|no|index)?|number",
     "size": r"limit|(?:page)?size|(?:items|hits|results|pagination)?perpage|max(?:results|items)|rows|top|take",
+    "a record's own": r"total|count|pages|(?:total)?size|number",  # as an order's or a book's
     # A refusal.
     "complaint": r"errors?",
     "verdict": r"ok|success",
     "error text": (
-        r"err(?:ors?)?(?:messages?|msg|text|description|details?|reason|code|no)?|exception|fault|timedout"
-        r"|failure(?:message|reason)?"
+        r"(?:has|is)?err(?:ors?)?(?:messages?|msg|text|description|details?|reason|type|code|no)?|exception|fault"
+        r"|timedout|failure(?:message|reason)?"
     ),
-    "status": r"(?:result|response|return)?(?:status|code|statuscode)|state|result",
-    "message": r"(?:status|result|response)?(?:messages?|msg)|detail|reason|note|information|remark",
+    "status": (
+        r"(?:result|response|return)?(?:status|code|statuscode)|state?|statustext|result|response"
+        r"|(?:is)?(?:ok|success(?:ful)?)"
+    ),
+    "message": r"(?:status|result|response)?(?:messages?|msg)|detail|reason|note|information|remark|warning",
     # An object that speaks of the list beside it. Any other, such as `_shards` or `likes`, speaks of itself.
     "envelope": (
         r"(?:response|search)?(?:meta|metadata|header|information)|pag(?:e|es|er|ing|ination)|(?:page|result)?info"
-        r"|resultset|results|attr|status|total"
+        r"|resultset|results|attr|status|total|additionaldata"
     ),
     "only envelope": r"meta|metadata|pag(?:ing|ination)|pageinfo",  # even where it holds a list of its own
 }
 # Each name of a way to the next page, and `links`, holds one of these. So most replies need no pattern compiled.
-_STEMS = (
-    "next",
-    "more",
-    "trunc",
-    "last",
-    "cursor",
-    "after",
-    "marker",
-    "scroll",
-    "page",
-    "continu",
-    "follow",
-    "link",
-    "exceed",
-)
-_URL = r"(?i)https?://|[/?]"
+_STEMS = r"next|more|trunc|last|endof|cursor|after|marker|scroll|page|continu|follow|link|exceed"
+_URL = r"(?i)https?://|[/?]|[\w./-]+\?[^\s=]+="
 _RANGE = r"\d{1,18}-(\d{1,18})/(\d{1,18})"
 _NO_TOKEN = (0, -1, "", "0", "-1")
 
@@ -133,8 +129,7 @@ class Sign(Struct, frozen=True):
 @lru_cache(maxsize=4096)
 def means(name: str, meaning: str) -> bool:
     """Whether the table gives a name that meaning."""
-    bare = "".join(filter(str.isalpha, name.lower().removeprefix("x-")))
-    return re.fullmatch(SIGNS[meaning], bare) is not None
+    return re.fullmatch(SIGNS[meaning], _bare(name)) is not None
 
 
 def signs_of_more(reply: Reply, page: Any) -> list[Sign]:
@@ -302,4 +297,8 @@ def _open_fields(page: Any) -> list[ReplyField]:
 
 @lru_cache(maxsize=1024)
 def _has_stem(name: str) -> bool:
-    return any(stem in name.lower() for stem in _STEMS)
+    return any(stem in _bare(name) for stem in _STEMS.split("|"))
+
+
+def _bare(name: str) -> str:
+    return "".join(filter(str.isalpha, name.lower().removeprefix("x-")))

@@ -248,11 +248,9 @@ class Pages:
         what = "next URL" if self._paging.follows_urls else "cursor"
         remedy = f"{self._check_the_param()}, or add `has_more_path`"
         reason = f"the API gave a {what} for the second time"
-        # Some APIs end in this way, so only a total proves that items are missing.
-        missing = self._tally.shortfall() or self._tally.stated_shortfall()
-        if missing:
+        if missing := self._tally.shortfall() or self._tally.stated_shortfall():
             reason += f", and {missing.reason}"
-        self._cut(Shortfall(self._paging.where, reason, remedy), warning=missing is None)
+        self._cut(Shortfall(self._paging.where, reason, remedy), warning=True)  # some APIs end in this way
 
     def _cut(self, shortfall: Shortfall | None, warning: bool = False) -> None:
         # What a made-up page says beside its records is chance.

@@ -99,11 +99,11 @@ class WantedData:
         if record_list is None or not record_list.beside:
             return None
         numbers = [field for field in record_list.beside if field.number is not None]
+        if record_list.is_part_of_a_record and not self._fetch.paging:
+            of_the_list = [field for field in numbers if not field.means("a record's own")]
+            if not count_among(of_the_list, record_list.length, page).is_of_a_page:
+                numbers = of_the_list
         stated = count_among(numbers, record_list.length, page)
-        is_the_records_own = record_list.is_part_of_a_record and not (stated.is_of_a_page or self._fetch.paging)
-        if is_the_records_own:
-            telling = [field for field in numbers if field.key.lower() not in ("total", "count", "pages")]
-            stated = count_among(telling, record_list.length, page)
         return stated if stated.total or stated.pages else None
 
     def is_data(self, name: str) -> bool:

@@ -48,6 +48,8 @@ PAGES_OF_MORE = {
     "a total named after its list": ("users", {"users": ROWS, "totalUsers": 310, "limit": 2}),
     "none came": ("items", {"items": [], "offset": 0, "total": 310}),
     "a number under next": ("items", {"items": ROWS, "next": 310}),
+    "a relative link": ("items", {"items": ROWS, "nextLink": "items?$skip=2"}),
+    "no end yet": ("results", {"results": ROWS, "endOfRecords": False}),
     "a link under another name": ("items", {"items": ROWS, "nextBatchUrl": "/items?from=310"}),
 }
 TOTALS_ALONE = {
@@ -75,6 +77,7 @@ WHOLE_READS = {
     "usage": ("data", {"data": ROWS, "usage": {"total_tokens": 310}, "summary": {"total": 310}}),
     "money": ("items", {"items": ROWS, "total": 310.5, "totalAmount": 900, "totalValue": 900}),
     "an invoice": ("lines", {"id": 7, "number": 12, "total": 900, "lines": ROWS}),
+    "a disk image": ("regions", {"id": 7, "size": 650, "total_size": 1300, "regions": ROWS}),
     "another list's total": ("included", {"total": 3, "data": [*ROWS, {"id": 3}], "included": ROWS}),
     "datatables": ("data", {"recordsTotal": 57, "recordsFiltered": 2, "data": ROWS}),
     "a total of other things": ("users", {"users": ROWS, "totalGroups": 310, "view_count": 310, "limit": 2}),
@@ -95,6 +98,8 @@ REFUSALS = {
     "elasticsearch": {"timed_out": True},
     "a message": {"message": "API rate limit exceeded"},
     "no key": {"error_message": "No API key found"},
+    "a false status": {"status": False},
+    "flickr": {"stat": "fail"},
     "a nested verdict": {"header": {"success": False}},
 }
 QUIET_DAYS = {
@@ -105,6 +110,7 @@ QUIET_DAYS = {
     "not found": {"code": 404, "errorMessage": "No matching records"},
     "no error": {"status": 200, "message": "Completed without errors", "errorCode": "NO_ERROR"},
     "a notice": {"message": "Results are limited to 1000 rows", "error_count": 0},
+    "a message beside success": {"status": "OK", "message": "No failed payments today"},
     "a failed payment": {"id": 7, "status": "failed", "failure_message": "card declined"},
     "something else has failed": {"last_import": {"status": "failed"}},
 }
@@ -169,7 +175,6 @@ def test_a_repeat_may_reach_the_total(project, path, beside, total, status):
     [
         (OFFSET, [page(1, 2, total=900), page(total=900)], "it has 2 items, but `total` says 900"),
         (CURSOR, [page(1, count=3, next="a"), page(2, count=3, next=None)], "`count` says 3"),
-        (CURSOR, [page(1, total=3, next="a")], "for the second time, and it has 1 item, but `total` says 3"),
         ({"type": "page_number"}, [page(1, totalPages=2), page(totalPages=2)], "`totalPages` says 2"),
     ],
 )
@@ -221,6 +226,12 @@ def test_a_key_that_the_items_share_is_no_change(project):
 def test_a_cursor_that_stays_goes_on_while_its_pages_differ(project):
     values = [page(1, next="k"), page(2, next="k"), page(3, next="k"), page(next="k")]
     read_pages(project, CURSOR, *values, loader=REPLACE, row_count=3).is_quiet()
+
+
+@pytest.mark.parametrize(("loader", "status"), [(MERGE, "passed"), (REPLACE, "failed")], ids=["merge", "replace"])
+def test_a_cycle_is_a_partial_read_and_names_the_total(project, loader, status):
+    run = read_pages(project, CURSOR, page(1, total=3, next="a"), loader=loader)
+    assert run.says("for the second time, and it has 1 item, but `total` says 3")["s::2-json"] == status
 
 
 def test_a_page_that_comes_again_is_not_loaded_twice(project):

@@ -29,6 +29,7 @@ _FAILURE = (
     r"error|\bfail|exception|denied|refused|rejected|invalid|unauthori[sz]ed|forbidden|expired|\bnot ?ok\b|\bko\b"
     r"|quota|throttl|rate ?limit|over .*limit|limit (?:\w+ )?reached|exceeded|too many|unavailable|maintenance"
     r"|time[d ]*out|try again|api ?key|no access|permission|not (?:allowed|authori[sz]ed|authenticated)"
+    r"|\berr\b|bad request|blocked|suspended|insufficient|(?:log|sign) ?in\b"
 )
 # Many APIs word an empty day as an error, and success as the lack of one.
 _NO_FAILURE = (
@@ -94,8 +95,11 @@ class ReplyErrors:
             self._context.report(rule("error-reply", where, message, remedy))
         if record_list.is_part_of_a_record:
             return
-        for field in record_list.beside:
-            if not field.is_header and _is_a_refusal(field):
+        fields = [field for field in record_list.beside if not field.is_header]
+        if any(map(_says_success, fields)):  # then a message such as "no failed payments" is about the data
+            fields = [field for field in fields if not field.means("message")]
+        for field in fields:
+            if _is_a_refusal(field):
                 if self._fetch.records_path:
                     records_in(self._fetch, request, content)  # a list that is missing makes it a failed request
                 self._context.report(self._error_reply(request, reply, field))
@@ -183,10 +187,16 @@ def _tells_of_failure(field: ReplyField) -> bool:
     return any(leaf and leaf != "false" for _, leaf in jsontext.leaves(field.value))
 
 
+def _says_success(field: ReplyField) -> bool:
+    return field.means("status") and _in_words(field.value) in ("ok", "success", "true")
+
+
 def _is_a_refusal(field: ReplyField) -> bool:
     """Whether a field beside an empty list is an error's status or text."""
     if field.means("verdict"):
         return field.value in (False, "false")
+    if field.means("status") and field.value is False:
+        return True
     if field.means("status") and field.number is not None:
         return 400 <= field.number < 600 and field.number != HTTPStatus.NOT_FOUND
     texts = [_in_words(leaf) for _, leaf in jsontext.leaves(field.value) if leaf]
