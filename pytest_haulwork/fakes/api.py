@@ -143,7 +143,7 @@ def reply_of(listed: FakeReply, folder: Path, where: Position) -> Reply:
         body = listed.text.encode()
         content_type = "text/plain; charset=utf-8"
     reply = Reply(listed.status, listed.headers, body)
-    if body and reply.header("content-type") is None:
+    if (body or listed.file) and reply.header("content-type") is None:
         reply.headers.append(("content-type", content_type))
     return reply
 

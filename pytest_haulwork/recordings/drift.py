@@ -90,11 +90,11 @@ class Drift:
     def others(self) -> list[str]:
         """The changes that break nothing."""
         breaking = {self._first_break(feed) for feed in self._feeds if feed.load}
-        breaking.update(filter(self._has_gone_null, self._live.kinds))
         breaking.update(self.paging_breaks())
         lines = []
         for steps in dict.fromkeys([*self._recorded.kinds, *self._live.kinds]):
-            if steps not in breaking and (change := self._change(steps)):
+            change = self._change(steps)
+            if steps not in breaking and change not in (None, _ALL_NULL):
                 lines.append(f"`{self._name(steps)}` {change}")
         return lines
 
