@@ -442,6 +442,16 @@ def test_a_leftover_that_is_set_aside_replaces_no_later_row(project, nights):
     assert nights.rows == [(2, "old"), (3, "run 1")]
 
 
+def test_a_read_of_no_known_window_does_not_append_another_window_again(project, nights):
+    nights.database.execute("ALTER TABLE items ADD CONSTRAINT not_0 CHECK (name <> 'old')")
+    second = [fetch(**DAILY) | {"single_destination": {"file": "b.json"}}, loader(origin={"file": "b.json"})]
+    project.write(task=task(fetch(**DAILY), loader(), *second), files={"r.json": [{"id": 0, "name": "old"}]})
+    nights.run()
+    nights.database.execute("ALTER TABLE items DROP CONSTRAINT not_0")
+    nights.resume()
+    assert (sorted(name for _, name in nights.rows), nights.api.seen) == (["old", "run 1", "run 1"], [])
+
+
 @pytest.mark.parametrize("layout", [single, in_a_folder])
 def test_a_leftover_outlasts_a_request_that_fails(project, nights, monkeypatch, layout):
     left_by("0.2.0", single, project, nights, monkeypatch)

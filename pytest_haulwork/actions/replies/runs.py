@@ -23,6 +23,7 @@ from pytest_haulwork.definitions.actions.filecopy import FileCopy
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.window import Window
+from pytest_haulwork.definitions.windowuse import windowed_actions
 
 if TYPE_CHECKING:
     from pytest_haulwork.sql.database import Database
@@ -47,10 +48,10 @@ class KeptRead(Struct, frozen=True):
         return f"is kept until {self.folder.started + KEPT_FOR:%Y-%m-%d} in {self.folder.path}"
 
     def __str__(self) -> str:
-        made = f"made at {self.folder.started:%Y-%m-%d %H:%M} UTC"
+        saved = f"saved at {self.folder.started:%Y-%m-%d %H:%M} UTC"
         if self.window is None:
-            return f"a read {made}"
-        return f"a read of {self.window}, {made},"
+            return f"a read {saved}"
+        return f"a read of {self.window}, {saved},"
 
 
 class TaskReplies:
@@ -90,7 +91,9 @@ class TaskReplies:
         if len(reads) > _MOST_NAMED:
             lines.append(f"{task_id}: so are {len(reads) - _MOST_NAMED:,} more")
         if reads:
-            lines.append(f"{task_id}: `haulwork run {task_id} --resume` loads what is kept, in place of fetching")
+            lines.append(
+                f"{task_id}: `haulwork run {task_id} --resume` loads what is kept; delete it if it is of no use"
+            )
         for folder in self._folders():
             try:
                 folder.read()
@@ -200,6 +203,10 @@ class Run(Observer):
         self.workspace = Workspace(self._project, self._work_files())
         self.workspace.is_overtaken = manifest.overtaken
         self.actions = self._remaining_actions(kept) if kept else list(self._task.actions[manifest.done :])
+        if kept and manifest.window is None and self._task.runner == "haulwork" and windowed_actions(replies.files):
+            self.actions = _through_first_load(
+                self.actions
+            )  # the later ones would run for a window that is not its own
 
     def before(self, context: ActionContext, action: Action) -> None:
         if self._unread:
@@ -254,6 +261,13 @@ class Run(Observer):
             if path in self._names and self.workspace.exists(path) and not partial_reason(self.workspace, path):
                 reads[path_in_project(self._project, path)] = self._names[path]
         return reads
+
+
+def _through_first_load(actions: list[Action]) -> list[Action]:
+    for count, action in enumerate(actions, 1):
+        if isinstance(action, JsonLoad):
+            return actions[:count]
+    return actions
 
 
 def _holds_records(folder: RunFolder, manifest: Manifest) -> bool:
