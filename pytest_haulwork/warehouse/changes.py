@@ -11,7 +11,9 @@ from pytest_haulwork.sql.database import FIRST_USER_OID, Lock
 from pytest_haulwork.sql.errors import is_about_data
 
 # The catalogs in which a query finds other tasks' tables: pg_attribute, pg_class, pg_constraint and pg_index.
-LISTING_CATALOGS = (1249, 1259, 2606, 2610)
+_LISTING_CATALOGS = (1249, 1259, 2606, 2610)
+LOCKS_WITH_CATALOGS = f"""SELECT relation, mode FROM pg_catalog.pg_lock_status()
+    WHERE pid = pg_catalog.pg_backend_pid() AND (relation >= {FIRST_USER_OID} OR relation IN {_LISTING_CATALOGS})"""
 
 _LOCKS_FOR_ROWS = ("AccessShareLock", "RowShareLock", "RowExclusiveLock")
 _TESTS_A_NAME = re.compile(r"to_reg|regclass|if\s+not\s+exists|_privilege|_size\s*\(", re.IGNORECASE)
@@ -35,6 +37,11 @@ class Changes(Struct):
 
     def note_use(self, locks: list[Lock]) -> None:
         self.used.update(lock.relation for lock in locks if lock.relation >= FIRST_USER_OID)
+
+    def note_catalog_reads(self, locks: list[Lock]) -> None:
+        """For locks that only the user's SQL has taken."""
+        if any(lock.is_read and lock.relation < FIRST_USER_OID for lock in locks):
+            self.may_have_used_all = True
 
     def note_commit(self, locks: list[Lock], catalogs: set[str], transaction: int | None) -> None:
         self.note_use(locks)

@@ -68,7 +68,9 @@ class WarehouseState:
             self._note_other_objects(changes, effect)
         for view in self._present(tables):
             if view.kind == "v":
-                effect.used |= self._names(self._restorer.under_view(view))
+                locks = self._restorer.locks_of_reading(view)
+                effect.used |= self._names(lock.relation for lock in locks)
+                changes.note_catalog_reads(locks)
         if changes.rolled_back:
             effect.written |= self._moved_sequences()
         sequences = [relation for relation in self._present(effect.written) if relation.kind == "S"]

@@ -7,8 +7,9 @@ from typing import Any
 import psycopg
 from msgspec import Struct
 
-from pytest_haulwork.sql.database import FIRST_USER_OID, LOCKS_QUERY, Connection
+from pytest_haulwork.sql.database import FIRST_USER_OID, Connection, Lock
 from pytest_haulwork.tables.statements import results_of
+from pytest_haulwork.warehouse.changes import LOCKS_WITH_CATALOGS
 
 Name = tuple[str, str]  # a relation's schema, and its own name
 # A sequence's state, or rows as COPY gives them; None for a materialized view that was never filled.
@@ -70,9 +71,9 @@ class Restorer:
         """The relations that were created, or whose names or grants were changed, from that transaction on."""
         return [Relation(*row) for row in self.ask(_CHANGED_RELATIONS, transaction % 2**32)]
 
-    def under_view(self, view: Relation) -> list[int]:
-        cursor = self.run(f"SELECT FROM {view.sql_name} LIMIT 0; {LOCKS_QUERY}")
-        return [oid for oid, _ in results_of(cursor)[-1]]
+    def locks_of_reading(self, view: Relation) -> list[Lock]:
+        cursor = self.run(f"SELECT FROM {view.sql_name} LIMIT 0; {LOCKS_WITH_CATALOGS}")
+        return [Lock(*row) for row in results_of(cursor)[-1]]
 
     def holding_anything(self) -> list[int]:
         return [oid for (oid,) in self.run(_HOLDING_ANYTHING)]

@@ -17,7 +17,7 @@ from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.sql.plans import always_inserts_null
 from pytest_haulwork.sql.scripts import Script
 from pytest_haulwork.tables.statements import results_of
-from pytest_haulwork.warehouse.changes import LISTING_CATALOGS, Changes
+from pytest_haulwork.warehouse.changes import LOCKS_WITH_CATALOGS, Changes
 from pytest_haulwork.warehouse.roles import Roles
 
 Advice = Callable[[Fault, Script, Refused], None]
@@ -31,8 +31,6 @@ _CATALOG_WRITES = """SELECT * FROM (
         + pg_catalog.pg_stat_get_xact_tuples_deleted(o) AS n FROM pg_catalog.unnest('{{{}}}'::oid[]) o) c WHERE n > 0"""
 _RESET = """RESET ROLE; RESET ALL; CLOSE ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES;
     SELECT pg_catalog.pg_advisory_unlock_all()"""
-_LOCKS = f"""SELECT relation, mode FROM pg_catalog.pg_lock_status()
-    WHERE pid = pg_catalog.pg_backend_pid() AND (relation >= {FIRST_USER_OID} OR relation IN {LISTING_CATALOGS})"""
 # A setting of one's own has a dot in its name. Once set, it is '' and no longer NULL, until the session ends.
 _OWN_SETTING = re.compile(
     r"""(?:\bset\s+(?:local\s+|session\s+)?|\b(?:set_config|current_setting)\s*\(\s*'+)"?(\w+(?:"?\."?\w+)+)""",
@@ -138,7 +136,7 @@ class ScratchDatabase(Database):
 
     def before_commit(self) -> None:
         # Deferred triggers may write too.
-        locks_query = "SELECT WHERE false" if self.is_building and not self.on_locks else _LOCKS
+        locks_query = "SELECT WHERE false" if self.is_building and not self.on_locks else LOCKS_WITH_CATALOGS
         questions = f"{locks_query}; {self._watched_writes}; SELECT pg_catalog.txid_current_if_assigned()"
         cursor = self.connection.execute(f"SET CONSTRAINTS ALL IMMEDIATE; {questions}".encode())
         cursor.nextset()
@@ -151,8 +149,8 @@ class ScratchDatabase(Database):
             self.roles.check(self.connection, self._running)
         if self.on_locks:
             self.on_locks(locks)
-        if not self._has_read_catalogs and any(Lock(*row).is_read for row in locked if row[0] < FIRST_USER_OID):
-            self.changes.may_have_used_all = True
+        if not self._has_read_catalogs:
+            self.changes.note_catalog_reads([Lock(*row) for row in locked])
         self.changes.note_commit(locks, catalogs - _ROLE_CATALOGS, transaction)
 
     def after_rollback(self) -> None:
