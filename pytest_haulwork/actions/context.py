@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pytest_haulwork.actions.hiding import secrets_for
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.actions.workspace import Workspace
-from pytest_haulwork.core.findings import Fault, Finding, Position
+from pytest_haulwork.core.findings import DataFault, Fault, Finding, Position
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.project import TaskFiles
@@ -144,19 +144,31 @@ class ActionContext:
     def applies(self, code: str) -> bool:
         return code not in self._ignored and applies_to(self.task.runner, code)
 
-    def report(self, finding: Finding, once: bool = False) -> None:
-        """Note a warning or raise an error, unless its rule is off. `once` keeps one for each rule and line."""
+    def report(self, finding: Finding, once: bool = False, is_strict: bool = False) -> None:
+        """Note a warning or raise an error, unless its rule is off.
+
+        `once` keeps one for each rule and line. `is_strict` is for an error that no expected outcome excuses.
+        """
         place = (finding.code, finding.where)
         if not self.applies(finding.code) or (once and place in self.state.reported):
             return
         if is_ignored(self.files, finding):
             return
-        if finding.code in self.settings.lenient:
+        if finding.code in self.settings.lenient and not is_strict:
             finding = replace(finding, warning=True)
         if not finding.warning:
             raise Fault.of([finding])
         self.state.reported.add(place)
         self.state.outcome.add(finding)
+
+    def report_of_data(self, finding: Finding, columns: Iterable[str] = (), is_strict: bool = False) -> None:
+        """Report, once, what other values in these columns might not have caused."""
+        try:
+            self.report(finding, once=True, is_strict=is_strict)
+        except Fault as error:
+            fault = DataFault.of(error.findings)
+            fault.columns = tuple(columns)
+            raise fault from None
 
 
 ActionRunner = Callable[[ActionContext, Any], None]
