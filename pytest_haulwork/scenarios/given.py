@@ -1,7 +1,6 @@
 """Running what a scenario is given."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 from pytest_haulwork.core.findings import Finding, NoDatabase, NotRun, SetupFault, listing
 from pytest_haulwork.definitions.given import Plan, Planner, Source, sources_of, takes_files_from_others
@@ -32,12 +31,11 @@ def plan_of(session: Session, files: TaskFiles, scenario: Scenario) -> Plan:
 
 def give(run: ScenarioRun, run_source: RunSource) -> None:
     """Run the plan. Raises where a scenario that `given` names fails; one that `depends` implies may be lacking."""
-    while True:
-        with suppress(GivenRowsLost):
-            left = _leave_rows(run, run_source)
-            if run.store.needs_sql:
-                run.store.layered()
-            break
+    try:
+        left = _leave_rows(run, run_source)
+    except GivenRowsLost:
+        run.sandbox.clear_database()
+        left = _leave_rows(run, run_source)
     unfinished = [rows for rows in left if rows.blocker]
     for rows in unfinished:
         _refuse_without(run.scenario, rows)
@@ -49,7 +47,7 @@ def give(run: ScenarioRun, run_source: RunSource) -> None:
 
 
 def _leave_rows(run: ScenarioRun, run_source: RunSource) -> list[TaskRows]:
-    """Have each scenario of the plan leave its rows."""
+    """Have each scenario of the plan leave its rows, and start the run's own layer on them."""
     sandbox = run.sandbox
     sources = list(run.plan.values())
     in_postgres = run.store.needs_sql
@@ -61,6 +59,8 @@ def _leave_rows(run: ScenarioRun, run_source: RunSource) -> list[TaskRows]:
         else:
             left.append(run_source(sandbox, source, in_postgres, False))
         sandbox.origins.add(left[-1])
+    if in_postgres:
+        run.store.layered()
     return left
 
 

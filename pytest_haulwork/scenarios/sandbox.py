@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.workspace import ScratchWorkspace
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
@@ -28,7 +29,7 @@ _Result = TypeVar("_Result")
 TRIES_AMONG_STRANGERS = 2
 
 
-class GivenRowsLost(Exception):
+class GivenRowsLost(HaulworkError):
     """The shared database no longer holds what the scenario was given, so that must be run again."""
 
 
@@ -164,8 +165,13 @@ class Sandbox:
             held_given_rows = bool(self.origins.runs)
             self.give_back()
             if held_given_rows:
-                raise GivenRowsLost
+                raise GivenRowsLost("a task that runs before this one has left the database unusable: correct that task")
         return self.layered().push(tables)
+
+    def clear_database(self) -> None:
+        """Have all undone that other scenarios have left."""
+        if not self.layered().make_room((), is_alone=True):
+            self.give_back()
 
     def repeating_if_disturbed(self, work: Callable[[], _Result]) -> _Result:
         """Do work that may be repeated, without first undoing what other scenarios have left in the database.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 
+import psycopg
 from msgspec import Struct
 
 from pytest_haulwork.warehouse.changes import Changes
@@ -68,9 +69,7 @@ class WarehouseState:
             self._note_other_objects(changes, effect)
         for view in self._present(tables):
             if view.kind == "v":
-                locks = self._restorer.locks_of_reading(view)
-                effect.used |= self._names(lock.relation for lock in locks)
-                changes.note_catalog_reads(locks)
+                effect.used |= self._under_view(view, changes)
         if changes.rolled_back:
             effect.written |= self._moved_sequences()
         sequences = [relation for relation in self._present(effect.written) if relation.kind == "S"]
@@ -104,6 +103,15 @@ class WarehouseState:
         self._restorer.restore(list(images.items()))
         self._note_sequences({relation.key: image for relation, image in images.items()})
         return True
+
+    def _under_view(self, view: Relation, changes: Changes) -> set[Name]:
+        try:
+            locks = self._restorer.locks_of_reading(view)
+        except psycopg.Error:  # as for one on a materialized view that was never filled
+            changes.may_have_used_all = True
+            return set()
+        changes.note_catalog_reads(locks)
+        return self._names(lock.relation for lock in locks)
 
     def _note_definitions(self, changes: Changes, effect: Effect) -> None:
         changed = []

@@ -198,3 +198,20 @@ def test_a_scenario_with_its_own_rows_leaves_the_usual_ones_of_many_tasks(projec
         project.write(files=task_files(f"t{number:02}", "refill", "TABLE source", ["source"], listed, **seed))
     project.run().is_quiet()
     assert calls["push"] == 1 + 25 + 4
+
+
+def test_a_dependency_that_ruins_the_database_is_tried_only_twice(project, calls):
+    files = task_files("source", "refill", "SELECT pg_terminate_backend(pg_backend_pid())::int")
+    files |= task_files("mart", "refill", "TABLE source", ["source"])
+    run = project.run(route=OWN, files=files, target="routes/shop/public/mart")
+    run.fails("synthetic::1-runsql", "has left the database unusable")
+    assert calls["push"] == 2
+
+
+def test_given_rows_are_made_again_where_a_stranger_cannot_be_undone(project):
+    replacing = "CREATE OR REPLACE FUNCTION one() RETURNS int LANGUAGE sql AS 'SELECT 2'"
+    files = task_files("a", "refill", "SELECT 1") | task_files("b", "refill", "SELECT 1", side_effect=replacing)
+    scenarios = {"s": {"given": ["shop.public.a"], "expect": {"rows": [{"n": 2}]}}}
+    files |= task_files("c", "refill", "SELECT n + one() FROM a", ["a"], scenarios)
+    files["/routes/shop/public/a/ver/002.sql"] = "CREATE FUNCTION one() RETURNS int LANGUAGE sql AS 'SELECT 1'"
+    project.run(route=OWN, files=files).is_quiet()
