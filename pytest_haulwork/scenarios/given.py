@@ -51,7 +51,7 @@ def _leave_rows(run: ScenarioRun, run_source: RunSource) -> list[TaskRows]:
     sandbox = run.sandbox
     sources = list(run.plan.values())
     in_postgres = run.store.needs_sql
-    is_shared = in_postgres and sandbox.is_plain and not _passes_files(run.files, sources)
+    is_shared = in_postgres and sandbox.can_share_rows and not _passes_files(run.files, sources)
     left = []
     for source in sources:
         if is_shared:
@@ -66,7 +66,7 @@ def _leave_rows(run: ScenarioRun, run_source: RunSource) -> list[TaskRows]:
 
 def _shared_rows(sandbox: Sandbox, source: Source, run_source: RunSource) -> TaskRows:
     """The rows that an earlier test has left are not made again."""
-    kept: TaskRows | None = sandbox.layered().reveal(sandbox.origins.key_of(source))
+    kept: TaskRows | None = sandbox.layered().reveal(sandbox.key_of(source))
     if kept:
         return kept
     for _ in range(TRIES_AMONG_STRANGERS):

@@ -57,13 +57,6 @@ class RowOrigins:
         self.runs.append(rows)
         self._by_task.setdefault(rows.task_id, []).append(rows.origin)
 
-    def key_of(self, source: Source) -> tuple[str, ...]:
-        """What the rows of a scenario are kept under. An export's also depend on what others did to its source."""
-        if not source.files.task.imports:
-            return (source.key,)
-        earlier = [run.scenario for run in self.runs if run.scenario]
-        return source.key, *(other.key for other in earlier if other.scenario.source_files)
-
     @property
     def unfinished(self) -> list[TaskRows]:
         return [run for run in self.runs if run.blocker]

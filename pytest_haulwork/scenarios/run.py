@@ -120,8 +120,8 @@ class ScenarioRun(OutcomeJudge, Observer):
         written = frozenset(changes.written if changes else ())
         source = Source(self.files, self.scenario)
         rows = TaskRows(self.files.task.id, self.origin(outcomes), blocker_among(outcomes), written, source)
-        if changes and self.sandbox.is_plain and self.leaves_usual_rows:
-            self.store.layered().keep(self.sandbox.origins.key_of(source), rows)
+        if changes and self.sandbox.can_share_rows and self.leaves_usual_rows:
+            self.store.layered().keep(self.sandbox.key_of(source), rows)
         return rows
 
     # What a kind of scenario may change.

@@ -4,11 +4,13 @@ import os
 import shutil
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.workspace import ScratchWorkspace
+from pytest_haulwork.definitions.given import Source
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.fakes.api import FakeApi
@@ -60,9 +62,21 @@ class Sandbox:
         self._built: Built | None = None
 
     @property
-    def is_plain(self) -> bool:
-        """Whether no fixture has added anything, so that a scenario leaves here what it would leave anywhere."""
-        return not (self.api.fakes or self.api.env or self._has_prepared_files or self._own)
+    def can_share_rows(self) -> bool:
+        """Whether no fixture has added files or SQL, so that its scenarios' rows may serve other tests."""
+        return not (self._has_prepared_files or self._own)
+
+    def key_of(self, source: Source) -> tuple[str, ...]:
+        """What a scenario's rows are kept under: its name, and all else outside the database that bears on them."""
+        key = (source.key, self._from_fixtures)
+        if not source.files.task.imports:
+            return key
+        earlier = [rows.scenario for rows in self.origins.runs if rows.scenario]
+        return *key, *(other.key for other in earlier if other.scenario.source_files)
+
+    @cached_property
+    def _from_fixtures(self) -> str:
+        return repr((self.api.env, self.api.fakes))
 
     def made_task_dir(self) -> Path:
         self._has_prepared_files = True
@@ -165,7 +179,7 @@ class Sandbox:
             held_given_rows = bool(self.origins.runs)
             self.give_back()
             if held_given_rows:
-                raise GivenRowsLost("a task that runs before this one has left the database unusable: correct that task")
+                raise GivenRowsLost("a task that runs before this one has left the database unusable: correct it")
         return self.layered().push(tables)
 
     def clear_database(self) -> None:
@@ -178,7 +192,7 @@ class Sandbox:
 
         If it has met any of that, it is done again. The work must have closed its runs when it returns.
         """
-        for _ in range(TRIES_AMONG_STRANGERS if self.is_plain else 0):
+        for _ in range(TRIES_AMONG_STRANGERS if self.can_share_rows else 0):
             self.is_repeatable = True
             self._has_met_strangers = False
             result = work()
@@ -186,7 +200,8 @@ class Sandbox:
             if not self._has_met_strangers:
                 return result
             self.close()
-            self.api = self.api.fresh_copy()
+            self.api.requests.clear()
+            self.api.times_used.clear()
             self.task_dir = None
             self._workspace = None
         return work()

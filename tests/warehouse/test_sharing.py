@@ -215,3 +215,24 @@ def test_given_rows_are_made_again_where_a_stranger_cannot_be_undone(project):
     files |= task_files("c", "refill", "SELECT n + one() FROM a", ["a"], scenarios)
     files["/routes/shop/public/a/ver/002.sql"] = "CREATE FUNCTION one() RETURNS int LANGUAGE sql AS 'SELECT 1'"
     project.run(route=OWN, files=files).is_quiet()
+
+
+ADDS_A_FAKE = """
+import pytest
+
+@pytest.fixture(autouse=True)
+def items(haulwork_api, request):
+    count = 3 if "/odd/" in request.node.nodeid else 2
+    haulwork_api.add(path="/items", reply={"json": [{"id": n, "name": "a"} for n in range(count)]})
+"""
+
+
+def test_rows_are_shared_among_tests_whose_fixtures_add_the_same_fakes(project, calls):
+    files = {"/conftest.py": ADDS_A_FAKE}
+    for name, count in {"m1": 2, "m2": 2, "odd": 3}.items():
+        scenarios = {"s": {"given": ["shop.public.items"], "expect": {"row_count": count}}}
+        files |= task_files(name, "refill", "SELECT id FROM items", ["items"], scenarios)
+    project.run(
+        route=OWN, task=SIMPLE, ddl="CREATE TABLE items (id int PRIMARY KEY, name text)", files=files
+    ).is_quiet()
+    assert calls["push"] == 5
