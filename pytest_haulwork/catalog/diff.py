@@ -134,7 +134,7 @@ class _Comparer:
                 yield from (_presence(table, rule.part, old, new) for rule in (old, new) if rule)
                 continue
             changed = Difference(table, new.part, "definition", old, new)
-            is_untouched = is_same_table and (old.stamp == new.stamp or _follows_columns(old, old_table, new, table))
+            is_untouched = is_same_table and (old.stamp == new.stamp or _follows_columns(old, new))
             is_equal = (old.kind, old.definition) == (new.kind, new.definition)
             if is_untouched or is_equal or self._is_respelling(changed):
                 if is_same_table and old.name != new.name:
@@ -168,12 +168,11 @@ def _place_of(subject: Subject) -> Hashable:
     return subject.full_name if isinstance(subject, CatalogTable) else (subject.kind, subject.full_name)
 
 
-def _follows_columns(old: CatalogConstraint, before: CatalogTable, new: CatalogConstraint, after: CatalogTable) -> bool:
+def _follows_columns(old: CatalogConstraint, new: CatalogConstraint) -> bool:
     """Whether it is the same key on renamed columns. Retyping them too makes the key anew, with another stamp."""
     if old.columns == new.columns or old.kind != new.kind or not all((*old.columns, *new.columns)):
         return False
-    old_numbers = [before.columns[name].number for name in old.columns]
-    return old.kind != "check" and old_numbers == [after.columns[name].number for name in new.columns]
+    return old.kind != "check" and old.numbers == new.numbers
 
 
 def _rules_of(table: CatalogTable) -> list[CatalogConstraint]:

@@ -2,11 +2,14 @@
 
 Within one database an `oid` or a column's `number` stays the same through a rename, and a `stamp` stays the same
 until the thing is defined anew.
+
+A load needs only a table's outline, which is read several times as fast. There, the fields under "in full" are empty.
 """
 
 from collections.abc import Collection
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 TableName = tuple[str, str]  # schema and table
 ObjectName = tuple[str, str]  # kind and full name
@@ -18,13 +21,21 @@ class CatalogColumn(Struct, frozen=True):
     name: str
     number: int
     type: str  # as in `character varying(8)`
-    nullable: bool
-    default: str | None  # `identity`, or the expression of a default or a generated column
-    is_generated: bool
-    comment: str | None
-    labels: list[str]  # of an enum
-    base_type: str | None  # of a domain
-    collation: str | None  # where it is not its type's
+    type_oid: int
+    not_null: bool
+    has_default: bool
+    # In full:
+    default: str | None = None  # `identity`, or the expression of a default or a generated column
+    is_generated: bool = False
+    comment: str | None = None
+    labels: list[str] = []  # of an enum
+    base_type: str | None = None  # of a domain
+    is_type_not_null: bool = False
+    collation: str | None = None  # where it is not its type's
+
+    @property
+    def nullable(self) -> bool:
+        return not (self.not_null or self.is_type_not_null)
 
     @property
     def full_type(self) -> str:
@@ -38,10 +49,16 @@ class CatalogConstraint(Struct, frozen=True):
 
     name: str
     kind: str  # primary key, unique, foreign key, check, exclusion, unique index, index, trigger, rule or policy
-    definition: str  # as in `UNIQUE (id)`, or for an index `USING btree (id)`
-    stamp: str
+    numbers: tuple[int, ...] = ()  # of its columns
     columns: tuple[str, ...] = ()  # "" stands for an expression
     parent: int = 0  # the oid of the table that a foreign key refers to
+    is_deferrable: bool = False
+    is_partial: bool = False  # an index of only some rows
+    merges_nulls: bool = False  # NULLS NOT DISTINCT
+    fires_for: str = ""  # `row` or `statement`, for a trigger that an INSERT or UPDATE sets off
+    # In full:
+    definition: str = ""  # as in `UNIQUE (id)`, or for an index `USING btree (id)`
+    stamp: str = ""
 
     @property
     def part(self) -> str:
@@ -51,13 +68,12 @@ class CatalogConstraint(Struct, frozen=True):
         return "index" if self.kind.endswith("index") else "constraint"
 
     @property
-    def is_unique(self) -> bool:
-        return self.kind in ("primary key", "unique", "unique index")
+    def has_index(self) -> bool:
+        return self.is_unique or self.kind in ("index", "exclusion")
 
     @property
-    def is_partial(self) -> bool:
-        """Whether it is an index of only some rows."""
-        return self.kind != "check" and " WHERE " in self.definition
+    def is_unique(self) -> bool:
+        return self.kind in ("primary key", "unique", "unique index")
 
 
 class Grant(Struct, frozen=True, order=True):
@@ -77,22 +93,34 @@ class CatalogTable(Struct, frozen=True):
     """A table or view."""
 
     oid: int
-    schema: str
     name: str
     kind: str  # table, view or materialized view
-    owner: str
-    comment: str | None
-    file: int  # another one after the table was rewritten or truncated
-    query: str | None  # of a view
-    stamp: str | None  # of the query
+    is_foreign: bool
     is_partition: bool
     is_partitioned: bool
     has_children: bool  # partitions, or tables that inherit from it
+    has_rules: bool
+    has_row_security: bool
     columns: dict[str, CatalogColumn]
     constraints: dict[str, CatalogConstraint]
     indexes: dict[str, CatalogConstraint]
-    triggers: dict[str, CatalogConstraint]  # rules and policies too, by kind and name
-    grants: list[Grant]
+    triggers: dict[str, CatalogConstraint]  # by kind and name; in full, rules and policies too
+    # In full:
+    schema: str = ""
+    owner: str = ""
+    comment: str | None = None
+    file: int = 0  # another one after the table was rewritten or truncated
+    query: str | None = None  # of a view
+    stamp: str | None = None  # of the query
+    grants: list[Grant] = []
+
+    def __post_init__(self) -> None:
+        for constraint in self.constraints.values():
+            if constraint.has_index:  # which bears its name
+                self.indexes.pop(constraint.name, None)
+        names = {column.number: column.name for column in self.columns.values()}
+        for rule in (*self.constraints.values(), *self.indexes.values()):
+            force_setattr(rule, "columns", tuple(names.get(number, "") for number in rule.numbers))
 
     @property
     def full_name(self) -> str:

@@ -1,53 +1,62 @@
 """The queries behind a snapshot. Each row has the fields of a class of the model, by their names."""
 
 from pytest_haulwork.sql.database import FIRST_USER_OID
+from pytest_haulwork.sql.names import text_literal
 
 DISABLED = "disabled: "  # starts the definition of a trigger or policy that is switched off
 
 # A catalog row gets another place and transaction whenever it is written.
 _STAMP = "concat({0}.xmin, {0}.ctid) AS stamp"
 
-_COLUMN_NAMES = """ARRAY(SELECT coalesce(attname, '') FROM unnest({}) WITH ORDINALITY AS listed (number, place)
-    LEFT JOIN pg_attribute ON attrelid = c.oid AND attnum = number ORDER BY place) AS columns"""
-
+# Each part's query has a place for the fields that an outline leaves out, since planning them takes most of the time.
 _COLUMNS = """SELECT attname AS name, attnum AS number, format_type(atttypid, atttypmod) AS type,
-        NOT (attnotnull OR typnotnull) AS nullable,
-        CASE WHEN attidentity <> '' THEN 'identity' WHEN atthasdef THEN
-            (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum)
-        END AS default,
-        attgenerated <> '' AS is_generated, col_description(attrelid, attnum) AS comment,
-        ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = ANY(ARRAY[t.oid, typelem, typbasetype]) ORDER BY 1)
-            AS labels,
-        CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) END AS base_type,
-        (SELECT quote_ident(collname) FROM pg_collation WHERE oid = attcollation AND oid <> typcollation) AS collation
-    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
-    WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+        atttypid::int8 AS type_oid, attnotnull AS not_null, atthasdef OR attidentity <> '' AS has_default {}
+    FROM pg_attribute {} WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+_FULL_COLUMNS = _COLUMNS.format(
+    """, CASE WHEN attidentity <> '' THEN 'identity' WHEN atthasdef THEN
+        (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum)
+    END AS default,
+    attgenerated <> '' AS is_generated, col_description(attrelid, attnum) AS comment, typnotnull AS is_type_not_null,
+    ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = ANY(ARRAY[t.oid, typelem, typbasetype]) ORDER BY 1) AS labels,
+    CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) END AS base_type,
+    (SELECT quote_ident(collname) FROM pg_collation WHERE oid = attcollation AND oid <> typcollation) AS collation""",
+    "JOIN pg_type t ON t.oid = atttypid",
+)
 
 # A foreign key to a partitioned table has a copy for each partition, which is no constraint of its own.
-_CONSTRAINTS = f"""SELECT conname AS name, pg_get_constraintdef(oid) AS definition, {_STAMP.format("k")},
+# Only PostgreSQL 15 and later have a column for NULLS NOT DISTINCT.
+_CONSTRAINTS = """SELECT conname AS name,
         CASE contype WHEN 'p' THEN 'primary key' WHEN 'u' THEN 'unique' WHEN 'f' THEN 'foreign key'
             WHEN 'c' THEN 'check' ELSE 'exclusion' END AS kind,
-        {_COLUMN_NAMES.format("conkey")}, confrelid::int8 AS parent
+        coalesce(conkey, ARRAY[]::int2[]) AS numbers, confrelid::int8 AS parent, condeferrable AS is_deferrable,
+        contype = 'u' AND starts_with(pg_get_constraintdef(oid), 'UNIQUE NULLS NOT') AS merges_nulls {}
     FROM pg_constraint k
     WHERE conrelid = c.oid AND contype IN ('p', 'u', 'f', 'c', 'x') AND (conparentid = 0 OR relispartition)
     ORDER BY conname"""
+_FULL_CONSTRAINTS = _CONSTRAINTS.format(f", pg_get_constraintdef(oid) AS definition, {_STAMP.format('k')}")
 
-_INDEXES = f"""SELECT (SELECT relname FROM pg_class WHERE oid = indexrelid) AS name,
-        substring(pg_get_indexdef(indexrelid) FROM ' (USING .*)') AS definition, {_STAMP.format("i")},
+_INDEXES = """SELECT (SELECT relname FROM pg_class WHERE oid = indexrelid) AS name,
         CASE WHEN indisunique THEN 'unique index' ELSE 'index' END AS kind,
-        {_COLUMN_NAMES.format("(indkey::int2[])[0:indnkeyatts - 1]")}
-    FROM pg_index i WHERE indrelid = c.oid AND indisvalid AND indexrelid <> ALL(ARRAY(
-        SELECT conindid FROM pg_constraint WHERE conrelid = c.oid AND contype IN ('p', 'u', 'x')))
-    ORDER BY 1"""
+        (indkey::int2[])[0:indnkeyatts - 1] AS numbers, indpred IS NOT NULL AS is_partial {}
+    FROM pg_index i WHERE indrelid = c.oid AND indisvalid ORDER BY 1"""
+_FULL_INDEXES = _INDEXES.format(
+    f", substring(pg_get_indexdef(indexrelid) FROM ' (USING .*)') AS definition, {_STAMP.format('i')}"
+)
 
-_TRIGGERS = f"""SELECT tgname AS name, 'trigger' AS kind, {_STAMP.format("g")},
-        CASE tgenabled WHEN 'D' THEN '{DISABLED}' WHEN 'R' THEN 'only on a replica: ' ELSE '' END
-            || regexp_replace(pg_get_triggerdef(oid), '^CREATE (CONSTRAINT )?TRIGGER ("([^"]|"")*"|\\S+) ', '')
-            AS definition
-    FROM pg_trigger g WHERE tgrelid = c.oid AND NOT tgisinternal
-    UNION ALL SELECT rulename, 'rule', {_STAMP.format("r")}, substring(pg_get_ruledef(oid) FROM ' AS\\s+(ON .*);')
+# The bits of tgtype are 1 for each row, 4 for INSERT and 16 for UPDATE.
+_TRIGGERS = """SELECT tgname AS name, 'trigger' AS kind, tgdeferrable AS is_deferrable,
+        CASE WHEN tgenabled = 'D' OR tgtype & 20 = 0 THEN '' WHEN tgtype & 1 = 1 THEN 'row' ELSE 'statement' END
+            AS fires_for {}
+    FROM pg_trigger g WHERE tgrelid = c.oid AND NOT tgisinternal"""
+_TRIGGER_TEXT = f""", {_STAMP.format("g")},
+    CASE tgenabled WHEN 'D' THEN '{DISABLED}' WHEN 'R' THEN 'only on a replica: ' ELSE '' END
+        || regexp_replace(pg_get_triggerdef(oid), '^CREATE (CONSTRAINT )?TRIGGER ("([^"]|"")*"|\\S+) ', '')
+        AS definition"""
+_FULL_TRIGGERS = f"""{_TRIGGERS.format(_TRIGGER_TEXT)}
+    UNION ALL SELECT rulename, 'rule', false, '', {_STAMP.format("r")},
+        substring(pg_get_ruledef(oid) FROM ' AS\\s+(ON .*);')
     FROM pg_rewrite r WHERE ev_class = c.oid AND rulename <> '_RETURN'
-    UNION ALL SELECT polname, 'policy', {_STAMP.format("p")}, concat(
+    UNION ALL SELECT polname, 'policy', false, '', {_STAMP.format("p")}, concat(
             CASE WHEN NOT relrowsecurity THEN '{DISABLED}' END, CASE WHEN NOT polpermissive THEN 'AS RESTRICTIVE ' END,
             'FOR ', CASE polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE'
                 WHEN 'd' THEN 'DELETE' ELSE 'ALL' END,
@@ -73,15 +82,21 @@ def _by_name(query: str, field: str, key: str = "name") -> str:
     return f"(SELECT coalesce(json_object_agg({key}, part), '{{}}') FROM ({query}) AS part) AS {field}"
 
 
-_VIEW_RULE = "FROM pg_rewrite r WHERE ev_class = c.oid AND rulename = '_RETURN'"
-_TABLES = f"""SELECT c.oid::int8 AS oid, nspname AS schema, relname AS name,
+def _table_fields(columns: str, constraints: str, indexes: str, triggers: str) -> str:
+    return f"""c.oid::int8 AS oid, relname AS name,
         CASE relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialized view' ELSE 'table' END AS kind,
-        pg_get_userbyid(relowner) AS owner, obj_description(c.oid, 'pg_class') AS comment, relfilenode::int8 AS file,
+        relkind = 'f' AS is_foreign, relispartition AS is_partition, relkind = 'p' AS is_partitioned,
+        relhassubclass AS has_children, relhasrules AS has_rules, relrowsecurity AS has_row_security,
+        {_by_name(columns, "columns")}, {_by_name(constraints, "constraints")}, {_by_name(indexes, "indexes")},
+        {_by_name(triggers, "triggers", "kind || ' ' || name")}"""
+
+
+_OUTLINE = _table_fields(_COLUMNS.format("", ""), _CONSTRAINTS.format(""), _INDEXES.format(""), _TRIGGERS.format(""))
+_TABLES = f"""SELECT {_table_fields(_FULL_COLUMNS, _FULL_CONSTRAINTS, _FULL_INDEXES, _FULL_TRIGGERS)},
+        nspname AS schema, pg_get_userbyid(relowner) AS owner, obj_description(c.oid, 'pg_class') AS comment,
+        relfilenode::int8 AS file, {_TABLE_GRANTS},
         CASE WHEN relkind IN ('v', 'm') THEN trim(pg_get_viewdef(c.oid), ' ;') END AS query,
-        (SELECT {_STAMP.format("r")} {_VIEW_RULE}),
-        relispartition AS is_partition, relkind = 'p' AS is_partitioned, relhassubclass AS has_children,
-        {_by_name(_COLUMNS, "columns")}, {_by_name(_CONSTRAINTS, "constraints")}, {_by_name(_INDEXES, "indexes")},
-        {_by_name(_TRIGGERS, "triggers", "kind || ' ' || name")}, {_TABLE_GRANTS}
+        (SELECT {_STAMP.format("r")} FROM pg_rewrite r WHERE ev_class = c.oid AND rulename = '_RETURN')
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'f', 'v', 'm')"""
 
 _USERS_SCHEMA = "nspname !~ '^pg_' AND nspname <> 'information_schema'"
@@ -111,6 +126,16 @@ _OBJECTS = f"""SELECT o.oid::int8 AS oid, CASE kind WHEN 'schema' THEN '' ELSE n
     WHERE {_USERS_SCHEMA} AND {_OUTSIDE_EXTENSIONS.format(catalog="catalog", oid="o.oid", kinds="'e', 'i'")}"""
 
 OWNER = "SELECT pg_get_userbyid(datdba) FROM pg_database WHERE datname = current_database()"
+
+
+def outline_of(table: str) -> str:
+    """The query for one table, which is named as in SQL."""
+    return f"SELECT {_OUTLINE} FROM pg_class c WHERE c.oid = to_regclass({text_literal(table)})"
+
+
+def columns_of(table: str) -> str:
+    """The same, for only its columns."""
+    return _COLUMNS.format("", "").replace("c.oid", f"to_regclass({text_literal(table)})")
 
 
 def tables_where(condition: str) -> str:

@@ -9,8 +9,8 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from pytest_haulwork.catalog import queries
-from pytest_haulwork.catalog.model import CatalogObject, CatalogTable, Snapshot, TableName
-from pytest_haulwork.sql.database import Connection
+from pytest_haulwork.catalog.model import CatalogColumn, CatalogObject, CatalogTable, Snapshot, TableName
+from pytest_haulwork.sql.database import Connection, Database
 from pytest_haulwork.sql.names import text_literal
 
 # PostgreSQL spells names and constants as these settings say.
@@ -55,6 +55,17 @@ def _snapshot_where(connection: Connection, table_test: str, object_test: str | 
 def describe_table(connection: Connection, schema: str, name: str) -> CatalogTable | None:
     """One table or view, if it exists."""
     return take_snapshot(connection, [(schema, name)]).tables.get((schema, name))
+
+
+def outline_table(database: Database, table: str) -> CatalogTable | None:
+    """What a load must know of a table that is named as in SQL, if it exists. Types are spelt for this session."""
+    ((found,),) = database.execute(f"SELECT {queries.as_json(queries.outline_of(table))}")
+    return next(iter(_tables.decode(found)), None)
+
+
+def outline_columns(database: Database, table: str) -> list[CatalogColumn]:
+    """Only the columns of that outline; none where there is no such table."""
+    return [CatalogColumn(*row) for row in database.execute(queries.columns_of(table))]
 
 
 def _is_among(names: list[TableName]) -> str:

@@ -1,5 +1,5 @@
-from pytest_haulwork.catalog.snapshot import describe_table, take_snapshot
-from pytest_haulwork.sql.database import connect
+from pytest_haulwork.catalog.snapshot import describe_table, outline_table, take_snapshot
+from pytest_haulwork.sql.database import Database, connect
 
 DDL = """CREATE SCHEMA raw; CREATE TYPE raw.mood AS ENUM ('ok');
 CREATE TABLE raw."Items" (
@@ -30,6 +30,17 @@ def test_a_table_is_described(database_url):
     assert [(index.kind, index.definition) for index in items.indexes.values()] == [
         ("unique index", "USING btree (lower((name)::text))")
     ]
+
+
+def test_an_outline_agrees_with_the_full_description(database_url):
+    with connect(database_url) as connection:
+        connection.execute(DDL)
+        full = describe_table(connection, "raw", "Items")
+        outline = outline_table(Database(connection), 'raw."Items"')
+        assert outline_table(Database(connection), "raw.items") is None
+    assert [column.type for column in outline.columns.values()] == [column.type for column in full.columns.values()]
+    assert [key.columns for key in outline.unique_keys] == [key.columns for key in full.unique_keys]
+    assert outline.indexes["folded"].columns == ("",)
 
 
 def test_settings_neither_change_the_words_nor_are_changed(database_url):
