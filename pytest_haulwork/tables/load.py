@@ -119,6 +119,10 @@ class Batch(Struct):
         """The numbers of its rows in the load."""
         return range(self.first_row, self.first_row + self.size)
 
+    def describe(self, index: int) -> str:
+        """Where one of its rows came from."""
+        return self.places.describe(self.first_row + index)
+
     @staticmethod
     def empty(width: int) -> "Batch":
         return Batch([[] for _ in range(width)], 0, 0, RecordPlaces())
@@ -154,4 +158,4 @@ class Removals(Struct):
     """What a load deletes. It is complete once the last batch has been read."""
 
     markers: list[Markers] = []
-    scopes: Selectors | None = None  # the values that came in the columns of `within`
+    scopes: Selectors | None = None  # the values that came in the columns of `within`, and a parent's `newest`

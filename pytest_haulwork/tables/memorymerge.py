@@ -31,8 +31,9 @@ class MemoryMerge:
     def run(self, watcher: Watcher, removals: Removals) -> Stored:
         for markers in removals.markers:
             self._apply(markers)
+        within = self._current_scopes(removals.scopes) if removals.scopes else set()
         if self._load.replaces:
-            self._delete_what_is_gone(removals.scopes)
+            self._delete_what_is_gone(within)
         self._row_of = {key: row for row, key in enumerate(self._keys_in(self.table)) if key is not None}
         if self._load.newest or self._load.is_late:
             self._leave_out_outdated()
@@ -89,11 +90,28 @@ class MemoryMerge:
         versions = self._versions_in(self._incoming)
         self._rows = [row for row in self._rows if not follows(row, keys[row], versions[row])]
 
-    def _delete_what_is_gone(self, scopes: Selectors | None) -> None:
+    def _current_scopes(self, scopes: Selectors) -> set[Row]:
+        """Leaves out each parent that came in an older version than is stored, and its incoming rows too."""
+        cells = accepted(self._targets, scopes)
+        came = self._latest_by_scope(cells)
+        if self._load.newest not in cells:
+            return set(came)
+        stored = self._latest_by_scope(self.table)
+        current = {scope for scope, version in came.items() if version >= stored.get(scope, ())}
+        own = tuples_of(self._incoming, self._load.within)
+        self._rows = [row for row in self._rows if own[row] in current]
+        return current
+
+    def _latest_by_scope(self, cells: Cells) -> dict[Row, Version]:
+        latest: dict[Row, Version] = {}
+        for scope, version in zip(tuples_of(cells, self._load.within), self._versions_in(cells), strict=True):
+            latest[scope] = max(latest.get(scope, ()), version)
+        return latest
+
+    def _delete_what_is_gone(self, within: set[Row]) -> None:
         came = set(self._keys) - {None}
         is_gone = [key not in came for key in self._keys_in(self.table)]
         if names := self._load.within:
-            within = set(tuples_of(accepted(self._targets, scopes), names)) if scopes else set()
             is_gone = [
                 gone and scope in within for gone, scope in zip(is_gone, tuples_of(self.table, names), strict=True)
             ]

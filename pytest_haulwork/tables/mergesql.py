@@ -125,6 +125,14 @@ class MergeSql:
             f"FROM {relation} JOIN {self.table} t ON {self.same_key} WHERE {chosen}"
         )
 
+    @property
+    def is_not_stored(self) -> str:
+        """Whether writing an incoming row would change a byte. To `=`, 1.0 and 1.00 are the same."""
+        stored = ", ".join(f"t.{quoted(name)}" for name in self.updated)
+        incoming = ", ".join(self.values[name] for name in self.updated)
+        is_same = f"record_image_eq(ROW({stored}), ROW({incoming}))"
+        return f"NOT EXISTS (SELECT FROM {self.table} t WHERE {self.same_key} AND {is_same})"
+
     def delete_keyless(self, scope: str) -> str:
         """Deletes the rows that no incoming one can meet, because their key holds a NULL."""
         return f"DELETE FROM {self.table} t WHERE NOT ({self._has_key()}) AND {scope}"

@@ -18,6 +18,7 @@ from pytest_haulwork.tables.table import Merge, Row
 
 StatementFor = Callable[[str], str]  # the SQL that merges the rows of a relation
 
+_MANY_UNCHANGED = 1000  # from here on, finding the rows that are unchanged is quicker than writing them
 # A savepoint has a later number than its transaction. Rows from before a wraparound seem later still.
 _WRITTEN_NOW = "age(xmin) BETWEEN -1000000 AND 0"
 
@@ -40,6 +41,7 @@ class Merger:
         self._everything = self._came
         self._size = len(incoming.rows)
         self._met = 0  # rows whose key is stored
+        self._changed = 0  # those of them that differ from their row
 
     def run(self) -> Stored:
         job = self._job
@@ -51,7 +53,7 @@ class Merger:
             job.delete(self._removal.delete_marked(markers), "deleted")
         self._leave_out_outdated()
         groups = self._repeated_keys()
-        changed = self._meet_stored_rows(groups)
+        self._meet_stored_rows(groups)
         # Rows that are gone make way for new ones, unless a row that stays may still refer to them.
         # A trigger may change a new row's key, which would then look gone too.
         deletes_last = self._table.refers_to_itself and not self._table.has_row_triggers
@@ -66,7 +68,7 @@ class Merger:
             self._check_parents(error)
             raise error
         self._show_written()
-        return Stored(written, added=max(written - self._met, 0), changed=changed, deleted=job.deleted)
+        return Stored(written, added=max(written - self._met, 0), changed=self._changed, deleted=job.deleted)
 
     def _ask(self, query: str) -> list[Row]:
         """Run a query on the incoming rows, where it may be the first to meet a bad value."""
@@ -85,7 +87,7 @@ class Merger:
     def _leave_out_outdated(self) -> None:
         if not self._sql.knows_keys:
             return
-        query = self._removal.outdated(self._came, self._job.removals.markers)
+        query = self._removal.outdated(self._came, self._job.removals)
         outdated = [number for (number,) in self._ask(query)] if query else []
         if outdated:
             self._incoming = Without(self._incoming, outdated)
@@ -101,16 +103,16 @@ class Merger:
         self._tell_of(groups)
         return groups
 
-    def _meet_stored_rows(self, groups: list[list[int]]) -> int:
-        """Show the watcher what is about to be merged. Gives the number of rows that will change."""
+    def _meet_stored_rows(self, groups: list[list[int]]) -> None:
+        """Count them, and show the watcher what is about to be merged."""
         if not self._sql.knows_keys:
-            return 0
+            return
         overwritten = [row for group in groups for row in group[:-1]]
         chosen = f"NOT {among(overwritten)}" if overwritten else ALL_ROWS
-        ((self._met, changed),) = self._ask(self._sql.count_met(self._everything, chosen, self._job.key_is_unique))
+        query = self._sql.count_met(self._everything, chosen, self._job.key_is_unique)
+        ((self._met, self._changed),) = self._ask(query)
         if self._met or groups:
             self._job.watcher.before_merge(Merge(groups, self._read, self._read_stored))
-        return int(changed)
 
     def _keys_plainly_differ(self) -> bool:
         """Saves asking PostgreSQL, in the usual case of a few rows with a whole number for a key."""
@@ -213,12 +215,21 @@ class Merger:
     def _at_once(self, groups: list[list[int]]) -> int:
         """One statement cannot touch a row twice, so the rows that repeat a key follow the others."""
         repeats = [row for group in groups for row in group[1:]]
-        self._apply(partial(self._sql.at_once, chosen=f"NOT {among(repeats)}" if repeats else ALL_ROWS))
+        chosen = f"NOT {among(repeats)}" if repeats else ALL_ROWS
+        if self._skips_stored_rows:
+            chosen += f" AND {self._sql.is_not_stored}"
+        self._apply(partial(self._sql.at_once, chosen=chosen))
         if repeats and (self._finds_a_row_quickly or self._job.order_matters):
             self._apply(partial(self._sql.one_by_one, chosen=among(repeats)))
         elif repeats:
             self._apply(partial(self._sql.at_once, chosen=among(group[-1] for group in groups)))
         return self._size - len(repeats)
+
+    @property
+    def _skips_stored_rows(self) -> bool:
+        """Whether many rows are there as they came, and nothing would notice that they are not written again."""
+        has_expressions = len(self._sql.fields) < len(self._sql.values)
+        return self._met - self._changed > _MANY_UNCHANGED and self._table.stores_all and not has_expressions
 
     def _with_children_first(self, groups: list[list[int]], error: psycopg.Error) -> int:
         """A row lacked its parent. If all pass at once, then that parent only came later."""

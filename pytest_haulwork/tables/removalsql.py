@@ -3,7 +3,7 @@
 from pytest_haulwork.columns.texts import TEXT
 from pytest_haulwork.sql.names import quoted
 from pytest_haulwork.tables.incoming import ALIAS, NUMBER, Inline, field_of
-from pytest_haulwork.tables.load import Load, Markers, Selectors
+from pytest_haulwork.tables.load import Load, Markers, Removals, Selectors
 from pytest_haulwork.tables.mergesql import ALL_ROWS, MergeSql, expression_of
 
 
@@ -20,9 +20,8 @@ class RemovalSql:
             return ALL_ROWS
         if scopes is None:
             return "false"
-        has_nulls = any(None in values for values in scopes.batch.columns)
-        picks = self._picks(scopes, self._load.within, self._stored_values(), nulls_meet=has_nulls)
-        return f"EXISTS (SELECT FROM {self._named(scopes)} WHERE {picks})"
+        current = self._parents(scopes, are_old=False) if self._has_versions(scopes) else self._named(scopes)
+        return f"EXISTS (SELECT FROM {current} WHERE {self._lies_within(scopes, self._stored_values())})"
 
     def delete_marked(self, markers: Markers) -> str:
         stored = self._stored_values()
@@ -34,14 +33,30 @@ class RemovalSql:
             condition += f" AND {version} IS NOT NULL"
         return f"DELETE FROM {self._merge.table} t WHERE EXISTS (SELECT FROM {self._named(markers)} WHERE {condition})"
 
-    def outdated(self, relation: str, markers: list[Markers]) -> str:
+    def outdated(self, relation: str, removals: Removals) -> str:
         """A query for the numbers of the incoming rows that must not be written; empty where there can be none."""
-        queries = [self._marked_later(relation, some) for some in markers]
+        queries = [self._marked_later(relation, some) for some in removals.markers]
+        if removals.scopes and self._has_versions(removals.scopes):
+            old = self._parents(removals.scopes, are_old=True)
+            belongs = self._lies_within(removals.scopes, self._merge.values)
+            queries.append(f"SELECT {NUMBER} FROM {relation} WHERE EXISTS (SELECT FROM {old} WHERE {belongs})")
         if self._load.newest:
             queries.append(self._has_later_version(relation))
         if self._load.newest or self._load.is_late:
             queries.append(self._loses_to_stored(relation))
         return " UNION ".join(queries)
+
+    def _parents(self, scopes: Selectors, are_old: bool) -> str:
+        """A parent is old where one of its stored rows has a later version than any that came."""
+        names = ", ".join(map(quoted, self._load.within))
+        latest = f"max({self._version_of(scopes)}) OVER (PARTITION BY {names}) AS haulwork_latest"
+        is_later = f"{self._lies_within(scopes, self._stored_values())} AND {self._is_later_than('haulwork_latest')}"
+        condition = f"{'' if are_old else 'NOT '}EXISTS (SELECT FROM {self._merge.table} t WHERE {is_later})"
+        return f"(SELECT * FROM (SELECT *, {latest} FROM {self._named(scopes)}) m WHERE {condition}) m"
+
+    def _lies_within(self, scopes: Selectors, row: dict[str, str]) -> str:
+        has_nulls = any(None in values for values in scopes.batch.columns)
+        return self._picks(scopes, self._load.within, row, nulls_meet=has_nulls)
 
     def _marked_later(self, relation: str, markers: Markers) -> str:
         """Without two versions that differ, the one that came last counts."""
@@ -67,9 +82,15 @@ class RemovalSql:
     def _loses_to_stored(self, relation: str) -> str:
         condition = self._merge.same_key
         if self._load.newest:
-            stored = self._version(self._stored_values())
-            condition += f" AND {stored} IS NOT NULL AND ({stored} <= {self._version(self._merge.values)}) IS NOT TRUE"
+            condition += f" AND {self._is_later_than(self._version(self._merge.values))}"
         return f"SELECT {NUMBER} FROM {relation} WHERE EXISTS (SELECT FROM {self._merge.table} t WHERE {condition})"
+
+    def _is_later_than(self, version: str) -> str:
+        stored = self._version(self._stored_values())
+        return f"{stored} IS NOT NULL AND ({stored} <= {version}) IS NOT TRUE"
+
+    def _has_versions(self, selectors: Selectors) -> bool:
+        return any(column.name == self._load.newest for column in selectors.columns)
 
     def _stored_values(self) -> dict[str, str]:
         return {column.name: f"t.{quoted(column.name)}" for column in self._load.columns}
@@ -81,11 +102,10 @@ class RemovalSql:
         is_text = self._merge.layout.columns[name].kind is TEXT
         return f"{values[name]}::timestamptz" if is_text else values[name]
 
-    def _version_of(self, markers: Markers) -> str:
-        name = self._load.newest
-        if name is None or markers.values(name) is None:
+    def _version_of(self, selectors: Selectors) -> str:
+        if not self._has_versions(selectors):
             return "NULL"
-        return self._version({name: f"m.{quoted(name)}"})
+        return self._version({column.name: f"m.{quoted(column.name)}" for column in selectors.columns})
 
     def _named(self, selectors: Selectors) -> str:
         inline = Inline(selectors.columns, self._merge.layout.columns, selectors.batch)

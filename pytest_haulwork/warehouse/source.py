@@ -118,7 +118,8 @@ class SourceDatabase:
             raise SetupFault.of(
                 _of_source(fault, "correct the file, or dump the source again with all that it needs")
             ) from None
-        self._settings += runner.settings
+        if runner.settings:  # dapu's driver has dates printed in ISO 8601, whatever the database says
+            self._settings += [*runner.settings, "SET DateStyle = 'ISO'"]
         self._database.run(Script.at(file.named_at, ";\n".join(["RESET ALL", *self._settings])))
 
     def _create_extension(self, script: Script, statement: Statement) -> None:

@@ -44,6 +44,13 @@ def test_a_mart_and_rerun_get_the_sources_rows(erp):
     erp(CHANGES, SINCE, ROWS, "--haulwork-faults", files=mart).says("2 tasks tested on real rows").is_quiet()
 
 
+def test_only_a_date_that_is_text_needs_its_order(erp):
+    german = ROWS + "ALTER DATABASE erp SET DateStyle = 'German';"
+    erp(CHANGES, SINCE, german, test=expecting({"seen": "2026-01-01"}, {"seen": "2026-01-02"})).is_quiet()
+    run = erp(WHOLE | {"cols": ["id", "seen"]}, "SELECT id, '01/02/2026' FROM item")
+    run.fails("s::1-export", "[lossy-value]", "to_date()")
+
+
 def test_a_source_without_rows_still_checks_the_query(erp):
     erp(source=ITEM).is_quiet().says("made-up")
     erp(query="SELECT id,\nnmae FROM item", source=ITEM).fails("synthetic::1-export", "in.sql:2").never_says(

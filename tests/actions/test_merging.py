@@ -76,7 +76,20 @@ def test_within_replaces_the_children_of_the_parents_that_came(two_nights):
     two_nights(action, first, [{"id": 1, "items": []}]).fails("second::2-json", "no row was loaded")
     quiet_days = {"min_rows": 0}
     two_nights(action, first, [{"id": 1, "items": []}], quiet_days).fails("second::2-json", "[empty-record]")
-    two_nights(action, first, [{"id": 3}], quiet_days).is_quiet()
+    two_nights(action, first, [{"id": 1}], rows=[{"id": 2}, {"id": 2}]).is_quiet()
+    many = [{"id": number} for number in range(20)]
+    two_nights(action, first, many, quiet_days).fails("second::2-json", "[empty-record]")
+
+
+def test_an_older_parent_leaves_its_children_alone(two_nights):
+    action = load(ID, SKU, AT, **LINES, strategy="replace", within=["id"], newest="updated_at")
+
+    def order(number, at, skus):
+        return {"id": number, "updated_at": at, "lines": [{"sku": sku} for sku in skus]}
+
+    first = [order(1, FEBRUARY, "ab"), order(2, JANUARY, "cd"), order(3, FEBRUARY, "e")]
+    second = [order(1, JANUARY, "ax"), order(2, FEBRUARY, "cy"), order(3, JANUARY, "")]
+    two_nights(action, first, second, rows=[{"sku": sku} for sku in "abcye"]).is_quiet()
 
 
 def test_within_a_param_whose_reply_is_empty(project):

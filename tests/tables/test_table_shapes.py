@@ -92,7 +92,8 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_load_gives_what_single_rows_give(project, database, shape):
+def test_a_load_gives_what_single_rows_give(project, database, shape, monkeypatch):
+    monkeypatch.setattr("pytest_haulwork.tables.merging._MANY_UNCHANGED", 0)
     database.execute(SHAPES[shape])
     table = table_for(project, database, col("v"))
     rows = st.lists(st.tuples(st.integers(1, 4), st.sampled_from(["a", "b", "c", None])), min_size=1, max_size=6)
@@ -128,6 +129,17 @@ def test_a_table_that_takes_no_row(project, database, column, said):
     for size in (1, 2):
         with pytest.raises(Fault, match=said):
             put(table, [(1, 1), (2, 1)], size)
+
+
+def test_a_large_merge_writes_only_the_rows_that_differ(project, database):
+    database.execute(f"CREATE TABLE items (id int, v numeric, doc json, {AK})")
+    table = table_for(project, database, col("v", "decimal"), col("doc", "json"))
+    rows = [(number, "1.0", {"a": number} if number % 2 else None) for number in range(1500)]
+    put(table, rows, size=1000)
+    rows[:2] = [(0, "1.00", None), (1, "1.0", None)]
+    assert put(table, rows, size=1000) == 1500
+    rewritten = "SELECT v::text, doc FROM items WHERE NOT xmin = (SELECT xmin FROM items WHERE id = 9) ORDER BY id"
+    assert database.execute(rewritten).fetchall() == [("1.00", None), ("1.0", None)]
 
 
 def test_the_remedy_fits_the_refusal(project, database):

@@ -68,7 +68,9 @@ def test_a_date_needs_its_order(project, value):
     project.run(route=OWN, task=column("timestamp"), test=sent(value)).fails(
         "s::2-json", "[lossy-value]", 'format: "%m'
     )
-    dba = "ALTER ROLE {owner} SET DateStyle = 'ISO, MDY'"
+    project.run(test=sent(value, rows=[{"id": 0}])).fails("s::2-json", "[lossy-value]")
+    project.write(test=sent(value))
+    dba = "SET DateStyle = 'ISO, MDY'"
     project.run(files={"/routes/haulwork.test.yaml": {"setup": ["dba.sql"]}, "/routes/dba.sql": dba}).is_quiet()
 
 

@@ -20,6 +20,7 @@ KEYS = {
     "both": {"deleted": "gone", "newest": "version"},
     "within": {"strategy": "replace", "within": ["parent"]},
     "all": {"strategy": "replace", "within": ["parent"], "deleted": "gone", "newest": "version"},
+    "parents": {"strategy": "replace", "within": ["parent"], "deleted": "gone", "newest": "version", "extract": "@"},
     "keyless": {"strategy": "replace", "within": ["parent"], "pkcols": []},
 }
 small = st.integers(1, 2)
@@ -46,7 +47,9 @@ def put(table, action, night, is_late, size):
     if marked:
         width = 3 if action.newest else 2
         removals.markers.append(Markers(action.columns[:width], batch_of(marked, width), rows_before))
-    if action.within and night:
+    if action.extract and night:
+        removals.scopes = Selectors(action.columns[:3:2], batch_of([record[:3:2] for record in night], 2))
+    elif action.within and night:
         removals.scopes = Selectors(action.columns[:1], batch_of(night, 1))
     batches = [batch_of(rows[start : start + size], 4, start) for start in range(0, len(rows), size)]
     stored = table.load(load_of(action, is_late), batches, removals=removals)

@@ -5,14 +5,11 @@ from contextlib import suppress
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.exportsource import ExportSource
-from pytest_haulwork.actions.imports.export import query_of, read_rows, run_export
+from pytest_haulwork.actions.imports.export import load_no_rows, query_of, read_rows, run_export
 from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NoDatabase, suggest
 from pytest_haulwork.definitions.actions.imports import Export, Import
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.dapu.table import all_keys, missing_constraint
-from pytest_haulwork.sql.names import quoted_table
-from pytest_haulwork.tables.description import describe
+from pytest_haulwork.rules.dapu.table import all_keys
 from pytest_haulwork.tables.table import Table
 
 
@@ -48,7 +45,9 @@ def _check_table(context: ActionContext, action: Import) -> None:
     if findings := list(_check_columns(context.task, action, context.store.table())):
         raise Fault.of(findings)
     if isinstance(action, Export):
-        _check_merge(context, action)
+        load_no_rows(context, action)
+        if {key.name for key in action.keys}.issuperset(column.name for column in action.columns):
+            context.report(all_keys(action.source.at("pkcols")))
 
 
 def _check_syntax(context: ActionContext, action: Import) -> None:
@@ -72,20 +71,3 @@ def _check_columns(task: Task, action: Import, table: Table) -> Iterator[Finding
         if target.required and name not in filled:
             message = f"column `{name}` is NOT NULL and has no default, but `cols` does not fill it"
             yield Finding(action.source.at("cols"), message, "add it to `cols`, or give it a default")
-
-
-def _check_merge(context: ActionContext, export: Export) -> None:
-    """What a load would say of the keys, for an export that may have no rows to load."""
-    task = context.task
-    keys = [key.name for key in export.keys]
-    where = export.source.at("pkcols")
-    table = describe(context.store.database(), quoted_table(task))
-    constraint = table.constraints.get(task.constraint) if table else None
-    if constraint is None:
-        context.report(missing_constraint(task, keys, where))
-    for key in export.keys:
-        if constraint and key.name not in constraint.columns:
-            message = f"`pkcols` holds `{key.name}`, which {task.constraint} lacks, so it would never be updated"
-            context.report(rule("key-mismatch", key.where, message, "take it out of `pkcols`"))
-    if all(column.name in keys for column in export.columns):
-        context.report(all_keys(where))

@@ -11,10 +11,9 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.exportsource import ExportedRows, ExportSource
 from pytest_haulwork.actions.imports.values import lost_values
 from pytest_haulwork.actions.imports.watermark import FIRST_WATERMARK, as_watermarks, set_watermark, stored_watermark
-from pytest_haulwork.actions.load.losses import report_of_data
+from pytest_haulwork.actions.load.losses import Converter
 from pytest_haulwork.actions.load.watching import WatchedLoad, count_in_outcome
 from pytest_haulwork.actions.replies.datafiles import PART_SIZE
-from pytest_haulwork.columns.kind import BadValue
 from pytest_haulwork.columns.types import ColumnType, column_type
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, counted
@@ -26,7 +25,6 @@ from pytest_haulwork.rules.exports import ORDER_MATTERS, check_columns
 from pytest_haulwork.sql.errors import reason_of
 from pytest_haulwork.sql.scripts import Script, read_task_script
 from pytest_haulwork.tables.load import Batch, Load, RecordPlaces, Stored
-from pytest_haulwork.tables.refusals import cannot_hold
 
 _FULL_READ = 3000  # after so many rows, dapu asks again at once
 
@@ -53,6 +51,12 @@ def run_export(context: ActionContext, export: Export, source: ExportSource) -> 
         if following is None or following == watermark or rows.size < _FULL_READ or not rows.is_from_query:
             return
         watermark = following
+
+
+def load_no_rows(context: ActionContext, export: Export) -> None:
+    """Report what a load would say of the table and its keys, even where no row will come."""
+    nothing = ExportedRows([[] for _ in export.columns], "", export.where)
+    _ExportLoad(context, export, nothing, times=[]).run()
 
 
 def read_rows(
@@ -100,7 +104,7 @@ class _Times:
         )
         remedy = "give such rows a time in the query, as with coalesce(updated_at, created_at)"
         finding = rule("dapu-export", self._export.source.at("ts_col"), message, remedy, self._place(gap))
-        report_of_data(self._context, finding, columns=())
+        self._context.report_of_data(finding)
         return False
 
     def _in_seconds(self) -> list[str]:
@@ -139,7 +143,7 @@ class _Times:
         else:
             return
         message = f"the last {counted(tied, 'row')} changed within one second, so dapu would {effect}"
-        report_of_data(self._context, rule("dapu-export", self._rows.where, message, remedy), columns=())
+        self._context.report_of_data(rule("dapu-export", self._rows.where, message, remedy))
 
     def _place(self, number: int) -> str:
         return f"in row {number} of {self._rows.label}"
@@ -169,22 +173,19 @@ class _ExportLoad(WatchedLoad):
 
     def batches(self) -> Iterator[Batch]:
         rows = self._rows
+        targets = self.layout.columns
         for place, written in enumerate(self._export.columns):
-            for finding in lost_values(written, self.layout.columns[written.name], rows, place):
+            for finding in lost_values(written, targets[written.name], rows, place):
                 self.context.report(finding, once=True)
+        converters = [Converter(self.context, column, targets[column.name]) for column in self.load.columns]
         places = self._places()
         for start in range(0, rows.size, PART_SIZE):
             batch = Batch([], start, min(PART_SIZE, rows.size - start), places)
-            for column, values in zip(self.load.columns, rows.columns, strict=False):
-                target = self.layout.columns[column.name]
-                try:
-                    batch.columns.append(column.type.convert_column(values[start : start + PART_SIZE], target))
-                except BadValue as error:
-                    row = start + error.index
-                    raise cannot_hold(
-                        self.context.task, column, target, values[row], error, places.describe(row)
-                    ) from None
+            for converter, values in zip(converters, rows.columns, strict=False):
+                batch.columns.append(converter.convert(values[start : start + PART_SIZE], batch))
             yield batch
+        for converter in converters:
+            converter.report_losses(places)
 
     def _places(self) -> RecordPlaces:
         """A key may come again with a later time, as in a log of changes. So each time counts as a page."""

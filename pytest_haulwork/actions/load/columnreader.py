@@ -1,13 +1,9 @@
 """One column's values, from what its path is applied to."""
 
-from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.load.losses import report_of_data, watches_for
-from pytest_haulwork.columns.kind import BadValue
+from pytest_haulwork.actions.load.losses import Converter
 from pytest_haulwork.columns.texts import TEXT
 from pytest_haulwork.core.findings import DataFault, Finding, counted
 from pytest_haulwork.core.masking import excerpt
@@ -15,8 +11,7 @@ from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.reads import Presence, first_missing
 from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.tables.load import Batch, RecordPlaces
-from pytest_haulwork.tables.refusals import cannot_hold
+from pytest_haulwork.tables.load import Batch
 from pytest_haulwork.tables.table import TableColumn
 
 
@@ -28,7 +23,7 @@ class ColumnReader:
         self._context = context
         self._target = target
         self._presences = presences_of(column.path)
-        self._watches = watches_for(context, column, target, is_version=column.name == load.newest)
+        self.converter = Converter(context, column, target, is_version=column.name == load.newest)
 
     @property
     def is_found(self) -> bool:
@@ -53,28 +48,13 @@ class ColumnReader:
         """`may_round` says that some number has more digits than a float."""
         context = self._context
         column = self.column
-        origin = _origin_in(batch)
-        try:
-            converted = column.type.convert_column(values, self._target)
-        except BadValue as error:
-            value = values[error.index]
-            if isinstance(value, msgspec.Raw):
-                value = bytes(value).decode(errors="replace")
-            raise cannot_hold(context.task, column, self._target, value, error, origin(error.index)) from None
-        for watch in self._watches:
-            watch.look(values, converted, batch.first_row)
+        converted = self.converter.convert(values, batch)
         if context.task.runner == "dapu" and (converted is not values or may_round or column.origin == "const"):
             from pytest_haulwork.rules.dapu.values import check_values
 
-            for finding in check_values(column, self._target, values, may_round, origin):
+            for finding in check_values(column, self._target, values, may_round, batch.describe):
                 context.report(finding, once=True)
         return converted
-
-    def report_losses(self, places: RecordPlaces) -> None:
-        """Call after the last value."""
-        for watch in self._watches:
-            if loss := watch.loss(places):
-                report_of_data(self._context, loss, [self.column.name])
 
     def absence(self, rows: int) -> Finding | None:
         """For a path that no record has."""
@@ -117,7 +97,7 @@ class ColumnReader:
             except SEARCH_ERRORS as error:
                 message = f"the path of column `{column.name}` fails: {excerpt(str(error))}"
                 remedy = "give the function a default, as in length(tags || `[]`)"
-                fault = DataFault(column.source.at("data"), message, remedy, f"in {_origin_in(batch)(index)}")
+                fault = DataFault(column.source.at("data"), message, remedy, f"in {batch.describe(index)}")
                 fault.columns = (column.name,)
                 return fault
         raise AssertionError("a search that failed has passed")
@@ -125,7 +105,3 @@ class ColumnReader:
 
 def presences_of(path: str | None) -> list[Presence]:
     return [Presence(read) for read in json_path(path).reads] if path else []
-
-
-def _origin_in(batch: Batch) -> Callable[[int], str]:
-    return lambda index: batch.places.describe(batch.first_row + index)

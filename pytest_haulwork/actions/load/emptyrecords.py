@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.load.losses import report_of_data
 from pytest_haulwork.core.findings import counted, listing
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.definitions.paths import json_path
@@ -67,7 +66,7 @@ class EmptyRecords:
         remedy += (
             "; or correct the paths; or list the columns in `contract.optional`, if the API leaves out empty fields"
         )
-        report_of_data(self._context, rule("empty-record", self._load.where, message, remedy, *details), names)
+        self._context.report_of_data(rule("empty-record", self._load.where, message, remedy, *details), names)
 
     def _blanking(self, merge: Merge) -> Iterator[int]:
         """The empty records that have the last word on a row with values."""

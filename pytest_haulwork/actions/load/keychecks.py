@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.load.losses import report_of_data
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position, counted
 from pytest_haulwork.core.masking import show_value
@@ -51,7 +50,7 @@ class KeyChecks:
     def look_for_nulls(self, batch: Batch) -> None:
         for column, values in zip(self._columns, batch.columns, strict=True):
             if column.name in self._nullable and column.name not in self._first_nulls and None in values:
-                self._first_nulls[column.name] = batch.places.describe(batch.first_row + values.index(None))
+                self._first_nulls[column.name] = batch.describe(values.index(None))
 
     def check_nulls(self) -> None:
         for column in self._columns:
@@ -66,7 +65,7 @@ class KeyChecks:
                 message = f"a record is marked as deleted, but its key column `{column.name}` is NULL, so no row goes"
                 remedy = 'read the key also where a marker has it, as in "id || deleted_id"'
                 origin = f"in {markers.batch.places.describe(values.index(None))}"
-                report_of_data(self._context, rule("null-key", column.where, message, remedy, origin), [column.name])
+                self._context.report_of_data(rule("null-key", column.where, message, remedy, origin), [column.name])
 
     def check_repeats(self, groups: list[list[int]], read: ReadRows, places: RecordPlaces) -> None:
         """Across pages a record may have changed meanwhile, and the last wins. Within one, a record is lost."""
@@ -90,7 +89,7 @@ class KeyChecks:
         default = "`0`" if self._layout.columns[column.name].kind.is_number else "'none'"
         example = f"{column.name} || {default}"
         remedy = f'correct the path, choose another key, or give a default in `data`, as in "{example}"'
-        report_of_data(self._context, rule("null-key", column.where, message, remedy, f"in {origin}"), [column.name])
+        self._context.report_of_data(rule("null-key", column.where, message, remedy, f"in {origin}"), [column.name])
 
     def _differences(self, groups: list[list[int]], rows: Mapping[int, Row]) -> Iterator[_Difference]:
         places = [place for place, column in enumerate(self._columns) if column.name not in self._layout.key]
@@ -117,7 +116,7 @@ class KeyChecks:
         else:
             remedy += "; or " + with_own_runner(self._context.task.runner, "keep every record with `strategy: append`")
         finding = rule("key-collision", self._key_position, message, remedy, *details)
-        report_of_data(self._context, finding, [self._columns[place].name for place in (*key, *differing)])
+        self._context.report_of_data(finding, [self._columns[place].name for place in (*key, *differing)])
 
     @property
     def _key_position(self) -> Position:

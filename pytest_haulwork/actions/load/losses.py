@@ -1,23 +1,26 @@
-"""Values that a column takes, but with another meaning than they had: the rule `lossy-value`."""
+"""Converting a column's values, under the rule `lossy-value`: none may get another meaning than it had."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
+import msgspec
+
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.columns.kind import types_in
+from pytest_haulwork.columns.kind import BadValue, types_in
 from pytest_haulwork.columns.moments import DATE, TIME, TIMESTAMP, TIMESTAMPTZ
 from pytest_haulwork.columns.numbers import DECIMAL, as_number
 from pytest_haulwork.columns.texts import TEXT
 from pytest_haulwork.columns.timeformats import guess_format
-from pytest_haulwork.core.findings import DataFault, Fault, Finding
+from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.core.masking import hide_value, show_value
 from pytest_haulwork.definitions.actions.jsonload import Column
-from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.wording import with_own_runner
-from pytest_haulwork.tables.load import LoadColumn, RecordPlaces
+from pytest_haulwork.tables.load import Batch, LoadColumn, RecordPlaces
+from pytest_haulwork.tables.refusals import cannot_hold
 from pytest_haulwork.tables.table import TableColumn
 
 _MAY_BE_THOUSANDS = r"\s*[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}\s*"
@@ -35,20 +38,43 @@ def dropped_offset(column: LoadColumn, target: TableColumn) -> Finding | None:
     return rule("lossy-value", column.type_where, message, remedy)
 
 
-def report_of_data(context: ActionContext, finding: Finding, columns: Iterable[str]) -> None:
-    """Report what other values in these columns might not have caused."""
-    try:
-        context.report(finding, once=True)
-    except Fault as error:
-        fault = DataFault.of(error.findings)
-        fault.columns = tuple(columns)
-        raise fault from None
+class Converter:
+    """Converts all the values of one column in one load, and watches for losses. `is_version` is for `newest`."""
+
+    def __init__(
+        self, context: ActionContext, column: LoadColumn, target: TableColumn, is_version: bool = False
+    ) -> None:
+        self._task = context.task
+        self._column = column
+        self._target = target
+        self._watches = [watch(context, column, target) for watch in _watches_for(column, target, is_version)]
+
+    def convert(self, values: list[Any], batch: Batch) -> list[Any]:
+        """`batch` is the one that the values are for. Gives the same list where nothing changes."""
+        try:
+            converted = self._column.type.convert_column(values, self._target)
+        except BadValue as error:
+            value = values[error.index]
+            if isinstance(value, msgspec.Raw):
+                value = bytes(value).decode(errors="replace")
+            origin = batch.describe(error.index)
+            raise cannot_hold(self._task, self._column, self._target, value, error, origin) from None
+        for watch in self._watches:
+            watch.look(values, converted, batch.first_row)
+        return converted
+
+    def report_losses(self, places: RecordPlaces) -> None:
+        """Call after the last value."""
+        for watch in self._watches:
+            watch.report(places)
 
 
 class Watch:
     """Sees all the values of one column in one load, and keeps the first example of each sort that matters."""
 
-    def __init__(self, context: ActionContext, column: Column, target: TableColumn) -> None:
+    is_strict = False  # whether the loss is an error even in a scenario that expects those rows
+
+    def __init__(self, context: ActionContext, column: LoadColumn, target: TableColumn) -> None:
         self._context = context
         self._column = column
         self._target = target
@@ -60,15 +86,16 @@ class Watch:
             if sort is not None:
                 self._examples.setdefault(sort, (row, value))
 
-    def loss(self, places: RecordPlaces) -> Finding | None:
+    def report(self, places: RecordPlaces) -> None:
         """Call after the last value."""
         sorts = self._lossy_sorts()
         if not sorts:
-            return None
+            return
         examples = [self._examples[sort] for sort in sorts]
         problem, remedy = self._explain(examples[0][1])
         details = [f"{self._show(value)} in {places.describe(row)}" for row, value in examples]
-        return rule("lossy-value", self._column.where, f"column `{self._column.name}` {problem}", remedy, *details)
+        finding = rule("lossy-value", self._column.where, f"column `{self._column.name}` {problem}", remedy, *details)
+        self._context.report_of_data(finding, [self._column.name], self.is_strict)
 
     def _show(self, value: Any) -> str:
         return show_value(value, self._column.name)
@@ -89,21 +116,22 @@ class Watch:
         raise NotImplementedError
 
 
-def watches_for(context: ActionContext, column: Column, target: TableColumn, is_version: bool) -> list[Watch]:
-    """One for each way in which the column's values could change their meaning. `is_version` is for `newest`."""
+def _watches_for(column: LoadColumn, target: TableColumn, is_version: bool) -> list[type[Watch]]:
+    """One for each way in which the column's values could change their meaning."""
     declared = column.type
     watches: list[type[Watch]] = []
     if declared.converter is DECIMAL:
         watches.append(_DecimalMarks)
     if declared.format and declared.format.text == "epoch_ms":
         watches.append(_SecondsForMilliseconds)
-    if target.kind in (TIME, TIMESTAMP) and dropped_offset(column, target) is None:
+    # An export's offsets are those of the warehouse's own zone.
+    if isinstance(column, Column) and target.kind in (TIME, TIMESTAMP) and dropped_offset(column, target) is None:
         watches.append(_MixedOffsets)
     if target.kind in (DATE, TIMESTAMP, TIMESTAMPTZ) and target.reads_month_first and not declared.format:
         watches.append(_DayForMonth)
     if is_version and target.kind is TEXT:
         watches.append(_UnorderedText)
-    return [watch(context, column, target) for watch in watches]
+    return watches
 
 
 class _DecimalMarks(Watch):
@@ -160,6 +188,8 @@ class _SecondsForMilliseconds(Watch):
 class _DayForMonth(Watch):
     """Nothing in 01/02/2026 says which is the month. 12/31/2026 counts too, so that the first test fails."""
 
+    is_strict = True
+
     def _worth_a_look(self, values: list[Any], converted: list[Any]) -> list[Any]:
         if self._examples:
             return []
@@ -171,27 +201,33 @@ class _DayForMonth(Watch):
         return "doubt" if re.match(_DAY_AND_MONTH, value) else None
 
     def _lossy_sorts(self) -> list[Any]:
-        if not self._examples or _setup_says_month_first(self._context.files.project):
+        if not self._examples or _setup_says_month_first(self._context.files):
             return []
         return ["doubt"]
 
     def _explain(self, example: Any) -> tuple[str, str]:
+        remedy = "convert it in the query, as with to_date()"
+        if isinstance(self._column, Column):
+            remedy = self._format_remedy(example)
+        remedy += "; or set DateStyle in the `setup` of routes/haulwork.test.yaml, as production has it"
+        problem = "PostgreSQL reads the month first, so day and month may be swapped"
+        return f"gets {self._show(example)}, and nothing gives its order: {problem}", remedy
+
+    def _format_remedy(self, example: str) -> str:
         found = re.match(_DAY_AND_MONTH, example)
         assert found
         first, mark, second, year = found.groups()
         end = f"{mark}%Y" if len(year) == 4 else f"{mark}%y"
+        end += _clock_pattern(example[found.end() :])
         formats = []
         if int(second) <= 12:
-            formats.append(f'`format: "%d{mark}%m{end}{_clock_pattern(example[found.end() :])}"`')
+            formats.append(f'`format: "%d{mark}%m{end}"`')
         if int(first) <= 12:
-            formats.append(f'`format: "%m{mark}%d{end}{_clock_pattern(example[found.end() :])}"`')
+            formats.append(f'`format: "%m{mark}%d{end}"`')
         remedy = f"give the order with {' or '.join(formats) or '`format`'}"
         if self._column.type.kind is not self._target.kind:
             remedy += f" and `type: {self._target.kind.name}`"
-        remedy = with_own_runner(self._context.task.runner, remedy)
-        remedy += "; or set DateStyle in the `setup` of routes/haulwork.test.yaml, as production has it"
-        problem = "PostgreSQL reads the month first, so day and month may be swapped"
-        return f"gets {self._show(example)}, and nothing gives its order: {problem}", remedy
+        return with_own_runner(self._context.task.runner, remedy)
 
 
 class _UnorderedText(Watch):
@@ -242,12 +278,13 @@ class _MixedOffsets(Watch):
         return problem, f"use `type: {name}tz`, and a {name}tz column"
 
 
-def _setup_says_month_first(project: Project) -> bool:
+def _setup_says_month_first(files: TaskFiles) -> bool:
     """It is asked only where the session reads the month first, which is also the default."""
     from pytest_haulwork.core.sqltext import code_of
     from pytest_haulwork.sql.scripts import read_script
 
-    for file in project.setup:
+    setup = [file for scenario in files.tests.written for file in scenario.setup]
+    for file in (*files.project.setup, *setup):
         if re.search(r"(?i)datestyle[^;]*\b(mdy|us|noneuro(pean)?)\b", " ".join(code_of(read_script(file, {}).text))):
             return True
     return False

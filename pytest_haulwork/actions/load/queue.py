@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.load.columnreader import ColumnReader
-from pytest_haulwork.actions.load.projection import Projection
 from pytest_haulwork.actions.replies.index import Entry
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
 from pytest_haulwork.tables.load import Batch, RecordPlaces
 from pytest_haulwork.tables.table import TableColumn
+
+if TYPE_CHECKING:
+    from pytest_haulwork.actions.load.projection import Projection
 
 
 class RecordQueue:
@@ -65,7 +67,7 @@ class RecordQueue:
 
     def report_losses(self) -> None:
         for reader in self.readers:
-            reader.report_losses(self.places)
+            reader.converter.report_losses(self.places)
 
 
 def _no_sources() -> dict[str, list[Any]]:

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.load.columnreader import presences_of
 from pytest_haulwork.actions.load.emptyrecords import EmptyRecords
-from pytest_haulwork.actions.load.losses import report_of_data
-from pytest_haulwork.actions.load.projection import Projection, can_project
 from pytest_haulwork.actions.load.queue import RecordQueue
 from pytest_haulwork.actions.replies.datafiles import PART_SIZE, DataReader
 from pytest_haulwork.actions.replies.index import Entry
@@ -17,7 +15,7 @@ from pytest_haulwork.core.findings import DataFault, Fault, NothingToDo, counted
 from pytest_haulwork.core.masking import excerpt, show, show_value
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
-from pytest_haulwork.definitions.reads import first_missing
+from pytest_haulwork.definitions.reads import Presence, first_missing
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.tables.load import Batch, Markers, Selectors
 from pytest_haulwork.tables.table import Layout
@@ -26,6 +24,7 @@ if TYPE_CHECKING:
     from pytest_haulwork.actions.load.removals import RemovalReader
 
 _IF_NONE_IS_FINE = "If no rows are fine, set `contract.min_rows: 0` in haulwork.test.yaml."
+_FEW_PARENTS = 10  # so many may all be without children
 
 
 class RowReader:
@@ -41,6 +40,7 @@ class RowReader:
         self._page = 0
         self._records = 0
         self._extract_presences = presences_of(load.extract)
+        self._has_another_list = False
         self._removals: RemovalReader | None = None
         if load.deleted or load.within:
             from pytest_haulwork.actions.load import removals
@@ -77,7 +77,7 @@ class RowReader:
     def check_something_came(self) -> None:
         """Loading nothing is how a wrong path looks."""
         context = self._context
-        has_childless_parents = self._load.within and self._records and not first_missing(self._extract_presences)
+        has_childless_parents = self._load.within and self._records and not self._lost_list()
         has_loaded = self.rows or self.marked or has_childless_parents
         if not (has_loaded or context.may_load_nothing or context.state.sampled):
             raise self._nothing_loaded()
@@ -85,11 +85,11 @@ class RowReader:
     def check_children_came(self) -> None:
         """For a load that has deleted rows. Were the list renamed, each parent would seem to have lost its children."""
         load = self._load
-        missing = first_missing(self._extract_presences)
+        missing = self._lost_list()
         if load.within and missing and not self.marked:
             message = f"no record has `{load.extract}`, so `within` would delete the stored rows of each"
             remedy = f"{missing.hint()} If the API leaves out an empty list, add `empty-record` to `ignore`."
-            report_of_data(self._context, rule("empty-record", load.source.at("extract"), message, remedy), columns=())
+            self._context.report_of_data(rule("empty-record", load.source.at("extract"), message, remedy))
 
     def absent_paths(self) -> DataFault | None:
         """For the columns whose path no record has."""
@@ -104,8 +104,16 @@ class RowReader:
         fault.columns = tuple(absent)
         return fault
 
+    def _lost_list(self) -> Presence | None:
+        """The list of `extract`, where no record has it, and the API has hardly just left out empty ones."""
+        if self._has_another_list or self._records > _FEW_PARENTS:
+            return first_missing(self._extract_presences)
+        return None
+
     def _project_when_safe(self) -> None:
         """Until each path has been found, the other fields are needed to say what might have been meant."""
+        from pytest_haulwork.actions.load.projection import Projection, can_project
+
         if self._queue.projection or self._removals or not can_project(self._load):
             return
         optional = self._context.files.tests.contract.optional_columns
@@ -168,6 +176,8 @@ class RowReader:
             return
         for presence in self._extract_presences:
             presence.look(records)
+        if self._load.within and self._records <= _FEW_PARENTS:
+            self._has_another_list |= any(map(_holds_a_list, records))
         numbers: list[int] = []
         parents: list[Any] = []
         children: list[Any] = []
@@ -220,3 +230,9 @@ class RowReader:
         hint = missing.hint() if missing else "check it."
         message = f"no row was loaded: `{load.extract}` gives no children in {counted(self._records, 'record')}"
         return NothingToDo(load.source.at("extract"), message, f"{hint} {_IF_NONE_IS_FINE}")
+
+
+def _holds_a_list(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_holds_a_list, value.values()))
+    return isinstance(value, list)

@@ -31,6 +31,8 @@ class RemovalReader:
         self._parent_markers = queue_of(of_parent)
         of_scope = [column for column in load.value_columns if column.name in load.within]
         self._scope_origins = {column.origin for column in of_scope}
+        if self._has_children and "data" in self._scope_origins and "extract" not in self._scope_origins:
+            of_scope += [column for column in of_parent if column.name == load.newest and column not in of_scope]
         self._scopes = queue_of(of_scope) if load.within else None
 
     @property

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.load.keychecks import KeyChecks
-from pytest_haulwork.actions.load.losses import dropped_offset, report_of_data
+from pytest_haulwork.actions.load.losses import dropped_offset
 from pytest_haulwork.core.findings import DataFault
 from pytest_haulwork.tables.load import Batch, Load, RecordPlaces, Removals, Stored
 from pytest_haulwork.tables.refusals import MissingParent
@@ -71,7 +71,7 @@ class WatchedLoad(Watcher):
         from pytest_haulwork.rules.dapu.table import child_before_parent
 
         details = [] if row is None else [f"in {self.places.describe(row)}"]
-        report_of_data(self.context, child_before_parent(self.load.where, constraint, *details), columns=())
+        self.context.report_of_data(child_before_parent(self.load.where, constraint, *details))
 
     def _better_remedy(self, fault: DataFault) -> str | None:
         """A table knows nothing of the project around it."""

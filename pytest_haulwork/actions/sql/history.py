@@ -1,7 +1,6 @@
 """The history action: close the versions of rows that have gone or changed, and add the new ones."""
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.load.losses import report_of_data
 from pytest_haulwork.catalog.snapshot import describe_table
 from pytest_haulwork.core.findings import DataFault, Position, counted
 from pytest_haulwork.core.masking import show_value
@@ -57,7 +56,7 @@ def _check_keys_differ(context: ActionContext, action: History, today: WrittenNa
             details.append(f"and so for {counted(keys - 1, 'more key')}")
         remedy = f"keep one row for each key in {today.text}, or hash every key column into dwh_hash_pk"
         try:
-            report_of_data(context, rule("key-collision", today.where, message, remedy, *details), columns=())
+            context.report_of_data(rule("key-collision", today.where, message, remedy, *details))
         except DataFault as fault:
             fault.tables_read = _tables_behind(context, today)
             raise
