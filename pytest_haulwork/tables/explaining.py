@@ -8,6 +8,7 @@ from typing import Any
 import psycopg
 from psycopg import errors
 
+from pytest_haulwork.catalog.model import CatalogConstraint
 from pytest_haulwork.columns.kind import EMPTY_AS_NULL, BadValue
 from pytest_haulwork.core.findings import DataFault, Fault
 from pytest_haulwork.core.masking import excerpt, hide_value, show
@@ -15,7 +16,7 @@ from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.sql.database import Database
 from pytest_haulwork.sql.errors import fault_from, is_about_data, reason_of
 from pytest_haulwork.sql.names import text_literal
-from pytest_haulwork.tables.description import Constraint, Description
+from pytest_haulwork.tables.description import Description
 from pytest_haulwork.tables.incoming import ALIAS, NUMBER, Incoming, Inline, field_of
 from pytest_haulwork.tables.load import Batch, Load, LoadColumn, RecordPlaces
 from pytest_haulwork.tables.refusals import MissingParent, cannot_hold
@@ -56,7 +57,7 @@ class RefusalExplainer:
             if unreadable(batch.rows) and (refused := first_refused(batch.rows, unreadable)):
                 raise self._bad_value(inline, columns, batch, *refused)
 
-    def own_foreign_key(self, error: psycopg.Error) -> Constraint | None:
+    def own_foreign_key(self, error: psycopg.Error) -> CatalogConstraint | None:
         """The table's foreign key that the error is about, if any."""
         constraint = self._table.constraints.get(error.diag.constraint_name or "")
         is_missed = isinstance(error, errors.ForeignKeyViolation)

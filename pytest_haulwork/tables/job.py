@@ -47,7 +47,7 @@ class LoadJob:
     def key_is_unique(self) -> bool:
         """Whether an index refuses a second row with the same key."""
         key = set(self.sql.key)
-        return any(index.is_unique and key.issuperset(index.columns) for index in self.table.indexes)
+        return any(key.issuperset(index.columns) for index in self.table.unique_indexes)
 
     def refusal(self, statement: str) -> psycopg.Error | None:
         """Run a statement. Gives the error that undid it, if any."""

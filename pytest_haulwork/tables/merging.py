@@ -45,7 +45,7 @@ class Merger:
 
     def run(self) -> Stored:
         job = self._job
-        is_deferrable = any(constraint.is_deferrable for constraint in self._table.constraints.values())
+        is_deferrable = self._table.has_deferrable_checks
         if is_deferrable and job.commits_each_row:
             self._database.execute(CHECK_CONSTRAINTS)
         self._check_selectors()
@@ -194,13 +194,13 @@ class Merger:
     def _has_another_key(self) -> bool:
         """Whether one row may take a unique value that another gives up."""
         updated = set(self._sql.updated) - set(self._sql.key)
-        return any(index.is_unique and updated.intersection(index.columns) for index in self._table.indexes)
+        return any(updated.intersection(index.columns) for index in self._table.unique_indexes)
 
     def _one_by_one(self, groups: list[list[int]]) -> int:
         statement_for = partial(self._sql.one_by_one, chosen=ALL_ROWS)
         if error := self._job.refusal(statement_for(self._everything)):
             constraint = self._explainer.own_foreign_key(error)
-            if constraint and constraint.refers_to_own_table:
+            if constraint and constraint.parent == self._table.oid:
                 return self._with_children_first(groups, error)
             self._explain(error, statement_for)
         written, met = self._database.execute(LOOP_RESULT).fetchall()[0][0]
