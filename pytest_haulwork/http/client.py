@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from http import HTTPStatus
@@ -63,19 +63,17 @@ class Client:
         self._paused_until = 0.0
         self.stopping = threading.Event()
 
-    def send(self, request: Request) -> Reply:
-        """Gives a 2xx reply, or raises RequestFault."""
-        return self.fetch(request)[1]
+    def send(self, request: Request, accepted: Container[int] = ()) -> Reply:
+        """Gives a reply with 2xx or an `accepted` status, or raises RequestFault."""
+        return self.fetch(request, accepted)[1]
 
-    def fetch(self, request: Request) -> tuple[str, Reply]:
+    def fetch(self, request: Request, accepted: Container[int] = ()) -> tuple[str, Reply]:
         """As `send`, with the URL that answered after any redirects."""
         attempt = 1
         may_renew = not request.is_login
         while True:
             url, outcome = follow(request, partial(self._hop, request))
             if isinstance(outcome, Reply):
-                if outcome.status in self._spec.skip_status and not (outcome.ok or request.is_login):
-                    raise self._failure(replace(request, url=url), outcome, attempt)
                 if is_transient(outcome, self._spec):
                     self._refuse_long_wait(replace(request, url=url), outcome)
                     self._pause_if_limited(outcome, attempt)
@@ -85,6 +83,8 @@ class Client:
                     may_renew = False
                     continue
             if not is_transient(outcome, self._spec) or attempt > self._spec.retry:
+                if isinstance(outcome, Reply) and outcome.status in accepted:
+                    return url, outcome
                 raise self._failure(replace(request, url=url), outcome, attempt)
             self._wait(_seconds_to_wait(outcome, attempt))
             attempt += 1

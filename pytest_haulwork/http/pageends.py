@@ -15,7 +15,7 @@ from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.feeds import paging_reads
 from pytest_haulwork.definitions.pagination import Mark, Pagination
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
-from pytest_haulwork.definitions.reads import missing_from, spelled
+from pytest_haulwork.definitions.reads import missing_from
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagecontent import search
 from pytest_haulwork.http.pagesigns import Sign, possible_pointers, signs_of_more
@@ -253,15 +253,14 @@ def shown_to_go_on(fetch: RestApi, wanted: WantedData, page: Page, is_first: boo
     """What the last page shows outside the places that `pagination` names."""
     paging = fetch.paging
     assert paging
-    signs = [sign for sign in signs_of_more(page.reply, page.reply.json) if _counts(fetch, page, sign)]
-    signs = [sign for sign in signs if not (sign.may_be_data and wanted.is_data(sign.name))]
+    signs = [sign for sign in signs_of_more(page.reply, page.reply.json) if _counts(fetch, wanted, page, sign)]
     if met_total:
         signs = [sign for sign in signs if sign.kind == "flag"]
     elif paging.pointer and page.lacks(paging.pointer) and (is_first or signs):
         # A mistyped or renamed pointer looks just like the last page, unless the page shows another.
         for pointer in possible_pointers(page.reply, page.reply.json, page.request.url):
             # Beside next URLs, some APIs give cursors on every page.
-            if _counts(fetch, page, pointer) and (pointer.kind == "url" or not paging.follows_urls):
+            if _counts(fetch, wanted, page, pointer) and (pointer.kind == "url" or not paging.follows_urls):
                 which = "first" if is_first else "last"
                 reason = f"the {which} page has no `{paging.pointer.name}`"
                 return Shortfall(paging.pointer.where, reason, _meant(paging.pointer, pointer))
@@ -275,18 +274,14 @@ def shown_to_go_on(fetch: RestApi, wanted: WantedData, page: Page, is_first: boo
     return Shortfall(paging.where, f"{signs[0]} of the last page says that there is more", remedy)
 
 
-def _counts(fetch: RestApi, page: Page, sign: Sign) -> bool:
+def _counts(fetch: RestApi, wanted: WantedData, page: Page, sign: Sign) -> bool:
     if sign.value is None:  # a bare 206, which some APIs give for every page
         return False
-    if sign.kind == "token" and type(sign.value) is int and not page.items:  # often just its own place plus one
+    if sign.kind == "token" and sign.number and not page.items:  # often just its own place plus one
         return False
-    paths_read = {spelled(read.steps) for reads in paging_reads(fetch).values() for read in reads}
-    if not sign.is_header and sign.name in paths_read:  # the task's own expression has judged it
-        return False
-    reads = json_path(fetch.records_path or "@").reads
-    if not (sign.owner and reads):
-        return True
-    return any(read.steps[: len(sign.owner)] == sign.owner for read in reads)
+    if any(read.steps == sign.steps for reads in paging_reads(fetch).values() for read in reads):
+        return False  # the task's own expression has judged it
+    return wanted.is_concerned(sign, page.reply.json)
 
 
 def _meant(mark: Mark, pointer: Sign) -> str:

@@ -109,21 +109,20 @@ class ReplyField(Struct, frozen=True):
         return f"the header `{self.name}`" if self.is_header else f"`{self.name}`"
 
 
-class Sign(Struct, frozen=True):
-    """Something in a reply that leads to a next page, or says that there is one."""
+class Sign(ReplyField, frozen=True, kw_only=True):
+    """A field that leads to a next page, or says that there is one."""
 
     kind: SignKind
-    name: str  # a JMESPath or a header
-    value: Any = None
-    owner: Steps | None = None  # as of its field
     may_be_data: bool = False  # its name is an ordinary one, so it is no sign where a column reads it
+    among_links: str = ""  # the rest of the path, where the field is a list of links
+
+    @classmethod
+    def of(cls, kind: SignKind, field: ReplyField, may_be_data: bool = False) -> "Sign":
+        return cls(field.steps, field.value, field.owner, kind=kind, may_be_data=may_be_data)
 
     @property
-    def is_header(self) -> bool:
-        return self.owner is None
-
-    def __str__(self) -> str:
-        return f"the header `{self.name}`" if self.is_header else f"`{self.name}`"
+    def name(self) -> str:
+        return super().name + self.among_links
 
 
 @lru_cache(maxsize=4096)
@@ -138,7 +137,7 @@ def signs_of_more(reply: Reply, page: Any) -> list[Sign]:
         return signs
     for field in _open_fields(page):
         if _flag(field):
-            signs.append(Sign("flag", field.name, field.value, field.owner))
+            signs.append(Sign.of("flag", field))
         elif isinstance(field.value, list):
             signs += _among_links(field)
         elif sign := _way_on(field):
@@ -151,13 +150,13 @@ def possible_pointers(reply: Reply, page: Any, url: str) -> Iterator[Sign]:
     yield from (sign for sign in signs_of_more(reply, page) if sign.kind in ("url", "token"))
     for field in header_fields(reply):
         if field.value and _leads_on_as(field, "possible pointer"):
-            yield Sign("token", field.name, field.value)
+            yield Sign.of("token", field)
     for field in _open_fields(page):
         if type(field.value) not in (str, int) or field.value in _NO_TOKEN:
             continue
         if _leads_on_as(field, "possible pointer") or _is_another_page(field, url):
             kind: SignKind = "url" if re.match(_URL, str(field.value)) else "token"
-            yield Sign(kind, field.name, field.value, field.owner)
+            yield Sign.of(kind, field)
 
 
 def lists_in(page: Any) -> Iterator[Steps]:
@@ -209,15 +208,15 @@ def _in_headers(reply: Reply) -> Iterator[Sign]:
     for name, value in reply.headers:
         if name == "link":
             if url := next_url_in(name, value):
-                yield Sign("url", "Link", url)
+                yield Sign((name,), url, kind="url")
         elif name == "content-range":
             part = re.search(_RANGE, value)
         elif _has_stem(name) and (sign := _way_on(ReplyField((name,), value))):
             yield sign
     if part and int(part[1]) + 1 < int(part[2]):
-        yield Sign("range", "Content-Range", part[0])
+        yield Sign(("content-range",), part[0], kind="range")
     elif reply.status == 206 and not part:
-        yield Sign("range", "Content-Range")
+        yield Sign(("content-range",), None, kind="range")
 
 
 def _way_on(field: ReplyField) -> Sign | None:
@@ -227,13 +226,13 @@ def _way_on(field: ReplyField) -> Sign | None:
         return None
     is_url = isinstance(value, str) and re.match(_URL, value)
     if is_url and _leads_on_as(field, "link"):
-        return Sign("url", field.name, value, field.owner)
+        return Sign.of("url", field)
     if _leads_on_as(field, "token"):
-        return Sign("token", field.name, value, field.owner)
+        return Sign.of("token", field)
     if is_url and (field.means("other link") or _is_link_inside_next(field)):
-        return Sign("url", field.name, value, field.owner, may_be_data=True)
+        return Sign.of("url", field, may_be_data=True)
     if field.number and field.means("next number"):
-        return Sign("token", field.name, field.number, field.owner, may_be_data=True)
+        return Sign.of("token", field, may_be_data=True)
     return None
 
 
@@ -255,8 +254,8 @@ def _among_links(field: ReplyField) -> Iterator[Sign]:
     for link in field.value:
         for relation, target in (("rel", "href"), ("relation", "url")):
             if isinstance(link, dict) and link.get(relation) == "next" and isinstance(link.get(target), str):
-                path = f"{field.name}[?{relation} == 'next'].{target} | [0]"
-                yield Sign("url", path, link[target], field.owner)
+                path = f"[?{relation} == 'next'].{target} | [0]"
+                yield Sign(field.steps, link[target], field.owner, kind="url", among_links=path)
 
 
 def _is_another_page(field: ReplyField, url: str) -> bool:

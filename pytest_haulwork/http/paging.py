@@ -98,10 +98,8 @@ class Pages:
         self._seen.add((request.url, request.body))
         endings = self._paging.end_status if self._count else self._fetch.request.skip_status
         try:
-            answered_at, reply = self._client.fetch(request)
+            answered_at, reply = self._client.fetch(request, endings)
         except StatusFault as refusal:
-            if refusal.status in endings:
-                return None
             if self._last and not self._last.has_more and refusal.status in _MAY_MEAN_THE_END:
                 remedy = f"if that is the API's answer past its last page, add `end_status: [{refusal.status}]`"
                 refusal.findings = (replace(refusal.findings[0], remedy=f"{remedy} to `pagination`"),)

@@ -8,7 +8,7 @@ from msgspec import Struct
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagesigns import ReplyField, Sign, means, signs_of_more
-from pytest_haulwork.http.wanted import Count, count_among, record_list_at
+from pytest_haulwork.http.wanted import Count, count_among, record_list_at, starts_with
 
 _UNKNOWN = "..."
 
@@ -24,11 +24,8 @@ def propose_pagination(request: Request, reply: Reply, records_path: str | None)
     record_list = record_list_at(request, reply, page, records_path)
     if record_list is None:
         return Proposal()
-    numbers = [field for field in record_list.beside if field.number is not None]
-    count = count_among(numbers, record_list.length, page)
-    signs = [
-        sign for sign in signs_of_more(reply, page) if record_list.steps[: len(sign.owner or ())] == (sign.owner or ())
-    ]
+    count = count_among(record_list.beside, record_list.length, page)
+    signs = [sign for sign in signs_of_more(reply, page) if starts_with(record_list.steps, sign.owner or ())]
     shown = best_sign(signs) or count.beyond(record_list.length, 1)
     if shown is None:
         return Proposal()
@@ -52,7 +49,7 @@ def pagination_for(request: Request, signs: list[Sign], count: Count | None) -> 
     if sign and sign.kind == "range":
         return {"type": "offset", **_numbered(request, None), "total_header": sign.name}
     numbered = _numbered(request, count.place if count else None)
-    if sign and sign.kind == "token" and not (numbered and type(sign.value) is int):
+    if sign and sign.kind == "token" and not (numbered and sign.number):
         keys = {"type": "cursor", _key("cursor", sign): sign.name, "cursor_param": _param_for(sign)}
     else:
         keys = numbered or {"type": _UNKNOWN}
@@ -72,7 +69,7 @@ def in_yaml(keys: dict[str, Any]) -> str:
     return "{" + ", ".join(pairs) + "}"
 
 
-def _key(stem: str, place: Sign | ReplyField) -> str:
+def _key(stem: str, place: ReplyField) -> str:
     return f"{stem}_{'header' if place.is_header else 'path'}"
 
 

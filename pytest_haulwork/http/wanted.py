@@ -1,7 +1,7 @@
 """What a task reads from a reply. That tells its records from their envelope, and its data from a sign."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import takewhile
@@ -16,7 +16,9 @@ from pytest_haulwork.definitions.feeds import Feed, ObjectShape, reply_feeds
 from pytest_haulwork.definitions.paths import SEARCH_ERRORS, PathError, json_path
 from pytest_haulwork.definitions.reads import Steps, spelled
 from pytest_haulwork.http.messages import Reply, Request
-from pytest_haulwork.http.pagesigns import ReplyField, fields_beside, fields_in, header_fields, lists_in, means
+from pytest_haulwork.http.pagesigns import ReplyField, Sign, fields_beside, fields_in, header_fields, lists_in, means
+
+_PAGE_IN_A_QUERY = r"(?i)[?&](?:page|offset|cursor)="
 
 
 class RecordList(Struct, frozen=True):
@@ -98,17 +100,34 @@ class WantedData:
         """None where the reply states neither a total nor a count of pages."""
         if record_list is None or not record_list.beside:
             return None
-        numbers = [field for field in record_list.beside if field.number is not None]
+        fields = record_list.beside
         if record_list.is_part_of_a_record and not self._fetch.paging:
-            of_the_list = [field for field in numbers if not field.means("a record's own")]
+            of_the_list = [field for field in fields if not field.means("a record's own")]
             if not count_among(of_the_list, record_list.length, page).is_of_a_page:
-                numbers = of_the_list
-        stated = count_among(numbers, record_list.length, page)
+                fields = of_the_list
+        stated = count_among(fields, record_list.length, page)
         return stated if stated.total or stated.pages else None
 
-    def is_data(self, name: str) -> bool:
-        """Whether a column reads the field that a sign names."""
-        return name in (ReplyField(steps, None, ()).name for steps in self._data if steps)
+    def is_concerned(self, sign: Sign, page: Any) -> bool:
+        """Whether a sign speaks of records that the task reads.
+
+        An album's reply may cut its list of tracks short, and name the next album, when only its title is wanted.
+        """
+        if sign.owner is None:
+            return True
+        if sign.may_be_data and sign.steps in self._data:
+            return False
+        if any(feed.column is None and starts_with(feed.steps, sign.owner) for feed in self.feeds):
+            return True
+        wanted = [feed.steps for feed in self.feeds] or [()]
+        is_plainly_a_page = self._fetch.paging or (sign.kind == "url" and re.search(_PAGE_IN_A_QUERY, sign.value))
+        if is_plainly_a_page and not sign.owner and sign.steps not in wanted:
+            return True
+        for records in lists_in(page):
+            is_wanted = any(starts_with(steps, records) or starts_with(records, steps) for steps in wanted)
+            if is_wanted and starts_with(records, sign.owner):
+                return True
+        return False
 
     @cached_property
     def _data(self) -> set[Steps]:
@@ -141,13 +160,8 @@ class WantedData:
         """A reply that goes into one row may still be a first page, if it says where it lies in its list."""
         if not any(map(_may_count, page)):
             return []
-        lists = []
-        for steps in lists_in(page):
-            if any(steps[: len(feed.steps)] == feed.steps for feed in self.feeds):
-                numbers = [field for field in fields_beside(page, steps) if field.number is not None]
-                if count_among(numbers, 0, page).is_of_a_page:
-                    lists.append(steps)
-        return lists
+        stored = [steps for steps in lists_in(page) if any(starts_with(steps, feed.steps) for feed in self.feeds)]
+        return [steps for steps in stored if count_among(fields_beside(page, steps), 0, page).is_of_a_page]
 
 
 def record_list_at(request: Request, reply: Reply, page: Any, records_path: str | None) -> RecordList | None:
@@ -156,8 +170,13 @@ def record_list_at(request: Request, reply: Reply, page: Any, records_path: str 
     return _record_list(request, reply, page, *found) if found else None
 
 
-def count_among(numbers: list[ReplyField], items: int, page: Any) -> Count:
+def starts_with(steps: Steps, start: Steps) -> bool:
+    return steps[: len(start)] == start
+
+
+def count_among(fields: Iterable[ReplyField], items: int, page: Any) -> Count:
     """What the numbers beside a list of so many items say of it."""
+    numbers = [field for field in fields if field.number is not None]
 
     def first(*meanings: str) -> ReplyField | None:
         return next((field for meaning in meanings for field in numbers if field.means(meaning)), None)

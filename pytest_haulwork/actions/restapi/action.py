@@ -7,7 +7,6 @@ from typing import BinaryIO
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.replies.index import mark_partial
-from pytest_haulwork.actions.replies.readers import loads_fed_by
 from pytest_haulwork.actions.restapi.fetching import Fetched, Fetcher
 from pytest_haulwork.definitions.actions.restapi import RestApi
 
@@ -21,10 +20,6 @@ def run_restapi(context: ActionContext, fetch: RestApi) -> None:
         return
     fetched = fetcher.prepare({})
     fetcher.save(fetched, lambda: _destination(context, fetch, fetcher, fetched))
-    if not fetched.has_content and loads_fed_by(context, fetch):
-        # The load must meet this run's lack of records, and not take an earlier reply for this run's.
-        with _destination(context, fetch, fetcher, fetched) as file:
-            file.write(b"[]")
 
 
 @contextmanager

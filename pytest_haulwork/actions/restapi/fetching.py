@@ -23,7 +23,7 @@ from pytest_haulwork.definitions.actions.restapi import RestApi, Setting
 from pytest_haulwork.definitions.templates import template
 from pytest_haulwork.http.auth import RENEWED_TOKENS, AuthContext
 from pytest_haulwork.http.building import RequestBuilder
-from pytest_haulwork.http.client import Client, Exchange, StatusFault
+from pytest_haulwork.http.client import Client, Exchange
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagecontent import null_reply, records_in, undecodable
 from pytest_haulwork.http.wanted import RecordList, WantedData
@@ -36,7 +36,7 @@ class Fetched(Struct):
     """What is known of one request's reply, or of all its pages."""
 
     request: Request
-    has_content: bool = False
+    is_saved: bool = False
     size: int | None = None  # of a single reply, in bytes
     is_skipped: bool = False  # by `skip_status`
     partial: str | None = None  # why it is not a whole read, as the end of a sentence about it
@@ -76,16 +76,20 @@ class Fetcher:
         return Fetched(self._builder.build({**self._window, **params}))
 
     def save(self, fetched: Fetched, opener: Opener) -> None:
-        """Send the request, and fill in `fetched` before the file is closed. Without content, none is opened."""
+        """Send the request, and fill in `fetched` before the file is closed."""
         if self._fetch.paging:
             self._write(fetched, opener, self._pages(fetched))
             return
         request = fetched.request
-        reply = self._reply_unless_skipped(request)
-        fetched.is_skipped = reply is None
-        if reply is None or self._is_bare_receipt(request, reply):
-            return
+        reply = self.client.send(request, self._fetch.request.skip_status)
         fetched.size = len(reply.body)
+        fetched.is_skipped = reply.status in self._fetch.request.skip_status
+        if fetched.is_skipped or self._is_bare_receipt(request, reply):
+            if self._wanted.loads:  # they must meet this run's lack of records, and not an earlier reply
+                fetched.is_saved = True
+                with opener() as file:
+                    file.write(b"[]")
+            return
         content = self._content(request, reply)
         record_list = self._wanted.record_list(request, reply, content)
         self._inspect(fetched, request, reply, content, record_list)
@@ -98,7 +102,7 @@ class Fetcher:
             return
         for finding in self._as_under_dapu(request, reply):
             self._context.report(finding, once=True)
-        fetched.has_content = True
+        fetched.is_saved = True
         with opener() as file:
             self._copy(request, reply, file)
 
@@ -110,16 +114,6 @@ class Fetcher:
             return False
         self._bytes_held += fetched.size
         return self._bytes_held <= _MOST_BYTES_HELD
-
-    def _reply_unless_skipped(self, request: Request) -> Reply | None:
-        skipped = self._fetch.request.skip_status
-        try:
-            reply = self.client.send(request)
-        except StatusFault as refusal:
-            if refusal.status in skipped:
-                return None
-            raise
-        return None if reply.status in skipped else reply
 
     def _copy(self, request: Request, reply: Reply, file: BinaryIO) -> None:
         """A saved reply is JSON, whatever format it came in."""
@@ -199,7 +193,7 @@ class Fetcher:
             context.report(pages.finding)
 
     def _write(self, fetched: Fetched, opener: Opener, pages: Iterable[list[Any]]) -> None:
-        fetched.has_content = True
+        fetched.is_saved = True
         with opener() as file:
             write_pages(file, pages)
 

@@ -12,9 +12,8 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, counted
 from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.reads import Steps, spelled
 from pytest_haulwork.http.messages import Reply, Request
-from pytest_haulwork.http.pagesigns import ReplyField, Sign, lists_in, signs_of_more
+from pytest_haulwork.http.pagesigns import ReplyField, Sign, signs_of_more
 from pytest_haulwork.http.wanted import Count, RecordList, WantedData
 from pytest_haulwork.rules.codes import rule
 
@@ -22,7 +21,6 @@ _Query = frozenset[tuple[str, tuple[str, ...]]]
 
 _NUMBERS_A_PAGE = r"(?i)page|offset|skip|start|^(?:p|from|first)$"
 _POINTS_AT_A_PAGE = r"(?i)cursor|marker|^after$|(?:page|next).?token"
-_PAGE_IN_A_QUERY = r"(?i)[?&](?:page|offset|cursor)="
 _PAGE_IN_A_PATH = r"(?i)(?<=page)s?[/=_-]?\d+"
 
 
@@ -47,12 +45,9 @@ class NextPages:
         if reply.is_made_up:
             return None
         count = self._wanted.count(record_list, content)
-        is_whole = count is not None and count.beyond(count.items, 1) is None
-        signs = []
-        for sign in signs_of_more(reply, content):
-            is_data = sign.may_be_data and (self._wanted.is_data(sign.name) or (is_whole and sign.kind == "token"))
-            if not is_data and self._is_about_wanted(sign, content):
-                signs.append(sign)
+        signs = [sign for sign in signs_of_more(reply, content) if self._wanted.is_concerned(sign, content)]
+        if count and not count.beyond(count.items, 1):  # then a number under `next` is only where the list ends
+            signs = [sign for sign in signs if not (sign.may_be_data and sign.kind == "token")]
         return More(signs, count) if signs or count else None
 
     def never_asked_for(self, asked: Sequence[Asked]) -> dict[int, Finding]:
@@ -86,7 +81,7 @@ class NextPages:
             return finding
         return replace(finding, warning=True, remedy=f"{finding.remedy}; if that number is data, let a column read it")
 
-    def _cut_short(self, request: Request, more: More, shown_by: Sign | ReplyField, message: str) -> Finding:
+    def _cut_short(self, request: Request, more: More, shown_by: ReplyField, message: str) -> Finding:
         from pytest_haulwork.http.proposal import in_yaml, pagination_for
 
         remedy = f"add `pagination: {in_yaml(pagination_for(request, more.signs, more.count))}` to `api_source`"
@@ -96,22 +91,6 @@ class NextPages:
             remedy = f"ask for every page with `repeat`, or set `runner: haulwork` and {remedy}"
         remedy += "; if one page is all that you want, add the rule to `ignore`"
         return rule("paging-cut-short", self._fetch.request.where, message, remedy)
-
-    def _is_about_wanted(self, sign: Sign, content: Any) -> bool:
-        """An album's reply may cut its list of tracks short, and name the next album, when only its title is wanted."""
-        if sign.owner is None:
-            return True
-        if any(feed.column is None and _starts_with(feed.steps, sign.owner) for feed in self._wanted.feeds):
-            return True
-        wanted = [feed.steps for feed in self._wanted.feeds] or [()]
-        is_plainly_a_page = sign.kind == "url" and not sign.owner and re.search(_PAGE_IN_A_QUERY, sign.value)
-        if is_plainly_a_page and sign.name not in map(spelled, wanted):
-            return True
-        for records in lists_in(content):
-            is_wanted = any(_starts_with(steps, records) or _starts_with(records, steps) for steps in wanted)
-            if is_wanted and _starts_with(records, sign.owner):
-                return True
-        return False
 
 
 class _Walks:
@@ -187,7 +166,3 @@ def _walk_of(request: Request) -> object:
 def _asks_for_a_page(name: str, value: str) -> bool:
     is_small_number = value.isdecimal() and len(value) < len("20260101")
     return bool(re.search(_POINTS_AT_A_PAGE, name) or (is_small_number and re.search(_NUMBERS_A_PAGE, name)))
-
-
-def _starts_with(steps: Steps, start: Steps) -> bool:
-    return steps[: len(start)] == start

@@ -2,7 +2,6 @@
 
 import os
 from contextlib import closing
-from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
@@ -98,12 +97,7 @@ class RepeatedFetch:
             result.fault = fault
             return result
         result.succeeded = True
-        if result.fetched.has_content:
-            result.file = path
-        elif self._is_loaded:
-            # In a shared index, a lack of records supersedes an earlier reply, as any other reply does.
-            with self._workspace.create(path, is_small=True) as file:
-                file.write(b"[]")
+        if fetched.is_saved:
             result.file = path
         return result
 
@@ -124,10 +118,6 @@ class RepeatedFetch:
                 for read in json_path(column.path or "@").reads:
                     names -= {read.steps[0]} if read.steps else set(names)
         return names
-
-    @cached_property
-    def _is_loaded(self) -> bool:
-        return bool(loads_fed_by(self._context, self._fetch))
 
     def _odd_replies(self, results: list[_Result]) -> list[_Result]:
         if not self._context.applies("error-reply"):
