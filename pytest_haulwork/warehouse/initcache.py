@@ -1,6 +1,7 @@
 """The result of initdb, kept as an archive in the user's cache, since unpacking it is ten times as fast."""
 
 import hashlib
+import os
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -24,7 +25,7 @@ class InitCache:
         self._path = self._folder / f"{self._prefix}-{_digest(states)}.tar"
         self.is_usable = False
         with suppress(OSError):
-            self.is_usable = make_private(self._folder)
+            self.is_usable = not _is_in_anothers_home(self._folder) and make_private(self._folder)
 
     def open(self) -> IO[bytes] | None:
         with suppress(OSError):
@@ -51,6 +52,12 @@ class InitCache:
     def forget(self) -> None:
         with suppress(OSError):
             self._path.unlink()
+
+
+def _is_in_anothers_home(folder: Path) -> bool:
+    """Under `sudo -E`, root would leave folders there that their user cannot use or remove."""
+    nearest = next(parent for parent in folder.absolute().parents if parent.exists())
+    return nearest.stat().st_uid not in (0, os.geteuid())
 
 
 def _state_of(path: Path) -> tuple[int, int] | None:

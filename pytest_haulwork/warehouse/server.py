@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from pytest_haulwork.core.findings import NoDatabase
 from pytest_haulwork.warehouse.initcache import InitCache
@@ -37,14 +37,16 @@ _MAX_SOCKET_FOLDER = 60  # a socket's whole path may be only about 100 bytes
 # Its output is the archive of a new data folder, which it reads or writes as $5 says.
 _SUPERVISOR = """
 exec 3<&0 4>&1 </dev/null >&2
-unpack() { [ "$5" = unpack ] && mkdir -m 700 "$2/data" && tar -xf - -C "$2/data" <&4; }
-pack() { [ "$5" = pack ] && tar -cf - -C "$2/data" . >&4 && echo "the archive is whole"; }
-initialize() {
-    echo "initdb is needed"
-    rm -rf "$2/data"
-    "$1/initdb" -D "$2/data" -U "$3" $4 && { pack "$@"; true; }
+make_data_folder() {
+    if [ "$5" = unpack ]; then
+        mkdir -m 700 "$2/data" && tar -xf - -C "$2/data" <&4
+    else
+        "$1/initdb" -D "$2/data" -U "$3" $4 || return
+        [ "$5" = pack ] && tar -cf - -C "$2/data" . >&4 && echo "the archive is whole"
+        true
+    fi
 }
-{ unpack "$@" || initialize "$@"; } && {
+make_data_folder "$@" && {
     "$1/postgres" -D "$2/data" -k "$2" -p 5432 -c listen_addresses= -c fsync=off -c synchronous_commit=off \\
         -c full_page_writes=off -c wal_level=minimal -c max_wal_senders=0 -c autovacuum=off -c jit=off \\
         -c max_locks_per_transaction=256 -c timezone=UTC -c work_mem=64MB \\
@@ -93,18 +95,21 @@ class PrivateServer:
         if programs is None or os.name != "posix":
             raise NoDatabase(f"SQL needs PostgreSQL, and none was found: {HOW_TO_INSTALL}")
         self.programs = programs
+        self._options = f"-A trust -E UTF8 --locale=C {_unicode_option()} --no-sync"
+        self._cache = InitCache(programs, f"{SUPERUSER} {self._options}")
+        self._start(self._cache.open())
+
+    def _start(self, cached: IO[bytes] | None) -> None:
         user = _unprivileged_user()
         self.folder = tempfile.mkdtemp(prefix="haulwork-pg-", dir=_temp_root(bool(user)))
         if user:
             os.chown(self.folder, user["user"], user["group"])
-        options = f"-A trust -E UTF8 --locale=C {_unicode_option()} --no-sync"
-        self._cache = InitCache(programs, f"{SUPERUSER} {options}")
-        cached = self._cache.open()
         self._use_of_archive = "unpack" if cached else "pack" if self._cache.is_usable else ""
         self._archive = cached or tempfile.TemporaryFile()  # noqa: SIM115 - open until stop()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        arguments = [str(self.programs), self.folder, SUPERUSER, self._options, self._use_of_archive]
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _SUPERVISOR, "haulwork", programs, self.folder, SUPERUSER, options, self._use_of_archive],
+            ["/bin/sh", "-c", _SUPERVISOR, "haulwork", *arguments],
             stdin=subprocess.PIPE,
             stdout=self._archive,
             stderr=self._log,
@@ -128,7 +133,12 @@ class PrivateServer:
                 if "\nready" in Path(self.folder, "data", "postmaster.pid").read_text():
                     return
             time.sleep(0.003)
-        self._cache.forget()  # it may be the cause
+        if self._use_of_archive == "unpack":  # it may be damaged
+            self.stop()
+            self._cache.forget()
+            self._start(None)
+            self.wait_until_ready()
+            return
         self._use_of_archive = ""
         said = " ".join(self._logged().splitlines()[-4:])
         hint = "As root, its programs must be readable by the user nobody. " if _unprivileged_user() else ""
@@ -138,11 +148,8 @@ class PrivateServer:
         self._process.communicate()
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)  # the supervisor's last `sleep`
-        logged = self._logged()
-        if self._use_of_archive == "pack" and "the archive is whole" in logged:
+        if self._use_of_archive == "pack" and "the archive is whole" in self._logged():
             self._cache.keep(self._archive)
-        if self._use_of_archive == "unpack" and "initdb is needed" in logged:
-            self._cache.forget()
         self._archive.close()
         self._log.close()
 

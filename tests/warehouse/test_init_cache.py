@@ -1,5 +1,7 @@
 """The cached result of initdb, and the choice among installed versions."""
 
+import os
+
 import pytest
 
 from pytest_haulwork.sql.database import connect
@@ -35,12 +37,21 @@ def test_one_private_archive_serves_later_servers(cache):
     assert identifiers()[0] in first
 
 
-def test_a_broken_archive_is_passed_over_and_removed(cache):
+@pytest.mark.parametrize("damage", [lambda content: content[:1_000_001], lambda content: bytes(10_240)])
+def test_a_damaged_archive_is_replaced(cache, damage):
     first = identifiers()
     (archive,) = cache.iterdir()
-    archive.write_bytes(archive.read_bytes()[:1_000_001])
-    assert identifiers() != first
-    assert list(cache.iterdir()) == []
+    archive.write_bytes(damage(archive.read_bytes()))
+    second = identifiers()
+    assert second != first
+    assert identifiers() == second
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can write there")
+def test_root_leaves_nothing_in_another_users_home(cache):
+    os.chown(cache.parent, 1234, 1234)
+    identifiers()
+    assert not cache.exists()
 
 
 def test_a_server_starts_without_a_cache(cache):
