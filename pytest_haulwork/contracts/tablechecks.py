@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from pytest_haulwork.contracts.queries import QueryResult
 
 _TRUE_OF_STAND_INS = ("nullValues", "duplicateValues", "sql")
-_FILLS_ITSELF = """SELECT FROM pg_catalog.pg_attribute WHERE attrelid = to_regclass(%s) AND attname = %s
-    AND (atthasdef OR EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = attrelid AND NOT tgisinternal))"""
 
 
 def named_column(columns: dict[str, TableColumn], name: str, where: Position) -> TableColumn:
@@ -114,7 +112,10 @@ class TableChecks:
         only_loads = len(task.actions) == len(task.loads) + len(task.fetches)
         if column.name in loaded or has_other_loaders or not (task.loads and only_loads):
             return False
-        return not self._context.store.database().execute(_FILLS_ITSELF, (quoted_table(task), column.name)).rowcount
+        from pytest_haulwork.catalog.snapshot import outline_table
+
+        table = outline_table(self._context.store.database(), quoted_table(task))
+        return not (column.has_default or (table and table.triggers))
 
     def _run_script(self, script: Script) -> list["QueryResult"]:
         database = self._context.store.database()

@@ -26,6 +26,7 @@ def read(project, name, element):
     ("name", "element", "columns"),
     [
         ("latency", "Goods.sold", ["sold_at"]),
+        ("ly", "Goods.sold", ["sold_at"]),
         ("Freshness", "ITEMS.sold", ["sold_at"]),
         ("freshness", "items.sold, orders.placed, goods.seen", ["sold_at", "seen"]),
         ("freshness", "public.items.sold", ["sold_at"]),

@@ -10,6 +10,7 @@ from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.yamlfile import Map
 
 _CHECKED = ("latency", "freshness")  # the standard's word, and the usual one
+_SYNONYMS = {"ly": "latency", "re": "retention"}
 _TIME_UNITS = {"d": "days", "h": "hours", "hr": "hours", "m": "minutes", "min": "minutes", "y": "years", "yr": "years"}
 _HOW_TO_NAME = "write `element: OBJECT.PROPERTY`, with a date or timestamp"
 
@@ -24,6 +25,7 @@ def read_service_levels(content: Map, own: Map, task: Task) -> Iterator[Freshnes
     elements = _Elements(content.get("schema", []), own, task)
     for level in content.get("slaProperties", []):
         name = level["property"].strip().lower()
+        name = _SYNONYMS.get(name, name)
         meant = nearest(name, _CHECKED, cutoff=0.8)
         if not (meant or name == "retention"):
             continue
