@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.escapes import Edit, folded, rewritten, unescaped
 from pytest_haulwork.core.findings import Finding, printable
-from pytest_haulwork.core.secretnames import PAIR_LABELS, PAIR_VALUES
+from pytest_haulwork.core.secretnames import label_of, names_a_secret
 from pytest_haulwork.core.sensitive import (
     Span,
     credentials_in,
@@ -217,7 +217,8 @@ class _Hider:
         if isinstance(value, dict):
             shown = {}
             for key, item in islice(value.items(), self._room):
-                shown[self._in_text(key, keys)] = self.hidden(item, (*keys, str(key), *_label_of(key, value)))
+                label = label_of(key, value, self._matters)
+                shown[self._in_text(key, keys)] = self.hidden(item, (*keys, str(key), *label))
             return shown
         if isinstance(value, list | tuple):
             return [self.hidden(item, keys) for item in value[: self._room]]
@@ -229,6 +230,9 @@ class _Hider:
             self._secrets.add_hidden(comparable)
             return MASK
         return self._in_text(value, keys)
+
+    def _matters(self, name: str) -> bool:
+        return self._secrets.hidden_fields.matters(name) if self._secrets.has_real_values else names_a_secret(name)
 
     def _is_hidden(self, value: str | int, keys: "Keys") -> bool:
         if self._secrets.has_real_values:
@@ -257,14 +261,6 @@ class _Hider:
         if not (isinstance(value, str) and self._secrets.has_real_values) or self._is_kept(keys):
             return value
         return masked(value[:_BEYOND_THE_CUT], [], self._secrets.hidden_fields.find_in_message)
-
-
-def _label_of(key: object, holder: dict[Any, Any]) -> list[str]:
-    """In `{"name": "phone", "value": …}` it is the neighbour that tells what the value is."""
-    if str(key).lower() not in PAIR_VALUES:
-        return []
-    labels = [text for name, text in holder.items() if str(name).lower().endswith(PAIR_LABELS) and type(text) is str]
-    return labels[:1]
 
 
 def _cut(text: str, most: int) -> str:

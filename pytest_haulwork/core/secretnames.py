@@ -1,8 +1,10 @@
 """The one rule for which names hold a credential, or a person's data."""
 
 import re
+from collections.abc import Callable
 from enum import Enum, auto
 from functools import lru_cache
+from typing import Any
 
 
 class Holds(Enum):
@@ -24,9 +26,8 @@ def _set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-# In `{"name": "phone", "value": …}`, the value has its name in a neighbour.
-PAIR_LABELS = ("name", "key", "type", "field", "label")
 PAIR_VALUES = ("value", "values")
+_PAIR_LABELS = ("name", "key", "type", "field", "label")
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # At the end of a name these say only which one is meant, or in what form.
@@ -99,6 +100,15 @@ def held_by(name: str) -> Holds:
 def names_a_secret(name: str) -> bool:
     """Whether what a user sends under this name is taken for a credential."""
     return held_by(name) in (Holds.CREDENTIAL, Holds.MAYBE_CREDENTIAL)
+
+
+def label_of(key: object, holder: dict[Any, Any], matters: Callable[[str], bool]) -> tuple[str, ...]:
+    """In `{"name": "phone", "value": …}` it is a neighbour that tells what the value is. Gives its text, if any."""
+    if str(key).lower() in PAIR_VALUES:
+        for name, text in holder.items():
+            if str(name).lower().endswith(_PAIR_LABELS) and type(text) is str and matters(text):
+                return (text,)
+    return ()
 
 
 def _token_or_key(before: str, noun: str, is_glued: bool) -> Holds:

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, islice, repeat
+from itertools import chain, repeat
 from operator import getitem
 from typing import Any
 
 from pytest_haulwork.core.hiding import Keys
-from pytest_haulwork.core.secretnames import PAIR_LABELS, PAIR_VALUES
+from pytest_haulwork.core.secretnames import PAIR_VALUES, label_of
 
 _MOST_FIELDS = 1000  # an object with more keys is a map, such as records by their id
 _ANY_KEY = "*"
@@ -73,13 +73,11 @@ def _with_inner(field: Field, matters: Callable[[str], bool]) -> Iterator[Field]
 
 
 def _by_label(key: str, objects: list[Any], matters: Callable[[str], bool]) -> dict[Keys, list[Any]]:
-    """In `{"name": "phone", "value": …}` it is the neighbour that tells what the value is."""
     if key.lower() not in PAIR_VALUES:
         return {(): objects}
     by_label: dict[Keys, list[Any]] = defaultdict(list)
     for holder in objects:
-        labels = (text for name, text in holder.items() if name.lower().endswith(PAIR_LABELS) and type(text) is str)
-        by_label[tuple(islice(filter(matters, labels), 1))].append(holder)
+        by_label[label_of(key, holder, matters)].append(holder)
     return by_label
 
 

@@ -228,7 +228,7 @@ def test_a_foreign_text(text, shown):
 def test_a_document_keeps_its_ordinary_parts():
     secrets = Secrets()
     secrets.hide_fields(HiddenFields)
-    document = {"id": 7, "owner": {"surname": "Karu"}, "extra": [{"name": "phone", "value": "5550 1234"}]}
+    document = {"id": 7, "owner": {"surname": "Karu"}, "x": [{"type": "s", "name": "phone", "value": "5550 1234"}]}
     with secrets.active():
         shown = show_value(document, "payload")
-    assert shown == '{"id": 7, "owner": {"surname": "***"}, "extra": [{"name": "phone", "value": "***"}]}'
+    assert shown == '{"id": 7, "owner": {"surname": "***"}, "x": [{"type": "s", "name": "phone", "value": "***"}]}'
