@@ -13,7 +13,7 @@ from pytest_haulwork.core.findings import counted, listing
 from pytest_haulwork.core.masking import Secrets, excerpt
 from pytest_haulwork.scenarios.origins import Origin
 from pytest_haulwork.sql.errors import reason_of
-from pytest_haulwork.upgrade.comparison import Comparison, keys_of
+from pytest_haulwork.upgrade.comparison import Comparison
 from pytest_haulwork.upgrade.rehearsal import Rehearsal
 from pytest_haulwork.upgrade.renewal import Renewal
 from pytest_haulwork.upgrade.retyping import is_moment
@@ -71,25 +71,25 @@ def rewrites(table: UpgradedTable) -> Iterator[Change]:
 def _next_rows(table: UpgradedTable) -> Iterator[Change]:
     assert table.old.rows
     if table.fresh_rows:
-        keys = [*(files.task.keys for files in table.writers), *keys_of(table.fresh_rows.table)]
         fresh = table.fresh_rows
         assert table.new
         # Under the upgraded table's description, in which a renamed column is still known.
         if fresh.table.columns.keys() >= table.new.columns.keys():
-            fresh = Rows(table.new, fresh.relation)
-        comparison = Comparison(table.rehearsal.keeper, table.old.rows, fresh, keys)
+            fresh = Rows(table.new, fresh.relation, is_text=True)
+        comparison = Comparison(table.rehearsal.keeper, table.old.rows, fresh, table.keys)
         yield from _change(table, comparison, "old rows stay, but the same replies would now give ")
     elif not table.rehearsal.has_production_rows:
         yield Change(table.full_name, "its next rows are not compared, as its task cannot be given the base's replies")
 
 
 def _change(table: UpgradedTable, comparison: Comparison, lead: str) -> Iterator[Change]:
-    diff = comparison.diff()
-    if diff and table.writers and (table.renewal is not Renewal.NEVER or lead):
-        unsteady = _unsteady_columns(table, is_of_fresh_rows=bool(lead))
-        diff = comparison.diff(unsteady) if unsteady else diff
-    elif diff and table.new and table.new.kind != "table":
-        diff = comparison.diff(_unsteady_columns(table, is_of_fresh_rows=False))
+    assert table.new
+    with_examples = not table.rehearsal.has_production_rows
+    has_run = bool(lead) or table.new.kind != "table" or table.renewal is not Renewal.NEVER
+    # On many rows, another warehouse takes less time than another pass over them.
+    may_be_unsteady = has_run and (not with_examples or comparison.diff(with_examples=False))
+    unsteady = _unsteady_columns(table, is_of_fresh_rows=bool(lead)) if may_be_unsteady else ()
+    diff = comparison.diff(unsteady, with_examples=with_examples)
     if lead and not table.has_real_rows:  # the base has got more made-up rows
         diff.removed = 0
         diff.removed_rows.clear()
@@ -107,7 +107,8 @@ def _unsteady_columns(table: UpgradedTable, is_of_fresh_rows: bool) -> set[str]:
     assert table.new
     keeper = table.rehearsal.keeper
     fresh = table.fresh.snapshot.tables.get(table.name)
-    if fresh and not is_of_fresh_rows and keeper.digests(table.new) == table.fresh.keeper.digests(fresh):
+    is_alike = not (is_of_fresh_rows or table.rehearsal.has_production_rows)
+    if fresh and is_alike and keeper.digests(table.new) == table.fresh.keeper.digests(fresh):
         return set()  # two runs have agreed, which spares a third
     unsteady = table.fresh.unsteady_columns(table.name)
     if table.rehearsal.has_production_rows:  # usual rows may not reach this table

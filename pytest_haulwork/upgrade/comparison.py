@@ -8,14 +8,16 @@ from typing import Any
 
 import psycopg
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from pytest_haulwork.catalog.model import CatalogColumn, CatalogTable, Snapshot
 from pytest_haulwork.contracts.rowdiff import RowDiff, RowPart, compare_rows
 from pytest_haulwork.sql.names import quoted
-from pytest_haulwork.upgrade.retyping import is_number, same_spelling
+from pytest_haulwork.upgrade.retyping import is_number, is_plain, is_whole_number, same_spelling
 from pytest_haulwork.upgrade.rows import RowKeeper, Rows
 
 _MOST_READ_ROWS = 20_000  # more are only counted
+_MOST_RESULTS = 1000  # of one query, in which PostgreSQL allows 1,664
 _EXAMPLES = 3
 
 
@@ -67,7 +69,10 @@ def column_sources(old: CatalogTable, new: CatalogTable) -> dict[str, CatalogCol
 
 
 class Comparison:
-    """The first of `keys` that tells the old rows apart is used to find them again."""
+    """The first of `keys` that tells the old rows apart is used to find them again.
+
+    In its SQL, `o` is an old row, `n` a new one, and `f` one of a new warehouse.
+    """
 
     def __init__(self, keeper: RowKeeper, old: Rows, new: Rows, keys: Iterable[Sequence[str]]) -> None:
         self._keeper = keeper
@@ -75,126 +80,163 @@ class Comparison:
         self.new = new
         self.sources = column_sources(old.table, new.table)
         self._spellings = {name: self._spelling(name) for name in new.table.columns}
+        self._counted: dict[tuple[str, ...], tuple[Tally, RowDiff]] = {}
         self.key = next((tuple(key) for key in keys if self._is_key(key)), ())
 
     def tally(self, fresh: Rows | None = None) -> Tally:
         """`fresh` are a new warehouse's rows from the same replies, where those are known."""
-        tally = Tally()
+        tally, _ = self._count(tuple(self.sources))
+        if fresh is None:
+            return tally
+        tally = replace(tally, lost=Counter(), lacking=Counter(), outdated=Counter())
+        names = list(self.new.table.columns)
+        sides = self._as_text(self.old, names), self._as_text(self.new, names), self._as_text(fresh, names)
         if self.key:
-            self._tally_by_key(tally, fresh)
+            self._hold_to_fresh_by_key(tally, *sides)
         else:
-            self._tally_by_values(tally, fresh)
+            self._hold_to_fresh_by_values(tally, *sides)
         return tally
 
-    def diff(self, left_out: Collection[str] = ()) -> RowDiff:
+    def diff(self, left_out: Collection[str] = (), *, with_examples: bool = True) -> RowDiff:
         """The rows that are added, removed and changed, in the columns that both sides have."""
-        names = [name for name in self.sources if name not in left_out]
-        return self._diff(names, self._old_side(names), self._side(self.new, names))
+        names = tuple(name for name in self.sources if name not in left_out)
+        tally, diff = self._count(names)
+        key = self._key_among(names)
+        if not diff or tally.total + diff.added > _MOST_READ_ROWS or (key and not with_examples):
+            return diff
+        old, new = (self._read(rows, names, key) for rows in (self.old, self.new))
+        return compare_rows(names, [old], [new], key, keep=_EXAMPLES)
 
-    def _diff(self, names: list[str], old: str, new: str) -> RowDiff:
-        key = self.key if set(self.key) <= set(names) else ()
-        digest = "SELECT count(*), sum(hashtextextended(ROW(side.*)::text, 0)) FROM {} side"
-        digests = [self._keeper.one_row(digest.format(side)) for side in (old, new)]
-        if digests[0] == digests[1]:
-            return RowDiff(names, key, _EXAMPLES)
-        if max(count for count, _ in digests) > _MOST_READ_ROWS:
-            return self._counted_diff(names, key, old, new)
-        return compare_rows(names, [self._read(names, key, old)], [self._read(names, key, new)], key, keep=_EXAMPLES)
+    def _key_among(self, names: Sequence[str]) -> tuple[str, ...]:
+        return self.key if set(self.key) <= set(names) else ()
 
-    def _read(self, names: list[str], key: Sequence[str], side: str) -> RowPart:
+    def _read(self, rows: Rows, names: Sequence[str], key: Sequence[str]) -> RowPart:
         order = ", ".join(f"length({quoted(name)}), {quoted(name)}" for name in key or names) or "NULL::int"
-        forms = self._keeper.connection.execute(f"SELECT * FROM {side} side ORDER BY {order}".encode()).fetchall()
+        query = f"SELECT * FROM {self._as_text(rows, names)} side ORDER BY {order}"
+        forms = self._keeper.connection.execute(query.encode()).fetchall()
         columns = [self.new.table.columns[name] for name in names]
         return RowPart([tuple(map(_shown_form, columns, form)) for form in forms], forms)
 
-    def _counted_diff(self, names: list[str], key: Sequence[str], old: str, new: str) -> RowDiff:
-        diff = RowDiff(names, key, _EXAMPLES)
-        if not key:
-            diff.removed, diff.added = self._keeper.one_row(f"SELECT {_surplus(old, new)}, {_surplus(new, old)}")
-            return diff
-        first = quoted(key[0])
-        is_pair = f"o.{first} = n.{first}"
-        is_changed = f"{is_pair} AND ROW(o.*) IS DISTINCT FROM ROW(n.*)"
-        conditions = [f"n.{first} IS NULL AND o.{first} IS NOT NULL", f"o.{first} IS NULL", is_changed]
-        conditions += [f"{is_pair} AND o.{quoted(name)} IS DISTINCT FROM n.{quoted(name)}" for name in names]
-        counts = self._count(conditions, f"{old} o FULL JOIN {new} n ON {_joined(key, 'o', 'n')}")
-        diff.removed, diff.added, diff.changed, *by_column = counts
-        diff.columns.update({name: count for name, count in zip(names, by_column, strict=True) if count})
-        return diff
+    def _count(self, names: tuple[str, ...]) -> tuple[Tally, RowDiff]:
+        """All that needs no new warehouse. There may be a million rows, so they are passed over as seldom as can be."""
+        if names not in self._counted:
+            key = self._key_among(names)
+            tally = Tally()
+            diff = RowDiff(names, key, _EXAMPLES)
+            old, new = (self._select(rows, names, is_typed=True) for rows in (self.old, self.new))
+            if key:
+                self._count_by_key(tally, diff, old, new)
+            else:
+                self._count_by_values(tally, diff, old, new)
+            tally.lost = tally.altered
+            self._counted[names] = tally, diff
+        return self._counted[names]
 
-    def _tally_by_key(self, tally: Tally, fresh_rows: Rows | None) -> None:
-        names = list(self.new.table.columns)
-        old, new, fresh = self._sides(names, fresh_rows)
+    def _count_by_key(self, tally: Tally, diff: RowDiff, old: str, new: str) -> None:
+        first = quoted(self.key[0])
+        is_old, is_pair = f"o.{first} IS NOT NULL", f"o.{first} = n.{first}"
+        differences = {name: f"o.{quoted(name)} IS DISTINCT FROM n.{quoted(name)}" for name in diff.names}
+        is_changed = " OR ".join(differences.values())
+        of_rows: Counter[str] = Counter()
+        conditions = [
+            (of_rows, "removed", f"{is_old} AND n.{first} IS NULL"),
+            (of_rows, "added", f"NOT {is_old}"),
+            (of_rows, "changed", is_pair),
+        ]
+        for name, differs in differences.items():
+            altered = f"{is_pair} AND o.{quoted(name)} IS NOT NULL AND {differs}"
+            conditions += [
+                (diff.columns, name, f"{is_pair} AND {differs}"),
+                (tally.altered, name, altered),
+                (tally.emptied, name, f"{altered} AND n.{quoted(name)} IS NULL"),
+            ]
+        self._fill(conditions, f"{old} o FULL JOIN {new} n ON {_joined(self.key, 'o', 'n')} WHERE {is_changed}")
+        tally.removed = diff.removed = of_rows["removed"]
+        diff.added = of_rows["added"]
+        diff.changed = of_rows["changed"]
+        self._count_held(tally, diff.names, old)
+
+    def _count_by_values(self, tally: Tally, diff: RowDiff, old: str, new: str) -> None:
+        """Without a key, each column's values are compared, whichever rows they stand in."""
+        self._count_held(tally, diff.names, old)
+        gone = self._keeper.store(f"{old} EXCEPT ALL {new}")
+        (diff.removed,) = self._keeper.one_row(f"SELECT count(*) FROM {gone}")
+        (now,) = self._keeper.one_row(f"SELECT count(*) FROM {new} side")
+        diff.added = now - tally.total + diff.removed
+        tally.removed = max(tally.total - now, 0)
+        if not (diff.removed and diff.added):
+            return
+        come = self._keeper.store(f"{new} EXCEPT ALL {old}")
+        for name in diff.names:
+            before, after = _values(gone, name), _values(come, name)
+            altered, held, holds = self._keeper.one_row(
+                f"SELECT {_surplus(before, after)}, {_size(before)}, {_size(after)}"
+            )
+            tally.altered[name] = max(altered - tally.removed, 0)
+            tally.emptied[name] = max(held - holds - tally.removed, 0)
+
+    def _count_held(self, tally: Tally, names: Sequence[str], old: str) -> None:
+        counts = ", ".join(["count(*)", *(f"count({quoted(name)})" for name in names)])
+        tally.total, *held = self._keeper.one_row(f"SELECT {counts} FROM {old} side")
+        tally.held = Counter(dict(zip(names, held, strict=True)))
+
+    def _hold_to_fresh_by_key(self, tally: Tally, old: str, new: str, fresh: str) -> None:
         first = quoted(self.key[0])
         stays, is_fresh = f"n.{first} IS NOT NULL", f"f.{first} IS NOT NULL"
-        rows = f"{old} o LEFT JOIN {new} n ON {_joined(self.key, 'o', 'n')}"
-        rows += f" LEFT JOIN {fresh} f ON {_joined(self.key, 'o', 'f')}"
-        tally.total, tally.removed, tally.dropped_by_loads = self._count(
-            ["true", f"NOT {stays}", f"NOT {stays} AND NOT {is_fresh}"], rows
-        )
-        # PostgreSQL allows a query 1,664 results.
-        for start in range(0, len(names), 200):
-            conditions: list[tuple[Counter[str], str, str]] = []
-            for name in names[start : start + 200]:
-                o, n, f = (f"{side}.{quoted(name)}" for side in "onf")
-                altered = f"{stays} AND {o} IS NOT NULL AND {o} IS DISTINCT FROM {n}"
-                conditions += [
-                    (tally.held, name, f"{o} IS NOT NULL"),
-                    (tally.altered, name, altered),
-                    (tally.emptied, name, f"{altered} AND {n} IS NULL"),
-                    (tally.lost, name, f"{altered} AND NOT ({is_fresh} AND {f} IS NOT DISTINCT FROM {n})"),
-                    (tally.lacking, name, f"{stays} AND {o} IS NULL AND {n} IS NULL AND {f} IS NOT NULL"),
-                    (tally.outdated, name, f"{is_fresh} AND {o} = {n} AND {f} IS DISTINCT FROM {n}"),
-                ]
-            counts = self._count([condition for _, _, condition in conditions], rows)
-            for (counter, name, _), count in zip(conditions, counts, strict=True):
-                counter[name] = count
-        if fresh_rows:
-            unmatched = f"{fresh} f LEFT JOIN {new} n ON {_joined(self.key, 'f', 'n')}"
-            (tally.missing,) = self._count([f"{is_fresh} AND NOT {stays}"], unmatched)
-
-    def _tally_by_values(self, tally: Tally, fresh_rows: Rows | None) -> None:
-        """Without a key, each column's values are compared, whichever rows they stand in."""
-        sides = self._sides(list(self.new.table.columns), fresh_rows)
-        tally.total, now, fresh_count = (self._count(["true"], f"{side} side")[0] for side in sides)
-        tally.removed = max(tally.total - now, 0)
-        if fresh_rows:
-            tally.missing = max(fresh_count - now, 0)
-            tally.dropped_by_loads = min(tally.removed, max(tally.total - fresh_count, 0))
+        of_rows: Counter[str] = Counter()
+        conditions = [(of_rows, "dropped", f"NOT {stays} AND NOT {is_fresh}")]
         for name in self.new.table.columns:
-            column = quoted(name)
-            old, new, fresh = (f"(SELECT {column} FROM {side} side WHERE {column} IS NOT NULL)" for side in sides)
-            sizes = [f"(SELECT count(*) FROM {values} side)" for values in (old, new, fresh)]
-            query = f"SELECT {', '.join(sizes)}, {_surplus(old, new)}, {_surplus(new, fresh)}, {_surplus(fresh, new)}"
-            held, holds, fresh_holds, gone, not_fresh, only_fresh = self._keeper.one_row(query)
-            tally.held[name] = held
-            tally.altered[name] = max(gone - tally.removed, 0)
-            tally.emptied[name] = max(held - holds - tally.removed, 0)
-            if not fresh_rows or not_fresh or only_fresh:
+            o, n, f = (f"{side}.{quoted(name)}" for side in "onf")
+            is_as_fresh = f"{is_fresh} AND {f} IS NOT DISTINCT FROM {n}"
+            conditions += [
+                (tally.lost, name, f"{stays} AND {o} IS NOT NULL AND {o} IS DISTINCT FROM {n} AND NOT ({is_as_fresh})"),
+                (tally.lacking, name, f"{stays} AND {o} IS NULL AND {n} IS NULL AND {f} IS NOT NULL"),
+                (tally.outdated, name, f"{is_fresh} AND {o} = {n} AND {f} IS DISTINCT FROM {n}"),
+            ]
+        rows = f"{old} o LEFT JOIN {new} n ON {_joined(self.key, 'o', 'n')}"
+        self._fill(conditions, f"{rows} LEFT JOIN {fresh} f ON {_joined(self.key, 'o', 'f')}")
+        unmatched = f"{fresh} f LEFT JOIN {new} n ON {_joined(self.key, 'f', 'n')}"
+        self._fill([(of_rows, "missing", f"{is_fresh} AND NOT {stays}")], unmatched)
+        tally.dropped_by_loads = of_rows["dropped"]
+        tally.missing = of_rows["missing"]
+
+    def _hold_to_fresh_by_values(self, tally: Tally, old: str, new: str, fresh: str) -> None:
+        count, fresh_count = self._keeper.one_row(f"SELECT {_size(new)}, {_size(fresh)}")
+        tally.missing = max(fresh_count - count, 0)
+        tally.dropped_by_loads = min(tally.removed, max(tally.total - fresh_count, 0))
+        for name in self.new.table.columns:
+            values, fresh_values = _values(new, name), _values(fresh, name)
+            not_fresh, only_fresh = self._keeper.one_row(
+                f"SELECT {_surplus(values, fresh_values)}, {_surplus(fresh_values, values)}"
+            )
+            if not_fresh or only_fresh:
                 tally.lost[name] = tally.altered[name]
-            if fresh_rows and not gone:
-                tally.lacking[name] = max(fresh_holds - holds - tally.missing, 0)
-                tally.outdated[name] = min(not_fresh, only_fresh, held)
+            if not (tally.altered[name] or tally.removed):
+                tally.lacking[name] = max(only_fresh - not_fresh - tally.missing, 0)
+                tally.outdated[name] = min(not_fresh, only_fresh, tally.held[name])
 
-    def _sides(self, names: list[str], fresh_rows: Rows | None) -> tuple[str, str, str]:
-        nothing = f"(SELECT {', '.join(f'NULL::text AS {quoted(name)}' for name in names)} WHERE false)"
-        fresh = self._side(fresh_rows, names) if fresh_rows else nothing
-        return self._old_side(names), self._side(self.new, names), fresh
+    def _as_text(self, rows: Rows, names: Sequence[str]) -> str:
+        return self._select(rows, names, is_typed=False)
 
-    def _old_side(self, names: Sequence[str]) -> str:
-        sources = {name: column.name for name, column in self.sources.items()}
-        return self._select(self.old.relation, {name: sources.get(name) for name in names})
-
-    def _side(self, rows: Rows, names: Sequence[str]) -> str:
-        return self._select(rows.relation, {name: name if name in rows.table.columns else None for name in names})
-
-    def _select(self, relation: str, sources: dict[str, str | None]) -> str:
-        """The rows as text, under the new table's names."""
+    def _select(self, rows: Rows, names: Sequence[str], is_typed: bool) -> str:
+        """The rows under the new table's names, as texts that are equal where the values are, or else as they are."""
         columns = []
-        for name, source in sources.items():
-            value = self._spellings[name].format(f"{quoted(source)}::text") if source else "NULL::text"
-            columns.append(f'({value}) COLLATE "C" AS {quoted(name)}')
-        return f"(SELECT {', '.join(columns)} FROM {relation})"
+        for name in names:
+            source = self.sources.get(name) if rows is self.old else rows.table.columns.get(name)
+            if source is None:
+                value = "NULL::text"
+            elif is_typed and self._keeps_type(name):
+                value = quoted(source.name)
+            else:
+                value = f'({self._spellings[name].format(f"{quoted(source.name)}::text")}) COLLATE "C"'
+            columns.append(f"{value} AS {quoted(name)}")
+        return f"(SELECT {', '.join(columns)} FROM {rows.relation})"
+
+    def _keeps_type(self, name: str) -> bool:
+        """Whether the column's values can be compared as they are, which is several times as fast."""
+        old, new = self.sources[name], self.new.table.columns[name]
+        is_alike = old.full_type == new.full_type or (is_whole_number(old) and is_whole_number(new))
+        return is_alike and is_plain(old) and not (self.old.is_text or self.new.is_text)
 
     def _spelling(self, name: str) -> str:
         if name not in self.sources:
@@ -202,9 +244,9 @@ class Comparison:
         old = self.sources[name]
         new = self.new.table.columns[name]
         spelling = same_spelling(old, new)
-        if old.type == new.type or spelling == "{}":
+        if spelling == "{}" or old.type == new.type or (is_number(old) and is_number(new)):
             return spelling
-        with suppress(psycopg.Error):  # a file has converted the values in a way of its own
+        with suppress(psycopg.Error):  # a file may have converted the values in a way of its own
             for rows, column in ((self.old, old.name), (self.new, name)):
                 value = spelling.format(f"{quoted(column)}::text")
                 self._keeper.one_row(f"SELECT count({value}) FROM {rows.relation}")
@@ -216,14 +258,28 @@ class Comparison:
             return False
         if tuple(self.sources[name].name for name in key) == self.old.table.key:
             return True
-        listed = ", ".join(map(quoted, key))
-        whole = f"SELECT DISTINCT {listed} FROM {self._old_side(key)} side WHERE ROW({listed}) IS NOT NULL"
-        query = f"SELECT (SELECT count(*) FROM ({whole}) keys) = (SELECT count(*) FROM {self.old.relation})"
-        return bool(self._keeper.one_row(query)[0])
+        old = self._select(self.old, key, is_typed=True)
+        keys = f"(SELECT DISTINCT * FROM {old} side WHERE ROW({', '.join(map(quoted, key))}) IS NOT NULL)"
+        return bool(self._keeper.one_row(f"SELECT {_size(keys)} = {_size(old)}")[0])
 
-    def _count(self, conditions: list[str], rows: str) -> tuple[int, ...]:
-        counts = ", ".join(f"count(*) FILTER (WHERE {condition})" for condition in conditions)
-        return self._keeper.one_row(f"SELECT {counts} FROM {rows}")
+    def _fill(self, conditions: list[tuple[Counter[str], str, str]], rows: str) -> None:
+        """Put into each counter, under a name, how many of the rows meet a condition."""
+        for start in range(0, len(conditions), _MOST_RESULTS):
+            part = conditions[start : start + _MOST_RESULTS]
+            counts = ", ".join(f"count(*) FILTER (WHERE {condition})" for _, _, condition in part)
+            for (counter, name, _), count in zip(
+                part, self._keeper.one_row(f"SELECT {counts} FROM {rows}"), strict=True
+            ):
+                if count:
+                    counter[name] = count
+
+
+def _values(rows: str, name: str) -> str:
+    return f"(SELECT {quoted(name)} FROM {rows} side WHERE {quoted(name)} IS NOT NULL)"
+
+
+def _size(rows: str) -> str:
+    return f"(SELECT count(*) FROM {rows} side)"
 
 
 def _joined(key: Sequence[str], left: str, right: str) -> str:

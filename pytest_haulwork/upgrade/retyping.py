@@ -43,6 +43,16 @@ def is_number(column: CatalogColumn) -> bool:
     return _name(column) in _NUMBERS
 
 
+def is_whole_number(column: CatalogColumn) -> bool:
+    return column.type in _DIGITS
+
+
+def is_plain(column: CatalogColumn) -> bool:
+    """Whether the type is PostgreSQL's own, so that no file can drop it, and equal values of it are the same."""
+    names = (*_NUMBERS, *_MOMENTS, "text", "character varying", "boolean", "uuid", "jsonb", "bytea")
+    return _name(column) in names and not (column.base_type or column.collation)
+
+
 def is_text(column: CatalogColumn) -> bool:
     return _name(column) in _TEXTS
 

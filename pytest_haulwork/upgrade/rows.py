@@ -11,8 +11,9 @@ from pytest_haulwork.catalog.model import CatalogTable, TableName
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.sql.database import FIRST_USER_OID, READING_SETTINGS, Connection
 from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.upgrade.retyping import is_plain
 
-# Values are kept as text, since a new file may drop their type. These settings fix how they are spelt.
+# Some values are kept as text, since a new file may drop their type. These settings fix how they are spelt.
 _SPELLING = READING_SETTINGS | {"extra_float_digits": "1", "bytea_output": "hex"}
 _PART_BYTES = 2**17
 _STORED = f"""SELECT coalesce(pg_partition_root(oid)::oid, oid) FROM pg_catalog.pg_class
@@ -29,6 +30,7 @@ class Rows(Struct, frozen=True):
 
     table: CatalogTable
     relation: str
+    is_text: bool = False  # else the columns of plain types have those types
 
 
 def sql_name(table: CatalogTable) -> str:
@@ -41,7 +43,7 @@ def present_rows(table: CatalogTable) -> Rows:
 
 def no_rows(table: CatalogTable) -> Rows:
     columns = ", ".join(f"NULL::text AS {quoted(name)}" for name in table.columns)
-    return Rows(table, f"(SELECT {columns} WHERE false) nothing")
+    return Rows(table, f"(SELECT {columns} WHERE false) nothing", is_text=True)
 
 
 class RowKeeper:
@@ -50,7 +52,7 @@ class RowKeeper:
     def __init__(self, connection: Connection, settings: dict[str, str], timeout: int) -> None:
         self.connection = connection
         self._numbers = itertools.count()
-        wanted = settings | _SPELLING | {"statement_timeout": f"{timeout}s", "jit": "off"}
+        wanted = settings | _SPELLING | {"statement_timeout": f"{timeout}s", "jit": "off", "work_mem": "16MB"}
         setting = "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS wanted (name, value)"
         connection.execute(setting, (list(wanted), list(wanted.values())))
 
@@ -65,11 +67,18 @@ class RowKeeper:
 
     def keep(self, table: CatalogTable) -> Rows | None:
         """The rows as they are now. None for a view that cannot be read."""
-        name = self._new_name()
+        columns = []
+        for name, column in table.columns.items():
+            columns.append(quoted(name) if is_plain(column) else f"{quoted(name)}::text")
         with suppress(psycopg.Error):
-            self.connection.execute(f"CREATE TEMP TABLE {name} AS {_as_text(table)}".encode())
-            return Rows(table, name)
+            return Rows(table, self.store(f"SELECT {', '.join(columns)} FROM {sql_name(table)}"))
         return None
+
+    def store(self, query: str) -> str:
+        """Keep a query's rows, and give their table's name."""
+        name = self._new_name()
+        self.connection.execute(f"CREATE TEMP TABLE {name} AS {query}".encode())
+        return name
 
     def bring(self, other: "RowKeeper", table: CatalogTable) -> Rows | None:
         """The rows of a table of another warehouse."""
@@ -78,7 +87,7 @@ class RowKeeper:
         with suppress(psycopg.Error):
             self.connection.execute(f"CREATE TEMP TABLE {name} ({columns})".encode())
             copy_rows(other.connection, _as_text(table), self.connection, name)
-            return Rows(table, name)
+            return Rows(table, name, is_text=True)
         return None
 
     def digests(self, table: CatalogTable) -> dict[str, object]:

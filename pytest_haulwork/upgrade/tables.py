@@ -1,10 +1,12 @@
 """One table on its way through an upgrade: what it was, what it is, and what a new warehouse has in its place."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from pytest_haulwork.catalog.model import CatalogColumn, CatalogTable, Snapshot, TableName
 from pytest_haulwork.definitions.actions.history import History
 from pytest_haulwork.definitions.actions.imports import Import
+from pytest_haulwork.definitions.actions.shadow import Shadow
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.scenarios.origins import Origin
@@ -75,8 +77,19 @@ class UpgradedTable:
     def comparison(self) -> Comparison:
         assert self.new
         assert self.old.rows
-        keys = [*(files.task.keys for files in self.writers), *keys_of(self.new)]
-        return Comparison(self.rehearsal.keeper, self.old.rows, present_rows(self.new), keys)
+        return Comparison(self.rehearsal.keeper, self.old.rows, present_rows(self.new), self.keys)
+
+    @property
+    def keys(self) -> list[Sequence[str]]:
+        """The columns that may tell its rows apart, the likeliest first."""
+        assert self.new
+        keys: list[Sequence[str]] = []
+        for task in (files.task for files in self.writers):
+            keys.append(task.keys)
+            for action in task.actions:
+                if isinstance(action, Import | Shadow):
+                    keys.append([key.name for key in action.keys])
+        return [*keys, *keys_of(self.new)]
 
     @cached_property
     def tally(self) -> Tally:
