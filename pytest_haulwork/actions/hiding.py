@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from pytest_haulwork.core.escapes import unescaped
-from pytest_haulwork.core.masking import SHORTEST_HIDDEN, Secrets
+from pytest_haulwork.core.masking import MASK, SHORTEST_HIDDEN, Secrets
 from pytest_haulwork.definitions.hiddenfields import hidden_fields_of
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.secrets import literal_secrets, secrets_in_text, secrets_of
@@ -24,7 +24,7 @@ _QUOTED = r'"((?:[^"\\\n…]|\\.)+)["…]'
 _PUNCTUATION = " +-()"
 # SQL often changes a value's case or drops its punctuation. Ten characters leave the day of a timestamp.
 _IS_MENTIONED = f"""length(value) >= {SHORTEST_HIDDEN} AND (strpos({{text}}, left(value, {_START})) > 0
-    OR strpos(lower(translate({{quotes}}, '{_PUNCTUATION}', '')),
+    OR {{quotes}} <> '' AND strpos(lower(translate({{quotes}}, '{_PUNCTUATION}', '')),
         lower(translate(left(value, 10), '{_PUNCTUATION}', ''))) > 0)"""
 _IN_COLUMN = (
     f"SELECT DISTINCT value FROM (SELECT {{column}}::text FROM {{table}}) AS cell (value) WHERE {_IS_MENTIONED}"
@@ -74,7 +74,7 @@ def stored_hidden_values(files: TaskFiles, database: "Database", text: str, in_d
     import psycopg
 
     text = re.sub("[\0\ud800-\udfff]", " ", text)
-    quotes = re.findall(_QUOTED, text)
+    quotes = [quote for quote in re.findall(_QUOTED, text) if quote != MASK]
     try:
         with database.trial():
             values = list(_candidates(files, database, text, "\n".join(quotes), in_documents))

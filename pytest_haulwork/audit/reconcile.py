@@ -170,7 +170,8 @@ class _Reconciler:
         keys = sample_lines(self._load.keys, rows.keys, rows.count)
         finding = rule("source-differs", self._load.where, message, _MAY_HAVE_CHANGED, *keys)
         if proof:
-            yield replace(finding, remedy=f"{proof}, so find out what has lost them, and {self._reload}")
+            remedy = f"{proof}, so find out what has lost or changed them, and {self._reload}"
+            yield replace(finding, remedy=remedy)
         else:
             yield replace(finding, warning=True)
 

@@ -125,7 +125,7 @@ def _compare_with_run(sandbox: Sandbox, files: TaskFiles, observed: Observed) ->
     after = _run_and_compare(sandbox, files, observed)
     for difference in after.differences or ():
         if difference.part != "grant" or difference.aspect == "dropped":
-            remedy = "the task's own SQL makes it so: find out why that has not run in production"
+            remedy = "the task's own SQL makes this table: find out whether it has run, and what has changed it since"
             yield as_finding(difference, task, task.sql_actions[0].where, remedy)
     if after.differences is None:
         yield from _compare_with_cols(files, observed.table)
