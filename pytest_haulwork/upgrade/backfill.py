@@ -25,8 +25,8 @@ def missing_backfill(table: UpgradedTable) -> Iterator[tuple[str, Finding]]:
         return
     files = changed[0]
     tally = _tally_of(table)
-    lacking = _own_columns(table, _lacking_columns(table, tally))
     outdated = _own_columns(table, _outdated_columns(table, tally))
+    lacking = _own_columns(table, [name for name in _lacking_columns(table, tally) if name not in outdated])
     task_id = files.task.id
     if lacking:
         message = f"{task_id} now fills {_quoted(lacking)}, which the old rows of {table.full_name} lack"

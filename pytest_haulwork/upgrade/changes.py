@@ -88,7 +88,7 @@ def _change(table: UpgradedTable, comparison: Comparison, lead: str) -> Iterator
     has_run = bool(lead) or table.new.kind != "table" or table.renewal is not Renewal.NEVER
     # On many rows, another warehouse takes less time than another pass over them.
     may_be_unsteady = has_run and (not with_examples or comparison.diff(with_examples=False))
-    unsteady = _unsteady_columns(table, is_of_fresh_rows=bool(lead)) if may_be_unsteady else ()
+    unsteady = _unsteady_columns(table, is_of_fresh_rows=bool(lead)) if may_be_unsteady else table.stamped_columns
     diff = comparison.diff(unsteady, with_examples=with_examples)
     if lead and not table.has_real_rows:  # the base has got more made-up rows
         diff.removed = 0

@@ -19,6 +19,7 @@ from pytest_haulwork.upgrade.nights import Night
 from pytest_haulwork.upgrade.rehearsal import Rehearsal
 from pytest_haulwork.upgrade.revisions.base import Base
 from pytest_haulwork.upgrade.scope import UpgradeScope, usual_sources
+from pytest_haulwork.upgrade.tables import readings_of
 from pytest_haulwork.upgrade.verdicts import NAME, UpgradeVerdicts
 from pytest_haulwork.versions.plan import PROJECT
 
@@ -43,7 +44,7 @@ def run_upgrade(sandbox: Sandbox, files: TaskFiles) -> Outcome:
 
 def _outcome(sandbox: Sandbox, base: Base, files: TaskFiles) -> Outcome:
     session = sandbox.session
-    if not _has_sql(session, files):
+    if not (_has_sql(session, files) or (_loads_otherwise(base, files) and session.postgres.is_available)):
         return Outcome(NAME)
     tried = session.shared(_tried_upgrades)
     key = (base, fixture_source(files))
@@ -61,6 +62,14 @@ def _tried_upgrades(session: Session) -> dict[object, dict[str, Outcome]]:
 def _has_sql(session: Session, files: TaskFiles) -> bool:
     """Without any, the task's table is unknown, and nothing of the base is left for it to meet."""
     return bool(files.project.sql_files) or needs_postgres(session, files, files.tests.usual)
+
+
+def _loads_otherwise(base: Base, files: TaskFiles) -> bool:
+    """Whether the same table gets other values, which is worth a server even where the task needs none."""
+    deployed = base.deployed(files.task.id)
+    if deployed is None or has_other_cols(base, files.task):
+        return False
+    return readings_of(deployed.task) != readings_of(files.task)
 
 
 def _selected(session: Session, base: Base) -> list[str]:
@@ -93,7 +102,7 @@ def _try_upgrade(fixtures: Sandbox, base: Base, task_ids: set[str]) -> dict[str,
             verdicts = UpgradeVerdicts(judge, unchanged, on_usual_rows=verdicts)
         outcomes = verdicts.outcomes(sorted(task_ids))
         base.changes_to_tables += judge.changes
-        base.compared_on = judge.compared_on
+        base.verdict = judge.verdict
         return outcomes
 
 

@@ -7,7 +7,7 @@ which is compared with the base and with a new warehouse. Then comes the next ni
 from msgspec.structs import replace
 
 from pytest_haulwork.catalog.model import Snapshot, TableName
-from pytest_haulwork.core.findings import Finding
+from pytest_haulwork.core.findings import Finding, listing
 from pytest_haulwork.definitions.given import Source
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.requirements import Requirement
@@ -23,12 +23,14 @@ from pytest_haulwork.upgrade.rehearsal import OldTable, Rehearsal, TablesAtStake
 from pytest_haulwork.upgrade.renewal import Renewal
 from pytest_haulwork.upgrade.revisions.base import Change
 from pytest_haulwork.upgrade.revisions.deployed import earlier_self
+from pytest_haulwork.upgrade.revisions.review import NOT_COMPARED
 from pytest_haulwork.upgrade.roles import unknown_roles
 from pytest_haulwork.upgrade.scope import has_new_seeds, words_in_sql
 from pytest_haulwork.upgrade.structure import structure_findings
 from pytest_haulwork.upgrade.tables import UpgradedTable
 from pytest_haulwork.upgrade.unchecked import unproved_restrictions
 
+_NO_CHANGE = "no change for readers of the warehouse"
 _TRUE_OF_STAND_INS = ("nullValues", "duplicateValues")
 
 
@@ -75,12 +77,18 @@ class RowJudge:
         self._catalog = catalog
 
     @property
-    def compared_on(self) -> str:
-        """Words for the rows on which the tables were compared."""
+    def verdict(self) -> str:
+        """What to say where the list of changes has no line."""
+        known = {old.table.oid for old in self._users_tables()}
+        guessed = self.rehearsal.sandbox.warehouse.built.from_cols
+        remade = [table for name, table in self._migration.start.tables.items() if name in guessed]
+        if names := [table.full_name for table in remade if table.oid not in known]:
+            return f"{NOT_COMPARED} for {listing(names, 3)}, as no ver/ file of the base describes that"
         if self.rehearsal.has_production_rows:
-            return "production's rows"
+            return f"{_NO_CHANGE}, on production's rows"
         origins = {table.old.origin for table in self._compared.values()}
-        return "the base's replies" if origins & {Origin.REAL, Origin.PARTIAL} else "made-up rows"
+        is_made_up = origins and origins.isdisjoint({Origin.REAL, Origin.PARTIAL})
+        return f"{_NO_CHANGE}, on made-up rows" if is_made_up else f"{_NO_CHANGE}, on the base's replies"
 
     def tables_at_stake(self) -> TablesAtStake:
         """For a pass on other rows."""
@@ -234,8 +242,12 @@ class RowJudge:
             if is_new and name in own_tables:
                 self.changes += new_rows(rehearsal, new)
         for source in sources:
-            if own := reloaded.get((source.files.task.schema, source.files.task.table)):
+            task = source.files.task
+            name = (task.schema, task.table)
+            if own := reloaded.get(name):
                 self._judge_contract(source.files, own)
+            elif task.sql_actions and name not in self._compared and task.id in self._uncompared:
+                self.changes.append(Change(task.table_name, f"not compared, as {self._uncompared[task.id]}"))
 
     def _is_written(self, old: OldTable) -> bool:
         return any(file.may_have_changed(old.table) for file in self._migration.applied)

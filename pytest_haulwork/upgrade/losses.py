@@ -83,7 +83,7 @@ class Losses:
         if table.fresh_rows and table.has_real_rows and not tally.missing:
             lost[ALL_COLUMNS] -= tally.dropped_by_loads
         for name in table.comparison.sources:
-            if name in excused or table.new.columns[name].is_generated:
+            if name in excused or name in table.stamped_columns or table.new.columns[name].is_generated:
                 continue
             lost[name] = tally.lost[name]
             # The base's replies may lack the field that the task now reads, which makes NULL no better.

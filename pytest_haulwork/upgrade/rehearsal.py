@@ -159,7 +159,7 @@ class Rehearsal:
         needs_writes = bool(self.not_copied) or not self.has_production_rows
         migration.apply(self._note_damage if file_count > 1 else lambda _: None, needs_writes)
         for task_id, watermark in watermarks.items():
-            if stored_watermark(database, project.files(task_id)) != watermark:
+            if watermark and (stored_watermark(database, project.files(task_id)) or "") < watermark:
                 self.reset_watermarks.add(task_id)
         self._judge_faults()
 

@@ -52,15 +52,19 @@ def renewal_by(sandbox: Sandbox, files: TaskFiles, table: CatalogTable) -> Renew
     if windowed_actions(files):
         return Renewal.NEVER
     if is_loaded or (loads_from_outside(task) and not task.sql_actions):
-        return _renewal_by_loads(task)
+        return _renewal_by_loads(task, table)
     if task.sql_actions and not any(map(_holds_one_window, map(files.project.files, files.project.depends(task.id)))):
         return _renewal_by_keeping_sql(sandbox, files, table)
     return Renewal.NEVER
 
 
-def _renewal_by_loads(task: Task) -> Renewal:
+def _renewal_by_loads(task: Task, table: CatalogTable) -> Renewal:
+    constraint = table.constraints.get(task.constraint)
     for load in task.loads:
-        if load.strategy == "append" or (load.strategy == "merge" and not load.keys):
+        key = constraint.columns if constraint else load.keys
+        # A key with a serial number or the date of the load meets no old row.
+        meets_old_rows = bool(key) and {column.name for column in load.value_columns}.issuperset(key)
+        if load.strategy == "append" or (load.strategy == "merge" and not meets_old_rows):
             return Renewal.NEVER
     for action in task.imports:
         if isinstance(action, Export) and (action.is_incremental or (action.is_direct and not action.keys)):

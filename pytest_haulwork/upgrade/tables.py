@@ -15,6 +15,7 @@ from pytest_haulwork.upgrade.fresh import FreshWarehouse
 from pytest_haulwork.upgrade.migration import AppliedFile
 from pytest_haulwork.upgrade.rehearsal import OldTable, Rehearsal
 from pytest_haulwork.upgrade.renewal import Renewal
+from pytest_haulwork.upgrade.retyping import is_moment
 from pytest_haulwork.upgrade.revisions.deployed import earlier_self
 from pytest_haulwork.upgrade.rows import Rows, present_rows
 from pytest_haulwork.upgrade.writes import Write
@@ -98,7 +99,7 @@ class UpgradedTable:
     @cached_property
     def loaded_columns(self) -> dict[str, Reading]:
         """The columns that the writers' loads fill."""
-        return {name: reading for files in self.writers for name, reading in _readings(files.task).items()}
+        return {name: reading for files in self.writers for name, reading in readings_of(files.task).items()}
 
     @cached_property
     def old_readings(self) -> dict[str, Reading]:
@@ -106,7 +107,7 @@ class UpgradedTable:
         readings: dict[str, Reading] = {}
         for files in self.writers:
             if deployed := earlier_self(self.rehearsal.base, files):
-                readings |= _readings(deployed.task)
+                readings |= readings_of(deployed.task)
         return {name: readings[old.name] for name, old in self.sources.items() if old.name in readings}
 
     @property
@@ -114,6 +115,19 @@ class UpgradedTable:
         """The columns that the definition now reads from elsewhere."""
         old = self.old_readings
         return {name for name, reading in self.loaded_columns.items() if old.get(name, reading) != reading}
+
+    @cached_property
+    def stamped_columns(self) -> set[str]:
+        """The times that only a trigger can have changed, as `updated_at` is when a file fills another column."""
+        new = self.new
+        if new is None or new.oid != self.old.table.oid or not self.old.table.triggers:
+            return set()
+        stamped = set()
+        for name, old in self.sources.items():
+            is_untouched = old == new.columns[name] and not any(file.mention(name) for file in self.files)
+            if is_moment(old) and is_untouched and name not in self.loaded_columns and not self.writes_to(old.number):
+                stamped.add(name)
+        return stamped
 
     def writes_to(self, column: int) -> list[tuple[AppliedFile, Write]]:
         """The statements that update an old column, or that delete rows."""
@@ -123,7 +137,8 @@ class UpgradedTable:
         return found
 
 
-def _readings(task: Task) -> dict[str, Reading]:
+def readings_of(task: Task) -> dict[str, Reading]:
+    """The columns that a task's definition fills."""
     readings: dict[str, Reading] = {}
     for load in task.loads:
         for column in load.columns:

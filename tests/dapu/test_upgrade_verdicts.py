@@ -169,3 +169,108 @@ def test_the_verdict_is_what_dapu_does(nights, name):
         assert {verdict.status for verdict in ours} == {"passed"}, ours
     else:
         assert any(change.says in error for verdict in ours for error in verdict.errors), ours
+
+
+@dataclass
+class RowChange:
+    """A change that dapu applies without an error. `finds` is the plugin's code for it, if it does harm."""
+
+    sql: str = ""
+    finds: str = ""
+    cols: list | None = None
+    appends: bool = True  # or else the task merges a whole read
+    reader: tuple = ()  # a dependent task's action, and its SQL on the base and on the change
+
+
+SHADOW = {"do": "shadow", "input": "read.sql"}
+RUNSQL = {"do": "runsql", "file": "read.sql"}
+RENAMING = (f"SELECT DISTINCT 1 AS id, 5 AS amount FROM {TABLE}", f"SELECT DISTINCT 1 AS id, 5 AS total FROM {TABLE}")
+KEPT_VIEW = (
+    f"CREATE MATERIALIZED VIEW IF NOT EXISTS {READER} AS SELECT id FROM {TABLE}; REFRESH MATERIALIZED VIEW {READER}"
+)
+WITH_COPY = [*WITH_PHONE[:3], col("copy", data="v")]
+ROW_CHANGES = {
+    "deleted": RowChange(f"DELETE FROM {TABLE} WHERE id = 1", "data-loss"),
+    "deleted_and_read_again": RowChange(f"DELETE FROM {TABLE}", appends=False),
+    "cut": RowChange(f"ALTER TABLE {TABLE} ALTER v TYPE text USING left(v, 4)", "data-loss"),
+    "cut_and_read_again": RowChange(f"UPDATE {TABLE} SET v = left(v, 4)", appends=False),
+    "dropped_and_added": RowChange(f"ALTER TABLE {TABLE} DROP n; ALTER TABLE {TABLE} ADD n text", "data-loss"),
+    "widened": RowChange(f"ALTER TABLE {TABLE} ALTER id TYPE bigint, ALTER v TYPE text"),
+    "renamed": RowChange(f"ALTER TABLE {TABLE} RENAME v TO title", cols=WITH_TITLE),
+    "not_filled": RowChange(f"ALTER TABLE {TABLE} ADD copy text", "needs-backfill", WITH_COPY),
+    "filled": RowChange(f"ALTER TABLE {TABLE} ADD copy text; UPDATE {TABLE} SET copy = v", cols=WITH_COPY),
+    "filled_by_the_next_read": RowChange(f"ALTER TABLE {TABLE} ADD copy text", cols=WITH_COPY, appends=False),
+    "read_otherwise": RowChange("", "needs-backfill", [col("id", "int"), col("v"), col("n", data="v")]),
+    "shadow_with_a_key": RowChange(finds="upgrade-differs", reader=(SHADOW | {"pkcol": ["id"]}, *RENAMING)),
+    "shadow_without": RowChange(reader=(SHADOW, *RENAMING)),
+    "if_not_exists": RowChange(
+        finds="upgrade-differs", reader=(RUNSQL, KEPT_VIEW, KEPT_VIEW.replace("id F", "id, v F"))
+    ),
+}
+
+
+def row_tasks(is_changed, is_second_night):
+    tasks = {}
+    always = {"run": {"morning": True, "workhours": True, "evening": True}}
+    for name, change in ROW_CHANGES.items():
+        records = OLD_ROWS
+        if is_second_night:  # an appending task gets only what is new
+            records = [NEW_ROW] if change.appends else [*OLD_ROWS, NEW_ROW]
+        task = tasks[name] = Task(ddl=create_table(COLUMNS), load={"cols": WITH_PHONE[:3]}, replies=[Reply(records)])
+        task.top = always
+        if change.appends:
+            task.ddl = create_table(f"{COLUMNS}, number serial", key="number")
+            task.load["pkcols"] = ["id"]
+            task.ignore = ("key-mismatch",)
+        if is_changed:
+            task.load["cols"] = change.cols or task.load["cols"]
+            task.files = {"ver/002.sql": change.sql.replace("{name}", name)} if change.sql else {}
+        if change.reader:
+            action, *queries = change.reader
+            files = {"read.sql": queries[is_changed].replace("{name}", name)}
+            top = always | {"depends": [f"{name}.public.{name}"]}
+            tasks[f"{name}_reader"] = Task(fetch=None, load=None, ddl=None, then=[action], top=top, files=files)
+    return tasks
+
+
+@pytest.fixture(scope="module")
+def warehouses(dapu_lab):
+    """The plugin's verdicts, and what dapu has after two nights: with the change between them, and before both."""
+
+    def after_two_nights(project, is_changed_at_first, between=lambda: None):
+        database = dapu_lab.new_database()
+        dapu_lab.dapu(row_tasks(is_changed_at_first, False), project, database)
+        between()
+        tables = {}
+        with dapu_lab.connect(database) as connection:
+            for name, run in dapu_lab.dapu(row_tasks(True, True), project, database).items():
+                assert run.ending == "success", run.log
+                rows = connection.execute(
+                    f"SELECT (to_jsonb(whole) - 'number')::text FROM public.{name} whole ORDER BY 1"
+                )
+                tables[name] = rows.fetchall()
+                assert tables[name], run.log
+        return tables
+
+    def judge():
+        git(project, "init -q -b main")
+        commit(project)
+        verdicts.update(
+            dapu_lab.plugin(row_tasks(True, False), "--haulwork-base=main", "-k", "upgrade", project=project)
+        )
+
+    project = dapu_lab.new_project()
+    verdicts = {}
+    return verdicts, after_two_nights(project, False, judge), after_two_nights(dapu_lab.new_project(), True)
+
+
+@pytest.mark.parametrize("name", ROW_CHANGES)
+def test_dapus_warehouse_differs_from_a_new_one_where_the_plugin_says_so(warehouses, name):
+    verdicts, upgraded, new = warehouses
+    change = ROW_CHANGES[name]
+    table = f"{name}_reader" if change.reader else name
+    assert (upgraded[table] != new[table]) == bool(change.finds), (upgraded[table], new[table])
+
+    found = [*verdicts[table].errors, *verdicts[table].warnings]
+    assert len(found) == bool(change.finds), found
+    assert all(f"[{change.finds}]" in text for text in found), found

@@ -11,6 +11,9 @@ TOTALS = "SELECT id, qty * price AS total, now() AS made_at FROM {t}"
 LOOKUP = (
     "CREATE TABLE {t}_kinds (code text PRIMARY KEY, label text); INSERT INTO {t}_kinds VALUES ('a', 'A'), ('b', 'B');"
 )
+STAMP = """CREATE FUNCTION {t}_stamp() RETURNS trigger LANGUAGE plpgsql
+    AS 'BEGIN NEW.loaded_at := now(); RETURN NEW; END';
+    CREATE TRIGGER stamp BEFORE UPDATE ON {t} FOR EACH ROW EXECUTE FUNCTION {t}_stamp();"""
 
 HARMLESS = {
     "nullable_column": Change("ALTER TABLE {t} ADD shelf text"),
@@ -25,6 +28,9 @@ HARMLESS = {
         ["ALTER TABLE {t} ADD label text", "UPDATE {t} SET label = name"],
         {"label": col("label", data="name")},
         contract={"not_null": ["label"]},
+    ),
+    "backfilled_under_a_trigger": Change(
+        "ALTER TABLE {t} ADD label text; UPDATE {t} SET label = name", {"label": col("label", data="name")}, STAMP
     ),
     "time_of_load": Change(
         "ALTER TABLE {t} ADD seen timestamptz",

@@ -69,6 +69,12 @@ def test_a_marts_sql_meets_productions_rows(project, upgrade):
     upgrade(files=mart("SELECT id, name FROM public.items WHERE name = 'Mug'")).is_quiet().says("mart: 2 rows removed")
 
 
+def test_a_new_mart_is_built_from_productions_rows(project, upgrade):
+    deploy(project, route=OWN, task=SIMPLE, ddl=TABLE)
+    upgrade(files=mart("SELECT id FROM public.items")).is_quiet().says("public.mart: 3 rows added")
+    upgrade(files=mart("SELECT 6 / (id - 3) AS n FROM public.items")).fails(MART, "public.mart: not compared")
+
+
 def test_a_time_is_left_out_where_usual_rows_do_not_reach_the_mart(project, upgrade):
     sql = "SELECT id, now() AS made_at FROM public.items WHERE name = 'Mug'"
     deploy(project, route=OWN, task=SIMPLE, ddl=TABLE, files=mart(sql))

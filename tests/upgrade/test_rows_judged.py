@@ -102,6 +102,14 @@ def test_an_appending_load_without_a_key(project):
     upgrade(project, files=second("ALTER TABLE public.items ALTER id TYPE bigint")).is_quiet().never_says("rows added")
 
 
+@pytest.mark.parametrize(("key", "is_lost"), [("id", False), ("id, day", True)])
+def test_a_load_merges_on_the_tables_constraint(project, key, is_lost):
+    ddl = DDL.replace("UNIQUE (id)", f"UNIQUE ({key}), day date DEFAULT current_date")
+    deploy(project, route=OWN, task=task(fetch(), load(pkcols=[])), ddl=ddl, test=REAL)
+    run = upgrade(project, files=second("TRUNCATE public.items"))
+    assert ("[data-loss]" in run.output, run.status) == (is_lost, is_lost), run.output
+
+
 def test_a_whole_read_brings_back_only_what_it_loads(project):
     seeds = {"seed.sql": "INSERT INTO public.items VALUES (1, 'a', 'typed in')"}
     test = scenario(fake(TWO), stage={"setup": "seed.sql"})
@@ -148,6 +156,12 @@ def test_the_same_replies_reach_a_task_that_asks_for_one_more_field(project):
     asks = fetch(params=DAILY["api_source"]["params"] | {"fields": "tag"})
     run = upgrade(project, task=task(asks, load(col("id", "int"), col("name", data="tag"))))
     run.fails(ITEMS, "[needs-backfill]", 'name: "a" → "b"')
+
+
+def test_a_task_without_ver_files_is_compared_too(project):
+    deploy(project, route=OWN, task=INCREMENTAL, test=scenario(fake([{"id": 1, "name": "a", "tag": "b"}])))
+    run = upgrade(project, task=task(DAILY, load(col("id", "int"), col("name", data="tag"))))
+    run.fails(ITEMS, "[needs-backfill]", "`ignore: [needs-backfill]`")
 
 
 def test_other_requests_are_not_compared(project):

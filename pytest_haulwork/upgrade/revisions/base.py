@@ -58,7 +58,7 @@ class Base:
         self._changed_folders = {folder for path in self.changed for folder in path.parents}
         self._affected = Downstream(self.differs, project.depends)
         self.changes_to_tables: list[Change] = []
-        self.compared_on = ""  # which rows, once the upgrade has been tried
+        self.verdict = ""  # for an empty list of changes, once the upgrade has been tried
 
     def is_affected(self, task_id: str) -> bool:
         """Whether the definition, route or SQL differs, of this task or of one that it depends on."""

@@ -11,7 +11,8 @@ from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.upgrade.revisions.base import Base, Change, active_task
 
-_NOT_COMPARED = "rows are not compared"
+NOT_COMPARED = "rows are not compared"
+_NOT_TRIED = f"{NOT_COMPARED} with the base, as no `upgrade` item has run on a database"
 _LEFT_WITHOUT_TASK = "the table is left without a task"
 
 
@@ -34,7 +35,7 @@ def merged(texts: Iterable[str]) -> list[Review]:
     for text in texts:
         review = msgspec.json.decode(text, type=Review)
         known = reviews.setdefault(review.base, review)
-        if not review.verdict.startswith(_NOT_COMPARED):
+        if review.verdict != _NOT_TRIED:
             known.verdict = review.verdict
         known.changes = list(dict.fromkeys([*known.changes, *review.changes]))
     for review in reviews.values():
@@ -42,16 +43,16 @@ def merged(texts: Iterable[str]) -> list[Review]:
         kept = [change for change in review.changes if change not in gone]
         # What happens to rows comes first, and stays in the order of the tasks: the cause before its effects.
         review.changes = sorted(kept, key=lambda change: "" if change.is_of_rows else change.subject)
-        if review.changes and not review.verdict.startswith(_NOT_COMPARED):
+        if review.changes and not review.verdict.startswith(NOT_COMPARED):
             review.verdict = ""
     return list(reviews.values())
 
 
 def verdict_on(base: Base, has_upgrade_items: bool) -> str:
-    if base.compared_on:
-        return f"no change for readers of the warehouse, on {base.compared_on}"
+    if base.verdict:
+        return base.verdict
     if has_upgrade_items:
-        return f"{_NOT_COMPARED} with the base, as no `upgrade` item has run on a database"
+        return _NOT_TRIED
     return "" if base.revision.remark and not base.changed else "no change to what these tasks load"
 
 
