@@ -3,8 +3,6 @@
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.contracts.conditions import CONDITIONS
-from pytest_haulwork.contracts.judge import Judge, Subject
 from pytest_haulwork.core.findings import DataFault, Finding
 from pytest_haulwork.definitions.coltypes import sql_name
 from pytest_haulwork.definitions.requirements import NONE_ALLOWED, Requirement
@@ -14,6 +12,10 @@ _REMEDY = "nothing was loaded: have the source correct these records, or relax t
 
 def check_written(context: ActionContext, relation: str) -> None:
     """`relation` is SQL for those rows. Raises Fault, which undoes the load."""
+    # Most runs have no such checks.
+    from pytest_haulwork.contracts.conditions import CONDITIONS
+    from pytest_haulwork.contracts.judge import Judge, Subject
+
     store = context.store
     subject = Subject(
         task=context.task,
@@ -27,7 +29,8 @@ def check_written(context: ActionContext, relation: str) -> None:
     present = {
         column.name for column in store.database().execute(f"SELECT * FROM {relation} LIMIT 0").description or []
     }
-    requirements = [requirement for requirement in judge.requirements if _is_of_single_rows(requirement, present)]
+    of_single_rows = [requirement for requirement in judge.requirements if requirement.measure in CONDITIONS]
+    requirements = [requirement for requirement in of_single_rows if _can_be_judged(requirement, present)]
     errors: list[Finding] = []
     for finding in judge.rows(requirements):
         if finding.warning:
@@ -38,8 +41,8 @@ def check_written(context: ActionContext, relation: str) -> None:
         raise DataFault.of(errors)
 
 
-def _is_of_single_rows(requirement: Requirement, present: set[str]) -> bool:
+def _can_be_judged(requirement: Requirement, present: set[str]) -> bool:
     """A tolerance speaks of the whole table, which one night's rows cannot show."""
-    if requirement.measure not in CONDITIONS or requirement.tolerance != NONE_ALLOWED:
+    if requirement.tolerance != NONE_ALLOWED:
         return False
     return all(name in present or sql_name(name) in present for name in requirement.columns)

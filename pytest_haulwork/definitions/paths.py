@@ -66,6 +66,17 @@ class JsonPath:
         return frozenset(call["value"] for call in calls)
 
     @cached_property
+    def compared_names(self) -> list[str]:
+        """The bare names that it compares something other than a literal with, such as `true` in `gone == true`."""
+        names = []
+        for node in _nodes(self._tree):
+            if node["type"] == "comparator" and node["value"] in ("eq", "ne"):
+                left, right = node["children"]
+                if right["type"] == "field" and left["type"] != "literal":
+                    names.append(right["value"])
+        return names
+
+    @cached_property
     def reads_any_key(self) -> bool:
         """Whether it takes an object's keys for data."""
         has_wildcard = any(node["type"] == "value_projection" for node in _nodes(self._tree))

@@ -18,7 +18,7 @@ from pytest_haulwork.rules.restapi import check_paths
 def check_load(task: Task, load: JsonLoad) -> Iterator[Finding]:
     """What is wrong with a json action, whatever its data."""
     yield from check_paths(load.source, "extract")
-    yield from check_paths(load.source, "deleted")
+    yield from _deleted(load)
     yield from _merging(load)
     names: set[str] = set()
     for column in load.columns:
@@ -39,6 +39,17 @@ def check_load(task: Task, load: JsonLoad) -> Iterator[Finding]:
             if names and sql_name(name) not in names:
                 message = f"`{key}` names `{name}`, which is not in `cols`"
                 yield rule("pkcol-not-in-cols", where, message, suggest(name, names))
+
+
+def _deleted(load: JsonLoad) -> Iterator[Finding]:
+    if bad_paths := list(check_paths(load.source, "deleted")):
+        yield from bad_paths
+    elif load.deleted:
+        for name in sorted(set(json_path(load.deleted).compared_names) - {"null"}):  # which works, by luck
+            literal = f"`{name}`, with the backticks" if name in ("true", "false") else f"'{name}'"
+            message = f"JMESPath takes {name} for a field, which is null where it is absent, so the wrong rows would go"
+            remedy = f"write {literal}; or @.{name} if a field is meant"
+            yield rule("bad-jmespath", load.source.at("deleted"), message, remedy)
 
 
 def _merging(load: JsonLoad) -> Iterator[Finding]:

@@ -37,8 +37,7 @@ def check_tests(files: TaskFiles) -> Iterator[Finding]:
         yield rule("bad-scenario", tests.recording.at("format"), message, "upgrade pytest-haulwork")
     yield from check_contract(files)
     if files.task.imports:
-        for file in files.project.sources.get(files.route.content.get("alias") or "", ()):
-            yield from check_exists(file.path, file.named_at)
+        yield from _source_database(files)
     for scenario in (*tests.offline, tests.live):
         yield from _stage(scenario)
         yield from _given(files, scenario)
@@ -51,6 +50,20 @@ def check_tests(files: TaskFiles) -> Iterator[Finding]:
 def reply_problem(reply: dict[str, Any]) -> str | None:
     bodies = [key for key in ("json", "file", "text", "error") if key in reply]
     return f"a reply has both `{bodies[0]}` and `{bodies[1]}`" if len(bodies) > 1 else None
+
+
+def _source_database(files: TaskFiles) -> Iterator[Finding]:
+    """With a misspelt alias, the export would only be skipped."""
+    project = files.project
+    for file in project.sources.get(_alias_of(files), ()):
+        yield from check_exists(file.path, file.named_at)
+    if not project.sources or _alias_of(files) in project.sources:
+        return
+    aliases = {_alias_of(project.files(task_id)) for task_id in project.task_ids}
+    for alias in sorted(project.sources.keys() - aliases):
+        where = project.settings.content.child("sources").at(alias)
+        remedy = suggest(alias, aliases, "use the `alias` in the route.yaml of its exports")
+        yield rule("bad-scenario", where, f"`sources` names `{alias}`, which is no route's alias", remedy)
 
 
 def _given(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:
@@ -85,6 +98,10 @@ def _stage(scenario: Scenario) -> Iterator[Finding]:
         if leaves_its_folder(placed.name.lstrip("/")):
             remedy = "name a file in the task's folder, or an absolute path for a `type: fs` file"
             yield rule("pointer-escapes", placed.where, f"`{placed.name}` leaves its folder", remedy)
+
+
+def _alias_of(files: TaskFiles) -> str:
+    return str(files.route.content.get("alias") or "")
 
 
 def _expect(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:

@@ -47,16 +47,12 @@ class MemoryTable:
     """For a task that `fits_in_memory`."""
 
     def __init__(self, task: Task) -> None:
-        self._task = task
         self._columns = {name: _described(column) for name, column in columns_of(task).items()}
         self._key = key_of(task)
         self._values: Cells = {name: [] for name in self._columns}
 
     def columns(self) -> dict[str, TableColumn]:
         return self._columns
-
-    def has_constraint(self, name: str) -> bool:
-        return name == self._task.constraint and bool(self._key)
 
     def limits(self) -> dict[str, str]:
         return {}

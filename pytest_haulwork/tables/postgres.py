@@ -49,10 +49,6 @@ class PostgresTable:
             raise self._missing()
         return columns
 
-    def has_constraint(self, name: str) -> bool:
-        query = "SELECT FROM pg_constraint WHERE conrelid = to_regclass(%s) AND conname = %s"
-        return self.database.execute(query, (self.sql_name, name)).rowcount > 0
-
     def limits(self) -> dict[str, str]:
         return dict(self.database.execute(_LIMITS, (self.sql_name,)).fetchall())
 

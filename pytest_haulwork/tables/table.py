@@ -110,8 +110,6 @@ class Table(Protocol):
         `batches` must not use the table. If it has more than one batch, it may be read again.
         """
 
-    def has_constraint(self, name: str) -> bool: ...
-
     def limits(self) -> dict[str, str]:
         """Each column's CHECKs, its domain's, and its enum's labels, as SQL."""
 

@@ -51,6 +51,11 @@ def test_only_a_date_that_is_text_needs_its_order(erp):
     run.fails("s::1-export", "[lossy-value]", "to_date()")
 
 
+def test_a_misspelt_alias_is_no_skip(erp):
+    files = {"/routes/haulwork.test.yaml": {"sources": {"erpp": ["erp.sql"]}}}
+    erp(files=files).fails("definition", "`erpp`", "did you mean `erp`")
+
+
 def test_a_source_without_rows_still_checks_the_query(erp):
     erp(source=ITEM).is_quiet().says("made-up")
     erp(query="SELECT id,\nnmae FROM item", source=ITEM).fails("synthetic::1-export", "in.sql:2").never_says(

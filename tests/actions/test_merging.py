@@ -142,7 +142,7 @@ def test_a_night_of_only_empty_records(two_nights):
     two_nights(load(), first, [{"id": 2, "nmae": "b"}]).fails("second::2-json", "did you mean `nmae`?")
 
 
-@pytest.mark.parametrize("path", ["status != 'open'", "gone_at", "!active"])
+@pytest.mark.parametrize("path", ["status != 'open'", "gone_at != null", "!active", "`false` == active"])
 def test_a_made_up_record_keeps_its_row(project, path):
     action = load(ID, col("status"), col("gone_at", "date"), col("version"), deleted=path, newest="version")
     project.run(route=OWN, task=task(fetch(), action)).is_quiet().says("1 row")
@@ -169,6 +169,8 @@ def test_names_of_versions():
         ({"newest": "id"}, "it is in the key"),
         ({"within": ["id"]}, "add `strategy: replace`"),
         ({"deleted": "a b"}, "[bad-jmespath]"),
+        ({"deleted": "gone == true"}, "`true`, with the backticks"),
+        ({"deleted": 'meta.state != "open"'}, "write 'open'"),
     ],
 )
 def test_keys_that_cannot_work(project, keys, said):

@@ -178,6 +178,7 @@ class RowReader:
             presence.look(records)
         if self._load.within and self._records <= _FEW_PARENTS:
             self._has_another_list |= any(map(_holds_a_list, records))
+        rows_before = self.rows
         numbers: list[int] = []
         parents: list[Any] = []
         children: list[Any] = []
@@ -185,7 +186,7 @@ class RowReader:
             own = self._children(entry, number, record)
             if self._removals:
                 try:
-                    own = self._removals.sort_out(entry, number, record, own, self.rows + len(children))
+                    own = self._removals.sort_out(entry, number, record, own, rows_before + len(children))
                 except SEARCH_ERRORS as error:
                     raise self._path_fault("deleted", f"fails: {excerpt(str(error))}", entry, number) from None
             numbers += [number] * len(own)
