@@ -25,7 +25,7 @@ def run_tasks(session: Session, tasks: list[TaskFiles], options: RunOptions) -> 
         return 1
     has_failed = False
     for project, selected in by_project.items():
-        settings = reading_settings(project, session.postgres)
+        settings = reading_settings(project, session.postgres, options.url)
         with closing(RunConnection(options.url, settings)) as connection, errors_explained(PROGRAM):
             runners = {}
             for task_id in project.in_dependency_order(files.task.id for files in selected):
@@ -42,11 +42,11 @@ def run_tasks(session: Session, tasks: list[TaskFiles], options: RunOptions) -> 
 
 def _mark(runners: list[TaskRunner], span: Window, state: Mark, dry_run: bool) -> None:
     now = utc_now()
-    if state == "assumed" and span.end > now:
-        raise HaulworkError(f"{span} has not ended yet, so it cannot have been loaded: give an --end that has passed")
     records = [(runner, runner.record) for runner in runners if runner.record]
     if not records:
         raise HaulworkError("none of these tasks records windows: that needs a window, and `runner: haulwork`")
+    if state == "assumed" and any(fitted(record, span, now).end > now for _, record in records):
+        raise HaulworkError(f"{span} has not ended yet, so it cannot have been loaded: give an --end that has passed")
     for runner, record in records:
         window = fitted(record, span, now)
         what = f"{window} as {'loaded' if state == 'assumed' else 'missing'} for {runner.task.id}"

@@ -38,16 +38,9 @@ class WindowedAction(Struct, frozen=True):
     action: Action
     name: str  # in the record. It has no number, so that other actions may come and go.
     uses: tuple[frozenset[str], ...]  # the window's names in each of its requests, or in its SQL
+    may_read_one_day: bool  # it uses no end, so that a longer window might not be read whole
+    appends: bool = False
     other_tasks: tuple[str, ...] = ()  # those whose reads it loads
-
-    @property
-    def appends(self) -> bool:
-        return isinstance(self.action, JsonLoad) and self.action.strategy == "append"
-
-    @property
-    def may_read_one_day(self) -> bool:
-        """Whether it lacks an end or a start, so that a longer window might not be read whole."""
-        return not all(map(_has_both_ends, self.uses))
 
     @property
     def needs_whole_days(self) -> bool:
@@ -64,8 +57,13 @@ def windowed_actions(files: TaskFiles) -> list[WindowedAction]:
     fed = {fetch.number for load in task.loads for fetch in task.fetches_for(load)}
     for action in task.actions:
         if action.number not in fed and (names := _own_names(task, action)):
-            found[action.number] = WindowedAction(action, _name_of(action), (names,))
+            found[action.number] = WindowedAction(action, _name_of(action), (names,), _lacks_an_end(action, names))
     return _with_distinct_names(found[number] for number in sorted(found))
+
+
+def appends_by_window(files: TaskFiles, load: JsonLoad) -> bool:
+    windowed = _windowed_load(files, load)
+    return windowed is not None and windowed.appends
 
 
 def names_in_request(fetch: RestApi) -> frozenset[str]:
@@ -75,7 +73,7 @@ def names_in_request(fetch: RestApi) -> frozenset[str]:
 
 
 def has_both_ends(fetch: RestApi) -> bool:
-    return _has_both_ends(names_in_request(fetch))
+    return _ends_among(names_in_request(fetch)) == {"start", "end"}
 
 
 def feeders_of(task: Task, load: JsonLoad) -> list[Action]:
@@ -138,11 +136,32 @@ def _windowed_load(files: TaskFiles, load: JsonLoad) -> WindowedAction | None:
     fetches = [(files.task.id, feeder) for feeder in feeders if isinstance(feeder, RestApi)]
     if place and not fetches:
         fetches = _fetches_of_others(files, place)
-    uses = [(task_id, names) for task_id, fetch in fetches if (names := names_in_request(fetch))]
+    uses = [(task_id, fetch, names) for task_id, fetch in fetches if (names := names_in_request(fetch))]
     if not uses:
         return None
-    other_tasks = dict.fromkeys(task_id for task_id, _ in uses if task_id != files.task.id)
-    return WindowedAction(load, _name_of(load), tuple(names for _, names in uses), tuple(other_tasks))
+    return WindowedAction(
+        load,
+        _name_of(load),
+        uses=tuple(names for _, _, names in uses),
+        may_read_one_day=any(_lacks_an_end(fetch, names) for _, fetch, names in uses),
+        appends=_appends(files, load),
+        other_tasks=tuple(dict.fromkeys(task_id for task_id, _, _ in uses if task_id != files.task.id)),
+    )
+
+
+def _appends(files: TaskFiles, load: JsonLoad) -> bool:
+    """A merge does so too where it has nothing to merge on: no `pkcols`, and no constraint that a ver/ file names."""
+    task = files.task
+    if load.strategy != "merge" or load.keys or task.runner == "dapu":
+        return load.strategy == "append"
+    paths = [file.path for file in files.project.sql_files]
+    for task_id in files.project.tasks_by_table.get((task.schema, task.table), []):
+        paths += [version.path for version in files.project.versions(task_id)]
+    for path in paths:
+        with suppress(Fault):  # the gate reports it
+            if task.constraint in read_text(path).replace("{{target_table}}", task.table).lower():
+                return False
+    return True
 
 
 def _way_to(task: Task, load: JsonLoad) -> tuple[list[Action], Place | None]:
@@ -183,8 +202,16 @@ def _with_distinct_names(actions: Iterable[WindowedAction]) -> list[WindowedActi
     return named
 
 
-def _has_both_ends(names: frozenset[str]) -> bool:
-    return {name.partition("_")[0] for name in names} == {"start", "end"}
+def _ends_among(names: frozenset[str]) -> set[str]:
+    return {name.partition("_")[0] for name in names}
+
+
+def _lacks_an_end(action: Action, names: frozenset[str]) -> bool:
+    """An end that comes alone and is shifted may stand for the start, as `end_date | shift(days=-1)` does."""
+    ends = _ends_among(names)
+    if ends == {"end"} and isinstance(action, RestApi):
+        return any("shift" in use.expression for use in time_uses(action))
+    return "end" not in ends
 
 
 def _has_an_end_as_a_date(names: frozenset[str]) -> bool:

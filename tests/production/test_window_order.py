@@ -57,6 +57,16 @@ def test_a_window_waits_for_its_dependencys(api, run, sql):
     assert firsts(sql("TABLE lines")) == [1, 2, 3]
 
 
+def test_an_old_window_that_fails_again_does_not_hold_a_mart_back(project, api, run, sql):
+    write_mart(project)
+    api.routes["/items"] = failing_on(2)
+    ends(run("routes"), 1, f"not run: {ITEMS} did not complete\n")
+    ends(run("routes"), 1)
+    api.routes["/items"] = failing_on(2, 1)
+    ends(run("routes"), 1, f"not run: {ITEMS} did not complete\n")
+    assert sql("TABLE mart") == [(2,)]
+
+
 def test_it_also_waits_for_a_dependency_that_another_command_runs(api, run):
     ends(run(ITEMS, *span(3, 1)), 0)
     ends(run(LINES), 1, f"{ITEMS} did not complete {day(1)} to {day(0)}")
@@ -87,3 +97,18 @@ def test_a_task_that_loads_anothers_windowed_read(project, run, sql):
     ends(run("routes"), 0)
     ends(run("routes"), 0)
     assert (firsts(sql("TABLE lines")), (project.task_dir / "r.json").exists()) == ([1, 2, 3], False)
+
+
+@pytest.mark.parametrize("is_index", [False, True])
+@pytest.mark.parametrize(("fetched", "asked"), [((3, 1), (2, 1)), ((3, 2), (3, 1))])
+def test_another_command_appends_a_read_only_for_its_own_window(project, run, sql, is_index, fetched, asked):
+    loading = load(col("id", "int"), index=is_index, **APPEND)
+    loading["origin"] = loading["origin"] | {"dir": ITEMS}
+    project.write(task=task(repeat(1, source={"params": DATES}) if is_index else fetch(params=DATES)))
+    project.write(files={"/routes/shop/public/lines/haulwork.yaml": task(loading)})
+    ends(run(ITEMS, *span(*fetched)), 0)
+    ends(run(LINES, *span(*asked)), 1, "holds the read of", f"run it together with {ITEMS}")
+    ends(run(LINES, *span(*fetched)), 0)
+    ends(run(ITEMS, *span(*fetched)), 0)
+    ends(run(LINES, *span(*fetched)), 0, "already appended")
+    assert firsts(sql("TABLE lines")) == list(range(fetched[1] + 1, fetched[0] + 1))

@@ -75,9 +75,13 @@ def test_a_failed_first_night_is_caught_up(api, run):
         (windowed(keys={"window": {"step": "2 days"}}), [(5, 3), (3, 1), (1, 0)]),
         (windowed(keys={"window": {"step": "6 hours"}}), [(5, 4), (4, 3), (3, 2), (2, 1), (1, 0)]),
         (windowed({"from": "{{ start_date }}"}), [(5,), (4,), (3,), (2,), (1,)]),
+        (windowed({"from": "{{ start_date }}"}, keys={"window": {"step": "9 days"}}), [(5,), (4,), (3,), (2,), (1,)]),
+        (windowed({"to": "{{ end_date }}"}), [(0,)]),
+        (windowed({"from": "{{ end_date | shift(days=-1) }}"}), [(5,), (4,), (3,), (2,), (1,)]),
     ],
 )
 def test_the_windows_of_a_span(project, api, run, definition, windows):
+    api.routes["*"] = reply({"id": 1})
     project.write(task=definition)
     ends(run(ITEMS, *span(5, 0)), 0)
     assert asked(api) == windows
@@ -136,6 +140,14 @@ def test_append_takes_only_the_missing_part(project, api, run, sql):
     ends(run(ITEMS, *span(3, 2)), 0)
     ends(run(ITEMS, *span(5, 0)), 0, f"already appended, and not again: {day(3)} to {day(2)}")
     assert (asked(api), firsts(sql(IDS))) == ([(3, 2), (5, 3), (2, 0)], [1, 2, 3, 4, 5])
+
+
+@pytest.mark.parametrize(("key", "requests"), [("", 1), (", CONSTRAINT ak_{{target_table}}_4_uniq UNIQUE (id)", 2)])
+def test_a_merge_with_nothing_to_merge_on_is_an_append(project, api, run, sql, key, requests):
+    project.write(task=windowed(pkcols=[]), ddl=f"CREATE TABLE items (id int{key})")
+    ends(run(), 0)
+    ends(run(), 0)
+    assert (sql(IDS), len(api.seen)) == ([(1,)], requests)
 
 
 def test_a_repeated_append_runs_the_later_actions_and_not_the_earlier(project, api, run, sql):
@@ -198,9 +210,10 @@ def test_a_kept_read_is_not_appended_beside_a_part_of_its_window(project, run, s
     assert sql(IDS) == [(2,)]
 
 
-def test_append_refuses_an_end_in_the_future(project, api, run):
+@pytest.mark.parametrize("words", [span(1, -1), ("--start", day(0), "--end", f"{day(0)}T00:00:01")])
+def test_append_refuses_an_end_in_the_future(project, api, run, words):
     project.write(task=windowed(**APPEND))
-    ends(run(ITEMS, *span(1, -1)), 1, "has not ended yet")
+    ends(run(ITEMS, *words), 1, "has not ended yet")
     assert api.seen == []
 
 
@@ -221,39 +234,10 @@ def test_sql_that_uses_the_window_commits_whole_with_it(project, run, sql):
     assert firsts(sql("SELECT day::text FROM items")) == [day(3), day(1)]
 
 
-class TestRowsFromBeforeTheRecord:
-    """As a cron job of 0.2.0 leaves them: a table, its ledger, and no windows."""
-
-    @pytest.fixture(autouse=True)
-    def earlier_release(self, project, run, sql, shop):
-        project.write(task=windowed(**APPEND))
-        ends(run(ITEMS, *span(9, 1)), 0)
-        sql("DROP TABLE _haulwork.windows")
-
-    def test_the_cron_job_goes_on(self, run, sql):
-        assert "lacks" not in ends(run(), 0)
-        ends(run(), 0)
-        assert firsts(sql(IDS)) == list(range(1, 10))
-
-    def test_a_backfill_first_doubles_nothing(self, run, sql):
-        ends(run(ITEMS, *span(10, 9)), 0)
-        ends(run(), 0, f"may have appended {day(9)} to {day(1)}", "--assume-loaded")
-        assert firsts(sql(IDS)) == list(range(1, 11))
-
-    @pytest.mark.parametrize("nights_before", [0, 1])
-    def test_since_is_refused_until_the_rows_are_accounted_for(self, project, run, sql, nights_before):
-        for _ in range(nights_before):
-            ends(run(), 0)
-        project.write(task=windowed(keys=since(11), **APPEND))
-        ends(run(), 1, "has rows from before", "--assume-loaded")
-        ends(run(ITEMS, "--assume-loaded", *span(9, 1)), 0)
-        ends(run(), 0)
-        assert firsts(sql(IDS)) == list(range(1, 12))
-
-
 @pytest.mark.parametrize("by", ["run", "deploy", "hand"])
 def test_a_table_that_is_created_again_starts_over(project, run, deploy, sql, by):
-    project.write(task=windowed(keys=since(2), **APPEND), ddl="CREATE TABLE items (id int)")
+    definition = windowed(after=[AFTER], keys=since(2), **APPEND)
+    project.write(task=definition, ddl="CREATE TABLE items (id int)", files={"after.sql": "ANALYZE items"})
     ends(run(), 0)
     sql("DROP TABLE items")
     if by == "deploy":

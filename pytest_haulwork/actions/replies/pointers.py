@@ -15,6 +15,7 @@ from pytest_haulwork.definitions.actions.base import Action, Pointer
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.window import Window
+from pytest_haulwork.definitions.windowuse import appends_by_window
 
 
 class PointerKeeper(Observer):
@@ -27,7 +28,7 @@ class PointerKeeper(Observer):
 
     def before(self, context: ActionContext, action: Action) -> None:
         if isinstance(action, JsonLoad) and action.origin and not action.is_index:
-            self._check_window(context, action.origin)
+            self._check_window(context, action, action.origin)
         path = written_path(context, action)
         if path and context.workspace.outlives_run(path):
             gather_leftovers(path)
@@ -52,13 +53,18 @@ class PointerKeeper(Observer):
                 copy.remove()
         self._overwritten = None
 
-    def _check_window(self, context: ActionContext, origin: Pointer) -> None:
+    def _check_window(self, context: ActionContext, load: JsonLoad, origin: Pointer) -> None:
+        """A merge may take the read of a longer window. An append would store the rest of it twice."""
         path = context.workspace.path_of(origin.place)
         window = self._window
         if window is None or not context.workspace.outlives_run(path):
             return
         note = self._state().note_about(path)
-        if note and note.window and not (note.window.start <= window.start and window.end <= note.window.end):
+        if note is None or note.window in (None, window):
+            return
+        assert note.window
+        holds_it = note.window.start <= window.start and window.end <= note.window.end
+        if not holds_it or appends_by_window(context.files, load):
             message = f"{short_path(path)} holds the read of {note.window}, and not of {window}"
             raise Fault(origin.where, message, "run the task that fetches it together with this one")
 

@@ -14,7 +14,7 @@ from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core.findings import Fault, Finding, short_path
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
 from pytest_haulwork.definitions.window import Window
-from pytest_haulwork.definitions.windowuse import windowed_actions
+from pytest_haulwork.definitions.windowuse import appends_by_window
 
 Read = list[Entry]  # what one run fetched
 
@@ -99,20 +99,14 @@ class Waiting:
         if not self._context.workspace.outlives_run(self._path):
             return entries
         windows = {entry.file: window for entry in entries if (window := _window_of(entry))}
-        if not (windows and self._appends_by_window()):
+        if not (windows and appends_by_window(self._context.files, self._load)):
             return entries
         wanted = self._context.settings.window
-        fitting = {window for window in windows.values() if wanted.start <= window.start and window.end <= wanted.end}
-        if wanted in fitting:
-            fitting = {wanted}
-        self._staying = {file for file, window in windows.items() if window not in fitting}
+        self._staying = {file for file, window in windows.items() if window != wanted}
         if len(self._staying) == len(entries):
             message = f"the index holds the read of {windows[entries[-1].file]}, and not of {wanted}"
             raise Fault(self._load.where, message, "run the task that fetches it together with this one")
         return [entry for entry in entries if entry.file not in self._staying]
-
-    def _appends_by_window(self) -> bool:
-        return any(found.appends and found.action is self._load for found in windowed_actions(self._context.files))
 
     def _last_read(self) -> Read:
         """This run's own, where it has one, though that may be an empty index."""

@@ -44,6 +44,7 @@ class ProjectRun:
         self._asked = options.span or Window.previous_day()
         self._plans: dict[str, Plan] = {}  # of the tasks that go window by window
         self._stopped: set[str] = set()  # the tasks that do nothing more
+        self._retried: dict[str, Spans] = {}  # the older windows that an earlier run has tried, here or in a dependency
         self._steps_taken: Counter[str] = Counter()
         self._other_records: dict[str, WindowRecord | None] = {}  # of dependencies that are not in the run
         self._logged_at = time.monotonic()
@@ -113,8 +114,13 @@ class ProjectRun:
             pieces = [piece for window in plan.windows for piece in loader.coverage.pieces_of(window)]
             plan = replace(plan, windows=[piece for piece in pieces if not loader.coverage.has_appended(piece)])
         if record.fetching_tasks:  # it can load only what that task has just fetched
-            plan = self._plans.get(record.fetching_tasks[0]) or Plan([plan.asked], plan.asked)
+            alone = plan if self._options.span else Plan([plan.asked], plan.asked)
+            plan = self._plans.get(record.fetching_tasks[0]) or alone
         self._plans[task_id] = plan
+        retried = record.coverage.tried - Spans([plan.asked])
+        for name in runner.task.depends:
+            retried |= self._retried.get(name, Spans())
+        self._retried[task_id] = retried
 
     def _windows_of(self, task_id: str) -> list[Window]:
         return self._plans[task_id].windows if task_id in self._plans else []
@@ -160,9 +166,14 @@ class ProjectRun:
     def _blocker_of(self, runner: TaskRunner) -> str | None:
         """A dependency that did not complete. Between two windowed tasks, each window is judged by itself."""
         for name in runner.task.depends:
-            if name not in self._runners or not self._runners[name].totals.problem:
+            other = self._runners.get(name)
+            if other is None or not other.totals.problem:
                 continue
-            if name in self._stopped or not (runner.record and self._runners[name].record):
+            if name in self._stopped or not other.record:
+                return name
+            # An old window that fails again must not hold the marts back on every later night.
+            has_new_failure = name not in self._retried or other.failed - self._retried[name]
+            if has_new_failure and not runner.record:
                 return name
         return None
 
@@ -248,5 +259,7 @@ class ProjectRun:
             remark(f"{task_id} may have appended {in_doubt} before its windows were recorded: {remedy}")
         if left := missing - in_doubt - planned:
             why = self._plans[task_id].why_not_all if task_id in self._plans else ""
+            if fetcher := next((name for name in record.fetching_tasks if name not in self._runners), None):
+                why = f"run it together with {fetcher}, which fetches for it"
             why = why or why_not_caught_up(record, missing, is_loaded_by_others=task_id in self._loaders)
-            remark(f"{task_id} still lacks {left}; {why or 'a run without --start and --end loads what is missing'}")
+            remark(f"{task_id} still lacks {left}; {why or 'the next run without --start and --end tries that'}")

@@ -16,6 +16,7 @@ from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.actions.runsql import SqlAction
 from pytest_haulwork.definitions.window import Window, midnight_before
 from pytest_haulwork.definitions.windowuse import WindowedAction, feeders_of
+from pytest_haulwork.production.windows.earlierrows import refuse_doubled_rows
 from pytest_haulwork.production.windows.record import WindowRecord
 from pytest_haulwork.sql.database import Database
 
@@ -73,8 +74,12 @@ class WindowRecorder(Observer, OutcomeJudge):
             self._transaction.enter_context(self._database.transaction())
 
     def before_commit(self, context: ActionContext, action: Action) -> None:
-        if isinstance(action, JsonLoad) and action.number in self._by_number:
-            self._write(self._by_number[action.number])
+        windowed = self._by_number.get(action.number)
+        if windowed is None or not isinstance(action, JsonLoad):
+            return
+        if windowed.appends and self._record.coverage.may_have_appended(self._window):
+            refuse_doubled_rows(self._database.connection, context.task, action, self._window)
+        self._write(windowed)
 
     def after(self, context: ActionContext, action: Action) -> None:
         if isinstance(action, JsonLoad) or action.number not in self._by_number:

@@ -1,6 +1,6 @@
 """What a task's lines add up to: the time that each of its actions has loaded, and the time that is missing."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import pairwise
 
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
@@ -8,6 +8,8 @@ from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.definitions.windowuse import WindowedAction
 from pytest_haulwork.production.windows.spans import Spans
 from pytest_haulwork.production.windows.table import WindowLine
+
+_LAST_NIGHTS = timedelta(days=7)
 
 
 class Coverage:
@@ -17,7 +19,7 @@ class Coverage:
         self._loaded = {action.name: Spans() for action in actions}
         self._first_start: datetime | None = None
         self._forgotten = Spans()
-        self._tried = Spans()
+        self.tried = Spans()
         self._loads: dict[Window, None] = {}  # the windows as they were loaded
         self.partial = Spans()  # the last try has loaded some of their records
         self.unrecorded = Spans()  # an earlier release may have appended these
@@ -30,7 +32,7 @@ class Coverage:
             self.unrecorded.add(window)
             return
         self._first_start = self._first_start or window.start
-        self._tried.add(window)
+        self.tried.add(window)
         if line.state == "partial":
             self.partial.add(window)
         elif line.state == "tried":
@@ -71,11 +73,16 @@ class Coverage:
         gaps = self.gaps_in(window)
         if not gaps or self.start is None:
             return Spans()
-        return (gaps & Spans([Window(self.start, window.end)])) | (gaps & self._tried)
+        return (gaps & Spans([Window(self.start, window.end)])) | (gaps & self.tried)
 
     def in_doubt(self, missing: Spans) -> Spans:
         """The missing windows whose rows may be in the table, from before the record."""
-        return (missing & self.unrecorded) - self._tried
+        return (missing & self.unrecorded) - self.tried
+
+    def may_have_appended(self, window: Window) -> bool:
+        """Whether the last nights before the record may have brought its rows. Looking takes two scans of the table."""
+        last_nights = Spans(Window(span.end - _LAST_NIGHTS, span.end) for span in self.unrecorded)
+        return bool((Spans([window]) & last_nights) - self._forgotten)
 
     def has_appended(self, window: Window) -> list[WindowedAction]:
         """The appending actions that have all of this window."""

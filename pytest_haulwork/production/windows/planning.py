@@ -8,6 +8,7 @@ from msgspec import Struct
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.window import DAY, Length, Window, midnight_before
+from pytest_haulwork.production.windows.earlierrows import say_what_it_holds
 from pytest_haulwork.production.windows.record import WindowRecord
 from pytest_haulwork.production.windows.spans import Spans
 
@@ -23,10 +24,10 @@ class Plan(Struct, frozen=True):
 def plan_span(record: WindowRecord, span: Window, now: datetime) -> Plan:
     """For a run with --start and --end. Raises Fault."""
     _check_rows_from_before(record)
+    span = fitted(record, span, now)
     if record.appends and span.end > now:
         message = f"{span} has not ended yet, and `append` could not add its later records without doubling the first"
         raise Fault(record.task.where, message, "give an --end that has passed")
-    span = fitted(record, span, now)
     return Plan(list(_in_steps(span, _step_of(record))), span)
 
 
@@ -82,8 +83,7 @@ def _check_rows_from_before(record: WindowRecord) -> None:
     since = task.windowing.since
     if since and record.appends and any(since < span.end for span in record.coverage.unrecorded):
         message = f"{task.table_name} has rows from before its windows were recorded, which `since` might append again"
-        remedy = f"say what it holds: haulwork run {task.id} --db URL --assume-loaded --start FIRST --end AFTER_LAST"
-        raise Fault(task.source.child("window").at("since"), message, remedy)
+        raise Fault(task.source.child("window").at("since"), message, say_what_it_holds(task))
 
 
 def _step_of(record: WindowRecord) -> Length | None:

@@ -1,7 +1,9 @@
 """One task's record of windows, which follows the task through renames and ends with its table's rows."""
 
 import hashlib
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -10,6 +12,7 @@ from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault
+from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.window import Window, midnight_before, utc_now
 from pytest_haulwork.definitions.windowuse import WindowedAction, windowed_actions
@@ -21,6 +24,7 @@ from pytest_haulwork.sql.database import Connection
 from pytest_haulwork.sql.names import quoted_table
 
 _BEGINNING = datetime(1, 1, 1, tzinfo=UTC)
+_REPLACES_A_TABLE = r"(?i)\b(drop|rename)\b"
 
 
 def recorded_actions(files: TaskFiles) -> list[WindowedAction]:
@@ -150,8 +154,16 @@ class WindowRecord:
         present = self._relation(connection)
         if present is None:
             return bool(self.task.loads or self.task.makes_table)
-        may_be_made_anew = bool(self.task.sql_actions)
-        return present != loaded_into and not may_be_made_anew and not self._has_rows(connection)
+        return present != loaded_into and not self._makes_table_anew() and not self._has_rows(connection)
+
+    def _makes_table_anew(self) -> bool:
+        """Whether the task's own actions may put another table in its place."""
+        for action in self.task.sql_actions:
+            for file in action.files:
+                with suppress(Fault):  # the gate reports it
+                    if re.search(_REPLACES_A_TABLE, read_text(file.path)):
+                        return True
+        return self.task.makes_table
 
     def _relation(self, connection: Connection) -> int | None:
         found = connection.execute(table.RELATION, (self.task.schema, self.task.table)).fetchone()
