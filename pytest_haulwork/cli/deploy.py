@@ -33,7 +33,7 @@ def deploy_tasks(session: Session, tasks: list[TaskFiles], url: str, *, dry_run:
         else:
             task_ids.append(task_id)
     with (
-        closing(open_real_database(url, _PROGRAM, reading_settings(project, session.postgres))) as database,
+        closing(open_real_database(url, _PROGRAM, reading_settings(project, session.postgres, url))) as database,
         errors_explained(_PROGRAM),
         nullcontext() if dry_run else holding_lock(database.connection, LEDGER_LOCK, remark),
     ):

@@ -23,7 +23,7 @@ from pytest_haulwork.production.locks import holding_lock
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.sql.errors import reason_of
 from pytest_haulwork.sql.lockwait import with_brief_lock_waits
-from pytest_haulwork.versions.applier import Applier, with_tables
+from pytest_haulwork.versions.applier import Applier, heeds_commits, with_tables
 from pytest_haulwork.versions.plan import PROJECT, Step
 
 
@@ -50,6 +50,7 @@ class Deployer:
         self._forgotten: set[str] = set()
         self._provisional = ExitStack()  # their transaction
         self._uncommitted: list[Step] = []
+        self._in_parts: set[Step] = set()  # the files whose own COMMITs are heeded, until they are whole
         self.applied = 0
 
     def carry_out(self) -> dict[str, Fault]:
@@ -65,6 +66,8 @@ class Deployer:
             faults = applier.apply(self._deployment.to_apply, self._deployment.task_ids)
             if not self._database.is_idle:
                 raise psycopg.Rollback
+        for step in self._in_parts:
+            self._say(f"{step} stays pending, though it is applied up to the last COMMIT before its fault")
         for task_id, fault in faults.items():
             self._suit_remedy(task_id, fault, faults)
         return faults
@@ -86,12 +89,26 @@ class Deployer:
                 self._commit()
                 self._apply(step)
                 return
+            if self._needs_its_commits(step, fault):
+                self._commit()
+                self._in_parts.add(step)
+                self._apply(step)
+                return
             if step.task_id == PROJECT and not fault.missing and self._database.is_idle:
                 self._provisional.enter_context(self._database.transaction())
             raise
+        self._in_parts.discard(step)
         self._uncommitted.append(step)
         if step.task_id == PROJECT or self._database.is_idle:
             self._commit()
+
+    def _needs_its_commits(self, step: Step, fault: Fault) -> bool:
+        """A file of dapu's commits whole too, unless PostgreSQL refuses that for a new enum value or a deferred key."""
+        if step in self._in_parts or step.task_id in self._deployment.dropped:
+            return False
+        if not (needs_a_commit(fault) or fault.sqlstate == psycopg.errors.ObjectInUse.sqlstate):
+            return False
+        return heeds_commits(self._project, step) and len(step.script().transactions()) > 1
 
     def _commit(self) -> None:
         self._provisional.close()
@@ -106,6 +123,8 @@ class Deployer:
                 table = TaskId.parse(step.task_id).table_name
                 stack.enter_context(holding_lock(self._database.connection, table, self._say_waiting))
             with blamed_on(step):
+                if step in self._in_parts:
+                    self._runner.commit_first_parts(step)
                 with_brief_lock_waits(self._database, lambda: self._run_and_record(step), PATIENCE)
         self._forgotten.add(step.task_id)
 

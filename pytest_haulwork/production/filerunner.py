@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import psycopg
+from msgspec import Struct
 from msgspec.structs import replace
 from psycopg import errors
 
@@ -16,7 +17,8 @@ from pytest_haulwork.production.ledger import LEDGER, How, Line, line_for, read_
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.windows.table import forget_table
 from pytest_haulwork.sql.errors import fault_from, remedy_for
-from pytest_haulwork.sql.scripts import Script
+from pytest_haulwork.sql.lockwait import with_brief_lock_waits
+from pytest_haulwork.sql.scripts import Script, Transaction
 from pytest_haulwork.versions.applier import as_one_transaction, with_tables
 from pytest_haulwork.versions.plan import PROJECT, Step
 
@@ -26,7 +28,7 @@ _NO_FUNCTION_OR_TYPE = (errors.UndefinedFunction.sqlstate, errors.UndefinedObjec
 _DAPUS_EXTENSIONS = "create it; the tests have dapu's roles and its extensions pgcrypto and hstore, which this may lack"
 _REMEDIES = {
     errors.UnsafeNewEnumValueUsage.sqlstate: (
-        "use the value in a later file: a file is one transaction, whatever COMMIT it holds"
+        "use the value in a later file; only `haulwork deploy` heeds a COMMIT, and only in a file of dapu's"
     ),
     errors.LockNotAvailable.sqlstate: (
         "another session is using the table: try again when it has ended, or raise this user's lock_timeout"
@@ -38,6 +40,13 @@ class ChangesOldTable(Fault):
     """The file would work, but is not for this command to apply."""
 
 
+class _Begun(Struct):
+    """A file that is committed part by part."""
+
+    parts: list[Transaction]  # those that are left
+    tables: list[str] = []  # that the others have created
+
+
 class FileRunner:
     def __init__(self, database: RealDatabase, project: Project, how: How) -> None:
         self._database = database
@@ -47,6 +56,21 @@ class FileRunner:
         self._missing_tables = {TaskId.parse(name).table_name for name in project.task_ids if name not in existing}
         self._created: set[int] = set()  # the relations that were not there before
         self._old_names: dict[int, str] = {}
+        self._begun: dict[Step, _Begun] = {}
+
+    def commit_first_parts(self, step: Step) -> None:
+        """Commit what comes before the file's last COMMIT, as dapu does. `run` then applies only the rest."""
+        script = step.script()
+        begun = self._begun.setdefault(step, _Begun(script.transactions()))
+
+        def run_part() -> list[str]:
+            with watching(self._database.connection, self._created) as footprint:
+                self._database.run_parts(script, begun.parts[:1])
+            return footprint.new_tables
+
+        while len(begun.parts) > 1:
+            begun.tables += with_brief_lock_waits(self._database, run_part, PATIENCE)
+            del begun.parts[0]
 
     def run(self, step: Step, may_change_old: bool) -> Line:
         """Gives the line to record. Call it in a transaction, and roll that back where it raises."""
@@ -56,15 +80,17 @@ class FileRunner:
             self._check_that_no_file_made(task)
         if not (may_change_old or self._old_names):
             self._old_names = names(database.connection)
+        script = step.script()
+        begun = self._begun.get(step) or _Begun(as_one_transaction(script))
         with watching(database.connection, self._created) as footprint:
-            self._run_whole(step.script(), task)
+            self._run_parts(script, begun.parts, task)
             # Deferred triggers belong to this file, also where the transaction goes on.
             database.execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
         database.reset_session()
         if not may_change_old:
             self._refuse_changes(step, footprint.changed_tables)
         self._created |= footprint.created
-        tables = footprint.new_tables
+        tables = begun.tables + footprint.new_tables
         for table in self._missing_tables.intersection(tables):
             forget_table(database.connection, table)
         if task and task.table_name not in tables:
@@ -74,9 +100,9 @@ class FileRunner:
                 self._refuse_a_stray_table(step, task, tables)
         return line_for(self._project, step, tables, self._how)
 
-    def _run_whole(self, script: Script, task: Task | None) -> None:
+    def _run_parts(self, script: Script, parts: list[Transaction], task: Task | None) -> None:
         try:
-            self._database.run_parts(script, as_one_transaction(script))
+            self._database.run_parts(script, parts)
         except Fault as fault:
             if fault.sqlstate in _REMEDIES:
                 give_remedy(fault, _REMEDIES[fault.sqlstate])

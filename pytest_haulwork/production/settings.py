@@ -2,36 +2,59 @@
 
 import os
 import re
+from contextlib import closing, suppress
 
-from pytest_haulwork.core.sqltext import without_comments
+import psycopg
+
+from pytest_haulwork.core.sqltext import Statement, without_comments
 from pytest_haulwork.definitions.project import Project
-from pytest_haulwork.sql.database import READING_SETTINGS
+from pytest_haulwork.sql.database import READING_SETTINGS, connect
 from pytest_haulwork.sql.scripts import read_script
 from pytest_haulwork.versions.plan import PROJECT
 from pytest_haulwork.warehouse.provider import Postgres
 
-_NAMES_A_SETTING = re.compile(r"time\s*zone|datestyle|intervalstyle", re.IGNORECASE)
+_NAMES_A_SETTING = re.compile(r"(?<!with )(?<!without )time\s*zone|datestyle|intervalstyle", re.IGNORECASE)
 
 
-def reading_settings(project: Project, postgres: Postgres) -> dict[str, str]:
-    """Only where `setup` might change them is the tests' warehouse built and asked."""
-    scripts = (read_script(file, {}) for file in project.setup)
-    if not any(_NAMES_A_SETTING.search(without_comments(script.text)) for script in scripts):
+def reading_settings(project: Project, postgres: Postgres, url: str) -> dict[str, str]:
+    """Only where `setup` might change them, and not by a plain SET, is the tests' warehouse built and asked."""
+    statements = []
+    for file in project.setup:
+        for statement in read_script(file, {}).statements:
+            if _NAMES_A_SETTING.search(without_comments(statement.text)):
+                statements.append(statement)
+    if not statements:
         return READING_SETTINGS
+    plain = [statement for statement in statements if statement.verb == "set" and "local" not in statement.words]
+    if plain == statements:
+        return _after(plain, url, READING_SETTINGS)
+    # `setup` stands for what was done in the real database. libpq would put these variables in place of that.
+    for name in ("PGTZ", "PGDATESTYLE"):
+        os.environ.pop(name, None)
+    return _in_the_tests(project, postgres) or _after(plain, url, {})
+
+
+def _in_the_tests(project: Project, postgres: Postgres) -> dict[str, str] | None:
+    """None where `setup` cannot be tried, as with an extension that only the real server has."""
     if not postgres.is_available:
-        return _the_databases_own()
+        return None
     try:
         built = postgres.warehouse(project).built
     finally:
         postgres.close()
     fault = built.faults.get(PROJECT)
     if fault and fault.findings[0].where.file in {str(file.path) for file in project.setup}:
-        return _the_databases_own()  # such as for an extension that only the real server has
+        return None
     return {name: built.settings[name] for name in READING_SETTINGS}
 
 
-def _the_databases_own() -> dict[str, str]:
-    """`setup` stands for what was done there. libpq would put these variables in place of that."""
-    for name in ("PGTZ", "PGDATESTYLE"):
-        os.environ.pop(name, None)
-    return {}
+def _after(statements: list[Statement], url: str, start: dict[str, str]) -> dict[str, str]:
+    """What these SET statements make of the settings in the real database. Nothing there outlasts them."""
+    with closing(connect(url)) as connection, connection.transaction(force_rollback=True):
+        for name, value in start.items():
+            connection.execute("SELECT set_config(%s, %s, true)", (name, value))
+        for statement in statements:
+            with suppress(psycopg.Error), connection.transaction():  # the tests report it
+                connection.execute(statement.text.encode())
+        query = "SELECT name, current_setting(name) FROM unnest(%s::text[]) name"
+        return dict(connection.execute(query, (list(READING_SETTINGS),)).fetchall())

@@ -185,6 +185,12 @@ class Applier:
                 self._faults[task.id] = refusal
 
 
+def heeds_commits(project: Project, step: Step) -> bool:
+    """Whether the file is one of dapu's, which commits where a file says so."""
+    task_ids = project.built_task_ids if step.task_id == PROJECT else [step.task_id]
+    return any(project.files(task_id).task.runner == "dapu" for task_id in task_ids)
+
+
 def as_one_transaction(script: Script) -> list[Transaction]:
     """A file commits whole, with its line in the ledger, so its own COMMITs commit nothing."""
     kept = []

@@ -12,7 +12,7 @@ from pytest_haulwork.rules.dapu.meta import DAPU_ROLES, meta_ddl, meta_place, re
 from pytest_haulwork.sql.database import FIRST_USER_OID, READING_SETTINGS, Connection
 from pytest_haulwork.sql.errors import UNDEFINED
 from pytest_haulwork.sql.scripts import Script, Transaction, read_script
-from pytest_haulwork.versions.applier import Applier, as_one_transaction
+from pytest_haulwork.versions.applier import Applier, as_one_transaction, heeds_commits
 from pytest_haulwork.versions.plan import PROJECT, Queues, Step, queues_of
 from pytest_haulwork.warehouse.advice import first_mention
 from pytest_haulwork.warehouse.scratch import ScratchDatabase
@@ -192,7 +192,7 @@ class Builder:
         """dapu heeds a COMMIT in a file, so one of its files that has waited goes on after its last COMMIT."""
         script = step.script()
         if step not in self._uncommitted:
-            is_dapus = step.task_id in self._under_dapu or (step.task_id == PROJECT and self._under_dapu)
+            is_dapus = heeds_commits(self._project, step)
             self._uncommitted[step] = script.transactions() if is_dapus else as_one_transaction(script)
         parts = self._uncommitted[step]
         while parts:

@@ -332,3 +332,23 @@ def test_deploys_and_runs_take_turns(project, start, sql):
     sql("SELECT pg_advisory_unlock(1)")
     assert [process.wait() for process in (first, *later)] == [0, 0, 0]
     assert sql("SELECT id FROM items") == [(1,), (2,), (7,)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ALTER TYPE kind ADD VALUE IF NOT EXISTS 'b'; SET search_path = s; COMMIT; INSERT INTO t VALUES (2, 2, 'b');",
+        "INSERT INTO s.t VALUES (2, 2, 'a'); COMMIT; ALTER TABLE s.t ADD IF NOT EXISTS more int;",
+    ],
+)
+def test_a_file_of_dapus_that_needs_its_commit(project, deploy, sql, text):
+    first = "CREATE TYPE kind AS ENUM ('a'); CREATE TABLE s.t (id int UNIQUE, up int, kind kind);"
+    first += "ALTER TABLE s.t ADD FOREIGN KEY (up) REFERENCES s.t (id) INITIALLY DEFERRED"
+    route = {"/routes/old/route.yaml": {"runner": "dapu"}}
+    project.write(files=other_task("old.s.t", first, f"{text} SELECT 1 / 0") | route)
+    ends(deploy(), 1, "002.sql stays pending, though it is applied up to the last COMMIT")
+    sql("TRUNCATE s.t; DROP TYPE kind CASCADE; CREATE TYPE kind AS ENUM ('a'); ALTER TABLE s.t ADD kind kind")
+    project.write(files=other_task("old.s.t", first, text))
+    ends(deploy(), 0, "1 file applied")
+    ends(deploy(), 0, "nothing to apply")
+    assert sql("SELECT id FROM s.t") == [(2,)]

@@ -169,6 +169,15 @@ def test_the_zone_that_setup_gives(project, api, run, sql, monkeypatch, setup, h
     assert sql("SELECT extract(hour FROM at AT TIME ZONE 'UTC') FROM items") == [(hour,)]
 
 
+@pytest.mark.parametrize("more", ["", "CREATE EXTENSION absent; ALTER DATABASE warehouse SET timezone = 'UTC'"])
+def test_a_date_style_that_setup_only_sets(project, api, run, sql, more):
+    api.routes["/items"] = reply([{"id": 1, "day": "01/02/2026"}])
+    files = {"/routes/haulwork.test.yaml": {"setup": ["a.sql"]}, "/routes/a.sql": f"SET DateStyle = 'SQL, DMY'; {more}"}
+    project.write(task=task(fetch(), load(col("id", "int"), col("day", "date"))), files=files)
+    ends(run(), 0)
+    assert sql("SELECT day::text FROM items") == [("2026-02-01",)]
+
+
 def test_the_databases_password_is_not_shown(project, haulwork, capsys, tmp_path):
     project.write(task=SIMPLE)
     url = f"postgresql://etl:Made-up-4471@/shop?host={tmp_path}"
