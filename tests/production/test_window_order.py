@@ -59,9 +59,10 @@ def test_a_window_waits_for_its_dependencys(api, run, sql):
 
 def test_an_old_window_that_fails_again_does_not_hold_a_mart_back(project, api, run, sql):
     write_mart(project)
+    write_lines(project, depends="shop.public.mart")
     api.routes["/items"] = failing_on(2)
     ends(run("routes"), 1, f"not run: {ITEMS} did not complete\n")
-    ends(run("routes"), 1)
+    ends(run("routes"), 1, f"{LINES} still lacks {day(2)} to {day(1)}")
     api.routes["/items"] = failing_on(2, 1)
     ends(run("routes"), 1, f"not run: {ITEMS} did not complete\n")
     assert sql("TABLE mart") == [(2,)]

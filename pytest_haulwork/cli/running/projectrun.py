@@ -46,7 +46,7 @@ class ProjectRun:
         self._stopped: set[str] = set()  # the tasks that do nothing more
         self._retried: dict[str, Spans] = {}  # the older windows that an earlier run has tried, here or in a dependency
         self._steps_taken: Counter[str] = Counter()
-        self._other_records: dict[str, WindowRecord | None] = {}  # of dependencies that are not in the run
+        self._records = {task_id: runner.record for task_id, runner in runners.items()}  # and of dependencies, later
         self._logged_at = time.monotonic()
         self._loaders: dict[str, list[WindowRecord]] = {}  # of the other tasks that load a task's replies
         for record in filter(None, (runner.record for runner in runners.values())):
@@ -118,7 +118,7 @@ class ProjectRun:
             plan = self._plans.get(record.fetching_tasks[0]) or alone
         self._plans[task_id] = plan
         retried = record.coverage.tried - Spans([plan.asked])
-        for name in runner.task.depends:
+        for name in self._windowed_dependencies(task_id):
             retried |= self._retried.get(name, Spans())
         self._retried[task_id] = retried
 
@@ -204,24 +204,34 @@ class ProjectRun:
     def _awaited_by(self, runner: TaskRunner, window: Window) -> tuple[str | None, str | None]:
         """A dependency that the window must wait for; or else why the task can load only a part of it."""
         why_partial = None
-        for name in self._project.depends(runner.task.id):
+        for name, record in self._windowed_dependencies(runner.task.id).items():
             if name in self._runners and self._runners[name].failed & Spans([window]):
                 return name, None
-            record = self._record_of(name)
-            owed = record.coverage.owed(window) if record else None
-            if record and owed:
+            if owed := record.coverage.owed(window):
                 if owed - record.coverage.partial or (runner.record and runner.record.appends):
                     return name, None
                 why_partial = f"{name} has only a part of it"
         return None, why_partial
 
+    def _windowed_dependencies(self, task_id: str) -> dict[str, WindowRecord]:
+        """Also those behind a task without a window, which passes their gaps on."""
+        found = {}
+        names = list(self._project.depends(task_id))
+        seen = set(names)
+        while names:
+            name = names.pop(0)
+            if record := self._record_of(name):
+                found[name] = record
+            else:
+                names += [further for further in self._project.depends(name) if further not in seen]
+                seen.update(names)
+        return found
+
     def _record_of(self, task_id: str) -> WindowRecord | None:
-        if task_id in self._runners:
-            return self._runners[task_id].record
-        if task_id not in self._other_records:
+        if task_id not in self._records:
             connection = self._connection.renewed().connection
-            self._other_records[task_id] = WindowRecord.read_for(connection, self._project.files(task_id))
-        return self._other_records[task_id]
+            self._records[task_id] = WindowRecord.read_for(connection, self._project.files(task_id))
+        return self._records[task_id]
 
     def _show_progress(self, runner: TaskRunner, window: Window | None) -> None:
         """On a terminal, one line that is written over. In a log, a line now and then."""

@@ -13,7 +13,8 @@ from pytest_haulwork.sql.names import quoted, quoted_table
 
 # Only the rows of the open transaction have no age.
 _COUNTS = """WITH new AS (SELECT DISTINCT {row} FROM {table} WHERE age(xmin) <= 0)
-    SELECT (SELECT count(*) FROM new), count(DISTINCT {row}) FROM {table} WHERE age(xmin) > 0 AND {row} IN (TABLE new)"""
+    SELECT (SELECT count(*) FROM new), count(DISTINCT {row})
+    FROM {table} WHERE age(xmin) > 0 AND {row} IN (TABLE new)"""
 
 
 def say_what_it_holds(task: Task) -> str:

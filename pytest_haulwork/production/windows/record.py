@@ -24,7 +24,6 @@ from pytest_haulwork.sql.database import Connection
 from pytest_haulwork.sql.names import quoted_table
 
 _BEGINNING = datetime(1, 1, 1, tzinfo=UTC)
-_REPLACES_A_TABLE = r"(?i)\b(drop|rename)\b"
 
 
 def recorded_actions(files: TaskFiles) -> list[WindowedAction]:
@@ -158,11 +157,11 @@ class WindowRecord:
 
     def _makes_table_anew(self) -> bool:
         """Whether the task's own actions may put another table in its place."""
-        for action in self.task.sql_actions:
-            for file in action.files:
-                with suppress(Fault):  # the gate reports it
-                    if re.search(_REPLACES_A_TABLE, read_text(file.path)):
-                        return True
+        dropping = rf"(?i)\b(drop|alter)\s+table\b[^;]*\b({re.escape(self.task.table)}|target_table)\b"
+        for file in self.task.sql_files:
+            with suppress(Fault):  # the gate reports it
+                if re.search(dropping, read_text(file.path)):
+                    return True
         return self.task.makes_table
 
     def _relation(self, connection: Connection) -> int | None:
