@@ -1,4 +1,4 @@
-"""What the plugin keeps for one pytest run. It exists only once a task or a fixture asks for it."""
+"""The adapter between pytest and a run's `Session`. It exists only once a task or a fixture asks for it."""
 
 import os
 import warnings

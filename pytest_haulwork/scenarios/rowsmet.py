@@ -51,8 +51,9 @@ def origins_met(run: ScenarioRun, action: Action, fault: Fault) -> Iterator[Orig
 def _earlier_own_rows(run: ScenarioRun) -> list[Origin]:
     """The origin of what the task's table held before this run, if it held anything."""
     task = run.files.task
-    origin = run.sandbox.origins.of_table(0, run.files.project.tasks_by_table.get((task.schema, task.table), [task.id]))
-    return [] if origin in (None, Origin.ABSENT) else [origin]
+    loaders = run.files.project.tasks_by_table.get((task.schema, task.table), [task.id])
+    origins = filter(None, map(run.sandbox.origins.of_task, loaders))
+    return [origin for origin in origins if origin is not Origin.ABSENT]
 
 
 def _own_rows(run: ScenarioRun) -> list[Origin]:

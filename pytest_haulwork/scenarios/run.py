@@ -92,10 +92,10 @@ class ScenarioRun(OutcomeJudge, Observer):
 
     def origin(self, outcomes: list[Outcome]) -> Origin:
         """The origin of the rows that the task's actions have left, with these outcomes."""
-        if blocker_among(outcomes):
-            return Origin.MADE_UP if self.own_origin() is Origin.MADE_UP else Origin.ABSENT
         if self.own_origin() is Origin.MADE_UP:
             return Origin.MADE_UP
+        if blocker_among(outcomes):
+            return Origin.ABSENT
         origins = list(self._origins_of_inputs(outcomes))
         if origins:
             return combined(origins)

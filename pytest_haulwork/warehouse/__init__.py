@@ -1,1 +1,1 @@
-"""PostgreSQL: the server, applying ver/, what the catalog says, and scratch copies."""
+"""PostgreSQL: the server, building the warehouse, and sharing it among scenarios."""
