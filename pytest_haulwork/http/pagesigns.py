@@ -296,7 +296,7 @@ def _open_fields(page: Any) -> list[ReplyField]:
 
 @lru_cache(maxsize=1024)
 def _has_stem(name: str) -> bool:
-    return any(stem in _bare(name) for stem in _STEMS.split("|"))
+    return re.search(_STEMS, _bare(name)) is not None
 
 
 def _bare(name: str) -> str:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.pagesigns import ReplyField, Sign, means, signs_of_more
-from pytest_haulwork.http.wanted import Count, count_among, record_list_at, starts_with
+from pytest_haulwork.http.wanted import Count, count_of, record_list_at, starts_with
 
 _UNKNOWN = "..."
 
@@ -24,7 +24,7 @@ def propose_pagination(request: Request, reply: Reply, records_path: str | None)
     record_list = record_list_at(request, reply, page, records_path)
     if record_list is None:
         return Proposal()
-    count = count_among(record_list.beside, record_list.length, page)
+    count = count_of(record_list, page)
     signs = [sign for sign in signs_of_more(reply, page) if starts_with(record_list.steps, sign.owner or ())]
     shown = best_sign(signs) or count.beyond(record_list.length, 1)
     if shown is None:

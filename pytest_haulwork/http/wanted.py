@@ -1,13 +1,14 @@
 """What a task reads from a reply. That tells its records from their envelope, and its data from a sign."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pytest_haulwork.decoding.content import ListStart, Records
 from pytest_haulwork.definitions.actions.jsonload import JsonLoad
@@ -92,20 +93,18 @@ class WantedData:
         if not whole.beside:
             return whole
         is_part = any(field.steps[:-1] == steps[:-1] and self._identifies_a_record(field) for field in whole.beside)
-        return RecordList(
-            steps, whole.length, [field for field in whole.beside if field.steps not in self._data], is_part
-        )
+        beside = [field for field in whole.beside if field.steps not in self._data]
+        return replace(whole, beside=beside, is_part_of_a_record=is_part)
 
     def count(self, record_list: RecordList | None, page: Any) -> Count | None:
         """None where the reply states neither a total nor a count of pages."""
         if record_list is None or not record_list.beside:
             return None
-        fields = record_list.beside
         if record_list.is_part_of_a_record and not self._fetch.paging:
-            of_the_list = [field for field in fields if not field.means("a record's own")]
-            if not count_among(of_the_list, record_list.length, page).is_of_a_page:
-                fields = of_the_list
-        stated = count_among(fields, record_list.length, page)
+            fields = [field for field in record_list.beside if not field.means("a record's own")]
+            if not count_of(replace(record_list, beside=fields), page).is_of_a_page:
+                record_list = replace(record_list, beside=fields)
+        stated = count_of(record_list, page)
         return stated if stated.total or stated.pages else None
 
     def is_concerned(self, sign: Sign, page: Any) -> bool:
@@ -161,7 +160,8 @@ class WantedData:
         if not any(map(_may_count, page)):
             return []
         stored = [steps for steps in lists_in(page) if any(starts_with(steps, feed.steps) for feed in self.feeds)]
-        return [steps for steps in stored if count_among(fields_beside(page, steps), 0, page).is_of_a_page]
+        lists = [RecordList(steps, 0, list(fields_beside(page, steps))) for steps in stored]
+        return [found.steps for found in lists if count_of(found, page).is_of_a_page]
 
 
 def record_list_at(request: Request, reply: Reply, page: Any, records_path: str | None) -> RecordList | None:
@@ -174,15 +174,16 @@ def starts_with(steps: Steps, start: Steps) -> bool:
     return steps[: len(start)] == start
 
 
-def count_among(fields: Iterable[ReplyField], items: int, page: Any) -> Count:
-    """What the numbers beside a list of so many items say of it."""
-    numbers = [field for field in fields if field.number is not None]
+def count_of(record_list: RecordList, page: Any) -> Count:
+    """What the numbers beside a list say of it."""
+    items = record_list.length
+    numbers = [field for field in record_list.beside if field.number is not None]
 
     def first(*meanings: str) -> ReplyField | None:
         return next((field for meaning in meanings for field in numbers if field.means(meaning)), None)
 
     # Beside a total, `count` is the length or the size of the page.
-    totals = [field for field in numbers if field.means("total") or _is_total_of(field, page)]
+    totals = [field for field in numbers if field.means("total") or _is_total_of(field, record_list.steps)]
     totals = totals or [field for field in numbers if field.means("count")]
     total = max(totals, key=lambda field: field.number or 0, default=None)
     if total and total.number != items and total.number in _lengths_of_lists(page):
@@ -204,13 +205,12 @@ def _record_list(request: Request, reply: Reply, page: Any, steps: Steps, record
     return RecordList(steps, _length(records), beside)
 
 
-def _is_total_of(field: ReplyField, page: Any) -> bool:
+def _is_total_of(field: ReplyField, records: Steps) -> bool:
     """As `totalUsers` or `user_count` beside the list `users`, or as Elasticsearch has it."""
     if field.steps[-3:] == ("hits", "total", "value"):
         return True
     named = re.fullmatch(r"total_?(\w+?)s?|(\w+?)s?_?count", field.key.lower())
-    things = f"{named[1] or named[2]}s" if named else None
-    return things is not None and [str(steps[-1]).lower() for steps in lists_in(page)] == [things]
+    return named is not None and records != () and str(records[-1]).lower() == f"{named[1] or named[2]}s"
 
 
 def _lengths_of_lists(page: Any) -> list[int]:

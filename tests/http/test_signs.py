@@ -54,6 +54,7 @@ PAGES_OF_MORE = {
 }
 TOTALS_ALONE = {
     "github search": ("items", {"total_count": 310, "incomplete_results": False, "items": ROWS}),
+    "one list of two": ("commits", {"total_commits": 310, "commits": ROWS, "files": [{"id": 1}]}),
     "odata": ("value", {"@odata.count": 310, "value": ROWS}),
     "ckan search": ("result.results", {"success": True, "result": {"count": 310, "facets": {}, "results": ROWS}}),
     "elasticsearch": (

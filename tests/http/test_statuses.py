@@ -15,6 +15,11 @@ def test_a_202_uses_the_attempts_of_retry(project):
     project.run(route=OWN, task=task(fetch(retry=1), load()), test=test).is_quiet()
 
 
+def test_a_skipped_status_that_may_pass_is_first_retried(project):
+    test = scenario({"reply": [{"status": 503}, {"json": TWO}]}, rows=TWO)
+    project.run(route=OWN, task=task(fetch(retry=1, skip_status=[503]), load()), test=test).is_quiet()
+
+
 def test_a_lasting_202_fails(project):
     test = scenario({"reply": PENDING}, contract=MAY_BE_EMPTY)
     project.run(route=OWN, task=task(fetch(retry=2), load()), test=test).fails(
