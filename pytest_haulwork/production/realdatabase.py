@@ -12,10 +12,13 @@ from pytest_haulwork.production.pooling import refuse_transaction_pooling
 from pytest_haulwork.rules.dapu.meta import meta_place
 from pytest_haulwork.sql.database import Connection, Database, connect
 from pytest_haulwork.sql.errors import reason_of
-from pytest_haulwork.sql.names import quoted
+from pytest_haulwork.sql.names import quoted, text_literal
 from pytest_haulwork.versions.applier import with_tables
 
 _REGISTRY = "SELECT FROM pg_tables WHERE schemaname = %s AND tablename = %s"
+_RESET = "SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; DISCARD TEMP"
+# DISCARD ALL itself would need a round trip of its own.
+_REST_OF_DISCARD_ALL = "CLOSE ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD SEQUENCES; SELECT pg_advisory_unlock_all()"
 _SESSION_SETTINGS = {
     "idle_session_timeout": "0",  # the session holds the table's lock while the API is read
     "idle_in_transaction_session_timeout": "0",  # and a load reads its replies inside its transaction
@@ -26,26 +29,21 @@ _SESSION_SETTINGS = {
 class RealDatabase(Database):
     def __init__(self, connection: Connection, settings: Mapping[str, str]) -> None:
         super().__init__(connection)
-        self._settings = settings
+        calls = (f"set_config({text_literal(name)}, {text_literal(value)}, false)" for name, value in settings.items())
+        self._reset = f"{_RESET}; SELECT {', '.join(calls)}"
         self.reset_session()
         self.owner = quoted(self.execute("SELECT current_user").fetchall()[0][0])
 
     def reset_session(self) -> None:
         """Undo what a file has set, as if the next had a connection of its own."""
-        self.execute("SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; DISCARD TEMP")
-        self._apply_settings()
+        self.execute(self._reset)
 
     def start_anew(self) -> None:
         """Make it as a new connection is, which also releases its locks."""
-        self.execute("DISCARD ALL")
-        self._apply_settings()
+        self.execute(f"{self._reset}; {_REST_OF_DISCARD_ALL}")
 
     def close(self) -> None:
         self.connection.close()
-
-    def _apply_settings(self) -> None:
-        query = "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS setting (name, value)"
-        self.execute(query, (list(self._settings), list(self._settings.values())))
 
     def has_table(self, task: Task) -> bool:
         return bool(with_tables(self, [task.id]))

@@ -24,11 +24,12 @@ class RunConnection:
 
     def renewed(self) -> RealDatabase:
         """The database with a session that holds nothing of the last task: no setting, lock or temporary table."""
-        try:
-            self.database.start_anew()
-        except psycopg.Error:
-            self.database.close()
-            self.database = open_real_database(self._url, PROGRAM, self._settings)
+        if self.database.is_idle:
+            with suppress(psycopg.Error):
+                self.database.start_anew()
+                return self.database
+        self.database.close()
+        self.database = open_real_database(self._url, PROGRAM, self._settings)
         return self.database
 
     def close(self) -> None:

@@ -200,7 +200,7 @@ class TaskRunner:
     def _report(self, context: ActionContext, outcomes: list[Outcome]) -> bool:
         """Print what is new, and give whether all have passed."""
         self.progress.clear()
-        findings = findings_in(outcome.mask(context.secrets) for outcome in outcomes)
+        findings = findings_in(outcome.mask(context.secrets) for outcome in outcomes if findings_in([outcome]))
         print_findings(finding for finding in findings if finding not in self._printed)
         self._printed.update(findings)
         self.totals.count(outcomes)
