@@ -1,4 +1,4 @@
-"""A task's contract on the upgraded table, with its old rows."""
+"""Which checks of its contract a task's table breaks, before an upgrade or after it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress

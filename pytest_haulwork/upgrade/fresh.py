@@ -36,15 +36,18 @@ class FreshWarehouse:
         self._unlike: set[str] = set()  # the tasks that have not had the base's replies, and those that build on them
         self.sandbox = self._new_sandbox()
 
-    @cached_property
+    @property
     def night(self) -> Night:
-        return self._run_night(self.sandbox)
+        return self._loaded[0]
 
-    @cached_property
+    @property
     def snapshot(self) -> Snapshot:
         """The catalog after the night."""
-        assert self.night
-        return take_snapshot(self.sandbox.database().connection)
+        return self._loaded[1]
+
+    @cached_property
+    def _loaded(self) -> tuple[Night, Snapshot]:
+        return self._run_night(self.sandbox), take_snapshot(self.sandbox.database().connection)
 
     @cached_property
     def keeper(self) -> RowKeeper:

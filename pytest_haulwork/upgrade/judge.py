@@ -4,21 +4,18 @@ First the tasks get the base's replies again, apart from the incremental ones. T
 which is compared with the base and with a new warehouse. Then comes the next night, with each task's usual scenario.
 """
 
-from msgspec.structs import replace
-
 from pytest_haulwork.catalog.model import Snapshot, TableName
 from pytest_haulwork.core.findings import Finding, listing
 from pytest_haulwork.definitions.given import Source
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.requirements import Requirement
 from pytest_haulwork.rules.dapu.meta import meta_tables
 from pytest_haulwork.scenarios.origins import Origin, TaskRows
 from pytest_haulwork.upgrade.backfill import missing_backfill
 from pytest_haulwork.upgrade.changes import changes_of_rows, changes_of_structure, new_rows, rewrites
-from pytest_haulwork.upgrade.contract import breaches_of
 from pytest_haulwork.upgrade.fresh import FreshWarehouse, base_run_of, can_replay
 from pytest_haulwork.upgrade.losses import Losses
 from pytest_haulwork.upgrade.nights import Night, loads_from_outside
+from pytest_haulwork.upgrade.oldrows import ContractOnOldRows
 from pytest_haulwork.upgrade.rehearsal import OldTable, Rehearsal, TablesAtStake
 from pytest_haulwork.upgrade.renewal import Renewal
 from pytest_haulwork.upgrade.revisions.base import Change
@@ -31,7 +28,6 @@ from pytest_haulwork.upgrade.tables import UpgradedTable
 from pytest_haulwork.upgrade.unchecked import unproved_restrictions
 
 _NO_CHANGE = "no change for readers of the warehouse"
-_TRUE_OF_STAND_INS = ("nullValues", "duplicateValues")
 
 
 class RowJudge:
@@ -241,12 +237,13 @@ class RowJudge:
             is_new = new.oid not in old_oids and name not in reloaded and name not in self._migration.start.tables
             if is_new and name in own_tables:
                 self.changes += new_rows(rehearsal, new)
+        contract = ContractOnOldRows(self._after_files, self._same_night)
         for source in sources:
             task = source.files.task
             name = (task.schema, task.table)
-            if own := reloaded.get(name):
-                self._judge_contract(source.files, own)
-            elif task.sql_actions and name not in self._compared and task.id in self._uncompared:
+            if task.id not in self._uncompared and name in reloaded:
+                self.findings += [(task.id, one) for one in contract.findings(source.files, reloaded[name])]
+            elif task.id in self._uncompared and task.sql_actions and name not in self._compared:
                 self.changes.append(Change(task.table_name, f"not compared, as {self._uncompared[task.id]}"))
 
     def _is_written(self, old: OldTable) -> bool:
@@ -262,57 +259,6 @@ class RowJudge:
         has_run = all(self._same_night.has_completed(files.task.id) for files in table.writers)
         if table.renewal is Renewal.NEVER or (has_run and table.renewal is not Renewal.REBUILT):
             self.findings += missing_backfill(table)
-
-    def _judge_contract(self, files: TaskFiles, table: UpgradedTable) -> None:
-        task = files.task
-        if task.id in self._uncompared or not files.tests.contract.has_table_checks:
-            return
-        earlier = base_run_of(self._base, self.rehearsal.first_night, files)
-        has_stand_ins = bool(earlier and earlier.source.scenario.kind == "recorded")
-        awaited = self._awaited_columns(table)
-
-        def is_wanted(requirement: Requirement | None) -> bool:
-            if requirement is None or not requirement.columns:
-                return table.has_real_rows and not (awaited or has_stand_ins)
-            names = {name.lower() for name in requirement.columns} | set(requirement.columns)
-            if not awaited.isdisjoint(names):
-                return False
-            if not table.has_real_rows:  # only a column that old rows never had is NULL whatever they hold
-                return requirement.measure == "nullValues" and names.isdisjoint(table.old_readings or table.sources)
-            return requirement.measure in _TRUE_OF_STAND_INS or not has_stand_ins
-
-        known = self.rehearsal.old_breaches.get(task.id, set())
-        with self.rehearsal.secrets_of(files).active():
-            breaches = breaches_of(self.rehearsal.sandbox.database(), files, is_wanted)
-        for breach, finding in breaches.items():
-            if breach not in known:
-                self.findings.append((task.id, self._with_old_rows(finding, table)))
-
-    def _awaited_columns(self, table: UpgradedTable) -> set[str]:
-        """The columns that only the next load's replies fill, here or in the tasks that this table builds on."""
-        assert table.new
-        if table.renewal is Renewal.NEVER:
-            return set()
-        project = self._base.project
-        above = project.with_dependencies(files.task.id for files in table.writers)
-        for task in (project.files(task_id).task for task_id in above):
-            source = self._after_files.get((task.schema, task.table))
-            if source is None or source.renewal is Renewal.NEVER:
-                continue
-            if source.reread_columns or source.loaded_columns.keys() - source.old_readings.keys():
-                suspects = table.reread_columns | (
-                    table.new.columns.keys() - (table.old_readings or table.sources).keys()
-                )
-                is_replayed = self._same_night.has_completed(task.id)
-                has_value = self.rehearsal.keeper.has_rows
-                return {name for name in suspects if not (is_replayed and has_value(table.new, with_value_in=name))}
-        return set()
-
-    def _with_old_rows(self, finding: Finding, table: UpgradedTable) -> Finding:
-        samples = () if self.rehearsal.has_production_rows else finding.details
-        message = f"with its old rows, {table.full_name} breaks its contract: {finding.message}"
-        remedy = "correct the old rows in a new ver/ file, or relax the check"
-        return replace(finding, message=message, details=samples, remedy=remedy)
 
     def _judge_structure(self, catalog: Snapshot, have_run: list[str]) -> None:
         has_run_sql = any(self._base.project.files(task_id).task.sql_actions for task_id in have_run)
