@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pytest_haulwork.sql.database import Database
 
 Environment = Callable[[str], str | None]
+Credentials = tuple[set[str], set[str]]  # values, and the names of variables
 
 # A message may have cut a value short, so only its start is looked for.
 _START = 24
@@ -35,7 +36,8 @@ _IN_DOCUMENT = f"""SELECT DISTINCT key, value FROM (
         WHERE jsonb_typeof(pair -> 'value') IN ('string', 'number')) AS field (key, value)
     WHERE {_IS_MENTIONED}"""
 
-_credentials: WeakKeyDictionary[Project, dict[str, tuple[set[str], set[str]]]] = WeakKeyDictionary()
+_credentials: WeakKeyDictionary[Project, dict[str, Credentials]] = WeakKeyDictionary()
+_inherited: WeakKeyDictionary[Project, dict[str, Credentials]] = WeakKeyDictionary()
 
 
 def secrets_for(files: TaskFiles, environment: Environment, *, has_real_values: bool) -> Secrets:
@@ -44,12 +46,11 @@ def secrets_for(files: TaskFiles, environment: Environment, *, has_real_values: 
     if has_real_values:
         secrets.hide_fields(partial(hidden_fields_of, files))
     own_variables = uses_of(files.task.fetches) if files.task.depends else {}
-    for source in _sources_of(files):
-        values, variables = _credentials_of(source)
-        for value in values:
-            secrets.add_credential(value)
-        for name in variables - own_variables.keys():
-            secrets.add_credential(environment(name) or "")
+    values, variables = _inherited_credentials(files)
+    for value in values:
+        secrets.add_credential(value)
+    for name in variables - own_variables.keys():
+        secrets.add_credential(environment(name) or "")
     return secrets
 
 
@@ -113,21 +114,33 @@ def _spellings(value: str, text: str, quotes: str) -> Iterator[str]:
     yield from (other for other in others if other[:_START] in quotes)
 
 
-def _sources_of(files: TaskFiles) -> Iterator[TaskFiles]:
-    """The tasks whose rows can reach this one, through `depends` and `given`."""
+def _inherited_credentials(files: TaskFiles) -> Credentials:
+    """Those of the tasks whose rows can reach this one, through `depends` and `given`."""
     project = files.project
+    known = _inherited.setdefault(project, {})
+    found: list[Credentials] = []
     seen: set[str] = set()
     readers = [files]
     for reader in readers:
+        if reader.task.id in known:  # so a chain of tasks is walked only once
+            found.append(known[reader.task.id])
+            continue
         given = [item.task_id for scenario in reader.tests.written for item in scenario.given]
         for task_id in (*reader.task.depends, *given):
             if task_id not in seen and project.has_task(task_id):
                 seen.add(task_id)
                 readers.append(project.files(task_id))
-                yield readers[-1]
+                found.append(_credentials_of(readers[-1]))
+    values: set[str] = set()
+    variables: set[str] = set()
+    for their_values, their_variables in found:
+        values |= their_values
+        variables |= their_variables
+    known[files.task.id] = values, variables
+    return values, variables
 
 
-def _credentials_of(files: TaskFiles) -> tuple[set[str], set[str]]:
+def _credentials_of(files: TaskFiles) -> Credentials:
     """The credentials that the task's files spell out, and the names of the variables that hold the others."""
     known = _credentials.setdefault(files.project, {})
     if files.task.id not in known:

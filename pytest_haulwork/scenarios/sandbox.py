@@ -14,6 +14,7 @@ from pytest_haulwork.definitions.given import Source
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.fakes.api import FakeApi
+from pytest_haulwork.http.variables import uses_of
 from pytest_haulwork.scenarios.origins import RowOrigins
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.sql.names import quoted, quoted_table
@@ -66,9 +67,10 @@ class Sandbox:
         """Whether no fixture has added files or SQL, so that its scenarios' rows may serve other tests."""
         return not (self._has_prepared_files or self._own)
 
-    def key_of(self, source: Source) -> tuple[str, ...]:
+    def key_of(self, source: Source) -> tuple[str | None, ...]:
         """What a scenario's rows are kept under: its name, and all else outside the database that bears on them."""
-        key = (source.key, self._from_fixtures)
+        variables = map(self.environment, uses_of(source.files.task.fetches))
+        key = (source.key, self._from_fixtures, *variables)
         if not source.files.task.imports:
             return key
         earlier = [rows.scenario for rows in self.origins.runs if rows.scenario]

@@ -5,7 +5,7 @@ import os
 import random
 
 import pytest
-from kit import OWN, SIMPLE, TWO, fake, scenario
+from kit import OWN, SIMPLE, TWO, fake, fetch, load, scenario, task
 
 from pytest_haulwork.warehouse.cluster import Cluster
 from pytest_haulwork.warehouse.sharing import SharedDatabase
@@ -236,3 +236,24 @@ def test_rows_are_shared_among_tests_whose_fixtures_add_the_same_fakes(project, 
         route=OWN, task=SIMPLE, ddl="CREATE TABLE items (id int PRIMARY KEY, name text)", files=files
     ).is_quiet()
     assert calls["push"] == 5
+
+
+SETS_A_VARIABLE = """
+import pytest
+
+@pytest.fixture(autouse=True)
+def shelf(monkeypatch, request):
+    monkeypatch.setenv("SHELF", "small" if "/odd/" in request.node.nodeid else "large")
+    monkeypatch.setenv("UNUSED", request.node.nodeid)
+"""
+
+
+def test_rows_are_shared_only_among_tests_that_set_the_same_variables(project, calls):
+    files = {"/conftest.py": SETS_A_VARIABLE}
+    for name, count in {"m1": 2, "odd": 1}.items():
+        scenarios = {"s": {"given": ["shop.public.items"], "expect": {"row_count": count}}}
+        files |= task_files(name, "refill", "SELECT id FROM items", ["items"], scenarios)
+    test = {"ignore": ["unused-fake"], **scenario(fake(TWO, "/large"), fake(TWO[:1], "/small"))}
+    ddl = "CREATE TABLE items (id int PRIMARY KEY, name text)"
+    project.run(route=OWN, task=task(fetch("/%SHELF%"), load()), ddl=ddl, test=test, files=files).is_quiet()
+    assert calls["push"] == 4
