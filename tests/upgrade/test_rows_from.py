@@ -151,3 +151,23 @@ def test_an_unreachable_database_is_one_error_without_its_password(project, tmp_
     deploy(project, task=SIMPLE, ddl=TABLE)
     run = project.run(f"--haulwork-rows-from=postgresql://u:hunter2secret@/d?host={tmp_path}", files=REQUIRED)
     assert run.says("--haulwork-rows-from: cannot connect").never_says("hunter2").status == pytest.ExitCode.USAGE_ERROR
+
+
+def test_a_project_under_dapu_with_views_and_a_lookup_table(project, upgrade, production):
+    ddl = """ALTER TABLE public.items ADD CONSTRAINT ak_items_4_uniq UNIQUE (id); CREATE TABLE public.rates (n int);
+        CREATE MATERIALIZED VIEW public.named AS SELECT id FROM public.items WHERE name IS NOT NULL;"""
+    production.execute(ddl + "INSERT INTO rates VALUES (2)")
+    view = "CREATE OR REPLACE VIEW public.mart AS SELECT id, id * n AS total FROM public.named, public.rates"
+    runsql = {"do": "runsql", "file": "q.sql"}
+    deploy(project, task=SIMPLE, ddl=TABLE + ddl, files=mart(view, runsql))
+    upgrade(files=mart(view.replace("* n", "* n * 100"), runsql)).is_quiet().says("mart: 2 rows")
+
+
+def test_a_constraint_on_a_mart_meets_productions_own_mart(project, upgrade, production):
+    ddl = "CREATE TABLE public.mart (name text)"
+    production.execute(f"{ddl}; INSERT INTO mart VALUES (NULL)")
+    sql = "DELETE FROM public.mart; INSERT INTO public.mart SELECT coalesce(name, '') FROM public.items"
+    files = mart(sql, {"do": "runsql", "file": "q.sql"}) | {"/routes/shop/public/mart/ver/001.sql": ddl}
+    deploy(project, route=OWN, task=SIMPLE, ddl=TABLE, files=files)
+    required = {"/routes/shop/public/mart/ver/002.sql": "ALTER TABLE public.mart ALTER name SET NOT NULL"}
+    upgrade(files=required).fails(MART, "contains null values")

@@ -334,3 +334,33 @@ def test_the_list_names_what_readers_lose(project):
     sql = "DROP INDEX by_name; REVOKE ALL ON public.items FROM bi_reader; ALTER TABLE public.items ALTER id TYPE bigint"
     run = upgrade(project, files=second(sql)).is_quiet()
     run.says("index by_name", "SELECT to bi_reader is lost", "rewritten under an exclusive lock, by 002.sql")
+
+
+def test_columns_of_any_name_and_type(project):
+    ddl = """CREATE TYPE mood AS ENUM ('ok');
+        CREATE TABLE "Odd {t}" (n int, o json, f point, side mood, "a {b}%" int[]);
+        INSERT INTO "Odd {t}" VALUES (1, '{"a": 1}', '(1,2)', 'ok', '{1}'), (1, '{"a": 1}', '(1,2)', 'ok', '{1}');"""
+    deploy(project, task=SIMPLE, ddl=DDL + ddl, test=REAL)
+    kept = 'ALTER TABLE "Odd {t}" ALTER o TYPE jsonb, ALTER side TYPE text; DROP TYPE mood'
+    upgrade(project, files=second(kept)).is_quiet().never_says("rows changed")
+    upgrade(project, files=second("""UPDATE "Odd {t}" SET "a {b}%" = '{2}'""")).fails(ITEMS, "changes `a {b}%`")
+
+
+def test_an_export_that_reads_everything_and_its_mart_on_made_up_rows(project):
+    export = {"do": "export", "file": "s.sql", "to": "direct", "pkcols": ["id"], "cols": ["id", "name"]}
+    files = {"s.sql": "SELECT id, name FROM item", "/conf/sql.yaml": {"target": PROFILE, "erp": PROFILE}}
+    sql = "SELECT count(*) AS n FROM public.items"
+    deploy(project, route={"type": "sql", "alias": "erp"}, task=task(export), ddl=DDL, files=files | mart(sql, SHADOW))
+    upgrade(project, files=second("TRUNCATE public.items")).is_quiet().says("public.mart: not compared")
+    run = upgrade(project, files=second("ALTER TABLE items ADD a text") | mart(sql.replace("(*)", "(*) * 100"), SHADOW))
+    run.is_quiet().says("public.mart: 1 row changed in n, on made-up rows", "n: 2 → 200")
+
+
+def test_a_table_that_is_renamed_with_its_folder_has_the_same_rows(project):
+    ddl = DDL.replace("{{target_schema}}", "public").replace("{{target_table}}", "items")
+    deploy(project, task=task(fetch(), load(pkcols=["id"])), ddl=ddl, test=REAL)
+    git(project.root, "mv routes/shop/public/items routes/shop/public/goods")
+    sql = "ALTER TABLE public.items RENAME TO goods; ALTER INDEX public.ak_items_4_uniq RENAME TO ak_goods_4_uniq"
+    upgrade(project, files={"/routes/shop/public/goods/ver/002.sql": sql}).is_quiet().never_says(
+        "rows added", "not compared"
+    )
