@@ -18,7 +18,7 @@ from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.ignoring import check_comments
 from pytest_haulwork.rules.layout import check_exists
 
-_PLACEHOLDER = re.compile(r"\{\{( *\w+ *)\}\}")
+_PLACEHOLDER = re.compile(r"\{\{( *\w+ *| *(?:start|end)_\w+ *\|[^{}]*)\}\}")
 _EVERYWHERE = ("target_schema", "target_table")
 _ONLY_IN = {
     "target_table_shadow": "use it only in the files of a shadow action",
@@ -89,7 +89,8 @@ def placeholders_in(file: SqlFile, text: str) -> Iterator[tuple[str, Position]]:
 
 
 def _counts_inside(token: sqltext.Token, name: str) -> bool:
-    return token.kind == "string" and (name in _EVERYWHERE or name in _ONLY_IN)
+    is_meant = name in _EVERYWHERE or name in _ONLY_IN or name.startswith(("start_", "end_"))
+    return token.kind == "string" and is_meant
 
 
 def _placeholders_of(action: Action) -> list[str]:
@@ -122,4 +123,6 @@ def _check_file(file: SqlFile, filled: Collection[str]) -> Iterator[Finding]:
 def _remedy(name: str, filled: Collection[str]) -> str:
     if not filled:
         return "write the name out: the project's `setup` fills only {owner}"
+    if "|" in name:
+        return "an SQL file takes no filters: compute it in SQL, as in date '{{start_date}}' - 1"
     return _ONLY_IN.get(name) or suggest(name, filled)

@@ -81,3 +81,11 @@ def test_a_scenario_fills_its_window_into_sql(project):
 def test_a_ver_file_has_no_window(project):
     project.write(ddl="CREATE TABLE items (id int UNIQUE, day date DEFAULT '{{start_date}}')")
     definition_of(project, windowed()).fails("definition", "[sql-placeholder]", "only in the files of")
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"), [("start_date | shift(days=-1)", "takes no filters"), ("end_time", "end_timestamp")]
+)
+def test_sql_that_misspells_the_window(project, name, remedy):
+    project.write(files={"q.sql": f"SELECT '{{{{{name}}}}}', '{{{{a}}}}'::text[]"})
+    definition_of(project, task(QUERY)).fails("definition", "[sql-placeholder]", remedy)

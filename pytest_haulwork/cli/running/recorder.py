@@ -65,7 +65,7 @@ class WindowRecorder(Observer, OutcomeJudge):
         if windowed is None:
             return
         if isinstance(action, JsonLoad):
-            self._why_partial = self._why_partial or partial_read(context, action)
+            self._note_partial(partial_read(context, action))
         if windowed.appends and self._why_partial:
             message = f"nothing of {self._window} is appended, since {self._why_partial}"
             remedy = "run it again once the read is whole; list in `skip_status` what only means that a record is gone"
@@ -85,7 +85,7 @@ class WindowRecorder(Observer, OutcomeJudge):
         if isinstance(action, JsonLoad) or action.number not in self._by_number:
             return
         if isinstance(action, RestApi):
-            self._why_partial = self._why_partial or _why_fetch_is_partial(context, action)
+            self._note_partial(_why_fetch_is_partial(context, action))
         with self._transaction:
             self._write(self._by_number[action.number])
 
@@ -97,6 +97,10 @@ class WindowRecorder(Observer, OutcomeJudge):
         """Undo an action that has not reached its end."""
         with suppress(psycopg.Rollback), self._transaction:
             raise psycopg.Rollback
+
+    def _note_partial(self, reason: str | None) -> None:
+        if reason and not self._why_partial:
+            self._why_partial = f"the read {reason}"
 
     def _write(self, windowed: WindowedAction) -> None:
         if not self._has_started:
@@ -111,7 +115,7 @@ class WindowRecorder(Observer, OutcomeJudge):
 
 def _why_fetch_is_partial(context: ActionContext, fetch: RestApi) -> str | None:
     if context.state.outcome.tolerated:
-        return "some requests failed"
+        return "lacks the requests that failed"
     if fetch.output is None:
         return None
     return partial_reason(context.workspace, context.workspace.path_of(fetch.output.place))
