@@ -1,6 +1,7 @@
 """The command line: arguments in, one subcommand out."""
 
 import argparse
+import gc
 import os
 import sys
 from contextlib import closing
@@ -86,6 +87,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: list[str] | None = None) -> int:
     """Every word may be a database's URL: one in the wrong place comes back in the error."""
+    if arguments is None:  # the process is ours, and its imports leave no garbage to search for
+        gc.set_threshold(100_000)
     words = sys.argv[1:] if arguments is None else arguments
     with filtered_output(*words, os.environ.get("HAULWORK_DB")):
         return _exit_status(_parser().parse_args(words))
