@@ -64,13 +64,13 @@ def test_examples(project, haulwork, monkeypatch, request, page):
 
 
 def test_the_readme_shows_a_real_fault(project):
-    task = shutil.copytree(ROOT / "routes/edu", project.root / "routes/edu") / "register/schools"
+    task = shutil.copytree(ROOT / "routes/crm", project.root / "routes/crm") / "sales/deals"
     git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
     for command in ("init -b main", "add .", "commit -m base"):
         subprocess.run([*git, *command.split()], cwd=project.root, check=True, capture_output=True)
-    shown = blocks(ROOT / "README.md")[0][1]
-    (task / "ver/002.sql").write_text(shown.splitlines()[1].strip())
-    project.run("-k", "upgrade").fails("schools/haulwork.yaml::upgrade", shown)
+    shown = dict(blocks(ROOT / "README.md"))["text"]
+    (task / "ver/002.sql").write_text("UPDATE sales.deals SET amount = round(amount);")
+    project.run("-k", "upgrade").fails("deals/haulwork.yaml::upgrade", shown)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -1,6 +1,7 @@
 """Paths and templates. Each fast path gives what the plain way gives."""
 
 from decimal import Decimal
+from urllib.parse import quote
 
 import jmespath
 import pytest
@@ -16,7 +17,6 @@ from pytest_haulwork.definitions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.templates import template
 from pytest_haulwork.definitions.templatevalues import TemplateError
 from pytest_haulwork.definitions.window import Window
-from pytest_haulwork.http.building import _in_url
 
 FORMS = "{}.a|{}.b|{}[0]|{}[-1]|{}[]|{}[*].a|{}[1:]|{}.*|{}[?{}]|({} || {})|({} && {})|(!{})"
 FORMS += "|({} == {})|({} != {})|({} > {})"
@@ -56,7 +56,7 @@ def test_path_functions_keep_numbers_exact():
     texts,
 )
 def test_plain_templates_agree_with_jinja(text, x, y):
-    assert template(text).render({"x": x, "y": y}, str, _in_url) == jinja.render(text, {"x": x, "y": y}, _in_url)
+    assert template(text).render({"x": x, "y": y}, str, quote) == jinja.render(text, {"x": x, "y": y}, quote)
 
 
 @pytest.mark.parametrize(
