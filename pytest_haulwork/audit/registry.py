@@ -25,7 +25,7 @@ class RunnerRecord(Struct):
 
 def read_record(database: Database, files: TaskFiles, table_exists: bool) -> RunnerRecord:
     """Compare the task with its runner's record."""
-    if files.task.runner == "dapu":
+    if files.task.is_under_dapu:
         return _registry(database, files)
     return RunnerRecord(list(_ledger(database, files, table_exists)))
 

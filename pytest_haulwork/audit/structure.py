@@ -139,7 +139,7 @@ def _compare_with_cols(files: TaskFiles, real: CatalogTable | None) -> Iterator[
     task = files.task
     remedy = "create it in production, and say how in a ver/ file"
     if real is None:
-        if task.loads and task.runner != "dapu":
+        if task.loads and not task.is_under_dapu:
             remedy = f"load it with `haulwork run {task.id}`"
         if task.loads or task.imports or files.tests.contract.needs_table:
             yield rule("table-differs", task.where, f"production has no table {task.table_name}", remedy)
@@ -149,7 +149,7 @@ def _compare_with_cols(files: TaskFiles, real: CatalogTable | None) -> Iterator[
         if name not in real.columns:
             message = f"production lacks the column `{name}` of {real.full_name}"
             yield rule("table-differs", column.where, message, remedy)
-    if task.runner == "dapu" and task.keys and task.constraint not in real.constraints:
+    if task.is_under_dapu and task.keys and task.constraint not in real.constraints:
         message = f"production lacks the constraint `{task.constraint}`, on which dapu merges rows"
         yield rule("table-differs", task.loads[0].where, message, remedy)
 

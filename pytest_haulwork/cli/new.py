@@ -104,4 +104,4 @@ def _tell(draft: Draft, paths: list[Path]) -> None:
     else:
         say(f"Test it: pytest {folder}")
     if not draft.doubts:
-        say(f"Load it: haulwork run {draft.task_id} --db URL" if draft.runner != "dapu" else "dapu will load it.")
+        say("dapu will load it." if draft.is_under_dapu else f"Load it: haulwork run {draft.task_id} --db URL")

@@ -15,7 +15,7 @@ _LARGE_EXPONENT = r"[eE][-+]?\d{4}"
 _FEW_DIGITS = 10_000  # in a shorter text, only a large exponent can overflow
 
 
-class Document(Kind):
+class JsonDocument(Kind):
     name = "json"
     type_name = "jsonb"
     sql_types = ("json", "jsonb")
@@ -83,5 +83,5 @@ def _plain_jsonb(text: str) -> str:
     return text
 
 
-JSON = Document()
+JSON = JsonDocument()
 KINDS = (JSON,)

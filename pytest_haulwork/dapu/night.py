@@ -85,7 +85,7 @@ class TwinNight:
         if twin.lacks_fakes:
             self._run = twin = TwinRun(self._twin, files, files.tests.synthetic, self._copy)
             twin.run_actions()
-        if files.task.runner != "dapu":
+        if not files.task.is_under_dapu:
             return JobInputs(is_skipped=True)
         twin.supply(job)
         job.may_fail = bool(twin.doubt()) or is_dapus_alone
@@ -125,7 +125,7 @@ class TwinNight:
         rows = twin.run.leave_rows(twin.outcomes)
         self._note_origin(twin, rows)
         others = {(one.schema, one.name) for one in self._ours.relations(rows.tables) if one.kind == "r"} - {table}
-        if task.runner != "dapu" or twin.lacks_source_rows:
+        if not task.is_under_dapu or twin.lacks_source_rows:
             tables.copy_changed({*others, table}, self._ours, self._dapus)
             judge.judge_without_rows(doubt)
             return

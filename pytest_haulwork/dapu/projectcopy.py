@@ -98,7 +98,7 @@ def _stand_in_for(files: TaskFiles, folder: Path) -> None:
     is_running = task.is_active or task.id not in listed_for_deletion(files.project)
     schedule = dict.fromkeys(PARTS_OF_THE_DAY, is_running) | {"priority": 1}
     _write(folder / DEFINITION_FILE, {"actions": [], "depends": list(task.depends), "run": schedule})
-    if task.runner != "dapu":
+    if not task.is_under_dapu:
         _write(folder.parents[1] / "route.yaml", {"name": task.route})
     if not files.project.has_ddl(task) and (script := table_from_cols(task)):
         (folder / "ver").mkdir(exist_ok=True)

@@ -109,7 +109,7 @@ class DapuRun:
         deploy = Deploy(order=project.in_dependency_order(task_ids), is_history=earlier is None)
         known = set(earlier.active_task_ids if earlier else ())
         for task in (project.files(task_id).task for task_id in deploy.order):
-            if task.runner != "dapu" or not task.is_active:
+            if not task.is_under_dapu or not task.is_active:
                 deploy.with_schema.append(task.id)
             elif task.upgrade_after and task.id not in known:
                 deploy.taken_over.append(task.id)

@@ -12,7 +12,7 @@ from pytest_haulwork.scenarios.session import Session
 
 
 def has_dapu_item(session: Session, files: TaskFiles) -> bool:
-    return session.options.dapu and files.task.runner == "dapu"
+    return session.options.dapu and files.task.is_under_dapu
 
 
 def is_judged_by_dapu(session: Session, files: TaskFiles, scenario: Scenario) -> bool:

@@ -34,6 +34,10 @@ class Task(Struct, frozen=True):
     source: Map
 
     @property
+    def is_under_dapu(self) -> bool:
+        return self.runner == "dapu"
+
+    @property
     def route(self) -> str:
         return TaskId.parse(self.id).route
 

@@ -152,7 +152,7 @@ def _windowed_load(files: TaskFiles, load: JsonLoad) -> WindowedAction | None:
 def _appends(files: TaskFiles, load: JsonLoad) -> bool:
     """A merge does so too where it has nothing to merge on: no `pkcols`, and no constraint that a ver/ file names."""
     task = files.task
-    if load.strategy != "merge" or load.keys or task.runner == "dapu":
+    if load.strategy != "merge" or load.keys or task.is_under_dapu:
         return load.strategy == "append"
     paths = [file.path for file in files.project.sql_files]
     for task_id in files.project.tasks_by_table.get((task.schema, task.table), []):

@@ -6,6 +6,7 @@ from typing import Any
 
 from pytest_haulwork.columns.kind import Kind
 from pytest_haulwork.columns.numbers import DECIMAL, INT, parse_number
+from pytest_haulwork.core.sqlstates import FAILS_CHECK, OUT_OF_RANGE, TOO_LARGE_FOR_INDEX, TOO_LONG
 from pytest_haulwork.fuzz.places import ReplyPlace
 from pytest_haulwork.fuzz.trials import Failure
 from pytest_haulwork.samples.formats import has_fixed_length, is_free_text, is_numeric
@@ -16,11 +17,6 @@ from pytest_haulwork.schemas.keywords import Schema
 from pytest_haulwork.tables.table import TableColumn
 
 _NUMBER_FORMATS: dict[Kind, str] = {INT: "int64", DECIMAL: "decimal"}
-# SQLSTATEs. The in-process table gives them too, and a task without SQL must not import psycopg for their names.
-_TOO_LONG = "22001"
-_OUT_OF_RANGE = "22003"
-_FAILS_CHECK = "23514"
-_TOO_LARGE_FOR_INDEX = "54000"
 
 
 def is_stated(place: ReplyPlace, value: Any, usual: Any, failure: Failure, limits: str) -> bool:
@@ -41,9 +37,9 @@ def is_stated(place: ReplyPlace, value: Any, usual: Any, failure: Failure, limit
 
 
 def _states_number(form: Schema, value: Any, usual: Any, failure: Failure) -> bool:
-    if failure.sqlstate not in (_TOO_LONG, _OUT_OF_RANGE, _FAILS_CHECK) and not failure.is_of_contract:
+    if failure.sqlstate not in (TOO_LONG, OUT_OF_RANGE, FAILS_CHECK) and not failure.is_of_contract:
         return True  # its type is at fault, not its size
-    if failure.sqlstate == _FAILS_CHECK or failure.is_of_contract:
+    if failure.sqlstate == FAILS_CHECK or failure.is_of_contract:
         form = {key: part for key, part in form.items() if key != "format"}  # int32 says nothing of the sign
     low, high = number_range(form)
     is_below = isinstance(usual, int | Decimal) and value < usual
@@ -54,12 +50,12 @@ def _states_text(form: Schema, value: str, usual: Any, failure: Failure, limits:
     has_longest_match = not re.search(r"(?<!\\)[+*]|,\}", form.get("pattern", "+"))
     if is_numeric(form):
         is_bounded = has_longest_match or "maxLength" in form
-        if is_bounded and failure.sqlstate in (_TOO_LONG, _OUT_OF_RANGE):
+        if is_bounded and failure.sqlstate in (TOO_LONG, OUT_OF_RANGE):
             return True
         return _states_number(form, parse_number(value) or 0, parse_number(str(usual)), failure)
-    if failure.sqlstate in (_TOO_LONG, _OUT_OF_RANGE, _TOO_LARGE_FOR_INDEX):
+    if failure.sqlstate in (TOO_LONG, OUT_OF_RANGE, TOO_LARGE_FOR_INDEX):
         return has_longest_match or has_fixed_length(form) or "maxLength" in form
-    if failure.is_of_contract or failure.sqlstate == _FAILS_CHECK:
+    if failure.is_of_contract or failure.sqlstate == FAILS_CHECK:
         bound = "maxLength" if len(value) > len(str(usual)) else "minLength"
         is_about_length = "length" in limits or "Length" in failure.finding.message
         return (is_about_length and bound in form) or (has_longest_match and not failure.is_of_contract)
@@ -68,9 +64,9 @@ def _states_text(form: Schema, value: str, usual: Any, failure: Failure, limits:
 
 def is_worth_saying(failure: Failure, column: TableColumn | None) -> bool:
     """Nobody would widen a bigint, or give up a text key, for what no API sends."""
-    if failure.sqlstate == _TOO_LARGE_FOR_INDEX:
+    if failure.sqlstate == TOO_LARGE_FOR_INDEX:
         return False
-    if failure.sqlstate != _OUT_OF_RANGE:
+    if failure.sqlstate != OUT_OF_RANGE:
         return True
     return column is not None and column.bounds is not None and column.bounds[1] < 2**63 - 1
 
@@ -80,14 +76,14 @@ def gap_and_remedy(place: ReplyPlace, failure: Failure, column: TableColumn | No
     if not any(map(type_of, place.forms)):
         return "no type", "state its `type`"
     is_text = any(type_of(form) == "string" for form in place.forms)
-    if failure.sqlstate == _TOO_LONG and column:
+    if failure.sqlstate == TOO_LONG and column:
         bound = f"`maxLength: {column.length}`" if is_text else "its `maximum`"
         return "no bound", f"state {bound}, or make the column text"
-    if failure.sqlstate == _OUT_OF_RANGE and column:
+    if failure.sqlstate == OUT_OF_RANGE and column:
         bound = "its `maxLength`" if is_text else "its `minimum` and `maximum`"
         wider = "bigint" if column.kind is INT else "numeric, without a size"
         return "no bound", f"state {bound}, or make the column {wider}"
-    if failure.is_of_contract or failure.sqlstate == _FAILS_CHECK:
+    if failure.is_of_contract or failure.sqlstate == FAILS_CHECK:
         keywords = "`enum` or `pattern`" if is_text else "`minimum` and `maximum`"
         return "no bound", f"state its {keywords}, or loosen the check"
     name = _NUMBER_FORMATS.get(column.kind, column.kind.string_format) if column else ""

@@ -81,12 +81,12 @@ class RequestBuilder:
             base=self.base,
             action=self._action,
             is_login=self._is_login,
-            as_dapu=spec.runner == "dapu",
+            as_dapu=spec.is_under_dapu,
         )
 
     def _url(self, values: Mapping[str, Any]) -> str:
         spec = self._spec
-        is_dapus = spec.runner == "dapu"
+        is_dapus = spec.is_under_dapu
         escape = partial(_in_url, unencoded=_left_by_dapu(spec.path.value) if is_dapus else "")
         path = self._text(spec.path, spec.path.value, values, escape)
         url = f"{self.base.rstrip('/')}/{path.lstrip('/')}" if path else self.base

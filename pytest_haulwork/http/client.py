@@ -168,7 +168,7 @@ class Client:
             return f"if waiting helps, {keys}"
         remedy = _REMEDIES.get(reply.status, "change the request as the reply says")
         if reply.status in (404, 410) and not request.is_login:
-            if self._spec.runner == "dapu":
+            if self._spec.is_under_dapu:
                 return f"{remedy}; in a repeat, `continue_on_error: true` goes on without it"
             return f"{remedy}; if it means that there is no such record, add `skip_status: [{reply.status}]`"
         if reply.status in (401, 403) and not request.is_login and (hint := self.auth.refusal_hint(reply)):

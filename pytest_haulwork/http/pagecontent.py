@@ -24,7 +24,7 @@ def undecodable(fetch: RestApi, request: Request, reply: Reply, reason: jsontext
     remedy = f"check `path`, and ask for {content.title} with the header `Accept: {content.media_type}`"
     if isinstance(reason, Undecodable) and reason.remedy:
         remedy = reason.remedy
-        if fetch.request.runner == "dapu" and "`format:" in remedy:
+        if fetch.request.is_under_dapu and "`format:" in remedy:
             remedy += ", and set `runner: haulwork`"
     return RequestFault(fetch.request.where, message, remedy, *details)
 

@@ -104,7 +104,7 @@ class Page:
         return RequestFault(mark.where, message, remedy)
 
 
-class Tally:
+class ReadSoFar:
     """The items read, against the total. Rows may come and go during a read, so the total may change."""
 
     def __init__(self, paging: Pagination, key_paths: list[str]) -> None:

@@ -15,7 +15,7 @@ from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.http.client import Client, StatusFault
 from pytest_haulwork.http.messages import Reply, Request, origin_of, sendable
 from pytest_haulwork.http.pagecontent import items_in, records_in, undecodable
-from pytest_haulwork.http.pageends import Page, Shortfall, Tally, identities_of, said_to_go_on, shown_to_go_on
+from pytest_haulwork.http.pageends import Page, ReadSoFar, Shortfall, identities_of, said_to_go_on, shown_to_go_on
 from pytest_haulwork.http.pagelinks import next_url_in
 from pytest_haulwork.http.pageparams import given_number, takes_json, with_paging_params
 from pytest_haulwork.http.pagesigns import means
@@ -49,7 +49,7 @@ class Pages:
         self._sample = sample
         self._count = 0
         self._last: Page | None = None
-        self._tally = Tally(fetch.paging, wanted.key_paths)
+        self._so_far = ReadSoFar(fetch.paging, wanted.key_paths)
         self._seen: set[tuple[str, bytes | None]] = set()
         self._before_a_stay: set[int] = set()  # the pages that led to a cursor which stayed the same
         self.shortfall: Shortfall | None = None
@@ -79,7 +79,7 @@ class Pages:
             if not self._may_go_on(request, page):
                 return
         if self._last:
-            self._end(self._tally.shortfall() or said_to_go_on(self._paging, self._last))
+            self._end(self._so_far.shortfall() or said_to_go_on(self._paging, self._last))
         self.is_skipped = self._last is None and bool(self._fetch.request.skip_status)
 
     def _request_for(self, place: Any) -> Request:
@@ -156,13 +156,13 @@ class Pages:
 
     def _count_in(self, page: Page, place: Any) -> None:
         if self._last is None:
-            self._tally.start_after(self._paging.items_before(place, len(page.items)), len(page.items))
-        self._tally.add(page, self._last)
+            self._so_far.start_after(self._paging.items_before(place, len(page.items)), len(page.items))
+        self._so_far.add(page, self._last)
         self._count += 1
         self._last = page
 
     def _next_place(self, place: Any, page: Page) -> Any:
-        has_all = self._tally.is_met_exactly if self._paging.pointer else self._tally.is_reached
+        has_all = self._so_far.is_met_exactly if self._paging.pointer else self._so_far.is_reached
         if page.has_more is False or (has_all and not page.has_more):
             return None
         pointer = self._pointer_on(page)
@@ -187,11 +187,11 @@ class Pages:
 
     def _judge_the_end(self, page: Page) -> None:
         paging = self._paging
-        shortfall = said_to_go_on(paging, page) or self._tally.shortfall()
+        shortfall = said_to_go_on(paging, page) or self._so_far.shortfall()
         if shortfall is None and page.has_more is None:
-            shortfall = shown_to_go_on(self._fetch, self._wanted, page, self._count == 1, self._tally.is_met_exactly)
+            shortfall = shown_to_go_on(self._fetch, self._wanted, page, self._count == 1, self._so_far.is_met_exactly)
         self._end(shortfall)
-        if paging.total and self._tally.total is None and self._tally.read and not page.reply.is_made_up:
+        if paging.total and self._so_far.total is None and self._so_far.read and not page.reply.is_made_up:
             message = f"no page of {self._first} has its total at `{paging.total.name}`, so the read is not checked"
             self.unchecked = rule("unchecked", paging.total.where, message, f"correct `{paging.total.key}`")
 
@@ -237,16 +237,16 @@ class Pages:
 
     def _end(self, shortfall: Shortfall | None) -> None:
         """For a read that has come to its last page."""
-        if found := shortfall or self._tally.stated_shortfall():
+        if found := shortfall or self._so_far.stated_shortfall():
             self._cut(found)
         else:
-            self._cut(self._tally.movement(), warning=True)
+            self._cut(self._so_far.movement(), warning=True)
 
     def _cut_at_a_cycle(self) -> None:
         what = "next URL" if self._paging.follows_urls else "cursor"
         remedy = f"{self._check_the_param()}, or add `has_more_path`"
         reason = f"the API gave a {what} for the second time"
-        if missing := self._tally.shortfall() or self._tally.stated_shortfall():
+        if missing := self._so_far.shortfall() or self._so_far.stated_shortfall():
             reason += f", and {missing.reason}"
         self._cut(Shortfall(self._paging.where, reason, remedy), warning=True)  # some APIs end in this way
 

@@ -28,7 +28,7 @@ def _compare(repeater: ScenarioRepeater, run: ScenarioRun) -> None:
 def _changed_rows(task: Task, lines: list[str]) -> Fault:
     message = "a second run changes the rows"
     if keyless := next((load for load in task.loads if not load.keys), None):
-        remedy = "add `pkcols`" if task.runner == "dapu" else "add `pkcols`, or say `strategy: append`"
+        remedy = "add `pkcols`" if task.is_under_dapu else "add `pkcols`, or say `strategy: append`"
         return Fault(keyless.where, message, remedy, *lines)
     if task.sql_actions:
         remedy = "make the SQL safe to repeat: delete the old rows first, or merge with ON CONFLICT"

@@ -106,7 +106,7 @@ class FileRunner:
         except Fault as fault:
             if fault.sqlstate in _REMEDIES:
                 give_remedy(fault, _REMEDIES[fault.sqlstate])
-            elif task and task.runner == "dapu" and fault.sqlstate in _NO_FUNCTION_OR_TYPE:
+            elif task and task.is_under_dapu and fault.sqlstate in _NO_FUNCTION_OR_TYPE:
                 give_remedy(fault, _DAPUS_EXTENSIONS)
             raise
 

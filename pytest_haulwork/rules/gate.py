@@ -46,7 +46,7 @@ def check_task(files: TaskFiles, plugin_supplies: Knows, knows_auth: Knows) -> I
     yield from check_sql_files(files, actions)
     yield from check_flow(files)
     yield from check_tests(files)
-    if files.task.runner == "dapu":
+    if files.task.is_under_dapu:
         from pytest_haulwork.rules.dapu.portability import check_portability
 
         yield from check_portability(files, actions, plugin_supplies, knows_auth)

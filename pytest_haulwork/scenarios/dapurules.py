@@ -69,7 +69,7 @@ class _SqlFiles:
 
     def __init__(self, project: Project) -> None:
         tasks = [project.files(task_id).task for task_id in project.active_task_ids]
-        under_dapu = [task for task in tasks if task.runner == "dapu"]
+        under_dapu = [task for task in tasks if task.is_under_dapu]
         self.task_ids = [task.id for task in under_dapu]
         self._by_word: dict[str, list[tuple[str, Script]]] = {}
         for task in under_dapu:

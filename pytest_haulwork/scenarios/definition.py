@@ -32,7 +32,7 @@ def check_definition(session: Session, files: TaskFiles) -> Outcome:
     if not outcome.errors and (reason := _why_it_cannot_run(files, findings)):
         outcome.skip(reason)
     project = files.project
-    if task.runner == "dapu" and task.is_active and not project.changes.content and project.conf.databases:
+    if task.is_under_dapu and task.is_active and not project.changes.content and project.conf.databases:
         outcome.notes.append("the project has no ver/changes.yaml, without which dapu's enabler stops")
     return outcome.mask(secrets)
 

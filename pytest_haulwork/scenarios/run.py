@@ -251,7 +251,7 @@ class ScenarioRun(OutcomeJudge, Observer):
         task = self.files.task
         if task.loads and task.sql_actions and task.sql_actions[-1].number > task.loads[-1].number:
             yield LoadedRows(self.store, is_made_up=self.own_origin() is Origin.MADE_UP)
-        if task.runner == "dapu" and self.store.in_postgres and (task.sql_actions or task.depends):
+        if task.is_under_dapu and self.store.in_postgres and (task.sql_actions or task.depends):
             from pytest_haulwork.scenarios.dapurules import DapuRules
 
             yield DapuRules()

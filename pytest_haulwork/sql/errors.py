@@ -3,42 +3,59 @@
 import re
 
 import psycopg
+from psycopg import errors
 
 from pytest_haulwork.core.findings import DataFault, Fault, Position, SetupFault
 from pytest_haulwork.core.masking import excerpt
 
 _DATA_CLASSES = ("21", "22", "23", "44", "54", "P0")  # SQLSTATE classes that depend on the rows
-UNDEFINED = ("3F000", "42P01", "42703", "42883", "42704")  # a schema, a table, a column, a function, anything else
+UNDEFINED = (
+    errors.InvalidSchemaName.sqlstate,
+    errors.UndefinedTable.sqlstate,
+    errors.UndefinedColumn.sqlstate,
+    errors.UndefinedFunction.sqlstate,
+    errors.UndefinedObject.sqlstate,
+)
 _SHUTDOWNS = ("08", "57P")
-_CUTS_VALUES_SHORT = ("23502", "23514")  # "Failing row contains …", which would defeat masking
+# Their detail is "Failing row contains …", which would defeat masking.
+_CUTS_VALUES_SHORT = (errors.NotNullViolation.sqlstate, errors.CheckViolation.sqlstate)
 _QUOTED_NAME = re.compile(r'["«»]\s?(.+?)\s?["»«]')
 # The innermost function comes first. A DO block has no brackets after its name.
 _FUNCTION = re.compile(r'^(?:PL/pgSQL function ([^(\n]+)\(|SQL function "([^"]+)")', re.MULTILINE)
 IN_FUNCTION = "It fails inside the function "
+# By SQLSTATE, or by its class.
 _REMEDIES = {
-    "0A000": "where a view is in the way, drop it first and create it again afterwards; else write it another way",
+    errors.FeatureNotSupported.sqlstate: (
+        "where a view is in the way, drop it first and create it again afterwards; else write it another way"
+    ),
     "21": "make the query give one row there",
     "22": "convert or leave out that value, or change the column's type",
-    "23502": "give that column a value, or allow NULL in it",
-    "23503": "load the parent row first, or keep it while it has children",
-    "23505": "delete the old rows first, or merge with ON CONFLICT",
+    errors.NotNullViolation.sqlstate: "give that column a value, or allow NULL in it",
+    errors.ForeignKeyViolation.sqlstate: "load the parent row first, or keep it while it has children",
+    errors.UniqueViolation.sqlstate: "delete the old rows first, or merge with ON CONFLICT",
     "23": "leave out those rows, or change the constraint in a new ver/ file",
-    "25001": "a file runs as one transaction: do this without that statement, such as without CONCURRENTLY",
-    "25006": "make it a query that changes nothing",
-    "2BP01": "drop what depends on it first, and create that again afterwards",
-    "2D000": "a file runs as one transaction: commit between its statements, not inside one",
-    "3F000": "create the schema in a ver/ file, or correct the name",
-    "42501": "grant that right to the user that runs this file",
-    "42601": "correct the syntax",
-    "42703": "add the column in a new ver/ file, or correct the name",
-    "42704": "create it, or its extension, in a ver/ file; or correct the name",
-    "42804": "cast the value, or change the column's type",
-    "42883": "create it, or its extension, in a ver/ file; or correct the name or the arguments' types",
-    "42P01": "create the table in a ver/ file, or correct the name",
-    "42P06": "remove the statement, or write IF NOT EXISTS",
-    "42P07": "give it another name",
-    "42710": "give it another name",
-    "55P03": "another session holds a lock on it: try again when that has ended",
+    errors.ActiveSqlTransaction.sqlstate: (
+        "a file runs as one transaction: do this without that statement, such as without CONCURRENTLY"
+    ),
+    errors.ReadOnlySqlTransaction.sqlstate: "make it a query that changes nothing",
+    errors.DependentObjectsStillExist.sqlstate: "drop what depends on it first, and create that again afterwards",
+    errors.InvalidTransactionTermination.sqlstate: (
+        "a file runs as one transaction: commit between its statements, not inside one"
+    ),
+    errors.InvalidSchemaName.sqlstate: "create the schema in a ver/ file, or correct the name",
+    errors.InsufficientPrivilege.sqlstate: "grant that right to the user that runs this file",
+    errors.SyntaxError.sqlstate: "correct the syntax",
+    errors.UndefinedColumn.sqlstate: "add the column in a new ver/ file, or correct the name",
+    errors.UndefinedObject.sqlstate: "create it, or its extension, in a ver/ file; or correct the name",
+    errors.DatatypeMismatch.sqlstate: "cast the value, or change the column's type",
+    errors.UndefinedFunction.sqlstate: (
+        "create it, or its extension, in a ver/ file; or correct the name or the arguments' types"
+    ),
+    errors.UndefinedTable.sqlstate: "create the table in a ver/ file, or correct the name",
+    errors.DuplicateSchema.sqlstate: "remove the statement, or write IF NOT EXISTS",
+    errors.DuplicateTable.sqlstate: "give it another name",
+    errors.DuplicateObject.sqlstate: "give it another name",
+    errors.LockNotAvailable.sqlstate: "another session holds a lock on it: try again when that has ended",
 }
 
 
@@ -48,7 +65,7 @@ def fault_from(error: psycopg.Error, where: Position, lead: str, remedy: str, *d
     if is_lost_connection(error):
         message = f"the connection to PostgreSQL was lost: {reason_of(error)}"
         return SetupFault(where, message, "check that the server runs and has memory and disk left; then run again")
-    if sqlstate == "57014":
+    if sqlstate == errors.QueryCanceled.sqlstate:
         remedy = "make it faster, or allow more time: in tests and audits, with `haulwork_sql_timeout`"
     if error.diag.message_detail and sqlstate not in _CUTS_VALUES_SHORT:
         details = (*details, excerpt(error.diag.message_detail, 300))

@@ -34,7 +34,7 @@ class LoadJob:
     @property
     def commits_each_row(self) -> bool:
         """Whether production does, as dapu does."""
-        return self.task.runner == "dapu"
+        return self.task.is_under_dapu
 
     @property
     def order_matters(self) -> bool:

@@ -5,14 +5,13 @@ from typing import Any
 from pytest_haulwork.columns.kind import BadValue
 from pytest_haulwork.core.findings import DataFault
 from pytest_haulwork.core.masking import show_value
+from pytest_haulwork.core.sqlstates import FOREIGN_KEY, MISREAD
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.dapu.wording import with_own_runner
 from pytest_haulwork.tables.load import LoadColumn
 from pytest_haulwork.tables.table import TableColumn
 
 # These are literals because a task without SQL never imports psycopg.
-FOREIGN_KEY = "23503"
-_MISREAD = ("22007", "22008", "22009", "22P02")  # the value's text is not understood
 
 
 class MissingParent(DataFault):
@@ -35,7 +34,7 @@ def cannot_hold(
 
 
 def _format_remedy(task: Task, column: LoadColumn, target: TableColumn, value: Any, why: BadValue) -> str | None:
-    if column.type.format or why.sqlstate not in _MISREAD:
+    if column.type.format or why.sqlstate not in MISREAD:
         return None
     example = value[0] if isinstance(value, list) and value else value
     written_as = target.kind.format_for(example)

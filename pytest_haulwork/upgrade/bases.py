@@ -21,7 +21,7 @@ def check_against_base(session: Session, files: TaskFiles) -> Iterator[Finding]:
     from pytest_haulwork.upgrade.revisions.deployed import check_deployed
 
     yield from check_deployed(base, files)
-    if files.task.runner == "dapu" and base.is_affected(files.task.id):
+    if files.task.is_under_dapu and base.is_affected(files.task.id):
         from pytest_haulwork.rules.dapu.deploy import check_deploy
 
         yield from check_deploy(files, base.old)

@@ -22,7 +22,7 @@ class SessionWatcher(FileWatcher):
     def __init__(self, project: Project) -> None:
         self._project = project
         tasks = (project.files(task_id).task for task_id in project.active_task_ids)
-        self._under_dapu = {task.id for task in tasks if task.runner == "dapu"}
+        self._under_dapu = {task.id for task in tasks if task.is_under_dapu}
         if self._under_dapu:
             self._under_dapu.add(PROJECT)
         self._before: SessionState | None = None

@@ -122,7 +122,7 @@ def _on_usual_rows(fixtures: Sandbox, base: Base, scope: UpgradeScope) -> Rehear
 
 def _on_productions_rows(fixtures: Sandbox, usual: RowJudge, fresh: FreshWarehouse, task_ids: set[str]) -> RowJudge:
     """The pass on usual rows has shown which tables can matter. Real rows may lead a file to more."""
-    from pytest_haulwork.upgrade.production import ProductionRows
+    from pytest_haulwork.upgrade.production import CopiedRows
 
     base = usual.rehearsal.base
     scope = usual.rehearsal.scope
@@ -130,7 +130,7 @@ def _on_productions_rows(fixtures: Sandbox, usual: RowJudge, fresh: FreshWarehou
     while True:
         with ExitStack() as cleanups:
             rehearsal = cleanups.enter_context(closing(Rehearsal(fixtures, base, scope)))
-            rows = ProductionRows(rehearsal, fresh, tables)
+            rows = CopiedRows(rehearsal, fresh, tables)
             start = rows.load([source.files.task.id for source in scope.second_night()])
             with rehearsal.secrets_of(base.project.files(min(task_ids))).active():  # an error may quote a row
                 rehearsal.migrate(start)

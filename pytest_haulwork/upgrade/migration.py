@@ -158,7 +158,7 @@ class Migration(FileWatcher):
                 if maker in (step.task_id, PROJECT):
                     continue
                 warned = step.task_id or maker
-                if self._project.files(warned).task.runner == "dapu":
+                if self._project.files(warned).task.is_under_dapu:
                     yield warned, _order_warning(step, new[oid], maker)
 
     def _plan_task(self, task_id: str) -> None:

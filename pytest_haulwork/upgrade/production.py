@@ -34,7 +34,7 @@ _SEQUENCE = (
 )
 
 
-class ProductionRows:
+class CopiedRows:
     """Fills a rehearsal's database."""
 
     def __init__(self, rehearsal: Rehearsal, fresh: FreshWarehouse, tables: TablesAtStake) -> None:

@@ -180,7 +180,7 @@ class UpgradeVerdicts:
         lead = f"On the warehouse of {self._base.revision.branch},"
         if holder == PROJECT and self._migration.built.has_dapu:
             return f"{lead} dapu would stop at this file, and run no task."
-        if holder != PROJECT and self._project.files(holder).task.runner == "dapu":
+        if holder != PROJECT and self._project.files(holder).task.is_under_dapu:
             return f"{lead} this file would fail, be marked as applied by dapu, and never be tried again."
         return f"{lead} `haulwork deploy` would stop at this file."
 

@@ -115,7 +115,7 @@ class Applier:
             self._wait_for_maker_of(task)
         else:
             self._wait_for_a_copy_of_rows(step)
-        if task.runner == "dapu":  # dapu registers no task whose schema is missing
+        if task.is_under_dapu:  # dapu registers no task whose schema is missing
             self._provide_schema(task)
         self._commit(step)
 
@@ -188,7 +188,7 @@ class Applier:
 def heeds_commits(project: Project, step: Step) -> bool:
     """Whether the file is one of dapu's, which commits where a file says so."""
     task_ids = project.built_task_ids if step.task_id == PROJECT else [step.task_id]
-    return any(project.files(task_id).task.runner == "dapu" for task_id in task_ids)
+    return any(project.files(task_id).task.is_under_dapu for task_id in task_ids)
 
 
 def as_one_transaction(script: Script) -> list[Transaction]:

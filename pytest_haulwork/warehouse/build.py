@@ -92,7 +92,7 @@ class Builder:
         self._watchers = watchers
         self._task_ids = project.built_task_ids
         tasks = [project.files(task_id).task for task_id in self._task_ids]
-        self._under_dapu = {task.id for task in tasks if task.runner == "dapu"}
+        self._under_dapu = {task.id for task in tasks if task.is_under_dapu}
         self._uncommitted: dict[Step, list[Transaction]] = {}  # of the files that wait
         self._is_registered = self._under_dapu.isdisjoint(project.active_task_ids)
         self.built = Built(settings=dict(READING_SETTINGS), has_dapu=bool(self._under_dapu))

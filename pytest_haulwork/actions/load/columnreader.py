@@ -49,7 +49,7 @@ class ColumnReader:
         context = self._context
         column = self.column
         converted = self.converter.convert(values, batch)
-        if context.task.runner == "dapu" and (converted is not values or may_round or column.origin == "const"):
+        if context.task.is_under_dapu and (converted is not values or may_round or column.origin == "const"):
             from pytest_haulwork.rules.dapu.values import check_values
 
             for finding in check_values(column, self._target, values, may_round, batch.describe):

@@ -119,7 +119,7 @@ class RowReader:
         optional = self._context.files.tests.contract.optional_columns
         if not all(reader.is_found or reader.column.name in optional for reader in self._queue.readers):
             return
-        watch_fraction = self._reader.fraction if self._context.task.runner == "dapu" else None
+        watch_fraction = self._reader.fraction if self._context.task.is_under_dapu else None
         self._queue.projection = Projection(self._load, self._targets, watch_fraction)
         self._reader.decoder = self._queue.projection.decoder
 

@@ -8,14 +8,15 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.load.keychecks import KeyChecks
 from pytest_haulwork.actions.load.losses import dropped_offset
 from pytest_haulwork.core.findings import DataFault
+from pytest_haulwork.core.sqlstates import OUT_OF_RANGE, TOO_LONG
 from pytest_haulwork.tables.load import Batch, Load, RecordPlaces, Removals, Stored
 from pytest_haulwork.tables.refusals import MissingParent
 from pytest_haulwork.tables.table import Layout, ReadRows, Table, Watcher
 
-# Where no ver/ file creates the table, its types come from `cols`. By SQLSTATE, since psycopg may be absent.
+# Where no ver/ file creates the table, its types come from `cols`.
 _REMEDIES_WITHOUT_DDL = {
-    "22001": "use a longer type, or `type: text`",
-    "22003": "use a wider `type`, such as `decimal` or `text`",
+    TOO_LONG: "use a longer type, or `type: text`",
+    OUT_OF_RANGE: "use a wider `type`, such as `decimal` or `text`",
 }
 
 

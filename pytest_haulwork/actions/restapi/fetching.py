@@ -158,7 +158,7 @@ class Fetcher:
         return False
 
     def _as_under_dapu(self, request: Request, reply: Reply) -> list[Finding]:
-        if self._context.task.runner != "dapu":
+        if not self._context.task.is_under_dapu:
             return []
         from pytest_haulwork.rules.dapu.replies import check_reply
 

@@ -87,7 +87,7 @@ class NextPages:
         remedy = f"add `pagination: {in_yaml(pagination_for(request, more.signs, more.count))}` to `api_source`"
         if not (shown_by.is_header or self._fetch.records_path):
             remedy += ", with `records_path` if the rows are the items of a list"
-        if self._context.task.runner == "dapu":
+        if self._context.task.is_under_dapu:
             remedy = f"ask for every page with `repeat`, or set `runner: haulwork` and {remedy}"
         remedy += "; if one page is all that you want, add the rule to `ignore`"
         return rule("paging-cut-short", self._fetch.request.where, message, remedy)

@@ -59,7 +59,7 @@ def _from_sql(context: ActionContext, fetch: RestApi, file: SqlFile) -> list[Rep
         repeats.append(Repeat(params, file.named_at))
     for _, secret, _ in secret_params(fetch, repeats):
         context.secrets.add(secret)
-    if context.task.runner == "dapu":
+    if context.task.is_under_dapu:
         for finding in check_queried_params(context.task, fetch, result.types, repeats):
             context.report(finding, once=True)
     return repeats

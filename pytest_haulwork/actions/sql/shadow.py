@@ -74,7 +74,7 @@ class _Rebuild:
         """Were `afternew` to fail alone, the next run would find no change, and never make the views again."""
         if not self._context.workspace.is_scratch:
             with_brief_lock_waits(self._database, self._swap)
-        elif self._task.runner == "dapu":  # which commits each file, and so drops its temporary tables
+        elif self._task.is_under_dapu:  # which commits each file, and so drops its temporary tables
             self._swap()
         else:
             with self._database.transaction():

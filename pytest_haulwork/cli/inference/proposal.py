@@ -61,7 +61,7 @@ class LoadProposal:
 
     def keep_only(self, columns: list[Proposed]) -> None:
         self.columns = columns
-        if self.task.runner == "dapu" and len(columns) == len(self.key):  # dapu needs a column to update
+        if self.task.is_under_dapu and len(columns) == len(self.key):  # dapu needs a column to update
             columns.append(_LOADED_AT)
 
     @property
@@ -70,7 +70,7 @@ class LoadProposal:
         if self.load and self.load.newest:
             return self.load.newest
         merges = self.load is None or self.load.strategy == "merge"
-        if self.task.runner == "dapu" or not (self.key and merges):
+        if self.task.is_under_dapu or not (self.key and merges):
             return None
         # The shortest name speaks of the whole record, and not of its price or its password.
         for column in sorted(self.columns, key=lambda column: len(column.name)):
@@ -86,7 +86,7 @@ class LoadProposal:
     def replaces(self) -> bool:
         """Whether a new action should replace the table: without a key, each whole read would add its rows again."""
         is_whole = not (self.fetch.repeated or uses_window(self.task))
-        return is_whole and not (self.key or self.load or self.task.runner == "dapu")
+        return is_whole and not (self.key or self.load or self.task.is_under_dapu)
 
     @property
     def possible_keys(self) -> list[RecordField]:

@@ -66,7 +66,7 @@ def create_table(proposal: LoadProposal) -> str:
         is_promised = column.field is not None and column.field.is_promised
         parts.append(f"{sql_name_of(column.name)} {column.sql_type}{' NOT NULL' if is_promised else ''}")
     key = proposal.key
-    if not key and proposal.task.runner == "dapu":  # dapu loads no table that lacks the constraint
+    if not key and proposal.task.is_under_dapu:  # dapu loads no table that lacks the constraint
         key = [proposal.free_name("row_id")]
         parts.append(f"{key[0]} bigint GENERATED ALWAYS AS IDENTITY")
     if key:
@@ -85,7 +85,7 @@ def add_columns(columns: list[Proposed]) -> str:
 def remarks(proposal: LoadProposal) -> Iterator[str]:
     """What the reader has to decide."""
     yield from list_remarks(proposal)
-    if proposal.task.runner != "dapu" and any(column.data == "@" for column in proposal.columns):
+    if not proposal.task.is_under_dapu and any(column.data == "@" for column in proposal.columns):
         yield "If the reply is a map with a row under each key, set `extract: items(@)` and infer again."
     yield from column_remarks(proposal)
     yield from absence_remarks(proposal, proposal.columns)
@@ -113,7 +113,7 @@ def newest_remark(proposal: LoadProposal) -> str:
 
 
 def list_remarks(proposal: LoadProposal) -> Iterator[str]:
-    takes_path = proposal.task.runner != "dapu" and not proposal.fetch.records_path
+    takes_path = not proposal.task.is_under_dapu and not proposal.fetch.records_path
     for field in proposal.lists:
         if proposal.is_envelope and takes_path:
             setting = f"`records_path: {scalar(field.path)}` in `api_source`"

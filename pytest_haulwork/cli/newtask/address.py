@@ -103,7 +103,7 @@ def _use_alias(draft: Draft, name: str, params: Keys) -> None:
     draft.notes.append(f"The request uses the alias `{name}`{' and its auth' if alias.child('auth') else ''}.")
     if str(alias.get("method", "GET")).upper() != "GET":
         draft.source["method"] = "GET"
-    if "retry" in alias and draft.runner != "dapu":
+    if "retry" in alias and not draft.is_under_dapu:
         del draft.source["retry"]
     if alias.child("auth").get("in") == "query":
         _drop(draft, params, alias["auth"].get("name"))

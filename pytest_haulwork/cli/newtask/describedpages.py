@@ -42,7 +42,7 @@ def described_paging(draft: Draft, api: OpenApi, operation: Operation, outline: 
     totals = [steps for steps, kind in fields.items() if kind == "integer" and means(str(steps[-1]), "total")]
     if keys and keys["type"] in ("offset", "page_number") and len(totals) == 1:
         keys["total_path"] = spelled(totals[0])
-    if keys and draft.runner != "dapu":
+    if keys and not draft.is_under_dapu:
         draft.source["pagination"] = keys
         draft.notes.append(f"It pages by {in_yaml(keys)}, to judge by the document's names.")
         return

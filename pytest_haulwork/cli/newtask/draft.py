@@ -50,6 +50,10 @@ class Draft:
             self._route_text = "runner: haulwork\n"
 
     @property
+    def is_under_dapu(self) -> bool:
+        return self.runner == "dapu"
+
+    @property
     def aliases(self) -> dict[str, Map]:
         return {name: keys for name, keys in self._route.items() if isinstance(keys, Map) and "url" in keys}
 
@@ -75,7 +79,7 @@ class Draft:
 
     def doubt_paging(self, reason: str) -> None:
         """The API has more pages, and the task does not ask for them."""
-        if self.runner == "dapu":
+        if self.is_under_dapu:
             doubt = "the API has pages, and dapu loads only the first: use `repeat`, or set `runner: haulwork`."
         else:
             doubt = f"the paging cannot be told, since {reason}."
@@ -83,7 +87,7 @@ class Draft:
         self._todo = "This reads only the first page."
 
     def doubt_records(self, reason: str) -> None:
-        key = "`extract` in a json action" if self.runner == "dapu" else "`records_path` in `api_source`"
+        key = "`extract` in a json action" if self.is_under_dapu else "`records_path` in `api_source`"
         self.doubts.append(
             f"the records cannot be told, since {reason}. So the task only fetches.\n"
             f"Set {key}, or change the request.\n"

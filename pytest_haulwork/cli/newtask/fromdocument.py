@@ -117,7 +117,7 @@ def _usual_auth(draft: Draft, schemes: list[dict[str, Any]]) -> Keys | None:
         if kind == "basic":
             user, password = draft.variable_for("user"), draft.variable_for("password")
             return {"method": "basic", "username": f"%{user}%", "password": f"%{password}%"}
-        if kind == "apikey" and scheme.get("in") in ("header", "query") and draft.runner != "dapu":
+        if kind == "apikey" and scheme.get("in") in ("header", "query") and not draft.is_under_dapu:
             value = f"%{draft.variable_for('api_key')}%"
             return {"method": "api_key", "in": scheme["in"], "name": scheme.get("name"), "value": value}
     return None

@@ -69,7 +69,7 @@ class FromUrl:
             source["headers"] = {"Accept": accepted}
             files, heard = self._ask()
         named_format = _FORMATS.get(source["path"].partition("?")[0].rpartition(".")[2].lower())
-        if heard.replies and heard.outcome.errors and named_format and self._draft.runner != "dapu":
+        if heard.replies and heard.outcome.errors and named_format and not self._draft.is_under_dapu:
             source["format"] = named_format  # its Content-Type may say only that it is a file
             files, heard = self._ask()
         if heard.outcome.errors or not heard.replies:
@@ -98,7 +98,7 @@ class FromUrl:
         pointers = list(possible_pointers(reply, reply.json, request.url)) if isinstance(first_page, list) else []
         reason = proposal.doubt
         ways = [proposal.keys] if proposal.keys else _ways_to_send(pointers)
-        for keys in ways if draft.runner != "dapu" else ():
+        for keys in () if draft.is_under_dapu else ways:
             files, heard, failures = self._page_by(keys)
             # An API may take a param that it does not know for a filter, and give an empty page.
             if not failures and (proposal.keys or any(path.search(page.json) for page in heard.replies[1:2])):

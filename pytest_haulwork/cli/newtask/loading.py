@@ -14,7 +14,7 @@ def take_records(draft: Draft, edits: Edits, records: FoundRecords) -> None:
     """dapu has no `records_path`, so there the json action's `extract` leads to the records."""
     if records.doubt:
         draft.doubt_records(records.doubt)
-    elif draft.runner != "dapu":
+    elif not draft.is_under_dapu:
         draft.source["records_path"] = records.path
     if records.note:
         draft.notes.append(records.note)
@@ -22,7 +22,7 @@ def take_records(draft: Draft, edits: Edits, records: FoundRecords) -> None:
 
 
 def write_load(draft: Draft, edits: Edits, proposal: LoadProposal, records: FoundRecords) -> None:
-    extract = records.path if draft.runner == "dapu" else None
+    extract = records.path if draft.is_under_dapu else None
     draft.notes += _notes(proposal)
     columns = sorted(proposal.columns, key=lambda column: column.name not in proposal.key)
     if extract:

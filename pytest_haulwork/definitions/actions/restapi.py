@@ -65,6 +65,10 @@ class RequestSpec(Struct, frozen=True):
     runner: str = "dapu"  # the route's, so that a remedy names only keys that work there
 
     @property
+    def is_under_dapu(self) -> bool:
+        return self.runner == "dapu"
+
+    @property
     def where(self) -> Position:
         return self.path.where
 
@@ -80,7 +84,7 @@ class RequestSpec(Struct, frozen=True):
     @property
     def reply_format(self) -> str | None:
         """dapu reads every reply as JSON."""
-        return self.format or ("json" if self.runner == "dapu" else None)
+        return self.format or ("json" if self.is_under_dapu else None)
 
     @property
     def settings(self) -> tuple[Setting, ...]:

@@ -18,6 +18,7 @@ from pytest_haulwork.core.findings import (
     RequestFault,
     UnbuildableRequest,
 )
+from pytest_haulwork.core.sqlstates import FOREIGN_KEY
 from pytest_haulwork.definitions.actions.base import Action
 from pytest_haulwork.definitions.actions.imports import Import
 from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
@@ -29,7 +30,6 @@ from pytest_haulwork.scenarios.kinds.written import Written
 from pytest_haulwork.scenarios.origins import Origin
 from pytest_haulwork.scenarios.rowsmet import origins_met
 from pytest_haulwork.sql.names import quoted_table
-from pytest_haulwork.tables.refusals import FOREIGN_KEY
 
 
 class Synthetic(Written):

@@ -81,7 +81,7 @@ class Base:
     def repeats_versions(self, files: TaskFiles) -> bool:
         """Whenever any file in a task's folder changes, dapu applies the files after `upgrade_after`."""
         task = files.task
-        if task.runner != "dapu" or task.upgrade_after is None:
+        if not task.is_under_dapu or task.upgrade_after is None:
             return False
         has_later_file = any(version.number > task.upgrade_after for version in files.versions)
         return has_later_file and self.places.real(task.folder) in self._changed_folders

@@ -61,7 +61,7 @@ def earlier_self(base: Base, files: TaskFiles) -> TaskFiles | None:
 def _is_same_table(gone: TaskFiles, new: TaskFiles) -> bool:
     if gone.task.table_name == new.task.table_name:
         return True
-    if new.task.runner != "dapu" or not (gone.versions and new.versions):
+    if not new.task.is_under_dapu or not (gone.versions and new.versions):
         return False
     # A renamed folder whose first file still spells out the old name. dapu gets past that file, which fails.
     first = gone.versions[0].path
@@ -77,7 +77,7 @@ def _last_applied(base: Base, files: TaskFiles) -> int:
     if deployed is None:
         return _NONE_APPLIED
     last = _last_number(deployed.versions)
-    starts_over = task.runner == "dapu" and deployed.task.id != task.id  # dapu knows a task only by its id
+    starts_over = task.is_under_dapu and deployed.task.id != task.id  # dapu knows a task only by its id
     if starts_over or base.repeats_versions(files):
         return min(last, task.upgrade_after or 0)
     return last

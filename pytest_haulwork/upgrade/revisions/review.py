@@ -70,7 +70,7 @@ def _changes_to_tasks(base: Base) -> Iterator[Change]:
     for deployed in base.retired:
         task = deployed.task
         text = "the task is no longer active" if project.has_task(task.id) else "the task is removed"
-        if task.runner == "dapu" and task.id not in _unregistered(project):
+        if task.is_under_dapu and task.id not in _unregistered(project):
             text += f", but dapu goes on running it until routes/{project.conf.deletions} lists it"
         yield Change(task.id, text)
         has_table = bool(deployed.versions or task.loads)
