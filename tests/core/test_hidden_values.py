@@ -17,7 +17,7 @@ from pytest_haulwork.sql.database import connect
 
 ITEMS = "shop.public.items"
 MART = "/routes/shop/public/mart"
-MARK = re.compile(r"(?i)zq7x|77.?77|1111.?1111")
+MARK = re.compile(r"(?i)zq7x|5550\W{0,3}(20)?7777|1977-77|1111\W{0,3}(20)?1111")
 
 # Why a value is hidden: its field's path, its column, the value, and `live.redact`.
 PLANTED = {
@@ -111,7 +111,7 @@ def test_a_planted_value_reaches_no_output(project, api, haulwork, database_url,
         status, output = run.status, run.says().output
     written = [content.decode() for name, content in project.contents().items() if content != before.get(name)]
     lines = "\n".join([output, *written]).replace(str(project.root), "").splitlines()
-    assert [line for line in lines if MARK.search(line) and not re.search(r'time|"commit"', line)] == []
+    assert [line for line in lines if MARK.search(line)] == []
     assert status == (0 if trouble == "none" else 1), output
 
 
