@@ -6,10 +6,10 @@ BIN := $(VENV)/bin
 .PHONY: routes test lint test-dapu test-peers benchmarks postgres
 
 routes: $(VENV)/installed postgres  ## run the example pipelines as tests
-	$(BIN)/pytest routes/ -v -p no:randomly
+	$(BIN)/pytest routes/ -v -p no:randomly --haulwork-base=none
 
 test: $(VENV)/installed postgres  ## the project's own tests, and the examples
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --haulwork-base=none
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
