@@ -1,7 +1,6 @@
 """The list of changes: what readers of the warehouse will see, in its rows and in its catalog."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 import psycopg
 
@@ -52,9 +51,16 @@ def changes_of_rows(table: UpgradedTable) -> Iterator[Change]:
 
 def new_rows(rehearsal: Rehearsal, table: CatalogTable) -> Iterator[Change]:
     """Only production's own rows say how many a new table will have."""
-    with suppress(psycopg.Error):
-        if rehearsal.has_production_rows and (count := rehearsal.keeper.count(present_rows(table))):
-            yield Change(table.full_name, f"{counted(count, 'row')} added", added=count)
+    if not rehearsal.has_production_rows:
+        return
+    counted_part = "ROW(whole.*)::text" if table.kind == "view" else "*"  # count(*) works out none of a view's values
+    try:
+        (count,) = rehearsal.keeper.one_row(f"SELECT count({counted_part}) FROM {present_rows(table).relation} whole")
+    except psycopg.Error:
+        yield Change(table.full_name, "not compared, as it cannot be read")
+        return
+    if count:
+        yield Change(table.full_name, f"{counted(count, 'row')} added", added=count)
 
 
 def rewrites(table: UpgradedTable) -> Iterator[Change]:

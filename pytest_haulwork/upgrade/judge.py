@@ -26,6 +26,7 @@ from pytest_haulwork.upgrade.scope import has_new_seeds, words_in_sql
 from pytest_haulwork.upgrade.structure import structure_findings
 from pytest_haulwork.upgrade.tables import UpgradedTable
 from pytest_haulwork.upgrade.unchecked import unproved_restrictions
+from pytest_haulwork.versions.plan import PROJECT
 
 _NO_CHANGE = "no change for readers of the warehouse"
 
@@ -75,6 +76,8 @@ class RowJudge:
     @property
     def verdict(self) -> str:
         """What to say where the list of changes has no line."""
+        if PROJECT in self._migration.built.faults:
+            return f"{NOT_COMPARED}, as a new ver/ file of the project fails"
         known = {old.table.oid for old in self._users_tables()}
         guessed = self.rehearsal.sandbox.warehouse.built.from_cols
         remade = [table for name, table in self._migration.start.tables.items() if name in guessed]
@@ -255,10 +258,22 @@ class RowJudge:
         if reason := next(filter(None, map(self._uncompared.get, tasks)), ""):
             self.changes.append(Change(table.full_name, f"not compared, as {reason}"))
             return
-        self.changes += changes_of_rows(table)
+        self.changes += list(changes_of_rows(table)) or self._changes_of_next_load(table)
         has_run = all(self._same_night.has_completed(files.task.id) for files in table.writers)
         if table.renewal is Renewal.NEVER or (has_run and table.renewal is not Renewal.REBUILT):
             self.findings += missing_backfill(table)
+
+    def _changes_of_next_load(self, table: UpgradedTable) -> list[Change]:
+        """No load runs on production's rows, so only the usual ones show that it now stores something else."""
+        usual = self._usual.changes if self._usual else []
+        if not any(change.subject == table.full_name and change.is_of_rows for change in usual):
+            return []
+        for files in table.writers:
+            if loads_from_outside(files.task) and self._base.is_redefined(files):
+                return [
+                    Change(table.full_name, f"not compared, as only the next run of {files.task.id} loads its rows")
+                ]
+        return []
 
     def _judge_structure(self, catalog: Snapshot, have_run: list[str]) -> None:
         has_run_sql = any(self._base.project.files(task_id).task.sql_actions for task_id in have_run)

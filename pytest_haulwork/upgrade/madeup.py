@@ -81,7 +81,7 @@ class MadeUpRowsCheck:
         self._made_up = {table.oid: table for table in made_up}
         self._rewritten = rewritten
 
-    def certain_fault(self, fault: Fault, scripts: list[Script]) -> Fault | None:
+    def certain_fault(self, scripts: list[Script]) -> Fault | None:
         """A fault that real rows would meet too, in the file that has failed or in one of those after it."""
         return self._with_any_rows(scripts) or self._without_made_up_rows(scripts)
 

@@ -281,5 +281,5 @@ class Rehearsal:
         for task_id, fault in migration.built.faults.items():
             if judge_fault(fault, met, self.sandbox.origins) is not Blame.ROWS:
                 self.certain[task_id] = fault
-            elif certain := check.certain_fault(fault, migration.left_over(task_id)):
+            elif certain := check.certain_fault(migration.left_over(task_id)):
                 self.certain[task_id] = certain

@@ -75,6 +75,22 @@ def test_a_new_mart_is_built_from_productions_rows(project, upgrade):
     upgrade(files=mart("SELECT 6 / (id - 3) AS n FROM public.items")).fails(MART, "public.mart: not compared")
 
 
+def test_a_new_view_that_productions_rows_break_is_not_counted(project, upgrade):
+    deploy(project, route=OWN, task=SIMPLE, ddl=TABLE)
+    view = "CREATE OR REPLACE VIEW public.mart AS SELECT 6 / id AS n FROM public.items"
+    runsql = {"do": "runsql", "file": "q.sql"}
+    upgrade(files=mart(view, runsql)).says("public.mart: 3 rows added")
+    upgrade(files=mart(view.replace("/ id", "/ (id - 3)"), runsql)).says("cannot be read").never_says("rows added")
+
+
+def test_a_load_that_now_stores_other_values_is_not_called_unchanged(project, upgrade):
+    deploy(project, route=OWN, task=SIMPLE, ddl=TABLE)
+    longer = task(fetch(), load(), {"do": "runsql", "file": "q.sql"})
+    run = upgrade(task=longer, files={"q.sql": "UPDATE public.items SET name = name || '!'"})
+    run.says("public.items: not compared").never_says("no change")
+    upgrade(files={"q.sql": "ANALYZE public.items"}).says("no change")
+
+
 def test_a_time_is_left_out_where_usual_rows_do_not_reach_the_mart(project, upgrade):
     sql = "SELECT id, now() AS made_at FROM public.items WHERE name = 'Mug'"
     deploy(project, route=OWN, task=SIMPLE, ddl=TABLE, files=mart(sql))

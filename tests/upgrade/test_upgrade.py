@@ -163,6 +163,7 @@ def test_a_new_file_of_the_project_fails_once(project):
     deploy(project, task=SIMPLE, ddl=DDL, test=REAL, files=files)
     run = upgrade(project, files=project_files(first=first, second=f"ALTER TABLE public.items {REQUIRED}"))
     assert sorted(run.says("dapu would stop at this file").items.values()) == ["failed", "skipped"]
+    run.says("rows are not compared").never_says("no change")
     run = upgrade(project, files=project_files(first=first, second="DROP FUNCTION public.vat CASCADE"))
     run.fails(REPORT, "ver/second.sql dropped public.vat", "public.report: the view is dropped")
 
