@@ -124,9 +124,12 @@ class ScratchStore:
         return path in shared or path.is_relative_to(self.files.task.folder)
 
     def _prepare(self, database: "ScratchDatabase") -> None:
+        from pytest_haulwork.scenarios.oldtables import create_old_tables
+
         task = self.files.task
         if findings := self.sandbox.built.faults_for(self.files):
             raise Fault.of(findings)
+        create_old_tables(database, self.files, self._setup)
         for file in self._setup:
             database.run(read_task_script(file, task.id))
         database.changes.read.clear()
