@@ -18,6 +18,9 @@ LOCKS_WITH_CATALOGS = f"""SELECT relation, mode FROM pg_catalog.pg_lock_status()
 _LOCKS_FOR_ROWS = ("AccessShareLock", "RowShareLock", "RowExclusiveLock")
 _TESTS_A_NAME = re.compile(r"to_reg|regclass|if\s+not\s+exists|_privilege|_size\s*\(", re.IGNORECASE)
 _NAMES_A_CATALOG = re.compile(r"information_schema|\bpg_(class|tables|views|matviews|indexes|stat)", re.IGNORECASE)
+# Neither leaves a lock: a caught error releases those of its block.
+LEAVES_NO_LOCK = re.compile(r"to_regclass|exception\s+when", re.IGNORECASE)
+_CATCHES_ERRORS = re.compile(r"exception\s+when", re.IGNORECASE)
 
 
 class Changes(Struct):
@@ -57,7 +60,7 @@ class Changes(Struct):
         """Note what its locks will not show."""
         if _TESTS_A_NAME.search(statement.text):
             self.note_words(statement)
-        if _NAMES_A_CATALOG.search(statement.text):
+        if _NAMES_A_CATALOG.search(statement.text) or _CATCHES_ERRORS.search(statement.text):
             self.may_have_used_all = True
         if statement.verb in ("grant", "revoke") and _grants_columns(statement):
             self.unseen = True

@@ -1,17 +1,19 @@
 """What a scenario has done to the warehouse, by the names of its relations, and undoing that."""
 
+import re
 from collections.abc import Callable, Collection, Iterable
 
 import psycopg
 from msgspec import Struct
 
-from pytest_haulwork.warehouse.changes import Changes
+from pytest_haulwork.warehouse.changes import LEAVES_NO_LOCK, Changes
 from pytest_haulwork.warehouse.images import Image, Name, Relation, Restorer
 from pytest_haulwork.warehouse.structures import (
     digests_of_other_objects,
     drop_other_objects,
     mend_in_place,
     newest_other_object,
+    read_functions,
     read_structures,
 )
 
@@ -76,6 +78,17 @@ class WarehouseState:
         self._note_sequences(self._restorer.take(sequences))
         effect.used |= effect.written
         return effect
+
+    def untraceable_names(self) -> set[str]:
+        """The functions and views that may meet a relation and leave no lock on it, and those that use them."""
+        views = [(name, one.query) for (_, name), one in self._built_structures.items() if one.query]
+        bodies = [(name.lower(), body.lower()) for name, body in (*views, *read_functions(self._restorer))]
+        names: set[str] = set()
+        found = {name for name, body in bodies if LEAVES_NO_LOCK.search(body)}
+        while found:
+            names |= found
+            found = {name for name, body in bodies if not found.isdisjoint(re.findall(r"\w+", body))} - names
+        return names
 
     def take_images(self, effect: Effect) -> dict[Name, Image]:
         return self._restorer.take(self._present(effect.written))

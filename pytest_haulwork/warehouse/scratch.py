@@ -53,6 +53,7 @@ class ScratchDatabase(Database):
         self.changes = Changes()
         self.log_in_again: Callable[[], Connection] | None = None  # for what only a new session forgets
         self.own_settings: set[str] = set()  # the names that any SQL so far has used, also in a function's body
+        self.untraceable_names: set[str] = set()  # of the functions and views whose locks do not tell all
         self.advice: Advice | None = None
         self.is_building = False
         self.on_locks: Callable[[list[Lock]], None] | None = None  # told what each transaction has used
@@ -216,6 +217,8 @@ class ScratchDatabase(Database):
         if not self.is_building:
             self.changes.note_statement(statement)
         text = statement.text.lower()
+        if self.untraceable_names and not self.untraceable_names.isdisjoint(re.findall(r"\w+", text)):
+            self.changes.may_have_used_all = True
         if "set" in text:
             self.own_settings.update(name.replace('"', "") for name in _OWN_SETTING.findall(text))
             self._has_set_seed |= "setseed" in text or statement.words[:2] == ["set", "seed"]

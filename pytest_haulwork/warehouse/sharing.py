@@ -135,7 +135,9 @@ class SharedDatabase(LayeredDatabase):
     @cached_property
     def _state(self) -> WarehouseState:
         self._end_session()
-        return WarehouseState(self.restorer, self.database.local_catalogs, self._changes_of_creating)
+        state = WarehouseState(self.restorer, self.database.local_catalogs, self._changes_of_creating)
+        self.database.untraceable_names = state.untraceable_names()
+        return state
 
     def _would_be_the_same(self, layer: _Layer) -> bool:
         """Whether running it now, on the visible layers, would meet just what it has met."""

@@ -24,8 +24,10 @@ _STRUCTURES = """SELECT c.oid, md5(concat_ws('|',
             pg_get_expr(polwithcheck, c.oid)) FROM pg_policy WHERE polrelid = c.oid ORDER BY polname),
         ARRAY(SELECT objsubid || description FROM pg_description
             WHERE objoid = c.oid AND classoid = c.tableoid ORDER BY 1),
+        ARRAY(SELECT obj_description(indexrelid, 'pg_class') FROM pg_index WHERE indrelid = c.oid ORDER BY 1),
         ARRAY(SELECT inhparent::regclass::text FROM pg_inherits WHERE inhrelid = c.oid ORDER BY 1),
-        (SELECT row(seqtypid, seqstart, seqincrement, seqmax, seqmin, seqcycle) FROM pg_sequence WHERE seqrelid = c.oid)
+        (SELECT row(seqtypid, seqstart, seqincrement, seqmax, seqmin, seqcycle, seqcache)
+            FROM pg_sequence WHERE seqrelid = c.oid)
     )),
     CASE WHEN relkind IN ('v', 'm') THEN pg_get_viewdef(c.oid) ELSE '' END,
     coalesce(array_to_string(reloptions, ', '), ''), relpages, reltuples,
@@ -39,11 +41,12 @@ _FORGET_STATISTICS = """DELETE FROM pg_statistic
 # What these hold is part of some relation's structure.
 _OF_TABLES = ("pg_class", "pg_attribute", "pg_attrdef", "pg_index", "pg_trigger", "pg_rewrite", "pg_policy")
 _OF_RELATIONS = {*_OF_TABLES, "pg_inherits", "pg_sequence", "pg_partitioned_table", "pg_depend"}
+_PUBLIC_SCHEMA = 2200  # its OID
 # A row's xmin tells that it was replaced. These catalogs also have rows that are no concern here.
 _DIGESTS = {
     "pg_type": f"pg_type WHERE oid >= {FIRST_USER_OID} AND typrelid = 0 AND typelem = 0",
     "pg_constraint": "pg_constraint WHERE conrelid = 0",
-    "pg_description": f"""pg_description WHERE objoid >= {FIRST_USER_OID}
+    "pg_description": f"""pg_description WHERE (objoid >= {FIRST_USER_OID} OR objoid = {_PUBLIC_SCHEMA})
         AND classoid IN ('pg_proc'::regclass, 'pg_type'::regclass, 'pg_namespace'::regclass)""",
     "pg_namespace": "pg_namespace WHERE nspname !~ '^pg_(toast_)?temp_'",
     "pg_database": "pg_database WHERE datname = current_database()",
@@ -76,6 +79,14 @@ def read_structures(restorer: Restorer, relations: Collection[Relation]) -> dict
     names = {relation.oid: relation.key for relation in relations if not relation.table}
     rows = restorer.ask(_STRUCTURES, list(names)) if names else []
     return {names[oid]: Structure(*parts) for oid, *parts in rows}
+
+
+def read_functions(restorer: Restorer) -> list[tuple[str, str]]:
+    """The name and the definition of each function or procedure that is no extension's."""
+    query = f"""SELECT proname, pg_get_functiondef(oid) FROM pg_proc p
+        WHERE oid >= {FIRST_USER_OID} AND prokind IN ('f', 'p')
+        AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = p.tableoid AND objid = p.oid AND deptype = 'e')"""
+    return restorer.run(query).fetchall()
 
 
 def mend_in_place(restorer: Restorer, relation: Relation, found: Structure, wanted: Structure) -> bool:

@@ -13,6 +13,7 @@ INSERT INTO items (name) VALUES ('seed');
 CREATE TABLE log (item int REFERENCES items);
 CREATE TABLE parts (n int) PARTITION BY LIST (n);
 CREATE TABLE part PARTITION OF parts DEFAULT;
+CREATE INDEX by_item ON log (item);
 CREATE TYPE mood AS ENUM ('glad');
 CREATE MATERIALIZED VIEW total AS SELECT count(*) FROM items;
 CREATE VIEW names AS SELECT name FROM items;
@@ -27,6 +28,8 @@ UNTOUCHED = """SELECT WHERE NOT (
     AND NOT EXISTS (TABLE log) AND NOT EXISTS (TABLE parts) AND (TABLE total) = 1 AND one() = 1
     AND enum_range(NULL::mood) = '{glad}' AND coalesce(to_regclass('made'), to_regclass('pg_temp.made')) IS NULL
     AND to_regnamespace('made') IS NULL AND to_regrole('made') IS NULL AND obj_description('items'::regclass) IS NULL
+    AND obj_description('by_item'::regclass) IS NULL AND obj_description(2200, 'pg_namespace') <> 'x'
+    AND (SELECT seqcache FROM pg_sequence WHERE seqrelid = 'items_id_seq'::regclass) = 1
     AND current_setting('search_path') = '"$user", public'
     AND (TABLE names) = 'seed' AND (SELECT reltuples FROM pg_class WHERE oid = 'log'::regclass) < 0
     AND current_setting('app.day', true) IS NULL AND NOT EXISTS (SELECT FROM pg_stats WHERE tablename = 'items')
@@ -49,6 +52,9 @@ CHANGES = [
     "INSERT INTO items (name) VALUES ('a'); REFRESH MATERIALIZED VIEW total",
     "GRANT SELECT ON items TO public",
     "COMMENT ON TABLE items IS 'x'",
+    "COMMENT ON INDEX by_item IS 'x'",
+    "COMMENT ON SCHEMA public IS 'x'",
+    "ALTER SEQUENCE items_id_seq CACHE 10",
     "GRANT SELECT (name) ON items TO public",
     "GRANT CREATE ON DATABASE dwh TO public",
     "SET app.day = '1'",
@@ -69,6 +75,27 @@ def test_nothing_reaches_the_next_scenario(project):
         files[f"{number}.sql"] = sql
         scenarios[f"s{number}"] = {"setup": ["untouched.sql", f"{number}.sql"]}
     project.run(route=OWN, task=task(RUN), ddl=WORLD, files=files, test={"scenarios": scenarios}).is_quiet()
+
+
+UNTRACEABLE = """
+CREATE TABLE items (n int);
+CREATE TABLE keys (id int PRIMARY KEY);
+CREATE FUNCTION has(name text) RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN count(to_regclass(name)); END';
+CREATE VIEW has_made AS SELECT has('made') AS n;
+CREATE FUNCTION is_taken() RETURNS int LANGUAGE plpgsql
+    AS 'BEGIN INSERT INTO keys VALUES (1); RETURN 0; EXCEPTION WHEN unique_violation THEN RETURN 1; END';
+"""
+
+
+@pytest.mark.parametrize("query", ["SELECT n FROM has_made", "SELECT is_taken()"])
+def test_a_function_that_leaves_no_lock_meets_no_other_tasks_work(project, query):
+    files = {
+        "a.sql": f"INSERT INTO items {query}",
+        "/routes/shop/public/aaa/haulwork.yaml": task(RUN),
+        "/routes/shop/public/aaa/a.sql": "CREATE TABLE made (); INSERT INTO keys VALUES (1)",
+    }
+    test = {"scenarios": {"alone": {"expect": {"rows": [{"n": 0}]}}}}
+    project.run(route=OWN, task=task(RUN), ddl=UNTRACEABLE, files=files, test=test).is_quiet()
 
 
 def test_each_file_commits(project):
