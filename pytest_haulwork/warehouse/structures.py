@@ -47,7 +47,7 @@ _DIGESTS = {
     "pg_type": f"pg_type WHERE oid >= {FIRST_USER_OID} AND typrelid = 0 AND typelem = 0",
     "pg_constraint": "pg_constraint WHERE conrelid = 0",
     "pg_description": f"""pg_description WHERE (objoid >= {FIRST_USER_OID} OR objoid = {_PUBLIC_SCHEMA})
-        AND classoid IN ('pg_proc'::regclass, 'pg_type'::regclass, 'pg_namespace'::regclass)""",
+        AND classoid <> 'pg_class'::regclass""",
     "pg_namespace": "pg_namespace WHERE nspname !~ '^pg_(toast_)?temp_'",
     "pg_database": "pg_database WHERE datname = current_database()",
 }

@@ -28,7 +28,7 @@ UNTOUCHED = """SELECT WHERE NOT (
     AND NOT EXISTS (TABLE log) AND NOT EXISTS (TABLE parts) AND (TABLE total) = 1 AND one() = 1
     AND enum_range(NULL::mood) = '{glad}' AND coalesce(to_regclass('made'), to_regclass('pg_temp.made')) IS NULL
     AND to_regnamespace('made') IS NULL AND to_regrole('made') IS NULL AND obj_description('items'::regclass) IS NULL
-    AND obj_description('by_item'::regclass) IS NULL AND obj_description(2200, 'pg_namespace') <> 'x'
+    AND NOT EXISTS (SELECT FROM pg_description WHERE description = 'x')
     AND (SELECT seqcache FROM pg_sequence WHERE seqrelid = 'items_id_seq'::regclass) = 1
     AND current_setting('search_path') = '"$user", public'
     AND (TABLE names) = 'seed' AND (SELECT reltuples FROM pg_class WHERE oid = 'log'::regclass) < 0
@@ -53,6 +53,7 @@ CHANGES = [
     "GRANT SELECT ON items TO public",
     "COMMENT ON TABLE items IS 'x'",
     "COMMENT ON INDEX by_item IS 'x'",
+    "COMMENT ON CONSTRAINT items_pkey ON items IS 'x'",
     "COMMENT ON SCHEMA public IS 'x'",
     "ALTER SEQUENCE items_id_seq CACHE 10",
     "GRANT SELECT (name) ON items TO public",
