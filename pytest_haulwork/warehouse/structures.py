@@ -15,7 +15,7 @@ _STRUCTURES = """SELECT c.oid, md5(concat_ws('|',
             attstattarget, attstorage) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
         ARRAY(SELECT adnum || pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = c.oid ORDER BY 1),
         ARRAY(SELECT conname || pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = c.oid ORDER BY 1),
-        ARRAY(SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = c.oid ORDER BY 1),
+        ARRAY(SELECT pg_get_indexdef(indexrelid) || indisclustered FROM pg_index WHERE indrelid = c.oid ORDER BY 1),
         CASE WHEN relhastriggers THEN nullif(ARRAY(SELECT pg_get_triggerdef(oid) || tgenabled::text FROM pg_trigger
             WHERE tgrelid = c.oid AND (NOT tgisinternal OR tgenabled <> 'O') ORDER BY 1), '{}') END,
         CASE WHEN relhasrules THEN nullif(ARRAY(SELECT pg_get_ruledef(oid) FROM pg_rewrite

@@ -30,6 +30,7 @@ UNTOUCHED = """SELECT WHERE NOT (
     AND to_regnamespace('made') IS NULL AND to_regrole('made') IS NULL AND obj_description('items'::regclass) IS NULL
     AND NOT EXISTS (SELECT FROM pg_description WHERE description = 'x')
     AND (SELECT seqcache FROM pg_sequence WHERE seqrelid = 'items_id_seq'::regclass) = 1
+    AND NOT EXISTS (SELECT FROM pg_index WHERE indisclustered)
     AND current_setting('search_path') = '"$user", public'
     AND (TABLE names) = 'seed' AND (SELECT reltuples FROM pg_class WHERE oid = 'log'::regclass) < 0
     AND current_setting('app.day', true) IS NULL AND NOT EXISTS (SELECT FROM pg_stats WHERE tablename = 'items')
@@ -54,6 +55,7 @@ CHANGES = [
     "COMMENT ON TABLE items IS 'x'",
     "COMMENT ON INDEX by_item IS 'x'",
     "COMMENT ON CONSTRAINT items_pkey ON items IS 'x'",
+    "CLUSTER log USING by_item",
     "COMMENT ON SCHEMA public IS 'x'",
     "ALTER SEQUENCE items_id_seq CACHE 10",
     "GRANT SELECT (name) ON items TO public",
