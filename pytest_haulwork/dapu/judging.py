@@ -152,8 +152,13 @@ def _trespasses(task: Task, job: JobEnded) -> Iterator[Finding]:
         yield Finding(_place_of(task, job), f"under dapu, the task {excerpt(deed)}, though the test is offline", remedy)
 
 
+def log_lines(errors: list[str]) -> list[str]:
+    """The errors that dapu has logged, each once and on one line."""
+    return list(dict.fromkeys(excerpt(" ".join(line.split()), 300) for line in errors))
+
+
 def _failure(task: Task, job: JobEnded) -> Finding:
-    lines = list(dict.fromkeys(excerpt(" ".join(line.split()), 300) for line in job.errors))
+    lines = log_lines(job.errors)
     remedy = "correct what dapu names"
     if any("openpyxl" in line for line in lines):
         remedy = "install openpyxl beside dapu, which needs it for workbooks but does not bring it"

@@ -15,7 +15,7 @@ from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.dapu import refusals
 from pytest_haulwork.dapu.driver import messages
 from pytest_haulwork.dapu.driver.messages import Deployed, NightEnded, Refusal
-from pytest_haulwork.dapu.judging import PLACE
+from pytest_haulwork.dapu.judging import PLACE, log_lines
 from pytest_haulwork.dapu.night import NAME
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.scenarios.origins import Origin
@@ -163,4 +163,4 @@ def _unless_following(files: TaskFiles, outcome: Outcome, causes: dict[str, Outc
 
 
 def _shown(errors: list[str]) -> tuple[str, ...]:
-    return tuple(excerpt(" ".join(line.split()), 300) for line in list(dict.fromkeys(errors))[:_SHOWN])
+    return tuple(log_lines(errors)[:_SHOWN])
