@@ -10,11 +10,7 @@ from pytest_haulwork.actions.replies.pointers import missing_file
 from pytest_haulwork.actions.restapi.action import run_restapi
 from pytest_haulwork.actions.sql.runsql import run_runsql
 from pytest_haulwork.core.findings import OnlyInProduction
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.filecopy import FileCopy
-from pytest_haulwork.definitions.actions.history import History
-from pytest_haulwork.definitions.actions.imports import Import
-from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.definitions.actions import Action, FileCopy, History, Import, Shadow
 from pytest_haulwork.definitions.keys.task import REPLACEABLE_ACTIONS
 from pytest_haulwork.http import auth
 

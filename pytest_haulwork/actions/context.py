@@ -14,11 +14,10 @@ from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, Position
 from pytest_haulwork.core.log import LOGGER
 from pytest_haulwork.database.tables.table import Table
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
-from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
+from pytest_haulwork.definitions.actions import Action, Column, JsonLoad
 from pytest_haulwork.definitions.expressions.reads import FieldSearch, keys_of
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.http.auth import AuthFactory
 from pytest_haulwork.http.client import Exchange

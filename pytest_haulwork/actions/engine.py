@@ -22,8 +22,8 @@ from pytest_haulwork.core.findings import (
     SetupFault,
     short_path,
 )
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import Action
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.auth import BUILT_IN
 
 

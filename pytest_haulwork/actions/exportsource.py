@@ -9,7 +9,7 @@ from pytest_haulwork.core.findings import Position
 
 if TYPE_CHECKING:
     from pytest_haulwork.database.sql.scripts import Script
-    from pytest_haulwork.definitions.actions.imports import Export
+    from pytest_haulwork.definitions.actions import Export
 
 
 class ExportedRows(Struct, frozen=True):

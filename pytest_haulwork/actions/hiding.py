@@ -96,7 +96,7 @@ def stored_hidden_values(files: TaskFiles, database: "Database", text: str, *, i
 
 def hidden_fields(files: TaskFiles) -> "HiddenFields":
     """Return which values a task's output hides. The code for that is imported only once a value must be judged."""
-    from pytest_haulwork.definitions.analysis.hiddenfields import hidden_fields_of
+    from pytest_haulwork.definitions.analysis.secrets import hidden_fields_of
 
     return hidden_fields_of(files)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pytest_haulwork.core.textfiles import replace_file
-from pytest_haulwork.definitions.actions.base import Place
+from pytest_haulwork.definitions.actions import Place
 from pytest_haulwork.definitions.project import Project
 
 

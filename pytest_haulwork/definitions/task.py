@@ -10,15 +10,26 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Position
-from pytest_haulwork.definitions.actions.base import Action, ActionOwner, Place, SqlFile
-from pytest_haulwork.definitions.actions.filecopy import FileCopy, read_filecopy
-from pytest_haulwork.definitions.actions.history import read_history
-from pytest_haulwork.definitions.actions.imports import Import, read_excel, read_export
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad, read_json_load
-from pytest_haulwork.definitions.actions.restapi import RestApi, read_restapi, runner_of
-from pytest_haulwork.definitions.actions.runsql import SqlAction, read_runsql
-from pytest_haulwork.definitions.actions.shadow import Shadow, read_shadow
+from pytest_haulwork.definitions.actions import (
+    Action,
+    ActionOwner,
+    FileCopy,
+    Import,
+    JsonLoad,
+    Place,
+    Shadow,
+    SqlAction,
+    SqlFile,
+    read_excel,
+    read_export,
+    read_filecopy,
+    read_history,
+    read_json_load,
+    read_runsql,
+    read_shadow,
+)
 from pytest_haulwork.definitions.keys.task import PARTS_OF_THE_DAY, REPLACEABLE_ACTIONS
+from pytest_haulwork.definitions.restapi import RestApi, read_restapi, runner_of
 from pytest_haulwork.definitions.schemacheck.validation import check_action
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.taskid import TaskId

@@ -11,9 +11,9 @@ from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.contracts.rows.cells import read_json_rows
 from pytest_haulwork.core.findings import short_path
-from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.analysis.given import sources_of
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import TEST_FILE
 from pytest_haulwork.definitions.testfiles.testfile import checksum_of_replies
 from pytest_haulwork.definitions.yamledit import yaml_on_one_line

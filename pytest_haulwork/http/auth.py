@@ -14,9 +14,9 @@ from pytest_haulwork.core.environment import is_in_ci
 from pytest_haulwork.core.findings import Fault, Finding, Position, RequestFault
 from pytest_haulwork.core.masking import Secrets, excerpt
 from pytest_haulwork.core.secretnames import names_a_secret
-from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.expressions.templates import Lookup
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.building import FORM, RequestBuilder, basic_credentials, checked_url, with_header
 from pytest_haulwork.http.messages import Reply, Request, encoded, with_params
 from pytest_haulwork.rules.codes import rule

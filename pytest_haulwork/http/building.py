@@ -10,8 +10,8 @@ from urllib.parse import quote, quote_plus, unquote
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, UnbuildableRequest
 from pytest_haulwork.core.masking import excerpt, show
-from pytest_haulwork.definitions.actions.restapi import RequestSpec, Setting
 from pytest_haulwork.definitions.expressions.templates import Escape, Lookup, TemplateError, template
+from pytest_haulwork.definitions.restapi import RequestSpec, Setting
 from pytest_haulwork.http.messages import Request, encoded, in_query, origin_of, sendable, split_origin, with_query
 
 FORM = "application/x-www-form-urlencoded"

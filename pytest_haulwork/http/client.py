@@ -15,7 +15,7 @@ from pytest_haulwork.core.causes import without_urls_and_numbers
 from pytest_haulwork.core.findings import Fault, Position, RequestFault
 from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets
 from pytest_haulwork.core.secretnames import names_a_secret
-from pytest_haulwork.definitions.actions.restapi import RequestSpec
+from pytest_haulwork.definitions.restapi import RequestSpec
 from pytest_haulwork.http.auth import Authenticator
 from pytest_haulwork.http.messages import Reply, Request, Transport, TransportError, split_origin
 from pytest_haulwork.http.redirects import follow

@@ -8,9 +8,9 @@ from msgspec import Struct
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets
 from pytest_haulwork.core.secretnames import names_a_secret
-from pytest_haulwork.definitions.actions.restapi import RestApi, Setting
 from pytest_haulwork.definitions.analysis.secrets import holds_secret, secrets_in_text
 from pytest_haulwork.definitions.expressions.templates import template
+from pytest_haulwork.definitions.restapi import RestApi, Setting
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.window import WINDOW_NAMES
 

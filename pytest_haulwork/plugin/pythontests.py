@@ -11,8 +11,7 @@ from pytest_haulwork.actions.outcome import Outcome, blocker_among, requests_sec
 from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.database.tables.table import rows_as_dicts
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.testfiles.fakes import Fake
-from pytest_haulwork.definitions.testfiles.testfile import Scenario
+from pytest_haulwork.definitions.testfiles.testfile import Fake, Scenario
 from pytest_haulwork.http.fakes.matching import FakeIndex
 from pytest_haulwork.plugin.fixtures import own_database
 from pytest_haulwork.plugin.state import State, state_of

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from pytest_haulwork.core.findings import Finding, nearest, suggest
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
-from pytest_haulwork.definitions.columns.kinds import COMMON_TYPES, KINDS
+from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.columns.moments import Moment
 from pytest_haulwork.definitions.columns.texts import TEXT
-from pytest_haulwork.definitions.columns.types import TYPE_SYNTAX
+from pytest_haulwork.definitions.columns.types import COMMON_TYPES, KINDS, TYPE_SYNTAX
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.sqlnames import WrittenName, sql_name
 from pytest_haulwork.definitions.task import Task

@@ -6,8 +6,7 @@ from pytest_haulwork.core.findings import Fault, Finding, Position, counted, sug
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.contract import Contract, OdcsFile
-from pytest_haulwork.definitions.testfiles.requirements import Freshness
+from pytest_haulwork.definitions.testfiles.contract import Contract, Freshness, OdcsFile
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.layout import check_exists
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted, suggest
-from pytest_haulwork.definitions.actions.imports import Export
+from pytest_haulwork.definitions.actions import Export
 from pytest_haulwork.definitions.analysis.exportquery import WATERMARK, ExportQuery, Order
 from pytest_haulwork.rules.codes import rule
 

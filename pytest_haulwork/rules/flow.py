@@ -4,13 +4,9 @@ import os
 from collections.abc import Iterator
 
 from pytest_haulwork.core.findings import Finding, suggest
-from pytest_haulwork.definitions.actions.base import Action, Place, Pointer
-from pytest_haulwork.definitions.actions.filecopy import FileCopy
-from pytest_haulwork.definitions.actions.imports import Import
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.actions.runsql import SqlAction
+from pytest_haulwork.definitions.actions import Action, FileCopy, Import, JsonLoad, Place, Pointer, SqlAction
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import rule
 

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, suggest
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import Action, JsonLoad
 from pytest_haulwork.definitions.keys.task import ACTIONS, REPLACEABLE_ACTIONS, STATUSES
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.rules.codes import rule, with_level
 from pytest_haulwork.rules.columns import check_load
 from pytest_haulwork.rules.flow import check_flow

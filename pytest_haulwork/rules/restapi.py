@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 
 from pytest_haulwork.core.findings import Finding, Position, short_path, suggest
-from pytest_haulwork.definitions.actions.restapi import RequestSpec, RestApi
 from pytest_haulwork.definitions.analysis.secrets import literal_secrets
 from pytest_haulwork.definitions.expressions.paths import PathError, json_path
 from pytest_haulwork.definitions.expressions.templates import TemplateError, template
-from pytest_haulwork.definitions.keys.route import AUTH_KEYS
+from pytest_haulwork.definitions.keys.task import AUTH_KEYS
 from pytest_haulwork.definitions.pagination import TYPES, Pagination
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RequestSpec, RestApi
 from pytest_haulwork.definitions.window import WINDOW_NAMES
 from pytest_haulwork.definitions.yamlfile import Map
 from pytest_haulwork.rules.codes import rule

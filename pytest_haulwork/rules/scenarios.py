@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pytest_haulwork.core.findings import Finding, Position, counted, suggest
-from pytest_haulwork.definitions.actions.imports import Export
+from pytest_haulwork.definitions.actions import Export
 from pytest_haulwork.definitions.analysis.given import Planner, Source, circle_through, source_named_by
-from pytest_haulwork.definitions.keys.tests import RECORDING_FORMAT
+from pytest_haulwork.definitions.keys.files import RECORDING_FORMAT
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.definitions.window import Length, Window, utc_now

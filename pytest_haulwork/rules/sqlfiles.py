@@ -8,11 +8,9 @@ from functools import lru_cache
 from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.findings import Fault, Finding, Position, suggest
 from pytest_haulwork.core.textfiles import read_text
-from pytest_haulwork.definitions.actions.base import Action, SqlFile
-from pytest_haulwork.definitions.actions.imports import Export
-from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.actions.runsql import COLUMN_LISTS, SqlAction
+from pytest_haulwork.definitions.actions import COLUMN_LISTS, Action, Export, SqlAction, SqlFile
 from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.window import WINDOW_NAMES
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.ignoring import check_comments

@@ -7,11 +7,11 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Finding, counted
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.analysis.windowuse import TimeUse, has_both_ends, time_uses, windowed_actions
 from pytest_haulwork.definitions.expressions.templates import template
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.window import DAY, Window, midnight_before, parse_time, parse_utc
 from pytest_haulwork.rules.codes import rule

@@ -11,8 +11,7 @@ from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.sql.runsql import scripts_of
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.database.sql.scripts import Script
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.definitions.actions import Action, Shadow
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.dapu.schedule import check_dependency_tables, may_run_twice

@@ -6,7 +6,7 @@ from contextlib import closing
 from pytest_haulwork.actions.context import RunState
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import Finding
-from pytest_haulwork.definitions.actions.base import Action
+from pytest_haulwork.definitions.actions import Action
 from pytest_haulwork.definitions.expressions.reads import as_jmespath
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Scenario

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pytest_haulwork.core.findings import DataFault, Fault
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.actions import Action, JsonLoad
 from pytest_haulwork.scenarios.origins import Origin, combine_origins
 from pytest_haulwork.scenarios.run import ScenarioRun
 

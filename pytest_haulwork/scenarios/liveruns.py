@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.scenarios.checking import Outcomes
 

@@ -11,8 +11,7 @@ from pytest_haulwork.database.sql.database import Database
 from pytest_haulwork.database.sql.nameindex import NameIndex
 from pytest_haulwork.database.sql.names import quoted_table
 from pytest_haulwork.database.sql.scripts import Script, read_task_script
-from pytest_haulwork.definitions.actions.base import SqlFile
-from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.definitions.actions import Shadow, SqlFile
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.task import Task
 

@@ -6,13 +6,13 @@ from pytest_haulwork.contracts.table.references import target_columns
 from pytest_haulwork.contracts.table.scenario import ScenarioTableChecks
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.core.hiding import HiddenFields
-from pytest_haulwork.definitions.analysis.hiddenfields import column_feeds
 from pytest_haulwork.definitions.analysis.references import references_of
+from pytest_haulwork.definitions.analysis.secrets import column_feeds
 from pytest_haulwork.definitions.analysis.windowuse import windowed_actions
 from pytest_haulwork.definitions.expressions.reads import keys_of
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.sqlnames import sql_name
-from pytest_haulwork.definitions.testfiles.requirements import Reference
+from pytest_haulwork.definitions.testfiles.contract import Reference
 from pytest_haulwork.scenarios.origins import Origin
 from pytest_haulwork.scenarios.run import ScenarioRun
 

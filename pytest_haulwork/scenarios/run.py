@@ -12,11 +12,9 @@ from pytest_haulwork.actions.engine import OutcomePolicy, attempt, run_task, ski
 from pytest_haulwork.actions.outcome import Outcome, blocker_among
 from pytest_haulwork.actions.sql.runsql import scripts_of
 from pytest_haulwork.core.findings import Fault, Finding, NotRun, counted
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.actions.runsql import SqlAction
+from pytest_haulwork.definitions.actions import Action, JsonLoad, SqlAction
 from pytest_haulwork.definitions.analysis.given import Plan, Source
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.testfiles.testfile import Params, Scenario
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.scenarios.origins import Blame, Origin, TaskRows, TestedOn, combine_origins, judge_fault

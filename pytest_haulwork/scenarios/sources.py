@@ -10,8 +10,7 @@ from pytest_haulwork.actions.exportsource import ExportedRows
 from pytest_haulwork.actions.imports.values import as_dapu_reads
 from pytest_haulwork.core.findings import Fault, SetupFault, suggest
 from pytest_haulwork.database.sql.scripts import Script
-from pytest_haulwork.definitions.actions.base import SqlFile
-from pytest_haulwork.definitions.actions.imports import Export
+from pytest_haulwork.definitions.actions import Export, SqlFile
 from pytest_haulwork.definitions.analysis.exportquery import ExportQuery
 from pytest_haulwork.definitions.analysis.given import Source
 from pytest_haulwork.definitions.project import TaskFiles

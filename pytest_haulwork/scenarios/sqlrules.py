@@ -4,9 +4,7 @@ from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.sql.runsql import scripts_of
 from pytest_haulwork.core.findings import counted
 from pytest_haulwork.database.sql.names import quoted_table
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.runsql import SqlAction
+from pytest_haulwork.definitions.actions import Action, JsonLoad, SqlAction
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.scenarios.store import ScratchStore
 

@@ -11,7 +11,7 @@ from pytest_haulwork.database.sql.names import quoted_table
 from pytest_haulwork.database.sql.scripts import read_task_script
 from pytest_haulwork.database.tables.memory import fits_in_memory
 from pytest_haulwork.database.tables.table import Table
-from pytest_haulwork.definitions.actions.base import SqlFile
+from pytest_haulwork.definitions.actions import SqlFile
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Scenario

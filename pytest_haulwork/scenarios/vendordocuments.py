@@ -12,8 +12,8 @@ from pytest_haulwork.contracts.schemas.changes import SchemaVersion, schema_chan
 from pytest_haulwork.contracts.schemas.documents import Unchecked, locate_beside
 from pytest_haulwork.core.findings import Fault, short_path
 from pytest_haulwork.core.textfiles import replace_file
-from pytest_haulwork.definitions.actions.restapi import ApiDocument
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import ApiDocument
 from pytest_haulwork.rules.ignoring import is_ignored
 from pytest_haulwork.scenarios.session import Session
 

@@ -17,7 +17,7 @@ from pytest_haulwork.core.patterns import UnportablePattern, compile_portable
 from pytest_haulwork.database.sql.database import Database, connect
 from pytest_haulwork.database.tables.postgres import PostgresTable
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.requirements import Requirement
+from pytest_haulwork.definitions.testfiles.contract import Requirement
 from pytest_haulwork.definitions.yamlfile import empty_map
 
 HERE = Position("contract")

@@ -8,7 +8,7 @@ from pytest_haulwork.actions.exportsource import ExportSource
 from pytest_haulwork.actions.imports.export import load_no_rows, query_of, read_rows, run_export
 from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NoDatabase, suggest
 from pytest_haulwork.database.tables.table import Table
-from pytest_haulwork.definitions.actions.imports import Export, Import
+from pytest_haulwork.definitions.actions import Export, Import
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.dapu.table import all_keys
 

@@ -22,7 +22,7 @@ from pytest_haulwork.database.sql.errors import reason_of
 from pytest_haulwork.database.sql.scripts import Script, read_task_script
 from pytest_haulwork.database.tables.load import Batch, Load, Removals, RowOrigins, Stored
 from pytest_haulwork.database.tables.table import Layout
-from pytest_haulwork.definitions.actions.imports import Export
+from pytest_haulwork.definitions.actions import Export
 from pytest_haulwork.definitions.analysis.exportquery import WATERMARK, ExportQuery
 from pytest_haulwork.definitions.columns.types import ColumnType, column_type
 from pytest_haulwork.definitions.task import Task

@@ -14,7 +14,7 @@ from pytest_haulwork.core.findings import Fault, Finding, NoDatabase, NothingToD
 from pytest_haulwork.database.tables.load import Load, Stored
 from pytest_haulwork.database.tables.refusals import Doubt
 from pytest_haulwork.database.tables.table import Table
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.rules.codes import rule
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from pytest_haulwork.actions.load.steps import DataFinding
 from pytest_haulwork.core.findings import counted, listing
 from pytest_haulwork.database.tables.load import Batch
 from pytest_haulwork.database.tables.table import Matches, Reader, Staged
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.expressions.reads import Read, Steps
 from pytest_haulwork.rules.codes import rule

@@ -15,12 +15,11 @@ from pytest_haulwork.core.masking import hide_value, show_value
 from pytest_haulwork.database.tables.load import Batch, LoadColumn, RowOrigins
 from pytest_haulwork.database.tables.refusals import cannot_hold
 from pytest_haulwork.database.tables.table import TableColumn
-from pytest_haulwork.definitions.actions.jsonload import Column
+from pytest_haulwork.definitions.actions import Column
 from pytest_haulwork.definitions.columns.kind import BadValue, types_in
-from pytest_haulwork.definitions.columns.moments import DATE, TIME, TIMESTAMP, TIMESTAMPTZ
+from pytest_haulwork.definitions.columns.moments import DATE, TIME, TIMESTAMP, TIMESTAMPTZ, guess_format
 from pytest_haulwork.definitions.columns.numbers import DECIMAL, as_number
 from pytest_haulwork.definitions.columns.texts import TEXT
-from pytest_haulwork.definitions.columns.timeformats import guess_format
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.wording import with_own_runner

@@ -10,7 +10,7 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.load.steps import Findings
 from pytest_haulwork.core.masking import show_value
 from pytest_haulwork.database.tables.table import Matches, Reader, Staged
-from pytest_haulwork.definitions.columns.isotime import read_moment
+from pytest_haulwork.definitions.columns.moments import read_moment
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.wording import with_own_runner
 

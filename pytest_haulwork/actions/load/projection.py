@@ -10,7 +10,7 @@ import msgspec
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.database.tables.table import TableColumn
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.expressions.reads import as_jmespath, keys_of

@@ -9,7 +9,7 @@ from pytest_haulwork.actions.load.columnreader import ColumnReader
 from pytest_haulwork.actions.replies.index import Entry
 from pytest_haulwork.database.tables.load import Batch, RowOrigins
 from pytest_haulwork.database.tables.table import TableColumn
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.columns.documents import JSON
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from pytest_haulwork.core.findings import DataFault, Fault, Finding, counted, sh
 from pytest_haulwork.core.masking import excerpt, show, show_value
 from pytest_haulwork.database.tables.load import Batch, Removals
 from pytest_haulwork.database.tables.table import Layout
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.expressions.reads import FieldSearch, first_missing
 from pytest_haulwork.definitions.task import Task

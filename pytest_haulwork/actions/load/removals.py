@@ -9,8 +9,8 @@ from pytest_haulwork.actions.replies.datafiles import PART_SIZE
 from pytest_haulwork.actions.replies.index import Entry
 from pytest_haulwork.database.tables.load import Batch, Markers, Removals, Selectors
 from pytest_haulwork.database.tables.table import Layout
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
-from pytest_haulwork.definitions.expressions.deletion import Deletion
+from pytest_haulwork.definitions.actions import Column, JsonLoad
+from pytest_haulwork.definitions.expressions.paths import Deletion
 
 _ONCE = (None,)  # stands for the children where a record, or its params, gives a single row
 

@@ -42,10 +42,9 @@ from pytest_haulwork.actions.replies.reads import (
 from pytest_haulwork.actions.replies.statefolder import LoadNote, Manifest, RunFolder, StateFolder, path_in_project
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core.findings import Fault, Finding, short_path
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import Action, JsonLoad
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.window import Window
 

@@ -12,7 +12,7 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, short_path
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.actions import JsonLoad
 
 PARTIAL = ".partial"
 INDEX_START = b'[\n{"file":'  # as `write_index` begins one that lists anything

@@ -12,11 +12,9 @@ from pathlib import Path
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core.findings import Fault, short_path
-from pytest_haulwork.definitions.actions.base import Action, Place, Pointer
-from pytest_haulwork.definitions.actions.filecopy import FileCopy
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad, Place, Pointer
 from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import DEFINITION_FILE, Task
 from pytest_haulwork.rules.flow import pointers_of
 

@@ -15,10 +15,10 @@ from pytest_haulwork.actions.replies.index import Entry
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, short_path
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.analysis.windowuse import appends_by_window
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.http.variables import uses_of
 

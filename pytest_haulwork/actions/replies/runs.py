@@ -13,9 +13,7 @@ from pytest_haulwork.actions.replies.reads import Read, check_window
 from pytest_haulwork.actions.replies.statefolder import KEPT_FOR, Manifest, RunFolder, path_in_project
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core.findings import Fault, short_path
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.filecopy import FileCopy
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad
 from pytest_haulwork.definitions.analysis.windowuse import windowed_actions
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.window import Window

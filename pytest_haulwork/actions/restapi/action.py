@@ -8,7 +8,7 @@ from typing import BinaryIO
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.replies.index import mark_partial
 from pytest_haulwork.actions.restapi.fetching import Fetched, Fetcher
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.restapi import RestApi
 
 
 def run_restapi(context: ActionContext, fetch: RestApi) -> None:

@@ -17,8 +17,8 @@ from pytest_haulwork.actions.restapi.replyerrors import Fields, ReplyErrors, che
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, RequestFault, counted
 from pytest_haulwork.core.textfiles import MEGABYTE
-from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.expressions.templates import template
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.auth import AuthContext
 from pytest_haulwork.http.building import RequestBuilder
 from pytest_haulwork.http.client import Client, Exchange

@@ -21,11 +21,11 @@ from pytest_haulwork.core.causes import cause_of
 from pytest_haulwork.core.findings import Fault, Finding, NothingToDo, RequestFault, counted
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.database.sql.scripts import read_task_script
-from pytest_haulwork.definitions.actions.base import SqlFile
-from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
+from pytest_haulwork.definitions.actions import SqlFile
 from pytest_haulwork.definitions.analysis.secrets import secret_params
 from pytest_haulwork.definitions.analysis.windowuse import names_in_request
 from pytest_haulwork.definitions.expressions.paths import json_path
+from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.http.client import StatusFault, Stopped
 from pytest_haulwork.http.paging.envelope import Envelope
 from pytest_haulwork.rules.codes import rule

@@ -13,10 +13,10 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, RequestFault, listing
 from pytest_haulwork.core.masking import excerpt, show_value
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RequestSpec, RestApi
+from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.expressions.reads import as_jmespath
+from pytest_haulwork.definitions.restapi import RequestSpec, RestApi
 from pytest_haulwork.http.client import cause_of_failure, refuses_credentials, remedy_for_refusal
 from pytest_haulwork.http.decoding.content import Csv, Ndjson, format_of
 from pytest_haulwork.http.messages import Reply, Request

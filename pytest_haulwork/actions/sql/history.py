@@ -6,7 +6,7 @@ from pytest_haulwork.core.masking import show_value
 from pytest_haulwork.database.catalog.snapshot import describe_table
 from pytest_haulwork.database.sql.names import quoted_table
 from pytest_haulwork.database.sql.scripts import Script
-from pytest_haulwork.definitions.actions.history import History
+from pytest_haulwork.definitions.actions import History
 from pytest_haulwork.definitions.sqlnames import WrittenName
 from pytest_haulwork.rules.codes import rule
 

@@ -2,8 +2,7 @@
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.database.sql.scripts import Script, read_task_script
-from pytest_haulwork.definitions.actions.base import SqlFile
-from pytest_haulwork.definitions.actions.runsql import RunSql, SqlAction
+from pytest_haulwork.definitions.actions import RunSql, SqlAction, SqlFile
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.window import Window
 

@@ -13,8 +13,7 @@ from pytest_haulwork.database.sql.database import Cursor
 from pytest_haulwork.database.sql.lockwait import with_brief_lock_waits
 from pytest_haulwork.database.sql.names import quoted
 from pytest_haulwork.database.sql.scripts import Script
-from pytest_haulwork.definitions.actions.base import SqlFile
-from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.definitions.actions import Shadow, SqlFile
 from pytest_haulwork.rules.codes import rule
 
 _KINDS = {"r": "TABLE", "v": "VIEW", "m": "MATERIALIZED VIEW"}

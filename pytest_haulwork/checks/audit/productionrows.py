@@ -15,7 +15,7 @@ from pytest_haulwork.database.sql.names import quoted, text_literal
 from pytest_haulwork.database.tables.postgres import PostgresTable
 from pytest_haulwork.database.tables.statements import parse_rows
 from pytest_haulwork.database.tables.table import Row
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.actions import JsonLoad
 
 # A table without an index on its key is scanned once for each.
 _RECORDS_IN_A_QUERY = 50_000

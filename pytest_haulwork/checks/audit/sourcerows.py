@@ -9,9 +9,7 @@ from pytest_haulwork.contracts.rows.cells import as_json_value
 from pytest_haulwork.contracts.rows.diff import RowPart, compare_rows, stored_parts
 from pytest_haulwork.database.tables.load import Markers
 from pytest_haulwork.database.tables.table import Row, TableColumn
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.runsql import SqlAction
+from pytest_haulwork.definitions.actions import Action, JsonLoad, SqlAction
 from pytest_haulwork.definitions.task import Task
 
 

@@ -31,7 +31,7 @@ from pytest_haulwork.database.warehouse.build import run_setup
 from pytest_haulwork.database.warehouse.databases import Warehouse
 from pytest_haulwork.database.warehouse.layers import LayeredDatabase
 from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
-from pytest_haulwork.definitions.actions.imports import Export
+from pytest_haulwork.definitions.actions import Export
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.rules.codes import is_fatal
 from pytest_haulwork.rules.dapu.meta import meta_schema_of

@@ -17,13 +17,10 @@ from pytest_haulwork.checks.dapu.projectcopy import ProjectCopy
 from pytest_haulwork.checks.dapu.scope import given_workbook, workbook_name
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, NothingToDo, SetupFault
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.filecopy import FileCopy
-from pytest_haulwork.definitions.actions.imports import Excel, Export
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
+from pytest_haulwork.definitions.actions import Action, Excel, Export, FileCopy, JsonLoad
 from pytest_haulwork.definitions.expressions.templates import template
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply, Request, TransportError, split_origin

@@ -18,7 +18,7 @@ from pytest_haulwork.database.catalog.diff import diff_snapshots
 from pytest_haulwork.database.catalog.snapshot import take_snapshot
 from pytest_haulwork.database.catalog.wording import mismatch
 from pytest_haulwork.database.warehouse.layers import LayeredDatabase
-from pytest_haulwork.definitions.actions.imports import Export
+from pytest_haulwork.definitions.actions import Export
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.scenarios.result import check_rows_and_requests
 

@@ -13,7 +13,7 @@ from pytest_haulwork.checks.dapu.projectcopy import ProjectCopy
 from pytest_haulwork.checks.dapu.scope import is_judged_by_dapu
 from pytest_haulwork.database.sql.names import quoted_table
 from pytest_haulwork.database.warehouse.layers import LayeredDatabase
-from pytest_haulwork.definitions.actions.imports import Excel
+from pytest_haulwork.definitions.actions import Excel
 from pytest_haulwork.definitions.analysis.given import Source
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import Task

@@ -11,9 +11,8 @@ import yaml
 from pytest_haulwork.checks.dapu.serverwide import without_server_wide
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.database.tables.fromcols import table_from_cols
-from pytest_haulwork.definitions.conf import DATABASE_FILES, FOLDER_FILE
 from pytest_haulwork.definitions.keys.task import PARTS_OF_THE_DAY
-from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.project import DATABASE_FILES, FOLDER_FILE, Project, TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE
 from pytest_haulwork.rules.dapu.project import listed_for_deletion
 from pytest_haulwork.rules.sqlfiles import files_of

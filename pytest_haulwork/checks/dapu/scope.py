@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 
 from pytest_haulwork.actions.builtin import is_from_plugin
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.imports import Excel
+from pytest_haulwork.definitions.actions import Action, Excel
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.scenarios.session import Session

@@ -14,8 +14,8 @@ from pytest_haulwork.contracts.rows.cells import comparable_rows, sample_lines
 from pytest_haulwork.contracts.rows.diff import RowPart, compare_rows
 from pytest_haulwork.core.findings import Fault, Finding, NotRun, Position, counted
 from pytest_haulwork.database.tables.table import Row
-from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.http.client import Exchange, is_transient
 from pytest_haulwork.http.fakes.api import fake_error

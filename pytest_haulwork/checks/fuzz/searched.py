@@ -8,11 +8,11 @@ from pytest_haulwork.contracts.samples.edges import has_random_values
 from pytest_haulwork.contracts.schemas.forms import type_of
 from pytest_haulwork.contracts.schemas.keywords import Schema
 from pytest_haulwork.database.tables.table import TableColumn
-from pytest_haulwork.definitions.actions.jsonload import Column
+from pytest_haulwork.definitions.actions import Column
 from pytest_haulwork.definitions.columns.documents import JSON
-from pytest_haulwork.definitions.columns.kinds import kind_of_type
 from pytest_haulwork.definitions.columns.numbers import DECIMAL
 from pytest_haulwork.definitions.columns.texts import TEXT
+from pytest_haulwork.definitions.columns.types import kind_of_type
 from pytest_haulwork.definitions.expressions.paths import json_path
 
 # CHECKs such as `price >= 0 AND price < 100`, as PostgreSQL spells them, once the parentheses are gone.

@@ -20,10 +20,10 @@ from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
 from pytest_haulwork.contracts.schemas.sources import SchemaShape
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import NotRun
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.analysis.feeds import child_steps, record_steps
 from pytest_haulwork.definitions.expressions.reads import Steps, as_jmespath
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.scenarios.run import ScenarioRun
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from pytest_haulwork.definitions.sqlnames import sql_name
-from pytest_haulwork.definitions.testfiles.requirements import Requirement
+from pytest_haulwork.definitions.testfiles.contract import Requirement
 from pytest_haulwork.scenarios.run import ScenarioRun
 
 _TRIGGER_CODE = "SELECT pg_get_functiondef(tgfoid) FROM pg_trigger WHERE tgrelid = %s::oid AND NOT tgisinternal"

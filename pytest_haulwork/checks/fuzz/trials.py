@@ -15,9 +15,9 @@ from pytest_haulwork.core.findings import DataFault, Fault, Finding, NoDatabase
 from pytest_haulwork.database.tables.memory import MemoryTable
 from pytest_haulwork.database.tables.refusals import Doubt
 from pytest_haulwork.database.tables.table import Table
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.scenarios.run import ScenarioRun
 

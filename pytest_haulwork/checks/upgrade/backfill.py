@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pytest_haulwork.checks.upgrade.history import TableHistory, TableState, Trial
 from pytest_haulwork.checks.upgrade.loadmode import LoadMode
 from pytest_haulwork.core.findings import Finding, Position, listing
-from pytest_haulwork.definitions.actions.imports import Export
+from pytest_haulwork.definitions.actions import Export
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE
 from pytest_haulwork.rules.codes import rule

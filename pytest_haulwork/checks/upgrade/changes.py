@@ -14,7 +14,7 @@ from pytest_haulwork.database.catalog.diff import Difference, diff_snapshots
 from pytest_haulwork.database.catalog.model import CatalogColumn, CatalogConstraint, CatalogTable
 from pytest_haulwork.database.catalog.wording import default_of
 from pytest_haulwork.database.versions.plan import PROJECT
-from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.definitions.actions import Shadow
 from pytest_haulwork.scenarios.origins import Origin
 
 _KEYS = ("primary key", "unique", "foreign key", "unique index")

@@ -13,7 +13,7 @@ from pytest_haulwork.database.sql.database import Database
 from pytest_haulwork.database.sql.scripts import Script
 from pytest_haulwork.database.tables.postgres import PostgresTable
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.testfiles.requirements import Requirement
+from pytest_haulwork.definitions.testfiles.contract import Requirement
 
 
 class Breach(Struct, frozen=True):

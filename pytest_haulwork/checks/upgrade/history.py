@@ -15,8 +15,7 @@ from pytest_haulwork.checks.upgrade.start import Start
 from pytest_haulwork.checks.upgrade.writes import Write
 from pytest_haulwork.contracts.rows.diff import RowDiff
 from pytest_haulwork.database.catalog.model import CatalogColumn, CatalogTable, Snapshot, TableName
-from pytest_haulwork.definitions.actions.history import History
-from pytest_haulwork.definitions.actions.imports import Import
+from pytest_haulwork.definitions.actions import History, Import
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE, Task
 from pytest_haulwork.rules.sqlfiles import files_of

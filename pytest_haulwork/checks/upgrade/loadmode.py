@@ -15,11 +15,7 @@ from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.database.catalog.model import CatalogColumn, CatalogTable
 from pytest_haulwork.database.sql.database import Database
 from pytest_haulwork.database.sql.names import quoted, quoted_table
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.history import History
-from pytest_haulwork.definitions.actions.imports import Excel, Export
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.definitions.actions import Action, Excel, Export, History, JsonLoad, Shadow
 from pytest_haulwork.definitions.analysis.windowuse import windowed_actions
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import Task

@@ -16,9 +16,7 @@ from pytest_haulwork.checks.upgrade.revisions.deployed import earlier_self
 from pytest_haulwork.checks.upgrade.rows import Counts, Rows, present_rows
 from pytest_haulwork.checks.upgrade.start import OldTable, Start
 from pytest_haulwork.database.catalog.model import CatalogTable
-from pytest_haulwork.definitions.actions.history import History
-from pytest_haulwork.definitions.actions.imports import Import
-from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.definitions.actions import History, Import, Shadow
 
 _IS_CURRENT = "dwh_effective_current::text::boolean"
 _UNREADABLE = "it cannot be read"

@@ -37,7 +37,7 @@ from pytest_haulwork.database.versions.plan import (
 from pytest_haulwork.database.warehouse.advice import Adviser
 from pytest_haulwork.database.warehouse.build import Builder, BuildResult, FileWatcher
 from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
-from pytest_haulwork.definitions.actions.imports import Export
+from pytest_haulwork.definitions.actions import Export
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.scenarios.origins import Blame, Origin, judge_fault

@@ -10,8 +10,7 @@ from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.checks.upgrade.replies import ReplyLog
 from pytest_haulwork.core.findings import Fault, Finding, NothingToDo, SetupFault
 from pytest_haulwork.core.masking import Secrets
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.definitions.actions import Action, Shadow
 from pytest_haulwork.definitions.analysis.given import Source
 from pytest_haulwork.definitions.analysis.secrets import secrets_of
 from pytest_haulwork.definitions.project import TaskFiles

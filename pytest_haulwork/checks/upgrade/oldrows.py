@@ -8,7 +8,7 @@ from pytest_haulwork.checks.upgrade.history import TableHistory, Trial
 from pytest_haulwork.checks.upgrade.loadmode import LoadMode
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.testfiles.requirements import Requirement
+from pytest_haulwork.definitions.testfiles.contract import Requirement
 
 _TRUE_OF_STAND_INS = ("nullValues", "duplicateValues")
 

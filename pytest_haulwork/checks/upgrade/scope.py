@@ -8,7 +8,7 @@ from pytest_haulwork.checks.upgrade.excerpt import left_out_tasks, without_tasks
 from pytest_haulwork.checks.upgrade.revisions.base import Base, active_task
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.database.sql.scripts import read_task_script
-from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.definitions.actions import Shadow
 from pytest_haulwork.definitions.analysis.given import Planner, Source, takes_files_from_others
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.task import Task

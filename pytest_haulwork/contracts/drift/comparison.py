@@ -13,7 +13,7 @@ from pytest_haulwork.contracts.drift.shape import IsMap, Types, one_of, shape_ch
 from pytest_haulwork.contracts.drift.summary import Row, Summary, distinct_rows, sources_in
 from pytest_haulwork.contracts.drift.values import FEWEST_RECORDS, NEARLY_ALL, ColumnValues, changed_meaning, new_values
 from pytest_haulwork.core.findings import Finding, Position, counted, nearest
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.columns.numbers import BOOL, parse_number
 from pytest_haulwork.definitions.expressions.reads import Steps, any_item, as_jmespath
 from pytest_haulwork.rules.codes import rule

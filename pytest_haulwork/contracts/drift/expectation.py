@@ -24,13 +24,11 @@ from pytest_haulwork.contracts.drift.shape import envelope_of
 from pytest_haulwork.contracts.drift.summary import Key, Row, Summary, keys_in
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.expressions.deletion import Deletion
-from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
+from pytest_haulwork.definitions.actions import Column, JsonLoad
+from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, Deletion, json_path
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.fakes import Fake, read_fakes
-from pytest_haulwork.definitions.testfiles.testfile import Params, Scenario, params_key
+from pytest_haulwork.definitions.testfiles.testfile import Fake, Params, Scenario, params_key, read_fakes
 from pytest_haulwork.http.fakes.api import reply_of
 
 _PLACEHOLDER = r"\{\{.*?\}\}|%[A-Z_]\w+%"

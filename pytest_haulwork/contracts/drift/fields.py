@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.analysis.feeds import (
     ITEM,
     IntoMaps,
@@ -26,6 +25,7 @@ from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.numbers import BOOL
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.expressions.reads import ANY_KEY, PAIRS, Read, Steps, as_jmespath
+from pytest_haulwork.definitions.restapi import RestApi
 
 SAMPLE_SIZE = 1000
 PLAIN_TYPES = frozenset(["text", "a number", "a boolean"])

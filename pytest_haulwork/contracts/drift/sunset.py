@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.core.masking import excerpt
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply
 from pytest_haulwork.http.paging.signs import link_in

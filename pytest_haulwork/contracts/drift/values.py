@@ -15,9 +15,9 @@ from msgspec import Struct
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import counted, listing
 from pytest_haulwork.core.masking import show_value
-from pytest_haulwork.definitions.actions.jsonload import Column
-from pytest_haulwork.definitions.columns.isotime import read_moment
+from pytest_haulwork.definitions.actions import Column
 from pytest_haulwork.definitions.columns.kind import BadValue
+from pytest_haulwork.definitions.columns.moments import read_moment
 from pytest_haulwork.definitions.columns.numbers import parse_number
 from pytest_haulwork.definitions.columns.texts import UUID
 

@@ -17,12 +17,11 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, listing
 from pytest_haulwork.core.hiding import passes_through
 from pytest_haulwork.database.tables.table import ROWS_IN_A_PART, Staged
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import Action, Column, JsonLoad
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.expressions.reads import FieldSearch, Steps, keys_of
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply

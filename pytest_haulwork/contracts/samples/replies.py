@@ -21,15 +21,13 @@ from pytest_haulwork.contracts.samples.skeleton import (
 from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
 from pytest_haulwork.contracts.schemas.sources import Contracts, SchemaShape
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.filecopy import FileCopy
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
+from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad
 from pytest_haulwork.definitions.analysis.feeds import Shape
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.expressions.reads import Steps
 from pytest_haulwork.definitions.pagination import Mark
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.testfiles.contract import Contract
 from pytest_haulwork.http.decoding.content import decode
 from pytest_haulwork.http.fakes.listed import listed_body

@@ -15,8 +15,7 @@ from pytest_haulwork.contracts.schemas.keywords import Schema
 from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.database.tables.table import TableColumn
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.analysis.feeds import (
     ITEM,
     Feed,
@@ -33,6 +32,7 @@ from pytest_haulwork.definitions.columns.numbers import parse_number
 from pytest_haulwork.definitions.columns.texts import TEXT
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.expressions.reads import PAIRS, Read, Steps
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.testfiles.contract import Contract
 
@@ -145,7 +145,7 @@ def _is_a_version_in_text(feed: Feed, targets: TargetColumns) -> bool:
 
 def _keep_the_row(path: str, record: WantedTree) -> None:
     """Prefer values for which `deleted` is false. A record that deleted its row would leave the columns untried."""
-    from pytest_haulwork.definitions.expressions.deletion import Deletion
+    from pytest_haulwork.definitions.expressions.paths import Deletion
 
     deletion = Deletion(path)
 

@@ -11,8 +11,7 @@ from pytest_haulwork.contracts.schemas.forms import listed_values
 from pytest_haulwork.contracts.schemas.keywords import Schema
 from pytest_haulwork.database.tables.table import TableColumn
 from pytest_haulwork.definitions.columns.kind import Kind
-from pytest_haulwork.definitions.columns.kinds import kind_of_format
-from pytest_haulwork.definitions.columns.types import ColumnType
+from pytest_haulwork.definitions.columns.types import ColumnType, kind_of_format
 
 LONGEST_TEXT = 100_000
 

@@ -18,8 +18,7 @@ from pytest_haulwork.contracts.schemas.sources import Contracts
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, listing
 from pytest_haulwork.core.masking import show
-from pytest_haulwork.definitions.actions.jsonload import Column
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import Column
 from pytest_haulwork.definitions.analysis.feeds import ITEM
 from pytest_haulwork.definitions.columns.numbers import BOOL, DECIMAL, INT, parse_number
 from pytest_haulwork.definitions.columns.texts import TEXT
@@ -27,6 +26,7 @@ from pytest_haulwork.definitions.expressions.paths import PathError
 from pytest_haulwork.definitions.expressions.reads import Steps, as_jmespath
 from pytest_haulwork.definitions.expressions.templates import TemplateError
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.ignoring import with_ignore_hint
 

@@ -15,12 +15,12 @@ from pytest_haulwork.contracts.schemas.requestcheck import RequestCheck
 from pytest_haulwork.contracts.schemas.sources import Contracts, SchemaShape, has_moved
 from pytest_haulwork.contracts.schemas.verdicts import deprecated, moved_operation, unchecked, with_severity
 from pytest_haulwork.core.findings import Fault, Finding, Position, listing, nearest, suggest
-from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.analysis.feeds import Feed, deletion_feeds, feeds_of, paging_reads
 from pytest_haulwork.definitions.expressions.paths import PathError
 from pytest_haulwork.definitions.expressions.reads import as_jmespath, missing_reads
 from pytest_haulwork.definitions.expressions.templates import TemplateError
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.rules.codes import rule
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from pytest_haulwork.contracts.schemas.forms import is_null, part_of, type_of
 from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
 from pytest_haulwork.core.masking import show
-from pytest_haulwork.definitions.columns.isotime import read_moment
+from pytest_haulwork.definitions.columns.moments import read_moment
 
 _NUMBER = re.compile(r"[-+]?\d{1,100}(\.\d+)?([eE][-+]?\d{1,3})?", re.ASCII)
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}

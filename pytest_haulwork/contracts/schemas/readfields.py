@@ -7,11 +7,11 @@ from msgspec import Struct
 from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
 from pytest_haulwork.contracts.schemas.sources import SchemaShape
 from pytest_haulwork.core.findings import Position
-from pytest_haulwork.definitions.actions.filecopy import FileCopy
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import FileCopy
 from pytest_haulwork.definitions.analysis.feeds import Feed, deletion_feeds, feeds_of, paging_reads
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.expressions.reads import Steps, keys_of
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
 
 

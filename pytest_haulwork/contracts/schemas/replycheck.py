@@ -19,8 +19,8 @@ from pytest_haulwork.contracts.schemas.sources import Contracts, has_moved
 from pytest_haulwork.contracts.schemas.verdicts import moved_operation, unchecked, with_severity
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding
-from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.expressions.reads import Steps
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.decoding.content import Content, Csv, Records
 from pytest_haulwork.http.messages import Reply, Request

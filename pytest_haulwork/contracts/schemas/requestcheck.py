@@ -13,8 +13,8 @@ from pytest_haulwork.contracts.schemas.verdicts import deprecated, with_severity
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, Position, listing, suggest
 from pytest_haulwork.core.secretnames import names_a_secret
-from pytest_haulwork.definitions.actions.restapi import RestApi, Setting
 from pytest_haulwork.definitions.expressions.templates import template
+from pytest_haulwork.definitions.restapi import RestApi, Setting
 from pytest_haulwork.definitions.yamlfile import Map
 from pytest_haulwork.http.messages import Request
 from pytest_haulwork.rules.codes import rule

@@ -15,11 +15,11 @@ from pytest_haulwork.contracts.schemas.references import LATEST, References, dra
 from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, short_path
-from pytest_haulwork.definitions.actions.restapi import ApiDocument, RestApi
 from pytest_haulwork.definitions.analysis.feeds import Shape
 from pytest_haulwork.definitions.expressions.reads import Steps
 from pytest_haulwork.definitions.expressions.templates import TemplateError, template
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import ApiDocument, RestApi
 from pytest_haulwork.definitions.schemacheck.schemafaults import DRAFTS, InvalidSchema, Validator
 from pytest_haulwork.http.decoding.content import FORMATS
 

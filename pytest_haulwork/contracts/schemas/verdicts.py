@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from pytest_haulwork.contracts.schemas.openapi import OpenApi, Operation
 from pytest_haulwork.core.findings import Finding, Position
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.ignoring import with_ignore_hint
 

@@ -19,8 +19,7 @@ from pytest_haulwork.definitions.columns.kind import Kind
 from pytest_haulwork.definitions.columns.moments import DATE, TIME, TIMESTAMP, TIMESTAMPTZ
 from pytest_haulwork.definitions.columns.numbers import BOOL, DECIMAL, INT
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.contract import Contract
-from pytest_haulwork.definitions.testfiles.requirements import NONE_ALLOWED, Reference, Requirement
+from pytest_haulwork.definitions.testfiles.contract import NONE_ALLOWED, Contract, Reference, Requirement
 from pytest_haulwork.rules.contract import unchecked
 
 if TYPE_CHECKING:

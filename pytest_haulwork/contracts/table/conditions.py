@@ -21,7 +21,7 @@ from pytest_haulwork.definitions.columns.kind import Kind
 from pytest_haulwork.definitions.columns.moments import Moment
 from pytest_haulwork.definitions.columns.numbers import BOOL, DECIMAL, INT
 from pytest_haulwork.definitions.columns.texts import OTHER, TEXT, UUID
-from pytest_haulwork.definitions.testfiles.requirements import Requirement
+from pytest_haulwork.definitions.testfiles.contract import Requirement
 
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,

@@ -8,7 +8,7 @@ from pytest_haulwork.database.sql.names import quoted, quoted_table
 from pytest_haulwork.database.tables.table import TableColumn
 from pytest_haulwork.definitions.columns.moments import DATE, Moment
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.requirements import Freshness
+from pytest_haulwork.definitions.testfiles.contract import Freshness
 
 _REMEDY = "find out why the task loads nothing new, or allow a longer time"
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.core.findings import DataFault, Finding
 from pytest_haulwork.definitions.sqlnames import sql_name
-from pytest_haulwork.definitions.testfiles.requirements import NONE_ALLOWED, Requirement
+from pytest_haulwork.definitions.testfiles.contract import NONE_ALLOWED, Requirement
 
 _REMEDY = "nothing was loaded: ask the API's owner to correct these records, or relax the check"
 

@@ -9,10 +9,10 @@ from pytest_haulwork.contracts.rows.cells import sample_lines, show_cell
 from pytest_haulwork.core.findings import Fault, Finding, counted
 from pytest_haulwork.database.sql.names import quoted, quoted_table
 from pytest_haulwork.database.sql.scripts import Script, read_task_script
-from pytest_haulwork.definitions.actions.base import SqlFile
+from pytest_haulwork.definitions.actions import SqlFile
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.requirements import Requirement
+from pytest_haulwork.definitions.testfiles.contract import Requirement
 
 # A query's names, at least its first rows, and the number of all.
 QueryResult = tuple[list[str], list[tuple[Any, ...]], int]

@@ -9,7 +9,7 @@ from pytest_haulwork.database.tables.table import Row, TableColumn, find_column
 from pytest_haulwork.database.tables.traits import read_columns
 from pytest_haulwork.definitions.columns.numbers import DECIMAL, INT
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.requirements import Reference
+from pytest_haulwork.definitions.testfiles.contract import Reference
 
 
 def target_columns(database: Database, reference: Reference, target: Task) -> list[TableColumn]:

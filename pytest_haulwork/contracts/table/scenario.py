@@ -15,7 +15,7 @@ from pytest_haulwork.database.tables.table import Table
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.requirements import Reference, Requirement
+from pytest_haulwork.definitions.testfiles.contract import Reference, Requirement
 
 if TYPE_CHECKING:
     from pytest_haulwork.contracts.table.checker import ContractChecker

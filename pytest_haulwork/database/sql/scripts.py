@@ -9,7 +9,7 @@ from msgspec import Struct
 from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.sqltext import Statement
-from pytest_haulwork.definitions.actions.base import SqlFile
+from pytest_haulwork.definitions.actions import SqlFile
 from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.definitions.window import Window
 

@@ -2,7 +2,7 @@
 
 from pytest_haulwork.database.sql.names import quoted, quoted_table
 from pytest_haulwork.database.sql.scripts import Script
-from pytest_haulwork.definitions.actions.jsonload import Column
+from pytest_haulwork.definitions.actions import Column
 from pytest_haulwork.definitions.task import Task
 
 

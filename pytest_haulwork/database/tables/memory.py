@@ -22,7 +22,7 @@ from pytest_haulwork.database.tables.table import (
     Table,
     TableColumn,
 )
-from pytest_haulwork.definitions.actions.jsonload import Column
+from pytest_haulwork.definitions.actions import Column
 from pytest_haulwork.definitions.columns.numbers import DECIMAL
 from pytest_haulwork.definitions.columns.texts import TEXT
 from pytest_haulwork.definitions.columns.types import ColumnType

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from pytest_haulwork.database.tables.load import Batch, Load, Removals, RowOrigins, Stored
 from pytest_haulwork.definitions.columns.kind import Kind, convert_each
-from pytest_haulwork.definitions.columns.kinds import kind_of_type
+from pytest_haulwork.definitions.columns.types import kind_of_type
 from pytest_haulwork.definitions.sqlnames import sql_name
 
 Row = tuple[Any, ...]

@@ -19,7 +19,7 @@ from pytest_haulwork.database.sql.errors import fault_from
 from pytest_haulwork.database.sql.names import text_literal
 from pytest_haulwork.database.sql.scripts import Script, Transaction
 from pytest_haulwork.database.warehouse.cluster import Cluster, major_version
-from pytest_haulwork.definitions.actions.base import SqlFile
+from pytest_haulwork.definitions.actions import SqlFile
 
 _SEQUENCES = """SELECT format('SELECT pg_catalog.setval(%L, %s, %L)',
         format('%I.%I', schemaname, sequencename), coalesce(last_value, start_value), last_value IS NOT NULL)

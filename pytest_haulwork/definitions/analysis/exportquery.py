@@ -14,7 +14,7 @@ from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.sqltext import Token
 from pytest_haulwork.core.textfiles import read_text
-from pytest_haulwork.definitions.actions.imports import Export
+from pytest_haulwork.definitions.actions import Export
 
 WATERMARK = "{{last_ts_value}}"
 

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 
 from msgspec import Struct
 
-from pytest_haulwork.definitions.actions.base import Pointer
+from pytest_haulwork.definitions.actions import Pointer
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.testfiles.testfile import Given, Scenario
 

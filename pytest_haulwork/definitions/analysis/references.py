@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.testfiles.requirements import Reference
+from pytest_haulwork.definitions.testfiles.contract import Reference
 
 
 def references_of(files: TaskFiles) -> Iterator[tuple[Reference, TaskFiles | None]]:

@@ -10,13 +10,10 @@ from msgspec.structs import replace
 from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.core.textfiles import read_text
-from pytest_haulwork.definitions.actions.base import Action, Place, SqlFile
-from pytest_haulwork.definitions.actions.filecopy import FileCopy
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.actions.runsql import SqlAction
+from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad, Place, SqlAction, SqlFile
 from pytest_haulwork.definitions.expressions.templates import TemplateError, template
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.window import SQL_PLACEHOLDER, WINDOW_NAMES
 

@@ -38,6 +38,10 @@ _FOR_SUMS = Context(prec=_MAX_DIGITS, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _FOR_QUOTIENTS = Context(prec=28, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _EXACT_IN_A_FLOAT = 2**53
 
+# JMESPath takes these for true. An API that sends them means the opposite, and all its rows would be deleted.
+_SAYS_NO = frozenset(["", "0", "f", "false", "n", "no", "none", "null"])
+_NO_TIME = ("0000-00-00", "0001-01-01")
+
 
 class PathError(ValueError):
     """A path is not valid JMESPath. It carries the remedy."""
@@ -276,3 +280,22 @@ def _list_item(value: Any, step: str | int) -> Any:
     if isinstance(value, list) and isinstance(step, int) and -len(value) <= step < len(value):
         return value[step]
     return None
+
+
+class Deletion:
+    """A json action's `deleted` path."""
+
+    def __init__(self, path: str) -> None:
+        self.path = json_path(path)
+        self._fields = {read.steps[0] for read in self.path.reads}
+
+    def marks_deleted(self, value: Any) -> bool:
+        """Return whether the path marks this record or child as deleted. Raises one of SEARCH_ERRORS."""
+        result = self.path.search(value)
+        if isinstance(result, str):
+            return result.strip().lower() not in _SAYS_NO and not result.startswith(_NO_TIME)
+        return bool(result)
+
+    def applies_to(self, record: dict[str, Any]) -> bool:
+        """Return whether a record has a field that the path reads. If not, the path is for its children."""
+        return not self._fields.isdisjoint(record)

@@ -18,8 +18,7 @@ from pytest_haulwork.core.findings import Fault, Finding, Position, suggest
 from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.schemacheck.schemafaults import UNKNOWN_KEY_KEYWORDS, SchemaFault, Validator
 from pytest_haulwork.definitions.schemacheck.yamlfaults import CheckedValue
-from pytest_haulwork.definitions.testfiles.contract import OdcsFile
-from pytest_haulwork.definitions.testfiles.requirements import COMPARISONS
+from pytest_haulwork.definitions.testfiles.contract import COMPARISONS, OdcsFile
 from pytest_haulwork.definitions.yamlfile import Map, YamlPath, empty_map, parse_yaml
 
 _ABOUT_OTHER_THINGS = ("team", "roles", "support", "price", "servers")  # they have no bearing on the table

@@ -13,10 +13,10 @@ from pytest_haulwork.core.findings import Fault, Position, listing, nearest, sug
 from pytest_haulwork.core.patterns import UnportablePattern, compile_portable
 from pytest_haulwork.definitions.odcs.document import is_version_3_0, read_document
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.contract import OdcsFile
-from pytest_haulwork.definitions.testfiles.requirements import (
+from pytest_haulwork.definitions.testfiles.contract import (
     COMPARISONS,
     Freshness,
+    OdcsFile,
     Reference,
     Requirement,
     Tolerance,

@@ -13,7 +13,7 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, Position, nearest, suggest
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.definitions.keys.parts import Schema
-from pytest_haulwork.definitions.keys.route import ROUTE, ROUTE_SCALARS
+from pytest_haulwork.definitions.keys.task import ROUTE, ROUTE_SCALARS
 from pytest_haulwork.definitions.schemacheck.schemafaults import SchemaFault, Validator
 from pytest_haulwork.definitions.yamlfile import Map, Seq, Surprise, YamlPath, value_at
 

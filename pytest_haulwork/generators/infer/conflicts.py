@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pytest_haulwork.contracts.schemas.fields import RecordField
 from pytest_haulwork.core.findings import Finding, suggest
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.types import column_type
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path

@@ -19,12 +19,12 @@ from pytest_haulwork.contracts.schemas.fields import (
 from pytest_haulwork.contracts.schemas.forms import type_of
 from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
 from pytest_haulwork.contracts.schemas.sources import Contracts, SchemaShape
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.analysis.feeds import child_steps, record_steps
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.expressions.reads import PAIRS, Steps
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.generators.infer.trials import collect_replies
 from pytest_haulwork.http.messages import Reply
 from pytest_haulwork.scenarios.session import Session

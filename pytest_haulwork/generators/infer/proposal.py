@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from pytest_haulwork.actions.load.olderversions import is_version_name
 from pytest_haulwork.contracts.schemas.fields import RecordField, field_of_values
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.columns.types import column_type
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.expressions.reads import PAIRS, Steps
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.generators.infer.evidence import Evidence
 from pytest_haulwork.generators.infer.keys import key_field, own_fields, possible_keys

@@ -7,8 +7,8 @@ from pathlib import Path
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import Finding
-from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply, Request, Transport

@@ -10,9 +10,9 @@ from pytest_haulwork import HaulworkError
 from pytest_haulwork.contracts.schemas.fields import snake_case
 from pytest_haulwork.core.findings import short_path
 from pytest_haulwork.core.textfiles import read_bytes
-from pytest_haulwork.definitions.actions.restapi import runner_of
-from pytest_haulwork.definitions.keys.route import ROUTE_SCALARS
+from pytest_haulwork.definitions.keys.task import ROUTE_SCALARS
 from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.definitions.restapi import runner_of
 from pytest_haulwork.definitions.schemacheck.validation import check_file
 from pytest_haulwork.definitions.task import DEFINITION_FILE
 from pytest_haulwork.definitions.taskid import TaskId

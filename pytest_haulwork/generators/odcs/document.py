@@ -17,11 +17,11 @@ from pytest_haulwork.database.sql.names import quoted_table
 from pytest_haulwork.database.sql.readonly import is_query
 from pytest_haulwork.database.sql.scripts import read_task_script
 from pytest_haulwork.database.tables.table import TableColumn, find_column
-from pytest_haulwork.definitions.actions.base import SqlFile
+from pytest_haulwork.definitions.actions import SqlFile
 from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.odcs.table import LIMITS, LISTED_VALUES
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.requirements import Reference, Requirement, Tolerance
+from pytest_haulwork.definitions.testfiles.contract import Reference, Requirement, Tolerance
 
 Json = dict[str, Any]
 

@@ -19,7 +19,7 @@ from pytest_haulwork.definitions.analysis.references import references_of
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.requirements import Reference
+from pytest_haulwork.definitions.testfiles.contract import Reference
 from pytest_haulwork.generators.odcs.document import TableContract, has_only_queries, odcs_document
 from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.sandbox import Sandbox

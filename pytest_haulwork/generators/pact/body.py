@@ -8,10 +8,10 @@ from msgspec import UNSET, Struct
 
 from pytest_haulwork.contracts.drift.expectation import Expectation
 from pytest_haulwork.core.fields import Keys
-from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.analysis.feeds import Shape, deletion_feeds, feeds_of, paging_reads, record_steps
 from pytest_haulwork.definitions.expressions.reads import ANY_KEY, Steps, keys_of
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 
 Json = dict[str, Any]
 

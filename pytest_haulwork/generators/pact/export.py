@@ -13,8 +13,8 @@ from pytest_haulwork.actions.outcome import blocker_among
 from pytest_haulwork.contracts.drift.expectation import read_expectation
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, listing
-from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.generators.pact.body import Json, pact_body, read_fields
 from pytest_haulwork.http.client import Exchange

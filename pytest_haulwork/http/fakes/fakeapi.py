@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, Unpack
 
 if TYPE_CHECKING:
-    from pytest_haulwork.definitions.testfiles.fakes import Fake
+    from pytest_haulwork.definitions.testfiles.testfile import Fake
     from pytest_haulwork.http.messages import Request
 
 

@@ -8,11 +8,10 @@ from msgspec.structs import replace
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, Position
-from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.expressions.templates import template
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.schemacheck.validation import check_document
-from pytest_haulwork.definitions.testfiles.fakes import Fake, listed_replies, read_fake, read_fakes
-from pytest_haulwork.definitions.testfiles.testfile import Scenario
+from pytest_haulwork.definitions.testfiles.testfile import Fake, Scenario, listed_replies, read_fake, read_fakes
 from pytest_haulwork.definitions.yamlfile import Document
 from pytest_haulwork.http.decoding.content import Records, decode
 from pytest_haulwork.http.variables import Variables

@@ -11,7 +11,7 @@ from msgspec import UNSET
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.masking import MASK, excerpt, show_value
 from pytest_haulwork.core.secretnames import names_a_secret
-from pytest_haulwork.definitions.testfiles.fakes import Fake
+from pytest_haulwork.definitions.testfiles.testfile import Fake
 from pytest_haulwork.http.building import FORM
 from pytest_haulwork.http.messages import Request, grouped, origin_of
 

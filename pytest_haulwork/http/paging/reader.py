@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, RequestFault
 from pytest_haulwork.core.masking import excerpt
-from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.pagination import NO_TOKEN, Token
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.client import Client, StatusFault
 from pytest_haulwork.http.messages import Reply, Request, origin_of, sendable
 from pytest_haulwork.http.paging.envelope import Envelope, RecordList

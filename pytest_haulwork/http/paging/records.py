@@ -5,9 +5,9 @@ from typing import Any
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position, RequestFault
 from pytest_haulwork.core.masking import excerpt, show
-from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.expressions.reads import missing_from
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.client import status_text
 from pytest_haulwork.http.decoding.content import Records
 from pytest_haulwork.http.decoding.errors import Undecodable

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from pytest_haulwork.core.causes import MAX_PAGES_REACHED
 from pytest_haulwork.core.findings import Finding, Position, counted, listing
 from pytest_haulwork.core.masking import show
-from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.analysis.feeds import paging_reads
 from pytest_haulwork.definitions.pagination import Mark, Pagination
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.messages import Request
 from pytest_haulwork.http.paging.envelope import Envelope
 from pytest_haulwork.http.paging.proposal import KnownParams, in_yaml, propose_pagination

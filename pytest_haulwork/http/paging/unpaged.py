@@ -7,7 +7,7 @@ from urllib.parse import unquote, urljoin
 from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.messages import Request
 from pytest_haulwork.http.paging.envelope import Envelope
 from pytest_haulwork.http.paging.shortfalls import Shortfall, UnpagedRead, judge_read

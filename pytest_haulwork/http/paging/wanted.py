@@ -8,11 +8,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.analysis.feeds import Feed, ObjectShape, reply_feeds
 from pytest_haulwork.definitions.expressions.paths import PathError, json_path
 from pytest_haulwork.definitions.expressions.reads import Steps, as_jmespath
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.paging.envelope import (
     EMPTY_ENVELOPE,

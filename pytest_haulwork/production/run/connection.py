@@ -8,8 +8,8 @@ import psycopg
 
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.database.sql.database import Connection
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import Action
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.production.realdatabase import RealDatabase, open_real_database
 
 PROGRAM = "haulwork run"

@@ -5,7 +5,7 @@ from functools import partial
 
 from pytest_haulwork.actions.replies.runs import describe_read
 from pytest_haulwork.core.findings import Fault
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.window import Window, midnight_before
 from pytest_haulwork.production.run.connection import RunConnection

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.engine import as_fault
 from pytest_haulwork.core.findings import Fault
-from pytest_haulwork.definitions.actions.restapi import RestApi
 from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.window import DAY, Length, Window, midnight_before
 from pytest_haulwork.production.run.steps import (
     LoadWindow,

@@ -13,11 +13,9 @@ from pytest_haulwork.actions.replies.index import partial_reason, partial_reason
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.database.sql.database import Connection, Database
 from pytest_haulwork.database.sql.names import quoted, quoted_table
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.actions.runsql import SqlAction
+from pytest_haulwork.definitions.actions import Action, JsonLoad, SqlAction
 from pytest_haulwork.definitions.analysis.windowuse import WindowedAction, feeders_of
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.window import Window, midnight_before
 from pytest_haulwork.production.windows.coverage import assume_loaded_remedy

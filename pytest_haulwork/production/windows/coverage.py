@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from itertools import pairwise
 
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
+from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.analysis.windowuse import WindowedAction
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.window import Window

@@ -3,11 +3,7 @@
 from collections.abc import Iterator
 
 from pytest_haulwork.core.findings import Finding, suggest
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.history import History
-from pytest_haulwork.definitions.actions.imports import Excel, Export, Import
-from pytest_haulwork.definitions.actions.runsql import COLUMN_LISTS
-from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.definitions.actions import COLUMN_LISTS, Action, Excel, Export, History, Import, Shadow
 from pytest_haulwork.definitions.schemacheck.validation import check_action
 from pytest_haulwork.definitions.sqlnames import WrittenName
 from pytest_haulwork.definitions.task import Task

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pytest_haulwork.core.findings import Finding, Position
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.expressions.paths import PathError, json_path
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.names import check_column_name

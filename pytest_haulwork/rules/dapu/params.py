@@ -7,11 +7,11 @@ from urllib.parse import quote
 
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.core.masking import show
-from pytest_haulwork.definitions.actions.jsonload import Column
-from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
+from pytest_haulwork.definitions.actions import Column
 from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.numbers import BOOL
 from pytest_haulwork.definitions.expressions.templates import TemplateError, template
+from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import rule
 

@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterator
 import yaml
 
 from pytest_haulwork.core.findings import Finding
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.imports import Import
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import Action, Import, JsonLoad
 from pytest_haulwork.definitions.keys.task import ACTIONS
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.yamlfile import Surprise
 from pytest_haulwork.rules.codes import rule

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.findings import Fault, Finding, Position, listing, short_path, suggest
 from pytest_haulwork.core.textfiles import read_text
-from pytest_haulwork.definitions.actions.imports import Excel
+from pytest_haulwork.definitions.actions import Excel
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.schemacheck.validation import CheckedFile
 from pytest_haulwork.definitions.yamlfile import Map, YamlPath

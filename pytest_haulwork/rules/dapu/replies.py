@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.wording import OR_SWITCH, unsupported
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, Position
-from pytest_haulwork.definitions.actions.restapi import Auth, RequestSpec, RestApi, Setting
 from pytest_haulwork.definitions.expressions.templates import OWN_FILTERS, Template, TemplateError, template
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import Auth, RequestSpec, RestApi, Setting
 from pytest_haulwork.definitions.window import WINDOW_NAMES
 from pytest_haulwork.definitions.yamlfile import Map
 from pytest_haulwork.rules.codes import rule

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pytest_haulwork.core.findings import Finding
-from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.definitions.actions import Shadow
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.session import Later, Query, find_temporary_creation

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.core.textfiles import read_bytes
-from pytest_haulwork.definitions.actions.base import Action, SqlFile
-from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.actions.shadow import Shadow
+from pytest_haulwork.definitions.actions import Action, Shadow, SqlFile
 from pytest_haulwork.definitions.project import TaskFiles, Version
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.window import WINDOW_NAMES
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.actions import check_not_empty

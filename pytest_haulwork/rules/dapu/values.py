@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.core.masking import show
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
+from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.kind import Kind, Target
 from pytest_haulwork.definitions.columns.numbers import BOOL, DECIMAL, INT, not_finite

@@ -6,9 +6,8 @@ from pytest_haulwork.actions.builtin import is_from_plugin
 from pytest_haulwork.actions.context import ActionContext, ActionRunner, PluginLookup, RunSettings
 from pytest_haulwork.actions.outcome import Outcome, blocker_among
 from pytest_haulwork.core.findings import CheckedOnly, Fault, NotRun
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.filecopy import FileCopy
-from pytest_haulwork.definitions.actions.restapi import RestApi
+from pytest_haulwork.definitions.actions import Action, FileCopy
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.auth import AuthFactory
 from pytest_haulwork.http.fakes.api import FakeTransport
 from pytest_haulwork.http.messages import Transport

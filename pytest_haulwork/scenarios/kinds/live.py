@@ -8,10 +8,8 @@ from pytest_haulwork.actions.context import ActionContext, Observer, RunSettings
 from pytest_haulwork.actions.outcome import Outcome, blocker_among
 from pytest_haulwork.contracts.drift.sunset import SunsetWatcher
 from pytest_haulwork.core.findings import Finding, NotRun, SetupFault
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.filecopy import FileCopy
-from pytest_haulwork.definitions.actions.jsonload import JsonLoad
-from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
+from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad
+from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.testfiles.testfile import Params
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.http.variables import uses_window

@@ -10,11 +10,10 @@ from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, NotRun, listing
 from pytest_haulwork.database.sql.scripts import read_task_script
-from pytest_haulwork.definitions.actions.base import Action, SqlFile
-from pytest_haulwork.definitions.actions.filecopy import FileCopy
-from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
+from pytest_haulwork.definitions.actions import Action, FileCopy, SqlFile
+from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.fakes import Fake
+from pytest_haulwork.definitions.testfiles.testfile import Fake
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.http.fakes.listed import fakes_of
 from pytest_haulwork.http.messages import Transport

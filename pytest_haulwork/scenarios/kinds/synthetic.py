@@ -20,10 +20,7 @@ from pytest_haulwork.core.findings import (
     UnbuildableRequest,
 )
 from pytest_haulwork.core.sqlstates import FOREIGN_KEY
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.actions.imports import Import
-from pytest_haulwork.definitions.actions.jsonload import Column, JsonLoad
-from pytest_haulwork.definitions.actions.runsql import RunSql
+from pytest_haulwork.definitions.actions import Action, Column, Import, JsonLoad, RunSql
 from pytest_haulwork.http.client import StatusFault
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.scenarios.faultorigins import origins_involved

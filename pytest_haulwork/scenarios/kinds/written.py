@@ -6,9 +6,8 @@ from collections.abc import Callable
 from pytest_haulwork.actions.context import Observer, RunSettings
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import Fault, Finding, SetupFault
-from pytest_haulwork.definitions.actions.base import Action
-from pytest_haulwork.definitions.testfiles.fakes import Fake
-from pytest_haulwork.definitions.testfiles.testfile import Params, params_key
+from pytest_haulwork.definitions.actions import Action
+from pytest_haulwork.definitions.testfiles.testfile import Fake, Params, params_key
 from pytest_haulwork.http.fakes.api import FakeTransport
 from pytest_haulwork.http.fakes.listed import fakes_of
 from pytest_haulwork.http.messages import Transport

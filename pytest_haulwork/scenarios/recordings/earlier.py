@@ -11,11 +11,10 @@ from msgspec import Struct
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.fields import Keys
 from pytest_haulwork.core.findings import Fault
-from pytest_haulwork.definitions.analysis.hiddenfields import column_feeds
+from pytest_haulwork.definitions.analysis.secrets import column_feeds
 from pytest_haulwork.definitions.expressions.reads import keys_of
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.fakes import read_fakes
-from pytest_haulwork.definitions.testfiles.testfile import Scenario
+from pytest_haulwork.definitions.testfiles.testfile import Scenario, read_fakes
 from pytest_haulwork.http.fakes.api import reply_of
 from pytest_haulwork.http.messages import TransportError
 from pytest_haulwork.scenarios.recordings.redaction import HiddenInRecording

@@ -15,7 +15,7 @@ import msgspec
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.textfiles import MEGABYTE, replace_file
 from pytest_haulwork.definitions.task import RECORDING_FILE
-from pytest_haulwork.definitions.testfiles.fakes import listed_replies
+from pytest_haulwork.definitions.testfiles.testfile import listed_replies
 from pytest_haulwork.definitions.yamledit import yaml_on_one_line
 
 SIDE_FOLDER = "haulwork.recorded"

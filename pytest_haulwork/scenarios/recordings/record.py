@@ -11,10 +11,10 @@ from pytest_haulwork.actions.hiding import stored_hidden_values
 from pytest_haulwork.contracts.samples.replies import made_up_login
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import listing
-from pytest_haulwork.definitions.actions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.analysis.feeds import paging_reads
 from pytest_haulwork.definitions.expressions.paths import json_path
-from pytest_haulwork.definitions.keys.tests import RECORDING_FORMAT
+from pytest_haulwork.definitions.keys.files import RECORDING_FORMAT
+from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.http.building import RequestBuilder
 from pytest_haulwork.http.client import Exchange, is_transient

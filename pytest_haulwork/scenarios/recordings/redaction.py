@@ -14,7 +14,7 @@ from pytest_haulwork.core.masking import LONG_ENOUGH, without_scheme
 from pytest_haulwork.core.secretnames import Holds, held_by
 from pytest_haulwork.core.sensitive import Span, credentials_in
 from pytest_haulwork.core.valueindex import ValueIndex
-from pytest_haulwork.definitions.analysis.hiddenfields import column_feeds
+from pytest_haulwork.definitions.analysis.secrets import column_feeds
 from pytest_haulwork.definitions.expressions.reads import keys_of
 from pytest_haulwork.definitions.task import Task
 

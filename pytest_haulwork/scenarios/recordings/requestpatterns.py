@@ -6,8 +6,8 @@ from urllib.parse import quote, unquote
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.secretnames import names_a_secret
-from pytest_haulwork.definitions.actions.restapi import RestApi
-from pytest_haulwork.definitions.testfiles.fakes import read_fake
+from pytest_haulwork.definitions.restapi import RestApi
+from pytest_haulwork.definitions.testfiles.testfile import read_fake
 from pytest_haulwork.http.fakes.matching import Selector, body_kind, part_name, unlisted_parts
 from pytest_haulwork.http.messages import Request, split_origin
 from pytest_haulwork.scenarios.recordings.scrubbing import Scrubber

@@ -5,7 +5,7 @@ import pytest
 from pytest_haulwork.contracts.drift.fields import unfit_types
 from pytest_haulwork.contracts.drift.values import ColumnValues, changed_meaning, new_values
 from pytest_haulwork.core.findings import Position
-from pytest_haulwork.definitions.actions.jsonload import Column
+from pytest_haulwork.definitions.actions import Column
 from pytest_haulwork.definitions.columns.types import column_type
 from pytest_haulwork.definitions.yamlfile import empty_map
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
-from pytest_haulwork.definitions.actions.base import Action, ActionOwner, Pointer, SqlFile, sql_files
+from pytest_haulwork.definitions.actions import Action, ActionOwner, Pointer, SqlFile, sql_files
 from pytest_haulwork.definitions.pagination import Pagination, read_pagination
 from pytest_haulwork.definitions.yamlfile import Map
 
