@@ -18,7 +18,7 @@ from pytest_haulwork.core.findings import Finding, Position, counted
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.definitions.project import locate_task
 from pytest_haulwork.definitions.task import DEFINITION_FILE
-from pytest_haulwork.reports.results import Depends, ItemResult, OtherFailure, RunFacts
+from pytest_haulwork.reports.results import Depends, ItemResult, OtherFailure, RunFacts, relate_tasks
 from pytest_haulwork.reports.terminal import annotations, review_lines, review_markdown, summary_lines
 
 Report = pytest.TestReport | pytest.CollectReport
@@ -40,8 +40,6 @@ def finish_run(
     writes_report = config.option.haulwork_report and not config.option.collectonly
     depends: Depends = {}
     if session.testsfailed or len({result.routes for result in results}) > 1:
-        from pytest_haulwork.reports.tasks import relate_tasks
-
         depends = relate_tasks(results, with_dependencies=bool(writes_report))
     reviews = merged(review_texts)
     left_out = sum(review.left_out for review in reviews)

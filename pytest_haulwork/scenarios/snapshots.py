@@ -8,9 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from pytest_haulwork.actions.outcome import Outcome
-from pytest_haulwork.contracts.rows import editing
 from pytest_haulwork.contracts.rows.diff import diff_rows
-from pytest_haulwork.contracts.rows.files import Written
+from pytest_haulwork.contracts.rows.files import Written, as_cell, as_csv_file, as_json_file, csv_columns, edit_for
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, short_path
 from pytest_haulwork.core.locks import locked_folder
@@ -56,10 +55,10 @@ def _update_rows(run: ScenarioRun) -> None:
         return
     path = scenario.expected.rows if isinstance(scenario.expected.rows, Path) else Path(where.file)
     if path.suffix.lower() == ".csv":
-        new_columns = editing.csv_columns(_read(path))
+        new_columns = csv_columns(_read(path))
     else:
         new_columns = [] if any(expected) else [column.name for column in stable_columns(run)]
-    edit = editing.edit_for(expected, diff, new_columns)
+    edit = edit_for(expected, diff, new_columns)
     _check_edit(run, edit, expected, is_csv=path.suffix.lower() == ".csv")
     try:
         _write(run, path, edit, expected)
@@ -81,7 +80,7 @@ def _check_edit(run: ScenarioRun, edit: ListEdit, expected: Sequence[Written], *
                 raise Fault(where, message, f"leave `{name}` out of the rows, or write them by hand")
     rows = edit.applied_to(expected)
     if is_csv:
-        rows = [{name: editing.as_cell(value) for name, value in row.items()} for row in rows]
+        rows = [{name: as_cell(value) for name, value in row.items()} for row in rows]
     diff, _ = diff_rows(run.store.table(), rows, run.files.task.keys, where)
     if lines := diff.lines():
         remedy = "keep the rows in a .json file" if is_csv else "write them by hand"
@@ -108,9 +107,9 @@ def _write(run: ScenarioRun, path: Path, edit: ListEdit, expected: Sequence[Writ
         if not isinstance(run.scenario.expected.rows, Path):
             text = with_edit(text, ("scenarios", run.scenario.name, "expect", "rows"), edit)
         elif suffix == ".csv":
-            text = editing.as_csv_file(text, edit.applied_to(expected))
+            text = as_csv_file(text, edit.applied_to(expected))
         elif suffix == ".json":
-            text = editing.as_json_file(text, edit.applied_to(expected))
+            text = as_json_file(text, edit.applied_to(expected))
         else:
             text = with_edit(text, (), edit)
         with replace_file(path) as file:

@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from pytest_haulwork.contracts.samples.edges import edge_values, is_open
 from pytest_haulwork.contracts.samples.skeleton import (
     ABSENT,
     TargetColumns,
@@ -15,8 +14,8 @@ from pytest_haulwork.contracts.samples.skeleton import (
     value_at,
     with_value,
 )
-from pytest_haulwork.contracts.schemas.forms import part_of, type_of
-from pytest_haulwork.contracts.schemas.keywords import Schema
+from pytest_haulwork.contracts.samples.values import edge_values, is_open
+from pytest_haulwork.contracts.schemas.forms import Schema, part_of, type_of
 from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
 from pytest_haulwork.definitions.analysis.feeds import Feed
 from pytest_haulwork.definitions.expressions.reads import Steps

@@ -23,11 +23,15 @@ from pytest_haulwork.checks.fuzz.fields import Edit, ReplyField, apply_edits
 from pytest_haulwork.checks.fuzz.searched import fields_to_search
 from pytest_haulwork.checks.fuzz.subject import FuzzSubject
 from pytest_haulwork.checks.fuzz.trials import Failure
-from pytest_haulwork.contracts.samples.edges import random_values
 from pytest_haulwork.contracts.samples.skeleton import ABSENT, value_at
-from pytest_haulwork.contracts.samples.values import has_fixed_length, is_free_text, is_numeric, number_range
-from pytest_haulwork.contracts.schemas.forms import listed_values, type_of
-from pytest_haulwork.contracts.schemas.keywords import Schema
+from pytest_haulwork.contracts.samples.values import (
+    has_fixed_length,
+    is_free_text,
+    is_numeric,
+    number_range,
+    random_values,
+)
+from pytest_haulwork.contracts.schemas.forms import Schema, listed_values, type_of
 from pytest_haulwork.core.sqlstates import FAILS_CHECK, OUT_OF_RANGE, TOO_LARGE_FOR_INDEX, TOO_LONG
 from pytest_haulwork.database.tables.table import TableColumn
 from pytest_haulwork.definitions.columns.kind import Kind

@@ -4,9 +4,8 @@ import re
 
 from pytest_haulwork.checks.fuzz.fields import ReplyField, apply_edits
 from pytest_haulwork.checks.fuzz.subject import FuzzSubject
-from pytest_haulwork.contracts.samples.edges import has_random_values
-from pytest_haulwork.contracts.schemas.forms import type_of
-from pytest_haulwork.contracts.schemas.keywords import Schema
+from pytest_haulwork.contracts.samples.values import has_random_values
+from pytest_haulwork.contracts.schemas.forms import Schema, type_of
 from pytest_haulwork.database.tables.table import TableColumn
 from pytest_haulwork.definitions.actions import Column
 from pytest_haulwork.definitions.columns.documents import JSON

@@ -6,8 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from pytest_haulwork.contracts.rows.cells import SAMPLE
-from pytest_haulwork.contracts.table.checker import CheckedTable, ContractChecker
-from pytest_haulwork.contracts.table.queries import QueryResult
+from pytest_haulwork.contracts.table.checker import CheckedTable, ContractChecker, QueryResult
 from pytest_haulwork.core.findings import Fault, Finding
 from pytest_haulwork.database.sql.database import Database
 from pytest_haulwork.database.sql.scripts import Script

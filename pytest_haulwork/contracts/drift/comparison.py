@@ -8,9 +8,23 @@ from typing import Any
 from msgspec import Struct
 
 from pytest_haulwork.contracts.drift.expectation import column_values, key_columns
-from pytest_haulwork.contracts.drift.fields import PLAIN_TYPES, FieldFacts, ReadField, facts_of, unfit_types
-from pytest_haulwork.contracts.drift.shape import IsMap, Types, one_of, shape_changes, shape_of, type_change
-from pytest_haulwork.contracts.drift.summary import Row, Summary, distinct_rows, sources_in
+from pytest_haulwork.contracts.drift.summary import (
+    PLAIN_TYPES,
+    FieldFacts,
+    IsMap,
+    ReadField,
+    Row,
+    Summary,
+    Types,
+    distinct_rows,
+    facts_of,
+    one_of,
+    shape_changes,
+    shape_of,
+    sources_in,
+    type_change,
+    unfit_types,
+)
 from pytest_haulwork.contracts.drift.values import FEWEST_RECORDS, NEARLY_ALL, ColumnValues, changed_meaning, new_values
 from pytest_haulwork.core.findings import Finding, Position, counted, nearest
 from pytest_haulwork.definitions.actions import Column, JsonLoad

@@ -12,16 +12,19 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from pytest_haulwork.actions.load.emptyrecords import lacks
-from pytest_haulwork.contracts.drift.fields import (
+from pytest_haulwork.contracts.drift.summary import (
     SAMPLE_SIZE,
     FieldFacts,
+    Key,
     ReadField,
+    Row,
+    Summary,
+    envelope_of,
     facts_of,
     fields_of_load,
     fields_of_reply,
+    keys_in,
 )
-from pytest_haulwork.contracts.drift.shape import envelope_of
-from pytest_haulwork.contracts.drift.summary import Key, Row, Summary, keys_in
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.definitions.actions import Column, JsonLoad

@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from pytest_haulwork.actions.context import ActionContext, Observer, SourceOf
 from pytest_haulwork.contracts.drift.comparison import Comparison, gone_from_replies
 from pytest_haulwork.contracts.drift.expectation import Expectation, ExpectedReplies, key_columns, read_expectation
-from pytest_haulwork.contracts.drift.shape import Types, envelope_of, shape_changes, shape_of
-from pytest_haulwork.contracts.drift.summary import Sampler
+from pytest_haulwork.contracts.drift.summary import Sampler, Types, envelope_of, shape_changes, shape_of
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, listing
 from pytest_haulwork.core.hiding import passes_through

@@ -10,8 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_haulwork.contracts.samples.values import allowed_scalars, fitting_values, in_format, is_numeric
-from pytest_haulwork.contracts.schemas.forms import is_null, listed_values, part_of, type_of
-from pytest_haulwork.contracts.schemas.keywords import Schema
+from pytest_haulwork.contracts.schemas.forms import Schema, is_null, listed_values, part_of, type_of
 from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.database.tables.table import TableColumn

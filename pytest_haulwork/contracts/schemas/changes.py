@@ -6,15 +6,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from pytest_haulwork.contracts.drift.fields import unfit_types
-from pytest_haulwork.contracts.drift.shape import type_change
+from pytest_haulwork.contracts.drift.summary import type_change, unfit_types
 from pytest_haulwork.contracts.schemas.documents import Unchecked
 from pytest_haulwork.contracts.schemas.fields import NUMBER_FORMATS
-from pytest_haulwork.contracts.schemas.forms import is_null, listed_values, type_of
-from pytest_haulwork.contracts.schemas.keywords import Schema
-from pytest_haulwork.contracts.schemas.readfields import Reader, readers_of
+from pytest_haulwork.contracts.schemas.forms import Schema, is_null, listed_values, type_of
 from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
-from pytest_haulwork.contracts.schemas.sources import Contracts
+from pytest_haulwork.contracts.schemas.sources import Contracts, Reader, readers_of
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, listing
 from pytest_haulwork.core.masking import show

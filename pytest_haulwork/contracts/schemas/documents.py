@@ -1,19 +1,27 @@
-"""Schema files and OpenAPI documents, each parsed once a run."""
+"""Schema files and OpenAPI documents, each parsed once a run, and following `$ref` within them and between them."""
 
 import os
+import posixpath
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
+
+from msgspec import Struct
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, short_path, suggest
 from pytest_haulwork.core.masking import Secrets, excerpt
 from pytest_haulwork.core.textfiles import read_json
 from pytest_haulwork.definitions.expressions.templates import template
-from pytest_haulwork.definitions.yamlfile import load_yaml, parse_yaml
+from pytest_haulwork.definitions.yamlfile import Map, load_yaml, parse_yaml
 from pytest_haulwork.http.messages import Transport, TransportError
 from pytest_haulwork.http.redirects import fetch_document
+
+LATEST = 2020
+
+_LONGEST_CHAIN = 50
 
 
 class Unchecked(Exception):
@@ -96,3 +104,145 @@ def _read(path: str, named_at: Position) -> Any:
     if Path(path).suffix.lower() == ".json":
         return read_json(path, named_at)
     return load_yaml(path, named_at=named_at).value
+
+
+class ReferenceScope(Struct, frozen=True, eq=False):
+    """Where a part of a document stands, which decides what its references mean."""
+
+    draft: int  # 3, 4, 6, 7, 2019 or 2020
+    resolver: Any = None  # the library's; None at the top of the root document
+
+
+def draft_of(node: Any, otherwise: int) -> int:
+    """Return the draft that a schema's `$schema` names, or else `otherwise`."""
+    declared = node.get("$schema") if isinstance(node, dict) else None
+    found = re.search(r"json-schema\.org/draft[-/](\d+)", str(declared))
+    return int(found[1]) if found else otherwise
+
+
+class References:
+    """Follows the references of one root document, which may be inline."""
+
+    def __init__(self, documents: Documents, location: str, root: Any, named_at: Position, draft: int) -> None:
+        self.root = root
+        self.uri = location if is_url(location) else Path(os.path.abspath(location)).as_uri()
+        self.scope = ReferenceScope(draft)
+        self._documents = documents
+        self._named_at = named_at
+        self._asked_at = named_at
+        self._root_resolver: Any = None
+        self._followed: dict[tuple[ReferenceScope, str], tuple[Any, ReferenceScope]] = {}
+        self._published: dict[str, str] = {}  # an `$id` that is a URL, and the file that has it
+        self._note_id(root, location)
+
+    def follow(self, reference: str, scope: ReferenceScope, where: Position) -> tuple[Any, ReferenceScope]:
+        """Return a reference's target and scope. Raises Fault if there is none, and Unchecked if out of reach."""
+        if (scope, reference) not in self._followed:
+            self._asked_at = where
+            found = self._look_up(reference, scope)
+            if found is None and reference.startswith("#/"):
+                # Generators give a component an `$id` and still point from the top of the document.
+                found = self._look_up(reference, self.scope)
+            if found is None:
+                raise Fault(where, f"`$ref: {reference}` leads nowhere", "correct it")
+            self._followed[scope, reference] = found
+        return self._followed[scope, reference]
+
+    def dereference(self, node: Any, scope: ReferenceScope) -> tuple[Any, ReferenceScope]:
+        """Return an object and its scope, after following any `$ref` that stands in its place."""
+        for _ in range(_LONGEST_CHAIN):
+            if not (isinstance(node, dict) and isinstance(node.get("$ref"), str)):
+                return node, scope
+            node, scope = self.follow(node["$ref"], scope, self.position(node))
+        raise Fault(self.position(node), f"`$ref: {node['$ref']}` only leads back to itself", "point it at a schema")
+
+    def scope_inside(self, node: Any, scope: ReferenceScope) -> ReferenceScope:
+        """Return the scope of a schema that stands directly in another. An `$id` starts a new one."""
+        if not (isinstance(node, dict) and ("$id" in node or "id" in node)):
+            return scope
+        from pytest_haulwork.contracts.schemas.registry import resource
+
+        draft = draft_of(node, scope.draft)
+        return ReferenceScope(draft, self._resolver(scope).in_subresource(resource(node, draft)))
+
+    def position(self, node: Any) -> Position:
+        """Return the line of a node's `$ref`, or else the line that names the document."""
+        if isinstance(node, Map) and not is_url(node.file):
+            return node.at("$ref")
+        return self._named_at
+
+    def document(self, uri: str) -> Any:
+        """Return the document at an absolute address."""
+        if uri == self.uri:
+            return self.root
+        if urlsplit(uri).hostname == "json-schema.org":
+            from pytest_haulwork.contracts.schemas.registry import meta_schema
+
+            if published := meta_schema(uri):
+                return published
+        if is_url(uri):
+            location = self._local_copy(uri) or uri
+        elif uri.startswith("file:") and not is_url(self.uri):
+            from urllib.request import url2pathname
+
+            location = url2pathname(urlsplit(uri).path)
+        else:
+            raise LookupError(uri)
+        document = self._documents.load(location, self._asked_at)
+        self._note_id(document, location)
+        return document
+
+    def _look_up(self, reference: str, scope: ReferenceScope) -> tuple[Any, ReferenceScope] | None:
+        from pytest_haulwork.contracts.schemas.registry import LOOKUP_ERRORS, resource
+
+        address, _, fragment = reference.partition("#")
+        if address and fragment:
+            _, scope = self.follow(address, scope, self._asked_at)
+            reference = f"#{fragment}"
+        try:
+            found = self._resolver(scope).lookup(reference)
+        except LOOKUP_ERRORS as error:
+            _raise_own_cause(error)
+            return None
+        draft = draft_of(found.contents, scope.draft)
+        target = resource(found.contents, draft)
+        # A document that was found by its location still answers to its `$id`.
+        is_renamed = not fragment and urlsplit(target.id() or "").scheme
+        resolver = found.resolver.in_subresource(target) if is_renamed else found.resolver
+        return found.contents, ReferenceScope(draft, resolver)
+
+    def _resolver(self, scope: ReferenceScope) -> Any:
+        if scope.resolver is None and self._root_resolver is None:
+            from pytest_haulwork.contracts.schemas.registry import root_resolver
+
+            self._root_resolver = root_resolver(self.uri, self.root, self.scope.draft, self._with_draft)
+        return scope.resolver or self._root_resolver
+
+    def _with_draft(self, uri: str) -> tuple[Any, int]:
+        document = self.document(uri)
+        return document, draft_of(document, self.scope.draft)
+
+    def _note_id(self, document: Any, location: str) -> None:
+        name = document.get("$id", document.get("id")) if isinstance(document, dict) else None
+        if isinstance(name, str) and is_url(name) and not is_url(location):
+            self._published[name] = location
+
+    def _local_copy(self, url: str) -> str | None:
+        """Return the local file for a URL, assuming that files lie beside each other as their `$id`s do."""
+        wanted = urlsplit(url)
+        for name, path in self._published.items():
+            published = urlsplit(name)
+            if published.netloc == wanted.netloc:
+                relative = posixpath.relpath(wanted.path or "/", posixpath.dirname(published.path) or "/")
+                copy = os.path.normpath(os.path.join(os.path.dirname(path), unquote(relative)))
+                if os.path.isfile(copy):
+                    return copy
+        return None
+
+
+def _raise_own_cause(error: BaseException | None) -> None:
+    """Raise the Fault or Unchecked from reading a document, if the library has wrapped one in `error`."""
+    while error is not None:
+        if isinstance(error, Fault | Unchecked):
+            raise error from None
+        error = error.__cause__

@@ -8,8 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_haulwork.contracts.schemas.forms import is_null, listed_values, type_of
-from pytest_haulwork.contracts.schemas.keywords import Schema
+from pytest_haulwork.contracts.schemas.forms import Schema, is_null, listed_values, type_of
 from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
 from pytest_haulwork.definitions.columns.moments import read_moment
 from pytest_haulwork.definitions.expressions.reads import Steps, as_jmespath

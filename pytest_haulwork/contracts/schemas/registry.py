@@ -10,7 +10,7 @@ from typing import Any
 from referencing import Anchor, Registry, Resource, Specification
 from referencing.exceptions import Unresolvable
 
-from pytest_haulwork.contracts.schemas.keywords import subschemas
+from pytest_haulwork.contracts.schemas.forms import subschemas
 
 LOOKUP_ERRORS = (Unresolvable, ValueError, TypeError, AttributeError)  # the last three: a pointer into a scalar
 

@@ -9,14 +9,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext, Observer
+from pytest_haulwork.contracts.schemas.definitioncheck import RequestCheck, moved_operation, unchecked, with_severity
 from pytest_haulwork.contracts.schemas.documents import Unchecked
 from pytest_haulwork.contracts.schemas.forms import type_of
 from pytest_haulwork.contracts.schemas.openapi import OpenApi, Operation, url_path
-from pytest_haulwork.contracts.schemas.readfields import ReadPaths
 from pytest_haulwork.contracts.schemas.replyschema import IsExempt, ReplySchema
-from pytest_haulwork.contracts.schemas.requestcheck import RequestCheck
-from pytest_haulwork.contracts.schemas.sources import Contracts, has_moved
-from pytest_haulwork.contracts.schemas.verdicts import moved_operation, unchecked, with_severity
+from pytest_haulwork.contracts.schemas.sources import Contracts, ReadPaths, has_moved
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.expressions.reads import Steps

@@ -1,23 +1,28 @@
 """Checking a table against its contract, in the same way in tests and in production."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_haulwork.contracts.rows.cells import sample_lines
-from pytest_haulwork.contracts.table import queries
+from pytest_haulwork.contracts.rows.cells import sample_lines, show_cell
 from pytest_haulwork.contracts.table.conditions import CONDITIONS, Condition, WrongColumnType
 from pytest_haulwork.contracts.table.counting import MemoryRowCounter, RowCounter
-from pytest_haulwork.core.findings import Finding, Position, counted, suggest
+from pytest_haulwork.core.findings import Fault, Finding, Position, counted, suggest
+from pytest_haulwork.database.sql.names import quoted, quoted_table
+from pytest_haulwork.database.sql.scripts import Script, read_task_script
 from pytest_haulwork.database.tables.memory import MemoryTable
 from pytest_haulwork.database.tables.table import Row, Table, TableColumn, find_column
+from pytest_haulwork.definitions.actions import SqlFile
 from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.kind import Kind
 from pytest_haulwork.definitions.columns.moments import DATE, TIME, TIMESTAMP, TIMESTAMPTZ
 from pytest_haulwork.definitions.columns.numbers import BOOL, DECIMAL, INT
+from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.contract import NONE_ALLOWED, Contract, Reference, Requirement
 from pytest_haulwork.rules.contract import unchecked
@@ -47,6 +52,15 @@ _BY_TYPE = {
 }
 _WITH_ZONE = ("timestamptz", "timestamp with time zone", "timetz")
 
+# A query's names, at least its first rows, and the number of all.
+QueryResult = tuple[list[str], list[tuple[Any, ...]], int]
+RunScript = Callable[[Script], list[QueryResult]]
+
+_TABLE = r'(?:"?\$?\{schema\}"?\.)?"?\$?\{(?:object|table|model)\}"?'
+_PLACEHOLDER = re.compile(
+    rf'(?P<table>{_TABLE})|(?P<column>"?\$?\{{(?:property|column|field)\}}"?)|"?\$?\{{schema\}}"?'
+)
+
 
 class CheckedTable(Struct, frozen=True, kw_only=True):
     """A task's table, and the ways to query it."""
@@ -54,7 +68,7 @@ class CheckedTable(Struct, frozen=True, kw_only=True):
     task: Task
     table: Table
     database: Callable[[], "Database"]
-    run_script: queries.RunScript
+    run_script: RunScript
     has_real_types: bool  # as opposed to those that `cols` suggests
     key: Sequence[str] = ()  # tells rows apart, where the task has no `pkcols`
     relation: str | None = None  # SQL for the rows to count, where those are not the whole table
@@ -110,13 +124,13 @@ class ContractChecker:
         for requirement in requirements:
             if requirement.measure != "sql":
                 continue
-            if breach := queries.rule_breach(requirement, self._task, self._checked.run_script):
+            if breach := rule_breach(requirement, self._task, self._checked.run_script):
                 yield _finding(requirement, breach)
 
     def check_sql_files(self) -> Iterator[Finding]:
         """Yield the violations that the files of `contract.sql` find."""
         for file in self._contract.sql:
-            yield from queries.file_violations(file, self._task, self._checked.run_script)
+            yield from file_violations(file, self._task, self._checked.run_script)
 
     def check_reference(self, reference: Reference, target: Task) -> Iterator[Finding]:
         """Yield the rows whose values the target's table lacks. Raises Fault if that lacks a column."""
@@ -299,3 +313,39 @@ def is_same_type(database: "Database", stated: str, declared: str) -> bool | Non
         return None
     assert result
     return result.ftype(0) == result.ftype(1) and result.fmod(0) in (-1, result.fmod(1))
+
+
+def file_violations(file: SqlFile, task: Task, run: RunScript) -> Iterator[Finding]:
+    """Yield a finding for each query of a file that returns rows. Each row is a violation."""
+    for names, rows, count in run(read_task_script(file, task.id)):
+        if count:
+            message = f"{file.path.name} finds {counted(count, 'violation')}"
+            yield Finding(file.named_at, message, "correct the load, or the check", sample_lines(names, rows, count))
+
+
+def rule_breach(requirement: Requirement, task: Task, run: RunScript) -> str | None:
+    """Run an ODCS rule's query, and return a message if its one number is not tolerated."""
+    text = f"SET LOCAL search_path = {quoted(task.schema)}, public; {filled_query(requirement, task)}"
+    names, rows, count = run(Script.at(requirement.where, text))[-1]
+    if count != 1 or len(names) != 1:
+        message = f"the query gives {counted(count, 'row')} of {counted(len(names), 'column')}, not one number"
+        raise Fault(requirement.where, message, "select a single value, such as count(*)")
+    value = rows[0][0]
+    number = Decimal(str(value)) if type(value) is float else value
+    is_number = isinstance(number, int | Decimal) and Decimal(number).is_finite()
+    if is_number and requirement.tolerance.allows(number):
+        return None
+    return f"the query gives {show_cell(names[0], number)}, which breaks {requirement.tolerance}"
+
+
+def filled_query(requirement: Requirement, task: Task) -> str:
+    """Return an ODCS rule's query, with names in place of the standard's placeholders."""
+
+    def name(placeholder: re.Match[str]) -> str:
+        if placeholder["table"]:
+            return quoted_table(task)
+        if not placeholder["column"]:
+            return quoted(task.schema)
+        return quoted(sql_name(requirement.columns[0])) if requirement.columns else placeholder[0]
+
+    return _PLACEHOLDER.sub(name, requirement.argument)

@@ -1,4 +1,4 @@
-"""The table checks of `contract`, on the table that a scenario leaves."""
+"""The table checks during a run: on the table that a scenario leaves, and on the rows that a load has written."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -8,20 +8,21 @@ from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.contracts.rows.cells import named_column
-from pytest_haulwork.core.findings import Fault, Finding
+from pytest_haulwork.core.findings import DataFault, Fault, Finding
 from pytest_haulwork.database.sql.names import quoted_table
 from pytest_haulwork.database.sql.scripts import Script
 from pytest_haulwork.database.tables.table import Table
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.contract import Reference, Requirement
+from pytest_haulwork.definitions.testfiles.contract import NONE_ALLOWED, Reference, Requirement
 
 if TYPE_CHECKING:
-    from pytest_haulwork.contracts.table.checker import ContractChecker
-    from pytest_haulwork.contracts.table.queries import QueryResult
+    from pytest_haulwork.contracts.table.checker import ContractChecker, QueryResult
 
 _TRUE_OF_STAND_INS = ("nullValues", "duplicateValues", "sql")
+
+_REMEDY = "nothing was loaded: ask the API's owner to correct these records, or relax the check"
 
 
 class ScenarioTableChecks:
@@ -140,3 +141,41 @@ class ScenarioTableChecks:
         columns = [column for load in self._context.task.loads for column in load.columns]
         paths = [column.path for column in columns if column.path and column.name == sql_name(name)]
         return any(self._context.holds_stand_in(read.steps) for path in paths for read in json_path(path).reads)
+
+
+def check_written(context: ActionContext, relation: str) -> None:
+    """Check the rows that the SQL `relation` selects. Raises Fault, which undoes the load."""
+    # Most runs have no such checks.
+    from pytest_haulwork.contracts.table.checker import CheckedTable, ContractChecker
+    from pytest_haulwork.contracts.table.conditions import CONDITIONS
+
+    store = context.store
+    checked = CheckedTable(
+        task=context.task,
+        table=store.table(),
+        database=store.database,
+        run_script=lambda _: [],
+        has_real_types=store.knows_table,
+        relation=relation,
+    )
+    checker = ContractChecker(checked, context.files.tests.contract)
+    present = {
+        column.name for column in store.database().execute(f"SELECT * FROM {relation} LIMIT 0").description or []
+    }
+    of_single_rows = [requirement for requirement in checker.requirements if requirement.measure in CONDITIONS]
+    requirements = [requirement for requirement in of_single_rows if _can_be_judged(requirement, present)]
+    errors: list[Finding] = []
+    for finding in checker.check_rows(requirements):
+        if finding.warning:
+            context.state.outcome.add(finding)
+        else:
+            errors.append(replace(finding, message=f"the load breaks the contract: {finding.message}", remedy=_REMEDY))
+    if errors:
+        raise DataFault.of(errors)
+
+
+def _can_be_judged(requirement: Requirement, present: set[str]) -> bool:
+    """Whether the written rows can decide a check. A tolerance is about the whole table, so they cannot decide it."""
+    if requirement.tolerance != NONE_ALLOWED:
+        return False
+    return all(name in present or sql_name(name) in present for name in requirement.columns)

@@ -10,12 +10,11 @@ from urllib.parse import quote, urljoin
 from msgspec.structs import replace
 
 from pytest_haulwork import HaulworkError
+from pytest_haulwork.contracts.schemas.definitioncheck import IMPLIED_HEADERS
 from pytest_haulwork.contracts.schemas.documents import Documents, Unchecked, is_url
 from pytest_haulwork.contracts.schemas.forms import type_of
-from pytest_haulwork.contracts.schemas.openapi import OpenApi, Operation
-from pytest_haulwork.contracts.schemas.parameters import Parameter
+from pytest_haulwork.contracts.schemas.openapi import OpenApi, Operation, Parameter
 from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
-from pytest_haulwork.contracts.schemas.requestcheck import IMPLIED_HEADERS
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position, listing, suggest
 from pytest_haulwork.core.masking import Secrets

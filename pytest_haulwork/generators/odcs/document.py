@@ -8,9 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.contracts.rows.cells import as_json_value, comparable_written
-from pytest_haulwork.contracts.table.checker import logical_types
+from pytest_haulwork.contracts.table.checker import filled_query, logical_types
 from pytest_haulwork.contracts.table.conditions import literal_sql
-from pytest_haulwork.contracts.table.queries import filled_query
 from pytest_haulwork.contracts.table.sqlcounting import repeated_values
 from pytest_haulwork.database.catalog.model import CatalogTable
 from pytest_haulwork.database.sql.names import quoted_table

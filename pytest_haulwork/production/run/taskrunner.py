@@ -19,7 +19,7 @@ from pytest_haulwork.actions.tolerated import one_for_each_cause
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.contracts.drift.sunset import SunsetWatcher
 from pytest_haulwork.contracts.drift.watcher import DriftWatcher, production_watcher
-from pytest_haulwork.contracts.table.load import check_written
+from pytest_haulwork.contracts.table.scenario import check_written
 from pytest_haulwork.core.causes import MAX_PAGES_REACHED, cause_of
 from pytest_haulwork.core.findings import Fault, Finding, short_path
 from pytest_haulwork.core.locks import locked_folder

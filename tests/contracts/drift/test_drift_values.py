@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from pytest_haulwork.contracts.drift.fields import unfit_types
+from pytest_haulwork.contracts.drift.summary import unfit_types
 from pytest_haulwork.contracts.drift.values import ColumnValues, changed_meaning, new_values
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.definitions.actions import Column
