@@ -30,8 +30,7 @@ if TYPE_CHECKING:
     from pytest_haulwork.actions.exportsource import ExportSource
     from pytest_haulwork.actions.runlog import RunLog
     from pytest_haulwork.database.sql.database import Database
-    from pytest_haulwork.database.tables.load import Markers
-    from pytest_haulwork.database.tables.table import Staged
+    from pytest_haulwork.database.tables.table import Markers, Staged
 
 Progress = Callable[[str], None]
 SourceOf = Callable[[str, int], Any]  # what a row of a batch has for a column's `from`

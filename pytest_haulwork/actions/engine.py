@@ -158,7 +158,7 @@ def as_fault(error: Exception, where: Position) -> Fault:
     if isinstance(error, OSError) and error.filename:
         return Fault(where, f"{short_path(error.filename)}: {error.strerror}", "check the pointer and its folder")
     if getattr(type(error), "__module__", "").startswith("psycopg"):  # it is imported only where there is SQL
-        from pytest_haulwork.database.sql.errors import unplaced_fault
+        from pytest_haulwork.database.sql.database import unplaced_fault
 
         return unplaced_fault(error, where)
     if isinstance(error, RecursionError):

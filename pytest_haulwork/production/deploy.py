@@ -7,10 +7,9 @@ import psycopg
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.findings import Fault
-from pytest_haulwork.database.sql.errors import reason_of
+from pytest_haulwork.database.sql.database import reason_of
 from pytest_haulwork.database.sql.lockwait import with_brief_lock_waits
-from pytest_haulwork.database.versions.applier import Applier, heeds_commits, tasks_with_tables
-from pytest_haulwork.database.versions.concurrentindex import ConcurrentIndex
+from pytest_haulwork.database.versions.applier import Applier, ConcurrentIndex, heeds_commits, tasks_with_tables
 from pytest_haulwork.database.versions.plan import PROJECT, FileStep
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.taskid import TaskId

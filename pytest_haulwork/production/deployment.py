@@ -5,7 +5,7 @@ import psycopg
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.findings import Finding, counted, listing
 from pytest_haulwork.database.catalog.snapshot import describe_table
-from pytest_haulwork.database.sql.errors import reason_of
+from pytest_haulwork.database.sql.database import reason_of
 from pytest_haulwork.database.versions.applier import tasks_with_tables
 from pytest_haulwork.database.versions.plan import PROJECT, FileStep, Queues, cols_steps, project_steps
 from pytest_haulwork.definitions.project import Project, TaskFiles

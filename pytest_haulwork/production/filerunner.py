@@ -8,7 +8,7 @@ from msgspec import Struct
 from psycopg import errors
 
 from pytest_haulwork.core.findings import Fault, Position, listing
-from pytest_haulwork.database.sql.errors import fault_from, remedy_for
+from pytest_haulwork.database.sql.database import fault_from, remedy_for
 from pytest_haulwork.database.sql.lockwait import with_brief_lock_waits
 from pytest_haulwork.database.sql.scripts import Script, Transaction
 from pytest_haulwork.database.versions.applier import as_one_transaction, tasks_with_tables

@@ -9,8 +9,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from pytest_haulwork import HaulworkError
-from pytest_haulwork.database.sql.database import Connection
-from pytest_haulwork.database.sql.errors import reason_of
+from pytest_haulwork.database.sql.database import Connection, reason_of
 from pytest_haulwork.production.events import Emit, Waiting
 
 LEDGER_LOCK = "the ledger"  # held while files are applied; always taken before a table's lock

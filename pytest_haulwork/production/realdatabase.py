@@ -7,8 +7,7 @@ from contextlib import closing, contextmanager, suppress
 import psycopg
 
 from pytest_haulwork import HaulworkError
-from pytest_haulwork.database.sql.database import Connection, Database, connect
-from pytest_haulwork.database.sql.errors import reason_of
+from pytest_haulwork.database.sql.database import Connection, Database, connect, reason_of
 from pytest_haulwork.database.sql.names import quoted, text_literal
 from pytest_haulwork.database.versions.applier import tasks_with_tables
 from pytest_haulwork.definitions.project import Project

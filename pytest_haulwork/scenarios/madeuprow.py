@@ -5,8 +5,7 @@ from psycopg import sql
 
 from pytest_haulwork.contracts.samples.values import fitting_values
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.database.sql.database import Database
-from pytest_haulwork.database.sql.errors import fault_from, is_about_data, remedy_for
+from pytest_haulwork.database.sql.database import Database, fault_from, is_about_data, remedy_for
 from pytest_haulwork.database.sql.names import quoted, quoted_table
 from pytest_haulwork.database.tables.table import Table, TableColumn
 from pytest_haulwork.definitions.columns.types import column_type

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 from pytest_haulwork.actions.workspace import ScratchWorkspace
 from pytest_haulwork.database.sql.names import quoted, quoted_table
 from pytest_haulwork.database.tables.memory import MemoryTable
-from pytest_haulwork.database.warehouse.lease import Lease
+from pytest_haulwork.database.warehouse.provider import Lease
 from pytest_haulwork.definitions.analysis.given import Source
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
@@ -22,10 +22,9 @@ from pytest_haulwork.scenarios.session import Session
 
 if TYPE_CHECKING:
     from pytest_haulwork.database.warehouse.build import BuildResult
-    from pytest_haulwork.database.warehouse.changes import Changes
     from pytest_haulwork.database.warehouse.databases import Warehouse
     from pytest_haulwork.database.warehouse.layers import LayeredDatabase
-    from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
+    from pytest_haulwork.database.warehouse.scratch import Changes, ScratchDatabase
 
 _Result = TypeVar("_Result")
 

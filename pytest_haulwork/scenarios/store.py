@@ -19,10 +19,9 @@ from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 
 if TYPE_CHECKING:
-    from pytest_haulwork.database.warehouse.changes import Changes
     from pytest_haulwork.database.warehouse.images import Relation
     from pytest_haulwork.database.warehouse.layers import LayeredDatabase
-    from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
+    from pytest_haulwork.database.warehouse.scratch import Changes, ScratchDatabase
 
 
 def needs_postgres(session: Session, files: TaskFiles, scenario: Scenario) -> bool:

@@ -18,10 +18,9 @@ from pytest_haulwork.actions.load.steps import checked_load, count_in_outcome
 from pytest_haulwork.actions.replies.datafiles import PART_SIZE
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, counted
-from pytest_haulwork.database.sql.errors import reason_of
+from pytest_haulwork.database.sql.database import reason_of
 from pytest_haulwork.database.sql.scripts import Script, read_task_script
-from pytest_haulwork.database.tables.load import Batch, Load, Removals, RowOrigins, Stored
-from pytest_haulwork.database.tables.table import Layout
+from pytest_haulwork.database.tables.table import Batch, Layout, Load, Removals, RowOrigins, Stored
 from pytest_haulwork.definitions.actions import Export
 from pytest_haulwork.definitions.analysis.exportquery import WATERMARK, ExportQuery
 from pytest_haulwork.definitions.columns.types import ColumnType, column_type

@@ -11,9 +11,7 @@ from pytest_haulwork.actions.load.steps import checked_load, count_in_outcome
 from pytest_haulwork.actions.replies.index import Entry, mark_partial, partial_reason
 from pytest_haulwork.actions.replies.pointers import missing_file
 from pytest_haulwork.core.findings import Fault, Finding, NoDatabase, NothingToDo
-from pytest_haulwork.database.tables.load import Load, Stored
-from pytest_haulwork.database.tables.refusals import Doubt
-from pytest_haulwork.database.tables.table import Table
+from pytest_haulwork.database.tables.table import Doubt, Load, Stored, Table
 from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.rules.codes import rule
 

@@ -14,8 +14,7 @@ from pytest_haulwork.actions.load.olderversions import older_versions
 from pytest_haulwork.actions.load.records import RowReader
 from pytest_haulwork.actions.load.steps import Checks, DataFinding, Findings
 from pytest_haulwork.core.findings import DataFault, NothingToDo, counted
-from pytest_haulwork.database.tables.refusals import Doubt
-from pytest_haulwork.database.tables.table import Merged, Reader, Staged
+from pytest_haulwork.database.tables.table import Doubt, Merged, Reader, Staged
 from pytest_haulwork.rules.codes import rule
 
 _IF_NONE_IS_FINE = "If no rows are fine, set `contract.min_rows: 0` in haulwork.test.yaml."

@@ -6,8 +6,7 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.load.losses import ColumnConverter
 from pytest_haulwork.core.findings import DataFault, Finding, counted
 from pytest_haulwork.core.masking import excerpt
-from pytest_haulwork.database.tables.load import Batch
-from pytest_haulwork.database.tables.table import TableColumn
+from pytest_haulwork.database.tables.table import Batch, TableColumn
 from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.columns.texts import TEXT
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path

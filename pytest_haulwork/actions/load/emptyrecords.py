@@ -6,8 +6,7 @@ from typing import Any
 from pytest_haulwork.actions.context import ActionContext, SourceOf
 from pytest_haulwork.actions.load.steps import DataFinding
 from pytest_haulwork.core.findings import counted, listing
-from pytest_haulwork.database.tables.load import Batch
-from pytest_haulwork.database.tables.table import Matches, Reader, Staged
+from pytest_haulwork.database.tables.table import Batch, Matches, Reader, Staged
 from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.expressions.reads import Read, Steps

@@ -8,8 +8,7 @@ from pytest_haulwork.actions.load.steps import DataFinding, Findings
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, counted
 from pytest_haulwork.core.masking import show_value
-from pytest_haulwork.database.tables.load import RowOrigins
-from pytest_haulwork.database.tables.table import Merged, Reader, Row, Staged
+from pytest_haulwork.database.tables.table import Merged, Reader, Row, RowOrigins, Staged
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.wording import with_own_runner
 

@@ -12,9 +12,7 @@ import msgspec
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.core.masking import hide_value, show_value
-from pytest_haulwork.database.tables.load import Batch, LoadColumn, RowOrigins
-from pytest_haulwork.database.tables.refusals import cannot_hold
-from pytest_haulwork.database.tables.table import TableColumn
+from pytest_haulwork.database.tables.table import Batch, LoadColumn, RowOrigins, TableColumn, cannot_hold
 from pytest_haulwork.definitions.actions import Column
 from pytest_haulwork.definitions.columns.kind import BadValue, types_in
 from pytest_haulwork.definitions.columns.moments import DATE, TIME, TIMESTAMP, TIMESTAMPTZ, guess_format

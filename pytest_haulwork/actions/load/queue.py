@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pytest_haulwork.actions.context import ActionContext, RecordWatcher
 from pytest_haulwork.actions.load.columnreader import ColumnReader
 from pytest_haulwork.actions.replies.index import Entry
-from pytest_haulwork.database.tables.load import Batch, RowOrigins
-from pytest_haulwork.database.tables.table import TableColumn
+from pytest_haulwork.database.tables.table import Batch, RowOrigins, TableColumn
 from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.columns.documents import JSON
 

@@ -14,8 +14,7 @@ from pytest_haulwork.actions.replies.index import Entry
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, counted, short_path
 from pytest_haulwork.core.masking import excerpt, show, show_value
-from pytest_haulwork.database.tables.load import Batch, Removals
-from pytest_haulwork.database.tables.table import Layout
+from pytest_haulwork.database.tables.table import Batch, Layout, Removals
 from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.expressions.reads import FieldSearch, first_missing

@@ -7,8 +7,7 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.load.queue import RecordQueue
 from pytest_haulwork.actions.replies.datafiles import PART_SIZE
 from pytest_haulwork.actions.replies.index import Entry
-from pytest_haulwork.database.tables.load import Batch, Markers, Removals, Selectors
-from pytest_haulwork.database.tables.table import Layout
+from pytest_haulwork.database.tables.table import Batch, Layout, Markers, Removals, Selectors
 from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.expressions.paths import Deletion
 

@@ -9,9 +9,7 @@ from msgspec import Struct
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding
 from pytest_haulwork.core.sqlstates import OUT_OF_RANGE, TOO_LONG
-from pytest_haulwork.database.tables.load import Load, Stored
-from pytest_haulwork.database.tables.refusals import MissingParent
-from pytest_haulwork.database.tables.table import Layout, Merged, R, Staged, Table
+from pytest_haulwork.database.tables.table import Layout, Load, Merged, MissingParent, R, Staged, Stored, Table
 
 # Where no ver/ file creates the table, its types come from `cols`.
 _REMEDIES_WITHOUT_DDL = {

@@ -21,7 +21,7 @@ from pytest_haulwork.core.findings import Fault, Finding, NoDatabase
 from pytest_haulwork.core.masking import Secrets
 from pytest_haulwork.database.catalog.model import CatalogTable
 from pytest_haulwork.database.catalog.snapshot import take_snapshot
-from pytest_haulwork.database.sql.errors import fault_from, remedy_for
+from pytest_haulwork.database.sql.database import fault_from, remedy_for
 from pytest_haulwork.database.sql.readonly import ReadOnlyDatabase
 from pytest_haulwork.database.tables.postgres import PostgresTable
 from pytest_haulwork.definitions.analysis.references import references_of

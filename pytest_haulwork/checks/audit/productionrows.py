@@ -13,8 +13,7 @@ from pytest_haulwork.contracts.rows.diff import RowPart, compare_rows
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.database.sql.names import quoted, text_literal
 from pytest_haulwork.database.tables.postgres import PostgresTable
-from pytest_haulwork.database.tables.statements import parse_rows
-from pytest_haulwork.database.tables.table import Row
+from pytest_haulwork.database.tables.table import Row, parse_rows
 from pytest_haulwork.definitions.actions import JsonLoad
 
 # A table without an index on its key is scanned once for each.

@@ -17,7 +17,7 @@ from pytest_haulwork.checks.audit.sourcerows import NamedRows, SourceRows, actio
 from pytest_haulwork.contracts.rows.cells import sample_lines
 from pytest_haulwork.core.findings import Fault, Finding, NotRun, counted, listing
 from pytest_haulwork.database.catalog.snapshot import describe_table
-from pytest_haulwork.database.sql.errors import fault_from, remedy_for
+from pytest_haulwork.database.sql.database import fault_from, remedy_for
 from pytest_haulwork.database.tables.postgres import PostgresTable
 from pytest_haulwork.definitions.analysis.given import takes_files_from_others
 from pytest_haulwork.definitions.analysis.windowuse import has_both_ends, names_in_request

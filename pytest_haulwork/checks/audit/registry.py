@@ -7,8 +7,7 @@ from msgspec import Struct
 
 from pytest_haulwork.checks.audit.scheduler import RegistryEntry, Scheduler
 from pytest_haulwork.core.findings import Finding, Position
-from pytest_haulwork.database.sql.database import Database
-from pytest_haulwork.database.sql.errors import reason_of
+from pytest_haulwork.database.sql.database import Database, reason_of
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.production.filestate import state_of_task
 from pytest_haulwork.production.ledger import GRANT_READING, read_ledger

@@ -1,9 +1,8 @@
 """Which differences between production and the warehouse matter, and how much."""
 
 from pytest_haulwork.core.findings import Finding, Position
-from pytest_haulwork.database.catalog.diff import Difference
+from pytest_haulwork.database.catalog.diff import Difference, mismatch
 from pytest_haulwork.database.catalog.model import CatalogColumn, CatalogObject, CatalogTable
-from pytest_haulwork.database.catalog.wording import mismatch
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import rule
 

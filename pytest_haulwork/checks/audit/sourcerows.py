@@ -7,8 +7,7 @@ from msgspec import Struct
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.contracts.rows.cells import as_json_value
 from pytest_haulwork.contracts.rows.diff import RowPart, compare_rows, stored_parts
-from pytest_haulwork.database.tables.load import Markers
-from pytest_haulwork.database.tables.table import Row, TableColumn
+from pytest_haulwork.database.tables.table import Markers, Row, TableColumn
 from pytest_haulwork.definitions.actions import Action, JsonLoad, SqlAction
 from pytest_haulwork.definitions.task import Task
 

@@ -8,8 +8,7 @@ import re
 import psycopg
 
 from pytest_haulwork.database.catalog.diff import Difference, Subject, definition_of
-from pytest_haulwork.database.catalog.queries import DISABLED
-from pytest_haulwork.database.catalog.snapshot import SAME_SPELLING
+from pytest_haulwork.database.catalog.snapshot import DISABLED, SAME_SPELLING
 from pytest_haulwork.database.sql.database import Database
 from pytest_haulwork.database.sql.names import quoted
 

@@ -14,9 +14,8 @@ from pytest_haulwork.checks.dapu.job import TwinRun
 from pytest_haulwork.contracts.table.scenario import ScenarioTableChecks
 from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.core.masking import excerpt
-from pytest_haulwork.database.catalog.diff import diff_snapshots
+from pytest_haulwork.database.catalog.diff import diff_snapshots, mismatch
 from pytest_haulwork.database.catalog.snapshot import take_snapshot
-from pytest_haulwork.database.catalog.wording import mismatch
 from pytest_haulwork.database.warehouse.layers import LayeredDatabase
 from pytest_haulwork.definitions.actions import Export
 from pytest_haulwork.definitions.task import Task

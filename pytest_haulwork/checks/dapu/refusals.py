@@ -9,7 +9,7 @@ from pytest_haulwork.actions.sql.runsql import scripts_of
 from pytest_haulwork.checks.dapu.driver.messages import Refusal
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted
 from pytest_haulwork.core.masking import excerpt
-from pytest_haulwork.database.sql.errors import depends_on_rows
+from pytest_haulwork.database.sql.database import depends_on_rows
 from pytest_haulwork.definitions.actions import Action, Export, SqlAction
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task

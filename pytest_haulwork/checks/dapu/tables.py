@@ -11,7 +11,7 @@ from pytest_haulwork.database.catalog.snapshot import describe_table
 from pytest_haulwork.database.sql.database import FIRST_USER_OID, Connection
 from pytest_haulwork.database.sql.names import quoted
 from pytest_haulwork.database.tables.postgres import PostgresTable
-from pytest_haulwork.database.warehouse import copying
+from pytest_haulwork.database.warehouse import images
 from pytest_haulwork.database.warehouse.layers import LayeredDatabase
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.scenarios.stablecolumns import stable_columns_of_two_runs
@@ -66,7 +66,7 @@ def copy_rows(name: TableName, source: LayeredDatabase, target: LayeredDatabase)
         columns = ", ".join(quoted(column) for column in stored if column in table.columns)
         writer.execute(f"DELETE FROM {_sql_name(name)}".encode())
         query = f"SELECT {columns} FROM {_sql_name(name)}"
-        copying.copy_rows(reader, query, writer, f"{_sql_name(name)} ({columns})")
+        images.copy_rows(reader, query, writer, f"{_sql_name(name)} ({columns})")
         for sequence, value in reader.execute(_SEQUENCES, (_sql_name(name),)).fetchall():
             writer.execute("SELECT setval(to_regclass(%s), %s)", (sequence, value))
 

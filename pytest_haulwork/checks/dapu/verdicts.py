@@ -14,9 +14,8 @@ from pytest_haulwork.checks.dapu.judging import DAPUS_DATABASE, log_lines
 from pytest_haulwork.checks.dapu.night import NAME
 from pytest_haulwork.core.findings import Fault, Finding, NotRun, Position
 from pytest_haulwork.core.masking import excerpt
-from pytest_haulwork.database.catalog.diff import diff_snapshots
+from pytest_haulwork.database.catalog.diff import diff_snapshots, mismatch
 from pytest_haulwork.database.catalog.model import Snapshot
-from pytest_haulwork.database.catalog.wording import mismatch
 from pytest_haulwork.database.warehouse.build import BuildResult
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.scenarios.origins import Origin

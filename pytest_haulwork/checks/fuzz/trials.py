@@ -13,8 +13,7 @@ from pytest_haulwork.contracts.table.scenario import ScenarioTableChecks
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, NoDatabase
 from pytest_haulwork.database.tables.memory import MemoryTable
-from pytest_haulwork.database.tables.refusals import Doubt
-from pytest_haulwork.database.tables.table import Table
+from pytest_haulwork.database.tables.table import Doubt, Table
 from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.restapi import RestApi

@@ -10,9 +10,8 @@ from pytest_haulwork.checks.upgrade.revisions.review import NOT_COMPARED
 from pytest_haulwork.checks.upgrade.writes import ROWS
 from pytest_haulwork.core.findings import counted, listing
 from pytest_haulwork.core.masking import excerpt
-from pytest_haulwork.database.catalog.diff import Difference, diff_snapshots
+from pytest_haulwork.database.catalog.diff import Difference, default_of, diff_snapshots
 from pytest_haulwork.database.catalog.model import CatalogColumn, CatalogConstraint, CatalogTable
-from pytest_haulwork.database.catalog.wording import default_of
 from pytest_haulwork.database.versions.plan import PROJECT
 from pytest_haulwork.definitions.actions import Shadow
 from pytest_haulwork.scenarios.origins import Origin

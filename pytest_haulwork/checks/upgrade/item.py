@@ -16,7 +16,7 @@ from pytest_haulwork.checks.upgrade.revisions.base import Base
 from pytest_haulwork.checks.upgrade.scope import UpgradeScope
 from pytest_haulwork.checks.upgrade.start import Start, load_usual_rows
 from pytest_haulwork.checks.upgrade.verdicts import NAME, Verdicts
-from pytest_haulwork.database.sql.errors import UNDEFINED
+from pytest_haulwork.database.sql.database import UNDEFINED
 from pytest_haulwork.database.warehouse.advice import with_function_file
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.scenarios.checking import Outcomes, run_check_of_project

@@ -12,12 +12,11 @@ from psycopg.errors import ForeignKeyViolation, NotNullViolation
 from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.database.catalog.model import CatalogColumn, CatalogTable
-from pytest_haulwork.database.sql.database import Database, Refused
-from pytest_haulwork.database.sql.errors import is_about_data
+from pytest_haulwork.database.sql.database import Database, Refused, is_about_data
 from pytest_haulwork.database.sql.names import quoted
-from pytest_haulwork.database.sql.plans import always_inserts_null
 from pytest_haulwork.database.sql.scripts import Script
 from pytest_haulwork.database.tables.postgres import PostgresTable
+from pytest_haulwork.database.warehouse.scratch import always_inserts_null
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task, build_task
 from pytest_haulwork.definitions.yamlfile import empty_map

@@ -20,17 +20,15 @@ from pytest_haulwork.checks.upgrade.rows import RowStore, present_rows, sql_name
 from pytest_haulwork.checks.upgrade.scope import words_in_sql
 from pytest_haulwork.checks.upgrade.start import Start, keep_tables, open_base, runnable_sources
 from pytest_haulwork.core.findings import Finding, counted
-from pytest_haulwork.database.catalog.diff import Difference, diff_snapshots
+from pytest_haulwork.database.catalog.diff import Difference, diff_snapshots, mismatch
 from pytest_haulwork.database.catalog.model import CatalogTable, Snapshot, TableName
 from pytest_haulwork.database.catalog.snapshot import SAME_SPELLING, take_snapshot
-from pytest_haulwork.database.catalog.wording import mismatch
-from pytest_haulwork.database.sql.database import Connection
-from pytest_haulwork.database.sql.errors import is_lost_connection, reason_of
+from pytest_haulwork.database.sql.database import Connection, is_lost_connection, reason_of
 from pytest_haulwork.database.sql.names import quoted, text_literal
 from pytest_haulwork.database.sql.readonly import ReadOnlyDatabase, open_production
 from pytest_haulwork.database.versions.plan import PROJECT
 from pytest_haulwork.database.warehouse.cluster import MARKED_ROLES
-from pytest_haulwork.database.warehouse.copying import copy_rows
+from pytest_haulwork.database.warehouse.images import copy_rows
 from pytest_haulwork.definitions.analysis.given import Source
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.taskid import TaskId

@@ -12,7 +12,7 @@ from pytest_haulwork.checks.upgrade.retyping import is_plain
 from pytest_haulwork.database.catalog.model import CatalogTable
 from pytest_haulwork.database.sql.database import FIRST_USER_OID, READING_SETTINGS
 from pytest_haulwork.database.sql.names import quoted
-from pytest_haulwork.database.warehouse.copying import copy_rows
+from pytest_haulwork.database.warehouse.images import copy_rows
 from pytest_haulwork.scenarios.sandbox import Sandbox
 
 # Some values are kept as text, since a new file may drop their type. These settings fix how they are spelt.

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from pytest_haulwork.actions.sql.runsql import scripts_of
 from pytest_haulwork.checks.upgrade.history import Trial
 from pytest_haulwork.core.findings import Finding, Position
-from pytest_haulwork.database.catalog.diff import Difference, diff_snapshots
+from pytest_haulwork.database.catalog.diff import Difference, diff_snapshots, mismatch
 from pytest_haulwork.database.catalog.model import CatalogTable, TableName
-from pytest_haulwork.database.catalog.wording import mismatch
 from pytest_haulwork.database.sql.nameindex import NameIndex
 from pytest_haulwork.rules.codes import rule
 

@@ -6,8 +6,7 @@ from pytest_haulwork.contracts.rows.cells import SAMPLE
 from pytest_haulwork.contracts.table.conditions import Condition, comparable_sql
 from pytest_haulwork.contracts.table.counting import Duplicates
 from pytest_haulwork.core.findings import Position
-from pytest_haulwork.database.sql.database import Database
-from pytest_haulwork.database.sql.errors import fault_from, remedy_for
+from pytest_haulwork.database.sql.database import Database, fault_from, remedy_for
 from pytest_haulwork.database.sql.names import quoted, quoted_table
 from pytest_haulwork.database.tables.table import Row, TableColumn
 from pytest_haulwork.definitions.columns.texts import TEXT

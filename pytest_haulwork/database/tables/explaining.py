@@ -11,18 +11,16 @@ from psycopg import errors
 from pytest_haulwork.core.findings import DataFault, Fault
 from pytest_haulwork.core.masking import excerpt, hide_value, show
 from pytest_haulwork.database.catalog.model import CatalogConstraint
-from pytest_haulwork.database.sql.database import Database
-from pytest_haulwork.database.sql.errors import fault_from, is_about_data, reason_of
+from pytest_haulwork.database.sql.database import Database, fault_from, is_about_data, reason_of
 from pytest_haulwork.database.sql.names import text_literal
 from pytest_haulwork.database.tables.incoming import ALIAS, NUMBER, IncomingRows, InlineRows, field_of
-from pytest_haulwork.database.tables.load import Batch, Load, LoadColumn, RowOrigins
-from pytest_haulwork.database.tables.refusals import MissingParent, cannot_hold
 from pytest_haulwork.database.tables.statements import find_refused_row, try_in_savepoint
+from pytest_haulwork.database.tables.table import Batch, Load, LoadColumn, MissingParent, RowOrigins, cannot_hold
 from pytest_haulwork.database.tables.traits import TableTraits
 from pytest_haulwork.definitions.columns.kind import EMPTY_AS_NULL, BadValue
 from pytest_haulwork.definitions.task import Task
 
-_REMEDIES: dict[type[psycopg.Error], str] = {
+_ROW_REMEDIES: dict[type[psycopg.Error], str] = {
     errors.StringDataRightTruncation: "widen the column in a new ver/ file, or make it text",
     errors.NumericValueOutOfRange: "widen the column in a new ver/ file: bigint, or numeric",
     errors.NotNullViolation: "allow NULL in the column, or give a default in `data`, as in \"name || 'none'\"",
@@ -140,7 +138,7 @@ class RefusalExplainer:
             return "use `strategy: merge`, or drop the unique constraint in a new ver/ file"
         if isinstance(error, errors.CheckViolation) and not error.diag.constraint_name:
             return "add a partition for that value, or a DEFAULT one, in a new ver/ file"
-        return _REMEDIES.get(type(error))
+        return _ROW_REMEDIES.get(type(error))
 
     def _unreadable(self, inline: InlineRows, rows: range, only: int | None = None) -> psycopg.Error | None:
         query = f"SELECT count({ALIAS}.*) FROM {inline.relation(rows, only)}"

@@ -7,8 +7,7 @@ from typing import Any, Protocol
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.database.sql.database import Database
 from pytest_haulwork.database.sql.names import quoted, text_literal
-from pytest_haulwork.database.tables.load import Batch, LoadColumn
-from pytest_haulwork.database.tables.table import TableColumn
+from pytest_haulwork.database.tables.table import Batch, LoadColumn, TableColumn
 from pytest_haulwork.definitions.columns.documents import JSON
 
 ALIAS = "haulwork"

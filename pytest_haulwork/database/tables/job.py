@@ -4,9 +4,9 @@ import psycopg
 
 from pytest_haulwork.database.sql.database import Database
 from pytest_haulwork.database.tables.explaining import RefusalExplainer
-from pytest_haulwork.database.tables.load import Load
 from pytest_haulwork.database.tables.mergesql import MergeSql
 from pytest_haulwork.database.tables.statements import try_in_savepoint
+from pytest_haulwork.database.tables.table import Load
 from pytest_haulwork.database.tables.traits import TableTraits
 from pytest_haulwork.definitions.task import Task
 

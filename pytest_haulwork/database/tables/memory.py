@@ -8,16 +8,18 @@ from contextlib import contextmanager
 from typing import Any
 
 from pytest_haulwork.database.tables.fromcols import columns_of, key_of
-from pytest_haulwork.database.tables.load import Batch, Load, Selectors
 from pytest_haulwork.database.tables.memorymerge import Cells, MemoryMerger, to_cells, to_rows
-from pytest_haulwork.database.tables.refusals import Doubt
 from pytest_haulwork.database.tables.table import (
     ROWS_IN_A_PART,
+    Batch,
+    Doubt,
     Layout,
+    Load,
     Matches,
     Merged,
     R,
     Row,
+    Selectors,
     Staged,
     Table,
     TableColumn,

@@ -5,9 +5,19 @@ from functools import partial
 from typing import Any
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.database.tables.load import Load, Markers, Removals, Selectors, Stored
-from pytest_haulwork.database.tables.refusals import Doubt
-from pytest_haulwork.database.tables.table import Layout, Matches, Row, TableColumn, apply_to_items
+from pytest_haulwork.database.tables.table import (
+    Doubt,
+    Layout,
+    Load,
+    Markers,
+    Matches,
+    Removals,
+    Row,
+    Selectors,
+    Stored,
+    TableColumn,
+    apply_to_items,
+)
 from pytest_haulwork.definitions.columns.kind import DoubtfulValue
 from pytest_haulwork.definitions.columns.moments import TIMESTAMPTZ
 from pytest_haulwork.definitions.columns.texts import TEXT

@@ -2,8 +2,7 @@
 
 from pytest_haulwork.database.sql.names import quoted, quoted_table, text_literal
 from pytest_haulwork.database.tables.incoming import ALIAS, NUMBER, field_of
-from pytest_haulwork.database.tables.load import Load, LoadColumn
-from pytest_haulwork.database.tables.table import Layout
+from pytest_haulwork.database.tables.table import Layout, Load, LoadColumn
 from pytest_haulwork.database.tables.traits import TableTraits
 from pytest_haulwork.definitions.columns.texts import OTHER
 from pytest_haulwork.definitions.task import Task

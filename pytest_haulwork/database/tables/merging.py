@@ -10,11 +10,20 @@ from psycopg import errors
 from pytest_haulwork.database.sql.names import quoted
 from pytest_haulwork.database.tables.incoming import NUMBER, IncomingRows, RemainingRows, is_among
 from pytest_haulwork.database.tables.job import CHECK_CONSTRAINTS, FEW_ROWS, LoadJob
-from pytest_haulwork.database.tables.load import Batch, Removals, RowOrigins, Stored
 from pytest_haulwork.database.tables.mergesql import ALL_ROWS, LOOP_RESULT
 from pytest_haulwork.database.tables.removalsql import RemovalSql
-from pytest_haulwork.database.tables.statements import find_refused_row, parse_rows, try_in_savepoint
-from pytest_haulwork.database.tables.table import EarlyChild, Matches, Merged, Row
+from pytest_haulwork.database.tables.statements import find_refused_row, try_in_savepoint
+from pytest_haulwork.database.tables.table import (
+    Batch,
+    EarlyChild,
+    Matches,
+    Merged,
+    Removals,
+    Row,
+    RowOrigins,
+    Stored,
+    parse_rows,
+)
 from pytest_haulwork.definitions.columns.numbers import INT
 
 StatementFor = Callable[[str], str]  # the SQL that merges the rows of a relation

@@ -12,25 +12,28 @@ import psycopg
 from psycopg import errors
 
 from pytest_haulwork.core.findings import Fault, Finding, listing, suggest
-from pytest_haulwork.database.sql.database import Database
-from pytest_haulwork.database.sql.errors import fault_from
+from pytest_haulwork.database.sql.database import Database, fault_from
 from pytest_haulwork.database.sql.names import quoted, quoted_table
 from pytest_haulwork.database.tables.incoming import InlineRows, TemporaryRows, copy_in
 from pytest_haulwork.database.tables.job import CHECK_CONSTRAINTS, FEW_ROWS, LoadJob
-from pytest_haulwork.database.tables.load import Batch, Load, LoadColumn, Stored
 from pytest_haulwork.database.tables.mergesql import expression_of
 from pytest_haulwork.database.tables.merging import Merger
-from pytest_haulwork.database.tables.statements import parse_rows, try_in_savepoint
+from pytest_haulwork.database.tables.statements import try_in_savepoint
 from pytest_haulwork.database.tables.table import (
     ROWS_IN_A_PART,
+    Batch,
     Layout,
+    Load,
+    LoadColumn,
     Matches,
     Merged,
     R,
     Row,
     Staged,
+    Stored,
     Table,
     TableColumn,
+    parse_rows,
 )
 from pytest_haulwork.database.tables.traits import read_columns, read_traits
 from pytest_haulwork.definitions.columns.texts import TEXT

@@ -2,8 +2,8 @@
 
 from pytest_haulwork.database.sql.names import quoted
 from pytest_haulwork.database.tables.incoming import ALIAS, NUMBER, InlineRows, field_of
-from pytest_haulwork.database.tables.load import Load, Markers, Removals, Selectors
 from pytest_haulwork.database.tables.mergesql import ALL_ROWS, MergeSql, expression_of
+from pytest_haulwork.database.tables.table import Load, Markers, Removals, Selectors
 from pytest_haulwork.definitions.columns.texts import TEXT
 
 

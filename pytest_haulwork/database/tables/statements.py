@@ -1,29 +1,12 @@
 """Sending statements that PostgreSQL may refuse, and finding the row that it refuses."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 
 import psycopg
 
-from pytest_haulwork.database.sql.database import Cursor, Database
-from pytest_haulwork.database.sql.errors import is_about_data, is_lost_connection
-from pytest_haulwork.database.tables.table import Row, TableColumn, apply_to_items
+from pytest_haulwork.database.sql.database import Database, is_about_data, is_lost_connection
 
 _INTERRUPTED = ("40", "53", "55P03", "57")  # a deadlock, a full disk, a time-out: no row is to blame
-
-
-def results_of(cursor: Cursor) -> list[list[Row]]:
-    """Return the rows of each of the queries that were sent together."""
-    results = [cursor.fetchall()]
-    while cursor.nextset():
-        results.append(cursor.fetchall())
-    return results
-
-
-def parse_rows(columns: Sequence[TableColumn], rows: Iterable[Row]) -> list[Row]:
-    """Return rows that were read with `TableColumn.select_sql` as Python's values."""
-    cells = zip(*rows, strict=True)
-    values = [apply_to_items(column, column.kind.parse, texts) for column, texts in zip(columns, cells, strict=False)]
-    return list(zip(*values, strict=True))
 
 
 def try_in_savepoint(database: Database, attempt: Callable[[], object]) -> psycopg.Error | None:

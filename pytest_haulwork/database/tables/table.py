@@ -1,24 +1,195 @@
-"""What both kinds of table offer: their columns, their rows, and the steps of a load."""
+"""What both kinds of table offer: their columns and rows, the steps of a load, and the faults that refuse a row."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, tzinfo
 from itertools import islice
 from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
-from pytest_haulwork.database.tables.load import Batch, Load, Removals, RowOrigins, Stored
-from pytest_haulwork.definitions.columns.kind import Kind, convert_each
-from pytest_haulwork.definitions.columns.types import kind_of_type
+from pytest_haulwork import HaulworkError
+from pytest_haulwork.core.findings import DataFault, Position
+from pytest_haulwork.core.masking import show, show_value
+from pytest_haulwork.core.sqlstates import FOREIGN_KEY, MISREAD
+from pytest_haulwork.definitions.columns.kind import BadValue, Kind, convert_each
+from pytest_haulwork.definitions.columns.types import ColumnType, kind_of_type
 from pytest_haulwork.definitions.sqlnames import sql_name
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.definitions.yamlfile import Map
+from pytest_haulwork.rules.dapu.wording import with_own_runner
 
 Row = tuple[Any, ...]
 # Takes the numbers of some of a load's rows, and the names of columns. Gives the values as the table would hold them.
 ReadRows = Callable[[Sequence[int], Sequence[str]], Mapping[int, Row]]
 
 ROWS_IN_A_PART = 1000
+
+
+class LoadColumn(Protocol):
+    """A column that a load fills."""
+
+    @property
+    def name(self) -> str:
+        """Its name in the table."""
+
+    @property
+    def type(self) -> ColumnType:
+        """Its `type` and `format`."""
+
+    @property
+    def where(self) -> Position:
+        """Its item in `cols`."""
+
+    @property
+    def type_where(self) -> Position:
+        """The line of its `type`."""
+
+    @property
+    def expression(self) -> str | None:
+        """The SQL of a raw column."""
+
+
+class Load(Struct, frozen=True):
+    """How rows are put into a table."""
+
+    columns: tuple[LoadColumn, ...]
+    keys: tuple[str, ...]
+    strategy: str
+    source: Map  # the action, whose lines the findings name
+    newest: str | None = None  # a row never replaces one that has a later value in this column
+    within: tuple[str, ...] = ()  # `replace` deletes only among the rows whose values in these columns came
+    has_markers: bool = False  # whether some records may delete rows
+    is_late: bool = False  # the table has had a later read, so only `newest` can touch a stored row
+    needs_written_sql: bool = False  # for `Merged.written_sql`, which rules out the quickest way to append
+
+    @property
+    def where(self) -> Position:
+        """The first line of the action."""
+        return self.source.at("do")
+
+    @property
+    def value_columns(self) -> tuple[LoadColumn, ...]:
+        """The columns that get a value, as opposed to an SQL expression."""
+        return tuple(column for column in self.columns if not column.type.is_raw)
+
+    @property
+    def replaces(self) -> bool:
+        """Whether it deletes the rows that do not come."""
+        return self.strategy == "replace" and not self.is_late
+
+    @property
+    def keeps_stored_rows(self) -> bool:
+        """Whether it only adds rows, because it is late and has no `newest` to tell which version is later."""
+        return self.is_late and not self.newest
+
+
+class Stored(Struct, frozen=True):
+    """What a load has done, in rows."""
+
+    rows: int = 0  # written, whether they differ or not
+    added: int = 0
+    changed: int = 0
+    deleted: int = 0
+
+    def __add__(self, other: "Stored") -> "Stored":
+        return Stored(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+
+class RowOrigins:
+    """Which record each row came from, in a few bytes a row."""
+
+    def __init__(self, noun: str = "record") -> None:
+        self._noun = noun
+        self._file_starts: list[int] = []
+        self._files: list[tuple[str, dict[str, Any]]] = []
+        self._page_starts = array("Q")
+        self.record_numbers = array("I")
+
+    def start_file(self, name: str, params: dict[str, Any]) -> None:
+        """Note that the rows from here on come from this file, which was fetched with these params."""
+        self._file_starts.append(len(self.record_numbers))
+        self._files.append((name, params))
+
+    def start_page(self) -> None:
+        """Note that the rows from here on come from another reply, or another page of a file."""
+        self._page_starts.append(len(self.record_numbers))
+
+    def page_of(self, row: int) -> int:
+        """Return a number that the rows of one page share."""
+        return bisect_right(self._page_starts, row)
+
+    def describe(self, row: int) -> str:
+        """Return where a row came from, such as "record 3 of r.json"."""
+        name, params = self._files[bisect_right(self._file_starts, row) - 1]
+        return self.describe_record(self.record_numbers[row], name, params)
+
+    def describe_record(self, number: int, name: str, params: dict[str, Any]) -> str:
+        """Return the same words for a record that has no row."""
+        origin = f"{self._noun} {number} of {name}"
+        return f"{origin} (params {show(params)})" if params else origin
+
+
+class Batch(Struct):
+    """Converted values, a list for each of a load's `value_columns`."""
+
+    columns: list[list[Any]]
+    first_row: int
+    size: int
+    origins: RowOrigins
+
+    @property
+    def rows(self) -> range:
+        """The numbers of its rows in the load."""
+        return range(self.first_row, self.first_row + self.size)
+
+    def describe(self, index: int) -> str:
+        """Return where one of its rows came from."""
+        return self.origins.describe(self.first_row + index)
+
+    @staticmethod
+    def empty(width: int) -> "Batch":
+        """Return a batch of `width` columns and no rows."""
+        return Batch([[] for _ in range(width)], 0, 0, RowOrigins())
+
+    def extend(self, following: "Batch") -> None:
+        """Append the rows of the next batch."""
+        for values, more in zip(self.columns, following.columns, strict=True):
+            values += more
+        self.size += following.size
+        self.origins = following.origins
+
+
+class Selectors(Struct):
+    """Values of some of a load's columns. Each row of them picks the table's rows that have those values."""
+
+    columns: tuple[LoadColumn, ...]
+    batch: Batch
+
+    def values(self, name: str) -> list[Any] | None:
+        """Return a column's values, or None where it is not among the columns."""
+        for column, values in zip(self.columns, self.batch.columns, strict=True):
+            if column.name == name:
+                return values
+        return None
+
+
+class Markers(Selectors):
+    """Records that delete rows. They hold the key, or a parent's part of it, and may hold `newest`."""
+
+    rows_before: list[int]  # how many of the load's rows came before each
+
+
+class Removals(Struct):
+    """What a load deletes, as `deleted` and `within` say."""
+
+    markers: list[Markers] = []
+    scopes: Selectors | None = None  # the values that came in the columns of `within`, and a parent's `newest`
+    scope_is_one_parent: bool = True  # unless the key tells several parents apart that share their `within`
 
 
 class TableColumn(Struct, frozen=True):
@@ -237,3 +408,53 @@ def apply_to_items(column: TableColumn, change: Callable[[Any], Sequence[Any]], 
         return list(change(items))
 
     return convert_each(change_items, values)
+
+
+class Doubt(HaulworkError):
+    """A value that only PostgreSQL can judge. The in-process table is left as it was before the load."""
+
+    def __init__(self, column: LoadColumn, value: Any, place: str = "") -> None:
+        shown = show_value(value, column.name)
+        super().__init__(f"only PostgreSQL can say how column `{column.name}` would store {shown}")
+        self.where: Position = column.where
+        self.details = [f"in {place}"] if place else []
+
+
+class MissingParent(DataFault):
+    """A row refers to one that another table, or its own, does not have."""
+
+    sqlstate = FOREIGN_KEY
+    parent = ""  # as schema.table
+
+
+def cannot_hold(
+    task: Task, column: LoadColumn, target: TableColumn, value: Any, why: BadValue, origin: str
+) -> DataFault:
+    """Return the fault for a value that its column refuses. Give `value` as the reply had it."""
+    remedy = _format_remedy(task, column, target, value, why) or why.remedy
+    message = f"column `{column.name}` cannot hold {show_value(value, column.name)}: {why}"
+    fault = DataFault(column.where, message, remedy, f"in {origin}")
+    fault.columns = (column.name,)
+    fault.sqlstate = why.sqlstate
+    return fault
+
+
+def _format_remedy(task: Task, column: LoadColumn, target: TableColumn, value: Any, why: BadValue) -> str | None:
+    if column.type.format or why.sqlstate not in MISREAD:
+        return None
+    example = value[0] if isinstance(value, list) and value else value
+    written_as = target.kind.format_for(example)
+    if written_as is None:
+        return None
+    remedy = f"tell the column how to read it, such as with `format: {written_as}`"
+    if column.type.kind is not target.kind:
+        brackets = "[]" if column.type.is_array else ""
+        remedy += f" and `type: {target.kind.name}{brackets}`"
+    return with_own_runner(task.runner, remedy)
+
+
+def parse_rows(columns: Sequence[TableColumn], rows: Iterable[Row]) -> list[Row]:
+    """Return rows that were read with `TableColumn.select_sql` as Python's values."""
+    cells = zip(*rows, strict=True)
+    values = [apply_to_items(column, column.kind.parse, texts) for column, texts in zip(columns, cells, strict=False)]
+    return list(zip(*values, strict=True))

@@ -7,15 +7,18 @@ has been applied. After the first round, a task gets the schema and the table fr
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
+import psycopg
+from msgspec import Struct
+from msgspec.structs import replace
 from psycopg import errors
 
 from pytest_haulwork.core.findings import DataFault, Fault, SetupFault
-from pytest_haulwork.database.sql.database import Database
-from pytest_haulwork.database.sql.names import quoted
+from pytest_haulwork.core.sqltext import Statement
+from pytest_haulwork.database.sql.database import Database, Refused
+from pytest_haulwork.database.sql.names import quoted, text_literal
 from pytest_haulwork.database.sql.scripts import Script, Transaction
-from pytest_haulwork.database.versions import hints
-from pytest_haulwork.database.versions.concurrentindex import ConcurrentIndex
 from pytest_haulwork.database.versions.plan import PROJECT, FileStep, Queues, cols_steps
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
@@ -25,6 +28,14 @@ from pytest_haulwork.definitions.taskid import TaskId
 _EXISTING = """SELECT position FROM unnest(%s::name[], %s::name[]) WITH ORDINALITY AS wanted (schema, name, position)
     WHERE EXISTS (SELECT FROM pg_catalog.pg_class WHERE relname = name AND relkind IN ('r', 'p', 'v', 'm', 'f')
         AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = schema))"""
+
+_INVALID_INDEXES = """SELECT indexrelid::regclass::text, relname
+    FROM pg_catalog.pg_index JOIN pg_catalog.pg_class c ON c.oid = indexrelid
+    WHERE indrelid = to_regclass(%s) AND NOT indisvalid"""
+_REFUSE_PARTITIONS = """DO $check$ BEGIN
+    IF EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = to_regclass({}) AND relkind = 'p') THEN
+        RAISE wrong_object_type USING MESSAGE = 'cannot create an index on a partitioned table concurrently';
+    END IF; END $check$"""
 
 
 class Applier:
@@ -133,7 +144,7 @@ class Applier:
         """Create the schemas, and the tables from `cols`, that the first round of files has not created."""
         promised: set[str] = set()
         for _, step in self._waiting_files():
-            promised |= hints.schemas_created_by(step)
+            promised |= step.created_schemas()
         for task in tasks:
             if task.schema not in promised:  # the file would fail on it, even once it has been corrected
                 self._provide_schema(task)
@@ -161,7 +172,7 @@ class Applier:
     def _wait_for_file_that_creates(self, task: Task) -> None:
         """Raise the fault of a failing file that is meant to create the table, so that `cols` do not."""
         for fault, step in self._waiting_files():
-            if (task.schema, task.table) in hints.tables_created_by(step):
+            if (task.schema, task.table) in step.created_tables():
                 raise Fault.of(fault.findings)
 
     def _wait_for_a_copy_of_rows(self, step: FileStep) -> None:
@@ -173,7 +184,7 @@ class Applier:
         if not isinstance(fault, DataFault):
             return
         failing = self._queues[PROJECT][self._applied[PROJECT]]
-        if hints.reads_rows(failing) and hints.deletes_rows(step):
+        if failing.reads_rows() and step.deletes_rows():
             raise Fault.of(fault.findings)
 
     def _provide_schema(self, task: Task) -> None:
@@ -230,3 +241,57 @@ def tasks_with_tables(database: Database, task_ids: Iterable[str]) -> set[str]:
 def has_schema(database: Database, name: str) -> bool:
     """Return whether the schema exists, even if this user may not use it."""
     return database.execute("SELECT FROM pg_catalog.pg_namespace WHERE nspname = %s", (name,)).rowcount > 0
+
+
+class ConcurrentIndex(Struct, frozen=True):
+    """The one statement of such a file."""
+
+    script: Script
+    name: str  # cut as PostgreSQL cuts it; empty where it chooses one
+    table: str  # as the statement spells it
+
+    @staticmethod
+    def of(script: Script) -> "ConcurrentIndex | None":
+        """Return the index that the file creates, or None for any other file."""
+        if len(script.statements) != 1 or "concurrently" not in script.statements[0].text.lower():
+            return None
+        tokens = [token for token in script.statements[0].scan() if token.word not in ("unique", "only")]
+        words = [token.word or token.text for token in tokens]
+        if words[:3] != ["create", "index", "concurrently"] or "on" not in words:
+            return None
+        on = words.index("on")
+        table = tokens[on + 1 : on + (4 if words[on + 2 : on + 3] == ["."] else 2)]
+        name = tokens[on - 1].identifier.encode()[:63].decode(errors="ignore") if on > 3 else ""
+        return ConcurrentIndex(script, name, "".join(token.text for token in table))
+
+    def in_a_transaction(self) -> list[Statement]:
+        """Return statements that make the same index in a transaction, for a table that nobody else uses."""
+        [statement] = self.script.statements
+        word = next(token for token in statement.scan() if token.word == "concurrently")
+        before = statement.text[: word.offset - statement.offset]
+        after = statement.text[word.end - statement.offset :]
+        check = Statement(_REFUSE_PARTITIONS.format(text_literal(self.table)), statement.offset, "do")
+        return [replace(statement, text=before + " " * len(word.text) + after), check]
+
+    def create(self, database: Database) -> None:
+        """Create the index outside a transaction. Raises Fault.
+
+        A try that fails leaves an invalid index, which IF NOT EXISTS would take for the real one. So that is dropped.
+        """
+        [statement] = self.script.statements
+        earlier = self._invalid_indexes(database)
+        for index, name in earlier.items():
+            if name == self.name:
+                database.execute(f"DROP INDEX CONCURRENTLY {index}")
+        try:
+            database.run_statement(self.script, statement)
+        except psycopg.Error as error:
+            with suppress(psycopg.Error):  # the next try drops it
+                for index, name in self._invalid_indexes(database).items():
+                    if name == self.name or index not in earlier:
+                        database.execute(f"DROP INDEX CONCURRENTLY {index}")
+            raise database.fault_for(self.script, Refused(error, statement)) from None
+
+    def _invalid_indexes(self, database: Database) -> dict[str, str]:
+        """Return the bare name of each invalid index of the table, by its name in SQL."""
+        return dict(database.execute(_INVALID_INDEXES, (self.table,)).fetchall())

@@ -6,6 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from pytest_haulwork.core.findings import Fault, Position, short_path
+from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.database.sql.nameindex import NameIndex
 from pytest_haulwork.database.sql.scripts import Script, read_script, read_task_script
 from pytest_haulwork.database.tables.fromcols import table_from_cols
@@ -42,6 +43,27 @@ class FileStep(Struct, frozen=True):
         if self.task_id == PROJECT:
             return read_script(self.file, dict(self.placeholders))
         return read_task_script(self.file, self.task_id)
+
+    # What the text suggests only decides which file waits for which. PostgreSQL still judges every file.
+
+    def created_tables(self) -> set[tuple[str, str]]:
+        """Return the schema and name of each table and view that the file creates."""
+        return NameIndex(readable_scripts([self])).created_tables()
+
+    def created_schemas(self) -> set[str]:
+        """Return the schemas that the file creates, and on which it would fail if they were there already."""
+        creations = NameIndex(readable_scripts([self])).creations()
+        return {creation.name for creation in creations if creation.kind == "schema" and not creation.may_exist}
+
+    def reads_rows(self) -> bool:
+        """Whether a statement of the file has a query inside it, as INSERT ... SELECT has."""
+        return any({"select", "table"}.intersection(statement.words[2:]) for statement in self._statements())
+
+    def deletes_rows(self) -> bool:
+        return any(statement.verb in ("delete", "truncate") for statement in self._statements())
+
+    def _statements(self) -> list[Statement]:
+        return [statement for script in readable_scripts([self]) for statement in script.statements]
 
 
 Queues = dict[str, list[FileStep]]  # by task: the project first, and each task after those that it depends on

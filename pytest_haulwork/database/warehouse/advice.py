@@ -13,8 +13,7 @@ from msgspec.structs import replace
 from psycopg import errors
 
 from pytest_haulwork.core.findings import Fault, Finding, Position, listing, nearest, short_path
-from pytest_haulwork.database.sql.database import Refused
-from pytest_haulwork.database.sql.errors import IN_FUNCTION, UNDEFINED, name_in
+from pytest_haulwork.database.sql.database import IN_FUNCTION, UNDEFINED, Refused, name_in
 from pytest_haulwork.database.sql.nameindex import NameIndex
 from pytest_haulwork.database.sql.scripts import Script, read_script, read_task_script
 from pytest_haulwork.database.versions.plan import Queues, names_in, queues_of, readable_scripts

@@ -14,11 +14,10 @@ from msgspec import Struct
 from psycopg.sql import Composable
 
 from pytest_haulwork.database.sql.database import FIRST_USER_OID, Cursor
-from pytest_haulwork.database.warehouse.changes import Changes
 from pytest_haulwork.database.warehouse.cluster import Cluster
 from pytest_haulwork.database.warehouse.images import Name, Restorer
 from pytest_haulwork.database.warehouse.layers import LayeredDatabase
-from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
+from pytest_haulwork.database.warehouse.scratch import Changes, ScratchDatabase
 from pytest_haulwork.database.warehouse.sharing import SharedDatabase
 
 FIRST_WITH_PROMPT_STATISTICS = 15  # earlier versions send them to another process, which takes its time

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 from psycopg.errors import UndefinedTable
 
 from pytest_haulwork.core.findings import Fault, Finding, Position, short_path
-from pytest_haulwork.database.sql.database import FIRST_USER_OID, READING_SETTINGS, Connection, Database
-from pytest_haulwork.database.sql.errors import UNDEFINED
+from pytest_haulwork.database.sql.database import FIRST_USER_OID, READING_SETTINGS, UNDEFINED, Connection, Database
 from pytest_haulwork.database.sql.scripts import Script, Transaction, read_script
 from pytest_haulwork.database.versions.applier import Applier, as_one_transaction, heeds_commits
 from pytest_haulwork.database.versions.plan import PROJECT, FileStep, Queues, names_in, queues_of

@@ -12,10 +12,9 @@ from pytest_haulwork.database.versions.plan import cols_steps, task_steps
 from pytest_haulwork.database.warehouse.advice import Adviser
 from pytest_haulwork.database.warehouse.borrowed import FIRST_WITH_PROMPT_STATISTICS, BorrowedDatabase
 from pytest_haulwork.database.warehouse.build import Builder, BuildResult, FileWatcher
-from pytest_haulwork.database.warehouse.cluster import Cluster, major_version
+from pytest_haulwork.database.warehouse.cluster import Cluster, Roles, major_version
 from pytest_haulwork.database.warehouse.images import Name
 from pytest_haulwork.database.warehouse.layers import LayeredDatabase
-from pytest_haulwork.database.warehouse.roles import Roles
 from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
 from pytest_haulwork.database.warehouse.sharing import SharedDatabase
 from pytest_haulwork.definitions.project import Project

@@ -10,8 +10,8 @@ import psycopg
 from msgspec import Struct
 
 from pytest_haulwork.database.sql.database import FIRST_USER_OID
-from pytest_haulwork.database.warehouse.changes import LEAVES_NO_LOCK, Changes
 from pytest_haulwork.database.warehouse.images import Image, Name, Relation, Restorer
+from pytest_haulwork.database.warehouse.scratch import LEAVES_NO_LOCK, Changes
 
 # In the order in which they can be dropped.
 _KINDS = {

@@ -1,17 +1,16 @@
-"""Saving and restoring the contents of relations. The saved contents of one relation are its image."""
+"""Copying, saving and restoring the contents of relations. The saved contents of one relation are its image."""
 
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Generator, Iterable
+from contextlib import closing
 from typing import Any
 
 import psycopg
 from msgspec import Struct
 from psycopg.sql import SQL
 
-from pytest_haulwork.database.sql.database import FIRST_USER_OID, Connection, Lock
-from pytest_haulwork.database.tables.statements import results_of
-from pytest_haulwork.database.warehouse.changes import LOCKS_WITH_CATALOGS
-from pytest_haulwork.database.warehouse.copying import copy_in, copy_out
+from pytest_haulwork.database.sql.database import FIRST_USER_OID, Connection, Lock, results_of
+from pytest_haulwork.database.warehouse.scratch import LOCKS_WITH_CATALOGS
 
 Name = tuple[str, str]  # a relation's schema, and its own name
 # A sequence's state, or rows as COPY gives them; None for a materialized view that was never filled.
@@ -31,6 +30,8 @@ _PARENT_KEYS = """SELECT child.attname,
     WHERE conrelid = to_regclass(%s) AND contype = 'f' AND child.attrelid = conrelid AND child.attnum = own
     AND parent.attrelid = confrelid AND parent.attnum = other"""
 _MANY_ROWS = 1000
+
+_CHUNK_BYTES = 2**17
 
 
 class Relation(Struct, frozen=True):
@@ -187,3 +188,29 @@ def _clearing_sql(relation: Relation, image: Image) -> str:
     if isinstance(image, tuple):
         return f"SELECT setval({relation.oid}, {image[0]}, {image[1]})"
     return f"DELETE FROM ONLY {relation.sql_name}"
+
+
+def copy_rows(source: Connection, query: str, target: Connection, table: str) -> None:
+    """Stream a query's rows into a table, whose name may be followed by a list of its columns."""
+    with closing(copy_out(source, f"({query})")) as chunks:
+        copy_in(target, table, chunks)
+
+
+def copy_out(connection: Connection, source: str) -> Generator[bytes, None, None]:
+    """Yield, in chunks, the rows of a table or of a query in parentheses."""
+    chunk = bytearray()
+    with connection.cursor().copy(f"COPY {source} TO STDOUT".encode()) as copy:
+        for row in copy:
+            chunk += row
+            if len(chunk) > _CHUNK_BYTES:
+                yield bytes(chunk)
+                chunk.clear()
+    if chunk:
+        yield bytes(chunk)
+
+
+def copy_in(connection: Connection, table: str, chunks: Iterable[bytes]) -> None:
+    """Add the rows that `copy_out` has given to a table."""
+    with connection.cursor().copy(f"COPY {table} FROM STDIN".encode()) as copy:
+        for chunk in chunks:
+            copy.write(chunk)

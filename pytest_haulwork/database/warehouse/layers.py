@@ -6,10 +6,9 @@ from functools import cached_property
 
 import psycopg
 
-from pytest_haulwork.database.warehouse.changes import Changes
 from pytest_haulwork.database.warehouse.cluster import Cluster
 from pytest_haulwork.database.warehouse.images import Name, Relation, Restorer
-from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
+from pytest_haulwork.database.warehouse.scratch import Changes, ScratchDatabase
 
 _KEY_CHECKS = """SELECT format('ALTER TABLE %%s %%%%s TRIGGER %%I', tgrelid::regclass, tgname), confrelid
     FROM pg_constraint c JOIN pg_trigger t ON tgconstraint = c.oid AND tgrelid = conrelid

@@ -15,12 +15,11 @@ from typing import Any
 import psycopg
 
 from pytest_haulwork.core.findings import Fault
-from pytest_haulwork.database.warehouse.changes import Changes
 from pytest_haulwork.database.warehouse.cluster import Cluster
 from pytest_haulwork.database.warehouse.effects import Effect, WarehouseState
 from pytest_haulwork.database.warehouse.images import Image, Name, Relation
 from pytest_haulwork.database.warehouse.layers import LayeredDatabase
-from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
+from pytest_haulwork.database.warehouse.scratch import Changes, ScratchDatabase
 
 _numbers = count()
 

@@ -14,8 +14,7 @@ from pytest_haulwork.core.findings import Fault, Finding, Position, SetupFault
 from pytest_haulwork.core.sqldump import COPY_WITH_ROWS, PSQL_COMMAND, is_of_the_real_server
 from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.core.textfiles import MAX_DATA_BYTES, read_text
-from pytest_haulwork.database.sql.database import Database, QueryResult
-from pytest_haulwork.database.sql.errors import fault_from
+from pytest_haulwork.database.sql.database import Database, QueryResult, fault_from
 from pytest_haulwork.database.sql.names import text_literal
 from pytest_haulwork.database.sql.scripts import Script, Transaction
 from pytest_haulwork.database.warehouse.cluster import Cluster, major_version

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 from psycopg import errors
 
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted
-from pytest_haulwork.database.sql.errors import UNDEFINED, fault_from, remedy_for
+from pytest_haulwork.database.sql.database import UNDEFINED, fault_from, remedy_for
 from pytest_haulwork.database.sql.lockwait import with_brief_lock_waits
-from pytest_haulwork.database.versions import hints
 from pytest_haulwork.database.versions.applier import Applier, has_schema, tasks_with_tables
 from pytest_haulwork.database.versions.plan import PROJECT, FileStep, Queues, project_steps
 from pytest_haulwork.definitions.project import TaskFiles
@@ -205,8 +204,8 @@ class _Creation:
             return
         for name in names:
             for step in self._steps_of(name) or []:
-                makes_schema = lacks_schema and task.schema in hints.schemas_created_by(step)
-                if makes_schema or (task.schema, task.table) in hints.tables_created_by(step):
+                makes_schema = lacks_schema and task.schema in step.created_schemas()
+                if makes_schema or (task.schema, task.table) in step.created_tables():
                     self._add_queues([name])
 
     def _add_what_is_lacking(self, faults: dict[str, Fault]) -> bool:

@@ -1,8 +1,7 @@
 import pytest
 
-from pytest_haulwork.database.catalog.diff import diff_snapshots
+from pytest_haulwork.database.catalog.diff import diff_snapshots, mismatch
 from pytest_haulwork.database.catalog.snapshot import take_snapshot
-from pytest_haulwork.database.catalog.wording import mismatch
 from pytest_haulwork.database.sql.database import connect
 
 DDL = """CREATE SCHEMA s; CREATE TYPE s.mood AS ENUM ('ok');

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from pytest_haulwork.database.tables.load import Removals
+from pytest_haulwork.database.tables.table import Removals
 
 
 def store(table, load, batches, removals=None):

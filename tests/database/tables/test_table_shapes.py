@@ -11,8 +11,8 @@ from kit import OWN, col, load, task
 from pytest_haulwork.actions.load.action import load_of
 from pytest_haulwork.core.findings import DataFault, Fault
 from pytest_haulwork.database.sql.database import Database, connect
-from pytest_haulwork.database.tables.load import Batch, RowOrigins
 from pytest_haulwork.database.tables.postgres import PostgresTable
+from pytest_haulwork.database.tables.table import Batch, RowOrigins
 from pytest_haulwork.definitions.project import Project
 
 AK = "CONSTRAINT ak_items_4_uniq UNIQUE (id)"
