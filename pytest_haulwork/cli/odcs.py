@@ -3,7 +3,7 @@
 import sys
 
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.generators.odcs.export import export_odcs
+from pytest_haulwork.generators.odcs import export_odcs
 from pytest_haulwork.scenarios.session import Session
 
 

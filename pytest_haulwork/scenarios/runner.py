@@ -92,7 +92,7 @@ def _class_of(scenario: Scenario) -> type[ScenarioRun]:
 
         return Synthetic
     if scenario.kind == "recorded":
-        from pytest_haulwork.scenarios.kinds.recorded import Recorded
+        from pytest_haulwork.scenarios.kinds.written import Recorded
 
         return Recorded
     if scenario.kind == "live":

@@ -26,8 +26,7 @@ from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply, Request, TransportError, split_origin
 from pytest_haulwork.http.wire import wire_headers
 from pytest_haulwork.rules.codes import LEVELS
-from pytest_haulwork.scenarios.faultorigins import origins_involved
-from pytest_haulwork.scenarios.kinds.synthetic import Synthetic
+from pytest_haulwork.scenarios.kinds.synthetic import Synthetic, origins_involved
 from pytest_haulwork.scenarios.kinds.written import Written
 from pytest_haulwork.scenarios.origins import Blame, Origin, judge_fault
 from pytest_haulwork.scenarios.runner import start_scenario

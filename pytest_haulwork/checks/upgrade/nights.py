@@ -17,7 +17,7 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.rules.codes import LEVELS
-from pytest_haulwork.scenarios.faultorigins import origins_involved
+from pytest_haulwork.scenarios.kinds.synthetic import origins_involved
 from pytest_haulwork.scenarios.origins import Blame, judge_fault
 from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox

@@ -11,9 +11,8 @@ from pytest_haulwork.definitions.expressions.reads import Read, missing_from
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.yamledit import NotEditable, with_items
 from pytest_haulwork.generators.infer import spelling
-from pytest_haulwork.generators.infer.edits import Edits
 from pytest_haulwork.generators.infer.proposal import LoadProposal, ProposedColumn
-from pytest_haulwork.generators.infer.trials import findings_in, reopen_task, try_task
+from pytest_haulwork.generators.infer.trials import Edits, findings_in, reopen_task, try_task
 from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session

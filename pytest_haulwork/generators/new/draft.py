@@ -18,8 +18,8 @@ from pytest_haulwork.definitions.task import DEFINITION_FILE
 from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.definitions.yamledit import yaml_on_one_line
 from pytest_haulwork.definitions.yamlfile import Map
-from pytest_haulwork.generators.infer.edits import Edits
 from pytest_haulwork.generators.infer.spelling import mapping, scalar
+from pytest_haulwork.generators.infer.trials import Edits
 
 _RETRIES = 2
 _KEY_ORDER = (

@@ -22,14 +22,12 @@ from pytest_haulwork.core.secretnames import names_a_secret
 from pytest_haulwork.definitions.expressions.reads import Steps
 from pytest_haulwork.definitions.task import TEST_FILE
 from pytest_haulwork.generators.infer import spelling
-from pytest_haulwork.generators.infer.edits import Edits
 from pytest_haulwork.generators.infer.evidence import Evidence, RowLevel, from_schema
 from pytest_haulwork.generators.infer.proposal import LoadProposal
-from pytest_haulwork.generators.infer.trials import reopen_task
+from pytest_haulwork.generators.infer.trials import Edits, reopen_task
 from pytest_haulwork.generators.new.address import Keys, bearer, document_url, set_address
 from pytest_haulwork.generators.new.draft import Draft
-from pytest_haulwork.generators.new.loading import take_records, write_load, write_table
-from pytest_haulwork.generators.new.records import FoundRecords, find_records
+from pytest_haulwork.generators.new.records import FoundRecords, find_records, take_records, write_load, write_table
 from pytest_haulwork.http.paging.envelope import Envelope
 from pytest_haulwork.http.paging.proposal import KnownParams, in_yaml, is_complete, propose_pagination
 from pytest_haulwork.http.paging.signs import ReplyField, Sign, means

@@ -12,19 +12,18 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.generators.infer.edits import Edits
 from pytest_haulwork.generators.infer.evidence import from_samples, values_of
 from pytest_haulwork.generators.infer.proposal import LoadProposal
 from pytest_haulwork.generators.infer.trials import (
     CollectedReplies,
+    Edits,
     collect_replies,
     findings_in,
     reopen_task,
     try_task,
 )
 from pytest_haulwork.generators.new.draft import Draft
-from pytest_haulwork.generators.new.loading import take_records, write_load, write_table
-from pytest_haulwork.generators.new.records import FoundRecords, find_records
+from pytest_haulwork.generators.new.records import FoundRecords, find_records, take_records, write_load, write_table
 from pytest_haulwork.http.messages import Reply, Request, Transport, TransportError
 from pytest_haulwork.http.paging.envelope import Envelope, envelope_at, params_in
 from pytest_haulwork.http.paging.pages import identities_of

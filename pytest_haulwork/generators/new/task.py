@@ -11,8 +11,7 @@ from msgspec import Struct
 from pytest_haulwork.core.findings import Fault, Finding
 from pytest_haulwork.definitions.project import Project, find_routes
 from pytest_haulwork.definitions.task import RECORDING_FILE, TEST_FILE
-from pytest_haulwork.generators.infer.edits import Edits
-from pytest_haulwork.generators.infer.trials import findings_in, reopen_task, try_task
+from pytest_haulwork.generators.infer.trials import Edits, findings_in, reopen_task, try_task
 from pytest_haulwork.generators.new.address import bearer, set_address, set_header, set_json_body
 from pytest_haulwork.generators.new.draft import Draft, check_name
 from pytest_haulwork.generators.new.fromdocument import from_document

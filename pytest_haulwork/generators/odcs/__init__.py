@@ -1,1 +1,0 @@
-"""The work of `haulwork odcs`: `export.py` gathers what is known of each table, and `document.py` states it."""
