@@ -14,9 +14,8 @@ from pytest_haulwork.database.sql.scripts import Script
 from pytest_haulwork.definitions.actions import Action, Shadow
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.rules.dapu.schedule import check_dependency_tables, may_run_twice
-from pytest_haulwork.rules.dapu.session import Leftovers, Query, SessionState, read_state
-from pytest_haulwork.rules.dapu.shadow import check_keyed_shadow
+from pytest_haulwork.rules.dapu.portability import check_dependency_tables, may_run_twice
+from pytest_haulwork.rules.dapu.session import Leftovers, Query, SessionState, check_keyed_shadow, read_state
 
 
 class DapuRules(Observer):

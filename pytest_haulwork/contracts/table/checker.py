@@ -25,7 +25,7 @@ from pytest_haulwork.definitions.columns.numbers import BOOL, DECIMAL, INT
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.contract import NONE_ALLOWED, Contract, Reference, Requirement
-from pytest_haulwork.rules.contract import unchecked
+from pytest_haulwork.rules.scenarios import unchecked
 
 if TYPE_CHECKING:
     from pytest_haulwork.database.sql.database import Database

@@ -50,8 +50,7 @@ class FakeTransport:
     @contextmanager
     def confined(self, where: Position) -> Iterator[None]:
         """Let the fakes answer what a plugin sends with requests, and refuse its other connections."""
-        from pytest_haulwork.http.fakes.offline import refusing_connections
-        from pytest_haulwork.http.fakes.serving import serving_plugins
+        from pytest_haulwork.http.fakes.serving import refusing_connections, serving_plugins
 
         # Remembered, because a plugin may well catch what is raised, and go on as if nothing had been wrong.
         faults: list[SetupFault] = []
@@ -112,8 +111,7 @@ class FakeTransport:
     def _reply_of_mock(self, request: Request, where: Position) -> Reply | None:
         if self._users_mock is None:
             return None
-        from pytest_haulwork.http.fakes.offline import refusing_connections
-        from pytest_haulwork.http.fakes.serving import ask_mock
+        from pytest_haulwork.http.fakes.serving import ask_mock, refusing_connections
 
         def refusal(_: str) -> SetupFault:
             message = f"the `responses` mock passes {request} through, though the test is offline"

@@ -8,8 +8,8 @@ from pytest_haulwork.definitions.schemacheck.validation import check_action
 from pytest_haulwork.definitions.sqlnames import WrittenName
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.yamlfile import Map
+from pytest_haulwork.rules.actions import check_duplicates
 from pytest_haulwork.rules.codes import rule, with_level
-from pytest_haulwork.rules.columns import check_duplicates
 from pytest_haulwork.rules.dapu.names import check_column_name
 from pytest_haulwork.rules.exports import check_query
 

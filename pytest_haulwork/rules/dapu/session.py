@@ -1,4 +1,4 @@
-"""The rule `dapu-session`: dapu runs all files in one session, so what one leaves there affects the next.
+"""The rules `dapu-session` and `dapu-shadow`: dapu runs all files in one session, so what one leaves affects the next.
 
 PostgreSQL says what was left. The text of the other files says which of them it would disturb.
 """
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Protocol
 
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.core.sqltext import Statement
-from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.definitions.actions import Shadow
+from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.rules.codes import rule
 
 _STATE = """SELECT current_user::text, pg_catalog.current_schemas(false)::text[],
@@ -28,6 +29,12 @@ _HIDDEN = """WITH usual AS (SELECT oid FROM pg_catalog.pg_namespace WHERE nspnam
 _TEMPORARY = ("temp", "temporary", "pg_temp")
 _KINDS = ("table", "view", "sequence", "function", "procedure", "type", "domain")
 _BEFORE_A_TABLE = ("from", "join", "into", "update", "table", "view", "on", "references", "exists", "truncate", "only")
+
+_HASH_TABLES = ["t1", "t2", "t3"]
+_FACTS = """SELECT ARRAY(SELECT attname::text FROM pg_catalog.pg_attribute WHERE attnum > 0 AND NOT attisdropped
+        AND attrelid = to_regclass(pg_catalog.quote_ident(%s) || '.' || pg_catalog.quote_ident(%s))),
+    ARRAY(SELECT relname::text FROM pg_catalog.pg_class WHERE relname = ANY(%s) AND relpersistence <> 't'
+        AND relnamespace::regnamespace::text = ANY(pg_catalog.current_schemas(false)))"""
 
 
 class SqlText(Protocol):
@@ -200,3 +207,20 @@ def _is_cte(statement: Statement, index: int) -> bool:
         if token.identifier == name and second.word == "as" and third.text == "(":
             return True
     return False
+
+
+def check_keyed_shadow(files: TaskFiles, shadow: Shadow, query: Query, sql_files: Later) -> Iterator[Finding]:
+    """Yield the names that clash with dapu's, for a shadow that has just run. `sql_files` gives those of all tasks."""
+    task = files.task
+    where = shadow.source.at("pkcol")
+    ((columns, tables),) = query(_FACTS, (task.schema, task.table, _HASH_TABLES))
+    if "g" in columns and len(columns) > 1:
+        message = "with `pkcol`, dapu would compare only the column `g`, and keep the old table when another changes"
+        yield rule("dapu-shadow", where, message, "rename the column, or remove `pkcol`")
+    for name in _HASH_TABLES:
+        if name in tables or ("public", name) in files.project.tasks_by_table:
+            message = f"with `pkcol`, dapu would drop the table `{name}`, since it uses that name itself"
+            yield rule("dapu-shadow", where, message, "rename the table, or remove `pkcol`")
+        elif clash := find_temporary_creation(sql_files(name), name):
+            message = f"with `pkcol`, dapu leaves its own `{name}` in the session, so {clash} would fail to create it"
+            yield rule("dapu-shadow", where, message, "give that temporary table another name")
