@@ -26,7 +26,7 @@ from pytest_haulwork.definitions.analysis.exportquery import WATERMARK, ExportQu
 from pytest_haulwork.definitions.columns.types import ColumnType, column_type
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.exports import ORDER_MATTERS, check_columns
+from pytest_haulwork.rules.dapu.actions import ORDER_MATTERS, check_columns
 
 _FULL_RESULT = 3000  # after so many rows, dapu asks again at once
 
