@@ -58,6 +58,6 @@ class Plugins:
 
 
 def _as_authenticator(given: Callable[[AuthContext], object], context: AuthContext) -> Authenticator:
-    from pytest_haulwork.http.authbase import adapted
+    from pytest_haulwork.http.wire import adapted
 
     return adapted(given, context)

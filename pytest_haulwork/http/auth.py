@@ -1,19 +1,26 @@
 """The built-in auth methods, and the base class of a plugin's."""
 
+import hashlib
+import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote_plus
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.environment import is_in_ci
 from pytest_haulwork.core.findings import Fault, Finding, Position, RequestFault
+from pytest_haulwork.core.locks import locked_folder
 from pytest_haulwork.core.masking import Secrets, excerpt
 from pytest_haulwork.core.secretnames import names_a_secret
+from pytest_haulwork.core.textfiles import replace_file
+from pytest_haulwork.core.userfolders import state_folder
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.expressions.templates import Lookup
 from pytest_haulwork.definitions.restapi import RestApi
@@ -22,6 +29,8 @@ from pytest_haulwork.http.messages import Reply, Request, encoded, with_params
 from pytest_haulwork.rules.codes import rule
 
 Send = Callable[[Request], Reply]
+
+FORMAT = 1
 
 
 class AuthContext(Struct):
@@ -193,8 +202,6 @@ class OAuth2(_Login):
 
     def _log_in_with_kept_token(self) -> str:
         """Use the latest refresh token that any run has got, and keep the one that comes in its place."""
-        from pytest_haulwork.http.refreshtokens import locked_token_file, read_token
-
         configured = self.context.settings["refresh_token"]
         with locked_token_file(configured) as path:
             try:
@@ -215,8 +222,6 @@ class OAuth2(_Login):
                     self._keep(path, self._refresh_token)
 
     def _keep(self, path: Path, token: str) -> None:
-        from pytest_haulwork.http.refreshtokens import write_token
-
         try:
             write_token(path, token)
         except OSError as error:
@@ -315,3 +320,38 @@ BUILT_IN: dict[str, type[Authenticator]] = {
     "oauth2": OAuth2,
     "session": SessionLogin,
 }
+
+
+class _Content(Struct):
+    """The content of `token.json`."""
+
+    format: int
+    refresh_token: str = ""
+
+
+@contextmanager
+def locked_token_file(configured: str) -> Iterator[Path]:
+    """Yield the file for a configured token's successor. Other runs wait, since a token may work only once."""
+    folder = state_folder() / "tokens" / hashlib.sha256(os.fsencode(configured)).hexdigest()
+    with locked_folder(folder):
+        yield folder / "token.json"
+
+
+def read_token(path: Path) -> str | None:
+    """Return the kept token, or None if there is none. Raises ValueError for a later format or damage."""
+    try:
+        content = msgspec.json.decode(path.read_bytes(), type=_Content)
+    except FileNotFoundError:
+        return None
+    if content.format > FORMAT:
+        raise ValueError(f"a later release has written it, in format {content.format}")
+    return content.refresh_token
+
+
+def write_token(path: Path, token: str) -> None:
+    """Keep a token where only this user can read it. Raises OSError."""
+    with replace_file(path) as file:
+        os.fchmod(file.fileno(), 0o600)
+        file.write(msgspec.json.encode(_Content(FORMAT, token)))
+        file.flush()
+        os.fsync(file.fileno())  # it is the only copy

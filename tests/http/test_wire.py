@@ -13,9 +13,9 @@ import pytest
 import trustme
 from kit import SIMPLE, TWO, Api, fake, fetch, load, reply, scenario, task
 
+from pytest_haulwork.http.client import fetch_document
 from pytest_haulwork.http.messages import Request, TransportError, origin_of
 from pytest_haulwork.http.network import Network
-from pytest_haulwork.http.redirects import fetch_document
 
 OK = b"HTTP/1.1 200 OK\r\n"
 WHOLE = OK + b"Content-Length: 2\r\n\r\n[]"

@@ -24,9 +24,8 @@ from pytest_haulwork.http.building import RequestBuilder
 from pytest_haulwork.http.client import Client, Exchange
 from pytest_haulwork.http.decoding.content import Records
 from pytest_haulwork.http.messages import Reply, Request
-from pytest_haulwork.http.paging.envelope import EMPTY_ENVELOPE, Envelope, RecordList
+from pytest_haulwork.http.paging.envelope import EMPTY_ENVELOPE, Envelope, RecordList, WantedData
 from pytest_haulwork.http.paging.records import null_reply, records_in, undecodable
-from pytest_haulwork.http.paging.wanted import WantedData
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.wording import with_own_runner
 
@@ -187,7 +186,7 @@ class Fetcher:
         """Return what dapu would do wrong with this reply, if dapu runs the task."""
         if not self._context.task.is_under_dapu:
             return []
-        from pytest_haulwork.rules.dapu.replies import check_reply
+        from pytest_haulwork.rules.dapu.restapi import check_reply
 
         return list(check_reply(self._fetch, str(request), reply.body, reply.header("content-type")))
 

@@ -29,7 +29,7 @@ from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.http.client import StatusFault, Stopped
 from pytest_haulwork.http.paging.envelope import Envelope
 from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.dapu.params import check_queried_params
+from pytest_haulwork.rules.dapu.restapi import check_queried_params
 
 
 class _Result(Struct):

@@ -20,10 +20,9 @@ from pytest_haulwork.definitions.restapi import RequestSpec, RestApi
 from pytest_haulwork.http.client import cause_of_failure, refuses_credentials, remedy_for_refusal
 from pytest_haulwork.http.decoding.content import Csv, Ndjson, format_of
 from pytest_haulwork.http.messages import Reply, Request
-from pytest_haulwork.http.paging.envelope import RecordList
+from pytest_haulwork.http.paging.envelope import RecordList, WantedData
 from pytest_haulwork.http.paging.records import records_in, search
 from pytest_haulwork.http.paging.signs import ReplyField, means
-from pytest_haulwork.http.paging.wanted import WantedData
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.wording import with_own_runner
 

@@ -27,7 +27,7 @@ def check_against_base(session: Session, files: TaskFiles) -> Iterator[Finding]:
 
         yield from check_schemas(session, base, files)
     if files.task.is_under_dapu and base.is_affected(files.task.id):
-        from pytest_haulwork.rules.dapu.deploy import check_deploy
+        from pytest_haulwork.rules.dapu.project import check_deploy
 
         yield from check_deploy(files, base.old)
 

@@ -30,10 +30,9 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.testfiles.contract import Contract
 from pytest_haulwork.http.decoding.content import decode
-from pytest_haulwork.http.fakes.listed import listed_body
+from pytest_haulwork.http.fakes.matching import listed_body
 from pytest_haulwork.http.messages import Reply, Request
-from pytest_haulwork.http.paging.params import with_paging_params
-from pytest_haulwork.http.paging.records import items_in
+from pytest_haulwork.http.paging.records import items_in, with_paging_params
 
 
 def targets_of(store: Store, contract: Contract) -> TargetColumns:

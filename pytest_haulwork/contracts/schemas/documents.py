@@ -16,8 +16,8 @@ from pytest_haulwork.core.masking import Secrets, excerpt
 from pytest_haulwork.core.textfiles import read_json
 from pytest_haulwork.definitions.expressions.templates import template
 from pytest_haulwork.definitions.yamlfile import Map, load_yaml, parse_yaml
+from pytest_haulwork.http.client import fetch_document
 from pytest_haulwork.http.messages import Transport, TransportError
-from pytest_haulwork.http.redirects import fetch_document
 
 LATEST = 2020
 

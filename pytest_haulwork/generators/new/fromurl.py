@@ -26,8 +26,6 @@ from pytest_haulwork.generators.new.draft import Draft
 from pytest_haulwork.generators.new.records import FoundRecords, find_records, take_records, write_load, write_table
 from pytest_haulwork.http.messages import Reply, Request, Transport, TransportError
 from pytest_haulwork.http.paging.envelope import Envelope, envelope_at, params_in
-from pytest_haulwork.http.paging.pages import identities_of
-from pytest_haulwork.http.paging.params import with_paging_params
 from pytest_haulwork.http.paging.proposal import (
     KnownParams,
     guess_paginations,
@@ -35,6 +33,8 @@ from pytest_haulwork.http.paging.proposal import (
     is_complete,
     propose_pagination,
 )
+from pytest_haulwork.http.paging.records import with_paging_params
+from pytest_haulwork.http.paging.shortfalls import identities_of
 from pytest_haulwork.http.paging.signs import Sign, possible_pointers
 from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.session import Options, Session

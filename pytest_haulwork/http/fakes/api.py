@@ -17,8 +17,7 @@ from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Fake, FakeReply
 from pytest_haulwork.http.decoding.content import Csv, Ndjson
 from pytest_haulwork.http.fakes.fakeapi import FakeApi, FakeRequest, ReplyFunction
-from pytest_haulwork.http.fakes.listed import checked_fake
-from pytest_haulwork.http.fakes.matching import FakeIndex, fake_path
+from pytest_haulwork.http.fakes.matching import FakeIndex, checked_fake, fake_path
 from pytest_haulwork.http.messages import Reply, Request, TransportError
 
 _BY_SUFFIX = {".csv": Csv.media_type, ".tsv": Csv.media_type, ".ndjson": Ndjson.media_type, ".jsonl": Ndjson.media_type}

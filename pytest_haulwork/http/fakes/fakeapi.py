@@ -55,7 +55,7 @@ class FakeApi:
         """Add a fake. `reply` holds a reply's keys, a list of replies, or a function from the request to a reply."""
         __tracebackhide__ = True
         from pytest_haulwork.core.findings import Position
-        from pytest_haulwork.http.fakes.listed import checked_fake
+        from pytest_haulwork.http.fakes.matching import checked_fake
 
         caller = sys._getframe(1)
         self.fakes.append(checked_fake(fake, Position(caller.f_code.co_filename, caller.f_lineno)))

@@ -13,23 +13,22 @@ from pytest_haulwork.core.findings import Finding, RequestFault
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.definitions.pagination import NO_TOKEN, Token
 from pytest_haulwork.definitions.restapi import RestApi
-from pytest_haulwork.http.client import Client, StatusFault
+from pytest_haulwork.http.client import Client, StatusFault, keeps_origin
 from pytest_haulwork.http.messages import Reply, Request, origin_of, sendable
-from pytest_haulwork.http.paging.envelope import Envelope, RecordList
-from pytest_haulwork.http.paging.pages import Page, Tally, identities_of
-from pytest_haulwork.http.paging.params import given_number, with_paging_params
-from pytest_haulwork.http.paging.records import items_in, records_in, undecodable
+from pytest_haulwork.http.paging.envelope import Envelope, RecordList, WantedData
+from pytest_haulwork.http.paging.records import given_number, items_in, records_in, undecodable, with_paging_params
 from pytest_haulwork.http.paging.shortfalls import (
     Ending,
+    Page,
     PagedRead,
     Shortfall,
+    Tally,
     check_the_param,
+    identities_of,
     judge_read,
     unchecked_total,
 )
 from pytest_haulwork.http.paging.signs import means
-from pytest_haulwork.http.paging.wanted import WantedData
-from pytest_haulwork.http.redirects import keeps_origin
 
 MAX_PAGES = 10_000
 

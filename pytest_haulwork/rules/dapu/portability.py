@@ -19,10 +19,15 @@ from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.actions import check_empty_keys, check_import, check_not_empty
 from pytest_haulwork.rules.dapu.jsonload import check_load
 from pytest_haulwork.rules.dapu.meta import SMALLINTS
-from pytest_haulwork.rules.dapu.project import check_deletions, check_project, check_route
+from pytest_haulwork.rules.dapu.project import (
+    check_action_files,
+    check_deletions,
+    check_project,
+    check_route,
+    check_versions,
+)
 from pytest_haulwork.rules.dapu.restapi import check_auth, check_request
 from pytest_haulwork.rules.dapu.session import Query
-from pytest_haulwork.rules.dapu.sqlfiles import check_action_files, check_versions
 from pytest_haulwork.rules.dapu.wording import OR_SWITCH, STOPS_WORKER, unsupported
 
 _WITH_UNITS = "write numbers with their units, such as `15 minutes` or `1 day 6 hours`"

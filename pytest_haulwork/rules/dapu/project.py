@@ -1,6 +1,7 @@
-"""Rules for what dapu reads before a task: the project's ver/, route.yaml, and the list of deletions."""
+"""Rules for how dapu registers and deploys a project: ver/ files, route.yaml, and what it remembers of the base."""
 
 import os
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -9,13 +10,18 @@ from msgspec.structs import replace
 
 from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.findings import Fault, Finding, Position, listing, short_path, suggest
-from pytest_haulwork.core.textfiles import read_text
-from pytest_haulwork.definitions.actions import Excel
-from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.core.textfiles import read_bytes, read_text
+from pytest_haulwork.definitions.actions import Action, Excel, Shadow, SqlFile
+from pytest_haulwork.definitions.project import Project, TaskFiles, Version
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.schemacheck.validation import CheckedFile
+from pytest_haulwork.definitions.window import WINDOW_NAMES
 from pytest_haulwork.definitions.yamlfile import Map, YamlPath
 from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.dapu.sqlfiles import check_bom, text_of
+from pytest_haulwork.rules.dapu.actions import check_not_empty
+from pytest_haulwork.rules.dapu.meta import SMALLINTS
+from pytest_haulwork.rules.dapu.wording import OR_SWITCH, unsupported
+from pytest_haulwork.rules.sqlfiles import files_of, placeholders_in, version_files
 
 _STOPS = "dapu would stop before any task"
 _UNREGISTERED = "dapu would register none of the route's tasks"
@@ -23,6 +29,11 @@ _UNREGISTERED = "dapu would register none of the route's tasks"
 _MOST_CHARACTERS = {"alias": 100, "file": 200}
 _MOST_IN_ROUTE = {"name": 200, "type": 50, "alias": 50}
 _MOST_IN_ROUTE_FOLDER = 50
+
+# An empty file ends such a step, but not the action.
+_LENIENT_SHADOW_STEPS = ("before", "update", "hash_before", "hash_after")
+
+_MAKES_A_SCHEMA = re.compile(r"(create|alter)\s+schema", re.IGNORECASE)
 
 
 @lru_cache(maxsize=2)
@@ -141,3 +152,178 @@ def _check_length(subject: str, text: str, most: int, where: Position, effect: s
     if len(text) > most:
         message = f"{subject} has {len(text)} characters, too many for dapu's table, so {effect}"
         yield rule("dapu-too-large", where, message, f"shorten it to {most}")
+
+
+def text_of(file: SqlFile) -> str | None:
+    """Return a file's text with any BOM, or None if it cannot be read, which another rule reports."""
+    try:
+        return read_bytes(file.path).decode()
+    except (Fault, UnicodeError):
+        return None
+
+
+def check_bom(file: SqlFile, text: str) -> Iterator[Finding]:
+    """Yield `dapu-bom` if an SQL file starts with a BOM."""
+    if text.startswith("\ufeff"):
+        message = f"{file.path.name} starts with a BOM, which dapu would send to PostgreSQL as SQL"
+        yield rule("dapu-bom", Position(str(file.path)), message, "save it as UTF-8 without a BOM")
+
+
+def check_versions(files: TaskFiles) -> Iterator[Finding]:
+    """Yield what would make dapu apply a task's ver/ files wrongly, or not at all."""
+    task = files.task
+    versions = files.project.versions(task.id)
+    if (task.last_version or 0) > max((version.number for version in versions), default=0):
+        message = f"there is no file number {task.last_version}: dapu would wait for it, and stop starting the task"
+        yield rule("dapu-upgrade", task.source.at("upgrade"), message, "remove `upgrade`")
+    if not versions:
+        return
+    yield from _check_numbers(versions)
+    yield from _check_order(versions)
+    yield from check_not_empty(task.source, "upgrade_nondata", "never start the task after it applies a ver/ file")
+    last = versions[-1]
+    if task.last_version and task.last_version < last.number:
+        message = f"dapu would not stop at {task.last_version}: it applies every file, up to {last.path.name}"
+        yield rule("dapu-upgrade", task.source.at("upgrade"), message, "move the later files out of ver/")
+    for file in version_files(files):
+        yield from check_bom(file, text_of(file) or "")
+
+
+def check_action_files(action: Action) -> Iterator[Finding]:
+    """Yield what dapu would get wrong in an action's SQL files: a BOM, an unfilled placeholder, an empty file."""
+    for file in files_of(action):
+        text = text_of(file)
+        if text is None:
+            continue
+        yield from check_bom(file, text)
+        yield from _check_window_names(file, text)
+        if isinstance(action, RestApi):
+            yield from _check_repeat_sql(file, text)
+        elif not text.strip() and not _may_be_empty(action, file):
+            message = f"dapu would fail on the empty {file.path.name}"
+            yield rule("dapu-differs", file.named_at, message, "put SQL in it, or take it off the list")
+
+
+def _may_be_empty(action: Action, file: SqlFile) -> bool:
+    if not isinstance(action, Shadow):
+        return False
+    return any(action.steps[step][-1:] == (file,) for step in _LENIENT_SHADOW_STEPS)
+
+
+def _check_window_names(file: SqlFile, text: str) -> Iterator[Finding]:
+    for name, where in placeholders_in(file, text):
+        if name in WINDOW_NAMES:
+            yield unsupported(where, f"{{{{{name}}}}}", "send it to the database as typed", "use `current_date`")
+
+
+def _check_repeat_sql(file: SqlFile, text: str) -> Iterator[Finding]:
+    for name, where in placeholders_in(file, text):
+        if name in ("target_schema", "target_table"):
+            message = f"dapu does not fill {{{{{name}}}}} in `repeat_sql`, so the query would give no params"
+            yield rule("dapu-repeat-sql", where, message, f"write the value in place of the placeholder, {OR_SWITCH}")
+            return
+
+
+def _check_numbers(versions: list[Version]) -> Iterator[Finding]:
+    first = versions[0]
+    if first.number == 0:
+        message = f"dapu starts after number 0, and would never apply {first.path.name}"
+        yield rule("dapu-version-order", Position(str(first.path)), message, "number the files from 1")
+    for version in versions:
+        if version.number not in SMALLINTS:
+            message = f"dapu cannot record the number {version.number}, and would apply the file again at each change"
+            remedy = f"number the files from 1; the most is {SMALLINTS[-1]}"
+            yield rule("dapu-too-large", Position(str(version.path)), message, remedy)
+
+
+def _check_order(versions: list[Version]) -> Iterator[Finding]:
+    in_name_order = sorted(versions, key=lambda version: version.path.name)
+    for by_number, by_name in zip(versions, in_name_order, strict=True):
+        if by_number.number != by_name.number:
+            message = f"dapu sorts by name, and would apply {by_name.path.name} before {by_number.path.name}"
+            yield rule("dapu-version-order", Position(str(by_name.path)), message, "pad the numbers with zeros")
+            return
+
+
+def check_deploy(files: TaskFiles, base: Project) -> Iterator[Finding]:
+    """Yield what dapu would get wrong in deploying an active task. `base` is the project as production runs it."""
+    yield from _check_alias_of_changes(files.project, base)
+    task_id = files.task.id
+    if base.has_task(task_id) and base.files(task_id).task.is_active:
+        yield from _check_skipped_versions(files, base.files(task_id))
+        yield from _check_alias_of_route(files, base.files(task_id))
+    else:
+        yield from _check_schema_exists(files, base)
+
+
+def _check_alias_of_changes(project: Project, base: Project) -> Iterator[Finding]:
+    changes = project.changes.content
+    old = str(base.changes.content.get("alias", "")).strip()
+    new = str(changes.get("alias", "")).strip()
+    applied = {file.path.name for file in base.sql_files}
+    again = [file.path.name for file in project.sql_files if file.path.name in applied]
+    if old and new and old != new and again:
+        message = f"dapu remembers the applied files under `{old}`, so it would apply {listing(again, 3)} again"
+        finding = rule("dapu-versions", changes.at("alias"), message, f"write `alias: {old}` again")
+        yield replace(finding, structural=True)
+
+
+def _check_skipped_versions(files: TaskFiles, deployed: TaskFiles) -> Iterator[Finding]:
+    start = files.task.upgrade_after
+    if start is None:
+        return
+    last = max((version.number for version in deployed.versions), default=0)
+    if not last:  # the files describe a table that production has already
+        return
+    passed = [version.path.name for version in files.versions if last < version.number <= start]
+    if passed:
+        message = f"dapu starts after number {start}, so it would never apply the new {listing(passed, 3)}"
+        yield rule("dapu-versions", files.task.source.at("upgrade_after"), message, "remove `upgrade_after`")
+
+
+def _check_alias_of_route(files: TaskFiles, deployed: TaskFiles) -> Iterator[Finding]:
+    old = deployed.route.content.get("alias", "")
+    route = files.route.content
+    if files.task.imports and deployed.route.content and route.get("alias", "") != old:
+        message = f"dapu reads `alias` only when it first meets a route, so it would go on using `{old}`"
+        remedy = "update `alias` in dapu's table `route` too, in a new file of the project's ver/"
+        if not _is_route_updated(files.project, str(route.get("alias", ""))):
+            yield replace(rule("dapu-may-differ", route.at("alias"), message, remedy), structural=True)
+
+
+def _is_route_updated(project: Project, alias: str) -> bool:
+    texts = (text_of(file) or "" for file in project.sql_files)
+    return any("route" in text and f"'{alias}'" in text for text in texts)
+
+
+def _check_schema_exists(files: TaskFiles, base: Project) -> Iterator[Finding]:
+    """Check that something creates a new task's schema. A project with no SQL of its own leaves that to a DBA."""
+    project = files.project
+    schema = files.task.schema
+    if not project.sql_files or schema in ("public", project.conf.schema):
+        return
+    is_in_use = any(other == schema for other, _ in base.tasks_by_table)
+    if is_in_use or _is_created(files):
+        return
+    message = f"nothing creates the schema `{schema}` before this task, so dapu would not register it"
+    remedy = f"add `CREATE SCHEMA {schema}` in a new file of the project's ver/, or in a `setup` file if a DBA does it"
+    yield rule("dapu-never-runs", files.task.source.at(), message, remedy)
+
+
+def _is_created(files: TaskFiles) -> bool:
+    """Return whether an SQL file creates the task's schema. Its own tasks do not count: dapu runs them only later."""
+    project = files.project
+    schema = files.task.schema
+    candidates = [*project.sql_files, *project.setup]
+    for other in map(project.files, project.active_task_ids):
+        if other.task.schema != schema:
+            candidates += version_files(other)
+    name = re.compile(rf"\b{re.escape(schema)}\b", re.IGNORECASE)
+    for file in candidates:
+        text = text_of(file) or ""
+        if not name.search(text):
+            continue
+        for statement in sqltext.statements(text):
+            if _MAKES_A_SCHEMA.search(statement.text) and name.search(statement.text):
+                return True
+    return False

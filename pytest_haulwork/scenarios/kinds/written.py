@@ -17,7 +17,7 @@ from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Fake, Params, params_key
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.http.fakes.api import FakeTransport
-from pytest_haulwork.http.fakes.listed import fakes_of
+from pytest_haulwork.http.fakes.matching import fakes_of
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.scenarios.origins import Origin
