@@ -11,10 +11,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.contracts.rows.cells import as_json_value, comparable_written, named_column
-from pytest_haulwork.contracts.table.checker import CheckedTable, ContractChecker, filled_query, logical_types
+from pytest_haulwork.contracts.table.checker import ContractChecker, filled_query, logical_types
 from pytest_haulwork.contracts.table.conditions import literal_sql
-from pytest_haulwork.contracts.table.freshness import fresh_column
-from pytest_haulwork.contracts.table.sqlcounting import repeated_values
+from pytest_haulwork.contracts.table.counting import repeated_values
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, short_path
 from pytest_haulwork.database.catalog.model import CatalogTable
@@ -110,26 +109,25 @@ def _inspect_table(session: Session, files: TaskFiles) -> TableContract:
         described = describe_table(database.connection, task.schema, task.table)
         if described is None:
             raise _NoTable("neither ver/ nor `cols` describes its table")
-        checked = CheckedTable(
+        checker = ContractChecker(
             task=task,
+            contract=files.tests.contract,
             table=PostgresTable(database, task),
             database=lambda: database,
-            run_script=lambda _: [],
             has_real_types=sandbox.warehouse.built.has_real_table(task),
         )
-        checker = ContractChecker(checked, files.tests.contract)
         if errors := [finding for finding in checker.check_columns() if not finding.warning]:
             raise Fault.of(errors)
         fresh = []
         for freshness in checker.fresh:
-            column = fresh_column(checker.columns, freshness)
+            column = checker.fresh_column(freshness)
             ((seconds,),) = database.execute("SELECT extract(epoch FROM %s::interval)::numeric", (freshness.within,))
             fresh.append((column.name, seconds))
         return TableContract(
             task=task,
             table=described,
             columns=checker.columns,
-            has_real_types=checked.has_real_types,
+            has_real_types=checker.has_real_types,
             requirements=checker.requirements,
             references=list(_references(files, checker)),
             sql=tuple(file for file in files.tests.contract.sql if has_only_queries(file, task)),

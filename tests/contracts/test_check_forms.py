@@ -10,8 +10,7 @@ from psycopg.types.json import Jsonb
 
 from pytest_haulwork.contracts.rows.cells import SAMPLE
 from pytest_haulwork.contracts.table.conditions import CONDITIONS
-from pytest_haulwork.contracts.table.counting import Duplicates, MemoryRowCounter
-from pytest_haulwork.contracts.table.sqlcounting import SqlRowCounter
+from pytest_haulwork.contracts.table.counting import MemoryRowCounter, SqlRowCounter
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.patterns import UnportablePattern, compile_portable
 from pytest_haulwork.database.sql.database import Database, connect
@@ -88,7 +87,7 @@ def test_both_forms_count_the_same_rows(database, sql_type):
     table = PostgresTable(database, TASK)
     columns = table.columns()
     in_process = MemoryRowCounter(table)
-    in_sql = SqlRowCounter(database, TASK, HERE)
+    in_sql = SqlRowCounter(database, TASK, HERE, "public.items")
 
     @settings(max_examples=15)
     @given(
@@ -105,11 +104,11 @@ def test_both_forms_count_the_same_rows(database, sql_type):
         for condition in conditions:
             assert in_sql.sample(condition, ["id"]) == in_process.sample(condition, ["id"])
         for key in ([columns["v%"]], [columns["other"], columns["v%"]]):
-            found = in_sql.count_duplicates(key)
-            assert found == in_process.count_duplicates(key)
+            repeated, shared_by = in_sql.count_duplicates(key)
+            assert (repeated, shared_by) == in_process.count_duplicates(key)
             samples = [sorted(counter.sample_duplicates(key, ["id"])) for counter in (in_sql, in_process)]
-            assert len(samples[0]) == len(samples[1]) == min(found.rows, SAMPLE)
-            assert found.rows > SAMPLE or samples[0] == samples[1]
+            assert len(samples[0]) == len(samples[1]) == min(shared_by, SAMPLE)
+            assert shared_by > SAMPLE or samples[0] == samples[1]
 
     compare()
 
@@ -125,7 +124,7 @@ def test_both_forms_count_the_same_rows(database, sql_type):
 def test_only_an_index_that_rules_out_duplicates_saves_the_search(database, ddl):
     database.execute(f"CREATE TABLE items (id int, other int); {ddl}; INSERT INTO items VALUES (1, 1), (1, 2)")
     key = [PostgresTable(database, TASK).columns()["id"]]
-    assert SqlRowCounter(database, TASK, HERE).count_duplicates(key) == Duplicates(values=1, rows=2)
+    assert SqlRowCounter(database, TASK, HERE, "public.items").count_duplicates(key) == (1, 2)
 
 
 @pytest.mark.parametrize(

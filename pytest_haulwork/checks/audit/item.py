@@ -15,8 +15,7 @@ from pytest_haulwork.checks.audit.production import production_of
 from pytest_haulwork.checks.audit.registry import read_record
 from pytest_haulwork.checks.audit.structure import Observed, compare_with_warehouse, has_warehouse
 from pytest_haulwork.contracts.rows.cells import SAMPLE
-from pytest_haulwork.contracts.table.checker import CheckedTable, ContractChecker
-from pytest_haulwork.contracts.table.freshness import staleness
+from pytest_haulwork.contracts.table.checker import ContractChecker
 from pytest_haulwork.core.findings import Fault, Finding, NoDatabase
 from pytest_haulwork.core.masking import Secrets
 from pytest_haulwork.database.catalog.model import CatalogTable
@@ -109,15 +108,14 @@ class _Audit:
 
     def _check_contract(self, database: ReadOnlyDatabase, described: CatalogTable | None) -> Iterator[Finding]:
         table = PostgresTable(database, self._task)
-        checked = CheckedTable(
+        checker = ContractChecker(
             task=self._task,
+            contract=self._contract,
             table=table,
             database=lambda: database,
             run_script=partial(database.first_rows, most=SAMPLE),
-            has_real_types=True,
             key=described.unique_keys[0].columns if described and described.unique_keys else (),
         )
-        checker = ContractChecker(checked, self._contract)
         if described:
             yield from self._hidden_rows(database, described)
             yield from self._check_rows(database, table, checker)
@@ -133,9 +131,7 @@ class _Audit:
         for reference, target in references_of(self._files):
             if target:
                 yield from self.gather(partial(checker.check_reference, reference, target.task))
-        for fresh in checker.fresh:
-            if finding := staleness(database, self._task, checker.columns, fresh):
-                yield finding
+        yield from checker.check_freshness()
         has_minimum = self._contract.min_rows or any(one.measure == "rowCount" for one in checker.requirements)
         if not has_minimum and table.is_empty():
             remedy = "find out why the task loads nothing, or set `contract.min_rows: 0`"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from pytest_haulwork.contracts.rows.cells import SAMPLE
-from pytest_haulwork.contracts.table.checker import CheckedTable, ContractChecker, QueryResult
+from pytest_haulwork.contracts.table.checker import ContractChecker, QueryResult
 from pytest_haulwork.core.findings import Fault, Finding
 from pytest_haulwork.database.sql.database import Database
 from pytest_haulwork.database.sql.scripts import Script
@@ -44,10 +44,9 @@ def _breaches(database: Database, files: TaskFiles) -> Iterator[Breach]:
 
     task = files.task
     table = PostgresTable(database, task)
-    checked = CheckedTable(
-        task=task, table=table, database=lambda: database, run_script=run_script, has_real_types=True
+    checker = ContractChecker(
+        task=task, contract=files.tests.contract, table=table, database=lambda: database, run_script=run_script
     )
-    checker = ContractChecker(checked, files.tests.contract)
     wanted = [one for one in checker.requirements if one.measure != "rowCount"]
     # All are counted in one pass over the table, which is usually the end of it.
     for check in wanted if any(checker.check_rows(wanted)) else ():

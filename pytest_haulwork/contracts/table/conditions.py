@@ -7,6 +7,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.contracts.rows.cells import comparable_stored, comparable_written
@@ -23,12 +24,7 @@ from pytest_haulwork.definitions.columns.numbers import BOOL, DECIMAL, INT
 from pytest_haulwork.definitions.columns.texts import OTHER, TEXT, UUID
 from pytest_haulwork.definitions.testfiles.contract import Requirement
 
-_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+_OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _NUMBERS = (INT, DECIMAL)
 _ORDERED = (*_NUMBERS, *moments.KINDS)
 _TEXTS = (TEXT, UUID, OTHER)
@@ -43,194 +39,135 @@ class WrongColumnType(Exception):
     """A condition means nothing for the column's type. The message says which type it needs."""
 
 
-class Condition:
-    """A rule for each value of one column. NULL breaks only the conditions that are about NULL."""
+class Condition(Struct, frozen=True):
+    """A rule for each value of one column."""
 
-    def __init__(self, column: TableColumn, requirement: Requirement) -> None:
-        self.column = column
-        self.measure = requirement.measure
-        self.argument = requirement.argument
-        self.pattern = requirement.pattern
-        self.prepare()
-
-    def prepare(self) -> None:
-        """Work out what the checks need, once. Raises WrongColumnType."""
-
-    def describe(self) -> str:
-        """Return the words that follow the column's name in a message."""
-        return f"breaks `{self.measure}: {excerpt(jsontext.as_text(self.argument))}`"
-
-    def is_broken_by(self, key: Any) -> bool:
-        """Whether a stored value breaks the condition. `key` is its comparable form, and never None."""
-        raise NotImplementedError
+    column: TableColumn
+    is_broken_by: Callable[[Any], bool]  # takes a stored value in its comparable form, and never None
+    sql: Callable[[], str]  # returns an expression that is true in the rows that break it
+    words: str = ""  # what follows the column's name in a message, unless the requirement says it
+    refuses_null: bool = False
 
     def breaches(self, values: Iterable[Any]) -> list[bool]:
         """Return for each stored value whether it breaks the condition."""
-        return [key is not None and self.is_broken_by(key) for key in comparable_stored(self.column, values)]
-
-    def sql(self) -> str:
-        """Return an expression that is true in the rows that break the condition."""
-        raise NotImplementedError
-
-    def _require_kind(self, kinds: tuple[Kind, ...], needed: str) -> None:
-        if self.column.is_array or self.column.kind not in kinds:
-            raise WrongColumnType(needed)
-
-    def _require_array(self) -> None:
-        if not self.column.is_array:
-            raise WrongColumnType("an array")
-
-    def _is_among_sql(self, values: list[Any]) -> str:
-        constants = [text for value in values if value is not None and (text := literal_sql(self.column, value))]
-        return f"{comparable_sql(self.column)} IN ({', '.join(constants)})" if constants else "false"
+        keys = comparable_stored(self.column, values)
+        return [self.refuses_null if key is None else self.is_broken_by(key) for key in keys]
 
 
-class MissingValue(Condition):
+def _missing_value(column: TableColumn, requirement: Requirement) -> Condition:
     """The value is NULL, or one of the values that the contract counts as missing."""
-
-    def prepare(self) -> None:
-        self._missing_values = [value for value in self.argument or () if value is not None]
-
-    def describe(self) -> str:
-        return f"is NULL or one of {show(self._missing_values)}" if self._missing_values else "is NULL"
-
-    def breaches(self, values: Iterable[Any]) -> list[bool]:
-        missing = {None, *comparable_written(self.column, self._missing_values)}
-        return [key in missing for key in comparable_stored(self.column, values)]
-
-    def sql(self) -> str:
-        return f"{quoted(self.column.name)} IS NULL OR {self._is_among_sql(self._missing_values)}"
+    listed = [value for value in requirement.argument or () if value is not None]
+    return Condition(
+        column,
+        set(comparable_written(column, listed)).__contains__,
+        lambda: f"{quoted(column.name)} IS NULL OR {_is_among_sql(column, listed)}",
+        words=f"is NULL or one of {show(listed)}" if listed else "is NULL",
+        refuses_null=True,
+    )
 
 
-class InvalidValue(Condition):
+def _invalid_value(column: TableColumn, requirement: Requirement) -> Condition:
     """The value is not among the listed ones, or does not match the pattern."""
+    listed = requirement.argument
+    valid = None if listed is None else set(comparable_written(column, listed))
+    words = [] if listed is None else [f"is outside {show(listed)}"]
+    regex = None
+    if requirement.pattern is not None:
+        _require_kind(column, (*_TEXTS, INT), "text")
+        regex = compile_portable(requirement.pattern)
+        words.append(f"does not match {excerpt(requirement.pattern)}")
 
-    def prepare(self) -> None:
-        if self.pattern is not None:
-            self._require_kind((*_TEXTS, INT), "text")
-        self._regex = None if self.pattern is None else compile_portable(self.pattern)
-        self._valid = None if self.argument is None else set(comparable_written(self.column, self.argument))
+    def is_broken_by(key: Any) -> bool:
+        return (valid is not None and key not in valid) or (regex is not None and not regex.search(str(key)))
 
-    def describe(self) -> str:
-        parts = []
-        if self.argument is not None:
-            parts.append(f"is outside {show(self.argument)}")
-        if self.pattern is not None:
-            parts.append(f"does not match {excerpt(self.pattern)}")
-        return " or ".join(parts)
-
-    def is_broken_by(self, key: Any) -> bool:
-        if self._valid is not None and key not in self._valid:
-            return True
-        return self._regex is not None and not self._regex.search(str(key))
-
-    def sql(self) -> str:
-        name = quoted(self.column.name)
-        tests = []
-        if self.argument is not None:
-            tests.append(self._is_among_sql(self.argument))
-        if self._regex is not None:
-            tests.append(f'{name}::text COLLATE "C" ~ {text_literal(self._regex.pattern)}')
+    def sql() -> str:
+        name = quoted(column.name)
+        tests = [] if listed is None else [_is_among_sql(column, listed)]
+        if regex is not None:
+            tests.append(f'{name}::text COLLATE "C" ~ {text_literal(regex.pattern)}')
         return f"{name} IS NOT NULL AND NOT ({' AND '.join(tests)})"
 
-
-class _Limit(Condition):
-    """A condition with a minimum or a maximum."""
-
-    @property
-    def symbol(self) -> str:
-        """How a value that breaks the limit compares with it."""
-        direction = "<" if "min" in self.measure.lower() else ">"
-        return f"{direction}=" if self.measure.startswith("exclusive") else direction
+    return Condition(column, is_broken_by, sql, " or ".join(words))
 
 
-class OutOfBounds(_Limit):
+def _out_of_bounds(column: TableColumn, requirement: Requirement) -> Condition:
     """The number, date or time is beyond its bound. NaN is beyond every bound."""
+    _require_kind(column, _ORDERED, "a number, a date or a time")
+    symbol = _breaking_operator(requirement)
+    (bound,) = comparable_written(column, [requirement.argument])
+    if isinstance(bound, str | tuple):
+        raise WrongColumnType(f"a type that has the value {show(requirement.argument)}")
 
-    def prepare(self) -> None:
-        self._require_kind(_ORDERED, "a number, a date or a time")
-        (self._bound,) = comparable_written(self.column, [self.argument])
-        if isinstance(self._bound, str | tuple):
-            raise WrongColumnType(f"a type that has the value {show(self.argument)}")
-
-    def is_broken_by(self, key: Any) -> bool:
+    def is_broken_by(key: Any) -> bool:
         if isinstance(key, str):  # a date or time that lies beyond all of Python's
             is_early = key.startswith("-") or key.endswith("BC")
-            return is_early == self.symbol.startswith("<")
-        return _OPERATORS[self.symbol](key, self._bound)
+            return is_early == symbol.startswith("<")
+        return bool(_OPERATORS[symbol](key, bound))
 
-    def sql(self) -> str:
-        value = comparable_sql(self.column)
-        test = f"{value} {self.symbol} {literal_sql(self.column, self.argument)}"
-        return f"{test} OR {value} = 'NaN'" if self.column.kind is DECIMAL else test
+    def sql() -> str:
+        value = comparable_sql(column)
+        test = f"{value} {symbol} {literal_sql(column, requirement.argument)}"
+        return f"{test} OR {value} = 'NaN'" if column.kind is DECIMAL else test
 
-
-class NotAMultiple(Condition):
-    """The number is no whole multiple of the stated one."""
-
-    def prepare(self) -> None:
-        self._require_kind(_NUMBERS, "a number")
-
-    def is_broken_by(self, key: Any) -> bool:
-        return Fraction(key) % Fraction(self.argument) != 0
-
-    def sql(self) -> str:
-        return f"mod({comparable_sql(self.column)}::numeric, {literal_sql(self.column, self.argument)}) <> 0"
+    return Condition(column, is_broken_by, sql)
 
 
-class WrongLength(_Limit):
-    """The text has too few or too many characters."""
-
-    def prepare(self) -> None:
-        self._require_kind(_TEXTS, "text")
-
-    def is_broken_by(self, key: Any) -> bool:
-        return _OPERATORS[self.symbol](len(key), self.argument)
-
-    def sql(self) -> str:
-        return f"char_length({comparable_sql(self.column)}) {self.symbol} {int(self.argument)}"
+def _not_a_multiple(column: TableColumn, requirement: Requirement) -> Condition:
+    _require_kind(column, _NUMBERS, "a number")
+    return Condition(
+        column,
+        lambda key: Fraction(key) % Fraction(requirement.argument) != 0,
+        lambda: f"mod({comparable_sql(column)}::numeric, {literal_sql(column, requirement.argument)}) <> 0",
+    )
 
 
-class WrongItemCount(WrongLength):
-    """The array has too few or too many items."""
-
-    def prepare(self) -> None:
-        self._require_array()
-
-    def sql(self) -> str:
-        name = quoted(self.column.name)
-        return f"{name} IS NOT NULL AND coalesce(array_length({name}, 1), 0) {self.symbol} {int(self.argument)}"
-
-
-class RepeatedItem(Condition):
-    """The array has an item twice."""
-
-    def prepare(self) -> None:
-        self._require_array()
-
-    def is_broken_by(self, key: Any) -> bool:
-        return len(set(key)) < len(key)
-
-    def sql(self) -> str:
-        items = f"unnest({comparable_sql(self.column)}) AS items (item)"
-        return f"EXISTS (SELECT FROM {items} GROUP BY item HAVING count(*) > 1)"
+def _wrong_length(column: TableColumn, requirement: Requirement) -> Condition:
+    """The text has too few or too many characters, or the array too few or too many items."""
+    if requirement.measure.endswith("Length"):
+        _require_kind(column, _TEXTS, "text")
+        length = f"char_length({comparable_sql(column)})"
+    elif column.is_array:
+        name = quoted(column.name)
+        length = f"{name} IS NOT NULL AND coalesce(array_length({name}, 1), 0)"
+    else:
+        raise WrongColumnType("an array")
+    symbol = _breaking_operator(requirement)
+    limit = requirement.argument
+    return Condition(column, lambda key: _OPERATORS[symbol](len(key), limit), lambda: f"{length} {symbol} {int(limit)}")
 
 
-CONDITIONS: dict[str, type[Condition]] = {
-    "nullValues": MissingValue,
-    "missingValues": MissingValue,
-    "invalidValues": InvalidValue,
-    "minimum": OutOfBounds,
-    "maximum": OutOfBounds,
-    "exclusiveMinimum": OutOfBounds,
-    "exclusiveMaximum": OutOfBounds,
-    "multipleOf": NotAMultiple,
-    "minLength": WrongLength,
-    "maxLength": WrongLength,
-    "minItems": WrongItemCount,
-    "maxItems": WrongItemCount,
-    "uniqueItems": RepeatedItem,
+def _repeated_item(column: TableColumn, requirement: Requirement) -> Condition:
+    if not column.is_array:
+        raise WrongColumnType("an array")
+    repeated = f"SELECT FROM unnest({comparable_sql(column)}) AS items (item) GROUP BY item HAVING count(*) > 1"
+    return Condition(column, lambda key: len(set(key)) < len(key), lambda: f"EXISTS ({repeated})")
+
+
+# By a requirement's measure, what makes its condition for a column. Each raises WrongColumnType.
+CONDITIONS: dict[str, Callable[[TableColumn, Requirement], Condition]] = {
+    **dict.fromkeys(["nullValues", "missingValues"], _missing_value),
+    "invalidValues": _invalid_value,
+    **dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], _out_of_bounds),
+    "multipleOf": _not_a_multiple,
+    **dict.fromkeys(["minLength", "maxLength", "minItems", "maxItems"], _wrong_length),
+    "uniqueItems": _repeated_item,
 }
+
+
+def _require_kind(column: TableColumn, kinds: tuple[Kind, ...], needed: str) -> None:
+    if column.is_array or column.kind not in kinds:
+        raise WrongColumnType(needed)
+
+
+def _breaking_operator(limit: Requirement) -> str:
+    """Return how a value that breaks a minimum or a maximum compares with it."""
+    direction = "<" if "min" in limit.measure.lower() else ">"
+    return f"{direction}=" if limit.measure.startswith("exclusive") else direction
+
+
+def _is_among_sql(column: TableColumn, values: list[Any]) -> str:
+    constants = [text for value in values if value is not None and (text := literal_sql(column, value))]
+    return f"{comparable_sql(column)} IN ({', '.join(constants)})" if constants else "false"
 
 
 def comparable_sql(column: TableColumn) -> str:

@@ -64,9 +64,7 @@ class ScenarioTableChecks:
         if not self._contract.has_table_checks:
             return
         self.structure()
-        requirements = [
-            requirement for requirement in self._checker.requirements if self._applies_to_values(requirement)
-        ]
+        requirements = list(filter(self._applies_to_values, self._checker.requirements))
         findings = list(self._checker.check_rows(requirements))
         if findings:
             self._require_a_source(requirements)
@@ -92,18 +90,7 @@ class ScenarioTableChecks:
 
     @cached_property
     def _checker(self) -> "ContractChecker":
-        from pytest_haulwork.contracts.table.checker import CheckedTable, ContractChecker
-
-        store = self._context.store
-        task = self._context.task
-        checked = CheckedTable(
-            task=task,
-            table=self._table or store.table(),
-            database=store.database,
-            run_script=self._run_script,
-            has_real_types=store.knows_table or not task.loads,
-        )
-        return ContractChecker(checked, self._contract)
+        return _checker_of(self._context, self._table or self._context.store.table())
 
     def _require_a_source(self, requirements: list[Requirement]) -> None:
         """Raise Fault for a required column that nothing fills. It is NULL in any rows, not only in made-up ones."""
@@ -126,12 +113,6 @@ class ScenarioTableChecks:
         table = outline_table(self._context.store.database(), quoted_table(task))
         return not (column.has_default or (table and table.triggers))
 
-    def _run_script(self, script: Script) -> list["QueryResult"]:
-        script = script.at_time(self._context.settings.now)
-        database = self._context.store.database()
-        with database.trial():
-            return [(result.names, result.rows, len(result.rows)) for result in database.queries(script)]
-
     def _applies_to_values(self, requirement: Requirement) -> bool:
         if requirement.measure == "rowCount":
             return False
@@ -145,25 +126,17 @@ class ScenarioTableChecks:
 
 def check_written(context: ActionContext, relation: str) -> None:
     """Check the rows that the SQL `relation` selects. Raises Fault, which undoes the load."""
-    # Most runs have no such checks.
-    from pytest_haulwork.contracts.table.checker import CheckedTable, ContractChecker
     from pytest_haulwork.contracts.table.conditions import CONDITIONS
 
-    store = context.store
-    checked = CheckedTable(
-        task=context.task,
-        table=store.table(),
-        database=store.database,
-        run_script=lambda _: [],
-        has_real_types=store.knows_table,
-        relation=relation,
-    )
-    checker = ContractChecker(checked, context.files.tests.contract)
-    present = {
-        column.name for column in store.database().execute(f"SELECT * FROM {relation} LIMIT 0").description or []
-    }
-    of_single_rows = [requirement for requirement in checker.requirements if requirement.measure in CONDITIONS]
-    requirements = [requirement for requirement in of_single_rows if _can_be_judged(requirement, present)]
+    checker = _checker_of(context, context.store.table(), relation)
+    described = checker.database().execute(f"SELECT * FROM {relation} LIMIT 0").description or []
+    present = {column.name for column in described}
+    requirements = []
+    for requirement in checker.requirements:
+        # A tolerance is about the whole table, so the written rows cannot decide it.
+        is_of_each_row = requirement.measure in CONDITIONS and requirement.tolerance == NONE_ALLOWED
+        if is_of_each_row and all(name in present or sql_name(name) in present for name in requirement.columns):
+            requirements.append(requirement)
     errors: list[Finding] = []
     for finding in checker.check_rows(requirements):
         if finding.warning:
@@ -174,8 +147,23 @@ def check_written(context: ActionContext, relation: str) -> None:
         raise DataFault.of(errors)
 
 
-def _can_be_judged(requirement: Requirement, present: set[str]) -> bool:
-    """Whether the written rows can decide a check. A tolerance is about the whole table, so they cannot decide it."""
-    if requirement.tolerance != NONE_ALLOWED:
-        return False
-    return all(name in present or sql_name(name) in present for name in requirement.columns)
+def _checker_of(context: ActionContext, table: Table, relation: str | None = None) -> "ContractChecker":
+    from pytest_haulwork.contracts.table.checker import ContractChecker  # most runs have no table checks
+
+    store = context.store
+
+    def run_script(script: Script) -> list["QueryResult"]:
+        database = store.database()
+        with database.trial():
+            results = database.queries(script.at_time(context.settings.now))
+        return [(result.names, result.rows, len(result.rows)) for result in results]
+
+    return ContractChecker(
+        task=context.task,
+        contract=context.files.tests.contract,
+        table=table,
+        database=store.database,
+        run_script=run_script,
+        has_real_types=store.knows_table or not context.task.loads,
+        relation=relation,
+    )
