@@ -7,6 +7,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from msgspec import Struct
+
 MAX_DEPTH = 32  # each level is a pass over the text
 
 
@@ -64,8 +66,6 @@ def rewrite(text: str, find: Finder, in_base64: Callable[[str, Edit], str]) -> s
     For an edit under Base64, `in_base64` gets the characters that encode it, and returns their replacement.
     """
     edits = _Search(find, in_base64).edits(text, MAX_DEPTH)
-    if not edits:
-        return text
     parts = []
     done = 0
     for edit in sorted(edits, key=lambda edit: (edit.start, -edit.end)):
@@ -111,16 +111,15 @@ class _Layer:
         return self._outer[self.outer_offset(offset) : self.outer_offset(offset + 1)]
 
 
-class _Search:
+class _Search(Struct):
     """A search through a text and through each level of encoding below it."""
 
-    def __init__(self, find: Finder, in_base64: Callable[[str, Edit], str]) -> None:
-        self._find = find
-        self._in_base64 = in_base64
+    find: Finder
+    in_base64: Callable[[str, Edit], str]
 
     def edits(self, text: str, depth: int) -> list[Edit]:
         """Return the edits that are found in a text, down to `depth` levels of encoding."""
-        own = list(self._find(text))
+        own = list(self.find(text))
         if not depth:
             return own
         layer = _Layer(text)
@@ -148,7 +147,7 @@ class _Search:
             for edit in self.edits(readable[0], depth):
                 start = _bytes_in(decoded[: readable.start() + edit.start]) * 4 // 3
                 end = (_bytes_in(decoded[: readable.start() + edit.end]) * 4 + 2) // 3
-                yield Edit(start, end, self._in_base64(run[start:end], edit))
+                yield Edit(start, end, self.in_base64(run[start:end], edit))
 
 
 def _is_misread(text: str, edit: Edit, starts_by_end: dict[int, int]) -> bool:

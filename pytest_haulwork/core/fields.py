@@ -44,7 +44,6 @@ class Field:
         self._types = set(map(type, self.values))
 
     def of_type(self, wanted: type) -> list[Any]:
-        """Return the values of exactly this type."""
         if wanted not in self._types:
             return []
         if len(self._types) == 1:
@@ -134,9 +133,7 @@ def copy_start(tree: Any, most_parts: int) -> Any:
             return list(map(copy, value[:room]))
         if not isinstance(value, dict):
             return value
-        start = {}
-        for key, item in islice(value.items(), room):
-            start[str(key)] = copy(item)
+        start = {str(key): copy(item) for key, item in islice(value.items(), room)}
         if any(key.lower() in _VALUE_KEYS for key in start):
             start.update(_labels_in(value))
         return start
@@ -149,15 +146,9 @@ def _by_label(key: str, objects: list[Any], is_telling: NameTest) -> dict[Keys, 
         return {(): objects}
     by_label: dict[Keys, list[Any]] = defaultdict(list)
     for holder in objects:
-        by_label[_telling_label(holder, is_telling)].append(holder)
+        telling = ((label,) for _, label in _labels_in(holder) if is_telling(label))
+        by_label[next(telling, ())].append(holder)
     return by_label
-
-
-def _telling_label(holder: dict[str, Any], is_telling: NameTest) -> Keys:
-    for _, label in _labels_in(holder):
-        if is_telling(label):
-            return (label,)
-    return ()
 
 
 def _labels_in(holder: dict[Any, Any]) -> Iterator[tuple[str, str]]:

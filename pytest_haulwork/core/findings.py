@@ -32,6 +32,7 @@ class Finding(Struct, frozen=True):
     warning: bool = False
     structural: bool = False  # any rows would meet it, so made-up ones are no excuse, and one report is enough
     cause: str = ""  # equal for findings that one fix ends, whatever their lines and words; it is never shown
+    params: str = ""  # those of a tolerated failure, as its message shows them
 
     def __str__(self) -> str:
         return f"{self.where}: {self.text}"

@@ -56,10 +56,9 @@ class HiddenFields:
 
     def test_for_column(self, column: str) -> ValueTest | None:
         """Return such a test for a column, by its own name and by those of the fields that feed it."""
-        names = self._names_of(column)
         if self.is_kept_column(column):
             return None
-        return any_of([self._by_name(keys) for keys in names])
+        return any_of([self._by_name(keys) for keys in self._names_of(column)])
 
     def is_kept_column(self, column: str) -> bool:
         """Whether `live.keep` covers a column or a field that feeds it, and `live.redact` covers neither."""
@@ -85,7 +84,7 @@ class HiddenFields:
         """Yield where a text holds personal data or a listed field, known by its shape or by the name before it."""
         yield from addresses_in(text)
         yield from account_numbers_in(text)
-        for name, (start, end) in pairs_in(text, self._may_hide):
+        for name, (start, end) in pairs_in(text, self._tests_in_text):
             if any(test(text[start:end]) for test in self._tests_in_text(name)):
                 yield start, end
 
@@ -98,14 +97,12 @@ class HiddenFields:
             if any(test(match[2]) for test in tests):
                 yield match.span(2)
         for match in re.finditer(_NAMED_CONTAINER, text):
-            if any(path[-1] == match[1] for path in self._listed) or self._feeds_hidden_column(match[1]):
+            feeds_hidden_column = any(keys[-1] == match[1] and self.test_for_field(keys) for keys in self._columns)
+            if feeds_hidden_column or any(path[-1] == match[1] for path in self._listed):
                 yield match.end(), len(text)
 
     def _names_of(self, column: str) -> list[Keys]:
         return [(column,), *(keys for keys, columns in self._columns.items() if column in columns)]
-
-    def _may_hide(self, name: str) -> bool:
-        return bool(self._tests_in_text(name))
 
     def _tests_in_text(self, name: str) -> list[ValueTest]:
         """Return the tests for a name in a text, which shows only the last key of a path."""
@@ -114,9 +111,6 @@ class HiddenFields:
             return []
         tests = [self.test_for_column(name), *map(self.test_for_field, paths)]
         return [test for test in tests if test]
-
-    def _feeds_hidden_column(self, name: str) -> bool:
-        return any(keys[-1] == name and self.test_for_field(keys) for keys in self._columns)
 
     def _by_name(self, keys: Keys) -> ValueTest | None:
         if self.is_listed(keys):
@@ -157,10 +151,14 @@ def _is_filled(value: Any) -> bool:
     return value is not None and value != "" and not isinstance(value, dict | list)
 
 
+def _is_text(value: Any) -> bool:
+    return type(value) is str and value != ""
+
+
 def _may_be_a_credential(value: Any) -> bool:
     if type(value) is int:
         return value >= SMALLEST_PIN
-    return type(value) is str and value != ""
+    return _is_text(value)
 
 
 def _may_be_a_number(value: Any) -> bool:
@@ -191,10 +189,6 @@ def _may_be_a_name(value: Any) -> bool:
     return type(value) is str and any(map(str.isalpha, value)) and not re.fullmatch(r"[\w.-]+/[\w./-]+", value)
 
 
-def _may_be_a_street(value: Any) -> bool:
-    return type(value) is str and value != ""
-
-
 def _looks_like_a_street(value: Any) -> bool:
     """Whether a value has several words. The `address` of a host or a wallet has only one."""
     return type(value) is str and " " in value.strip() and any(map(str.isalpha, value))
@@ -211,6 +205,6 @@ _TESTS: dict[Holds, ValueTest] = {
     Holds.EMAIL: _may_be_an_email,
     Holds.PERSON_NAME: _may_be_a_name,
     Holds.BIRTH_DATE: _may_be_a_date,
-    Holds.STREET: _may_be_a_street,
+    Holds.STREET: _is_text,
     Holds.MAYBE_STREET: _looks_like_a_street,
 }

@@ -37,7 +37,7 @@ _BEYOND_THE_CUT = 20_000  # characters, in which a secret that starts before the
 _MOST_SHOWN_PARTS = 1000  # of a large value, which is cut long before that
 _ELLIPSIS = re.compile(r"\.\.\.|…")
 _MOMENT = r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d).*"
-_SCHEME = re.compile(r"(?:bearer|basic|token|apikey) +", re.IGNORECASE)
+_SCHEME = re.compile(r"^(?:bearer|basic|token|apikey) +", re.IGNORECASE)
 
 SpanFinder = Callable[[str], Iterable[Span]]
 
@@ -88,13 +88,10 @@ class Secrets:
         if len(secret) < LONG_ENOUGH:
             self._short.append(secret)
             return
-        self._add_form(fold_case(secret), secret)
-        if len(plain := unescape(secret)) >= _SHORTEST_REMNANT:
-            self._add_form(fold_case(plain), secret)
-
-    def _add_form(self, form: str, secret: str) -> None:
-        self._long_forms.setdefault(form, secret)
-        self._index.add(form)
+        for form in map(fold_case, (secret, unescape(secret))):
+            if len(form) >= _SHORTEST_REMNANT:
+                self._long_forms.setdefault(form, secret)
+                self._index.add(form)
 
     def add_credential(self, value: str) -> None:
         """Mask a header's value, which is as secret without a scheme such as `Bearer`."""
@@ -112,7 +109,6 @@ class Secrets:
 
     @property
     def is_empty(self) -> bool:
-        """Whether no secret is known yet."""
         return not self._labels
 
     def __contains__(self, value: str) -> bool:
@@ -151,10 +147,8 @@ class Secrets:
             yield from self.hidden_fields.find_in_message(text)
 
     def mask_finding(self, finding: Finding) -> Finding:
-        """Return a finding with all its texts masked."""
-        details = tuple(map(self.mask, finding.details))
-        message, remedy, cause = map(self.mask, (finding.message, finding.remedy, finding.cause))
-        return replace(finding, message=message, remedy=remedy, details=details, cause=cause)
+        texts = {name: self.mask(getattr(finding, name)) for name in ("message", "remedy", "cause", "params")}
+        return replace(finding, details=tuple(map(self.mask, finding.details)), **texts)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -205,8 +199,7 @@ def mask_text(text: str, known: Iterable[Secrets], find_unknown: SpanFinder = pa
 
 def without_scheme(credential: str) -> str:
     """Return a credential without a leading scheme such as `Bearer`."""
-    scheme = _SCHEME.match(credential)
-    return credential[scheme.end() :] if scheme else credential
+    return _SCHEME.sub("", credential)
 
 
 def excerpt(text: str, most: int = 160) -> str:

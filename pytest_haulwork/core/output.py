@@ -6,7 +6,8 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
-from typing import Any, TextIO, cast
+from traceback import format_exc
+from typing import Any, TextIO
 from urllib.parse import unquote
 
 from pytest_haulwork.core import masking
@@ -24,7 +25,10 @@ class OutputFilter:
     """Masks the databases' passwords, and the secrets of each task that has run since `forget_tasks`."""
 
     def __init__(self, database_urls: Iterable[str | None]) -> None:
-        self._passwords = _passwords_of(database_urls)
+        self._passwords = [os.environ.get("PGPASSWORD", "")]
+        for url in filter(None, database_urls):
+            self._passwords += [unquote(url[start:end]) for start, end in passwords_in(url)]
+            self._passwords += _LOOSE_URL_PASSWORD.findall(url)  # one with a / that should have been encoded
         self._known = [_distinctive_secrets(self._passwords)]
         self._log_filter = ExitStack()
 
@@ -51,7 +55,10 @@ class OutputFilter:
     def learn(self, secrets: Secrets) -> None:
         """Mask the secrets of a task that begins to run, also in logs."""
         if not self._has_tasks:
-            self._log_filter.enter_context(self._filtered_logs())
+            # Each log record is masked as it is made, because a filter would be needed on each logger or handler.
+            make_record = logging.getLogRecordFactory()
+            logging.setLogRecordFactory(lambda *arguments, **named: self._mask_record(make_record(*arguments, **named)))
+            self._log_filter.callback(logging.setLogRecordFactory, make_record)
         if secrets not in self._known:
             self._known.append(secrets)
 
@@ -64,20 +71,6 @@ class OutputFilter:
         for start, end in passwords_in(text):
             if self._has_tasks or text[start:end] in self._passwords:
                 yield start, end
-
-    @contextmanager
-    def _filtered_logs(self) -> Iterator[None]:
-        """Mask each log record as it is made, because a filter would be needed on each logger or handler."""
-        make_record = logging.getLogRecordFactory()
-
-        def make_masked_record(*arguments: Any, **named: Any) -> logging.LogRecord:
-            return self._mask_record(make_record(*arguments, **named))
-
-        logging.setLogRecordFactory(make_masked_record)
-        try:
-            yield
-        finally:
-            logging.setLogRecordFactory(make_record)
 
     def _mask_record(self, record: logging.LogRecord) -> logging.LogRecord:
         try:
@@ -103,11 +96,8 @@ class OutputFilter:
     @contextmanager
     def on_streams(self) -> Iterator[None]:
         """Mask whatever is printed."""
-        with redirect_stdout(self._stream(sys.stdout)), redirect_stderr(self._stream(sys.stderr)):
+        with redirect_stdout(_MaskedStream(sys.stdout, self)), redirect_stderr(_MaskedStream(sys.stderr, self)):
             yield
-
-    def _stream(self, stream: TextIO) -> TextIO:
-        return cast(TextIO, _MaskedStream(stream, self))
 
 
 @contextmanager
@@ -118,9 +108,7 @@ def filtered_output(*database_urls: str | None) -> Iterator[OutputFilter]:
         try:
             yield output
         except Exception:
-            import traceback
-
-            print(traceback.format_exc(), end="", file=sys.stderr)
+            print(format_exc(), end="", file=sys.stderr)
             raise SystemExit(1) from None
 
 
@@ -140,14 +128,6 @@ class _MaskedStream:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
-
-
-def _passwords_of(database_urls: Iterable[str | None]) -> list[str]:
-    passwords = [os.environ.get("PGPASSWORD", "")]
-    for url in filter(None, database_urls):
-        passwords += [unquote(url[start:end]) for start, end in passwords_in(url)]
-        passwords += _LOOSE_URL_PASSWORD.findall(url)  # one with a / that should have been encoded
-    return passwords
 
 
 def _distinctive_secrets(passwords: list[str]) -> Secrets:

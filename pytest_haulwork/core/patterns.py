@@ -58,8 +58,7 @@ def compile_portable(pattern: str) -> re.Pattern[str]:
 def _respell(token: re.Match[str]) -> str:
     text = token[0]
     if token["set"] is not None:
-        spans = list(_set_spans(token["set"]))
-        return _as_set(spans, negated=bool(token["negated"]))
+        return _as_set(list(_set_spans(token["set"])), negated=bool(token["negated"]))
     if token["repeat"]:
         return _repeat(text)
     if token["syntax"]:

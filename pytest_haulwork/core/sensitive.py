@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from pytest_haulwork.core.secretnames import Holds, held_by, names_a_secret
 
@@ -54,12 +55,12 @@ def looks_like_a_secret(value: str) -> bool:
     return (is_random_word and has_long_part) or any(credentials_in(value)) or any(passwords_in(value))
 
 
-def _is_placeholder(value: str) -> bool:
-    """Whether it is only a variable, a template or a mask."""
-    return bool(re.fullmatch(_STANDS_FOR_A_VALUE, value))
+def _without_placeholders(text: str, spans: list[Span]) -> Iterator[Span]:
+    """Yield the spans that are more than a variable, a template or a mask."""
+    return (span for span in spans if not re.fullmatch(_STANDS_FOR_A_VALUE, text[slice(*span)]))
 
 
-def pairs_in(text: str, is_wanted: Callable[[str], bool], *, with_numbers: bool = True) -> Iterator[tuple[str, Span]]:
+def pairs_in(text: str, is_wanted: Callable[[str], Any], *, with_numbers: bool = True) -> Iterator[tuple[str, Span]]:
     """Yield each wanted name in a URL, a form, JSON, XML, SQL or a repr, with where its value stands."""
     if not any(sign in text for sign in "=\"'>"):
         return
@@ -90,7 +91,7 @@ def passwords_in(text: str) -> Iterator[Span]:
         return
     spans = [span for name, span in named_values(text) if name.lower().endswith("password")]
     spans += [match.span(match.lastindex or 0) for match in re.finditer(_SQL_OPTION, text)]
-    yield from (span for span in spans if not _is_placeholder(text[slice(*span)]))
+    yield from _without_placeholders(text, spans)
 
 
 def credentials_in(text: str) -> Iterator[Span]:
@@ -100,7 +101,7 @@ def credentials_in(text: str) -> Iterator[Span]:
     if "'" in text or "$" in text:
         spans += [match.span(match.lastindex or 0) for match in re.finditer(_SQL_OPTION, text)]
     spans += [span for name, span in named_values(text) if is_credential(name, text[slice(*span)])]
-    yield from (span for span in spans if not _is_placeholder(text[slice(*span)]))
+    yield from _without_placeholders(text, spans)
 
 
 def addresses_in(text: str) -> Iterator[Span]:

@@ -29,7 +29,6 @@ class Token(NamedTuple):
 
     @property
     def end(self) -> int:
-        """The offset just after the token."""
         return self.offset + len(self.text)
 
     @property
@@ -57,7 +56,6 @@ class Statement(Struct, frozen=True, gc=False):
 
     @property
     def words(self) -> list[str]:
-        """The `word` of each token."""
         return [token.word for token in self.scan()]
 
     def scan(self) -> Iterator[Token]:
