@@ -17,13 +17,11 @@ from pytest_haulwork.http import auth
 
 def _run_filecopy(context: ActionContext, action: FileCopy) -> None:
     """Copy `origin` to `destination`. The copy of a partial read is partial too."""
-    assert action.origin
-    assert action.destination
     workspace = context.workspace
-    origin = workspace.path_of(action.origin.place)
-    destination = workspace.path_of(action.destination.place)
+    origin = workspace.origin_of(action)
+    destination = workspace.output_of(action)
     if not workspace.exists(origin):
-        raise missing_file(context, action.origin)
+        raise missing_file(context, action)
     if destination == origin:
         return
     mark_partial(workspace, destination, partial_reason(workspace, origin))

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pytest_haulwork.core.textfiles import replace_file
-from pytest_haulwork.definitions.actions import Place
+from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad, Place
 from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.definitions.restapi import RestApi
 
 
 class Workspace:
@@ -30,6 +31,18 @@ class Workspace:
         """Return the absolute path that a pointer names."""
         folder = (self._routes, *place.folder.split(".")) if place.in_task else (self._root, place.folder)
         return os.path.normpath(os.path.join(*folder, place.file))
+
+    def origin_of(self, action: Action) -> str:
+        """Return the path of the file that an action reads, or an empty text if it reads none."""
+        pointer = action.origin if isinstance(action, JsonLoad | FileCopy) else None
+        return self.path_of(pointer.place) if pointer else ""
+
+    def output_of(self, action: Action) -> str:
+        """Return the path of the file that an action writes, or an empty text if it writes none."""
+        pointer = action.output if isinstance(action, RestApi) else None
+        if isinstance(action, FileCopy):
+            pointer = action.destination
+        return self.path_of(pointer.place) if pointer else ""
 
     def readable(self, path: str) -> str | None:
         """Return the path to open for reading, or None if there is no such file."""
@@ -53,11 +66,9 @@ class Workspace:
         return not (self.is_scratch or self.is_work_file(path))
 
     def exists(self, path: str) -> bool:
-        """Whether there is a file to read at this path."""
         return self.readable(path) is not None
 
     def open(self, path: str) -> BinaryIO:
-        """Open a file for reading."""
         return open(self.readable(path) or path, "rb")
 
     @contextmanager
@@ -72,9 +83,7 @@ class Workspace:
 
     def replace(self, path: str, is_small: bool = False) -> AbstractContextManager[BinaryIO]:
         """Write a file so that no later run can find half of it."""
-        if self.is_scratch:
-            return self.create(path, is_small)
-        return replace_file(self.writable(path))
+        return self.create(path, is_small) if self.is_scratch else replace_file(self.writable(path))
 
     def delete(self, path: str) -> None:
         """Delete a file, if it is there."""
@@ -162,9 +171,7 @@ class ScratchWorkspace(Workspace):
     def _on_disk(self, path: str) -> str | None:
         if self._uses_disk and os.path.isfile(copy := self._copy_of(path)):
             return copy
-        if path not in self._hidden and os.path.isfile(path):
-            return path
-        return None
+        return path if path not in self._hidden and os.path.isfile(path) else None
 
     def _write_out(self) -> None:
         """Move the files that are held in memory to the scratch folder."""

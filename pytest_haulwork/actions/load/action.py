@@ -21,9 +21,8 @@ if TYPE_CHECKING:
 
 def run_json(context: ActionContext, load: JsonLoad) -> None:
     """Load the replies that wait at the action's `origin`, and delete them."""
-    assert load.origin
     workspace = context.workspace
-    path = workspace.path_of(load.origin.place)
+    path = workspace.origin_of(load)
     if load.strategy == "replace" and (reason := partial_reason(workspace, path)):
         message = f"`strategy: replace` would lose rows, because the read {reason}; the old rows stay"
         remedy = "remove that cause and run again; or use `strategy: merge`, which deletes no row"
@@ -35,7 +34,7 @@ def run_json(context: ActionContext, load: JsonLoad) -> None:
         workspace.delete(path)
         mark_partial(workspace, path, None)
     else:
-        raise missing_file(context, load.origin)
+        raise missing_file(context, load)
     context.state.partial_reads.pop(path, None)
 
 
@@ -44,7 +43,7 @@ def _load_from_inbox(context: ActionContext, load: JsonLoad) -> None:
     from pytest_haulwork.actions.replies.inbox import Inbox
     from pytest_haulwork.actions.replies.reads import Selection, entries_in, select_reads
 
-    inbox = Inbox.of(context)
+    inbox = Inbox(context.files, context.store.database, context.workspace if context.workspace.is_scratch else None)
 
     def load_selection(selection: Selection) -> None:
         load_replies(

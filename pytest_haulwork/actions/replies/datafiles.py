@@ -34,14 +34,6 @@ def write_parts(file: BinaryIO, parts: Iterable[bytes]) -> None:
     file.write(b"]\n")
 
 
-def _read_whole(file: BinaryIO) -> bytes:
-    if file.seek(0, os.SEEK_END) > MAX_DATA_BYTES:
-        message = f"{short_path(file.name)} is larger than the limit of {MAX_DATA_BYTES // MEGABYTE} MB"
-        raise Fault(Position(file.name), message, "split it")
-    file.seek(0)
-    return file.read()
-
-
 class DataReader:
     """Decodes reply files, and notes what dapu would read differently: long fractions and a byte order mark."""
 
@@ -57,31 +49,28 @@ class DataReader:
         data = file.read(_FIRST_READ)
         if data.startswith(_PAGED):
             file.seek(len(_PAGED))
-            yield from self._decode_pages(file)
-            return
+            for line in file:
+                if line.rstrip() == b"]":
+                    return
+                yield from self._decode_page(b"[%b]" % line.removeprefix(b","))
+            raise jsontext.NotJson("it is cut off")
         if len(data) == _FIRST_READ:
-            data = _read_whole(file)
+            if file.seek(0, os.SEEK_END) > MAX_DATA_BYTES:
+                message = f"{short_path(file.name)} is larger than the limit of {MAX_DATA_BYTES // MEGABYTE} MB"
+                raise Fault(Position(file.name), message, "split it")
+            file.seek(0)
+            data = file.read()
         self.has_bom |= data.startswith(jsontext.BOM)
         yield from self._decode_page(data.removeprefix(jsontext.BOM))
 
     def _decode_page(self, data: bytes) -> Iterator[Any]:
         self.page += 1
         if len(data) > MEGABYTE and data[:100].lstrip().startswith(b"["):
-            yield from self._decode_in_parts(data)
+            items = jsontext.split_list(data)
+            for start in range(0, len(items), PART_SIZE):
+                yield jsontext.loads(b"[%b]" % b",".join(items[start : start + PART_SIZE]), self.decoder)
         else:
             yield jsontext.loads(data, self.decoder)
-
-    def _decode_in_parts(self, data: bytes) -> Iterator[Any]:
-        items = jsontext.split_list(data)
-        for start in range(0, len(items), PART_SIZE):
-            yield jsontext.loads(b"[%b]" % b",".join(items[start : start + PART_SIZE]), self.decoder)
-
-    def _decode_pages(self, file: BinaryIO) -> Iterator[Any]:
-        for line in file:
-            if line.rstrip() == b"]":
-                return
-            yield from self._decode_page(b"[%b]" % line.removeprefix(b","))
-        raise jsontext.NotJson("it is cut off")
 
     def fraction(self, text: str) -> Decimal:
         """Return a fraction with all its digits, and note if a float might lose some of them."""

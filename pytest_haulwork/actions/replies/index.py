@@ -42,9 +42,8 @@ def read_index(workspace: Workspace, path: str, named_at: Position) -> list[Entr
 
 
 def _is_entry(entry: Any) -> bool:
-    if not isinstance(entry, dict):
-        return False
-    return isinstance(entry.get("file"), str) and isinstance(entry.get("params") or {}, dict)
+    has_file = isinstance(entry, dict) and isinstance(entry.get("file"), str)
+    return has_file and isinstance(entry.get("params") or {}, dict)
 
 
 def write_index(workspace: Workspace, path: str, entries: list[Entry]) -> None:
@@ -81,7 +80,6 @@ class IndexWriter:
             raise OSError(0, "the disk is full", self._path)
 
     def close(self) -> None:
-        """Close the index file."""
         if self._descriptor is not None:
             os.close(self._descriptor)
 
@@ -105,5 +103,4 @@ def partial_reason(workspace: Workspace, path: str) -> str | None:
 
 def partial_reason_for_load(context: ActionContext, load: JsonLoad) -> str | None:
     """Return why the read that waits for this load is not whole, as in "was interrupted", or None."""
-    assert load.origin
-    return partial_reason(context.workspace, context.workspace.path_of(load.origin.place))
+    return partial_reason(context.workspace, context.workspace.origin_of(load))

@@ -1,5 +1,6 @@
 """A read, which is what one run has fetched for one pointer, and the choice of the reads that a load takes."""
 
+import filecmp
 import hashlib
 import itertools
 import os
@@ -66,7 +67,6 @@ class ReplyNamer:
         self._request = jsontext.dumps([fetch.request.method, settings, variables, window.values()])
 
     def request_digest(self, params: dict[str, object]) -> str:
-        """Return the digest of the request with these params."""
         return _digest(self._request + jsontext.dumps(sorted(params.items())))
 
     def next_name(self, params: dict[str, object]) -> str:
@@ -77,14 +77,14 @@ class ReplyNamer:
 class Read(Struct, frozen=True, kw_only=True):
     """What one run has fetched for one pointer: a single reply, or its part of an index. None means unknown."""
 
-    pointer: str  # the path of the single reply, or of the index
-    entries: list[Entry] = []  # the reply files; `Inbox.kept` does not list them
+    pointer: str = ""  # the path of the single reply, or of the index
+    entries: list[Entry] = []  # the reply files
     window: Window | None = None
     name: ReplyName | None = None  # of its first file, which tells the run, the task and the request
     partial: str | None = None  # why it is not whole, as in "the read was interrupted"
     is_own: bool = False  # whether it belongs to the run that loads it
     saved_at: datetime | None = None
-    folder: "RunFolder | None" = None  # of a kept read
+    folder: "RunFolder | None" = None  # of a kept read, whose pointers and files its manifest lists
 
 
 class Selection(Struct, frozen=True):
@@ -109,12 +109,10 @@ class Selection(Struct, frozen=True):
 
 
 def entries_in(reads: list[Read]) -> list[Entry]:
-    """Return the entries of all the reads, in their order."""
     return [entry for read in reads for entry in read.entries]
 
 
 def files_in(reads: list[Read]) -> set[str]:
-    """Return the paths of the reply files of all the reads."""
     return {entry.file for entry in entries_in(reads)}
 
 
@@ -136,10 +134,8 @@ def group_into_reads(pointer: str, entries: list[Entry], *, is_index: bool, is_o
 
 def select_reads(context: ActionContext, load: JsonLoad, waiting: list[Read]) -> Selection:
     """Choose which of the waiting reads the load takes. Raises Fault if all of them are of other windows."""
-    superseded: set[str] = set()
-    if load.is_index and len(waiting) > 1:
-        superseded = superseded_files(context.workspace, entries_in(waiting))
-    current = _without_files(waiting, superseded)
+    may_repeat = load.is_index and len(waiting) > 1
+    current = _without_files(waiting, superseded_files(context.workspace, entries_in(waiting)) if may_repeat else set())
     other_windows = _of_other_windows(context, load, current)
     current = _without_files(current, files_in(other_windows))
 
@@ -184,7 +180,6 @@ def superseded_files(workspace: Workspace, entries: list[Entry]) -> set[str]:
 
 def have_same_content(one: str | None, other: str | None) -> bool:
     """Whether both paths are given, and their files hold the same bytes."""
-    import filecmp
 
     return bool(one and other and filecmp.cmp(one, other, shallow=False))
 
@@ -193,10 +188,8 @@ def _of_other_windows(context: ActionContext, load: JsonLoad, reads: list[Read])
     """Return the reads in a shared index that would be appended again when their own window is caught up."""
     wanted = context.settings.window
     others = [read for read in reads if read.window and read.window != wanted]
-    if not (others and load.origin and load.is_index):
-        return []
-    is_shared = context.workspace.outlives_run(context.workspace.path_of(load.origin.place))
-    if not (is_shared and appends_by_window(context.files, load)):
+    is_shared_index = load.is_index and context.workspace.outlives_run(context.workspace.origin_of(load))
+    if not (others and is_shared_index and appends_by_window(context.files, load)):
         return []
     if len(others) == len(reads):
         message = f"the index holds the read of {others[-1].window}, and not of {wanted}"

@@ -1,21 +1,32 @@
 """A task's runs in `haulwork run`: where each one saves its replies, and how a later one resumes it."""
 
 import os
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Collection
+from contextlib import closing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from pytest_haulwork.actions.context import ActionContext, Observer
-from pytest_haulwork.actions.replies.inbox import Inbox
-from pytest_haulwork.actions.replies.index import PARTIAL, partial_reason
-from pytest_haulwork.actions.replies.pointers import written_path
-from pytest_haulwork.actions.replies.reads import Read, check_window
-from pytest_haulwork.actions.replies.statefolder import KEPT_FOR, Manifest, RunFolder, path_in_project
+from pytest_haulwork.actions.replies.inbox import Inbox, gather_replies_of_0_2, is_copy
+from pytest_haulwork.actions.replies.index import PARTIAL, partial_reason, read_index
+from pytest_haulwork.actions.replies.pointers import leaves_a_receipt, loader_of, loads_fed_by
+from pytest_haulwork.actions.replies.reads import Read, ReplyName, ReplyNamer, check_window, have_same_content
+from pytest_haulwork.actions.replies.statefolder import (
+    COPY,
+    KEPT_FOR,
+    Manifest,
+    RunFolder,
+    committed_load_note,
+    path_in_project,
+)
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core.findings import Fault, short_path
-from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad
+from pytest_haulwork.definitions.actions import Action, JsonLoad
 from pytest_haulwork.definitions.analysis.windowuse import windowed_actions
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.window import Window
 
 if TYPE_CHECKING:
@@ -25,19 +36,27 @@ _MOST_NAMED = 10
 
 
 class TaskReplies:
-    """Starts and resumes the runs of one task on its inbox. A run must hold the task's locks."""
+    """Finds the kept reads of one task, and starts and resumes its runs. A run must hold the task's locks."""
 
     def __init__(
         self, files: TaskFiles, database: Callable[[], "Database"], is_loaded: Callable[[Window], bool]
     ) -> None:
         self._inbox = Inbox(files, database)
         self._task = files.task
+        self._project = files.project
+        self._database = database
         self._is_loaded = is_loaded
         self._is_tidy = False
 
     def kept(self) -> list[Read]:
-        """Return the reads that `--resume` would load, the oldest first."""
-        return self._inbox.kept(self._is_loaded)
+        """Return the reads that `--resume` would load, the oldest first. One whose window is loaded is removed."""
+        reads = []
+        for folder, manifest in _manifests(self._inbox):
+            if manifest and manifest.is_obsolete(self._is_loaded):
+                folder.remove()
+            elif waiting := self._still_waiting(folder, manifest):
+                reads.append(Read(window=waiting.window, saved_at=folder.started, folder=folder))
+        return reads + [read for _, read in self._kept_at_pointers()]
 
     def notices(self) -> list[str]:
         """Return the lines that tell the user what is kept."""
@@ -47,7 +66,7 @@ class TaskReplies:
             lines.append(f"so are {len(reads) - _MOST_NAMED:,} more")
         if reads:
             lines.append(f"`haulwork run {self._task.id} --resume` loads what is kept; delete it if it is of no use")
-        for folder in self._inbox.run_folders():
+        for folder in _run_folders(self._inbox):
             try:
                 folder.read_manifest()
             except ValueError as reason:
@@ -56,34 +75,72 @@ class TaskReplies:
 
     def new_run(self, window: Window | None) -> "closing[Run]":
         """Start a run at the task's first action. `window` is None for a task that uses none."""
-        inbox = self._inbox
-        self._tidy_once()
-        if not inbox.work_paths:
-            return closing(Run(inbox, None, Manifest(window=window)))
+        self._remove_what_kills_left()
+        if not self._inbox.work_paths:
+            return closing(Run(self._inbox, None, Manifest(window=window)))
         manifest = Manifest(window=window, was_loaded=bool(window and self._is_loaded(window)))
-        return closing(Run(inbox, inbox.state.new_folder(self._task.id), manifest))
+        return closing(Run(self._inbox, self._inbox.state.new_folder(self._task.id), manifest))
 
     def resume(self, read: Read) -> "closing[Run]":
         """Start a run where the one that left this read had stopped. It has no actions if the read is gone."""
-        inbox = self._inbox
-        self._tidy_once()
-        folder = read.folder or inbox.state.new_folder(self._task.id)
+        self._remove_what_kills_left()
+        folder = read.folder or self._inbox.state.new_folder(self._task.id)
         # The read is looked up again, because another run may have had the locks meanwhile.
         manifest = self._manifest_for(read) or Manifest(done=len(self._task.actions))
-        return closing(Run(inbox, folder, manifest))
-
-    def _tidy_once(self) -> None:
-        if not self._is_tidy:
-            self._is_tidy = True
-            self._inbox.remove_what_kills_left()
+        return closing(Run(self._inbox, folder, manifest))
 
     def _manifest_for(self, read: Read) -> Manifest | None:
         if read.folder:
-            return self._inbox.still_waiting(read.folder, read.folder.read_manifest())
-        for load, waiting in self._inbox.kept_at_pointers():
+            return self._still_waiting(read.folder, read.folder.read_manifest())
+        for load, waiting in self._kept_at_pointers():
             if (waiting.pointer, waiting.window) == (read.pointer, read.window):
                 return Manifest.before(self._task, load, read.window)
         return None
+
+    def _remove_what_kills_left(self) -> None:
+        """Remove, once, the folders in which nothing waits. A copy of a reply at its pointer would else load twice."""
+        if self._is_tidy:
+            return
+        self._is_tidy = True
+        for folder, manifest in _manifests(self._inbox):
+            if not self._still_waiting(folder, manifest):
+                folder.remove()
+
+    def _kept_at_pointers(self) -> list[tuple[JsonLoad, Read]]:
+        """Return the whole reads that runs for this database have left at shared pointers, each with its load."""
+        found: dict[str, tuple[JsonLoad, Read]] = {}
+        for load in self._task.loads:
+            read = self._inbox.read_at_pointer(load)
+            if read and read.saved_at and not read.partial and read.pointer not in self._inbox.work_paths:
+                found.setdefault(read.pointer, (load, read))
+        return list(found.values())
+
+    def _still_waiting(self, folder: RunFolder, manifest: Manifest | None) -> Manifest | None:
+        """Return the manifest without what a kill has left in it, or None if no record waits in the folder."""
+        if manifest is None:
+            return None
+        waiting = {}
+        for key, name in manifest.files.items():
+            file = folder.path / name
+            is_loaded = not file.is_file() or committed_load_note(self._database(), str(file))
+            pointer = os.path.normpath(self._project.root / key)
+            if not (is_loaded or (name == COPY and self._is_still_at(pointer, folder))):
+                waiting[key] = name
+        loads_done = len(manifest.files) - len(waiting)
+        corrected = replace(manifest, files=waiting, done=manifest.done + loads_done)
+        return corrected if folder.holds_records(corrected) else None
+
+    def _is_still_at(self, pointer: str, copy: RunFolder) -> bool:
+        """Whether a kill has left the read that `Inbox.keep` has copied at its pointer, or listed in that index."""
+        disk = Workspace(self._project)
+        first_listed = copy.path / "restapi_1.json"
+        if not first_listed.is_file():
+            originals = [Path(pointer), *Path(f"{pointer}.kept").glob("restapi_*.json")]  # version 0.2 had these
+            has_original = any(is_copy(copy.path / COPY, original) for original in originals)
+            return has_original and not partial_reason(disk, pointer)
+        with suppress(Fault):  # the load reports a damaged index
+            return any(is_copy(first_listed, entry.file) for entry in read_index(disk, pointer, self._task.where))
+        return False
 
 
 class Run(Observer):
@@ -103,24 +160,26 @@ class Run(Observer):
         # Each work file's name in the folder. A kept one has its own, because the task may have been edited since.
         self._names = usual | kept
         self._is_resumed = bool(kept)
-        self.workspace = Workspace(self._project, self._work_files(), is_overtaken=manifest.overtaken)
+        work_files = {path: str(folder.path / name) for path, name in self._names.items()} if folder else {}
+        work_files |= {path + PARTIAL: file + PARTIAL for path, file in work_files.items()}
+        self.workspace = Workspace(self._project, work_files, is_overtaken=manifest.overtaken)
 
-        readers = self._first_readers(after=0) if kept else {}
-        self._unread = sorted(set(kept) - set(readers))  # kept files that the task, as it is now, does not read
-        self.actions = list(self._task.actions[manifest.done :])
-        if kept:
-            self.actions = self._actions_to_resume([readers[path] for path in kept if path in readers])
+        # The kept files that the task, as it is now, does not read.
+        self._unread = sorted(kept.keys() - map(self.workspace.origin_of, self._task.actions))
+        self.actions = self._actions_to_resume(kept) if kept else list(self._task.actions[manifest.done :])
 
     def before(self, context: ActionContext, action: Action) -> None:
         if self._unread:
             message = f"the kept read is for {short_path(self._unread[0])}, which no action loads any more"
             raise Fault(self._task.where, message, "give the file its old name for this run")
+        path = self.workspace.output_of(action)
         if isinstance(action, JsonLoad):
-            self._check_window(action)
-        elif copy := self._inbox.keep_before_overwriting(context, action):
-            pointer = written_path(context, action)
-            assert pointer
-            self._overwritten = copy, pointer
+            window = self._manifest.window
+            is_shared_reply = not action.is_index and self.workspace.outlives_run(self.workspace.origin_of(action))
+            if window and is_shared_reply and (read := self._inbox.read_at_pointer(action)):
+                check_window(context.files, action, read, window)
+        elif path and self.workspace.outlives_run(path):
+            self._keep_before_overwriting(context, action, path)
 
     def after(self, context: ActionContext, action: Action) -> None:
         if self._folder:
@@ -129,11 +188,15 @@ class Run(Observer):
             self._manifest.files = self._whole_reads(after=action.number)
             self._folder.write_manifest(self._manifest)
         self._drop_needless_copy()
-        # This may delete a leftover, so it comes after the manifest has made the run's own read safe.
-        self._inbox.publish(context, action, self._manifest.window)
+        path = self.workspace.output_of(action)
         if isinstance(action, JsonLoad):
-            replaced_all_rows = action.strategy == "replace" and not action.within
-            self._inbox.overtake(self._folder, is_resumed=self._is_resumed, replaced_all_rows=replaced_all_rows)
+            self._overtake_earlier_reads(replaced_all_rows=action.strategy == "replace" and not action.within)
+        elif path and self.workspace.exists(path):
+            if self.workspace.outlives_run(path) and not leaves_a_receipt(context, path):
+                self._inbox.state.write_pointer_note(path, self._manifest.window)  # for the task that loads it
+            # This deletes leftovers, so it comes after the manifest has made the run's own read safe.
+            if isinstance(action, RestApi) and not action.repeated and not partial_reason(self.workspace, path):
+                self._delete_repeated_leftovers(context, action, self.workspace.stored(path))
 
     def close(self) -> None:
         """Remove the run's folder, unless it holds a read to keep."""
@@ -141,59 +204,87 @@ class Run(Observer):
         if self._folder and not self._folder.holds_records(self._manifest):
             self._folder.remove()
 
-    def _check_window(self, load: JsonLoad) -> None:
-        assert load.origin
-        window = self._manifest.window
-        is_shared = self.workspace.outlives_run(self.workspace.path_of(load.origin.place))
-        if window and is_shared and not load.is_index and (read := self._inbox.read_at_pointer(load)):
-            check_window(self._inbox.files, load, read, window)
-
-    def _drop_needless_copy(self) -> None:
-        if self._overwritten:
-            self._inbox.drop_needless_copy(*self._overwritten)
-        self._overwritten = None
-
-    def _work_files(self) -> dict[str, str]:
-        files = {}
-        for path, name in self._names.items():
-            assert self._folder
-            files[path] = str(self._folder.path / name)
-            files[path + PARTIAL] = files[path] + PARTIAL
-        return files
-
-    def _actions_to_resume(self, readers: list[Action]) -> list[Action]:
-        """Return the actions that the stopped run had left. `readers` are those that read its kept files."""
+    def _actions_to_resume(self, kept: Collection[str]) -> list[Action]:
+        """Return the actions that the stopped run had left. `kept` are the paths of its kept files."""
         actions = list(self._task.actions)
         if self._unread:
             return actions  # `before` fails the first of them
-        is_edited = self._manifest.actions != [action.do for action in actions]
-        done = min(reader.number for reader in readers) - 1 if is_edited else self._manifest.done
+        done = self._manifest.done
+        if self._manifest.actions != [action.do for action in actions]:  # the task has been edited
+            done = next(action.number for action in actions if self.workspace.origin_of(action) in kept) - 1
         if self._manifest.window is None and self._task.runner == "haulwork" and windowed_actions(self._inbox.files):
-            return _through_first_load(actions[done:])  # the later ones would run for a window that is not the read's
+            # The actions after the first load would run for a window that is not the read's.
+            first_load = next((load.number for load in self._task.loads if load.number > done), None)
+            return actions[done:first_load]
         return actions[done:]
 
-    def _first_readers(self, after: int) -> dict[str, Action]:
-        """Return the first action that reads each path, among those after the action with this number."""
-        readers: dict[str, Action] = {}
-        for action in self._task.actions[after:]:
-            if isinstance(action, JsonLoad | FileCopy) and action.origin:
-                readers.setdefault(self.workspace.path_of(action.origin.place), action)
-        return readers
-
     def _whole_reads(self, after: int) -> dict[str, str]:
-        """Return the whole work files that later actions are to read, as a manifest lists them."""
+        """Return the whole work files that the actions after this number are to read, as a manifest lists them."""
         reads = {}
-        for path in self._first_readers(after):
+        for path in map(self.workspace.origin_of, self._task.actions[after:]):
             if path in self._names and self.workspace.exists(path) and not partial_reason(self.workspace, path):
                 reads[path_in_project(self._project, path)] = self._names[path]
         return reads
 
+    def _keep_before_overwriting(self, context: ActionContext, action: Action, path: str) -> None:
+        """Keep a copy of the single reply at a shared pointer, if a load still waits for it."""
+        gather_replies_of_0_2(path)
+        if not os.path.isfile(path) or leaves_a_receipt(context, path):
+            return
+        # Within one run, an action replaces what an earlier one wrote, as it does in tests.
+        if path in map(self.workspace.output_of, self._task.actions[: action.number - 1]):
+            return
+        if loader := loader_of(context, path):
+            task, load = loader
+            read = None if load.is_index else self._inbox.read_at_pointer(load)
+            if read and not read.partial:
+                self._overwritten = self._inbox.keep(read, task, load), path
 
-def _through_first_load(actions: list[Action]) -> list[Action]:
-    for count, action in enumerate(actions, 1):
-        if isinstance(action, JsonLoad):
-            return actions[:count]
-    return actions
+    def _drop_needless_copy(self) -> None:
+        """Remove that copy if the pointer still holds the same, because the action failed or read it again."""
+        if self._overwritten:
+            copy, pointer = self._overwritten
+            if os.path.isfile(pointer) and have_same_content(pointer, str(copy.path / COPY)):
+                copy.remove()
+        self._overwritten = None
+
+    def _delete_repeated_leftovers(self, context: ActionContext, fetch: RestApi, fetched: str) -> None:
+        """Delete the single replies that were left for the same request, or with the same content."""
+        for load in loads_fed_by(context, fetch):
+            leftovers = {} if load.is_index else self._inbox.leftovers(context, load)
+            for file in [entry.file for entries in leftovers.values() for entry in entries]:
+                if name := ReplyName.parse(file):
+                    is_repeated = name.request == ReplyNamer(context, fetch).request_digest({})
+                else:
+                    is_repeated = have_same_content(file, fetched)
+                if is_repeated:
+                    os.unlink(file)
+
+    def _overtake_earlier_reads(self, *, replaced_all_rows: bool) -> None:
+        """Mark the reads from before the one that was loaded as out of date, or remove them after a `replace`."""
+        for folder, manifest in _manifests(self._inbox):
+            if folder == self._folder and self._is_resumed:
+                break
+            if folder == self._folder or manifest is None:
+                continue
+            if replaced_all_rows:
+                folder.remove()
+            elif not manifest.overtaken:
+                folder.mark_overtaken()
+
+
+def _run_folders(inbox: Inbox) -> list[RunFolder]:
+    task = inbox.files.task
+    return inbox.state.folders_of(task.id) if task.loads else []
+
+
+def _manifests(inbox: Inbox) -> list[tuple[RunFolder, Manifest | None]]:
+    """Return each run folder with its manifest, the oldest first. One that this version cannot read is left alone."""
+    manifests = []
+    for folder in _run_folders(inbox):
+        with suppress(ValueError):
+            manifests.append((folder, folder.read_manifest()))
+    return manifests
 
 
 def describe_read(read: Read) -> str:

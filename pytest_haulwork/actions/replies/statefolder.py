@@ -30,16 +30,16 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 KEPT_FOR = timedelta(days=30)
+LOADING = ".loading"
+MANIFEST = "run.json"
+COPY = "read.json"  # the reply or the index, in the folder of a read that was copied from its pointer
 
-_MANIFEST = "run.json"
 _STAMP = "%Y%m%dT%H%M%S.%fZ"
 _RUN_FOLDER = re.compile(r"(\d{8}T\d{6}\.\d{6}Z)-(.+)")
 _PRIVATE = 0o700
 _LONGEST_EMPTY_LIST = 16  # bytes
 # After a restart, or on another server, the same number may be another transaction's.
 _SERVER = "current_database() || ' ' || extract(epoch FROM pg_postmaster_start_time())"
-
-_Fingerprint = tuple[int, int, int]
 
 
 class Manifest(Struct, kw_only=True):
@@ -79,15 +79,10 @@ class RunFolder(Struct):
     path: Path
     started: datetime
 
-    @property
-    def has_manifest(self) -> bool:
-        """Whether the folder holds a whole read."""
-        return (self.path / _MANIFEST).is_file()
-
     def read_manifest(self) -> Manifest | None:
         """Return the manifest, or None if nothing is kept here. Raises ValueError for a later format or damage."""
         try:
-            manifest = msgspec.json.decode((self.path / _MANIFEST).read_bytes(), type=Manifest)
+            manifest = msgspec.json.decode((self.path / MANIFEST).read_bytes(), type=Manifest)
         except FileNotFoundError:
             return None
         if manifest.format > FORMAT:
@@ -97,10 +92,10 @@ class RunFolder(Struct):
     def write_manifest(self, manifest: Manifest) -> None:
         """Write the manifest, or delete it if no read waits."""
         if not manifest.files:
-            (self.path / _MANIFEST).unlink(missing_ok=True)
+            (self.path / MANIFEST).unlink(missing_ok=True)
             return
         self.path.mkdir(exist_ok=True)
-        with replace_file(self.path / _MANIFEST) as file:
+        with replace_file(self.path / MANIFEST) as file:
             file.write(msgspec.json.encode(manifest))
 
     def holds_records(self, manifest: Manifest) -> bool:
@@ -115,10 +110,9 @@ class RunFolder(Struct):
             self.write_manifest(manifest)
 
     def remove(self) -> None:
-        """Delete the folder with all that it holds."""
-        # The manifest goes first, so that a kill leaves nothing that passes for a whole read.
+        """Delete the folder. The manifest goes first, so that a kill leaves nothing that passes for a whole read."""
         with suppress(OSError):
-            (self.path / _MANIFEST).unlink()
+            (self.path / MANIFEST).unlink()
         shutil.rmtree(self.path, ignore_errors=True)
 
 
@@ -130,7 +124,13 @@ class StateFolder:
         self._path = replies / _folder_name_of(database)
         replies.mkdir(_PRIVATE, exist_ok=True)
         self._path.mkdir(_PRIVATE, exist_ok=True)
-        _remove_expired(replies)
+        # The reads of every task and database expire here, since some of those are never run again.
+        limit = datetime.now(UTC) - KEPT_FOR
+        for parent in replies.iterdir():
+            with suppress(OSError, ValueError):
+                for _, folder in _run_folders(parent):
+                    if folder.started < limit:
+                        folder.remove()
 
     def new_folder(self, task_id: str) -> RunFolder:
         """Return a folder for a run that starts now. It is made when something is written to it."""
@@ -161,56 +161,40 @@ class StateFolder:
         return [folder for owner, folder in _run_folders(self._path) if owner == task_id]
 
 
-class _LoadNoteContent(Struct):
-    """The content of `FILE.loading`."""
-
-    server: str
-    transaction: int
-    files: set[_Fingerprint]
-
-
-class LoadNote:
-    """The file `FILE.loading`, which names a load's transaction and its reply files.
+class LoadNote(Struct):
+    """The content of `FILE.loading`, which names a load's transaction and its reply files.
 
     A run may be killed between the commit and the deletion of those files. The next run asks PostgreSQL whether
     the transaction was committed, and so does not add the rows again.
     """
 
-    def __init__(self, database: "Database", pointer: str) -> None:
-        self._database = database
-        self._path = Path(f"{pointer}.loading")
+    server: str
+    transaction: int
+    files: set[tuple[int, int, int]]
 
-    def write(self, files: list[str]) -> None:
-        """Note that the open transaction loads these files."""
-        [(server, transaction)] = self._database.execute(f"SELECT {_SERVER}, txid_current()").fetchall()
-        with replace_file(self._path) as file:
-            file.write(msgspec.json.encode(_LoadNoteContent(server, transaction, set(map(_fingerprint, files)))))
-
-    def committed_among(self, files: list[str]) -> set[str]:
-        """Return the files that are known to be loaded. In doubt none is: a row twice is better than a row lost."""
-        note = self._committed()
-        return {file for file in files if _fingerprint(file) in note.files} if note else set()
-
-    def is_committed(self) -> bool:
-        """Whether there is a note, and its transaction is known to be committed."""
-        return self._committed() is not None
-
-    def _committed(self) -> _LoadNoteContent | None:
-        try:
-            note = msgspec.json.decode(self._path.read_bytes(), type=_LoadNoteContent)
-        except (FileNotFoundError, msgspec.DecodeError):
-            return None
-        query = f"SELECT CASE WHEN {_SERVER} = %s THEN txid_status(%s) END"
-        status = self._database.execute(query, (note.server, note.transaction)).fetchall()
-        return note if status == [("committed",)] else None
-
-    def delete(self) -> None:
-        """Delete the note, if there is one."""
-        if self._path.exists():
-            self._path.unlink()
+    def lists(self, file: str) -> bool:
+        return _fingerprint(file) in self.files
 
 
-def _fingerprint(file: str) -> _Fingerprint:
+def write_load_note(database: "Database", pointer: str, files: list[str]) -> None:
+    """Note that the open transaction loads these files."""
+    [(server, transaction)] = database.execute(f"SELECT {_SERVER}, txid_current()").fetchall()
+    with replace_file(pointer + LOADING) as file:
+        file.write(msgspec.json.encode(LoadNote(server, transaction, set(map(_fingerprint, files)))))
+
+
+def committed_load_note(database: "Database", pointer: str) -> LoadNote | None:
+    """Return the pointer's note if its load is known to be committed. In doubt, a row twice beats a row lost."""
+    try:
+        note = msgspec.json.decode(Path(pointer + LOADING).read_bytes(), type=LoadNote)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+    query = f"SELECT CASE WHEN {_SERVER} = %s THEN txid_status(%s) END"
+    status = database.execute(query, (note.server, note.transaction)).fetchall()
+    return note if status == [("committed",)] else None
+
+
+def _fingerprint(file: str) -> tuple[int, int, int]:
     """Return what identifies a file. It stays when a reply is moved, and changes when another takes its name."""
     status = os.stat(file)
     return status.st_ino, status.st_mtime_ns, status.st_size
@@ -228,25 +212,13 @@ def _has_records(file: Path) -> bool:
 
 def path_in_project(project: Project, path: str) -> str:
     """Return a path as a manifest writes it: relative if it can be, so that another checkout finds the read."""
-    if Path(path).is_relative_to(project.root):
-        return os.path.relpath(path, project.root)
-    return path
+    return os.path.relpath(path, project.root) if Path(path).is_relative_to(project.root) else path
 
 
 def _run_folders(parent: Path) -> Iterator[tuple[str, RunFolder]]:
     for name in sorted(os.listdir(parent)):
         if match := _RUN_FOLDER.fullmatch(name):
             yield match[2], RunFolder(parent / name, datetime.fromisoformat(match[1]))
-
-
-def _remove_expired(replies: Path) -> None:
-    """Remove the expired reads of every task and database, since some of those are never run again."""
-    limit = datetime.now(UTC) - KEPT_FOR
-    for parent in replies.iterdir():
-        with suppress(OSError, ValueError):
-            for _, folder in _run_folders(parent):
-                if folder.started < limit:
-                    folder.remove()
 
 
 def _folder_name_of(database: "Database") -> str:
