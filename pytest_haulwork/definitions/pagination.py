@@ -1,6 +1,5 @@
 """The model of `pagination`, with one class for each `type`. A new type needs a class here, listed in TYPES."""
 
-from abc import ABC, abstractmethod
 from decimal import Decimal
 from typing import Any, ClassVar, Protocol
 
@@ -17,9 +16,7 @@ NO_TOKEN = ""  # the first request of a read by cursors or URLs has none
 class Page(Protocol):
     """What a type needs to know of one reply in order to ask for the next."""
 
-    @property
-    def items(self) -> list[Any]:
-        """The items of the API's list."""
+    items: list[Any]  # of the API's list
 
     @property
     def pointer(self) -> Token | None:
@@ -42,20 +39,22 @@ class Mark(Struct, frozen=True):
     where: Position
 
 
-class Pagination(ABC):
+class Pagination:
     """The `pagination` of one action: the keys that all types share, and the steps that each type fills in."""
 
     type: ClassVar[str]
     own_keys: ClassVar[dict[str, Key]]
     needs_one_of: ClassVar[tuple[str, ...]] = ()
     follows_urls: ClassVar[bool] = False
+    param_key: ClassVar[str] = ""  # the key that names the parameter which takes the token
+    usual_param: ClassVar[str | None] = None
 
-    param: str | None = None  # the parameter that takes the token
-    param_key: ClassVar[str] = ""  # the key that names it
     pointer: Mark | None = None  # where a page gives the next token; without it, an empty page ends the read
 
     def __init__(self, source: Map) -> None:
         self.source = source
+        self.where = source.at()
+        self.param: str | None = source.get(self.param_key, self.usual_param) if self.param_key else None
         self.in_body = source.get("in") == "body"
         self.limit = int(source["limit"]) if "limit" in source else None
         self.limit_param: str = source.get("limit_param", "limit")
@@ -63,11 +62,6 @@ class Pagination(ABC):
         self.total = _mark(source, "total_path") or _mark(source, "total_header")
         self.end_status = frozenset(int(status) for status, _ in source.entries("end_status"))
         self.max_pages = int(source["max_pages"]) if "max_pages" in source else None
-
-    @property
-    def where(self) -> Position:
-        """The line of the `pagination` mapping."""
-        return self.source.at()
 
     @property
     def marks(self) -> list[Mark]:
@@ -78,11 +72,6 @@ class Pagination(ABC):
     def paths(self) -> list[Mark]:
         """The marks that are read from a page's body."""
         return [mark for mark in self.marks if not mark.is_header]
-
-    @property
-    def headers(self) -> list[str]:
-        """The reply headers that are read, and so must be recorded."""
-        return [mark.name for mark in self.marks if mark.is_header]
 
     @property
     def params(self) -> list[str]:
@@ -110,9 +99,9 @@ class Pagination(ABC):
         """Return how many of the total's items come before the first page that is read."""
         return 0
 
-    @abstractmethod
     def next_token(self, current: Token, page: Page) -> Token | None:
         """Return the token of the page after `page`, which `current` has asked for. None ends the read."""
+        return page.pointer
 
 
 class NextUrl(Pagination):
@@ -130,9 +119,6 @@ class NextUrl(Pagination):
         link = Mark("next_url_header", "Link", is_header=True, where=source.at())
         self.pointer = _mark(source, "next_url_path") or _mark(source, "next_url_header") or link
 
-    def next_token(self, current: Token, page: Page) -> Token | None:
-        return page.pointer
-
 
 class Cursor(Pagination):
     """Paging in which each page gives a cursor to send for the next."""
@@ -145,14 +131,11 @@ class Cursor(Pagination):
     }
     needs_one_of = ("cursor_path", "cursor_header")
     param_key = "cursor_param"
+    usual_param = "cursor"
 
     def __init__(self, source: Map) -> None:
         super().__init__(source)
-        self.param = source.get(self.param_key, "cursor")
         self.pointer = _mark(source, "cursor_path") or _mark(source, "cursor_header")
-
-    def next_token(self, current: Token, page: Page) -> Token | None:
-        return page.pointer
 
 
 class PageNumber(Pagination):
@@ -164,14 +147,10 @@ class PageNumber(Pagination):
         "start_page": Key("The first page's number; 1 by default.", is_count=True),
     }
     param_key = "page_param"
-
-    def __init__(self, source: Map) -> None:
-        super().__init__(source)
-        self.param = source.get(self.param_key, "page")
-        self.start_page = int(source["start_page"]) if "start_page" in source else None
+    usual_param = "page"
 
     def first_token(self, given: int | None) -> int:
-        return next(number for number in (self.start_page, given, 1) if number is not None)
+        return int(self.source.get("start_page", 1 if given is None else given))
 
     def items_before(self, first: Token, page_size: int) -> int:
         assert isinstance(first, int)
@@ -188,10 +167,7 @@ class Offset(Pagination):
     type = "offset"
     own_keys: ClassVar = {"offset_param": Key("The offset's parameter; `offset` by default.")}
     param_key = "offset_param"
-
-    def __init__(self, source: Map) -> None:
-        super().__init__(source)
-        self.param = source.get(self.param_key, "offset")
+    usual_param = "offset"
 
     def first_token(self, given: int | None) -> int:
         return given or 0

@@ -14,9 +14,8 @@ from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.definitions.actions import FileCopy, Place, SqlFile, sql_files
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.schemacheck.validation import CheckedFile, check_file, check_if_present
-from pytest_haulwork.definitions.task import DEFINITION_FILE, RECORDING_FILE, TEST_FILE, Task, build_task
+from pytest_haulwork.definitions.task import DEFINITION_FILE, RECORDING_FILE, TEST_FILE, Task
 from pytest_haulwork.definitions.taskid import TaskId
-from pytest_haulwork.definitions.testfiles.contract import read_contract
 from pytest_haulwork.definitions.testfiles.testfile import Tests
 from pytest_haulwork.definitions.yamlfile import Map, load_yaml
 
@@ -24,18 +23,17 @@ DATABASE_FILES = ("sql.yaml", "profiles.yaml")  # dapu reads the first that has 
 FOLDER_FILE = "file.yaml"
 
 
-class Conf(Struct, frozen=True, dict=True):
-    """dapu's settings and profiles in a project. Profiles hold passwords, so they are read late and never shown."""
+class Conf:
+    """dapu's settings and profiles in conf/. Profiles hold passwords, so they are read late and never shown."""
 
-    schema: str
-    prefix: str
-    file: CheckedFile
-    folder: Path
-
-    @property
-    def deletions(self) -> str:
-        """The name of the file in routes/ that lists the tasks which dapu is to forget."""
-        return str(self.file.content.get("FILENAME_FOR_DELETION", "tasks_to_delete.txt"))
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.file = check_if_present(folder / "conf.yaml", "conf")
+        settings = self.file.content  # a value that is missing or invalid gets dapu's default
+        self.schema: str = settings.get("DAPU_SCHEMA", "meta").strip()
+        self.prefix: str = settings.get("DAPU_PREFIX", "").strip()
+        # The file in routes/ that lists the tasks which dapu is to forget.
+        self.deletions = str(settings.get("FILENAME_FOR_DELETION", "tasks_to_delete.txt"))
 
     @cached_property
     def databases(self) -> Map | None:
@@ -54,18 +52,6 @@ class Conf(Struct, frozen=True, dict=True):
         """Return the driver of a database's profile, such as `pg`, or None if it is not known."""
         driver = self.databases.child(alias).get("driver") if self.databases else None
         return driver if isinstance(driver, str) else None
-
-
-def read_conf(root: Path) -> Conf:
-    """Read the settings of the project in `root`. A value that is missing or invalid gets dapu's default."""
-    path = root / "conf" / "conf.yaml"
-    file = check_if_present(path, "conf")
-    return Conf(
-        schema=file.content.get("DAPU_SCHEMA", "meta").strip(),
-        prefix=file.content.get("DAPU_PREFIX", "").strip(),
-        file=file,
-        folder=path.parent,
-    )
 
 
 def _read_profiles(path: Path) -> Map | None:
@@ -101,11 +87,8 @@ class TaskFiles(Struct, frozen=True, dict=True):
 
     @cached_property
     def tests(self) -> Tests:
-        """The model of the task's test file and recording."""
-        folder = self.task.folder
-        content = self._test_file.content
         recording = self._recording_file.content if self._recording_file else None
-        return Tests(content, folder, recording, read_contract(content.child("contract"), folder))
+        return Tests(self._test_file.content, self.task.folder, recording)
 
     @property
     def checked(self) -> list[CheckedFile]:
@@ -133,9 +116,8 @@ class TaskFiles(Struct, frozen=True, dict=True):
     @property
     def has_schema(self) -> bool:
         """Whether any reply is checked against a `response_schema` or an OpenAPI document."""
-        return bool(self.tests.contract.response_schema) or any(
-            fetch.validation != "off" for fetch in self.task.fetches
-        )
+        has_document = any(fetch.validation != "off" for fetch in self.task.fetches)
+        return bool(self.tests.contract.response_schema) or has_document
 
     @property
     def versions(self) -> list[Version]:
@@ -195,8 +177,7 @@ class Project:
             self._routes[route_name] = check_if_present(self.routes / route_name / "route.yaml", "route")
         route = self._routes[route_name]
         definition = check_file(folder / DEFINITION_FILE, "definition")
-        task = build_task(task_id, folder, definition.content, route.content)
-        return TaskFiles(self, task, definition, route)
+        return TaskFiles(self, Task(task_id, folder, definition.content, route.content), definition, route)
 
     def read_definitions(self) -> None:
         """Read now what building the warehouse will need."""
@@ -210,8 +191,7 @@ class Project:
 
     @cached_property
     def conf(self) -> Conf:
-        """dapu's settings and profiles in conf/."""
-        return read_conf(self.root)
+        return Conf(self.root / "conf")
 
     @cached_property
     def agents(self) -> CheckedFile:
@@ -242,7 +222,6 @@ class Project:
 
     @cached_property
     def postgres(self) -> ServerSpec:
-        """What the project's `postgres` key says of production's server."""
         stated = self.settings.content.child("postgres")
         version = stated.get("version")
         return ServerSpec(None if version is None else int(version), stated.get("locale"), stated)
@@ -283,7 +262,6 @@ class Project:
 
     @cached_property
     def active_task_ids(self) -> list[str]:
-        """The ids of the tasks whose `status` is `active`."""
         return [task_id for task_id in self.task_ids if self.files(task_id).task.is_active]
 
     @cached_property

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
-from pytest_haulwork.definitions.actions import Action, ActionOwner, Pointer, SqlFile, sql_files
-from pytest_haulwork.definitions.pagination import Pagination, read_pagination
+from pytest_haulwork.definitions.actions import Action, ActionOwner, sql_files
+from pytest_haulwork.definitions.pagination import read_pagination
 from pytest_haulwork.definitions.yamlfile import Map
 
 _AUTH_SYNONYMS = {"public": "none", "token": "bearer", "bearer_token": "bearer"}
@@ -44,45 +44,43 @@ class Setting(Struct, frozen=True):
                 pending += [(key, item, where) for item in reversed(value)]
 
 
-class RequestSpec(Struct, frozen=True):
-    """An `api_source` or a login, merged with its alias."""
+class RequestSpec:
+    """An `api_source` or a login, merged with its alias in route.yaml."""
 
-    api: str
-    method: str
-    url: Setting
-    path: Setting
-    params: Setting
-    headers: tuple[Setting, ...]
-    body: Setting
-    timeout: tuple[float, float]
-    retry: int
-    source: Map
-    alias: Map
-    retry_on: frozenset[int] = frozenset()  # statuses to retry, beside the usual ones
-    error_path: Setting | None = None
-    format: str | None = None  # of the replies; None where Content-Type tells
-    skip_status: frozenset[int] = frozenset()  # statuses that mean "no such record"
-    runner: str = "dapu"  # the route's, so that a remedy names only keys that work there
+    def __init__(self, route: Map, api: str, source: Map, *, is_login: bool = False) -> None:
+        alias = route.child(api)
 
-    @property
-    def is_under_dapu(self) -> bool:
-        """Whether dapu runs the request's route."""
-        return self.runner == "dapu"
+        def holder_of(key: str) -> Map:
+            # The alias's method, params and body describe its data requests, not the login.
+            may_inherit = not is_login or key in ("timeout", "error_path")
+            return alias if may_inherit and key not in source else source
 
-    @property
-    def where(self) -> Position:
-        """The line of the request's `path`."""
-        return self.path.where
+        def setting(key: str, *, any_case: bool = False) -> Setting:
+            return Setting(key, holder_of(key).get(key), holder_of(key).at(key), any_case)
 
-    @property
-    def has_own_authorization(self) -> bool:
-        """Whether the action's own `headers`, and not just the alias's, have an Authorization header."""
-        return any(name.lower() == "authorization" for name in self.source.child("headers"))
+        self.api = api
+        self.source = source
+        self.alias = alias
+        self.where = source.at("path")
+        self.runner = runner_of(route)  # so that a remedy names only keys that work there
+        self.is_under_dapu = self.runner == "dapu"
+        self.method: str = holder_of("method").get("method", "GET").upper()
+        self.is_write = self.method != "GET"
 
-    @property
-    def is_write(self) -> bool:
-        """Whether the method is anything but GET, so that the request may change something."""
-        return self.method != "GET"
+        self.url = Setting("url", alias.get("url", ""), alias.at("url"), any_case=True, jinja=False)
+        self.path = Setting("path", source.get("path") or "", self.where)
+        self.params = setting("params")
+        self.headers = _headers(alias, source)
+        self.body = setting("body", any_case=True)
+        self.settings = (self.url, self.path, self.params, *self.headers, self.body)
+
+        self.timeout = _timeout(holder_of("timeout").get("timeout", 30))
+        self.retry = int(holder_of("retry").get("retry", 0))
+        self.retry_on = frozenset(int(status) for status, _ in holder_of("retry_on").entries("retry_on"))
+        self.skip_status = frozenset(int(status) for status, _ in source.entries("skip_status"))
+        error_path = setting("error_path")
+        self.error_path = error_path if error_path.value else None
+        self.format: str | None = source.get("format")  # of the replies, as written
 
     @property
     def reply_format(self) -> str | None:
@@ -90,9 +88,9 @@ class RequestSpec(Struct, frozen=True):
         return self.format or ("json" if self.is_under_dapu else None)
 
     @property
-    def settings(self) -> tuple[Setting, ...]:
-        """The parts that may hold templates and variables: the URL, path, params, headers and body."""
-        return self.url, self.path, self.params, *self.headers, self.body
+    def has_own_authorization(self) -> bool:
+        """Whether the action's own `headers`, and not just the alias's, have an Authorization header."""
+        return any(name.lower() == "authorization" for name in self.source.child("headers"))
 
     @property
     def content_type(self) -> str:
@@ -101,24 +99,62 @@ class RequestSpec(Struct, frozen=True):
         return jsontext.as_text(header.value).lower() if header else ""
 
 
-class Auth(Struct, frozen=True):
-    """An alias's `auth`. `method` has one spelling for each method, and `login` is a session's request."""
+def runner_of(route: Map) -> str:
+    """Return who runs a route: `haulwork`, or by default `dapu`."""
+    return "haulwork" if route.get("runner") == "haulwork" else "dapu"
 
-    method: str
-    source: Map
-    login: RequestSpec | None
-    token_path: str | None  # the JMESPath to the token in the reply to a session's login
-    location: str | None  # `in`: where an API key or OAuth2's client credentials are sent
-    token_header: str  # the header that takes the token from a login
-    token_prefix: str  # the word before the token in that header
 
-    @property
-    def settings(self) -> tuple[Setting, ...]:
-        """The values that the method uses, which may hold variables."""
-        source = self.source
+def _headers(alias: Map, source: Map) -> tuple[Setting, ...]:
+    """Merge a request's headers with its alias's. A null removes one."""
+    headers = {}
+    for holder in (alias, source):
+        listed = holder.child("headers")
+        for name, value in listed.items():
+            headers[name.lower()] = Setting(name, value, listed.at(name), any_case=holder is alias)
+    return tuple(header for header in headers.values() if header.value is not None)
+
+
+def _timeout(value: Any) -> tuple[float, float]:
+    if isinstance(value, dict):
+        return float(value.get("connect", 10)), float(value.get("read", 50))
+    return float(value), float(value)
+
+
+class Auth:
+    """The `auth` of a request's alias. `settings` are the values that its method uses."""
+
+    def __init__(self, route: Map, request: RequestSpec) -> None:
+        source = request.alias.child("auth")
+        self.source = source
+        spelling: str = source.get("method", "public").lower()
+        self.method = _AUTH_SYNONYMS.get(spelling, spelling)
         keys = _AUTH_SETTINGS.get(self.method, tuple(source))  # a plugin's method may use any key
         given = [key for key in keys if key in source]
-        return tuple(Setting(key, source[key], source.at(key), any_case=True, jinja=False) for key in given)
+        self.settings = tuple(Setting(key, source[key], source.at(key), any_case=True, jinja=False) for key in given)
+        self.location: str | None = source.get("in")  # where an API key or OAuth2's client credentials are sent
+
+        self.login: RequestSpec | None = None
+        if self.method == "session":
+            login = source.child("login")
+            self.login = RequestSpec(route, login.get("api", request.api), login, is_login=True)
+        self.token_path: str | None = source.get("token_path")  # the JMESPath to the token in the login's reply
+        self.token_header: str = source.get("token_header", "Authorization")
+        self.token_prefix: str = source.get("token_prefix", "Bearer")
+
+
+class ApiDocument:
+    """An action's `openapi`, merged with its alias's. An action may give only `operation_id` or `validation`."""
+
+    def __init__(self, own: Map, inherited: Map) -> None:
+        stands_alone = "file" in own or "url" in own or not inherited
+        self.source = own if stands_alone else inherited  # the mapping that names the document
+        self.where = self.source.at()
+        keys = {**self.source, **own}
+        self.file: str | None = keys.get("file")  # relative to `source.file`
+        self.url: str | None = keys.get("url")
+        self.is_named = bool(self.file or self.url)
+        self.operation_id: str | None = keys.get("operation_id")
+        self.validation: str = keys.get("validation", "warn") or "off"  # YAML 1.1 reads off as false
 
 
 class Repeat(Struct, frozen=True):
@@ -128,49 +164,38 @@ class Repeat(Struct, frozen=True):
     where: Position
 
 
-class ApiDocument(Struct, frozen=True):
-    """An action's `openapi`, merged with its alias's."""
-
-    file: str | None  # relative to `source.file`
-    url: str | None
-    operation_id: str | None
-    validation: str  # warn, error or off
-    source: Map  # the mapping that names the document
-
-    @property
-    def where(self) -> Position:
-        """The line of the `openapi` mapping that names the document."""
-        return self.source.at()
-
-    @property
-    def is_named(self) -> bool:
-        """Whether `file` or `url` names a document."""
-        return bool(self.file or self.url)
-
-
-class RestApi(Action, frozen=True):
+class RestApi(Action):
     """A restapi action, which sends one request or one for each repeat, and saves the replies."""
 
-    request: RequestSpec
-    auth: Auth
-    records_path: str | None
-    concurrency: int
-    repeated: bool
-    repeats: tuple[Repeat, ...]
-    repeat_sql: SqlFile | None
-    mapping: dict[str, int]
-    output: Pointer | None  # the reply's file, or the index of a repeat
-    override: bool
-    continue_on_error: bool
-    paging: Pagination | None
-    document: ApiDocument | None
+    def __init__(self, number: int, source: Map, owner: ActionOwner) -> None:
+        super().__init__(number, source)
+        api_source = source.child("api_source")
+        self.request = RequestSpec(owner.route, api_source.get("api", ""), api_source)
+        self.auth = Auth(owner.route, self.request)
+        login = self.auth.login.settings if self.auth.login else ()
+        self.settings = (*self.request.settings, *self.auth.settings, *login)
+        self.records_path: str | None = api_source.get("records_path")
+        self.paging = read_pagination(api_source.child("pagination"))
 
-    @property
-    def validation(self) -> str:
-        """What a mismatch with the OpenAPI document does: warn, error or off."""
-        if self.document and self.document.is_named:
-            return self.document.validation
-        return "off"
+        own = api_source.child("openapi")
+        inherited = self.request.alias.child("openapi")
+        self.document = ApiDocument(own, inherited) if own or inherited else None
+        # What a mismatch with the document does: warn, error or off.
+        self.validation = self.document.validation if self.document and self.document.is_named else "off"
+
+        repeat_sql = source.child("repeat_sql")
+        index = source.child("repeat_index")
+        self.repeated = "repeat" in source or "repeat_sql" in source
+        self.repeats = tuple(Repeat(item["params"], at) for item, at in source.entries("repeat") if "params" in item)
+        self.repeat_sql = next(iter(sql_files(repeat_sql, "file", owner.folder)), None)
+        self.mapping = {name: int(column) for name, column in repeat_sql.child("mapping").items()}
+        self.concurrency = int(api_source.get("concurrency", 1))
+        self.continue_on_error: bool = source.get("continue_on_error", False)
+        self.override = index.get("mode") == "override"
+        if self.repeated:
+            self.output = owner.pointer(index, "unprocessed_files.json")
+        else:
+            self.output = owner.pointer(source.child("single_destination"))
 
     def mapped_at(self, name: str) -> Position:
         """Return the position of a name in the `mapping` of `repeat_sql`."""
@@ -179,124 +204,5 @@ class RestApi(Action, frozen=True):
     @property
     def headers_read(self) -> list[str]:
         """The reply headers that decide where a read ends, and so must be recorded."""
-        own = self.paging.headers if self.paging else []
-        return [*own, "Content-Range"]
-
-    @property
-    def settings(self) -> tuple[Setting, ...]:
-        """All that may hold templates and variables: in the request, in `auth` and in the login."""
-        login = self.auth.login.settings if self.auth.login else ()
-        return *self.request.settings, *self.auth.settings, *login
-
-
-def read_restapi(number: int, source: Map, owner: ActionOwner) -> RestApi:
-    """Return the model of a restapi action, merged with its alias in route.yaml."""
-    api_source = source.child("api_source")
-    repeat_sql = source.child("repeat_sql")
-    index = source.child("repeat_index")
-    request = _request(owner.route, api_source.get("api", ""), api_source)
-    repeated = "repeat" in source or "repeat_sql" in source
-    if repeated:
-        output = owner.pointer(index, "unprocessed_files.json")
-    else:
-        output = owner.pointer(source.child("single_destination"))
-    return RestApi(
-        number,
-        "restapi",
-        source,
-        request=request,
-        auth=_auth(owner.route, request),
-        records_path=api_source.get("records_path"),
-        concurrency=int(api_source.get("concurrency", 1)),
-        repeated=repeated,
-        repeats=tuple(Repeat(item["params"], at) for item, at in source.entries("repeat") if "params" in item),
-        repeat_sql=next(iter(sql_files(repeat_sql, "file", owner.folder)), None),
-        mapping={name: int(number) for name, number in repeat_sql.child("mapping").items()},
-        output=output,
-        override=index.get("mode") == "override",
-        continue_on_error=source.get("continue_on_error", False),
-        paging=read_pagination(api_source.child("pagination")),
-        document=_document(api_source.child("openapi"), request.alias.child("openapi")),
-    )
-
-
-def runner_of(route: Map) -> str:
-    """Return who runs a route: `haulwork`, or by default `dapu`."""
-    return "haulwork" if route.get("runner") == "haulwork" else "dapu"
-
-
-def _request(route: Map, api: str, source: Map, *, inherits: bool = True) -> RequestSpec:
-    alias = route.child(api)
-
-    def holder_of(key: str) -> Map:
-        may_inherit = inherits or key in ("timeout", "error_path")
-        return alias if may_inherit and key not in source else source
-
-    def setting(key: str, *, any_case: bool) -> Setting:
-        return Setting(key, holder_of(key).get(key), holder_of(key).at(key), any_case)
-
-    headers = {}
-    for holder in (alias, source):
-        listed = holder.child("headers")
-        for name, value in listed.items():
-            headers[name.lower()] = Setting(name, value, listed.at(name), any_case=holder is alias)
-    error_path = setting("error_path", any_case=False)
-    return RequestSpec(
-        api,
-        method=holder_of("method").get("method", "GET").upper(),
-        url=Setting("url", alias.get("url", ""), alias.at("url"), any_case=True, jinja=False),
-        path=Setting("path", source.get("path") or "", source.at("path")),
-        params=setting("params", any_case=False),
-        headers=tuple(header for header in headers.values() if header.value is not None),
-        body=setting("body", any_case=True),
-        timeout=_timeout(holder_of("timeout").get("timeout", 30)),
-        retry=int(holder_of("retry").get("retry", 0)),
-        source=source,
-        alias=alias,
-        runner=runner_of(route),
-        retry_on=frozenset(int(status) for status, _ in holder_of("retry_on").entries("retry_on")),
-        format=source.get("format"),
-        skip_status=frozenset(int(status) for status, _ in source.entries("skip_status")),
-        error_path=error_path if error_path.value else None,
-    )
-
-
-def _auth(route: Map, request: RequestSpec) -> Auth:
-    source = request.alias.child("auth")
-    method = source.get("method", "public").lower()
-    login = None
-    if method == "session":
-        # The alias's method, params and body describe its data requests, not the login.
-        keys = source.child("login")
-        login = _request(route, keys.get("api", request.api), keys, inherits=False)
-    return Auth(
-        _AUTH_SYNONYMS.get(method, method),
-        source,
-        login,
-        token_path=source.get("token_path"),
-        location=source.get("in"),
-        token_header=source.get("token_header", "Authorization"),
-        token_prefix=source.get("token_prefix", "Bearer"),
-    )
-
-
-def _timeout(value: Any) -> tuple[float, float]:
-    if isinstance(value, dict):
-        return float(value.get("connect", 10)), float(value.get("read", 50))
-    return float(value), float(value)
-
-
-def _document(own: Map, inherited: Map) -> ApiDocument | None:
-    """Merge an action's `openapi` with its alias's. An action may give only `operation_id` or `validation`."""
-    stands_alone = "file" in own or "url" in own or not inherited
-    source = own if stands_alone else inherited
-    keys = {**source, **own}
-    if not keys:
-        return None
-    return ApiDocument(
-        file=keys.get("file"),
-        url=keys.get("url"),
-        operation_id=keys.get("operation_id"),
-        validation=keys.get("validation", "warn") or "off",  # YAML 1.1 reads off as false
-        source=source,
-    )
+        marks = self.paging.marks if self.paging else []
+        return [*(mark.name for mark in marks if mark.is_header), "Content-Range"]

@@ -2,53 +2,44 @@
 
 import os
 from collections.abc import Callable
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
-from msgspec.structs import replace
-
-from pytest_haulwork.core.findings import Position
 from pytest_haulwork.definitions.actions import (
     Action,
     ActionOwner,
+    Excel,
+    Export,
     FileCopy,
+    History,
     Import,
     JsonLoad,
     Place,
+    RunSql,
     Shadow,
     SqlAction,
     SqlFile,
-    read_excel,
-    read_export,
-    read_filecopy,
-    read_history,
-    read_json_load,
-    read_runsql,
-    read_shadow,
 )
 from pytest_haulwork.definitions.keys.task import PARTS_OF_THE_DAY, REPLACEABLE_ACTIONS
-from pytest_haulwork.definitions.restapi import RestApi, read_restapi, runner_of
+from pytest_haulwork.definitions.restapi import RestApi, runner_of
 from pytest_haulwork.definitions.schemacheck.validation import check_action
 from pytest_haulwork.definitions.sqlnames import sql_name
-from pytest_haulwork.definitions.taskid import TaskId
-from pytest_haulwork.definitions.window import Windowing, read_windowing
+from pytest_haulwork.definitions.window import Windowing
 from pytest_haulwork.definitions.yamlfile import Map
 
 DEFINITION_FILE = "haulwork.yaml"
 TEST_FILE = "haulwork.test.yaml"
 RECORDING_FILE = "haulwork.recorded.yaml"
 
-_READERS: dict[str, Callable[[int, Map, ActionOwner], Action]] = {
-    "restapi": read_restapi,
-    "json": read_json_load,
-    "runsql": read_runsql,
-    "filecopy": read_filecopy,
-    "shadow": read_shadow,
-    "history": read_history,
-    "export": read_export,
-    "excel": read_excel,
+_MODELS: dict[str, Callable[[int, Map, ActionOwner], Action]] = {
+    "restapi": RestApi,
+    "json": JsonLoad,
+    "runsql": RunSql,
+    "filecopy": FileCopy,
+    "shadow": Shadow,
+    "history": History,
+    "export": Export,
+    "excel": Excel,
 }
 
 USUAL_PAUSE = "23 hours"
@@ -56,49 +47,56 @@ USUAL_PAUSE = "23 hours"
 _WORDS_FOR_TRUE = ("true", "t", "yes", "y", "jah", "j", "on")
 
 
-class Schedule(Struct, frozen=True):
-    """A task's `run`, which says when dapu starts it."""
+class Schedule:
+    """A task's `run`, which says when dapu starts it. What it does not state has dapu's default."""
 
-    keep_pause: Any  # as YAML gave it
-    priority: int
-    parts_of_the_day: tuple[str, ...]
-    source: Map
+    def __init__(self, definition: Map) -> None:
+        source = definition.child("run")
+        self.source = source
+        self.keep_pause: Any = source.get("keep_pause", USUAL_PAUSE)  # as YAML gave it
+        self.priority: int = source.get("priority", 3)
+        by_default = "depends" not in definition  # the key alone counts, even with no value
+        self.parts_of_the_day = tuple(part for part in PARTS_OF_THE_DAY if _is_true(source.get(part, by_default)))
 
 
-class Task(Struct, frozen=True, dict=True):
-    """The model of one haulwork.yaml."""
+def _is_true(flag: Any) -> bool:
+    if isinstance(flag, str):
+        return flag.strip().lower() in _WORDS_FOR_TRUE
+    return bool(flag)
 
-    id: str
-    folder: Path
-    runner: str
-    actions: tuple[Action, ...]
-    depends: tuple[str, ...]
-    source: Map
 
-    @property
-    def is_under_dapu(self) -> bool:
-        """Whether dapu runs the task's route, and not `haulwork run`."""
-        return self.runner == "dapu"
+class Task:
+    """The model of one checked haulwork.yaml, given its route's checked route.yaml."""
 
-    @property
-    def route(self) -> str:
-        """The name of the task's route."""
-        return TaskId.parse(self.id).route
+    def __init__(self, task_id: str, folder: Path, source: Map, route: Map) -> None:
+        self.id = task_id
+        self.folder = folder
+        self.source = source
+        self.where = source.at("actions")
+        self.route = task_id.partition(".")[0]
+        self.schema = folder.parent.name
+        self.table = folder.name
+        self.table_name = f"{self.schema}.{self.table}"
 
-    @cached_property
-    def schema(self) -> str:
-        """The schema of the task's table."""
-        return self.folder.parent.name
+        self.runner = runner_of(route)
+        self.is_under_dapu = self.runner == "dapu"
+        self.status: Any = source.get("status", "active")  # as YAML gave it
+        self.is_active = bool(self.status == "active")
+        self.depends: tuple[str, ...] = tuple(name.lower() for name, _ in source.entries("depends"))
+        self.schedule = Schedule(source)
+        self.windowing = Windowing(source)
+        self.last_version: int | None = source.get("upgrade")  # the last ver/ number to apply
+        # The ver/ number that dapu starts after at each change, in place of the one that it has recorded.
+        self.upgrade_after: int | None = source.get("upgrade_after")
 
-    @property
-    def table(self) -> str:
-        """The name of the task's table, without its schema."""
-        return self.folder.name
-
-    @property
-    def table_name(self) -> str:
-        """The task's table as `schema.table`."""
-        return f"{self.schema}.{self.table}"
+        owner = ActionOwner(task_id, folder, route)
+        listed = enumerate(source.get("actions") or [], 1)
+        self.actions = tuple(_read_action(number, action, owner) for number, action in listed if action is not None)
+        self.fetches = [action for action in self.actions if isinstance(action, RestApi)]
+        self.loads = [action for action in self.actions if isinstance(action, JsonLoad)]
+        self.sql_actions = [action for action in self.actions if isinstance(action, SqlAction)]
+        self.imports = [action for action in self.actions if isinstance(action, Import)]
+        self.makes_table = any(isinstance(action, Shadow) for action in self.actions)  # so it needs no ver/ file
 
     @property
     def constraint(self) -> str:
@@ -106,70 +104,10 @@ class Task(Struct, frozen=True, dict=True):
         return sql_name(f"ak_{self.table}_4_uniq")
 
     @property
-    def status(self) -> Any:
-        """The task's `status` as YAML gave it, by default `active`."""
-        return self.source.get("status", "active")
-
-    @property
-    def is_active(self) -> bool:
-        """Whether the task runs. Any status but `active` switches it off."""
-        return bool(self.status == "active")
-
-    @property
-    def schedule(self) -> Schedule:
-        """The task's `run`."""
-        return _read_schedule(self.source)
-
-    @property
-    def windowing(self) -> Windowing:
-        """The task's `window`."""
-        return read_windowing(self.source)
-
-    @property
-    def last_version(self) -> int | None:
-        """The last ver/ number to apply, where `upgrade` gives one."""
-        return self.source.get("upgrade")
-
-    @property
-    def upgrade_after(self) -> int | None:
-        """The ver/ number that dapu starts after at each change, in place of the one that it has recorded."""
-        return self.source.get("upgrade_after")
-
-    @property
-    def where(self) -> Position:
-        """The line of the task's `actions`."""
-        return self.source.at("actions")
-
-    @cached_property
-    def fetches(self) -> list[RestApi]:
-        """The restapi actions."""
-        return [action for action in self.actions if isinstance(action, RestApi)]
-
-    @cached_property
-    def loads(self) -> list[JsonLoad]:
-        """The json actions."""
-        return [action for action in self.actions if isinstance(action, JsonLoad)]
-
-    @property
-    def sql_actions(self) -> list[SqlAction]:
-        """The runsql, shadow and history actions."""
-        return [action for action in self.actions if isinstance(action, SqlAction)]
-
-    @property
-    def imports(self) -> list[Import]:
-        """The export and excel actions."""
-        return [action for action in self.actions if isinstance(action, Import)]
-
-    @property
     def sql_files(self) -> list[SqlFile]:
         """The files that the actions run in the warehouse."""
         queries = [fetch.repeat_sql for fetch in self.fetches if fetch.repeat_sql]
         return queries + [file for action in self.sql_actions for file in action.files]
-
-    @property
-    def makes_table(self) -> bool:
-        """Whether an action creates the table, so that it needs no ver/ file."""
-        return any(isinstance(action, Shadow) for action in self.actions)
 
     @property
     def loaded_columns(self) -> list[str]:
@@ -206,43 +144,9 @@ class Task(Struct, frozen=True, dict=True):
         return [load for load in self.loads if fetch in self.fetches_for(load)]
 
 
-def build_task(task_id: str, folder: Path, source: Map, route: Map) -> Task:
-    """Return the model of a checked haulwork.yaml, given its route's checked route.yaml."""
-    owner = ActionOwner(task_id, folder, route)
-    listed = enumerate(source.get("actions") or [], 1)
-    return Task(
-        id=task_id,
-        folder=folder,
-        runner=runner_of(route),
-        actions=tuple(_read_action(number, action, owner) for number, action in listed if action is not None),
-        depends=tuple(name.lower() for name, _ in source.entries("depends")),
-        source=source,
-    )
-
-
 def _read_action(number: int, source: Map, owner: ActionOwner) -> Action:
     name = source.get("do", "")
     if name in REPLACEABLE_ACTIONS:
-        action = _READERS[name](number, check_action(source).content, owner)
-        return replace(action, source=source)  # a plugin that replaces it gets every key
-    if name in _READERS:
-        return _READERS[name](number, source, owner)
-    return Action(number, name, source)
-
-
-def _read_schedule(definition: Map) -> Schedule:
-    """Return a definition's `run`, with dapu's defaults for what it does not state."""
-    source = definition.child("run")
-    by_default = "depends" not in definition  # the key alone counts, even with no value
-    return Schedule(
-        keep_pause=source.get("keep_pause", USUAL_PAUSE),
-        priority=source.get("priority", 3),
-        parts_of_the_day=tuple(part for part in PARTS_OF_THE_DAY if _is_true(source.get(part, by_default))),
-        source=source,
-    )
-
-
-def _is_true(flag: Any) -> bool:
-    if isinstance(flag, str):
-        return flag.strip().lower() in _WORDS_FOR_TRUE
-    return bool(flag)
+        action = _MODELS[name](number, check_action(source).content, owner)
+        return action.changed(source=source)  # a plugin that replaces it gets every key
+    return _MODELS[name](number, source, owner) if name in _MODELS else Action(number, source)

@@ -105,23 +105,19 @@ class Window(Struct, frozen=True, order=True):
         return re.sub(SQL_PLACEHOLDER, lambda match: values[match[1]], sql)
 
 
-class Windowing(Struct, frozen=True):
-    """A task's key `window`."""
+class Windowing:
+    """A task's key `window`. A value that cannot be read is None, and the gate reports it."""
 
-    is_stated: bool = False
     since: datetime | None = None
     step: Length | None = None
 
-
-def read_windowing(definition: Map) -> Windowing:
-    """Return a definition's `window`, with None for a value that cannot be read."""
-    source = definition.child("window")
-    since = step = None
-    with suppress(KeyError, ValueError):  # the gate reports what cannot be read
-        since = parse_utc(source["since"])
-    with suppress(KeyError, ValueError):
-        step = Length.parse(source["step"])
-    return Windowing("window" in definition, since, step)
+    def __init__(self, definition: Map) -> None:
+        self.is_stated = "window" in definition
+        source = definition.child("window")
+        with suppress(KeyError, ValueError):
+            self.since = parse_utc(source["since"])
+        with suppress(KeyError, ValueError):
+            self.step = Length.parse(source["step"])
 
 
 def utc_now() -> datetime:

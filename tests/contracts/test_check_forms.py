@@ -17,10 +17,10 @@ from pytest_haulwork.database.sql.database import Database, connect
 from pytest_haulwork.database.tables.postgres import PostgresTable
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.contract import Requirement
-from pytest_haulwork.definitions.yamlfile import empty_map
+from pytest_haulwork.definitions.yamlfile import as_if_written, empty_map
 
 HERE = Position("contract")
-TASK = Task("shop.public.items", Path("public/items"), "haulwork", (), (), empty_map(HERE))
+TASK = Task("shop.public.items", Path("public/items"), empty_map(HERE), as_if_written({"runner": "haulwork"}, HERE))
 BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 
 texts = st.text("aA1٣é_ %'\\\n-", max_size=3)

@@ -18,7 +18,7 @@ from pytest_haulwork.database.sql.scripts import Script
 from pytest_haulwork.database.tables.postgres import PostgresTable
 from pytest_haulwork.database.warehouse.scratch import always_inserts_null
 from pytest_haulwork.definitions.project import Project
-from pytest_haulwork.definitions.task import Task, build_task
+from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.yamlfile import empty_map
 from pytest_haulwork.scenarios.madeuprow import insert_made_up_row
 
@@ -69,7 +69,7 @@ def fill_with_made_up_rows(database: Database, project: Project, table: CatalogT
 def _as_task(project: Project, table: CatalogTable) -> Task:
     """A table is reached through its task, which this one need not have."""
     folder = project.routes / "any" / table.schema / table.name
-    return build_task(f"any.{table.full_name}", folder, empty_map(Position("")), empty_map(Position("")))
+    return Task(f"any.{table.full_name}", folder, empty_map(Position("")), empty_map(Position("")))
 
 
 class MadeUpRowsCheck:

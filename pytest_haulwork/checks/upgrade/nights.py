@@ -114,7 +114,7 @@ class Night:
         wrap: Callable[[Transport], Transport] = lambda same: same,
         ignored: frozenset[str] = frozenset(),
     ) -> NightlyRun:
-        actions = [replace(one, keys=()) if isinstance(one, Shadow) else one for one in actions]
+        actions = [one.changed(keys=()) if isinstance(one, Shadow) else one for one in actions]
         try:
             with self._sandbox.hiding_requests():
                 return self._try(source, actions[: source.scenario.failing_action], wrap, ignored)

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from pytest_haulwork.core.fields import Keys
 from pytest_haulwork.core.findings import Position
-from pytest_haulwork.core.hiding import HiddenFields
 from pytest_haulwork.core.masking import LONG_ENOUGH, SHORTEST_HIDDEN, Secrets, without_scheme
 from pytest_haulwork.core.secretnames import names_a_secret
 from pytest_haulwork.core.sensitive import looks_like_a_secret, named_values
@@ -17,6 +16,10 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import Repeat, RestApi, Setting
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Tests
+
+if TYPE_CHECKING:
+    from pytest_haulwork.core.fields import Keys
+    from pytest_haulwork.core.hiding import HiddenFields
 
 _FILLED_NAME = re.compile(r"\{\{\W*(\w+)")
 _FILLED_PAIR = re.compile(r"([\w-]+)=\{\{\W*(\w+)")
@@ -102,17 +105,16 @@ def _names_filling_secrets(fetch: RestApi) -> set[str]:
     return names
 
 
-def hidden_fields_of(files: TaskFiles) -> HiddenFields:
+def hidden_fields_of(files: TaskFiles) -> "HiddenFields":
     """Return which values a task's output hides. What a dependency lists or keeps applies here too."""
-    project = files.project
+    from pytest_haulwork.core.hiding import HiddenFields
+
     listed = set(files.tests.redacted)
     kept = set(files.tests.kept)
-    for task_id in project.with_dependencies(files.task.depends):
-        theirs = _own_rule(project.files(task_id))
-        for name in project.files(task_id).task.loaded_columns:
-            if theirs.is_kept_column(name):
-                kept.add((name,))
-        listed.update(project.files(task_id).tests.redacted)
+    for other in map(files.project.files, files.project.with_dependencies(files.task.depends)):
+        theirs = HiddenFields(other.tests.redacted, other.tests.kept, _columns_by_field(other.task))
+        kept.update((name,) for name in other.task.loaded_columns if theirs.is_kept_column(name))
+        listed.update(other.tests.redacted)
     return HiddenFields(listed, kept, _columns_by_field(files.task))
 
 
@@ -122,16 +124,12 @@ def column_feeds(task: Task) -> Iterator[tuple[Feed, str]]:
         yield from _with_columns(feeds_of(task, fetch, Shape()))
 
 
-def _own_rule(files: TaskFiles) -> HiddenFields:
-    return HiddenFields(files.tests.redacted, files.tests.kept, _columns_by_field(files.task))
-
-
-def _columns_by_field(task: Task) -> dict[Keys, set[str]]:
+def _columns_by_field(task: Task) -> dict["Keys", set[str]]:
     """Return the columns that each field feeds, by its keys from the top of a reply and from the top of a record."""
     feeds = list(column_feeds(task))
     columns: dict[Keys, set[str]] = {}
     for load in task.loads:
-        feeds += _with_columns(list(load_feeds(load, (), Shape())))
+        feeds += _with_columns(load_feeds(load, (), Shape()))
         for column in load.columns:
             if column.origin == "params" and column.path:
                 columns.setdefault((column.path,), set()).add(column.name)
@@ -141,7 +139,7 @@ def _columns_by_field(task: Task) -> dict[Keys, set[str]]:
     return columns
 
 
-def _with_columns(feeds: list[Feed]) -> Iterator[tuple[Feed, str]]:
+def _with_columns(feeds: Iterable[Feed]) -> Iterator[tuple[Feed, str]]:
     for feed in feeds:
         is_condition = feed.read.optional and not feed.read.is_result
         if feed.column and feed.read.steps and not is_condition:

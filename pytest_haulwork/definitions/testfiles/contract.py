@@ -10,19 +10,11 @@ from msgspec import Struct
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
-from pytest_haulwork.definitions.actions import SqlFile, sql_files
-from pytest_haulwork.definitions.sqlnames import WrittenName, written_names
+from pytest_haulwork.definitions.actions import sql_files
+from pytest_haulwork.definitions.sqlnames import written_names
 from pytest_haulwork.definitions.yamlfile import Map, Seq
 
 Number = int | Decimal
-
-
-def _is_between(number: Number, ends: list[Number]) -> bool:
-    return min(ends) <= number <= max(ends)
-
-
-def _is_outside(number: Number, ends: list[Number]) -> bool:
-    return not _is_between(number, ends)
 
 
 COMPARISONS: dict[str, Callable[[Number, Any], bool]] = {
@@ -32,8 +24,8 @@ COMPARISONS: dict[str, Callable[[Number, Any], bool]] = {
     "mustBeGreaterOrEqualTo": operator.ge,
     "mustBeLessThan": operator.lt,
     "mustBeLessOrEqualTo": operator.le,
-    "mustBeBetween": _is_between,
-    "mustNotBeBetween": _is_outside,
+    "mustBeBetween": lambda number, ends: min(ends) <= number <= max(ends),
+    "mustNotBeBetween": lambda number, ends: not min(ends) <= number <= max(ends),
 }
 
 
@@ -126,12 +118,14 @@ class GivenSchema(Struct, frozen=True):
     where: Position
 
 
-class ResponseSchemas(Struct, frozen=True):
+class ResponseSchemas:
     """The value of `response_schema`: one schema for all restapi actions, or a list with one for each."""
 
-    schemas: tuple[GivenSchema | None, ...]
-    is_list: bool
-    where: Position
+    def __init__(self, given: Any, where: Position) -> None:
+        self.where = where
+        self.is_list = isinstance(given, Seq)
+        items = [(item, given.at(index)) for index, item in enumerate(given)] if self.is_list else [(given, where)]
+        self.schemas = [None if item is None else GivenSchema(item, at) for item, at in items]
 
     def of_fetch(self, index: int) -> GivenSchema | None:
         """Return the schema for the task's restapi action with this index, counted from 0."""
@@ -140,18 +134,23 @@ class ResponseSchemas(Struct, frozen=True):
         return self.schemas[index] if index < len(self.schemas) else None
 
 
-class Contract(Struct, frozen=True, kw_only=True):
+class Contract:
     """What a task's table and replies must satisfy in every scenario, live and in production."""
 
-    response_schema: ResponseSchemas | None = None
-    optional: tuple[WrittenName, ...] = ()
-    min_rows: RowLimit | None = None
-    max_rows: RowLimit | None = None
-    requirements: tuple[Requirement, ...] = ()  # those two, `not_null`, `unique` and `accepted_values`
-    references: tuple[Reference, ...] = ()
-    sql: tuple[SqlFile, ...] = ()
-    odcs: OdcsFile | None = None
-    fresh: Freshness | None = None
+    def __init__(self, source: Map, folder: Path) -> None:
+        given = source.get("response_schema")
+        self.response_schema = None if given is None else ResponseSchemas(given, source.at("response_schema"))
+        self.optional = written_names(source, "optional")
+        self.min_rows = _row_limit(source, "min_rows")
+        self.max_rows = _row_limit(source, "max_rows")
+        self.may_be_empty = self.min_rows is not None and self.min_rows.rows == 0
+        self.requirements = (*_row_counts(self.min_rows, self.max_rows), *_value_requirements(source))
+        self.references = tuple(_references(source.child("references")))
+        self.sql = sql_files(source, "sql", folder)
+        self.odcs = OdcsFile(folder / source["odcs"], source.at("odcs")) if "odcs" in source else None
+        fresh = source.child("fresh")
+        is_whole = "column" in fresh and "within" in fresh
+        self.fresh = Freshness(fresh["column"], fresh["within"], source.at("fresh")) if is_whole else None
 
     @property
     def has_table_checks(self) -> bool:
@@ -164,36 +163,9 @@ class Contract(Struct, frozen=True, kw_only=True):
         return bool(self.requirements or self.references or self.odcs or self.fresh)
 
     @property
-    def may_be_empty(self) -> bool:
-        """Whether `min_rows: 0` is stated."""
-        return self.min_rows is not None and self.min_rows.rows == 0
-
-    @property
     def optional_columns(self) -> set[str]:
         """The names in `optional`, as PostgreSQL sees them."""
         return {column.name for column in self.optional}
-
-
-_NO_CONTRACT = Contract()
-
-
-def read_contract(source: Map, folder: Path) -> Contract:
-    """Return the model of a checked `contract` mapping, whose files lie in `folder`."""
-    if not source:
-        return _NO_CONTRACT
-    least = _row_limit(source, "min_rows")
-    most = _row_limit(source, "max_rows")
-    return Contract(
-        response_schema=_response_schemas(source),
-        optional=written_names(source, "optional"),
-        min_rows=least,
-        max_rows=most,
-        requirements=(*_row_counts(least, most), *_value_requirements(source)),
-        references=tuple(_references(source.child("references"))),
-        sql=sql_files(source, "sql", folder),
-        odcs=OdcsFile(folder / source["odcs"], source.at("odcs")) if "odcs" in source else None,
-        fresh=_freshness(source),
-    )
 
 
 def _row_limit(source: Map, key: str) -> RowLimit | None:
@@ -239,21 +211,3 @@ def _references(listed: Map) -> Iterator[Reference]:
     for name, written in listed.items():
         task_id, _, column = written.strip().rpartition(".")
         yield Reference((name,), task_id.lower(), (column,), listed.at(name))
-
-
-def _freshness(source: Map) -> Freshness | None:
-    fresh = source.child("fresh")
-    if "column" not in fresh or "within" not in fresh:
-        return None
-    return Freshness(fresh["column"], fresh["within"], source.at("fresh"))
-
-
-def _response_schemas(source: Map) -> ResponseSchemas | None:
-    given = source.get("response_schema")
-    where = source.at("response_schema")
-    if given is None:
-        return None
-    if not isinstance(given, Seq):
-        return ResponseSchemas((GivenSchema(given, where),), is_list=False, where=where)
-    schemas = (None if item is None else GivenSchema(item, given.at(index)) for index, item in enumerate(given))
-    return ResponseSchemas(tuple(schemas), is_list=True, where=where)

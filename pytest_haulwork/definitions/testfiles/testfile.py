@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from pytest_haulwork.core.fields import Keys
 
 Params = dict[str, Any]
-
 Values = dict[str, tuple[str, ...]]  # none for a name that must be absent
 
 
@@ -46,15 +45,22 @@ class ExpectedError(Struct, frozen=True):
     source: Map
 
 
-class Expected(Struct, frozen=True, kw_only=True):
+class Expected:
     """A scenario's `expect`. What it does not state is None."""
 
-    rows: list[dict[str, Any]] | Path | None
-    row_count: int | None
-    requests: int | None
-    failed_params: list[Params] | None
-    error: ExpectedError | None
-    source: Map
+    def __init__(self, source: Map, folder: Path) -> None:
+        self.source = source
+        self.rows = _rows_or_file(source.get("rows"), folder)
+        self.row_count: int | None = source.get("row_count")
+        self.requests: int | None = source.get("requests")
+        self.failed_params: list[Params] | None = source.get("failed_params")
+        error = source.child("error")
+        match = str(error.get("match", ""))
+        self.error = ExpectedError(int(error["action"]), match, error) if "action" in error else None
+
+
+def _rows_or_file(rows: list[dict[str, Any]] | str | None, folder: Path) -> list[dict[str, Any]] | Path | None:
+    return folder / rows if isinstance(rows, str) else rows
 
 
 class QueriedParams(Struct, frozen=True):
@@ -110,20 +116,7 @@ class Scenario(Struct, frozen=True, dict=True):
 
     @cached_property
     def expected(self) -> Expected:
-        """The scenario's `expect`."""
-        expect = self.source.child("expect")
-        rows = expect.get("rows")
-        error = expect.child("error")
-        return Expected(
-            rows=self.folder / rows if isinstance(rows, str) else rows,
-            row_count=expect.get("row_count"),
-            requests=expect.get("requests"),
-            failed_params=expect.get("failed_params"),
-            error=ExpectedError(int(error["action"]), str(error.get("match", "")), error)
-            if "action" in error
-            else None,
-            source=expect,
-        )
+        return Expected(self.source.child("expect"), self.folder)
 
     @cached_property
     def has_made_up_replies(self) -> bool:
@@ -134,7 +127,6 @@ class Scenario(Struct, frozen=True, dict=True):
 
     @cached_property
     def given(self) -> tuple[Given, ...]:
-        """The items of the scenario's `given`."""
         listed = []
         for text, where in self.source.entries("given"):
             task_id, separator, scenario = text.partition("::")
@@ -154,8 +146,7 @@ class Scenario(Struct, frozen=True, dict=True):
     @property
     def source_rows(self) -> list[dict[str, Any]] | Path | None:
         """The rows that stand for the result of an export's query, or the file that holds them."""
-        rows = self.source.get("source_rows")
-        return self.folder / rows if isinstance(rows, str) else rows
+        return _rows_or_file(self.source.get("source_rows"), self.folder)
 
     @property
     def files(self) -> list[PlacedFile]:
@@ -211,65 +202,29 @@ class Scenario(Struct, frozen=True, dict=True):
         return {int(query["restapi"]): QueriedParams(query["params"], query.get("sql")) for query in listed}
 
 
-class Tests(Struct, frozen=True, dict=True):
+class Tests:
     """The model of a task's test file, together with its recording."""
 
-    source: Map
-    folder: Path
-    recording: Map | None
-    contract: Contract
+    def __init__(self, source: Map, folder: Path, recording: Map | None) -> None:
+        self.source = source
+        self.recording = recording
+        self.contract = Contract(source.child("contract"), folder)
 
-    @cached_property
-    def live(self) -> Scenario:
-        """The scenario that calls the real API."""
-        return Scenario("live", self.source.child("live"), self.folder, "live")
+        named = source.child("scenarios")
+        self.written = [Scenario(name, named.child(name), folder) for name in named]
+        self.recorded = None if recording is None else Scenario("recorded", recording, folder, "recorded")
+        self.synthetic = Scenario("synthetic", empty_map(source.at()), folder, "synthetic")
+        stated = [*self.written, self.recorded] if self.recorded else self.written
+        self.offline = stated or [self.synthetic]  # the scenarios of a plain run
 
-    @cached_property
-    def fed(self) -> Scenario:
-        """The scenario that loads the live run's saved replies again, for a task that depends on this one."""
-        return Scenario("live", self.live.source, self.folder, "fed")
-
-    @property
-    def stays_offline(self) -> bool:
-        """Whether `live.skip` keeps the task out of live runs."""
-        return bool(self.live.source.get("skip"))
-
-    @property
-    def live_methods(self) -> set[str]:
-        """The HTTP methods that a live run may send: GET, and those of `live.allow`."""
-        return {"GET", *(method.upper() for method, _ in self.live.source.entries("allow"))}
-
-    @property
-    def redacted(self) -> dict["Keys", Position]:
-        """The fields of `live.redact`."""
-        return self._fields("redact")
-
-    @property
-    def kept(self) -> dict["Keys", Position]:
-        """The fields of `live.keep`."""
-        return self._fields("keep")
-
-    @cached_property
-    def recorded(self) -> Scenario | None:
-        """The scenario that replays the recording, or None if there is no recording."""
-        return None if self.recording is None else Scenario("recorded", self.recording, self.folder, "recorded")
-
-    @cached_property
-    def written(self) -> list[Scenario]:
-        """The scenarios under `scenarios`."""
-        named = self.source.child("scenarios")
-        return [Scenario(name, named.child(name), self.folder) for name in named]
-
-    @cached_property
-    def synthetic(self) -> Scenario:
-        """The scenario whose replies are made up from the definition."""
-        return Scenario("synthetic", empty_map(self.source.at()), self.folder, "synthetic")
-
-    @cached_property
-    def offline(self) -> list[Scenario]:
-        """The scenarios of a plain run: the written and recorded ones, or else the synthetic one."""
-        scenarios = [*self.written, self.recorded] if self.recorded else self.written
-        return scenarios or [self.synthetic]
+        live = source.child("live")
+        self.live = Scenario("live", live, folder, "live")
+        # It loads the live run's saved replies again, for a task that depends on this one.
+        self.fed = Scenario("live", live, folder, "fed")
+        self.stays_offline = bool(live.get("skip"))
+        self.live_methods = {"GET", *(method.upper() for method, _ in live.entries("allow"))}
+        self.redacted = _fields(live, "redact")
+        self.kept = _fields(live, "keep")
 
     @property
     def usual(self) -> Scenario:
@@ -277,9 +232,9 @@ class Tests(Struct, frozen=True, dict=True):
         whole = [scenario for scenario in self.offline if not scenario.failing_action] or [self.synthetic]
         return next((scenario for scenario in whole if is_meant_to_pass(scenario.source)), whole[0])
 
-    def _fields(self, key: str) -> dict["Keys", Position]:
-        listed = self.live.source.entries(key)
-        return {tuple(re.sub(r'\[\*?\]|"', "", path).strip(".").split(".")): where for path, where in listed}
+
+def _fields(live: Map, key: str) -> dict["Keys", Position]:
+    return {tuple(re.sub(r'\[\*?\]|"', "", path).strip(".").split(".")): where for path, where in live.entries(key)}
 
 
 class FakeReply(Struct, frozen=True):

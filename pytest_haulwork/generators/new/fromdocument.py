@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urljoin
 
-from msgspec.structs import replace
-
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.contracts.schemas.definitioncheck import IMPLIED_HEADERS
 from pytest_haulwork.contracts.schemas.documents import Documents, Unchecked, is_url
@@ -155,7 +153,7 @@ def _document_in_project(draft: Draft, edits: Edits, api: OpenApi, location: str
 
 def _propose_load(session: Session, draft: Draft, records: FoundRecords) -> LoadProposal | None:
     with reopen_task(session, draft.project.routes, draft.task_id) as (fresh, files):
-        fetch = replace(files.task.fetches[0], records_path=records.path)
+        fetch = files.task.fetches[0].changed(records_path=records.path)
         evidence = from_schema(fresh.contracts, files, fetch, None, Evidence("", RowLevel(), RowLevel()))
     return LoadProposal(files.task, fetch, None, evidence) if evidence else None
 

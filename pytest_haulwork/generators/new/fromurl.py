@@ -67,7 +67,7 @@ class TaskFromUrl:
             return
         if paged := self._try_paging(request, reply, records):
             files, collected = paged
-        fetch = replace(files.task.fetches[0], records_path=records.path)
+        fetch = files.task.fetches[0].changed(records_path=records.path)
         evidence = from_samples({"live": values_of(collected.replies)}, files, fetch, None)
         if not evidence.records.fields:
             take_records(draft, self._edits, FoundRecords(doubt="the reply's objects hold no fields"))

@@ -6,12 +6,13 @@ from pytest_haulwork.contracts.drift.summary import unfit_types
 from pytest_haulwork.contracts.drift.values import ColumnValues, changed_meaning, new_values
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.definitions.actions import Column
-from pytest_haulwork.definitions.columns.types import column_type
-from pytest_haulwork.definitions.yamlfile import empty_map
+from pytest_haulwork.definitions.yamlfile import as_if_written
 
 
 def column(type, name="v", format=None):
-    return Column(name=name, origin="data", data=name, type=column_type(type, format), source=empty_map(Position("")))
+    return Column(
+        as_if_written({"name": name, "from": "data", "data": name, "type": type, "format": format}, Position(""))
+    )
 
 
 def same_records(type, before, after, format=None):
