@@ -9,7 +9,7 @@ from msgspec import Struct
 from pytest_haulwork.contracts.drift.summary import type_change, unfit_types
 from pytest_haulwork.contracts.schemas.documents import Unchecked
 from pytest_haulwork.contracts.schemas.fields import NUMBER_FORMATS
-from pytest_haulwork.contracts.schemas.forms import Schema, is_null, listed_values, type_of
+from pytest_haulwork.contracts.schemas.forms import is_null, listed_values, type_of
 from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
 from pytest_haulwork.contracts.schemas.sources import Contracts, Reader, readers_of
 from pytest_haulwork.core import jsontext
@@ -50,24 +50,12 @@ class _Field(Struct, frozen=True):
 
     reader: Reader
     steps: Steps
-    forms: list[Schema]  # without null
+    types: set[str]  # as `jsontext.kind_of` names them; none if the schema allows any
+    values: list[Any] | None  # those that its `enum` lists, or None if it allows others too
+    text_formats: set[str | None]
     is_nullable: bool
     is_required: bool
     takes_numerals: bool  # whether a text such as "15" may stand there
-
-    @property
-    def types(self) -> set[str]:
-        """Its types as `jsontext.kind_of` names them. There are none if the schema allows any."""
-        of_forms = [listed_values(form) or [_EXAMPLES.get(type_of(form) or "")] for form in self.forms]
-        if [None] in of_forms:
-            return set()
-        return {jsontext.kind_of(value) for values in of_forms for value in values} - {"null"}
-
-    @property
-    def values(self) -> list[Any] | None:
-        """The values that its `enum` lists, or None if it allows others too."""
-        lists = [listed_values(form) for form in self.forms]
-        return [value for values in lists for value in values or () if value is not None] if all(lists) else None
 
 
 def schema_changes(old: SchemaVersion, new: SchemaVersion, source: str) -> list[SchemaChange]:
@@ -101,20 +89,24 @@ def _fields(version: SchemaVersion, fetch: RestApi) -> dict[object, _Field]:
             holds_items = feed.column and feed.column.type.is_array and not feed.read.in_list
             steps = (*feed.steps, ITEM) if holds_items else feed.steps
             for depth in range(feed.origin_depth + 1, len(steps) + 1):
-                if field := _field(schema, reader, steps[:depth]):
-                    fields[from_openapi, reader.name, steps[feed.origin_depth : depth]] = field
+                if schema.forms_of(steps[:depth]):
+                    key = (from_openapi, reader.name, steps[feed.origin_depth : depth])
+                    fields[key] = _field(schema, reader, steps[:depth])
     return fields
 
 
-def _field(schema: ReplySchema, reader: Reader, steps: Steps) -> _Field | None:
-    forms, depth = schema.forms_at(steps)
-    if depth < len(steps):
-        return None
-    holders = [form for form in schema.forms_at(steps[:-1])[0] if not is_null(form)]
+def _field(schema: ReplySchema, reader: Reader, steps: Steps) -> _Field:
+    forms = schema.forms_of(steps)
+    filled = [form for form in forms if not is_null(form)]
+    examples = [listed_values(form) or [_EXAMPLES.get(type_of(form) or "")] for form in filled]
+    values = [value for own in examples for value in own if value is not None]
+    holders = [form for form in schema.forms_of(steps[:-1]) if not is_null(form)]
     return _Field(
         reader=reader,
         steps=steps,
-        forms=[form for form in forms if not is_null(form)],
+        types=set() if [None] in examples else set(map(jsontext.kind_of, values)),
+        values=values if all(map(listed_values, filled)) else None,
+        text_formats={form.get("format") for form in filled if type_of(form) == "string"},
         is_nullable=any(is_null(form) or schema.allows(form, None) for form in forms),
         is_required=all(steps[-1] in form.get("required", ()) for form in holders),
         takes_numerals=any(schema.allows(form, text) for form in forms for text in _NUMERALS),
@@ -124,12 +116,9 @@ def _field(schema: ReplySchema, reader: Reader, steps: Steps) -> _Field | None:
 def _changes(before: _Field, after: _Field, source: str) -> Iterator[SchemaChange]:
     reader = after.reader
     name = as_jmespath(after.steps[reader.feed.origin_depth :])
-
-    def described(change: str) -> str:
-        return f"in {source}, `{name}` {change}; it feeds {reader.name}"
-
+    subject = f"in {source}, `{name}`"
     if before.types and after.types - before.types:
-        text = described(type_change(before.types, after.types))
+        text = f"{subject} {type_change(before.types, after.types)}; it feeds {reader.name}"
         finding = rule("field-drift", reader.where, text, "adapt the column's path or type")
         yield SchemaChange(text, with_ignore_hint(finding, "if they still fit") if _is_unfit(before, after) else None)
         return
@@ -143,7 +132,7 @@ def _changes(before: _Field, after: _Field, source: str) -> Iterator[SchemaChang
     elif before.values and (added := [value for value in after.values or () if value not in before.values]):
         words.append(f"has new values ({listing(map(show, added), 8)})")
     if words:
-        yield SchemaChange(described(" and ".join(words)))
+        yield SchemaChange(f"{subject} {' and '.join(words)}; it feeds {reader.name}")
 
 
 def _is_unfit(before: _Field, after: _Field) -> bool:
@@ -167,5 +156,5 @@ def _may_be_respelled(column: Column, before: _Field, after: _Field) -> bool:
     texts = before if was_text else after
     if texts.values:
         return all(parse_number(value) is not None for value in texts.values if isinstance(value, str))
-    formats = {form.get("format") for form in texts.forms if type_of(form) == "string"}
+    formats = texts.text_formats
     return formats <= NUMBER_FORMATS.keys() or (formats == {None} and kind is TEXT and texts.takes_numerals)

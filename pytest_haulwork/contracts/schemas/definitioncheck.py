@@ -1,7 +1,7 @@
 """Checking a task's definition against its schemas: its requests, and the paths that it reads."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
 from itertools import groupby
 from typing import Any
 from urllib.parse import unquote_plus
@@ -10,14 +10,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.contracts.schemas.documents import Unchecked
-from pytest_haulwork.contracts.schemas.forms import misspelt_keywords, type_of
+from pytest_haulwork.contracts.schemas.forms import field_names, misspelt_keywords, type_of
 from pytest_haulwork.contracts.schemas.openapi import OpenApi, Operation, Parameter
 from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
-from pytest_haulwork.contracts.schemas.sources import Contracts, SchemaShape, has_moved, reader_of, readers_of
+from pytest_haulwork.contracts.schemas.sources import Contracts, has_moved, readers_of
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, Position, listing, nearest, suggest
 from pytest_haulwork.core.secretnames import names_a_secret
-from pytest_haulwork.definitions.analysis.feeds import Feed, deletion_feeds, feeds_of, paging_reads
+from pytest_haulwork.definitions.analysis.feeds import Feed
 from pytest_haulwork.definitions.expressions.paths import PathError
 from pytest_haulwork.definitions.expressions.reads import as_jmespath, missing_reads
 from pytest_haulwork.definitions.expressions.templates import TemplateError, template
@@ -68,12 +68,8 @@ def _check_openapi(contracts: Contracts, files: TaskFiles, fetch: RestApi) -> It
         save_it = "save a copy of the document, and name it in `openapi.file`"
         yield unchecked(fetch.document.where, reason, "check `openapi.url`" if fetch.document.file else save_it)
         return
-    if operation is None:
-        yield with_severity(_unknown_operation(api, fetch), fetch)
-        return
-    if operation.method != fetch.request.method:
-        message = f"`operation_id` names {operation}, but the request's method is {fetch.request.method}"
-        yield with_severity(rule("unknown-operation", fetch.request.where, message, "correct one of them"), fetch)
+    if operation is None or operation.method != fetch.request.method:
+        yield with_severity(_unknown_operation(api, operation, fetch), fetch)
         return
     if has_moved(operation, fetch, fetch.request.url.value):
         yield moved_operation(api, operation, fetch)
@@ -107,30 +103,30 @@ def _deprecated_fields(files: TaskFiles, fetch: RestApi, schema: ReplySchema, na
                 break
 
 
-def _unknown_operation(api: OpenApi, fetch: RestApi) -> Finding:
+def _unknown_operation(api: OpenApi, operation: Operation | None, fetch: RestApi) -> Finding:
     assert fetch.document
+    request = fetch.request
+    if operation:
+        message = f"`operation_id` names {operation}, but the request's method is {request.method}"
+        return rule("unknown-operation", request.where, message, "correct one of them")
     if wanted := fetch.document.operation_id:
-        ids = [operation.id for operation in api.operations if operation.id]
-        remedy = suggest(wanted, ids, "remove `operation_id`")
+        remedy = suggest(wanted, (known.id for known in api.operations if known.id), "remove `operation_id`")
     else:
-        wanted = f"{fetch.request.method} /{fetch.request.path.value.lstrip('/')}"
+        wanted = f"{request.method} /{request.path.value.lstrip('/')}"
         remedy = suggest(wanted, map(str, api.operations), "correct `path`, or name it with `openapi.operation_id`")
-    return rule("unknown-operation", fetch.request.where, f"{api.name} has no operation {wanted}", remedy)
+    return rule("unknown-operation", request.where, f"{api.name} has no operation {wanted}", remedy)
 
 
 def _check_paths(files: TaskFiles, fetch: RestApi, schema: ReplySchema) -> Iterator[Finding]:
-    feeds = feeds_of(files.task, fetch, SchemaShape(schema))
-    for _, group in groupby(feeds, lambda feed: (id(feed.load), id(feed.column))):
-        if feed := _first_lacking(list(group), schema):
-            reader = reader_of(feed, fetch)
-            yield _not_in_schema(feed, schema, reader.name, reader.where)
-    for load in files.task.loads_of(fetch):
-        lacks = [_first_lacking(reads, schema) for reads in deletion_feeds(fetch, load, SchemaShape(schema))]
-        if lacks and lacks[0] and all(lacks):
-            yield _not_in_schema(lacks[0], schema, "`deleted`", load.source.at("deleted"))
-    for mark, reads in paging_reads(fetch).items():
-        if feed := _first_lacking([Feed(read.steps, read, None) for read in reads], schema):
-            yield _not_in_schema(feed, schema, f"`{mark.key}`", mark.where)
+    """Yield `path-not-in-schema` for each key of the definition that reads a field which the schema lacks."""
+    readers = readers_of(files.task, fetch, schema)
+    for (name, where, _), own in groupby(readers, lambda reader: (reader.name, reader.where, id(reader.feed.load))):
+        choices = [[reader.feed for reader in own]]
+        if name == "`deleted`":  # it may read the record or the child
+            choices = [list(feeds) for _, feeds in groupby(choices[0], lambda feed: feed.origin_depth)]
+        lacks = [_first_lacking(feeds, schema) for feeds in choices]
+        if lacks[0] and all(lacks):
+            yield _not_in_schema(lacks[0], schema, name, where)
 
 
 def _first_lacking(feeds: list[Feed], schema: ReplySchema) -> Feed | None:
@@ -146,7 +142,7 @@ def _first_lacking(feeds: list[Feed], schema: ReplySchema) -> Feed | None:
 
 def _not_in_schema(feed: Feed, schema: ReplySchema, reader: str, where: Position) -> Finding:
     forms, depth = schema.forms_at(feed.steps)
-    fields = list(dict.fromkeys(name for form in forms for name in form.get("properties", {})))
+    fields = field_names(forms)
     lead = f"correct the path: in the schema, `{as_jmespath(feed.steps[:depth])}`"
     if match := nearest(str(feed.steps[depth]), fields):
         corrected = (*feed.steps[feed.origin_depth : depth], match, *feed.steps[depth + 1 :])
@@ -179,14 +175,19 @@ class RequestCheck:
         self._parameters = api.parameters(operation)
         self._in_query = {parameter.name: parameter for parameter in self._parameters if parameter.location == "query"}
         self._given = list(_query_of(fetch))
+        key_names = (str(setting.value) for setting in fetch.auth.settings if setting.key == "name")
+        self._key_name = next(key_names, "").lower()  # under which an API key is sent
         self._allowed: set[tuple[str, ...]] = set()
 
     def check_definition(self) -> Iterator[Finding]:
         """Yield the mismatches that the task's files alone show."""
         named = [given for given in self._given if not _is_filled(given.name)]
         for given in named:
-            if not self._is_known(given.name):
-                yield self._unknown_name(given)
+            is_known = any(parameter.takes(given.name) for parameter in self._in_query.values())
+            if not is_known and given.name not in self._api.query_credentials:
+                takes = f"it takes {listing(self._in_query, 12) or 'none'}"
+                remedy = suggest(given.name, self._in_query, f"remove it, or add it to the document: {takes}")
+                yield self._finding(given.where, f"has no query parameter `{given.name}`", remedy)
             elif given.texts and (finding := self._wrong_value(given, given.texts)):
                 yield finding
         knows_every_name = len(named) == len(self._given)
@@ -196,9 +197,10 @@ class RequestCheck:
             if parameter.is_deprecated and (where := self._sent_at(parameter)):
                 yield deprecated(where, f"{self._api.name} marks the parameter `{parameter.name}` of {self._operation}")
 
-    def check_sent(self, request: Request, is_set: Callable[[str], bool]) -> Iterator[Finding]:
+    def check_sent(self, request: Request, set_variables: Container[str]) -> Iterator[Finding]:
         """Yield the mismatches in what templates put in a request. A value with an unset variable is not checked."""
-        filled = [given for given in self._given if given.is_template and all(map(is_set, given.variables))]
+        templates = (given for given in self._given if given.is_template)
+        filled = [given for given in templates if all(name in set_variables for name in given.variables)]
         query = request.query if filled else {}
         is_our_url = not (self._fetch.paging and self._fetch.paging.follows_urls)  # else the API may have made it
         for given in filled:
@@ -209,13 +211,10 @@ class RequestCheck:
             elif parameter and parameter.is_required and is_our_url:
                 yield self._missing_parameter(parameter, given.where)
 
-    def _is_known(self, name: str) -> bool:
-        return name in self._api.query_credentials or any(known.takes(name) for known in self._in_query.values())
-
     def _sent_at(self, parameter: Parameter) -> Position | None:
         """Return the line that sends a parameter, or None if the task does not send it."""
         request = self._fetch.request
-        if parameter.location == "path" or parameter.name.lower() == _key_name(self._fetch).lower():
+        if parameter.location == "path" or parameter.name.lower() == self._key_name:
             return request.where
         if parameter.location == "header":
             return {header.key.lower(): header.where for header in request.headers}.get(parameter.name.lower())
@@ -228,17 +227,12 @@ class RequestCheck:
             return True
         if fetch.auth.method != "none" and names_a_secret(parameter.name):
             return True  # some documents list the credential as a parameter, wherever it may go
-        if fetch.auth.method == "api_key" and parameter.name.lower() == _key_name(fetch).lower():
+        if fetch.auth.method == "api_key" and parameter.name.lower() == self._key_name:
             return True
         if parameter.location == "header":
             headers = (header.key.lower() for header in fetch.request.headers)
             return parameter.name.lower() in (*IMPLIED_HEADERS, *headers)
         return any(parameter.takes(given.name) for given in self._given)
-
-    def _unknown_name(self, given: _QueryName) -> Finding:
-        takes = f"it takes {listing(self._in_query, 12)}" if self._in_query else "it takes none"
-        remedy = suggest(given.name, self._in_query, f"remove it, or add it to the document: {takes}")
-        return self._finding(given.where, f"has no query parameter `{given.name}`", remedy)
 
     def _wrong_value(self, given: _QueryName, texts: list[str]) -> Finding | None:
         parameter = self._in_query.get(given.name)
@@ -247,9 +241,8 @@ class RequestCheck:
         if (reason := parameter.reason_to_refuse(texts)) is None:
             self._allowed.add((given.name, *texts))
             return None
-        return self._finding(
-            given.where, f"does not allow this `{given.name}`: {reason}", "correct the value, or the document"
-        )
+        says = f"does not allow this `{given.name}`: {reason}"
+        return self._finding(given.where, says, "correct the value, or the document")
 
     def _missing_parameter(self, parameter: Parameter, where: Position) -> Finding:
         if parameter.location == "header":
@@ -259,10 +252,6 @@ class RequestCheck:
     def _finding(self, where: Position, says: str, remedy: str) -> Finding:
         message = f"in {self._api.name}, {self._operation} {says}"
         return with_severity(rule("request-mismatch", where, message, remedy), self._fetch)
-
-
-def _key_name(fetch: RestApi) -> str:
-    return next((str(setting.value) for setting in fetch.auth.settings if setting.key == "name"), "")
 
 
 def _query_of(fetch: RestApi) -> Iterator[_QueryName]:
@@ -289,14 +278,10 @@ def _query_of(fetch: RestApi) -> Iterator[_QueryName]:
 def _pairs_in(query: str, setting: Setting) -> Iterator[_QueryName]:
     by_name: dict[str, list[str]] = {}
     for pair in filter(None, query.split("&")):
-        name, _, text = pair.partition("=")
-        by_name.setdefault(name, []).append(text)
+        name, value = (text if _is_filled(text) else unquote_plus(text) for text in pair.partition("=")[::2])
+        by_name.setdefault(name, []).append(value)
     for name, texts in by_name.items():
-        yield _query_name(_decode(name), list(map(_decode, texts)), setting.where, setting)
-
-
-def _decode(text: str) -> str:
-    return text if _is_filled(text) else unquote_plus(text)
+        yield _query_name(name, texts, setting.where, setting)
 
 
 def _is_filled(text: str) -> bool:
@@ -334,5 +319,4 @@ def moved_operation(api: OpenApi, operation: Operation, fetch: RestApi) -> Findi
 def unchecked(
     where: Position, reason: object, remedy: str = "save the document and the files that it refers to in the project"
 ) -> Finding:
-    """Return the warning that replies are not fully checked, and why."""
     return rule("unchecked", where, f"replies are not fully checked: {reason}", remedy)

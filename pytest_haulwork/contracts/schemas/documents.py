@@ -3,13 +3,15 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
+from pytest_haulwork.contracts.schemas.forms import subschemas
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, short_path, suggest
 from pytest_haulwork.core.masking import Secrets, excerpt
@@ -29,7 +31,6 @@ class Unchecked(Exception):
 
 
 def is_url(location: str) -> bool:
-    """Return whether a location is a web address, and not a file."""
     return location.startswith(("http://", "https://"))
 
 
@@ -130,7 +131,6 @@ class References:
         self._documents = documents
         self._named_at = named_at
         self._asked_at = named_at
-        self._root_resolver: Any = None
         self._followed: dict[tuple[ReferenceScope, str], tuple[Any, ReferenceScope]] = {}
         self._published: dict[str, str] = {}  # an `$id` that is a URL, and the file that has it
         self._note_id(root, location)
@@ -160,10 +160,9 @@ class References:
         """Return the scope of a schema that stands directly in another. An `$id` starts a new one."""
         if not (isinstance(node, dict) and ("$id" in node or "id" in node)):
             return scope
-        from pytest_haulwork.contracts.schemas.registry import resource
-
         draft = draft_of(node, scope.draft)
-        return ReferenceScope(draft, self._resolver(scope).in_subresource(resource(node, draft)))
+        resource = _specification(draft).create_resource(node)
+        return ReferenceScope(draft, (scope.resolver or self._root_resolver).in_subresource(resource))
 
     def position(self, node: Any) -> Position:
         """Return the line of a node's `$ref`, or else the line that names the document."""
@@ -172,14 +171,13 @@ class References:
         return self._named_at
 
     def document(self, uri: str) -> Any:
-        """Return the document at an absolute address."""
         if uri == self.uri:
             return self.root
         if urlsplit(uri).hostname == "json-schema.org":
-            from pytest_haulwork.contracts.schemas.registry import meta_schema
+            from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
 
-            if published := meta_schema(uri):
-                return published
+            if uri in REGISTRY:
+                return REGISTRY.contents(uri)
         if is_url(uri):
             location = self._local_copy(uri) or uri
         elif uri.startswith("file:") and not is_url(self.uri):
@@ -193,34 +191,37 @@ class References:
         return document
 
     def _look_up(self, reference: str, scope: ReferenceScope) -> tuple[Any, ReferenceScope] | None:
-        from pytest_haulwork.contracts.schemas.registry import LOOKUP_ERRORS, resource
+        from referencing.exceptions import Unresolvable
 
         address, _, fragment = reference.partition("#")
         if address and fragment:
             _, scope = self.follow(address, scope, self._asked_at)
             reference = f"#{fragment}"
         try:
-            found = self._resolver(scope).lookup(reference)
-        except LOOKUP_ERRORS as error:
+            found = (scope.resolver or self._root_resolver).lookup(reference)
+        except (Unresolvable, ValueError, TypeError, AttributeError) as error:  # the last three: it leads into a scalar
             _raise_own_cause(error)
             return None
         draft = draft_of(found.contents, scope.draft)
-        target = resource(found.contents, draft)
+        target = _specification(draft).create_resource(found.contents)
         # A document that was found by its location still answers to its `$id`.
         is_renamed = not fragment and urlsplit(target.id() or "").scheme
         resolver = found.resolver.in_subresource(target) if is_renamed else found.resolver
         return found.contents, ReferenceScope(draft, resolver)
 
-    def _resolver(self, scope: ReferenceScope) -> Any:
-        if scope.resolver is None and self._root_resolver is None:
-            from pytest_haulwork.contracts.schemas.registry import root_resolver
+    @cached_property
+    def _root_resolver(self) -> Any:
+        from referencing import Registry  # importing it takes time, so few runs do
 
-            self._root_resolver = root_resolver(self.uri, self.root, self.scope.draft, self._with_draft)
-        return scope.resolver or self._root_resolver
+        def retrieve(uri: str) -> Any:
+            document = self.document(uri)
+            return _specification(draft_of(document, self.scope.draft)).create_resource(document)
 
-    def _with_draft(self, uri: str) -> tuple[Any, int]:
-        document = self.document(uri)
-        return document, draft_of(document, self.scope.draft)
+        root = _specification(self.scope.draft).create_resource(self.root)
+        registry = Registry(retrieve=retrieve).with_resource(self.uri, root)  # type: ignore[call-arg]
+        if root.id():  # else the library would search for that name on each lookup
+            registry = registry.crawl()
+        return registry.resolver(self.uri).in_subresource(root)
 
     def _note_id(self, document: Any, location: str) -> None:
         name = document.get("$id", document.get("id")) if isinstance(document, dict) else None
@@ -246,3 +247,30 @@ def _raise_own_cause(error: BaseException | None) -> None:
         if isinstance(error, Fault | Unchecked):
             raise error from None
         error = error.__cause__
+
+
+@cache
+def _specification(draft: int) -> Any:
+    """Return a draft's rules for ids and anchors. The library's own fail on mixed drafts, as in OpenAPI."""
+    from referencing import Anchor, Specification
+
+    def written_id(node: Any) -> str:
+        if not isinstance(node, dict) or (draft <= 7 and "$ref" in node):
+            return ""
+        written = node.get("id" if draft <= 4 else "$id")
+        return written if isinstance(written, str) else ""
+
+    def anchors_in(specification: Any, node: Any) -> Iterator[Any]:
+        if not isinstance(node, dict):
+            return
+        for name in (node.get("$anchor"), node.get("$dynamicAnchor"), written_id(node).partition("#")[2]):
+            if name and isinstance(name, str):
+                yield Anchor(name=name, resource=specification.create_resource(node))  # type: ignore[call-arg]
+
+    return Specification(  # type: ignore[call-arg]
+        name=f"lenient draft {draft}",
+        id_of=lambda node: written_id(node) if written_id(node).partition("#")[0] else None,
+        subresources_of=subschemas,
+        anchors_in=anchors_in,
+        maybe_in_subresource=lambda segments, resolver, subresource: resolver.in_subresource(subresource),
+    )

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_haulwork.contracts.schemas.forms import Schema, is_null, listed_values, type_of
+from pytest_haulwork.contracts.schemas.forms import Schema, field_names, is_null, listed_values, type_of
 from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
 from pytest_haulwork.definitions.columns.moments import read_moment
 from pytest_haulwork.definitions.expressions.reads import Steps, as_jmespath
@@ -57,11 +57,9 @@ class RecordField(Struct, frozen=True, kw_only=True):
 
     @property
     def is_scalar(self) -> bool:
-        """Whether the field holds a single value, and neither an object nor a list."""
         return self.type != "jsonb" and not self.type.endswith("[]")
 
     def with_inner_fields(self) -> Iterator["RecordField"]:
-        """Yield this field and all the fields inside it."""
         yield self
         for field in self.fields:
             yield from field.with_inner_fields()
@@ -94,116 +92,88 @@ def field_of_values(keys: Steps, seen: list[Any]) -> RecordField:
     return RecordField(keys=keys, type=_common_type(set(map(_type_of_value, values))))
 
 
-def fields_in_schema(schema: ReplySchema, steps: Steps) -> tuple[RecordField, ...]:
-    """Return the fields that a schema gives the records at a path."""
-    forms, depth = schema.forms_at(steps)
-    objects = [form for form in forms if type_of(form) == "object"] if depth == len(steps) else []
-    return _SchemaReader(schema, steps).fields_of(objects, RecordField(keys=(), type="jsonb", is_promised=True), [])
-
-
-def pair_in_schema(schema: ReplySchema, to_map: Steps) -> tuple[RecordField, ...]:
-    """Return the key and the value of the pairs that `items` makes of the schema's map at a path."""
-    maps, _ = schema.forms_at(to_map)
-    entry = next((name for form in maps for name in form.get("properties", {})), "any key")
-    forms, depth = schema.forms_at((*to_map, entry))
-    if depth <= len(to_map):
-        return ()
-    value = _SchemaReader(schema, (*to_map, entry)).field((), forms, is_required=True, above=[])
-    return RecordField(keys=(0,), type="text", is_promised=True), _with_prefix(value, (1,))
-
-
 def pair_in_values(pairs: list[Any]) -> tuple[RecordField, ...]:
     """Return the key and the value of the pairs that `items` has made of a map."""
     return RecordField(keys=(0,), type="text"), field_of_values((1,), [value for _, value in pairs])
 
 
-def _as_optional(field: RecordField) -> RecordField:
-    return replace(field, may_be_absent=True, fields=tuple(map(_as_optional, field.fields)))
+def fields_in_schema(schema: ReplySchema, steps: Steps) -> tuple[RecordField, ...]:
+    """Return the fields that a schema gives the records at a path."""
+    objects = [form for form in schema.forms_of(steps) if type_of(form) == "object"]
+    return _inner_fields(schema, steps, objects, RecordField(keys=(), type="jsonb", is_promised=True), above=[])
 
 
-def _with_prefix(field: RecordField, start: Steps) -> RecordField:
-    return replace(
-        field, keys=(*start, *field.keys), fields=tuple(_with_prefix(inner, start) for inner in field.fields)
-    )
+def pair_in_schema(schema: ReplySchema, to_map: Steps) -> tuple[RecordField, ...]:
+    """Return the key and the value of the pairs that `items` makes of the schema's map at a path."""
+    to_value = (*to_map, next(iter(field_names(schema.forms_of(to_map))), "any key"))
+    if not schema.forms_of(to_value):
+        return ()
+    value = _described(schema, to_value, RecordField(keys=(1,), type="", is_promised=True), above=[])
+    return RecordField(keys=(0,), type="text", is_promised=True), value
 
 
-class _SchemaReader:
-    """Reads the fields of the records at one path of a schema."""
-
-    def __init__(self, schema: ReplySchema, record: Steps) -> None:
-        self._schema = schema
-        self._record = record
-
-    def fields_of(self, objects: list[Schema], holder: RecordField, above: list[set[str]]) -> tuple[RecordField, ...]:
-        """Return the fields of some object forms. `above` has the field names of each object on the way here."""
-        names = _names_in(objects)
-        fields = []
-        for name in names:
+def _inner_fields(
+    schema: ReplySchema, steps: Steps, objects: list[Schema], holder: RecordField, above: list[set[str]]
+) -> tuple[RecordField, ...]:
+    """Return the fields of the object forms at `steps`. `above` has the field names of each object on the way here."""
+    names = field_names(objects)
+    fields = []
+    for name in names:
+        forms = schema.forms_of((*steps, name))
+        if forms and not any(form.get("writeOnly") for form in forms):
             is_required = all(name in form.get("required", []) for form in objects)
-            keys = (*holder.keys, name)
-            forms, depth = self._schema.forms_at((*self._record, *keys))
-            is_sent = depth == len(self._record) + len(keys) and not any(form.get("writeOnly") for form in forms)
-            if is_sent:
-                field = self.field(
-                    keys, forms, is_required=holder.is_promised and is_required, above=[*above, set(names)]
-                )
-                fields.append(field if is_required else _as_optional(field))
-        return tuple(fields)
-
-    def field(self, keys: Steps, forms: list[Schema], *, is_required: bool, above: list[set[str]]) -> RecordField:
-        is_promised = is_required and not any(self._schema.allows(form, None) for form in forms)
-        forms = [form for form in forms if not is_null(form)]
-        types = set(map(type_of, forms))
-        if types == {"array"}:
-            items = [form for form in self._schema.forms_at((*self._record, *keys, 0))[0] if not is_null(form)]
-            has_objects = any(type_of(form) == "object" for form in items)
-            item_type = _list_of(set(map(self._type_of, items)))
-            return RecordField(keys=keys, type=item_type, is_promised=is_promised, lists_objects=has_objects)
-        field = RecordField(keys=keys, type=_common_type(set(map(self._type_of, forms))), is_promised=is_promised)
-        if types != {"object"} or len(keys) > _MAX_DEPTH:
-            return field
-        is_recursive = set(_names_in(forms)) in above
-        return replace(field, is_recursive=is_recursive, fields=self.fields_of(forms, field, above))
-
-    def _type_of(self, form: Schema) -> str:
-        if type_of(form) == "string" and "pattern" in form and "format" not in form:  # as Pydantic describes a Decimal
-            takes_numbers = all(self._schema.allows(form, text) for text in ("1", "1.5"))
-            if takes_numbers and not any(self._schema.allows(form, text) for text in _NO_NUMBERS):
-                return "decimal"
-        return _type_of_form(form)
+            field = RecordField(
+                keys=(*holder.keys, name),
+                type="",
+                is_promised=holder.is_promised and is_required,
+                may_be_absent=holder.may_be_absent or not is_required,
+            )
+            fields.append(_described(schema, (*steps, name), field, [*above, set(names)]))
+    return tuple(fields)
 
 
-def _names_in(objects: list[Schema]) -> list[str]:
-    return list(dict.fromkeys(name for form in objects for name in form.get("properties", {})))
+def _described(schema: ReplySchema, steps: Steps, field: RecordField, above: list[set[str]]) -> RecordField:
+    """Return a field with what its own schema adds: its type, its inner fields, and whether it may be null."""
+    forms = schema.forms_of(steps)
+    if field.is_promised and any(schema.allows(form, None) for form in forms):
+        field = replace(field, is_promised=False)
+    forms = [form for form in forms if not is_null(form)]
+    types = set(map(type_of, forms))
+    if types == {"array"}:
+        items = [form for form in schema.forms_at((*steps, 0))[0] if not is_null(form)]
+        item_type = _list_of({_type_of_form(schema, form) for form in items})
+        return replace(field, type=item_type, lists_objects=any(type_of(form) == "object" for form in items))
+    field = replace(field, type=_common_type({_type_of_form(schema, form) for form in forms}))
+    if types != {"object"} or len(above) > _MAX_DEPTH:
+        return field
+    is_recursive = set(field_names(forms)) in above
+    return replace(field, is_recursive=is_recursive, fields=_inner_fields(schema, steps, forms, field, above))
 
 
-def _type_of_form(form: Schema) -> str:
+def _type_of_form(schema: ReplySchema, form: Schema) -> str:
     kind = type_of(form)
     if kind is None and (values := listed_values(form)):
         return _common_type({_type_of_value(value) for value in values if value is not None})
+    if kind == "string" and "pattern" in form and "format" not in form:  # as Pydantic describes a Decimal
+        takes_numbers = all(schema.allows(form, text) for text in ("1", "1.5"))
+        return "decimal" if takes_numbers and not any(schema.allows(form, text) for text in _NO_NUMBERS) else "text"
     if kind == "string":
         return _BY_STRING_FORMAT.get(form.get("format", ""), "text")
     is_huge = max(abs(form.get("maximum", 0)), abs(form.get("minimum", 0))) > 2**63 or form.get("format") == "uint64"
-    if kind == "integer" and is_huge:
-        return "decimal"
-    return _BY_JSON_TYPE.get(kind or "", "jsonb")
+    return "decimal" if kind == "integer" and is_huge else _BY_JSON_TYPE.get(kind or "", "jsonb")
 
 
 def _type_of_value(value: Any) -> str:
-    if isinstance(value, str):
-        return _type_of_text(value)
     if type(value) is int and abs(value) >= 2**63:
         return "decimal"
-    return _BY_PYTHON_TYPE.get(type(value), "jsonb")
-
-
-def _type_of_text(text: str) -> str:
-    if _UUID.fullmatch(text):
+    if not isinstance(value, str):
+        return _BY_PYTHON_TYPE.get(type(value), "jsonb")
+    if _UUID.fullmatch(value):
         return "uuid"
-    reading = read_moment(text) if text[4:5] == "-" else None
+    reading = read_moment(value) if value[4:5] == "-" else None
     if reading is None:
         return "text"
-    if len(text) == len("2026-01-01"):
+    if len(value) == len("2026-01-01"):
         return "date"
     return "timestamp" if reading.offset is None else "timestamptz"
 

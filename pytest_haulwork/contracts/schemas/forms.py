@@ -36,8 +36,7 @@ _OTHERS = frozenset(
     | {"readOnly", "deprecated", "nullable", "discriminator"}
 )
 
-MAX_FORMS = 24
-
+_MAX_FORMS = 24
 _MAX_NESTING = 12
 _TIGHTER = {
     **dict.fromkeys(["minimum", "exclusiveMinimum", "minLength", "minItems"], max),
@@ -60,14 +59,8 @@ def mapping_at(node: Any, key: str) -> dict[str, Any]:
 
 
 def list_at(node: Any, key: str) -> list[Any]:
-    """Return the list under a key. Anything else counts as empty."""
     value = node.get(key) if isinstance(node, dict) else None
     return value if isinstance(value, list) else []
-
-
-def reference_in(node: Schema) -> str | None:
-    """Return the target of a schema's `$ref`, `$dynamicRef` or `$recursiveRef`, or None."""
-    return next((node[key] for key in REFERENCES if isinstance(node.get(key), str)), None)
 
 
 def subschemas(node: Any) -> Iterator[Schema]:
@@ -124,16 +117,13 @@ class Flattener:
         if not isinstance(part, dict) or depth > _MAX_NESTING:
             return [{}]
         if id(part) not in self._known:
-            self._known[id(part)] = part, self._flatten(part, depth + 1)
+            forms: list[Schema] = [{}]
+            for factor in self._factors(part, depth + 1):
+                merged = (_merge_forms(form, other) for form in forms for other in factor)
+                possible = (form for form in merged if form is not None)
+                forms = limit_forms(list(islice(possible, _MAX_FORMS**2)))
+            self._known[id(part)] = part, forms
         return self._known[id(part)][1]
-
-    def _flatten(self, part: Schema, depth: int) -> list[Schema]:
-        forms: list[Schema] = [{}]
-        for factor in self._factors(part, depth):
-            merged = (_merge_forms(form, other) for form in forms for other in factor)
-            possible = (form for form in merged if form is not None)
-            forms = limit_forms(list(islice(possible, MAX_FORMS**2)))
-        return forms
 
     def _factors(self, part: Schema, depth: int) -> list[list[Schema]]:
         """Return the lists of forms that a part combines. A value must fit one form of each list."""
@@ -141,9 +131,7 @@ class Flattener:
         if "$ref" in part:
             factors.append(self.forms(self._definitions[definition_name(part)], depth))
         factors += [self.forms(member, depth) for member in part.get("allOf", [])]
-        for key in ("anyOf", "oneOf"):
-            if key in part:
-                factors.append(self._any_of(part[key], depth))
+        factors += [self._any_of(part[key], depth) for key in ("anyOf", "oneOf") if key in part]
         if part.get("if") == {"type": "null"} and "then" not in part:
             factors.append([*self.forms(part.get("else"), depth), {"type": "null"}])
         elif "if" in part:
@@ -165,10 +153,10 @@ class Flattener:
 
 
 def limit_forms(forms: list[Schema]) -> list[Schema]:
-    """Return at most MAX_FORMS forms, and null if it is among them, since it decides whether a value is promised."""
+    """Return the first forms, and null if it is among them, since it decides whether a value is promised."""
     nulls = [form for form in forms if is_null(form)]
     others = [form for form in forms if not is_null(form)]
-    return others[:MAX_FORMS] + nulls[:1]
+    return others[:_MAX_FORMS] + nulls[:1]
 
 
 def definition_name(part: Schema) -> str:
@@ -177,12 +165,10 @@ def definition_name(part: Schema) -> str:
 
 
 def is_null(form: Schema) -> bool:
-    """Return whether a form allows only null."""
     return form.get("type") == "null"
 
 
 def listed_values(form: Schema) -> list[Any] | None:
-    """Return the values that a form's `const` or `enum` lists, or None."""
     return [form["const"]] if "const" in form else form.get("enum")
 
 
@@ -190,6 +176,10 @@ def type_of(form: Schema) -> str | None:
     """Return the type that a form states or that its keywords imply, or None."""
     implied = (name for key, name in _IMPLIED_TYPES.items() if key in form)
     return form.get("type") or next(implied, None)
+
+
+def field_names(forms: list[Schema]) -> list[str]:
+    return list(dict.fromkeys(name for form in forms for name in form.get("properties", {})))
 
 
 def part_of(form: Schema, step: str | int) -> Any:

@@ -29,7 +29,6 @@ _MAX_READINGS = 64
 
 _METHODS = ("get", "post", "put", "patch", "delete")
 _SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|", "ssv": " ", "tsv": "\t", "pipes": "|"}
-
 _USUAL_ORDER = ("application/json", "json", "application/*", "*/*")
 
 
@@ -50,7 +49,7 @@ class Parameter(Struct, frozen=True):
         """Return whether a name in a query belongs to this parameter, as `filter[id]` does to `filter`."""
         if name == self.name or name.startswith(f"{self.name}["):
             return True
-        objects = (form for form in self.schema.forms_at(())[0] if type_of(form) == "object")
+        objects = (form for form in self.schema.forms_of() if type_of(form) == "object")
         return self.is_spread and any(part_of(form, name) is not False for form in objects)
 
     def reason_to_refuse(self, texts: list[str]) -> str | None:
@@ -60,7 +59,7 @@ class Parameter(Struct, frozen=True):
         """
         if self.may_be_empty and texts == [""]:
             return None
-        types = {type_of(form) for form in self.schema.forms_at(())[0]}
+        types = {type_of(form) for form in self.schema.forms_of()}
         if "object" in types:  # these have too many spellings to judge
             return None
         readings = self._as_lists(texts) if "array" in types else []
@@ -74,7 +73,7 @@ class Parameter(Struct, frozen=True):
 
     def _wrong_moment(self, text: str) -> str | None:
         """Object to a day for a time or the reverse, the usual slip with a window. No other `format` is checked."""
-        formats = {form.get("format") for form in self.schema.forms_at(())[0] if not is_null(form)}
+        formats = {form.get("format") for form in self.schema.forms_of() if not is_null(form)}
         if len(formats) != 1 or not formats <= {"date", "date-time"}:
             return None
         wanted = formats.pop()
@@ -83,18 +82,18 @@ class Parameter(Struct, frozen=True):
         return None if is_right else f"{show(text)} is not a {wanted}"
 
     def _as_lists(self, texts: list[str]) -> list[Any]:
+        forms, _ = self.schema.forms_at((0,))
+
+        def item_readings(text: str) -> list[Any]:
+            allowed = [one for one in _readings(text) if any(self.schema.allows(form, one) for form in forms)]
+            return allowed[:1] or _readings(text)
+
         # Servers differ from their documents on whether a name is repeated or its values are joined.
         split = [item for text in texts for item in text.split(self.separator or ",")]
         lists: list[Any] = []
         for items in (split, texts):
-            choices = [self._item_readings(item) for item in items]
-            lists += map(list, islice(product(*choices), _MAX_READINGS))
+            lists += map(list, islice(product(*map(item_readings, items)), _MAX_READINGS))
         return lists
-
-    def _item_readings(self, text: str) -> list[Any]:
-        forms, _ = self.schema.forms_at((0,))
-        allowed = [reading for reading in _readings(text) if any(self.schema.allows(form, reading) for form in forms)]
-        return allowed[:1] or _readings(text)
 
 
 def _readings(text: str) -> list[Any]:
@@ -112,6 +111,7 @@ class Operation(Struct, frozen=True, eq=False):
     method: str
     path: str
     spellings: tuple[str, ...]  # the path behind each server's base path, and alone
+    servers: list[dict[str, Any]]
     node: dict[str, Any]
     path_item: dict[str, Any]
     scope: ReferenceScope
@@ -121,7 +121,6 @@ class Operation(Struct, frozen=True, eq=False):
 
     @property
     def id(self) -> str | None:
-        """The operation's `operationId`, or None."""
         return str(self.node["operationId"]) if "operationId" in self.node else None
 
     @property
@@ -138,7 +137,6 @@ class Operation(Struct, frozen=True, eq=False):
 
 
 def is_openapi(document: Any) -> bool:
-    """Return whether a document is OpenAPI or Swagger, and not a plain schema."""
     return isinstance(document, dict) and bool(document.keys() & {"openapi", "swagger"})
 
 
@@ -160,6 +158,11 @@ class OpenApi:
         self._schemas: dict[int, tuple[Any, ReplySchema]] = {}  # keeps the node, so that its id stays its own
         self._parameters: dict[Operation, list[Parameter]] = {}
         self._finders: dict[str, PathFinder[Operation]] = {}
+        components = mapping_at(self.document, "components")
+        schemes = mapping_at(self.document, "securityDefinitions") | mapping_at(components, "securitySchemes")
+        self._security_schemes = {name: node for name, node in schemes.items() if isinstance(node, dict)}
+        in_query = [node for node in self._security_schemes.values() if node.get("in") == "query"]
+        self.query_credentials = {str(node.get("name")) for node in in_query}  # any operation may get these API keys
 
     @cached_property
     def operations(self) -> list[Operation]:
@@ -171,21 +174,9 @@ class OpenApi:
             except Unchecked:
                 continue
             for method in _METHODS:
-                if isinstance(item, dict) and isinstance(node := item.get(method), dict):
-                    spellings = tuple(base + path for base in (*self._bases(node, item), ""))
-                    operations.append(Operation(method.upper(), path, spellings, node, item, scope))
+                if isinstance(item, dict) and isinstance(item.get(method), dict):
+                    operations.append(self._operation(method, path, item, scope))
         return operations
-
-    @cached_property
-    def query_credentials(self) -> set[str]:
-        """The query parameters in which any operation may get an API key."""
-        return {str(node.get("name")) for node in self._security_schemes.values() if node.get("in") == "query"}
-
-    @cached_property
-    def _security_schemes(self) -> dict[str, dict[str, Any]]:
-        components = mapping_at(self.document, "components")
-        schemes = mapping_at(self.document, "securityDefinitions") | mapping_at(components, "securitySchemes")
-        return {name: node for name, node in schemes.items() if isinstance(node, dict)}
 
     @cached_property
     def usual_prefixes(self) -> list[str]:
@@ -207,10 +198,6 @@ class OpenApi:
             return self._yaml_text
         return msgspec.json.format(jsontext.dumps(self.document), indent=1).decode() + "\n"
 
-    def by_id(self, operation_id: str) -> Operation | None:
-        """Return the operation with this `operationId`, or None."""
-        return next((found for found in self.operations if found.id == operation_id), None)
-
     def find(self, method: str, base: str, path: str) -> Operation | None:
         """Return the operation that fits a request best, or None.
 
@@ -228,12 +215,7 @@ class OpenApi:
             scheme = "http" if "http" in schemes and "https" not in schemes else "https"
             origin = f"{scheme}://{self.document['host']}" if "host" in self.document else ""
             return origin + str(self.document.get("basePath", ""))
-        for server in self._servers(operation.node, operation.path_item):
-            url = str(server.get("url", ""))
-            for name in mapping_at(server, "variables"):
-                url = url.replace(f"{{{name}}}", str(mapping_at(server["variables"], name).get("default", "")))
-            return url
-        return ""
+        return _server_url(operation.servers[0]) if operation.servers else ""
 
     def security_of(self, operation: Operation) -> list[dict[str, Any]]:
         """Return the security schemes of which the operation needs one. There are none if it needs no credentials."""
@@ -282,6 +264,14 @@ class OpenApi:
             self._parameters[operation] = list(by_location.values())
         return self._parameters[operation]
 
+    def _operation(self, method: str, path: str, item: dict[str, Any], scope: ReferenceScope) -> Operation:
+        node = item[method]
+        listed = list_at(node, "servers") or list_at(item, "servers") or list_at(self.document, "servers")
+        servers = [server for server in listed if isinstance(server, dict)]
+        bases = [re.sub(r"^[^/]*//[^/]*", "", _server_url(server, keeps_segments=True)) for server in servers]
+        spellings = [base.rstrip("/") + path for base in bases or [str(self.document.get("basePath", ""))]]
+        return Operation(method.upper(), path, (*spellings, path), servers, node, item, scope)
+
     def _parameter(self, node: dict[str, Any], scope: ReferenceScope) -> Parameter:
         style = str(node.get("style", node.get("collectionFormat", "form")))
         try:
@@ -308,15 +298,6 @@ class OpenApi:
             self._schemas[id(node)] = node, ReplySchema(bundle, self._references.position(node))
         return self._schemas[id(node)][1]
 
-    def _servers(self, *holders: dict[str, Any]) -> list[dict[str, Any]]:
-        listed = (list_at(holder, "servers") for holder in (*holders, self.document))
-        servers: list[Any] = next(filter(None, listed), [])
-        return [server for server in servers if isinstance(server, dict)]
-
-    def _bases(self, *holders: dict[str, Any]) -> list[str]:
-        urls = list(map(_server_path, self._servers(*holders)))
-        return [url.rstrip("/") for url in urls or [str(self.document.get("basePath", ""))]]
-
 
 def _addresses_under(keyword: str, node: Any) -> Iterator[str]:
     """Yield the address in each `$ref` or `$id`, without its fragment. Those in examples are only data."""
@@ -330,19 +311,18 @@ def _addresses_under(keyword: str, node: Any) -> Iterator[str]:
             yield from _addresses_under(keyword, node[key])
 
 
-def _server_path(server: dict[str, Any]) -> str:
-    """Return the path of a server's URL. A variable that stands for one segment stays a template."""
+def _server_url(server: dict[str, Any], *, keeps_segments: bool = False) -> str:
+    """Return a server's URL with its defaults. With `keeps_segments`, a variable for one segment stays a template."""
     url = str(server.get("url", ""))
-    for name, variable in mapping_at(server, "variables").items():
-        default = str(variable.get("default", "")) if isinstance(variable, dict) else ""
+    for name in mapping_at(server, "variables"):
+        default = str(mapping_at(server["variables"], name).get("default", ""))
         is_segment = f"/{{{name}}}" in url and f"//{{{name}}}" not in url and "/" not in default
-        if not is_segment:
+        if not (is_segment and keeps_segments):
             url = url.replace(f"{{{name}}}", default)
-    return re.sub(r"^[^/]*//[^/]*", "", url)
+    return url
 
 
 def url_path(url: str) -> str:
-    """Return the path of a URL, or an empty text if the URL is invalid."""
     try:
         return urlsplit(url).path
     except ValueError:
@@ -355,6 +335,7 @@ class _MediaType(Struct, frozen=True):
     name: str
     parameters: dict[str, str]  # without those that choose no schema
     quality: float
+    rank: int  # in _USUAL_ORDER, or beyond it for a type that is not JSON
 
     def agreement(self, other: "_MediaType") -> int:
         """Return 0 if the two types differ, and else 1 plus the number of parameters that they share."""
@@ -377,17 +358,12 @@ def _best_media_type(listed: Iterable[str], content_type: str, accept: str) -> s
         wishes = [(wish.quality, media.agreement(wish)) for wish in asked if media.agreement(wish)]
         quality, as_asked = max(wishes, default=(0, 0))
         as_sent = media.agreement(sent)
-        return quality > 0, as_sent, quality, as_asked, -_usual_rank(media), -len(media.parameters)
+        return quality > 0, as_sent, quality, as_asked, -media.rank, -len(media.parameters)
 
     if (sent_format := format_of(content_type)) != "json":
         return max((text for text in listed if format_of(text) == sent_format), key=preference, default=None)
-    in_json = [text for text in listed if _usual_rank(_parse_media_type(text)) < len(_USUAL_ORDER)]
+    in_json = [text for text in listed if _parse_media_type(text).rank < len(_USUAL_ORDER)]
     return max(in_json, key=preference, default=None)
-
-
-def _usual_rank(media: _MediaType) -> int:
-    ranks = (rank for rank, ending in enumerate(_USUAL_ORDER) if media.name.endswith(ending))
-    return next(ranks, len(_USUAL_ORDER))
 
 
 @lru_cache(maxsize=256)
@@ -402,4 +378,5 @@ def _parse_media_type(text: str) -> _MediaType:
         quality = float(parameters.pop("q", 1))
     except ValueError:
         quality = 1
-    return _MediaType(name.strip(), parameters, quality)
+    ranks = (rank for rank, ending in enumerate(_USUAL_ORDER) if name.strip().endswith(ending))
+    return _MediaType(name.strip(), parameters, quality, next(ranks, len(_USUAL_ORDER)))

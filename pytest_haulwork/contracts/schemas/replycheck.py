@@ -1,6 +1,6 @@
 """Checking every exchange, real or fake, against its schemas."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from itertools import islice
@@ -14,7 +14,7 @@ from pytest_haulwork.contracts.schemas.documents import Unchecked
 from pytest_haulwork.contracts.schemas.forms import type_of
 from pytest_haulwork.contracts.schemas.openapi import OpenApi, Operation, url_path
 from pytest_haulwork.contracts.schemas.replyschema import IsExempt, ReplySchema
-from pytest_haulwork.contracts.schemas.sources import Contracts, ReadPaths, has_moved
+from pytest_haulwork.contracts.schemas.sources import Contracts, has_moved, read_fields_test
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.expressions.reads import Steps
@@ -34,7 +34,7 @@ class ReplyChecker(Observer):
         self._contracts = contracts
         self._usual: dict[int, tuple[OpenApi, Operation | None]] = {}
         self._request_checks: dict[tuple[int, Operation], RequestCheck] = {}
-        self._read_paths: dict[tuple[int, ReplySchema], ReadPaths] = {}
+        self._is_read: dict[tuple[int, ReplySchema], Callable[[Steps], bool]] = {}
         self._listed: set[int] = set()  # the actions whose mismatches in unread fields are listed
 
     def exchanged(self, context: ActionContext, fetch: RestApi, exchange: Exchange) -> None:
@@ -58,18 +58,16 @@ class ReplyChecker(Observer):
                 self._check_against_openapi(context, fetch, request, reply)
 
     def _check_against_openapi(self, context: ActionContext, fetch: RestApi, request: Request, reply: Reply) -> None:
-        if fetch.number not in self._usual:
-            self._usual[fetch.number] = self._contracts.operation(fetch)
-            _check_real_address(context, fetch, request, *self._usual[fetch.number])
-        api, usual = self._usual[fetch.number]
-        operation = _called_operation(api, fetch, request) or usual
+        api, operation = self._called_operation(context, fetch, request)
         if operation is None:
             return
         has_stand_in_params = fetch.repeat_sql and (reply.is_made_up or context.settings.redacted)
         if not has_stand_in_params:
             with suppress(Unchecked):
-                check = self._request_check(api, operation, fetch)
-                for wrong in check.check_sent(request, lambda name: name in context.variables.values):
+                key = (fetch.number, operation)
+                if key not in self._request_checks:
+                    self._request_checks[key] = RequestCheck(api, operation, fetch)
+                for wrong in self._request_checks[key].check_sent(request, context.variables.values):
                     context.report(wrong, once=True)
         is_reported = ("reply-mismatch", fetch.request.where) in context.state.reported
         if is_reported or not _has_content(reply):
@@ -78,15 +76,28 @@ class ReplyChecker(Observer):
             if finding := self._check_against_operation(context, fetch, request, reply, api, operation):
                 context.report(with_severity(finding, fetch), once=True)
         except Unchecked as reason:
+            _, usual = self._usual[fetch.number]
             is_unknown_to_gate = operation is not usual or reply.status != operation.success_status
             if reply.ok and reply.body and is_unknown_to_gate:
                 context.report(unchecked(fetch.request.where, reason), once=True)
 
-    def _request_check(self, api: OpenApi, operation: Operation, fetch: RestApi) -> RequestCheck:
-        key = (fetch.number, operation)
-        if key not in self._request_checks:
-            self._request_checks[key] = RequestCheck(api, operation, fetch)
-        return self._request_checks[key]
+    def _called_operation(
+        self, context: ActionContext, fetch: RestApi, request: Request
+    ) -> tuple[OpenApi, Operation | None]:
+        """Return what a sent request calls. A value in its path may select another operation than the files suggest."""
+        assert fetch.document
+        if fetch.number not in self._usual:
+            api, usual = self._usual[fetch.number] = self._contracts.operation(fetch)
+            # The gate cannot see a move under a prefix, since a variable in `url` might hold that.
+            moved = usual and context.transport.is_real and has_moved(usual, fetch, request.base)
+            if usual and moved and not has_moved(usual, fetch, fetch.request.url.value):
+                context.report(moved_operation(api, usual, fetch))
+        api, usual = self._usual[fetch.number]
+        base = url_path(request.base).rstrip("/")
+        path = request.path
+        if fetch.document.operation_id is not None or not path.startswith(base):
+            return api, usual
+        return api, api.find(request.method, base, path.removeprefix(base)) or usual
 
     def _check_against_operation(
         self, context: ActionContext, fetch: RestApi, request: Request, reply: Reply, api: OpenApi, operation: Operation
@@ -102,9 +113,9 @@ class ReplyChecker(Observer):
         if fetch.validation == "error":
             return _mismatch(fetch, request, reply, schema, name, context.holds_stand_in)
         key = (fetch.number, schema)
-        if key not in self._read_paths:
-            self._read_paths[key] = ReadPaths(context.task, fetch, schema)
-        is_read = self._read_paths[key].includes
+        if key not in self._is_read:
+            self._is_read[key] = read_fields_test(context.task, fetch, schema)
+        is_read = self._is_read[key]
 
         def is_exempt(steps: Steps) -> bool:
             return context.holds_stand_in(steps) or not is_read(steps)
@@ -119,33 +130,13 @@ class ReplyChecker(Observer):
         return None
 
 
-def _check_real_address(
-    context: ActionContext, fetch: RestApi, request: Request, api: OpenApi, operation: Operation | None
-) -> None:
-    """Report an operation that has moved under a prefix, which the gate must allow a variable in `url` to hold."""
-    if operation is None or not context.transport.is_real:
-        return
-    if has_moved(operation, fetch, request.base) and not has_moved(operation, fetch, fetch.request.url.value):
-        context.report(moved_operation(api, operation, fetch))
-
-
 def _has_content(reply: Reply) -> bool:
     return not reply.is_made_up and reply.status != 204
 
 
 def _describes_only_objects(schema: ReplySchema) -> bool:
     """Return whether a schema describes only objects. Without a `type`, such a schema lets any list pass."""
-    return all(type_of(form) == "object" and "items" not in form for form in schema.forms_at(())[0])
-
-
-def _called_operation(api: OpenApi, fetch: RestApi, request: Request) -> Operation | None:
-    """Return the operation that a sent request calls. A value in its path may select another than the files suggest."""
-    assert fetch.document
-    base = url_path(request.base).rstrip("/")
-    path = request.path
-    if fetch.document.operation_id is not None or not path.startswith(base):
-        return None
-    return api.find(request.method, base, path.removeprefix(base))
+    return all(type_of(form) == "object" and "items" not in form for form in schema.forms_of())
 
 
 def _mismatch(
@@ -182,8 +173,7 @@ def _typed_cells(records: list[dict[str, Any]], schema: ReplySchema, record_step
     """Return CSV records with each cell as the number or boolean that the schema wants. An empty cell is absent."""
     typed = [dict(record) for record in records]
     for name in records[0] if records else ():
-        forms, depth = schema.forms_at((*record_steps, name))
-        if depth <= len(record_steps):
+        if not (forms := schema.forms_of((*record_steps, name))):
             continue
         takes_null = any(schema.allows(form, None) for form in forms)
         is_parsed = any(type_of(form) in ("integer", "number", "boolean") for form in forms)
@@ -192,12 +182,7 @@ def _typed_cells(records: list[dict[str, Any]], schema: ReplySchema, record_step
             if record[name] is None and not takes_null:
                 del record[name]
             elif record[name] and is_parsed and not takes_text:
-                record[name] = _scalar_in(record[name])
+                with suppress(jsontext.NotJson):
+                    if isinstance(value := jsontext.loads(record[name].lower()), int | Decimal):
+                        record[name] = value
     return typed
-
-
-def _scalar_in(cell: str) -> Any:
-    with suppress(jsontext.NotJson):
-        if isinstance(value := jsontext.loads(cell.lower()), int | Decimal):
-            return value
-    return cell

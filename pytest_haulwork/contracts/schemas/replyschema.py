@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from itertools import islice
 from typing import Any
 
 from pytest_haulwork.contracts.schemas.documents import References, ReferenceScope, Unchecked
@@ -13,6 +12,7 @@ from pytest_haulwork.contracts.schemas.forms import (
     HOLD_MAPS,
     HOLD_ONE,
     HOLD_VALUES,
+    REFERENCES,
     Flattener,
     Schema,
     definition_name,
@@ -21,7 +21,6 @@ from pytest_haulwork.contracts.schemas.forms import (
     list_at,
     mapping_at,
     part_of,
-    reference_in,
     respell_as_2020,
     subschemas,
 )
@@ -76,12 +75,12 @@ class Bundle:
         if not isinstance(node, dict):
             return node
         self.keywords.update(node)
-        reference = reference_in(node)
+        reference = next((node[key] for key in REFERENCES if isinstance(node.get(key), str)), None)
         if reference and scope.draft <= 7:  # there a reference stands alone
             schema = {"writeOnly": True} if node.get("writeOnly") is True else {}
         else:
             hidden |= self._write_only_fields(node, scope)
-            schema = self._keywords(self._for_replies(respell_as_2020(node), hidden), scope, hidden)
+            schema = self._keywords(respell_as_2020(node), scope, hidden)
         if reference:
             schema |= self._reference(reference, node, scope, hidden)
         if node.get("deprecated") is True:
@@ -91,22 +90,18 @@ class Bundle:
             return {"if": {"type": "null"}, "else": schema}  # unlike anyOf, this keeps the inner error
         return schema
 
-    def _for_replies(self, node: Schema, hidden: Names) -> Schema:
-        if "discriminator" in node and "oneOf" in node and "anyOf" not in node:
-            self.uses_openapi_keywords = True
-            node["anyOf"] = node.pop("oneOf")  # its branches may overlap, since a field tells them apart
-        required = list_at(node, "required")
-        kept = [name for name in required if not (isinstance(name, str) and name in hidden)]
-        if kept != required:
-            self.uses_openapi_keywords = True
-            node["required"] = kept
-        return node
-
     def _keywords(self, node: Schema, scope: ReferenceScope, hidden: Names) -> Schema:
         def converted(key: str, part: Any) -> Any:
             still_hidden = hidden if key in _SAME_VALUE else _NO_NAMES
             return self._convert(part, self._references.scope_inside(part, scope), still_hidden)
 
+        if "discriminator" in node and "oneOf" in node and "anyOf" not in node:
+            self.uses_openapi_keywords = True
+            node["anyOf"] = node.pop("oneOf")  # its branches may overlap, since a field tells them apart
+        kept = [name for name in list_at(node, "required") if not (isinstance(name, str) and name in hidden)]
+        if kept != list_at(node, "required"):
+            self.uses_openapi_keywords = True
+            node["required"] = kept
         schema: Schema = {}
         for key, value in node.items():
             if key in HOLD_LISTS and isinstance(value, list):
@@ -176,11 +171,7 @@ def plain_copy(value: Any) -> Any:
 
 
 class ReplySchema:
-    """The schema of a reply or a parameter.
-
-    `written` validates with the schema as the user wrote it, if that is plain JSON Schema. Otherwise the bundle
-    is used.
-    """
+    """The schema of a reply or a parameter. `written` validates in place of the bundle, for plain JSON Schema."""
 
     def __init__(self, bundle: Bundle, where: Position, written: Validator | None = None) -> None:
         self.root = bundle.schema
@@ -214,10 +205,18 @@ class ReplySchema:
         """Return a line for each kind of fault in a value, up to `most`, but for those at exempt paths."""
         if self.validator.is_valid(value):
             return []
-        return [_as_line(explanation) for explanation in islice(self._distinct_faults(value, is_exempt), most)]
+        lines: dict[object, str] = {}
+        for explanation in self._explain(value, is_exempt):
+            if explanation.kind not in lines:
+                path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in explanation.path)
+                place = path.removeprefix(".") or "the reply"
+                lines[explanation.kind] = f"{place}: {excerpt(explanation.message, 300)}"
+            if len(lines) == most:
+                break
+        return list(lines.values())
 
-    def _distinct_faults(self, value: Any, is_exempt: IsExempt) -> Iterator[Explanation]:
-        """Yield one explanation for each kind of fault. A long value is explained by its first fault alone."""
+    def _explain(self, value: Any, is_exempt: IsExempt) -> Iterator[Explanation]:
+        """Explain the faults that are not exempt. A long value is explained by its first fault alone."""
 
         def counts(fault: SchemaFault | Explanation) -> bool:
             if isinstance(fault, SchemaFault) and not all(any(map(counts, branch)) for branch in fault.branches):
@@ -228,22 +227,19 @@ class ReplySchema:
         validator = self.validator
         if len(jsontext.dumps(value)) <= _LONGEST_EXPLAINED:
             faults = list(filter(counts, validator.faults(value)))
-            explanations = validator.explain(value, faults) if faults else iter([])
-        elif (first := validator.first_fault(value)) and counts(first):
-            explanations = iter([explain_briefly(first)])
-        else:
-            explanations = map(explain_briefly, filter(counts, validator.faults(value)))
-        seen = set()
-        for explanation in filter(counts, explanations):
-            if explanation.kind not in seen:
-                seen.add(explanation.kind)
-                yield explanation
+            return filter(counts, validator.explain(value, faults) if faults else [])
+        if (first := validator.first_fault(value)) and counts(first):
+            return iter([explain_briefly(first)])
+        return map(explain_briefly, filter(counts, validator.faults(value)))
 
     def is_deprecated(self, steps: Steps = ()) -> bool:
         """Return whether the schema has `deprecated: true` at a path, on each alternative other than null."""
+        return {form.get("deprecated") for form in self.forms_of(steps) if not is_null(form)} == {True}
+
+    def forms_of(self, steps: Steps = ()) -> list[Schema]:
+        """Return the forms at a path. There are none if the schema has no such field."""
         forms, depth = self.forms_at(steps)
-        marks = {form.get("deprecated") for form in forms if not is_null(form)}
-        return depth == len(steps) and marks == {True}
+        return forms if depth == len(steps) else []
 
     def forms_at(self, steps: Steps) -> tuple[list[Schema], int]:
         """Return the forms at a path and the number of steps taken, which is fewer if the schema has no such field."""
@@ -273,8 +269,3 @@ class ReplySchema:
 def _part_validator(schema: bytes) -> Validator:
     """Compile a schema from its text. The text is the cache's key, since most parts of most schemas are alike."""
     return Validator(jsontext.loads(schema))
-
-
-def _as_line(explanation: Explanation) -> str:
-    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in explanation.path)
-    return f"{path.removeprefix('.') or 'the reply'}: {excerpt(explanation.message, 300)}"

@@ -1,7 +1,7 @@
 """The schemas that a restapi action's replies must match, and the fields that its task reads in them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -33,6 +33,8 @@ from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.http.decoding.content import FORMATS
 
 _FILLED_LATER = re.compile(r"\{\{.*?\}\}|%[A-Z_][A-Z0-9_]+%")
+# The drafts that are tried for a schema which names none, each with the keywords that rule it out.
+_UNKNOWN_TO_DRAFT = {2020: {"$recursiveRef", "additionalItems"}, 2019: {"prefixItems", "$dynamicRef"}}
 
 
 class SchemaShape(Shape):
@@ -42,9 +44,8 @@ class SchemaShape(Shape):
         self._schema = schema
 
     def is_list(self, steps: Steps, usually: bool) -> bool:
-        forms, depth = self._schema.forms_at(steps)
-        types = {type_of(form) for form in forms} - {"null", None}
-        if depth < len(steps) or not types or types >= {"array", "object"}:
+        types = {type_of(form) for form in self._schema.forms_of(steps)} - {"null", None}
+        if not types or types >= {"array", "object"}:
             return usually
         return "array" in types
 
@@ -67,10 +68,9 @@ class Contracts:
         if schema is None:
             return None
         given = schema.value
-        where = schema.where
-        key = locate_beside(where.file, given) if isinstance(given, str) else (where, id(given))
+        key = locate_beside(schema.where.file, given) if isinstance(given, str) else (schema.where, id(given))
         if key not in self._schemas:
-            self._schemas[key] = self.read_schema(given, where)
+            self._schemas[key] = self.read_schema(given, schema.where)
         return self._schemas[key]
 
     def read_schema(self, given: Any, where: Position) -> ReplySchema:
@@ -110,7 +110,7 @@ class Contracts:
         assert fetch.document
         api = self.api(fetch.document)
         if fetch.document.operation_id is not None:
-            return api, api.by_id(fetch.document.operation_id)
+            return api, next((found for found in api.operations if found.id == fetch.document.operation_id), None)
         addresses = _addresses(fetch, fetch.request.url.value, api.usual_prefixes)
         found = (api.find(fetch.request.method, base, path) for base, path in addresses)
         return api, next(filter(None, found), None)
@@ -133,7 +133,8 @@ class Contracts:
         if operation is None:
             return None
         content_type = FORMATS[fetch.request.format].media_type if fetch.request.format in ("csv", "ndjson") else ""
-        return api.schema_for(operation, operation.success_status, _accept(fetch), content_type)
+        accept = next((header.value for header in fetch.request.headers if header.key.lower() == "accept"), "")
+        return api.schema_for(operation, operation.success_status, jsontext.as_text(accept), content_type)
 
 
 def has_moved(operation: Operation, fetch: RestApi, url: str) -> bool:
@@ -155,25 +156,13 @@ def _addresses(fetch: RestApi, url: str, prefixes: list[str]) -> Iterator[tuple[
     """Yield each base path and path that a request may have. A variable with the host may hold a prefix too."""
     url, variables = re.subn(r"^%\w+%(?!:)", "https://host", url)
     base = url_path(_FILLED_LATER.sub(ANY_SEGMENT, url))
-    paths = [path.partition("?")[0] for path in _paths(fetch)]
+    paths = []
+    for repeat in fetch.repeats[:1]:  # its params may select an exact path
+        with suppress(TemplateError):
+            paths.append(template(fetch.request.path.value).render(repeat.params, lambda _: ANY_SEGMENT))
+    paths.append(_FILLED_LATER.sub(ANY_SEGMENT, fetch.request.path.value))
     for prefix in ["", *prefixes] if variables else [""]:
-        yield from ((prefix + base, path) for path in paths)
-
-
-def _accept(fetch: RestApi) -> str:
-    values = (header.value for header in fetch.request.headers if header.key.lower() == "accept")
-    return jsontext.as_text(next(values, ""))
-
-
-def _paths(fetch: RestApi) -> Iterator[str]:
-    """Yield the request's path with its first params, which may select an exact path, and then with placeholders."""
-    path = fetch.request.path.value
-    for repeat in fetch.repeats[:1]:
-        try:
-            yield template(path).render(repeat.params, lambda _: ANY_SEGMENT)
-        except TemplateError:
-            break
-    yield _FILLED_LATER.sub(ANY_SEGMENT, path)
+        yield from ((prefix + base, path.partition("?")[0]) for path in paths)
 
 
 def _validator_as_written(references: References, fragment: str, bundle: Bundle) -> Validator | None:
@@ -182,22 +171,13 @@ def _validator_as_written(references: References, fragment: str, bundle: Bundle)
         return None
     schema = {"$ref": f"{references.uri}#{fragment}"} if fragment else plain_copy(references.root)
     uri = None if fragment else references.uri
-    for draft in _possible_drafts(references.root, bundle.keywords):
+    drafts = [draft for draft, unknown in _UNKNOWN_TO_DRAFT.items() if unknown.isdisjoint(bundle.keywords)]
+    if declared := draft_of(references.root, 0):
+        drafts = [declared] if declared in DRAFTS else []
+    for draft in drafts:
         with suppress(InvalidSchema):
             return Validator(schema, draft, uri, lambda address: plain_copy(references.document(address)))
     return None
-
-
-def _possible_drafts(root: Any, keywords: set[str]) -> list[int]:
-    """Return the drafts to try: the one that a schema names, or else those that know all its keywords."""
-    if declared := draft_of(root, 0):
-        return [declared] if declared in DRAFTS else []
-    drafts = []
-    if "$recursiveRef" not in keywords and "additionalItems" not in keywords:
-        drafts.append(2020)
-    if "prefixItems" not in keywords and "$dynamicRef" not in keywords:
-        drafts.append(2019)
-    return drafts
 
 
 class Reader(Struct, frozen=True):
@@ -209,21 +189,17 @@ class Reader(Struct, frozen=True):
     leads_to_rows: bool = False  # so it reads nothing inside the field
 
 
-def reader_of(feed: Feed, fetch: RestApi) -> Reader:
-    """Return the column, the `extract` or the `records_path` that a feed belongs to."""
-    if feed.column:
-        return Reader(f"column `{feed.column.name}`", feed.column.source.at("data"), feed)
-    leads_to_rows = feed.read.is_result and not feed.read.optional
-    if feed.load:
-        return Reader("`extract`", feed.load.source.at("extract"), feed, leads_to_rows)
-    return Reader("`records_path`", fetch.request.source.at("records_path"), feed, leads_to_rows)
-
-
 def readers_of(task: Task, fetch: RestApi, schema: ReplySchema) -> Iterator[Reader]:
     """Yield a reader for each field that the task reads in a restapi action's replies."""
     shape = SchemaShape(schema)
     for feed in feeds_of(task, fetch, shape):
-        yield reader_of(feed, fetch)
+        leads_to_rows = feed.read.is_result and not feed.read.optional
+        if feed.column:
+            yield Reader(f"column `{feed.column.name}`", feed.column.source.at("data"), feed)
+        elif feed.load:
+            yield Reader("`extract`", feed.load.source.at("extract"), feed, leads_to_rows)
+        else:
+            yield Reader("`records_path`", fetch.request.source.at("records_path"), feed, leads_to_rows)
     for load in task.loads_of(fetch):
         for feeds in deletion_feeds(fetch, load, shape):
             yield from (Reader("`deleted`", load.source.at("deleted"), feed) for feed in feeds)
@@ -231,28 +207,22 @@ def readers_of(task: Task, fetch: RestApi, schema: ReplySchema) -> Iterator[Read
         yield from (Reader(f"`{mark.key}`", mark.where, Feed(read.steps, read, None)) for read in reads)
 
 
-class ReadPaths:
-    """Says whether a place in a reply matters to its task. In doubt, it does."""
-
-    def __init__(self, task: Task, fetch: RestApi, schema: ReplySchema) -> None:
-        readers = list(readers_of(task, fetch, schema))
-        paths = [keys_of(reader.feed.steps) for reader in readers]
-        self._on_the_way = {path[:depth] for path in paths for depth in range(len(path) + 1)}
-        self._whole = {keys_of(reader.feed.steps) for reader in readers if not reader.leads_to_rows}
-        if _may_read_anything(task, fetch):
-            self._whole.add(())
-
-    def includes(self, steps: Steps) -> bool:
-        """Return whether the place is a field that is read, holds one, or lies inside one."""
-        path = keys_of(steps)
-        return path in self._on_the_way or any(path[:depth] in self._whole for depth in range(len(path) + 1))
-
-
-def _may_read_anything(task: Task, fetch: RestApi) -> bool:
-    """Whether another task may load the replies, or a path names no field, as `values(@)` does."""
+def read_fields_test(task: Task, fetch: RestApi, schema: ReplySchema) -> Callable[[Steps], bool]:
+    """Return a test for whether a place in a reply is a field that is read, holds one, or lies inside one."""
     loads = task.loads_of(fetch)
-    if not loads or any(isinstance(action, FileCopy) for action in task.actions):
-        return True
     paths = [fetch.records_path, *(load.extract for load in loads)]
     paths += [column.path for load in loads for column in load.columns if column.origin in ("data", "extract")]
-    return any(not json_path(path).reads for path in paths if path and path != "@")
+    names_no_field = any(not json_path(path).reads for path in paths if path and path != "@")  # as in `values(@)`
+    another_task_may_load = not loads or any(isinstance(action, FileCopy) for action in task.actions)
+    if names_no_field or another_task_may_load:
+        return lambda _: True
+    readers = list(readers_of(task, fetch, schema))
+    read = [keys_of(reader.feed.steps) for reader in readers]
+    on_the_way = {keys[:depth] for keys in read for depth in range(len(keys) + 1)}
+    whole = {keys_of(reader.feed.steps) for reader in readers if not reader.leads_to_rows}
+
+    def is_read(steps: Steps) -> bool:
+        keys = keys_of(steps)
+        return keys in on_the_way or any(keys[:depth] in whole for depth in range(len(keys) + 1))
+
+    return is_read
