@@ -27,6 +27,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # pytester forgets the modules that a run imported, and C extensions cannot be imported twice.
 for module in pkgutil.walk_packages(pytest_haulwork.__path__, "pytest_haulwork."):
     importlib.import_module(module.name)
+for library in ("hypothesis.strategies", "jinja2", "referencing"):  # these are imported only inside functions
+    importlib.import_module(library)
 
 
 @pytest.fixture(scope="session")
