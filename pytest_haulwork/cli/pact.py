@@ -8,7 +8,7 @@ from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.findings import listing
 from pytest_haulwork.core.textfiles import replace_file
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.generators.pact.export import Pact, export_pacts
+from pytest_haulwork.generators.pact import Pact, export_pacts
 from pytest_haulwork.scenarios.session import Session
 
 

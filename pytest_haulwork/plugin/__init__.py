@@ -229,7 +229,7 @@ def pytest_configure_node(node: Any) -> None:
     if not (_is_live(config) or config.option.haulwork_dapu or config.option.haulwork_update):
         return
     if _SHARED_FOLDER not in config.stash:
-        from pytest_haulwork.scenarios.folders import ScratchFolders
+        from pytest_haulwork.scenarios.session import ScratchFolders
 
         folders = ScratchFolders()
         config.add_cleanup(folders.close)

@@ -3,7 +3,7 @@
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import RECORDING_FILE
 from pytest_haulwork.production.events import Emit, Found, GateFailed
-from pytest_haulwork.scenarios.definition import check_definition
+from pytest_haulwork.scenarios.checking import check_definition
 from pytest_haulwork.scenarios.session import Session
 
 

@@ -42,7 +42,11 @@ def scenario_from(
         raise Fault.of(findings)
     if name is None:
         return own
-    named = _scenario_named(files, name, where)
+    scenarios = {scenario.name: scenario for scenario in files.tests.offline}
+    if not (isinstance(name, str) and name in scenarios):
+        remedy = "record one with --haulwork-record" if name == "recorded" else suggest(str(name), scenarios)
+        raise Fault(where, f"{files.task.id} has no scenario `{name}`", remedy)
+    named = scenarios[name]
     source = empty_map(named.source.at())
     source.lines = named.source.lines
     source.update(named.source | stated)
@@ -50,14 +54,6 @@ def scenario_from(
     # Of `expect`, only this matters to the run: a load may then get no record.
     source["expect"] = as_if_written({"row_count": 0} if session.expects_no_rows(named) else {}, where)
     return Scenario(_NAME, source, named.folder, named.kind)
-
-
-def _scenario_named(files: TaskFiles, name: object, where: Position) -> Scenario:
-    scenarios = {scenario.name: scenario for scenario in files.tests.offline}
-    if isinstance(name, str) and name in scenarios:
-        return scenarios[name]
-    remedy = "record one with --haulwork-record" if name == "recorded" else suggest(str(name), scenarios)
-    raise Fault(where, f"{files.task.id} has no scenario `{name}`", remedy)
 
 
 def _as_in_a_file(key: str, value: object, where: Position) -> Any:

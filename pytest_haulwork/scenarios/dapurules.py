@@ -1,10 +1,9 @@
 """The rules about dapu that PostgreSQL decides while a task runs: its scheduler, its session and its shadows."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.context import ActionContext, Observer
@@ -30,56 +29,42 @@ class DapuRules(Observer):
 
     def after(self, context: ActionContext, action: Action) -> None:
         task = context.task
+        project = context.files.project
+        query = _query_of(context)
         if action is task.actions[0] and task.depends:
             with suppress(HaulworkError):  # the action that needs the database says what is wrong with it
-                findings = list(check_dependency_tables(context.files, _query_of(context)))
+                findings = list(check_dependency_tables(context.files, query))
                 context.state.outcome.add(*(one for one in findings if context.applies(one.code)))
         if isinstance(action, Shadow) and action.keys:
-            files = _SqlFiles.of(context.files.project)
-            for finding in check_keyed_shadow(context.files, action, _query_of(context), files.containing):
+            for finding in check_keyed_shadow(context.files, action, query, partial(_scripts_containing, project)):
                 context.report(finding, once=True)
-        if self._session_before and action is task.sql_actions[-1]:
-            self._check_session(context, self._session_before)
-
-    def _check_session(self, context: ActionContext, before: SessionState) -> None:
-        task = context.task
-        project = context.files.project
-        leftovers = Leftovers.since(before, _query_of(context), project)
-        if leftovers is None:
-            return
-        files = _SqlFiles.of(project)
-        is_repeated = may_run_twice(context.files)
-
-        def later(word: str) -> Iterator[Script]:
-            return files.containing(word, but_not=None if is_repeated else task.id)
-
-        for finding in leftovers.findings(_scripts(task), later, disturbs_loads=len(files.task_ids) > 1):
-            context.report(finding, once=True)
+        before = self._session_before
+        if before and action is task.sql_actions[-1] and (leftovers := Leftovers.since(before, query, project)):
+            later = partial(_scripts_containing, project, but_not=None if may_run_twice(context.files) else task.id)
+            has_other_tasks = len(_tasks_under_dapu(project)) > 1
+            for finding in leftovers.findings(_scripts(task), later, disturbs_loads=has_other_tasks):
+                context.report(finding, once=True)
 
 
-class _SqlFiles:
-    """The SQL that a project's tasks run in dapu's worker. It is read once, when a rule first asks."""
+@lru_cache(maxsize=2)
+def _tasks_under_dapu(project: Project) -> list[Task]:
+    tasks = (project.files(task_id).task for task_id in project.active_task_ids)
+    return [task for task in tasks if task.is_under_dapu]
 
-    @staticmethod
-    @lru_cache(maxsize=2)
-    def of(project: Project) -> "_SqlFiles":
-        return _SqlFiles(project)
 
-    def __init__(self, project: Project) -> None:
-        tasks = [project.files(task_id).task for task_id in project.active_task_ids]
-        under_dapu = [task for task in tasks if task.is_under_dapu]
-        self.task_ids = [task.id for task in under_dapu]
-        self._by_word: dict[str, list[tuple[str, Script]]] = {}
-        for task in under_dapu:
-            for script in _scripts(task):
-                for word in {"", *re.findall(r"\w+", script.text.lower())}:
-                    self._by_word.setdefault(word, []).append((task.id, script))
+@lru_cache(maxsize=2)
+def _scripts_by_word(project: Project) -> dict[str, list[tuple[str, Script]]]:
+    """Return the SQL that a project's tasks run in dapu's worker, with each task's id. All is under the empty word."""
+    by_word: dict[str, list[tuple[str, Script]]] = {}
+    for task in _tasks_under_dapu(project):
+        for script in _scripts(task):
+            for word in {"", *re.findall(r"\w+", script.text.lower())}:
+                by_word.setdefault(word, []).append((task.id, script))
+    return by_word
 
-    def containing(self, word: str, but_not: str | None = None) -> Iterator[Script]:
-        """Yield the files that contain a word, or all for an empty one, except those of the task `but_not`."""
-        for task_id, script in self._by_word.get(word.lower(), []):
-            if task_id != but_not:
-                yield script
+
+def _scripts_containing(project: Project, word: str, but_not: str | None = None) -> Iterator[Script]:
+    return (script for task_id, script in _scripts_by_word(project).get(word.lower(), []) if task_id != but_not)
 
 
 def _scripts(task: Task) -> list[Script]:
@@ -91,7 +76,4 @@ def _scripts(task: Task) -> list[Script]:
 
 
 def _query_of(context: ActionContext) -> Query:
-    def query(sql: str, params: tuple[Any, ...] | None) -> Iterable[tuple[Any, ...]]:
-        return context.store.database().execute(sql, params).fetchall()
-
-    return query
+    return lambda sql, params: context.store.database().execute(sql, params).fetchall()

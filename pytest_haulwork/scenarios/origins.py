@@ -69,7 +69,6 @@ class RowOrigins:
         self._by_task: dict[str, list[TaskRows]] = {}
 
     def add(self, rows: TaskRows) -> None:
-        """Note the rows that a run has left."""
         self.runs.append(rows)
         self._by_task.setdefault(rows.task_id, []).append(rows)
 

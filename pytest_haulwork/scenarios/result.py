@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from pytest_haulwork.actions.engine import attempt, skipped_after
 from pytest_haulwork.actions.outcome import LoggedRequest, Outcome
 from pytest_haulwork.contracts.rows.diff import diff_rows
 from pytest_haulwork.contracts.table.scenario import ScenarioTableChecks
 from pytest_haulwork.core.findings import Fault, Finding, OnlyInProduction, counted
 from pytest_haulwork.core.masking import show
+from pytest_haulwork.database.sql.names import quoted_table
 from pytest_haulwork.definitions.testfiles.testfile import params_key
 from pytest_haulwork.scenarios.run import ScenarioRun
 
@@ -17,17 +20,24 @@ _SHOWN_PARAMS = 20
 
 
 def judge_result(
-    run: ScenarioRun, actions: list[Outcome], only_contract: bool = False, *, with_rows: bool = True
+    run: ScenarioRun, actions: list[Outcome], *, only_contract: bool = False, with_rows: bool = True
 ) -> Outcome:
     """Return the outcome of `result`, for a run whose actions have all run."""
 
     def judge() -> None:
         run.take_given()
-        findings = [] if only_contract else list(_check_expectations(run, actions, with_rows=with_rows))
+        findings: list[Finding] = []
+        if not only_contract:
+            sent = sum(outcome.requests for outcome in actions)
+            log = [request for outcome in actions for request in outcome.log]
+            findings += check_rows_and_requests(run, sent, log, with_rows=with_rows)
+            findings += _check_failed_params(run)
         findings += _check_contract(run)
         if run.session.plugins.has_checks and run.files.task.loads:
             findings += run.session.plugins.check(run.files.task, run.store.table())
-        _require_rows_of_every_action(run, actions, findings)
+        not_run = next((outcome for outcome in actions if outcome.not_run), None)
+        if not_run and not run.scenario.setup and (findings or not run.scenario.expected.source):
+            raise OnlyInProduction(f"{not_run.name} was not run, so its rows are missing: supply them with `setup`")
         run.check_result(findings, actions)
         run.context.state.outcome.add(*findings)
 
@@ -56,29 +66,22 @@ def unjudged_result(run: ScenarioRun, blocker: Outcome) -> Outcome:
     return structure if structure.errors and not run.files.task.makes_table else outcome
 
 
-def _require_rows_of_every_action(run: ScenarioRun, actions: list[Outcome], findings: list[Finding]) -> None:
-    """Skip `result` if it needs the rows of an action that was not run, and no `setup` supplies them."""
-    not_run = next((outcome for outcome in actions if outcome.not_run), None)
-    if not_run is None or run.scenario.setup:
-        return
-    if findings or not run.scenario.expected.source:
-        raise OnlyInProduction(f"{not_run.name} was not run, so its rows are missing: supply them with `setup`")
-
-
-def _check_expectations(run: ScenarioRun, actions: list[Outcome], *, with_rows: bool) -> Iterator[Finding]:
-    sent = sum(outcome.requests for outcome in actions)
+def check_rows_and_requests(
+    run: ScenarioRun, sent: int, log: Sequence[LoggedRequest] = (), *, with_rows: bool = True
+) -> Iterator[Finding]:
+    """Hold the run's table, and the number of requests that were sent, to the scenario's `expect`."""
+    expected = run.scenario.expected
     if with_rows:
         yield from _check_rows(run)
-    yield from _check_row_count(run)
-    yield from _check_requests(run, sent, [request for outcome in actions for request in outcome.log])
-    yield from _check_failed_params(run)
-
-
-def check_rows_and_requests(run: ScenarioRun, sent: int) -> Iterator[Finding]:
-    """Hold the run's table, and the number of requests that were sent, to the scenario's `expect`."""
-    yield from _check_rows(run)
-    yield from _check_row_count(run)
-    yield from _check_requests(run, sent, ())
+    if expected.row_count is not None and (count := run.store.table().count()) != expected.row_count:
+        message = f"{run.files.task.table_name} has {counted(count, 'row')}, not {expected.row_count:,}"
+        remedy = "check `pkcols` and the fakes" if run.files.task.loads else "check the SQL and the rows that it reads"
+        remedy = _remedy_for_no_rows(run) or f"{remedy}, or correct `row_count`"
+        yield Finding(expected.source.at("row_count"), message, remedy)
+    if expected.requests is not None and sent != expected.requests:
+        message = f"the task sent {counted(sent, 'request')}, not {expected.requests:,}"
+        remedy = "correct the task or `requests`, which also counts retries, logins and redirects"
+        yield Finding(expected.source.at("requests"), message, remedy, tuple(map(str, log[:_SHOWN_REQUESTS])))
 
 
 def _check_rows(run: ScenarioRun) -> Iterator[Finding]:
@@ -88,31 +91,23 @@ def _check_rows(run: ScenarioRun) -> Iterator[Finding]:
     task = run.files.task
     where = run.scenario.expected.source.at("rows")
     table = run.store.table()
+    is_recorded = run.scenario.kind == "recorded"  # nobody edits a recording's rows
     try:
         diff, first_wrong = diff_rows(table, rows, task.keys, where)
     except Fault as fault:
-        raise run.rows_fault(fault) from None
-    lines = diff.lines()
+        if not is_recorded:
+            raise
+        own = run.scenario.source.file
+        advised = (replace(one, remedy=run.remedy_for_rows) if one.where.file == own else one for one in fault.findings)
+        raise Fault.of(advised) from None
     written = run.scenario.expected.rows
-    if written and first_wrong is not None and run.scenario.kind != "recorded":  # nobody edits a recording's rows
+    if written and first_wrong is not None and not is_recorded:
         from pytest_haulwork.contracts.rows.files import position_of_row
 
         where = position_of_row(written, first_wrong)
-    if lines:
+    if lines := diff.lines():
         message = f"{task.table_name} differs from the expected rows ({len(rows):,} expected, {table.count():,} found)"
         yield Finding(where, message, _remedy_for_no_rows(run) or run.remedy_for_rows, tuple(lines))
-
-
-def _check_row_count(run: ScenarioRun) -> Iterator[Finding]:
-    expected = run.scenario.expected
-    if expected.row_count is None:
-        return
-    count = run.store.table().count()
-    if count != expected.row_count:
-        message = f"{run.files.task.table_name} has {counted(count, 'row')}, not {expected.row_count:,}"
-        remedy = "check `pkcols` and the fakes" if run.files.task.loads else "check the SQL and the rows that it reads"
-        remedy = _remedy_for_no_rows(run) or f"{remedy}, or correct `row_count`"
-        yield Finding(expected.source.at("row_count"), message, remedy)
 
 
 def inputs_to_give(run: ScenarioRun) -> list[str]:
@@ -120,26 +115,12 @@ def inputs_to_give(run: ScenarioRun) -> list[str]:
     if run.scenario.kind != "written" or "given" in run.scenario.source or run.store.has_rows():
         return []
     read = map(run.files.project.files, sorted(run.reads.others))
-    return [files.task.id for files in read if not run.store.task_has_rows(files.task)]
+    return [files.task.id for files in read if not run.store.has_rows(quoted_table(files.task))]
 
 
 def _remedy_for_no_rows(run: ScenarioRun) -> str:
     missing = ", ".join(inputs_to_give(run))
     return missing and f"the task read empty tables, since `depends` runs nothing here: add `given: [{missing}]`"
-
-
-def _check_requests(run: ScenarioRun, sent: int, log: Sequence[LoggedRequest]) -> Iterator[Finding]:
-    expected = run.scenario.expected
-    if expected.requests is None or sent == expected.requests:
-        return
-    lines = tuple(map(str, log[:_SHOWN_REQUESTS]))
-    message = f"the task sent {counted(sent, 'request')}, not {expected.requests:,}"
-    yield Finding(
-        expected.source.at("requests"),
-        message,
-        "correct the task or `requests`, which also counts retries, logins and redirects",
-        lines,
-    )
 
 
 def _check_failed_params(run: ScenarioRun) -> Iterator[Finding]:
@@ -154,10 +135,8 @@ def _check_failed_params(run: ScenarioRun) -> Iterator[Finding]:
     lines += [f"+ failed: {shown[key]}" for key in found - wanted]
     if lines:
         where = run.scenario.expected.source.at("failed_params")
-        remedy = "correct the fakes, or `failed_params`"
-        yield Finding(
-            where, "the params that failed are not those in `failed_params`", remedy, tuple(lines[:_SHOWN_PARAMS])
-        )
+        message = "the params that failed are not those in `failed_params`"
+        yield Finding(where, message, "correct the fakes, or `failed_params`", tuple(lines[:_SHOWN_PARAMS]))
 
 
 def _check_contract(run: ScenarioRun) -> Iterator[Finding]:

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,17 +20,7 @@ from pytest_haulwork.scenarios.origins import Blame, Origin, TaskRows, TestedOn,
 from pytest_haulwork.scenarios.sqlrules import LoadedRows, ReadTables
 from pytest_haulwork.scenarios.store import ScratchStore
 
-if TYPE_CHECKING:
-    from pytest_haulwork.scenarios.sources import ScenarioSource
-
 _CODES_OF_STRUCTURE = ("", "dapu-constraint", "key-mismatch")
-
-
-class GivenGaps(Struct, frozen=True):
-    """What to tell the user about the given scenarios that have not run to their end."""
-
-    notes: list[str] = []
-    warnings: list[Finding] = []
 
 
 class RunOptions(Struct, frozen=True):
@@ -41,7 +30,7 @@ class RunOptions(Struct, frozen=True):
     ignored: frozenset[str]  # the codes of rules that are not applied
     may_load_nothing: bool
     wrap: Callable[[Transport], Transport]  # for the first pass through the actions
-    run_given: Callable[[], GivenGaps] | None  # called when the given rows are first needed
+    run_given: Callable[[Outcome], None] | None  # called with the step that first needs the given rows
 
 
 class ScenarioRun(OutcomePolicy, Observer):
@@ -62,26 +51,21 @@ class ScenarioRun(OutcomePolicy, Observer):
         self.plan = plan
         self.reads = ReadTables(store)
         self._run_given = options.run_given
+        export_source = None
+        if self.files.task.imports:
+            from pytest_haulwork.scenarios.sources import ScenarioSource
+
+            export_source = ScenarioSource(self.sandbox, self.files, scenario)
         settings = self.settings()
         self._settings = replace(
             settings,
             ignored=settings.ignored | options.ignored,
             may_load_nothing=settings.may_load_nothing or options.may_load_nothing,
             now=store.now,
-            export_source=self._export_source(),
+            export_source=export_source,
         )
         self._observers = [self.reads, *self._rules_in_postgres(), *options.observers]
         self.begin(options.wrap(self.transport()))
-
-    @property
-    def fault(self) -> Fault | None:
-        """The fault of the last action that ran."""
-        return self._fault
-
-    @property
-    def is_unjudged(self) -> bool:
-        """Whether a fault was put down to the rows, because real ones might have passed."""
-        return self._is_unjudged
 
     def start_over(self, wrap: Callable[[Transport], Transport]) -> None:
         """Get ready to run the task again. The table and the files stay; fakes answer from their first reply."""
@@ -91,7 +75,6 @@ class ScenarioRun(OutcomePolicy, Observer):
         self.begin(wrap(self.transport()))
 
     def close(self) -> None:
-        """Give the shared database back."""
         self.sandbox.give_back()
 
     def run_actions(self, last: int | None = None) -> list[Outcome]:
@@ -101,12 +84,9 @@ class ScenarioRun(OutcomePolicy, Observer):
 
     def take_given(self) -> None:
         """Run what the scenario is given, unless that is done. Its first action does so, if it has any."""
-        run_given = self._run_given
-        self._run_given = None
-        if run_given:
-            gaps = run_given()
-            self.context.state.outcome.notes += gaps.notes
-            self.context.state.outcome.add(*gaps.warnings)
+        if run_given := self._run_given:
+            self._run_given = None
+            run_given(self.context.state.outcome)
 
     def check(self, name: str, work: Callable[[], object]) -> Outcome:
         """Run a step that is not an action, and return its outcome."""
@@ -120,8 +100,7 @@ class ScenarioRun(OutcomePolicy, Observer):
             return Origin.MADE_UP
         if blocker_among(outcomes):
             return Origin.ABSENT
-        origins = list(self._origins_of_inputs(outcomes))
-        if origins:
+        if origins := list(self._origins_of_inputs(outcomes)):
             return combine_origins(origins)
         return Origin.REAL if self.store.has_rows() else Origin.ABSENT
 
@@ -148,10 +127,6 @@ class ScenarioRun(OutcomePolicy, Observer):
             return Origin.MADE_UP
         return Origin.REAL if task.loads or task.imports else None
 
-    def origin_of_values(self, action: Action, fault: Fault) -> Origin:
-        """Return the origin of the replies and params that a fault is about."""
-        return Origin.REAL
-
     def doubts(self, action: Action, fault: Fault) -> Iterable[Origin]:
         """Return the origins of the rows that might excuse a fault. The rows of a written scenario excuse none."""
         return ()
@@ -165,8 +140,9 @@ class ScenarioRun(OutcomePolicy, Observer):
         tested_on = self.tested_on(outcomes)
         is_sample = not self.has_all_rows or bool(self.context.state.failed_params)
         rows = TaskRows(self.files.task.id, self.origin(outcomes), blocker, written, source, tested_on, is_sample)
-        if self.store.has_layer and self.leaves_usual_rows:
-            self.sandbox.keep_rows(source, rows)
+        is_as_if_given = not (self.scenario.kind == "live" and self.scenario.setup)  # a repeat runs no `setup`
+        if self.store.has_layer and is_as_if_given and self.sandbox.can_share_rows:
+            self.sandbox.lease.database().keep(self.sandbox.key_of(source), rows)
         return rows
 
     # What a kind of scenario may change.
@@ -189,8 +165,8 @@ class ScenarioRun(OutcomePolicy, Observer):
 
     def begin(self, transport: Transport) -> None:
         """Make the context in which the actions run from the first."""
-        self._fault: Fault | None = None
-        self._is_unjudged = False
+        self.fault: Fault | None = None  # of the last action that ran
+        self.is_unjudged = False  # whether a fault was put down to the rows, because real ones might have passed
         self._judged_params = 0
         self.context = ActionContext(
             self.files,
@@ -226,10 +202,6 @@ class ScenarioRun(OutcomePolicy, Observer):
         """Return a test for whether the action is expected to fail for some params, with an HTTP status or 0."""
         return lambda params, status: False
 
-    def rows_fault(self, fault: Fault) -> Fault:
-        """Return the fault to report where the expected rows do not fit the table."""
-        return fault
-
     def check_result(self, findings: list[Finding], actions: list[Outcome]) -> None:
         """Raise NotRun if the findings of the `result` item prove nothing."""
 
@@ -243,13 +215,8 @@ class ScenarioRun(OutcomePolicy, Observer):
         """Whether the table's rows can be counted: neither they nor those that they come from are a sample."""
         return not self.context.state.sampled
 
-    @property
-    def leaves_usual_rows(self) -> bool:
-        """Whether the database is now as it would be had this scenario been given."""
-        return True
-
     def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
-        self._fault = fault
+        self.fault = fault
         self._set_expected_failures_apart(action, outcome)
         if fault:
             return self._with_fault(action, outcome, fault)
@@ -283,13 +250,6 @@ class ScenarioRun(OutcomePolicy, Observer):
         known = set(outcome.declared)
         outcome.tolerated = [finding for finding in outcome.tolerated if finding not in known]
 
-    def _export_source(self) -> "ScenarioSource | None":
-        if not self.files.task.imports:
-            return None
-        from pytest_haulwork.scenarios.sources import ScenarioSource
-
-        return ScenarioSource(self.sandbox, self.files, self.scenario)
-
     def _with_fault(self, action: Action, outcome: Outcome, fault: Fault) -> Outcome:
         if fault.sqlstate:
             from pytest_haulwork.database.warehouse.advice import with_function_file
@@ -298,7 +258,7 @@ class ScenarioRun(OutcomePolicy, Observer):
         origins = self.sandbox.origins
         blame = judge_fault(fault, self.doubts(action, fault), origins)
         if blame is Blame.ROWS:
-            self._is_unjudged = True
+            self.is_unjudged = True
             return outcome.skip(self.unjudged_reason(fault.findings[0]))
         if blame is Blame.OTHER_TASK:
             maker = origins.unfinished_maker(fault)

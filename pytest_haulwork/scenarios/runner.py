@@ -1,6 +1,6 @@
 """Starting a scenario, and running the scenarios that it is given so that their rows are there first."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -12,9 +12,9 @@ from pytest_haulwork.definitions.analysis.given import Plan, Planner, Source, so
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.http.messages import Transport
-from pytest_haulwork.scenarios.definition import check_definition
+from pytest_haulwork.scenarios.checking import check_definition
 from pytest_haulwork.scenarios.origins import Origin, TaskRows
-from pytest_haulwork.scenarios.run import GivenGaps, RunOptions, ScenarioRun
+from pytest_haulwork.scenarios.run import RunOptions, ScenarioRun
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.scenarios.store import ScratchStore, needs_postgres
@@ -72,17 +72,13 @@ def _rows_get_the_real_time(sandbox: Sandbox, files: TaskFiles, now: datetime) -
 
 def runs_in_postgres(session: Session, files: TaskFiles, scenario: Scenario, plan: Plan) -> bool:
     """Whether a scenario, its contract or a scenario that runs before it needs PostgreSQL."""
+    if files.tests.contract.references or files.tests.contract.odcs:
+        from pytest_haulwork.definitions.analysis.references import references_of
+
+        if any(target for _, target in references_of(files)):  # only PostgreSQL can compare two tables
+            return True
     sources = [Source(files, scenario), *plan.values()]
-    return _has_references(files) or any(needs_postgres(session, source.files, source.scenario) for source in sources)
-
-
-def _has_references(files: TaskFiles) -> bool:
-    """Whether the contract compares the table with another, which only PostgreSQL can do."""
-    if not (files.tests.contract.references or files.tests.contract.odcs):
-        return False
-    from pytest_haulwork.definitions.analysis.references import references_of
-
-    return any(target for _, target in references_of(files))
+    return any(needs_postgres(session, source.files, source.scenario) for source in sources)
 
 
 def _class_of(scenario: Scenario) -> type[ScenarioRun]:
@@ -91,21 +87,13 @@ def _class_of(scenario: Scenario) -> type[ScenarioRun]:
         from pytest_haulwork.scenarios.kinds.synthetic import Synthetic
 
         return Synthetic
-    if scenario.kind == "recorded":
-        from pytest_haulwork.scenarios.kinds.written import Recorded
+    if scenario.kind in ("live", "fed"):
+        from pytest_haulwork.scenarios.kinds.live import Fed, Live
 
-        return Recorded
-    if scenario.kind == "live":
-        from pytest_haulwork.scenarios.kinds.live import Live
+        return Live if scenario.kind == "live" else Fed
+    from pytest_haulwork.scenarios.kinds.written import Recorded, Written
 
-        return Live
-    if scenario.kind == "fed":
-        from pytest_haulwork.scenarios.kinds.fed import Fed
-
-        return Fed
-    from pytest_haulwork.scenarios.kinds.written import Written
-
-    return Written
+    return Recorded if scenario.kind == "recorded" else Written
 
 
 def plan_of(session: Session, files: TaskFiles, scenario: Scenario) -> Plan:
@@ -122,10 +110,10 @@ def plan_of(session: Session, files: TaskFiles, scenario: Scenario) -> Plan:
     return Planner.of(files.project).plan(sources)
 
 
-def _run_plan(store: ScratchStore, scenario: Scenario, plan: Plan) -> GivenGaps:
+def _run_plan(store: ScratchStore, scenario: Scenario, plan: Plan, step: Outcome) -> None:
     """Run the scenarios that this one is given, and start its own layer on their rows.
 
-    Raises where a scenario that `given` names fails. One that `depends` only implies may be lacking.
+    Raises where a scenario that `given` names fails. One that `depends` only implies may be lacking, as `step` is told.
     """
     sandbox = store.sandbox
     sources = list(plan.values())
@@ -134,14 +122,30 @@ def _run_plan(store: ScratchStore, scenario: Scenario, plan: Plan) -> GivenGaps:
         left = sandbox.lease.run_given(run_all, can_share=all(source.is_usual for source in sources))
     else:
         left = run_all()
-    unfinished = [rows for rows in left if rows.blocker]
-    if not unfinished:
-        return GivenGaps()
+    if unfinished := [rows for rows in left if rows.blocker]:
+        _require_given(scenario, unfinished)
+        troubles = listing([rows.trouble() for rows in unfinished], 2)
+        step.notes.append(f"the scenario `{scenario.name}` ran on incomplete rows, because {troubles}")
+    where = store.files.task.source.at("depends")
     for rows in unfinished:
-        _refuse_without(scenario, rows)
-    troubles = listing([rows.trouble() for rows in unfinished], 2)
-    note = f"the scenario `{scenario.name}` ran on incomplete rows, because {troubles}"
-    return GivenGaps([note], list(_unreported_failures(sandbox.session, store.files, scenario, unfinished)))
+        causes = rows.causes()
+        if causes and store.files.project.folder_of(rows.task_id) not in sandbox.session.selected:  # no item shows it
+            message = f"the scenario `{scenario.name}` runs without the rows of a task in `depends`: {rows.trouble()}"
+            details = (f"{causes[0].where}: {causes[0].message}",)
+            step.add(Finding(where, message, "correct that task", details, warning=True))
+
+
+def _require_given(scenario: Scenario, unfinished: list[TaskRows]) -> None:
+    """Raise if the scenario cannot run without the rows of one of these tasks."""
+    for rows in unfinished:
+        if rows.blocker and rows.blocker.needs_database:
+            raise NoDatabase(rows.blocker.reason)
+        named = next((item for item in scenario.given if item.task_id == rows.task_id), None)
+        reason = f"the rows of `given` cannot be loaded, because {rows.trouble()}"
+        if scenario.given and rows.causes():
+            raise SetupFault.of([Finding((named or scenario.given[0]).where, f"{reason}:"), *rows.causes()])
+        if named:
+            raise NotRun(reason)
 
 
 def _run_sources(store: ScratchStore, sources: list[Source]) -> list[TaskRows]:
@@ -174,35 +178,8 @@ def _run_source(sandbox: Sandbox, source: Source, *, in_postgres: bool) -> TaskR
         return run.leave_rows(run.run_actions())
 
 
-def _unreported_failures(
-    session: Session, files: TaskFiles, scenario: Scenario, unfinished: list[TaskRows]
-) -> Iterator[Finding]:
-    """Yield a warning for each dependency whose failure no selected item shows."""
-    for rows in unfinished:
-        causes = rows.causes()
-        if causes and files.project.folder_of(rows.task_id) not in session.selected:
-            message = f"the scenario `{scenario.name}` runs without the rows of a task in `depends`: {rows.trouble()}"
-            details = (f"{causes[0].where}: {causes[0].message}",)
-            yield Finding(files.task.source.at("depends"), message, "correct that task", details, warning=True)
-
-
 def _passes_files(files: TaskFiles, sources: list[Source]) -> bool:
     """Whether a scenario reads files that an earlier one leaves. A reused layer has only the rows."""
     if sources[-1].files is files or takes_files_from_others(files):
         return True
     return Planner.of(files.project).passes_files and any(takes_files_from_others(one.files) for one in sources)
-
-
-def _refuse_without(scenario: Scenario, rows: TaskRows) -> None:
-    """Raise if the scenario cannot run without the rows of this unfinished task."""
-    assert rows.blocker
-    if rows.blocker.needs_database:
-        raise NoDatabase(rows.blocker.reason)
-    named = next((item for item in scenario.given if item.task_id == rows.task_id), None)
-    if scenario.given and rows.causes():
-        reason = Finding(
-            (named or scenario.given[0]).where, f"the rows of `given` cannot be loaded, because {rows.trouble()}:"
-        )
-        raise SetupFault.of([reason, *rows.causes()])
-    if named:
-        raise NotRun(f"the rows of `given` cannot be loaded, because {rows.trouble()}")

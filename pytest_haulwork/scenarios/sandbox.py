@@ -17,7 +17,7 @@ from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.http.fakes.fakeapi import FakeApi
 from pytest_haulwork.http.variables import uses_of
-from pytest_haulwork.scenarios.origins import RowOrigins, TaskRows
+from pytest_haulwork.scenarios.origins import RowOrigins
 from pytest_haulwork.scenarios.session import Session
 
 if TYPE_CHECKING:
@@ -80,11 +80,6 @@ class Sandbox:
         has_functions = any(fake.function for fake in self.api.fakes)  # what they will answer is unknown
         return not (self._has_prepared_files or self.has_database or self._needs_own_database or has_functions)
 
-    def keep_rows(self, source: Source, rows: TaskRows) -> None:
-        """Let later tests reuse the rows that a scenario has just left, if they can be shared."""
-        if self.can_share_rows:
-            self.lease.database().keep(self.key_of(source), rows)
-
     def keep_rows_for_fixtures(self) -> None:
         """Have a scenario that needs PostgreSQL run in a database of its own, in which its rows stay."""
         self._needs_own_database = True
@@ -124,7 +119,6 @@ class Sandbox:
             os.chmod(copied, 0o700)  # copytree keeps the modes of a read-only project
 
     def empty_task_dir(self) -> None:
-        """Remove all files from `task_dir`."""
         shutil.rmtree(self.make_task_dir(), ignore_errors=True)
         self.make_task_dir().mkdir(exist_ok=True)
 
@@ -187,7 +181,11 @@ class Sandbox:
         __tracebackhide__ = True
         if self._own is None:
             self._own = self.warehouse.borrow() if self.may_borrow else self.warehouse.copy()
-            self._move_rows_from_memory(self._own.database)
+            for task, table in self._memory.values():
+                values = table.stored()
+                names = ", ".join(map(quoted, values)).replace("%", "%%")
+                insert = f"INSERT INTO {quoted_table(task)} ({names}) VALUES ({', '.join(['%s'] * len(values))})"
+                self._own.database.connection.cursor().executemany(insert.encode(), zip(*values.values(), strict=True))
         elif self._own.database.connection.closed:
             self.warehouse.reconnect(self._own)
         return self._own.database
@@ -275,10 +273,3 @@ class Sandbox:
     def _new_path(self) -> Path:
         self._folders.append(self.session.folders.new_path())
         return self._folders[-1]
-
-    def _move_rows_from_memory(self, database: "ScratchDatabase") -> None:
-        for task, table in self._memory.values():
-            values = table.stored()
-            names = ", ".join(map(quoted, values)).replace("%", "%%")
-            insert = f"INSERT INTO {quoted_table(task)} ({names}) VALUES ({', '.join(['%s'] * len(values))})"
-            database.connection.cursor().executemany(insert.encode(), zip(*values.values(), strict=True))

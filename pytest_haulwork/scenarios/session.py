@@ -1,7 +1,12 @@
-"""What all tasks of one run share."""
+"""What all tasks of one run share: its options, its PostgreSQL server and its scratch folders."""
 
+import os
+import shutil
+import tempfile
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
+from glob import escape, glob
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeVar
 
@@ -16,17 +21,16 @@ from pytest_haulwork.database.warehouse.provider import Postgres
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.http.messages import Transport
-from pytest_haulwork.scenarios.folders import ScratchFolders
 
 if TYPE_CHECKING:
     from pytest_haulwork.contracts.schemas.sources import Contracts
-    from pytest_haulwork.http.network import Network
-    from pytest_haulwork.scenarios.liveruns import LiveRuns
-
+    from pytest_haulwork.scenarios.kinds.live import LiveRuns
 
 _Result = TypeVar("_Result")
 
 DefinitionCheck = Callable[["Session", TaskFiles], Iterable[Finding]]
+
+_PREFIX = "haulwork-run-"
 
 
 class Options(Struct, frozen=True):
@@ -93,7 +97,6 @@ class Session:
         self.selected = Selection()  # known once the first item starts
         self._results: dict[Hashable, Any] = {}
         self._projects: dict[Path, Project] = {}
-        self._network: Network | None = None
         self._last_rows: tuple[Path | None, Sequence[dict[str, Any]]] = None, []
 
     def once(self, key: Hashable, work: Callable[[], _Result], *, shared_as: type[_Result] | None = None) -> _Result:
@@ -104,7 +107,13 @@ class Session:
         """
         if key not in self._results:
             file = self._shared_file(key) if shared_as else None
-            self._results[key] = _among_workers(file, work, shared_as) if file and shared_as else work()
+            if file and shared_as:
+                with locked_folder(file.parent):  # the first worker to come does the work, and the others wait
+                    if not file.exists():
+                        file.write_bytes(msgspec.json.encode(work()))
+                    self._results[key] = msgspec.json.decode(file.read_bytes(), type=shared_as)
+            else:
+                self._results[key] = work()
         result: _Result = self._results[key]
         return result
 
@@ -131,10 +140,9 @@ class Session:
     @cached_property
     def live_runs(self) -> "LiveRuns":
         """What the live runs have left for the tasks that depend on them."""
-        from pytest_haulwork.scenarios.liveruns import LiveRuns
+        from pytest_haulwork.scenarios.kinds.live import LiveRuns
 
-        shared = self.options.shared_folder
-        return LiveRuns(Path(shared) if shared else self.folders.new_path())
+        return LiveRuns(self)
 
     def feeds_others(self, files: TaskFiles) -> bool:
         """Whether a selected task depends on this one, at any distance."""
@@ -158,8 +166,7 @@ class Session:
         """Return the transport to real APIs, whose connections all tasks share."""
         from pytest_haulwork.http.network import Network
 
-        self._network = self._network or Network()
-        return self._network
+        return self.once("network", Network)
 
     @cached_property
     def contracts(self) -> "Contracts":
@@ -192,7 +199,6 @@ class Session:
         return self._last_rows[1]
 
     def forget_expected_rows(self) -> None:
-        """Have `expected_rows` read its file anew, which has been rewritten."""
         self._last_rows = None, []
 
     def expects_no_rows(self, scenario: Scenario) -> bool:
@@ -200,15 +206,13 @@ class Session:
         return scenario.expected.row_count == 0 or self.expected_rows(scenario) == []
 
     def close(self) -> None:
-        """Close the results of `once`, the server, the connections and the scratch folders."""
+        """Close the results of `once`, such as the connections, and then the server and the scratch folders."""
         try:
             for result in self._results.values():
                 if hasattr(result, "close"):
                     result.close()
             self.postgres.close()
         finally:
-            if self._network:
-                self._network.close()
             self.folders.close()
 
 
@@ -219,9 +223,68 @@ def _new_contracts(network: Callable[[], Transport] | None) -> "Contracts":
     return Contracts(Documents(network))
 
 
-def _among_workers(file: Path, work: Callable[[], _Result], result_type: type[_Result]) -> _Result:
-    """Return the work's result. The first worker to come does the work and writes the file; the others wait for it."""
-    with locked_folder(file.parent):
-        if not file.exists():
-            file.write_bytes(msgspec.json.encode(work()))
-        return msgspec.json.decode(file.read_bytes(), type=result_type)
+class ScratchFolders:
+    """Hands out folders inside one temporary folder, and reuses the empty ones."""
+
+    def __init__(self) -> None:
+        self._root: str | None = None
+        self._lock: int | None = None
+        self._made = 0
+        self._empty: list[Path] = []
+
+    def new_path(self) -> Path:
+        """Return the path of an unused folder, which may not exist yet."""
+        if self._empty:
+            return self._empty.pop()
+        if self._root is None:
+            self._root = self._make_root()
+        self._made += 1
+        return Path(f"{self._root}{os.sep}{self._made}")
+
+    def release(self, folder: Path) -> None:
+        """Remove a folder, or keep it for reuse if it is empty. Making one costs as much as a request."""
+        if os.path.exists(folder) and os.listdir(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+        else:
+            self._empty.insert(0, folder)
+
+    def close(self) -> None:
+        if self._root:
+            shutil.rmtree(self._root, ignore_errors=True)
+        if self._lock is not None:
+            os.close(self._lock)
+        self._root = self._lock = None
+
+    def _make_root(self) -> str:
+        """Make the run's folder. It is named only once it is locked, so an unlocked one is a dead run's."""
+        unnamed = tempfile.mkdtemp(prefix="haulwork-")
+        if os.name != "posix":
+            return unnamed
+        self._lock = _lock_folder(unnamed)
+        parent, name = os.path.split(unnamed)
+        _remove_leftovers(parent)
+        root = os.path.join(parent, _PREFIX + name.removeprefix("haulwork-"))
+        os.rename(unnamed, root)
+        return root
+
+
+def _lock_folder(folder: str) -> int:
+    """Return a descriptor that holds the folder's lock until it is closed or the process dies. Raises OSError."""
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _remove_leftovers(parent: str) -> None:
+    for folder in glob(os.path.join(escape(parent), f"{_PREFIX}*")):
+        with suppress(OSError):  # a living run holds its lock
+            descriptor = _lock_folder(folder)
+            if os.fstat(descriptor).st_uid == os.geteuid():
+                shutil.rmtree(folder, ignore_errors=True)
+            os.close(descriptor)

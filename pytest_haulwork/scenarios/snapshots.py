@@ -1,4 +1,4 @@
-"""What --haulwork-update does for a written scenario: it rewrites `expect.rows`, inline or in their file."""
+"""What --haulwork-update does: it rewrites `expect.rows`, inline, in their file or in the recording."""
 
 import os
 import shutil
@@ -11,9 +11,9 @@ from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.contracts.rows.diff import diff_rows
 from pytest_haulwork.contracts.rows.files import Written, as_cell, as_csv_file, as_json_file, csv_columns, edit_for
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Fault, short_path
+from pytest_haulwork.core.findings import Fault, Finding, short_path
 from pytest_haulwork.core.locks import locked_folder
-from pytest_haulwork.core.masking import MASK, Secrets, hide_value
+from pytest_haulwork.core.masking import MASK, hide_value
 from pytest_haulwork.core.textfiles import read_bytes, replace_file
 from pytest_haulwork.definitions.yamledit import ListEdit, NotEditable, with_edit
 from pytest_haulwork.scenarios.result import inputs_to_give, judge_result
@@ -25,9 +25,18 @@ _MOST_SHOWN = 1000  # rows of each kind
 
 def judge_and_update(run: ScenarioRun, actions: list[Outcome]) -> Outcome:
     """Return the outcome of `result`, after rewriting the expected rows. Rows that may be wrong are not accepted."""
-    keeps_contract = judge_result(run, actions, only_contract=True).status == "passed"
+    if any(outcome.is_cut_short for outcome in actions):
+        result = judge_result(run, actions)
+        message = "the rows were not updated, because the read was cut short and so may lack some"
+        remedy = "correct what `paging-cut-short` warns of; if the read is whole enough, list that code under `ignore`"
+        return result.add(Finding(result.errors[0].where, message, remedy)) if result.errors else result
+    contract = judge_result(run, actions, only_contract=True)
+    if run.scenario.kind != "written":
+        from pytest_haulwork.scenarios.recordings.record import update_recording
+
+        return run.check("result", partial(update_recording, run)) if contract.status == "passed" else contract
     lacks_rows = run.sandbox.origins.unfinished or (any(one.not_run for one in actions) and not run.scenario.setup)
-    if lacks_rows or inputs_to_give(run) or not keeps_contract or not _claim_file(run):
+    if lacks_rows or inputs_to_give(run) or contract.status != "passed" or not _claim_file(run):
         return judge_result(run, actions)
     update = run.check("result", partial(_update_rows, run))
     if update.status != "passed":
@@ -55,7 +64,7 @@ def _update_rows(run: ScenarioRun) -> None:
         return
     path = scenario.expected.rows if isinstance(scenario.expected.rows, Path) else Path(where.file)
     if path.suffix.lower() == ".csv":
-        new_columns = csv_columns(_read(path))
+        new_columns = csv_columns(read_bytes(path).decode())
     else:
         new_columns = [] if any(expected) else [column.name for column in stable_columns(run)]
     edit = edit_for(expected, diff, new_columns)
@@ -75,7 +84,9 @@ def _check_edit(run: ScenarioRun, edit: ListEdit, expected: Sequence[Written], *
     where = run.scenario.expected.source.at("rows")
     for cells in (*edit.changed.values(), *edit.added):
         for name, value in cells.items():
-            if _is_hidden(run.context.secrets, name, value):
+            text = jsontext.one_line(value)
+            shown = jsontext.one_line(hide_value(value, name))
+            if shown.count(MASK) > text.count(MASK) or run.context.secrets.mask_foreign(text) != text:
                 message = f"the rows were not updated, because `{name}` holds a secret or personal value that is hidden"
                 raise Fault(where, message, f"leave `{name}` out of the rows, or write them by hand")
     rows = edit.applied_to(expected)
@@ -83,19 +94,8 @@ def _check_edit(run: ScenarioRun, edit: ListEdit, expected: Sequence[Written], *
         rows = [{name: as_cell(value) for name, value in row.items()} for row in rows]
     diff, _ = diff_rows(run.store.table(), rows, run.files.task.keys, where)
     if lines := diff.lines():
-        remedy = "keep the rows in a .json file" if is_csv else "write them by hand"
-        raise Fault(
-            where,
-            "the rows were not updated, because this file cannot hold some of their values exactly",
-            remedy,
-            *lines,
-        )
-
-
-def _is_hidden(secrets: Secrets, name: str, value: object) -> bool:
-    text = jsontext.one_line(value)
-    shown = jsontext.one_line(hide_value(value, name))
-    return shown.count(MASK) > text.count(MASK) or secrets.mask_foreign(text) != text
+        message = "the rows were not updated, because this file cannot hold some of their values exactly"
+        raise Fault(where, message, "keep the rows in a .json file" if is_csv else "write them by hand", *lines)
 
 
 def _write(run: ScenarioRun, path: Path, edit: ListEdit, expected: Sequence[Written]) -> None:
@@ -103,7 +103,7 @@ def _write(run: ScenarioRun, path: Path, edit: ListEdit, expected: Sequence[Writ
     suffix = path.suffix.lower()
     path = path.resolve()
     with locked_folder(path.parent) if os.name == "posix" else nullcontext():
-        text = _read(path)
+        text = read_bytes(path).decode()
         if not isinstance(run.scenario.expected.rows, Path):
             text = with_edit(text, ("scenarios", run.scenario.name, "expect", "rows"), edit)
         elif suffix == ".csv":
@@ -115,7 +115,3 @@ def _write(run: ScenarioRun, path: Path, edit: ListEdit, expected: Sequence[Writ
         with replace_file(path) as file:
             shutil.copymode(path, file.name)
             file.write(text.encode())
-
-
-def _read(path: Path) -> str:
-    return read_bytes(path).decode()

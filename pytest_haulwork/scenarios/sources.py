@@ -60,7 +60,6 @@ class ScenarioSource:
 
 
 def source_databases_of(session: Session) -> "SourceDatabases":
-    """Return the run's source databases."""
     return session.once("source databases", lambda: SourceDatabases(session))
 
 
@@ -85,11 +84,17 @@ class SourceDatabases:
         return database
 
     def _database(self, files: TaskFiles, changes: Sequence[SqlFile]) -> "SourceDatabase":
+        from pytest_haulwork.database.warehouse.source import SourceDatabase
+
         key = _key_of(files, changes)
         built = self._built.get(key)
         if built is None or not (isinstance(built, Fault) or built.is_open):
             try:
-                built = self._build(files, changes)
+                warehouse = self._session.postgres.warehouse(files.project)
+                settings = {"TimeZone": warehouse.built.settings["TimeZone"], "DateStyle": "ISO, MDY"}
+                settings["statement_timeout"] = f"{self._session.options.sql_timeout}s"
+                listed = files.project.sources.get(alias_of(files), ())
+                built = SourceDatabase(warehouse.cluster, [*listed, *changes], settings)
             except SetupFault as fault:
                 built = SetupFault.of(replace(finding, structural=True) for finding in fault.findings)
             self._built[key] = built
@@ -98,21 +103,10 @@ class SourceDatabases:
         return built
 
     def close(self) -> None:
-        """Discard all the source databases."""
         while self._built:
             _, built = self._built.popitem()
             if not isinstance(built, Fault):
                 built.close()
-
-    def _build(self, files: TaskFiles, changes: Sequence[SqlFile]) -> "SourceDatabase":
-        from pytest_haulwork.database.warehouse.source import SourceDatabase
-
-        session = self._session
-        warehouse = session.postgres.warehouse(files.project)
-        settings = {"TimeZone": warehouse.built.settings["TimeZone"], "DateStyle": "ISO, MDY"}
-        settings["statement_timeout"] = f"{session.options.sql_timeout}s"
-        listed = files.project.sources.get(alias_of(files), ())
-        return SourceDatabase(warehouse.cluster, [*listed, *changes], settings)
 
 
 def _key_of(files: TaskFiles, changes: Sequence[SqlFile]) -> tuple[object, ...]:

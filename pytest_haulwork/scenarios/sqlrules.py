@@ -13,7 +13,6 @@ class ReadTables(Observer):
     """Notes which other tasks' tables each action reads, and reports `missing-dependency` and the server's warnings."""
 
     def __init__(self, store: ScratchStore) -> None:
-        self._files = store.files
         self._store = store
         self.relations: set[int] = set()
         self.others: set[str] = set()  # the tasks whose tables were read
@@ -28,7 +27,7 @@ class ReadTables(Observer):
         self.relations.update(relation.oid for relation in relations)
         self._store.forget_reads()
         for relation in sorted(relations, key=lambda found: found.sql_name):
-            owners = self._files.project.tasks_by_table.get((relation.schema, relation.name), [])
+            owners = context.files.project.tasks_by_table.get((relation.schema, relation.name), [])
             if not owners or context.task.id in owners:
                 continue
             self.feeds_rows |= isinstance(action, SqlAction)
@@ -37,7 +36,7 @@ class ReadTables(Observer):
                 self._check(context, action, owners)
 
     def _check(self, context: ActionContext, action: Action, owners: list[str]) -> None:
-        project = self._files.project
+        project = context.files.project
         task = context.task
         active = [owner for owner in owners if project.files(owner).task.is_active]
         if not active or set(active).intersection(task.depends):
@@ -76,18 +75,16 @@ class LoadedRows(Observer):
         elif action is context.task.actions[-1] and self._loaded and not self._has_rows_since_mark(context):
             if self._is_made_up and not _clears_a_table(context):
                 return  # a condition has removed them, which real rows may well escape
-            message = (
-                f"{context.task.table_name} ends with none of the {counted(self._loaded, 'row')} that the task loaded"
-            )
+            loaded = counted(self._loaded, "row")
+            message = f"{context.task.table_name} ends with none of the {loaded} that the task loaded"
             remedy = "delete old rows before the load, not after it; or set `contract.min_rows: 0` if it is meant"
             context.report(rule("emptied-table", context.task.sql_actions[-1].where, message, remedy))
 
     def _has_rows_since_mark(self, context: ActionContext) -> bool:
         database = self._store.database()
         table = quoted_table(context.task)
-        kind = database.execute(
-            "SELECT relkind FROM pg_catalog.pg_class WHERE oid = to_regclass(%s)", (table,)
-        ).fetchone()
+        query = "SELECT relkind FROM pg_catalog.pg_class WHERE oid = to_regclass(%s)"
+        kind = database.execute(query, (table,)).fetchone()
         if kind is None:
             return False
         if kind[0] not in ("r", "p"):  # a view's rows have no age

@@ -49,9 +49,8 @@ def stable_columns(run: ScenarioRun) -> list[TableColumn]:
     if run.store.database().execute("SELECT to_regclass(%s)", (quoted_table(task),)).fetchall() == [(None,)]:
         return []
     table = run.store.table()
-    fillings = {
-        name: Filling(by_varying_default=column.has_default, by_clock=True) for name, column in table.columns().items()
-    }
+    columns = table.columns().values()
+    fillings = {column.name: Filling(by_varying_default=column.has_default, by_clock=True) for column in columns}
     return _stable(fillings, [table])
 
 
@@ -83,10 +82,8 @@ def fillings_of(
         if name in loaded:  # only a trigger could change it, and then to the time of day
             fillings[name] = Filling(by_clock=calls_volatile and is_timestamp)
         else:
-            has_varying_default = not _words(column.default or "").isdisjoint({*volatile, "identity"})
-            fillings[name] = Filling(
-                by_varying_default=has_varying_default, by_clock=is_timestamp, by_chance=calls_volatile
-            )
+            is_varying = not _words(column.default or "").isdisjoint({*volatile, "identity"})
+            fillings[name] = Filling(by_varying_default=is_varying, by_clock=is_timestamp, by_chance=calls_volatile)
     return fillings
 
 

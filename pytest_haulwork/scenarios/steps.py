@@ -1,9 +1,8 @@
 """A scenario's steps: its actions, its result and its recording, and the warnings of loads that get no record."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING
 
 from pytest_haulwork.actions.context import RunState
 from pytest_haulwork.actions.engine import skipped_after
@@ -23,9 +22,6 @@ from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.runner import definition_of, plan_of, start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
-
-if TYPE_CHECKING:
-    from pytest_haulwork.scenarios.recordings.record import Recorder
 
 PROBES = ("rerun", "faults")
 
@@ -71,7 +67,7 @@ def run_steps(
     if not session.options.live:
         return _run_steps(sandbox, files, scenario, wanted)
     notes = run_dependencies(session, files, scenario)
-    outcomes = _live_once(session, files.task, partial(_run_live, sandbox, files, wanted), again=again)
+    outcomes = session.live_runs.once(files.task, partial(_run_live, sandbox, files, wanted), again=again)
     next(iter(outcomes.values())).notes += notes
     return outcomes
 
@@ -81,22 +77,10 @@ def run_dependencies(session: Session, files: TaskFiles, scenario: Scenario) -> 
     notes = []
     for source in plan_of(session, files, scenario).values():
         if definition_of(session, source.files).status == "passed":
-            _live_once(session, source.files.task, partial(_run_dependency, session, source.files))
+            session.live_runs.once(source.files.task, partial(_run_dependency, session, source.files))
             if source.files.task.folder not in session.selected:
                 notes.append(f"ran {source.files.task.id} live first, for its rows")
     return notes
-
-
-def _live_once(session: Session, task: Task, work: Callable[[], Outcomes], *, again: bool = False) -> Outcomes:
-    """Do a task's live run once, however many tasks depend on it and however many workers hold its items."""
-    from pytest_haulwork.scenarios.liveruns import LiveResult
-
-    key = ("live", task.folder)
-    if again:
-        session.forget(key)
-    result = session.once(key, lambda: session.live_runs.result_of(task, work()), shared_as=LiveResult)
-    session.live_runs.keep_result(task, result)
-    return result.outcomes
 
 
 def _run_dependency(session: Session, files: TaskFiles) -> Outcomes:
@@ -131,30 +115,28 @@ def _is_updated(session: Session, scenario: Scenario) -> bool:
 
 
 def _run_steps_once(sandbox: Sandbox, files: TaskFiles, scenario: Scenario, names: list[str]) -> Outcomes:
-    recorder = _recorder(sandbox.session, files) if "record" in names else None
-    start = sandbox.fresh_copy() if recorder else sandbox
-    run = start_scenario(sandbox, files, scenario, observers=[recorder] if recorder else [])
-    with closing(run):
+    session = sandbox.session
+    recorders = []
+    if "record" in names:
+        from pytest_haulwork.scenarios.recordings.record import Recorder
+
+        keeps_params = bool(plan_of(session, files, files.tests.live))
+        recorders.append(Recorder(files.task, sandbox.fresh_copy(), keeps_params=keeps_params))
+    with closing(start_scenario(sandbox, files, scenario, observers=recorders)) as run:
         actions = run.run_actions(len([name for name in names if name not in ("result", "record")]))
         outcomes = _with_result(run, actions, has_result="result" in names)
-        report_empty_loads(run, actions)
-        if sandbox.session.options.live and sandbox.session.feeds_others(files):
-            sandbox.session.live_runs.keep_secrets(run.context)
-        if recorder:
-            outcomes.append(_record(run, outcomes, recorder, start))
-    if not sandbox.session.options.keeps_samples:
-        for outcome in outcomes:
+        _report_empty_loads(run, actions)
+        if session.options.live and session.feeds_others(files):
+            session.live_runs.keep_secrets(run.context)
+        for recorder in recorders:
+            outcomes.append(_why_not_recorded(files, outcomes) or run.check("record", partial(recorder.save, run)))
+    is_clean = all(outcome.status == "passed" and not outcome.warnings for outcome in outcomes)
+    for outcome in outcomes:
+        if not session.options.keeps_samples:
             outcome.log = []  # only the report shows it, and masking it takes time
-    if all(outcome.status == "passed" and not outcome.warnings for outcome in outcomes):
-        for outcome in outcomes:
+        if is_clean:
             outcome.last_requests = []  # only a failure shows them
     return {outcome.name: outcome for outcome in outcomes}
-
-
-def _recorder(session: Session, files: TaskFiles) -> "Recorder":
-    from pytest_haulwork.scenarios.recordings.record import Recorder
-
-    return Recorder(files.task, keeps_params=bool(plan_of(session, files, files.tests.live)))
 
 
 def _with_result(run: ScenarioRun, actions: list[Outcome], *, has_result: bool) -> list[Outcome]:
@@ -189,38 +171,19 @@ def _result(run: ScenarioRun, actions: list[Outcome]) -> Outcome:
         return unjudged_result(run, blocker)
     if not _is_updated(run.session, run.scenario):
         return judge_result(run, actions)
-    if any(outcome.is_cut_short for outcome in actions):
-        return _without_update(judge_result(run, actions))
-    if run.scenario.kind == "written":
-        from pytest_haulwork.scenarios.snapshots import judge_and_update
+    from pytest_haulwork.scenarios.snapshots import judge_and_update
 
-        return judge_and_update(run, actions)
-    from pytest_haulwork.scenarios.recordings.record import update_recording
-
-    outcome = judge_result(run, actions, only_contract=True)
-    if outcome.status != "passed":
-        return outcome
-    return run.check("result", partial(update_recording, run))
+    return judge_and_update(run, actions)
 
 
-def _without_update(result: Outcome) -> Outcome:
-    """Add to a failed `result` that --haulwork-update has refused its rows, because the read was cut short."""
-    if not result.errors:
-        return result
-    message = "the rows were not updated, because the read was cut short and so may lack some"
-    remedy = "correct what `paging-cut-short` warns of; if the read is whole enough, list that code under `ignore`"
-    return result.add(Finding(result.errors[0].where, message, remedy))
-
-
-def _record(run: ScenarioRun, earlier: list[Outcome], recorder: "Recorder", start: Sandbox) -> Outcome:
+def _why_not_recorded(files: TaskFiles, earlier: list[Outcome]) -> Outcome | None:
+    """Return the outcome of `record` if that must be skipped."""
     if blocker := blocker_among(earlier):
         return skipped_after(blocker, "record")
-    if run.files.tests.recording is not None and (empty := empty_loads(run.files.task, earlier)):
+    if files.tests.recording is not None and (empty := _empty_loads(files.task, earlier)):
         reason = f"{empty[0].name} got no record, so the recording stays as it is; delete it to record an empty read"
         return Outcome("record").skip(reason)
-    from pytest_haulwork.scenarios.recordings.record import write_recording
-
-    return run.check("record", partial(write_recording, run, recorder, start))
+    return None
 
 
 def _keep_sample(run: ScenarioRun, actions: list[Outcome]) -> None:
@@ -239,62 +202,47 @@ def _keep_sample(run: ScenarioRun, actions: list[Outcome]) -> None:
         run.check("", sample)
 
 
-def empty_loads(task: Task, outcomes: list[Outcome]) -> list[Action]:
+def _empty_loads(task: Task, outcomes: list[Outcome]) -> list[Action]:
     """Return the loads that have run and stored no row. `outcomes` are those of the task's first actions."""
     loads = [action for action in (*task.loads, *task.imports) if action.number <= len(outcomes)]
     return [load for load in loads if _is_empty(outcomes[load.number - 1])]
 
 
-def report_empty_loads(run: ScenarioRun, outcomes: list[Outcome]) -> None:
-    """Add a warning to the outcomes for each load that never gets a record. This may close the run."""
-    if run.scenario.kind == "live":
-        findings = _empty_in_live_run(run, outcomes)
-    elif run.scenario is run.files.tests.offline[0] and run.scenario.kind != "synthetic":  # once for a task
-        findings = _empty_in_all_scenarios(run, outcomes)
-    else:
+def _report_empty_loads(run: ScenarioRun, outcomes: list[Outcome]) -> None:
+    """Warn of each load that never gets a record, since a wrong path would pass. This may close the run."""
+    if not run.context.applies("unchecked"):
         return
-    for load, finding in findings:
-        if run.context.applies(finding.code):
-            outcomes[min(load.number, len(outcomes)) - 1].add(finding)
+    if run.scenario.kind == "live":
+        for load in _empty_loads(run.files.task, outcomes):
+            message = f"the API sent no record for {load.name}, so its columns were not checked"
+            remedy = "set `live.window` in haulwork.test.yaml to a time that has records, or check again later"
+            outcomes[load.number - 1].add(rule("unchecked", load.where, message, remedy))
+    elif run.scenario is run.files.tests.offline[0] and run.scenario.kind != "synthetic":  # once for a task
+        _report_empty_in_all_scenarios(run, outcomes)
 
 
-def _is_empty(outcome: Outcome) -> bool:
-    return outcome.status in ("passed", "xfailed") and not outcome.rows and not outcome.deleted
-
-
-def _empty_in_live_run(run: ScenarioRun, outcomes: list[Outcome]) -> Iterator[tuple[Action, Finding]]:
-    for load in empty_loads(run.files.task, outcomes):
-        message = f"the API sent no record for {load.name}, so its columns were not checked"
-        remedy = "set `live.window` in haulwork.test.yaml to a time that has records, or check again later"
-        yield load, rule("unchecked", load.where, message, remedy)
-
-
-def _empty_in_all_scenarios(run: ScenarioRun, outcomes: list[Outcome]) -> Iterator[tuple[Action, Finding]]:
+def _report_empty_in_all_scenarios(run: ScenarioRun, outcomes: list[Outcome]) -> None:
     task = run.files.task
-    doubted = empty_loads(task, outcomes)
+    doubted = _empty_loads(task, outcomes)
     if len(outcomes) == run.scenario.failing_action and outcomes[-1].status == "passed":
         doubted += [load for load in task.loads if load.number > len(outcomes)]
-    for load in doubted:
+    unmarked = [load for load in task.loads if load not in doubted and load.number in run.context.state.unseen_deleted]
+    for load in (*doubted, *unmarked):
         run.close()
-        if not any(_run_with_a_record(run, other, load) for other in run.files.tests.offline[1:]):
+        outcome = outcomes[min(load.number, len(outcomes)) - 1]
+        if load in doubted and not any(_run_with_a_record(run, other, load) for other in run.files.tests.offline[1:]):
             message = f"no scenario or recording gives {load.name} a record, so its columns were never read"
             remedy = "add a scenario whose reply has a record, or run --haulwork-record on a day that has one"
             if load in task.imports:
                 remedy = "give the source a row, in `sources`, `source` or `source_rows`"
-            yield load, rule("unchecked", load.where, message, remedy)
-        else:
-            yield from _unseen_deleted(run, load)
-    for load in task.loads:
-        if load not in doubted and load.number in run.context.state.unseen_deleted:
-            yield from _unseen_deleted(run, load)
+            outcome.add(rule("unchecked", load.where, message, remedy))
+        elif load.source.get("deleted"):
+            outcome.add(*_unseen_deleted(run, load))
 
 
-def _unseen_deleted(run: ScenarioRun, load: Action) -> Iterator[tuple[Action, Finding]]:
+def _unseen_deleted(run: ScenarioRun, load: Action) -> Iterator[Finding]:
     """Yield a finding if no record of any scenario has the field that the load's `deleted` reads."""
-    if not (load.source.get("deleted") and run.context.applies("unchecked")):
-        return
     missing = run.context.state.unseen_deleted.get(load.number)
-    run.close()
     for scenario in run.files.tests.offline[1:]:
         if other := _run_with_a_record(run, scenario, load):
             if load.number not in other.unseen_deleted:
@@ -304,7 +252,11 @@ def _unseen_deleted(run: ScenarioRun, load: Action) -> Iterator[tuple[Action, Fi
         field = as_jmespath(missing.read.steps)
         message = f"no record of any scenario or recording has `{field}`, so `deleted` was never tried"
         remedy = f"{missing.hint()} If the path is right, add a scenario with a deleted record."
-        yield load, rule("unchecked", load.source.at("deleted"), message, remedy)
+        yield rule("unchecked", load.source.at("deleted"), message, remedy)
+
+
+def _is_empty(outcome: Outcome) -> bool:
+    return outcome.status in ("passed", "xfailed") and not outcome.rows and not outcome.deleted
 
 
 def _run_with_a_record(run: ScenarioRun, scenario: Scenario, load: Action) -> RunState | None:

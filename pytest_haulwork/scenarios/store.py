@@ -1,18 +1,22 @@
-"""A scenario's table: in the process where there is no SQL, else in the warehouse."""
+"""A scenario's table, in the process or in the warehouse, and what is put into the database before it runs."""
 
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_haulwork.actions.builtin import is_from_plugin
+from pytest_haulwork.actions.sql.runsql import script_of
 from pytest_haulwork.core.findings import Fault, Finding, SetupFault
 from pytest_haulwork.database.sql.names import quoted_table
-from pytest_haulwork.database.sql.scripts import read_task_script
+from pytest_haulwork.database.sql.scripts import Script, read_task_script
 from pytest_haulwork.database.tables.memory import fits_in_memory
 from pytest_haulwork.database.tables.table import Table
-from pytest_haulwork.definitions.actions import SqlFile
-from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.actions import Shadow, SqlFile
+from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
@@ -52,8 +56,7 @@ class ScratchStore:
         self.needs_sql = needs_sql
         self.now = now  # the time that `setup` and the task's SQL files see
         self._setup = setup
-        self._failure: Fault | None = None
-        self._is_prepared = False
+        self._failures: tuple[Finding, ...] | None = None  # of the DDL and `setup`; None until those have run
         self._changes: Changes | None = None
         self._after_setup: int | None = None  # a transaction id
 
@@ -84,7 +87,6 @@ class ScratchStore:
 
     @property
     def in_postgres(self) -> bool:
-        """Whether the table is in PostgreSQL."""
         return self.needs_sql or self.sandbox.has_database
 
     @property
@@ -112,7 +114,6 @@ class ScratchStore:
         self._changes = self.sandbox.start_layer(tables, has_plugin=has_plugin)
 
     def table(self) -> Table:
-        """Return the task's table."""
         if not self.in_postgres:
             return self.sandbox.memory_table(self.files.task)
         from pytest_haulwork.database.tables.postgres import PostgresTable
@@ -122,30 +123,34 @@ class ScratchStore:
     def database(self) -> "ScratchDatabase":
         """Return the database, with the scenario's `setup` run. Raises SetupFault if that or the DDL fails."""
         database = self._layered().database
-        if not self._is_prepared:
-            self._is_prepared = True
+        if self._failures is None:
+            self._failures = ()
             try:
                 self._prepare(database)
-                if self._setup:
-                    self._after_setup = database.execute("SELECT txid_current()").fetchall()[0][0]
             except Fault as fault:
-                self._failure = fault
-        if self._failure:
-            raise SetupFault.of(self._failure.findings)
+                self._failures = fault.findings
+        if self._failures:
+            raise SetupFault.of(self._failures)
         return database
+
+    def _prepare(self, database: "ScratchDatabase") -> None:
+        if findings := self.sandbox.built.faults_for(self.files):
+            raise Fault.of(findings)
+        if old := _old_shadows(self.files.project):
+            _create_old_tables(database, self.files, self._setup, old)
+        for file in self._setup:
+            database.run(read_task_script(file, self.files.task.id).at_time(self.now))
+        self.forget_reads()
+        if self._setup:
+            self._after_setup = database.execute("SELECT txid_current()").fetchall()[0][0]
 
     def open_database(self) -> "ScratchDatabase | None":
         """Return the database if the scenario has begun to use it."""
         return self._layered().database if self.has_layer else None
 
-    def has_rows(self, relation: "Relation | None" = None) -> bool:
+    def has_rows(self, sql_name: str = "") -> bool:
         """Whether a relation, by default the task's table, holds any row. It is False before the layer starts."""
-        name = relation.sql_name if relation else quoted_table(self.files.task)
-        return self.has_layer and self._layered().restorer.has_rows(name)
-
-    def task_has_rows(self, task: Task) -> bool:
-        """Whether another task's table holds any row."""
-        return self._layered().restorer.has_rows(quoted_table(task))
+        return self.has_layer and self._layered().restorer.has_rows(sql_name or quoted_table(self.files.task))
 
     def has_new_rows(self) -> bool:
         """Whether the task has left a row of its own making. Those of ver/ files, `given` and `setup` do not count."""
@@ -190,25 +195,50 @@ class ScratchStore:
             return []
         # With production's rows its roles are known, and the upgrade names exactly those that it lacks.
         roles = [] if self.sandbox.session.options.rows_from else self.sandbox.warehouse.unknown_roles()
-        own_roles = [finding for finding in roles if self._is_own_file(Path(finding.where.file))]
-        return [*self.sandbox.session.postgres.server_mismatches(self.files.project), *own_roles]
+        project = self.files.project
+        warnings = list(self.sandbox.session.postgres.server_mismatches(project))
+        for finding in roles:
+            path = Path(finding.where.file)
+            is_shared = any(file.path == path for file in (*project.sql_files, *project.setup))
+            if is_shared or path.is_relative_to(self.files.task.folder):
+                warnings.append(finding)
+        return warnings
 
     def _layered(self) -> "LayeredDatabase":
         self.start_layer()
         return self.sandbox.scenario_database()
 
-    def _is_own_file(self, path: Path) -> bool:
-        project = self.files.project
-        shared = [file.path for file in (*project.sql_files, *project.setup)]
-        return path in shared or path.is_relative_to(self.files.task.folder)
 
-    def _prepare(self, database: "ScratchDatabase") -> None:
-        from pytest_haulwork.scenarios.oldtables import create_old_tables
+def _create_old_tables(
+    database: "ScratchDatabase", files: TaskFiles, setup: Iterable[SqlFile], old: dict[str, Task]
+) -> None:
+    """Create, without rows, the old shadows' tables that the scenario's SQL names and does not create."""
+    from pytest_haulwork.database.sql.nameindex import NameIndex
 
-        task = self.files.task
-        if findings := self.sandbox.built.faults_for(self.files):
-            raise Fault.of(findings)
-        create_old_tables(database, self.files, self._setup)
-        for file in self._setup:
-            database.run(read_task_script(file, task.id).at_time(self.now))
-        self.forget_reads()
+    scripts = []
+    for file in (*setup, *files.task.sql_files):
+        with suppress(Fault):
+            scripts.append(read_task_script(file, files.task.id))
+    words = {word for script in scripts for word in re.findall(r"\w+", script.text.lower())}
+    words -= {name.lower() for _, name in NameIndex(scripts).created_tables()}
+    named = [task.id for task in old.values() if task.table.lower() in words]
+    for task in filter(None, map(old.get, files.project.with_dependencies(named))):
+        shadow = next(action for action in reversed(task.actions) if isinstance(action, Shadow))
+        with suppress(Fault):  # whoever reads the table then says that it is missing
+            query = script_of(task, shadow, shadow.query).text if shadow.query else ""
+            create = f"CREATE TABLE IF NOT EXISTS {quoted_table(task)} AS (\n{query}\n) WITH NO DATA"
+            database.run(Script.at(shadow.where, create))
+
+
+@lru_cache(maxsize=4)
+def _old_shadows(project: Project) -> dict[str, Task]:
+    """Return, by id, the shadows with `status: old` whose table production keeps, though nothing makes it here."""
+    old = {}
+    for task_id in project.built_task_ids:
+        task = project.files(task_id).task
+        if task.is_active or not task.makes_table:
+            continue
+        loaders = project.tasks_by_table[task.schema, task.table]
+        if not any(project.files(loader).task.is_active for loader in loaders):
+            old[task_id] = task
+    return old

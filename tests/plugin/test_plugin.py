@@ -73,7 +73,7 @@ untouched()
 
 def test_plain():
     untouched()
-    assert "@pytest_ar" not in vars(sys.modules["pytest_haulwork.scenarios.definition"])
+    assert "@pytest_ar" not in vars(sys.modules["pytest_haulwork.scenarios.checking"])
 """
     project.write(task=SIMPLE, files={"/test_plain.py": check})
     result = project.pytester.runpytest_subprocess("-p", "no:randomly", "routes", "test_plain.py")

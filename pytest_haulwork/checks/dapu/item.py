@@ -35,8 +35,7 @@ from pytest_haulwork.definitions.actions import Export
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.rules.codes import is_fatal
 from pytest_haulwork.rules.dapu.meta import meta_schema_of
-from pytest_haulwork.scenarios.checking import Outcomes, run_check_of_project
-from pytest_haulwork.scenarios.definition import gate_findings
+from pytest_haulwork.scenarios.checking import Outcomes, gate_findings, run_check_of_project
 from pytest_haulwork.scenarios.origins import RowOrigins
 from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.sandbox import Sandbox

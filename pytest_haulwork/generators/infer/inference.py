@@ -16,9 +16,8 @@ from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_pa
 from pytest_haulwork.definitions.expressions.reads import Read
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.generators.infer.evidence import Evidence, from_samples, from_schema, sampled_replies
-from pytest_haulwork.generators.infer.keys import tells_apart
-from pytest_haulwork.generators.infer.proposal import LoadProposal
-from pytest_haulwork.scenarios.definition import check_definition
+from pytest_haulwork.generators.infer.proposal import LoadProposal, tells_apart
+from pytest_haulwork.scenarios.checking import check_definition
 from pytest_haulwork.scenarios.session import Session
 
 

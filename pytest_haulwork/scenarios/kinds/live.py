@@ -1,20 +1,30 @@
-"""The scenario `live`: what may reach the real API, and what its rows prove."""
+"""The scenario `live`, and its repeat from the saved replies for the tasks that depend on it."""
 
+import hashlib
 import os
+import shutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_haulwork.actions.context import ActionContext, Observer, RunSettings
+from msgspec import Struct
+
+from pytest_haulwork.actions.builtin import is_from_plugin
+from pytest_haulwork.actions.context import ActionContext, ActionRunner, Observer, PluginLookup, RunSettings
 from pytest_haulwork.actions.outcome import Outcome, blocker_among
 from pytest_haulwork.contracts.drift.sunset import SunsetWatcher
-from pytest_haulwork.core.findings import Finding, NotRun, SetupFault
-from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad
+from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NotRun, SetupFault
+from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad, Place
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
+from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Params
+from pytest_haulwork.http.auth import AuthFactory
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.http.variables import uses_window
-from pytest_haulwork.scenarios.origins import Origin
+from pytest_haulwork.scenarios.checking import Outcomes
+from pytest_haulwork.scenarios.origins import Origin, TaskRows
 from pytest_haulwork.scenarios.run import ScenarioRun
+from pytest_haulwork.scenarios.session import Session
 
 if TYPE_CHECKING:
     from pytest_haulwork.database.warehouse.images import Relation
@@ -55,17 +65,15 @@ class Live(ScenarioRun):
             self.session.live_runs.restore_secrets(self.context, source.files.task)
 
     @property
-    def leaves_usual_rows(self) -> bool:
-        return not self.scenario.setup
-
-    @property
     def has_all_rows(self) -> bool:
-        return super().has_all_rows and self._has_complete_inputs()
+        task = self.files.task
+        has_query = any(fetch.repeat_sql for fetch in task.fetches)
+        sources = [*self.reads.others, *task.depends] if has_query or not task.fetches else list(self.reads.others)
+        has_whole_inputs = all(self.sandbox.origins.of_task(source) in (None, Origin.REAL) for source in sources)
+        return super().has_all_rows and has_whole_inputs
 
     def origin(self, outcomes: list[Outcome]) -> Origin:
-        if blocker_among(outcomes):
-            return Origin.ABSENT
-        if self.own_origin() and not any(outcome.rows for outcome in outcomes):
+        if blocker_among(outcomes) or (self.own_origin() and not any(outcome.rows for outcome in outcomes)):
             return Origin.ABSENT
         if all(outcome.status == "passed" for outcome in outcomes) and self._reads_everything(outcomes):
             return Origin.REAL
@@ -115,9 +123,8 @@ class Live(ScenarioRun):
         allowed = self.files.tests.live_methods
         method = fetch.request.method
         if method not in allowed:
-            raise NotRun(
-                f"{method} may change data, so it is sent only with `live.allow: [{method}]` in haulwork.test.yaml"
-            )
+            remedy = f"`live.allow: [{method}]` in haulwork.test.yaml"
+            raise NotRun(f"{method} may change data, so it is sent only with {remedy}")
         sent = [other for other in context.task.fetches if other.request.method in allowed]
         if missing := context.variables.missing(sent):
             raise SetupFault.of(missing)
@@ -151,16 +158,139 @@ class Live(ScenarioRun):
         return all(self.sandbox.origins.of_task(loader) is Origin.REAL for loader in loaders)
 
     def _reads_everything(self, outcomes: list[Outcome]) -> bool:
-        task = self.files.task
-        state = self.context.state
-        if state.sampled or state.failed_params or self.scenario.setup or uses_window(task):
+        if self.context.state.failed_params or self.scenario.setup or uses_window(self.files.task):
             return False
-        if any(outcome.is_cut_short for outcome in outcomes):
-            return False
-        return self._has_complete_inputs()
+        return self.has_all_rows and not any(outcome.is_cut_short for outcome in outcomes)
 
-    def _has_complete_inputs(self) -> bool:
-        task = self.files.task
-        has_query = any(fetch.repeat_sql for fetch in task.fetches)
-        sources = [*self.reads.others, *task.depends] if has_query or not task.fetches else list(self.reads.others)
-        return all(self.sandbox.origins.of_task(source) in (None, Origin.REAL) for source in sources)
+
+class Fed(ScenarioRun):
+    """A repeat of a task's live run. It loads the replies that the live run has saved, and sends nothing."""
+
+    def settings(self) -> RunSettings:
+        return RunSettings(window=self.scenario.window, environment=os.environ.get, may_load_nothing=True)
+
+    def transport(self) -> Transport:
+        from pytest_haulwork.http.fakes.api import FakeTransport
+
+        return FakeTransport(self.sandbox.api, self.files.task)
+
+    def suppliers(self) -> PluginLookup:
+        return _SavedReplies(self.session)
+
+    def begin(self, transport: Transport) -> None:
+        super().begin(transport)
+        self.session.live_runs.restore_secrets(self.context, self.files.task)
+
+    def origin(self, outcomes: list[Outcome]) -> Origin:
+        if not outcomes:
+            return super().origin(outcomes)
+        if blocker_among(outcomes):
+            return Origin.ABSENT
+        live = Origin(self._live_outcomes()[-1].rows_origin or Origin.ABSENT)
+        if live is Origin.REAL and any(outcome.status != "passed" for outcome in outcomes):
+            return Origin.PARTIAL
+        return live
+
+    def leave_rows(self, outcomes: list[Outcome]) -> TaskRows:
+        """Leave the rows, and blame whatever has stopped the live run before anything in its repeat."""
+        blocker = blocker_among(self._live_outcomes())
+        return super().leave_rows([blocker, *outcomes] if blocker else outcomes)
+
+    def before(self, context: ActionContext, action: Action) -> None:
+        super().before(context, action)
+        live = self._live_outcomes()[action.number - 1]
+        if live.errors:
+            raise Fault.of(live.errors)
+        if live.status == "skipped" and not live.lets_others_run:
+            raise NotRun(live.reason)
+        if not isinstance(action, RestApi | FileCopy):
+            self.store.excuse_missing_parents()  # the live run has judged them
+
+    def _live_outcomes(self) -> list[Outcome]:
+        outcomes = self.session.live_runs.outcomes[self.files.task.folder]
+        return [outcomes[action.name] for action in self.files.task.actions]
+
+
+class _SavedReplies:
+    """Supplies the actions of a repeat, in which nothing reaches the outside."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def action(self, name: str) -> ActionRunner | None:
+        runner = self._session.plugins.action(name)
+        if is_from_plugin(runner):
+            return _skip_plugin_action
+        return self._session.live_runs.restore_replies if name == "restapi" else runner
+
+    def auth(self, method: str) -> AuthFactory | None:
+        return None
+
+
+def _skip_plugin_action(context: ActionContext, action: Action) -> None:
+    reason = "a plugin's action is not run a second time to give other tasks its live rows"
+    raise CheckedOnly(f"{reason}, so give those tasks rows with `live.setup`")
+
+
+class _LiveResult(Struct):
+    """The part of a live run that goes to xdist's other workers as JSON."""
+
+    outcomes: Outcomes
+    secrets: dict[str, str]
+
+
+class LiveRuns:
+    """What each task's live run leaves for the tasks that depend on it: its outcomes, replies and secrets."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._folder = Path(session.options.shared_folder or session.folders.new_path())
+        self._secrets: dict[Path, dict[str, str]] = {}
+        self.outcomes: dict[Path, Outcomes] = {}  # by the task's folder
+
+    def once(self, task: Task, work: Callable[[], Outcomes], *, again: bool = False) -> Outcomes:
+        """Do a task's live run once, however many tasks depend on it and however many workers hold its items."""
+        key = ("live", task.folder)
+        if again:
+            self._session.forget(key)
+        result = self._session.once(
+            key, lambda: _LiveResult(work(), self._secrets.get(task.folder, {})), shared_as=_LiveResult
+        )
+        self.outcomes[task.folder] = result.outcomes
+        self._secrets[task.folder] = result.secrets
+        return result.outcomes
+
+    def keep_replies(self, context: ActionContext, fetch: RestApi) -> None:
+        """Keep the files that a restapi action has saved."""
+        if fetch.output:
+            kept = self._kept_folder(context.task, fetch)
+            shutil.rmtree(kept, ignore_errors=True)
+            kept.mkdir(parents=True)
+            _copy_files(_folder_of(context, fetch.output.place), kept)
+
+    def restore_replies(self, context: ActionContext, fetch: RestApi) -> None:
+        """Put the files that the live run has saved where the action would save them, in place of running it."""
+        if fetch.output:
+            _copy_files(self._kept_folder(context.task, fetch), _folder_of(context, fetch.output.place))
+
+    def keep_secrets(self, context: ActionContext) -> None:
+        """Keep what a live run has learnt to mask, such as a login's token, for the tasks that read its rows."""
+        self._secrets[context.task.folder] = context.secrets.labels_by_secret()
+
+    def restore_secrets(self, context: ActionContext, source: Task) -> None:
+        """Have a run mask what the live run of `source` has learnt to mask."""
+        for secret, label in self._secrets.get(source.folder, {}).items():
+            context.secrets.add(secret, label)
+
+    def _kept_folder(self, task: Task, fetch: RestApi) -> Path:
+        return self._folder / hashlib.sha256(os.fsencode(task.folder)).hexdigest() / str(fetch.number)
+
+
+def _folder_of(context: ActionContext, place: Place) -> Path:
+    return Path(context.workspace.writable(context.workspace.path_of(place))).parent
+
+
+def _copy_files(source: Path, target: Path) -> None:
+    for entry in os.scandir(source):
+        if entry.is_file():
+            shutil.copyfile(entry.path, target / entry.name)

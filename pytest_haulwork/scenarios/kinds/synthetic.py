@@ -21,7 +21,7 @@ from pytest_haulwork.core.findings import (
     UnbuildableRequest,
 )
 from pytest_haulwork.core.sqlstates import FOREIGN_KEY
-from pytest_haulwork.definitions.actions import Action, Column, Import, JsonLoad, RunSql
+from pytest_haulwork.definitions.actions import Action, Import, JsonLoad, RunSql
 from pytest_haulwork.http.client import StatusFault
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.scenarios.kinds.written import Written
@@ -72,9 +72,6 @@ class Synthetic(Written):
         source = self.context.settings.export_source
         return Origin.REAL if source and source.exists else Origin.MADE_UP
 
-    def origin_of_values(self, action: Action, fault: Fault) -> Origin:
-        return Origin.MADE_UP if self._is_about_made_up_values(action, fault) else Origin.REAL
-
     def doubts(self, action: Action, fault: Fault) -> Iterable[Origin]:
         return origins_involved(self, action, fault)
 
@@ -83,7 +80,8 @@ class Synthetic(Written):
             raise NotRun(self.unjudged_reason(findings[0]))
 
     def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
-        if isinstance(action, Import) and (outcome.lets_others_run or self._has_left_nothing(outcome, fault)):
+        got_nothing = fault is None and outcome.rows == 0  # as from a source that has only its tables
+        if isinstance(action, Import) and (outcome.lets_others_run or (got_nothing and self.store.table().is_empty())):
             try:
                 self._insert_made_up_row(action)
             except Fault as refusal:
@@ -91,7 +89,7 @@ class Synthetic(Written):
         outcome = super().judge(action, outcome, fault)
         is_excused = fault and outcome.status == "skipped"
         if is_excused and isinstance(action, RunSql) and (database := self.store.open_database()):
-            from pytest_haulwork.scenarios.anyrows import fault_after_refusal
+            from pytest_haulwork.scenarios.madeuprow import fault_after_refusal
 
             scripts = scripts_of(self.files.task, action)
             if certain := fault_after_refusal(database, scripts):
@@ -105,7 +103,8 @@ class Synthetic(Written):
         outcome = self.judge(action, *run_action(self.context, action))
         return outcome if outcome.status == "failed" else skipped_after(blocker, action.name)
 
-    def _is_about_made_up_values(self, action: Action, fault: Fault) -> bool:
+    def is_about_made_up_values(self, action: Action, fault: Fault) -> bool:
+        """Whether the replies or params that a fault is about are made up."""
         made_up = self.made_up
         if isinstance(fault, UnbuildableRequest | StatusFault):
             return made_up.has_made_up_params
@@ -120,13 +119,13 @@ class Synthetic(Written):
         columns = [column for column in action.columns if column.name in fault.columns]
         if not columns:
             return made_up.has_made_up_rows
-        if any(map(self._lacks_brackets, columns)):
-            return False
-        return any(map(self._is_made_up, columns))
-
-    def _has_left_nothing(self, outcome: Outcome, fault: Fault | None) -> bool:
-        """Whether an export has run on a source that has only its tables."""
-        return fault is None and outcome.rows == 0 and self.store.table().is_empty()
+        for column in columns:
+            target = made_up.targets.columns.get(column.name)
+            if target and target.is_array and not column.type.is_array:  # `cols` lacks the brackets, so no value fits
+                return False
+        origins = {column.origin for column in columns}
+        from_replies = made_up.has_made_up_rows and bool(origins - {"params", "const"})
+        return from_replies or (made_up.has_made_up_params and "params" in origins)
 
     def _insert_made_up_row(self, action: Import) -> None:
         """Insert a row for an import, so that later actions and dependent tasks have one to read."""
@@ -140,20 +139,10 @@ class Synthetic(Written):
             if self.store.knows_table:
                 insert_made_up_row(self.store.database(), self.files.task, self.store.table(), names)
 
-    def _lacks_brackets(self, column: Column) -> bool:
-        """Whether `cols` gives a scalar type to an array column, which no value could fit."""
-        target = self.made_up.targets.columns.get(column.name)
-        return target is not None and target.is_array and not column.type.is_array
-
-    def _is_made_up(self, column: Column) -> bool:
-        if column.origin == "params":
-            return self.made_up.has_made_up_params
-        return column.origin != "const" and self.made_up.has_made_up_rows
-
 
 def origins_involved(run: ScenarioRun, action: Action, fault: Fault) -> Iterator[Origin]:
     """Yield the origins of the values that the failing action has brought, and of the rows that it has read."""
-    yield run.origin_of_values(action, fault)
+    yield Origin.MADE_UP if isinstance(run, Synthetic) and run.is_about_made_up_values(action, fault) else Origin.REAL
     if not (isinstance(fault, DataFault) and run.store.has_layer):
         return
     from psycopg import errors
@@ -166,8 +155,7 @@ def origins_involved(run: ScenarioRun, action: Action, fault: Fault) -> Iterator
     if isinstance(action, JsonLoad):
         return
     if fault.tables_read is None:  # it cannot be planned, as a DO block cannot
-        every = [*(rows.origin for rows in origins.runs), *_own_rows(run)]
-        yield combine_origins(every)
+        yield combine_origins([*(rows.origin for rows in origins.runs), *_own_rows(run)])
         return
     task = run.files.task
     read = set(fault.tables_read)
@@ -197,7 +185,7 @@ def _own_rows(run: ScenarioRun) -> list[Origin]:
 
 
 def _origin_of(run: ScenarioRun, table: "Relation") -> Origin:
-    if not run.store.has_rows(table):
+    if not run.store.has_rows(table.sql_name):
         return Origin.ABSENT
     if run.own_origin() is Origin.MADE_UP and table.oid in run.store.written_tables:
         return Origin.MADE_UP

@@ -14,7 +14,7 @@ from pytest_haulwork.database.sql.scripts import read_task_script
 from pytest_haulwork.definitions.actions import Action, FileCopy, SqlFile
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.testfile import Fake, Params, params_key
+from pytest_haulwork.definitions.testfiles.testfile import Params, params_key
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.http.fakes.api import FakeTransport
 from pytest_haulwork.http.fakes.matching import fakes_of
@@ -23,6 +23,7 @@ from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.scenarios.origins import Origin
 from pytest_haulwork.scenarios.run import ScenarioRun
 
+# These rules only warn where `expect` states their effect.
 _SHOWN_BY_A_COUNT = frozenset({"key-collision", "null-key"})
 _SHOWN_BY_ROWS = _SHOWN_BY_A_COUNT | {"lossy-value"}
 
@@ -33,12 +34,13 @@ class Written(ScenarioRun):
     remedy_for_unused_fake = "remove it, or move it above the fake that answers in its place"
 
     def settings(self) -> RunSettings:
+        lenient = frozenset() if self.scenario.expected.row_count is None else _SHOWN_BY_A_COUNT
         return RunSettings(
             window=self.scenario.window,
             environment=self.variable,
             has_real_values=self.sandbox.has_real_values,
             may_load_nothing=self.session.expects_no_rows(self.scenario),
-            lenient=self._rules_that_expect_overrules(),
+            lenient=lenient if self.scenario.expected.rows is None else _SHOWN_BY_ROWS,
         )
 
     def variable(self, name: str) -> str | None:
@@ -62,37 +64,26 @@ class Written(ScenarioRun):
 
     def begin(self, transport: Transport) -> None:
         super().begin(transport)
-        self._fakes = self.own_fakes()
+        self._fakes = fakes_of(self.scenario, None if self.scenario.kind == "recorded" else self.context.variables)
         self.fake_transport.serve(self._fakes)
-
-    def own_fakes(self) -> list[Fake]:
-        """Return the fakes that the scenario lists."""
-        return fakes_of(self.scenario, self.context.variables)
 
     def unused_fakes(self) -> list[Finding]:
         if not self.context.applies("unused-fake"):
             return []
         unused = (fake for fake in self._fakes if fake not in self.sandbox.api.times_used)
-        return [
-            rule("unused-fake", fake.where, "no request used this fake", self.remedy_for_unused_fake) for fake in unused
-        ]
+        remedy = self.remedy_for_unused_fake
+        return [rule("unused-fake", fake.where, "no request used this fake", remedy) for fake in unused]
 
     def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
         if action.number != self.scenario.failing_action or isinstance(fault, SetupFault):
             return super().judge(action, outcome, fault)
         outcome = super().judge(action, outcome, self._unexpected_ending(action, outcome, fault))
-        self._fault = fault
+        self.fault = fault
         return outcome
 
     def expected_failures(self, action: Action) -> Callable[[Params, int], bool]:
         declared = set(map(params_key, self.scenario.expected.failed_params or []))
         return lambda params, _: params_key(params) in declared
-
-    def _rules_that_expect_overrules(self) -> frozenset[str]:
-        expected = self.scenario.expected
-        if expected.rows is not None:
-            return _SHOWN_BY_ROWS
-        return frozenset() if expected.row_count is None else _SHOWN_BY_A_COUNT
 
     def _unexpected_ending(self, action: Action, outcome: Outcome, fault: Fault | None) -> Fault | None:
         """Return a fault if the action that should fail has passed, or has failed in another way."""
@@ -151,9 +142,6 @@ class Recorded(Written):
         self.fake_transport.remedy = "the task has changed since it was recorded: record again with --haulwork-record"
         return self.fake_transport
 
-    def own_fakes(self) -> list[Fake]:
-        return fakes_of(self.scenario)
-
     def before(self, context: ActionContext, action: Action) -> None:
         super().before(context, action)
         if not isinstance(action, RestApi | FileCopy):
@@ -165,9 +153,8 @@ class Recorded(Written):
             return repeats
         if recorded.digest not in (None, query_digest(fetch.repeat_sql, context.task)):
             message = f"{fetch.repeat_sql.path.name} has changed since the recording, so its new query was not tested"
-            context.report(
-                rule("unchecked", fetch.repeat_sql.named_at, message, "record again, with --haulwork-record")
-            )
+            remedy = "record again, with --haulwork-record"
+            context.report(rule("unchecked", fetch.repeat_sql.named_at, message, remedy))
         return [Repeat(params, fetch.repeat_sql.named_at) for params in recorded.params]
 
     def doubts(self, action: Action, fault: Fault) -> Iterator[Origin]:
@@ -183,13 +170,6 @@ class Recorded(Written):
     @property
     def has_all_rows(self) -> bool:
         return super().has_all_rows and not self.scenario.queried
-
-    def rows_fault(self, fault: Fault) -> Fault:
-        """Advise updating the recording, since nobody edits one by hand."""
-        own = self.scenario.source.file
-        return Fault.of(
-            replace(one, remedy=self.remedy_for_rows) if one.where.file == own else one for one in fault.findings
-        )
 
     def check_result(self, findings: list[Finding], actions: list[Outcome]) -> None:
         if not (findings and self._lacks_dependency_rows and self.reads.feeds_rows):

@@ -75,7 +75,6 @@ class RecordingFile:
         self._inline = 0
 
     def text(self, recording: dict[str, Any]) -> str:
-        """Return a recording as the text of the file."""
         return "\n".join([_HEADER, *yaml_lines(recording), ""])
 
     def save(self, recording: dict[str, Any], earlier: dict[str, Any] | None) -> None:
@@ -144,16 +143,12 @@ class RecordingFile:
             yield
         finally:
             if self._side.is_dir():
-                self._tidy()
-
-    def _tidy(self) -> None:
-        text = self.path.read_text("utf-8") if self.path.exists() else ""
-        used = set(_SIDE_FILE.findall(text))
-        for file in self._side.iterdir():
-            if _SIDE_FILE.fullmatch(file.name) and file.name not in used:
-                file.unlink()
-        with suppress(OSError):
-            self._side.rmdir()
+                used = set(_SIDE_FILE.findall(self.path.read_text("utf-8") if self.path.exists() else ""))
+                for file in self._side.iterdir():
+                    if _SIDE_FILE.fullmatch(file.name) and file.name not in used:
+                        file.unlink()
+                with suppress(OSError):
+                    self._side.rmdir()
 
 
 class _SideFile(msgspec.Struct, frozen=True):
@@ -167,7 +162,6 @@ class _SideFile(msgspec.Struct, frozen=True):
 
     @property
     def is_draft(self) -> bool:
-        """Whether the file still lacks its lasting name."""
         return self.name.startswith(f"{SIDE_FOLDER}/{_DRAFT}")
 
 

@@ -1,6 +1,6 @@
 """From a live run's exchanges to the scenario `recorded`, which is saved once it has replayed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -30,12 +30,14 @@ from pytest_haulwork.http.decoding.content import FORMATS, Content, Records
 from pytest_haulwork.http.messages import Reply, Request, TransportError
 from pytest_haulwork.http.variables import uses_of, uses_window
 from pytest_haulwork.scenarios.kinds.written import query_digest
-from pytest_haulwork.scenarios.recordings.earlier import Body, Pair, earlier_stand_ins
-from pytest_haulwork.scenarios.recordings.environment import RecordedEnvironment
 from pytest_haulwork.scenarios.recordings.file import RecordingFile, reply_sequence
-from pytest_haulwork.scenarios.recordings.redaction import HiddenInRecording
-from pytest_haulwork.scenarios.recordings.requestpatterns import matching_order, request_pattern
-from pytest_haulwork.scenarios.recordings.scrubbing import Scrubber
+from pytest_haulwork.scenarios.recordings.redaction import Body, HiddenInRecording, earlier_stand_ins
+from pytest_haulwork.scenarios.recordings.scrubbing import (
+    RecordedEnvironment,
+    Scrubber,
+    matching_order,
+    request_pattern,
+)
 from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
@@ -54,7 +56,6 @@ class _SeenExchange(Struct):
 
     @property
     def is_redirect(self) -> bool:
-        """Whether the reply is a redirect."""
         return isinstance(self.reply, Reply) and 300 <= self.reply.status < 400
 
     def is_repeated_by(self, later: Request) -> bool:
@@ -83,25 +84,30 @@ class _SeenExchange(Struct):
 class Recorder(Observer):
     """Watches one live run, and makes a recording of it.
 
-    With `keeps_params` it stores the params that `repeat_sql` found, for a replay that will not find them.
+    The replay runs in `start`, which holds what fixtures had prepared before the live run. With `keeps_params` it
+    stores the params that `repeat_sql` found, for a replay that will not find them.
     """
 
-    def __init__(self, task: Task, keeps_params: bool = False) -> None:
+    def __init__(self, task: Task, start: Sandbox, *, keeps_params: bool) -> None:
         self._task = task
+        self._start = start
         self._keeps_params = keeps_params
+        self._positions = {fetch.number: position for position, fetch in enumerate(task.fetches, 1)}
         self._queried: dict[int, list[dict[str, Any]]] = {}  # by the action's position among the `restapi` actions
         self._inherited: list[Any] = []  # params that other tasks' recordings hide
         self._exchanges: list[_SeenExchange] = []
         self._began = datetime.now(UTC)
-        self.requests = 0
 
     def queried(self, context: ActionContext, fetch: RestApi, repeats: list[Repeat]) -> list[Repeat]:
         limit = context.settings.limit
         sampled = repeats[: max(limit - len(fetch.repeats), 0)] if limit else repeats
-        self._queried[self._position_of(fetch)] = [repeat.params for repeat in sampled]
+        self._queried[self._positions[fetch.number]] = [repeat.params for repeat in sampled]
         if self._keeps_params:
+            project = context.files.project
             values = [value for repeat in sampled for _, value in jsontext.leaves(repeat.params)]
-            self._inherited += _hidden_by_dependencies(context, values)
+            text = "\n".join(jsontext.as_text(value) for value in values if value is not None)
+            for task_id in project.with_dependencies(project.depends(self._task.id)):
+                self._inherited += stored_hidden_values(project.files(task_id), context.store.database(), text)
         return repeats
 
     def exchanged(self, context: ActionContext, fetch: RestApi, exchange: Exchange) -> None:
@@ -110,97 +116,93 @@ class Recorder(Observer):
         recent = self._exchanges[-_RETRY_DISTANCE:]
         self._exchanges[-_RETRY_DISTANCE:] = [seen for seen in recent if not seen.is_repeated_by(request)]
         self._exchanges.append(_SeenExchange(fetch, request, exchange.reply))
-        self.requests = len(self._exchanges)
 
-    def recording(self, context: ActionContext, file: RecordingFile) -> dict[str, Any]:
-        """Return the recording without `expect`, which a replay gives. This uses up the replies, so call it once."""
+    def save(self, run: ScenarioRun) -> None:
+        """Replay what the live run has recorded, and save it with the replay's rows. This uses up the replies."""
+        file = RecordingFile(self._task.folder)
+        requests = counted(len(self._exchanges), "request")
+        run.close()
+        with file.tidied_afterwards():
+            recording = self._recording(run.context, file)
+            source = parse_yaml(file.text(recording), str(file.path)).value
+            scenario = Scenario("recorded", source, self._task.folder, "recorded")
+            with closing(start_scenario(self._start, run.files, scenario, may_load_nothing=True)) as replay:
+                _require_replay(replay)
+                recording["expect"] = _expectation(replay, file)
+            file.save(recording, run.files.tests.recording)
+        run.context.state.outcome.notes.append(f"recorded {requests} in {short_path(file.path)}")
+        run.context.state.outcome.notes += refresh_documents(run.session, run.files)
+
+    def _recording(self, context: ActionContext, file: RecordingFile) -> dict[str, Any]:
+        """Return the recording without `expect`, which a replay gives."""
         bodies = [seen.take_body() for seen in self._exchanges]
-        params = [found for of_action in self._queried.values() for found in of_action]
-        environment = RecordedEnvironment(
-            context, () if self._keeps_params else params, follows_urls=self._follows_urls()
-        )
-        hidden = self._learn_hidden(context, bodies, params)
-        environment.made_stand_ins.keep(self._old_stand_ins(context, bodies, hidden))
-        scrubber = Scrubber(context.secrets, environment, hidden, self._names_read())
+        scrubber = self._scrubber(context, bodies)
         scrubber.scrub_replies(bodies)
         live = context.files.tests.live.source
+        window = context.settings.window.values()
+        ends = {"start": str(window["start_timestamp"]), "end": str(window["end_timestamp"])}
         optional = {
-            "window": self._window(context),
-            "env": environment.values,
+            "window": ends if uses_window(self._task) else None,  # else the file would change from day to day
+            "env": scrubber.environment.values,
             "setup": live.get("setup"),
             "files": live.get("files"),
             "redacted": sorted(scrubber.unlisted),
             "sparse": sorted(context.state.sparse),
-            "queried": self._scrubbed_queries(scrubber) if self._keeps_params else None,
+            "queried": list(self._queries(scrubber)) if self._keeps_params else None,
         }
         given = {key: value for key, value in optional.items() if value}
-        fakes = self._fakes(bodies, environment, scrubber, file)
+        fakes = self._fakes(bodies, scrubber, file)
         self._exchanges.clear()
         if scrubber.unlisted:
             names = listing((f"`{name}`" for name in sorted(scrubber.unlisted)), 20)
-            context.state.outcome.notes.append(
-                f"redacted in the recording: {names}; to keep a field's real values, list it in `live.keep`"
-            )
+            note = f"redacted in the recording: {names}; to keep a field's real values, list it in `live.keep`"
+            context.state.outcome.notes.append(note)
         heading = {"format": RECORDING_FORMAT, "recorded_at": f"{self._began:%Y-%m-%dT%H:%M:%SZ}"}
         return {**heading, "limit": context.settings.limit, **given, "fakes": fakes}
 
-    def _learn_hidden(
-        self, context: ActionContext, bodies: list[Any], params: list[dict[str, Any]]
-    ) -> HiddenInRecording:
+    def _scrubber(self, context: ActionContext, bodies: list[Any]) -> Scrubber:
+        """Return a scrubber that has learnt all that the run has to hide, and the earlier recording's stand-ins."""
         tests = context.files.tests
+        params = [found for of_action in self._queried.values() for found in of_action]
+        pages_by_url = any(fetch.paging and fetch.paging.follows_urls for fetch in self._task.fetches)
+        follows_urls = pages_by_url or any(seen.is_redirect for seen in self._exchanges)
+        environment = RecordedEnvironment(context, () if self._keeps_params else params, follows_urls=follows_urls)
         hidden = HiddenInRecording(tests.redacted, tests.kept, self._task)
         hidden.learn([*bodies, *params])
         for value in self._inherited:
             hidden.learn_value(value)
         context.state.outcome.add(*hidden.check_listed_paths())
-        return hidden
+        if tests.recorded and (tests.redacted or tests.recorded.redacted):
+            present = list(self._decoded(bodies))
+            environment.made_stand_ins.keep(earlier_stand_ins(self._task, tests.recorded, present, hidden))
+        return Scrubber(context.secrets, environment, hidden, self._names_read())
 
-    def _old_stand_ins(self, context: ActionContext, bodies: list[Any], hidden: HiddenInRecording) -> Iterable[Pair]:
-        tests = context.files.tests
-        if tests.recorded is None or not (tests.redacted or tests.recorded.redacted):
-            return ()
-        present = []
+    def _decoded(self, bodies: list[Any]) -> Iterator[Body]:
         for seen, body in zip(self._exchanges, bodies, strict=True):
             request = seen.request.unsigned or seen.request
             if body is not UNSET:
                 query = {name: tuple(texts) for name, texts in request.query.items()}
-                present.append(Body(request.address.removeprefix(request.base.rstrip("/")), query, body))
-        return earlier_stand_ins(self._task, tests.recorded, present, hidden)
+                yield Body(request.address.removeprefix(request.base.rstrip("/")), query, body)
 
-    def _scrubbed_queries(self, scrubber: Scrubber) -> list[dict[str, Any]]:
-        return [
-            {"restapi": position, "params": list(map(scrubber.scrub_params, found))}
-            for position, found in self._queried.items()
-        ]
+    def _queries(self, scrubber: Scrubber) -> Iterator[dict[str, Any]]:
+        for position, found in self._queried.items():
+            query: dict[str, Any] = {"restapi": position, "params": list(map(scrubber.scrub_params, found))}
+            if sql := self._task.fetches[position - 1].repeat_sql:
+                query["sql"] = query_digest(sql, self._task)
+            yield query
 
-    def _fakes(
-        self, bodies: list[Any], environment: RecordedEnvironment, scrubber: Scrubber, file: RecordingFile
-    ) -> list[dict[str, Any]]:
-        bases = {fetch.number: replayed_base(fetch, environment) for fetch in self._task.fetches}
+    def _fakes(self, bodies: list[Any], scrubber: Scrubber, file: RecordingFile) -> list[dict[str, Any]]:
+        bases = {fetch.number: replayed_base(fetch, scrubber.environment) for fetch in self._task.fetches}
         fakes: dict[bytes, dict[str, Any]] = {}
         for seen, body in zip(self._exchanges, bodies, strict=True):
             pattern = request_pattern(seen.fetch, seen.request, bases[seen.fetch.number], scrubber)
             fake = fakes.setdefault(jsontext.dumps(pattern), pattern | {"reply": []})
             if not seen.request.is_login:
-                fake.setdefault("restapi", self._position_of(seen.fetch))
+                fake.setdefault("restapi", self._positions[seen.fetch.number])
             fake["reply"].append(_reply(seen, body, scrubber, file))
         for fake in fakes.values():
             fake["reply"] = reply_sequence(fake.pop("reply"))
         return sorted(fakes.values(), key=matching_order)
-
-    def _position_of(self, fetch: RestApi) -> int:
-        return [other.number for other in self._task.fetches].index(fetch.number) + 1
-
-    def _follows_urls(self) -> bool:
-        pages_by_url = any(fetch.paging and fetch.paging.follows_urls for fetch in self._task.fetches)
-        return pages_by_url or any(seen.is_redirect for seen in self._exchanges)
-
-    def _window(self, context: ActionContext) -> dict[str, str] | None:
-        """Return the run's window, or None if no request uses it, so that the file stays the same from day to day."""
-        if not uses_window(self._task):
-            return None
-        values = context.settings.window.values()
-        return {"start": str(values["start_timestamp"]), "end": str(values["end_timestamp"])}
 
     def _names_read(self) -> set[str]:
         paths = [fetch.records_path for fetch in self._task.fetches]
@@ -210,16 +212,6 @@ class Recorder(Observer):
         for fetch in self._task.fetches:
             reads += [read for of_mark in paging_reads(fetch).values() for read in of_mark]
         return {str(step) for read in reads for step in read.steps}
-
-
-def _hidden_by_dependencies(context: ActionContext, values: list[Any]) -> list[Any]:
-    """Return what the tasks that this one depends on hide among these values, which `repeat_sql` has read."""
-    project = context.files.project
-    text = "\n".join(jsontext.as_text(value) for value in values if value is not None)
-    hidden: list[Any] = []
-    for task_id in project.with_dependencies(project.depends(context.task.id)):
-        hidden += stored_hidden_values(project.files(task_id), context.store.database(), text)
-    return hidden
 
 
 def _identity_of(request: Request) -> object:
@@ -249,41 +241,14 @@ def _reply(seen: _SeenExchange, body: Any, scrubber: Scrubber, file: RecordingFi
         return listed | {"json": made_up_login(seen.fetch)}
     if body is UNSET:
         return listed
-    if seen.empty_content:
+    if empty := seen.empty_content:
         media_type = (reply.header("content-type") or "application/octet-stream").partition(";")[0]
         listed["headers"] = headers | {"Content-Type": media_type}
-        text = (
-            seen.empty_content.encode(body).decode() if body else scrubber.scrub_text(seen.empty_content.utf8.decode())
-        )
-        side_file = file.store_text_if_large(text, seen.empty_content.format)
+        text = empty.encode(body).decode() if body else scrubber.scrub_text(empty.utf8.decode())
+        side_file = file.store_text_if_large(text, empty.format)
         return listed | ({"file": side_file} if side_file else {"text": text})
     side_file = file.store_if_large(body)
     return listed | ({"file": side_file} if side_file else {"json": body})
-
-
-def write_recording(run: ScenarioRun, recorder: Recorder, start: Sandbox) -> None:
-    """Replay what a live run has recorded, and save it with the replay's rows.
-
-    `start` holds what fixtures had prepared before the live run.
-    """
-    folder = run.files.task.folder
-    file = RecordingFile(folder)
-    run.close()
-    with file.tidied_afterwards():
-        recording = recorder.recording(run.context, file)
-        for query in recording.get("queried", []):
-            if sql := run.files.task.fetches[query["restapi"] - 1].repeat_sql:
-                query["sql"] = query_digest(sql, run.files.task)
-        source = parse_yaml(file.text(recording), str(file.path)).value
-        scenario = Scenario("recorded", source, folder, "recorded")
-        with closing(start_scenario(start, run.files, scenario, may_load_nothing=True)) as replay:
-            _require_replay(replay)
-            recording["expect"] = _expectation(replay, file)
-        file.save(recording, run.files.tests.recording)
-    run.context.state.outcome.notes.append(
-        f"recorded {counted(recorder.requests, 'request')} in {short_path(file.path)}"
-    )
-    run.context.state.outcome.notes += refresh_documents(run.session, run.files)
 
 
 def update_recording(run: ScenarioRun) -> None:

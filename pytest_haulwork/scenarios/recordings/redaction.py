@@ -1,9 +1,14 @@
-"""What a recording hides: listed fields, credentials and personal data, and their echoes in other texts."""
+"""What a recording hides (listed fields, credentials, personal data and their echoes), and its earlier stand-ins."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import cache
 from itertools import permutations
 from typing import Any
+
+from msgspec import Struct
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.escapes import Edit, fold_case, rewrite, unescape
@@ -17,6 +22,9 @@ from pytest_haulwork.core.valueindex import ValueIndex
 from pytest_haulwork.definitions.analysis.secrets import column_feeds
 from pytest_haulwork.definitions.expressions.reads import keys_of
 from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.definitions.testfiles.testfile import Scenario, read_fakes
+from pytest_haulwork.http.fakes.api import reply_of
+from pytest_haulwork.http.messages import TransportError
 
 SMALLEST_ECHO = 100_000  # a smaller number is likely to be equal by chance
 SEPARATOR = "\0"
@@ -26,6 +34,9 @@ _BATCH = 2000
 _WITHOUT_OUTER_PUNCTUATION = re.compile(r"[^\W_].*[^\W_]", re.DOTALL)
 _SPACED_NUMBER = re.compile(r"[\d ().-]{8,}")
 _SHORTEST_ECHO = 4
+
+Identity = tuple[Any, ...]
+Pair = tuple[Any, Any]  # a present value, and what the earlier recording has in its place
 
 
 class HiddenInRecording(HiddenFields):
@@ -46,7 +57,7 @@ class HiddenInRecording(HiddenFields):
         super().__init__(listed, kept, columns)
         self._listed_at = listed
         self._hidden_by_index: dict[Keys, set[Any]] = {}
-        self._echoes = _Echoes()
+        self._echoes = ValueIndex()  # the hidden values, which are hidden too where they occur inside other texts
         self._keys_seen = set(task.loaded_columns)
         self._matched = {path for path in self._listed_at if ".".join(path) in self._keys_seen}
 
@@ -82,21 +93,20 @@ class HiddenInRecording(HiddenFields):
     def learn_value(self, value: Any) -> None:
         """Hide this value wherever it stands."""
         if isinstance(value, str):
-            self._echoes.add(without_scheme(value))
+            self._add_echo(without_scheme(value))
         elif not isinstance(value, bool) and abs(value) >= SMALLEST_ECHO:
-            self._echoes.add(jsontext.as_text(value))
+            self._add_echo(jsontext.as_text(value))
 
     def find(self, text: str) -> Iterator[Span]:
         """Yield where a text holds something to hide."""
-        yield from self._echoes.find(text)
+        yield from ((start, end) for start, end, _ in self._echoes.find(text) if _stands_alone(text, start, end))
         yield from credentials_in(text)
         yield from super().find(text)
 
     def check_listed_paths(self) -> list[Finding]:
         """Return a warning for each path of `live.redact` that no reply holds.
 
-        A likely typing error raises Fault, because the recording would store the very field that was to be
-        hidden.
+        A likely typing error raises Fault, because the recording would store the very field that was to be hidden.
         """
         warnings = []
         for keys in self._listed_at.keys() - self._matched:
@@ -108,7 +118,10 @@ class HiddenInRecording(HiddenFields):
         return sorted(warnings, key=lambda finding: finding.message)
 
     def _learn_field(self, field: Field) -> None:
-        self._learn_by_index(field)
+        for index, column in self._columns_by_index.get(field.path, ()):
+            if hides := self.test_for_column(column):
+                values = (value for slot, value in zip(field.slots, field.values, strict=True) if slot == index)
+                self._hidden_by_index.setdefault(field.path, set()).update(filter(hides, values))
         self._learn_full_names(field)
         is_listed = self.lists(field)
         if hides := self.test_for_values(field):
@@ -121,12 +134,6 @@ class HiddenInRecording(HiddenFields):
         for batch in batches(field.of_type(str)):
             rewrite(SEPARATOR.join(batch), self._learn_credentials, lambda encoded, _: encoded)
 
-    def _learn_by_index(self, field: Field) -> None:
-        for index, column in self._columns_by_index.get(field.path, ()):
-            if hides := self.test_for_column(column):
-                values = (value for slot, value in zip(field.slots, field.values, strict=True) if slot == index)
-                self._hidden_by_index.setdefault(field.path, set()).update(filter(hides, values))
-
     def _learn_full_names(self, field: Field) -> None:
         """Hide each pair of a person's names. One may be a common word, but two together are the person."""
         keys = [key for key in field.inner_keys if held_by(key) is Holds.PERSON_NAME]
@@ -134,23 +141,16 @@ class HiddenInRecording(HiddenFields):
         for holder in field.of_type(dict) if len(keys) > 1 else ():
             parts = [holder[key] for key in keys if type(holder.get(key)) is str and holder[key]]
             for first, second in permutations(parts, 2):
-                self._echoes.add(f"{first} {second}")
-                self._echoes.add(f"{first}, {second}")
+                self._add_echo(f"{first} {second}")
+                self._add_echo(f"{first}, {second}")
 
     def _learn_credentials(self, text: str) -> list[Edit]:
         for start, end in credentials_in(text):
             if _is_distinctive(text[start:end]):
-                self._echoes.add(text[start:end])
+                self._add_echo(text[start:end])
         return []
 
-
-class _Echoes:
-    """The hidden values, which are hidden too where they occur inside other texts."""
-
-    def __init__(self) -> None:
-        self._index = ValueIndex()
-
-    def add(self, value: str) -> None:
+    def _add_echo(self, value: str) -> None:
         """Look for this value from now on, unless it is so short that it would be found by chance."""
         folded = fold_case(value)
         forms = {folded, fold_case(unescape(value))}
@@ -159,13 +159,7 @@ class _Echoes:
         for form in forms:
             trimmed = _WITHOUT_OUTER_PUNCTUATION.search(form)
             if trimmed and len(trimmed[0]) >= _SHORTEST_ECHO:
-                self._index.add_by_first_word(trimmed[0])
-
-    def find(self, text: str) -> Iterator[Span]:
-        """Yield where each of the values stands in a text."""
-        for start, end, _ in self._index.find(text):
-            if _stands_alone(text, start, end):
-                yield start, end
+                self._echoes.add_by_first_word(trimmed[0])
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:
@@ -195,3 +189,114 @@ def _is_distinctive(value: Any) -> bool:
     """Whether a value is rare enough to hide everywhere. A password `admin` must not hide each role of that name."""
     text = str(value)
     return len(text) >= LONG_ENOUGH or (len(text) >= 6 and not text.isalpha())
+
+
+class Body(Struct, frozen=True):
+    """A decoded reply, with what tells its request from others."""
+
+    path: str
+    query: dict[str, tuple[str, ...]]
+    value: Any
+
+
+def earlier_stand_ins(task: Task, earlier: Scenario, bodies: list[Body], hidden: HiddenInRecording) -> Iterator[Pair]:
+    """Yield each value to hide in the replies, with what the earlier recording has in that place of the same record."""
+    old_bodies = []
+    for fake in read_fakes(earlier):
+        for listed in fake.replies:
+            with suppress(Fault, TransportError, jsontext.NotJson):  # recording again mends a damaged side file
+                old_bodies.append(Body(fake.path or "", fake.query, reply_of(listed, earlier.folder, fake.where).json))
+    finder = _RecordFinder(task, hidden)
+    recorded = dict(finder.records(old_bodies))
+    test_for = cache(hidden.test_for)
+    by_field: dict[Keys, list[Pair]] = defaultdict(list)
+    for (keys, identity), record in finder.records(bodies):
+        for field, present, old in finder.paired_values(record, recorded.get((keys, identity)), keys):
+            if (hides := test_for(field)) and hides(present):
+                by_field[field].append((present, old))
+            elif present != old:
+                yield from _hidden_parts(jsontext.as_text(present), jsontext.as_text(old), hidden)
+    for pairs in by_field.values():
+        was_in_the_clear = 2 * sum(present == old for present, old in pairs) > len(pairs)
+        if not was_in_the_clear:
+            yield from pairs
+
+
+def _hidden_parts(present: str, old: str, hidden: HiddenInRecording) -> Iterator[Pair]:
+    """Yield the hidden parts of a text. A stand-in is as long as its value, so it has the same offsets."""
+    for start, end in hidden.find(present):
+        if present[:start] == old[:start] or len(present) == len(old):
+            yield present[start:end], old[start:end]
+
+
+class _RecordFinder:
+    """Finds a task's records in its replies, and gives each an identity that holds no hidden value."""
+
+    def __init__(self, task: Task, hidden: HiddenInRecording) -> None:
+        self._test_for = cache(hidden.test_for)
+        self._key_fields: dict[Keys, list[Keys]] = {}  # by the field that holds the records, or their children
+        for feed, column in column_feeds(task):
+            fields = self._key_fields.setdefault(keys_of(feed.steps[: feed.origin_depth]), [])
+            if column in task.keys and not hidden.test_for(keys_of(feed.steps)):
+                fields.append(keys_of(feed.steps[feed.origin_depth :]))
+        self._ways_down: dict[Keys, dict[str, None]] = defaultdict(dict)  # the keys that lead on to such a field
+        for field in self._key_fields:
+            for depth, key in enumerate(field):
+                self._ways_down[field[:depth]][key] = None
+        from_params = {column.name for load in task.loads for column in load.columns if column.origin == "params"}
+        self._has_key_in_request = not from_params.isdisjoint(task.keys)
+
+    def records(self, bodies: Iterable[Body]) -> Iterator[tuple[tuple[Keys, Identity], Any]]:
+        """Yield each record, and each reply as a whole, under its field and identity. Namesakes are numbered."""
+        seen: Counter[tuple[Keys, Identity]] = Counter()
+        for body in bodies:
+            request = (body.path, *sorted(body.query.items())) if self._has_key_in_request else ()
+            found = self._records_in(body.value, (), request)
+            if () not in self._key_fields:
+                found = iter([((), request, body.value), *found])
+            for keys, identity, record in found:
+                seen[keys, identity] += 1
+                yield (keys, (*identity, seen[keys, identity])), record
+
+    def paired_values(self, present: Any, old: Any, keys: Keys) -> Iterator[tuple[Keys, Any, Any]]:
+        """Yield the plain values in the same places of two records, and the keys that differ, each with its field."""
+        if isinstance(present, dict) and isinstance(old, dict):
+            only_present = [key for key in present if key not in old]
+            only_old = [key for key in old if key not in present]
+            renamed = dict(zip(only_present, only_old, strict=False))
+            yield from ((keys, key, old_key) for key, old_key in renamed.items())
+            for key, value in present.items():
+                if (*keys, key) not in self._key_fields:  # those are records of their own
+                    yield from self.paired_values(value, old.get(renamed.get(key, key)), (*keys, key))
+        elif isinstance(present, list) and isinstance(old, list):
+            for item, old_item in zip(present, old, strict=False):
+                yield from self.paired_values(item, old_item, keys)
+        elif _is_plain(present) and _is_plain(old):
+            yield keys, present, old
+
+    def _records_in(self, value: Any, keys: Keys, parent: Identity) -> Iterator[tuple[Keys, Identity, Any]]:
+        if isinstance(value, list):
+            for item in value:
+                yield from self._records_in(item, keys, parent)
+        elif isinstance(value, dict):
+            if keys in self._key_fields:
+                parent = (*parent, *self._identity_of(value, keys))
+                yield keys, parent, value
+            for key in self._ways_down[keys]:
+                yield from self._records_in(value.get(key), (*keys, key), parent)
+
+    def _identity_of(self, record: dict[str, Any], keys: Keys) -> Iterator[Any]:
+        """Yield the values of a record's key. Where that is hidden or missing, its open values have to serve."""
+        for field in self._key_fields[keys]:
+            value: Any = record
+            for key in field:
+                value = value.get(key) if isinstance(value, dict) else None
+            yield jsontext.as_text(value)
+        if not (self._key_fields[keys] or self._has_key_in_request):
+            for key, value in record.items():
+                if _is_plain(value) and not self._test_for((*keys, key)):
+                    yield value
+
+
+def _is_plain(value: Any) -> bool:
+    return value is not None and not isinstance(value, dict | list | bool)

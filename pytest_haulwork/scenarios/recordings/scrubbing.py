@@ -1,18 +1,88 @@
-"""Replacing what is hidden in replies and requests. Equal values get equal stand-ins, so a recording still replays."""
+"""Replacing what is hidden in variables, replies and requests. Equal values get equal stand-ins, so all replays."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from itertools import filterfalse
 from typing import Any
+from urllib.parse import quote, unquote, urlsplit
 
-from pytest_haulwork.core.escapes import Edit, Finder, rewrite
+from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.escapes import Edit, Finder, fold_case, rewrite
 from pytest_haulwork.core.fields import Field, fields_in
+from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.hiding import SMALLEST_PIN
 from pytest_haulwork.core.masking import Secrets
-from pytest_haulwork.scenarios.recordings.environment import RecordedEnvironment
+from pytest_haulwork.core.secretnames import names_a_secret
+from pytest_haulwork.definitions.analysis.secrets import secrets_in_text
+from pytest_haulwork.definitions.restapi import RestApi
+from pytest_haulwork.definitions.testfiles.testfile import read_fake
+from pytest_haulwork.http.fakes.matching import Selector, body_kind, part_name, unlisted_parts
+from pytest_haulwork.http.messages import Request, split_origin
+from pytest_haulwork.http.variables import Use, stand_in_for
 from pytest_haulwork.scenarios.recordings.redaction import SEPARATOR, SMALLEST_ECHO, HiddenInRecording, batches, is_data
+from pytest_haulwork.scenarios.recordings.standins import StandIns
 
 _FIELD_NAME = re.compile(r"[^\W\d][\w -]*")
+
+_CONDITIONS = ("query", "json", "form", "headers", "body")
+
+
+class RecordedEnvironment:
+    """The `env` of a recording: `values` has each variable of the live run, with a stand-in for each secret.
+
+    `constants` are the values that a replay will find and send unchanged, beside the texts in the task's files.
+    """
+
+    def __init__(self, context: ActionContext, constants: Iterable[object], *, follows_urls: bool) -> None:
+        task = context.task
+        variables = context.variables
+        self._secrets = context.secrets
+        self._follows_urls = follows_urls
+        self.made_stand_ins = StandIns()  # shared with the replies, so that no other value gets a variable's stand-in
+        self._task_text = _text_of([task.source, *(fetch.request.alias for fetch in task.fetches)])
+        self._constants = _text_of(list(constants))
+        self.public: set[str] = set()  # the values that the task's files show anyway
+        self.ordinary: set[str] = set()  # those that fill no credential
+        self.stand_ins: dict[str, str] = {}  # by value
+        self.values = {}
+        for name, value in variables.values.items():
+            is_masked = variables.is_masked(name)
+            self.values[name] = self._value_to_record(name, value, variables.uses[name]) if is_masked else value
+
+    def is_replayed(self, secret: str) -> bool:
+        """Whether a replay sends the stand-in wherever the live run sent this secret."""
+        is_constant = fold_case(secret) in self._task_text or fold_case(secret) in self._constants
+        return secret in self.stand_ins and not is_constant
+
+    def _value_to_record(self, name: str, value: str, use: Use) -> str:
+        secret = value.strip().rstrip("/") if use.is_url else value.strip()
+        if fold_case(secret) in self._task_text and not (use.is_secret or secrets_in_text(value)):
+            self.public.add(secret)
+            return value
+        if use.is_url:
+            return self.stand_ins.setdefault(secret, self._stand_in_for_url(name, secret, use))
+        if not use.is_secret:
+            self.ordinary.add(secret)
+        # A reply may echo it into a column, which has a type and a width.
+        has_a_form = not use.is_secret or "@" in value or not re.search(r"[g-zG-Z]", value)
+        keeps_shape = has_a_form and use.stand_in == stand_in_for(name)
+        return self.stand_ins.setdefault(secret, self.made_stand_ins.text(secret) if keeps_shape else use.stand_in)
+
+    def _stand_in_for_url(self, name: str, url: str, use: Use) -> str:
+        parts = urlsplit(url)
+        origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        stand_in = use.stand_in
+        if fold_case(origin) not in self._task_text:
+            self._secrets.add(origin, f"%{name}%")
+            stand_in = self.stand_ins.setdefault(origin, stand_in)
+        # A next URL that is relative to the host makes sense only under the same path.
+        return stand_in + parts.path if self._follows_urls and not use.is_secret else stand_in
+
+
+def _text_of(values: list[object]) -> str:
+    return fold_case("\n".join(jsontext.as_text(leaf) for _, leaf in jsontext.leaves(values)))
 
 
 class Scrubber:
@@ -24,8 +94,8 @@ class Scrubber:
     def __init__(
         self, secrets: Secrets, environment: RecordedEnvironment, hidden: HiddenInRecording, names_read: Collection[str]
     ):
+        self.environment = environment
         self._secrets = secrets
-        self._environment = environment
         self._hidden = hidden
         self._names_read = names_read
         self._stand_ins = environment.made_stand_ins
@@ -33,7 +103,6 @@ class Scrubber:
         self.unlisted: set[str] = set()  # the fields that have changed, though `live.redact` does not list them
 
     def scrub_text(self, text: str) -> str:
-        """Return a text with a stand-in for each hidden part."""
         return self._rewrite(text, self._find_hidden)
 
     def as_replayed(self, sent: str) -> str | None:
@@ -67,7 +136,9 @@ class Scrubber:
     def _scrub_values(self, field: Field) -> bool:
         """Replace a field's hidden values, and return whether there were any."""
         hides = self._hidden.test_for_values(field)
-        find = self._find_unexempt_secrets if self._hidden.keeps(field) else self._find_hidden
+        find: Finder = self._find_hidden
+        if self._hidden.keeps(field):  # `live.keep` exempts no credential
+            find = partial(self._find_secrets, exempt=self.environment.ordinary)
         texts = field.of_type(str)
         changes: dict[Any, Any] = self._changes(filterfalse(hides, texts) if hides else texts, find)
         numbers = map(str, filter(self._may_be_hidden, field.of_type(int)))
@@ -92,10 +163,9 @@ class Scrubber:
             changes |= {key: self._stand_ins.text(key) for key in data}
         elif not self._hidden.keeps(field):
             changes |= self._changes(data, self._find_hidden)
-        if not changes:
-            return
-        self._note_unlisted(field)
-        field.rename_keys(changes)
+        if changes:
+            self._note_unlisted(field)
+            field.rename_keys(changes)
 
     def _note_unlisted(self, field: Field) -> None:
         names = (key for key in reversed(field.keys) if _FIELD_NAME.fullmatch(key) and self.scrub_text(key) == key)
@@ -126,19 +196,125 @@ class Scrubber:
 
     def _find_secrets(self, text: str, exempt: Collection[str] = ()) -> Iterator[Edit]:
         for (start, end), secret in self._secrets.find(text):
-            if secret not in self._environment.public and secret not in exempt:
-                stand_in = self._environment.stand_ins.get(secret) or self._stand_ins.text(text[start:end])
+            if secret not in self.environment.public and secret not in exempt:
+                stand_in = self.environment.stand_ins.get(secret) or self._stand_ins.text(text[start:end])
                 yield Edit(start, end, stand_in)
-
-    def _find_unexempt_secrets(self, text: str) -> Iterator[Edit]:
-        """Yield an edit for each secret that `live.keep` does not exempt."""
-        return self._find_secrets(text, self._environment.ordinary)
 
     def _find_replayed_variables(self, text: str) -> Iterator[Edit]:
         for (start, end), secret in self._secrets.find(text):
-            if self._environment.is_replayed(secret):
-                yield Edit(start, end, self._environment.stand_ins[secret])
+            if self.environment.is_replayed(secret):
+                yield Edit(start, end, self.environment.stand_ins[secret])
 
 
 def _as_number(text: str) -> int:
     return int(text) if text.removeprefix("-").isdecimal() else 0
+
+
+def request_pattern(fetch: RestApi, request: Request, base: str, scrubber: Scrubber) -> dict[str, Any]:
+    """Return the keys of a fake that matches a request, without `reply`. `base` is the alias's URL in a replay.
+
+    Every part is named, with its value if a replay will send that again.
+    """
+    path = _replayed_path(fetch, request, scrubber)
+    pattern: dict[str, Any] = {"path": path, "api": request.api, "method": request.method}
+    if request.is_login:
+        return pattern
+    pattern["base"] = base.rstrip("/") if scrubber.scrub_text(base) == base else ""
+    own = request.unsigned or request
+    if query := _replayed_values(own.query, scrubber):
+        pattern["query"] = query
+    if headers := _replayed_values(_stable_headers(fetch, request), scrubber):
+        pattern["headers"] = headers
+    pattern |= _replayed_body(request, scrubber)
+    if hidden := _hidden_parts(pattern, request, scrubber):
+        pattern["hidden"] = hidden
+    return pattern
+
+
+def matching_order(fake: dict[str, Any]) -> tuple[bool, int]:
+    """Return a key that sorts the most specific fakes first. The first match answers, so page two precedes page one."""
+    conditions = [fake[key] for key in _CONDITIONS if key in fake]
+    return "{" in fake["path"], -len(list(jsontext.leaves(conditions)))
+
+
+def _stable_headers(fetch: RestApi, request: Request) -> dict[str, list[str]]:
+    """Return the headers that the task sets, but no constant credential: that may move to another variable."""
+    templated = {header.key for header in fetch.request.headers if "{{" in str(header.value)}
+    headers = {}
+    for name, value in (request.unsigned or request).headers.items():
+        if value == request.header(name) and (name in templated or not names_a_secret(name)):
+            headers[name] = [value]
+    return headers
+
+
+def _replayed_body(request: Request, scrubber: Scrubber) -> dict[str, Any]:
+    kind = body_kind(request)
+    if kind == "form":
+        return {"form": _replayed_values(request.form, scrubber)}
+    if kind == "json" and isinstance(request.json, dict):
+        return {"json": _replayed_members(request.json, scrubber)}
+    if kind == "json":
+        return _replayed_members({"json": request.json}, scrubber)
+    if kind == "body" and request.body and request.body == (request.unsigned or request).body:
+        return _replayed_values({"body": [request.body.decode(errors="replace")]}, scrubber)
+    return {}
+
+
+def _hidden_parts(pattern: dict[str, Any], request: Request, scrubber: Scrubber) -> list[str]:
+    """Return the outermost parts whose values the pattern lacks. A part whose name is secret hides its parent."""
+    fake = read_fake(pattern | {"reply": {}}, Position(""), None)
+    hidden: dict[Selector, None] = {}
+    for selector in unlisted_parts(fake, request):
+        while scrubber.scrub_text(part_name(selector)) != part_name(selector) and len(selector) > 1:
+            selector = selector[:-1]
+        if not any(selector[:depth] in hidden for depth in range(1, len(selector))):
+            hidden[selector] = None
+    return list(map(part_name, hidden))
+
+
+def _replayed_path(fetch: RestApi, request: Request, scrubber: Scrubber) -> str:
+    address = request.address
+    base = request.base.rstrip("/")
+    is_token_url = request.is_login and not fetch.auth.login
+    if not is_token_url and (address == base or address.startswith(base + "/")):
+        address = address.removeprefix(base) or "/"
+    if (whole := scrubber.as_replayed(address)) is not None:
+        return whole
+    origin, path = split_origin(address) if "://" in address else ("", address)
+    segments = [_replayed_segment(segment, scrubber) for segment in path.split("/")]
+    if "/".join(segments) == path:  # what is to be hidden spans several
+        segments = [segment and "{hidden}" for segment in segments]
+    return scrubber.scrub_text(origin) + "/".join(segments)
+
+
+def _replayed_segment(segment: str, scrubber: Scrubber) -> str:
+    replayed = scrubber.as_replayed(unquote(segment))
+    if replayed is None:
+        return "{hidden}"
+    return segment if replayed == unquote(segment) else quote(replayed, safe="")
+
+
+def _replayed_values(sent: dict[str, list[str]], scrubber: Scrubber) -> dict[str, Any]:
+    values = {}
+    for name, texts in sent.items():
+        replayed = list(map(scrubber.as_replayed, texts))
+        # Only its name may give a value away, or the name itself may be hidden.
+        pairs = (f"{name}={quote(text)}" for text in texts)
+        is_exposed = replayed == texts and any(scrubber.scrub_text(pair) != pair for pair in pairs)
+        if None not in replayed and not is_exposed:
+            values[name] = replayed if len(replayed) > 1 else replayed[0]
+    return values
+
+
+def _replayed_members(body: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:
+    """Return what a replay sends of a JSON object. A fake may list only some keys, but a list must be whole."""
+    members: dict[str, Any] = {}
+    for key, value in body.items():
+        if isinstance(value, dict):
+            if scrubber.scrub_text(key) == key:
+                members[key] = _replayed_members(value, scrubber)
+        elif isinstance(value, str):
+            members |= _replayed_values({key: [value]}, scrubber)
+        elif scrubber.scrub_text(text := jsontext.one_line({key: value})) == text:
+            members[key] = value
+    return members
