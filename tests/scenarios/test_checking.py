@@ -19,11 +19,11 @@ SECRET = "planted-Zq81xv04Lm"
 SCHEMA = {"type": "array", "items": {"properties": {"id": {"type": "integer"}, "name": {"type": "string"}}}}
 # Each kind of item, with the options that give a task that item, and something that only its work calls.
 ITEMS = {
-    "definition": ([], "scenarios.definition.check_task"),
+    "definition": ([], "scenarios.checking.check_task"),
     "ver": ([], "checks.items.start_scenario"),
     "1-restapi": ([], "scenarios.steps.start_scenario"),
     "result": ([], "scenarios.result.diff_rows"),
-    "record": (["--haulwork-record"], "scenarios.recording.write_recording"),
+    "record": (["--haulwork-record"], "scenarios.recordings.record.Recorder.save"),
     "rerun": (["--haulwork-faults"], "checks.faults.rerun.run_rerun"),
     "faults": (["--haulwork-faults"], "checks.faults.item.run_faults"),
     "fuzz": (["--haulwork-fuzz"], "checks.fuzz.item.run_fuzz"),
