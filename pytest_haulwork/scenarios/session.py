@@ -1,4 +1,4 @@
-"""What all tasks of one run share: its options, its PostgreSQL server and its scratch folders."""
+"""What all tasks of one run share: its options, its PostgreSQL server, its live runs and its scratch folders."""
 
 import os
 import shutil
@@ -13,18 +13,21 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
-from pytest_haulwork.actions.context import Observer, Progress
+from pytest_haulwork.actions.context import ActionContext, Observer, Progress
+from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.actions.plugins import Plugins
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.core.locks import locked_folder
 from pytest_haulwork.database.warehouse.provider import Postgres
+from pytest_haulwork.definitions.actions import Place
 from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
+from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.http.messages import Transport
 
 if TYPE_CHECKING:
     from pytest_haulwork.contracts.schemas.sources import Contracts
-    from pytest_haulwork.scenarios.kinds.live import LiveRuns
 
 _Result = TypeVar("_Result")
 
@@ -125,11 +128,7 @@ class Session:
                 file.unlink(missing_ok=True)
 
     def _shared_file(self, key: Hashable) -> Path | None:
-        if not self.options.shared_folder:
-            return None
-        from hashlib import sha256
-
-        return Path(self.options.shared_folder, sha256(ascii(key).encode()).hexdigest(), "result.json")
+        return Path(self.options.shared_folder, _digest(key), "result.json") if self.options.shared_folder else None
 
     def project(self, routes: Path) -> Project:
         """Return the project in this routes folder, which is read once."""
@@ -140,8 +139,6 @@ class Session:
     @cached_property
     def live_runs(self) -> "LiveRuns":
         """What the live runs have left for the tasks that depend on them."""
-        from pytest_haulwork.scenarios.kinds.live import LiveRuns
-
         return LiveRuns(self)
 
     def feeds_others(self, files: TaskFiles) -> bool:
@@ -221,6 +218,78 @@ def _new_contracts(network: Callable[[], Transport] | None) -> "Contracts":
     from pytest_haulwork.contracts.schemas.sources import Contracts
 
     return Contracts(Documents(network))
+
+
+def _digest(key: Hashable) -> str:
+    from hashlib import sha256
+
+    return sha256(ascii(key).encode()).hexdigest()
+
+
+class _LiveResult(Struct):
+    """The part of a live run that goes to xdist's other workers as JSON."""
+
+    outcomes: dict[str, Outcome]
+    secrets: dict[str, str]
+
+
+class LiveRuns:
+    """What each task's live run leaves for the tasks that depend on it: its outcomes, replies and secrets."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._folder = Path(session.options.shared_folder or session.folders.new_path())
+        self._secrets: dict[Path, dict[str, str]] = {}
+        self.outcomes: dict[Path, dict[str, Outcome]] = {}  # by the task's folder
+
+    def once(self, task: Task, work: Callable[[], dict[str, Outcome]], *, again: bool = False) -> dict[str, Outcome]:
+        """Do a task's live run once, however many tasks depend on it and however many workers hold its items."""
+
+        def result_here() -> _LiveResult:
+            return _LiveResult(work(), self._secrets.get(task.folder, {}))
+
+        key = ("live", task.folder)
+        if again:
+            self._session.forget(key)
+        result = self._session.once(key, result_here, shared_as=_LiveResult)
+        self.outcomes[task.folder] = result.outcomes
+        self._secrets[task.folder] = result.secrets
+        return result.outcomes
+
+    def keep_replies(self, context: ActionContext, fetch: RestApi) -> None:
+        """Keep the files that a restapi action has saved."""
+        if fetch.output:
+            kept = self._kept_folder(context.task, fetch)
+            shutil.rmtree(kept, ignore_errors=True)
+            kept.mkdir(parents=True)
+            _copy_files(_folder_of(context, fetch.output.place), kept)
+
+    def restore_replies(self, context: ActionContext, fetch: RestApi) -> None:
+        """Put the files that the live run has saved where the action would save them, in place of running it."""
+        if fetch.output:
+            _copy_files(self._kept_folder(context.task, fetch), _folder_of(context, fetch.output.place))
+
+    def keep_secrets(self, context: ActionContext) -> None:
+        """Keep what a live run has learnt to mask, such as a login's token, for the tasks that read its rows."""
+        self._secrets[context.task.folder] = context.secrets.labels_by_secret()
+
+    def restore_secrets(self, context: ActionContext, source: Task) -> None:
+        """Have a run mask what the live run of `source` has learnt to mask."""
+        for secret, label in self._secrets.get(source.folder, {}).items():
+            context.secrets.add(secret, label)
+
+    def _kept_folder(self, task: Task, fetch: RestApi) -> Path:
+        return self._folder / _digest((task.folder, fetch.number))
+
+
+def _folder_of(context: ActionContext, place: Place) -> Path:
+    return Path(context.workspace.writable(context.workspace.path_of(place))).parent
+
+
+def _copy_files(source: Path, target: Path) -> None:
+    for entry in os.scandir(source):
+        if entry.is_file():
+            shutil.copyfile(entry.path, target / entry.name)
 
 
 class ScratchFolders:

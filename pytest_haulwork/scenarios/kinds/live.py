@@ -1,27 +1,20 @@
 """The scenario `live`, and its repeat from the saved replies for the tasks that depend on it."""
 
-import hashlib
 import os
-import shutil
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
-
-from msgspec import Struct
 
 from pytest_haulwork.actions.builtin import is_from_plugin
 from pytest_haulwork.actions.context import ActionContext, ActionRunner, Observer, PluginLookup, RunSettings
 from pytest_haulwork.actions.outcome import Outcome, blocker_among
 from pytest_haulwork.contracts.drift.sunset import SunsetWatcher
 from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NotRun, SetupFault
-from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad, Place
+from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
-from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Params
 from pytest_haulwork.http.auth import AuthFactory
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.http.variables import uses_window
-from pytest_haulwork.scenarios.checking import Outcomes
 from pytest_haulwork.scenarios.origins import Origin, TaskRows
 from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.session import Session
@@ -230,67 +223,3 @@ class _SavedReplies:
 def _skip_plugin_action(context: ActionContext, action: Action) -> None:
     reason = "a plugin's action is not run a second time to give other tasks its live rows"
     raise CheckedOnly(f"{reason}, so give those tasks rows with `live.setup`")
-
-
-class _LiveResult(Struct):
-    """The part of a live run that goes to xdist's other workers as JSON."""
-
-    outcomes: Outcomes
-    secrets: dict[str, str]
-
-
-class LiveRuns:
-    """What each task's live run leaves for the tasks that depend on it: its outcomes, replies and secrets."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._folder = Path(session.options.shared_folder or session.folders.new_path())
-        self._secrets: dict[Path, dict[str, str]] = {}
-        self.outcomes: dict[Path, Outcomes] = {}  # by the task's folder
-
-    def once(self, task: Task, work: Callable[[], Outcomes], *, again: bool = False) -> Outcomes:
-        """Do a task's live run once, however many tasks depend on it and however many workers hold its items."""
-        key = ("live", task.folder)
-        if again:
-            self._session.forget(key)
-        result = self._session.once(
-            key, lambda: _LiveResult(work(), self._secrets.get(task.folder, {})), shared_as=_LiveResult
-        )
-        self.outcomes[task.folder] = result.outcomes
-        self._secrets[task.folder] = result.secrets
-        return result.outcomes
-
-    def keep_replies(self, context: ActionContext, fetch: RestApi) -> None:
-        """Keep the files that a restapi action has saved."""
-        if fetch.output:
-            kept = self._kept_folder(context.task, fetch)
-            shutil.rmtree(kept, ignore_errors=True)
-            kept.mkdir(parents=True)
-            _copy_files(_folder_of(context, fetch.output.place), kept)
-
-    def restore_replies(self, context: ActionContext, fetch: RestApi) -> None:
-        """Put the files that the live run has saved where the action would save them, in place of running it."""
-        if fetch.output:
-            _copy_files(self._kept_folder(context.task, fetch), _folder_of(context, fetch.output.place))
-
-    def keep_secrets(self, context: ActionContext) -> None:
-        """Keep what a live run has learnt to mask, such as a login's token, for the tasks that read its rows."""
-        self._secrets[context.task.folder] = context.secrets.labels_by_secret()
-
-    def restore_secrets(self, context: ActionContext, source: Task) -> None:
-        """Have a run mask what the live run of `source` has learnt to mask."""
-        for secret, label in self._secrets.get(source.folder, {}).items():
-            context.secrets.add(secret, label)
-
-    def _kept_folder(self, task: Task, fetch: RestApi) -> Path:
-        return self._folder / hashlib.sha256(os.fsencode(task.folder)).hexdigest() / str(fetch.number)
-
-
-def _folder_of(context: ActionContext, place: Place) -> Path:
-    return Path(context.workspace.writable(context.workspace.path_of(place))).parent
-
-
-def _copy_files(source: Path, target: Path) -> None:
-    for entry in os.scandir(source):
-        if entry.is_file():
-            shutil.copyfile(entry.path, target / entry.name)
