@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from pytest_haulwork.core.findings import printable
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.generators.infer import spelling
-from pytest_haulwork.generators.infer.inference import conflicts, propose_loads
+from pytest_haulwork.generators.infer.inference import conflicts, propose_loads, write_additions
 from pytest_haulwork.generators.infer.proposal import LoadProposal
-from pytest_haulwork.generators.infer.writing import write_additions
 from pytest_haulwork.scenarios.session import Session
 
 

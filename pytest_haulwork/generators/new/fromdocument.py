@@ -23,8 +23,7 @@ from pytest_haulwork.generators.infer import spelling
 from pytest_haulwork.generators.infer.evidence import Evidence, RowLevel, from_schema
 from pytest_haulwork.generators.infer.proposal import LoadProposal
 from pytest_haulwork.generators.infer.trials import Edits, reopen_task
-from pytest_haulwork.generators.new.address import Keys, bearer, document_url, set_address
-from pytest_haulwork.generators.new.draft import Draft
+from pytest_haulwork.generators.new.draft import Draft, Keys, bearer, document_url, set_address
 from pytest_haulwork.generators.new.records import FoundRecords, find_records, take_records, write_load, write_table
 from pytest_haulwork.http.paging.envelope import Envelope
 from pytest_haulwork.http.paging.proposal import KnownParams, in_yaml, is_complete, propose_pagination

@@ -12,8 +12,7 @@ from pytest_haulwork.core.findings import Fault, Finding
 from pytest_haulwork.definitions.project import Project, find_routes
 from pytest_haulwork.definitions.task import RECORDING_FILE, TEST_FILE
 from pytest_haulwork.generators.infer.trials import Edits, findings_in, reopen_task, try_task
-from pytest_haulwork.generators.new.address import bearer, set_address, set_header, set_json_body
-from pytest_haulwork.generators.new.draft import Draft, check_name
+from pytest_haulwork.generators.new.draft import Draft, bearer, check_name, set_address, set_header, set_json_body
 from pytest_haulwork.generators.new.fromdocument import from_document
 from pytest_haulwork.generators.new.fromurl import TaskFromUrl
 from pytest_haulwork.scenarios.session import Session
