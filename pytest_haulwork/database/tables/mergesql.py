@@ -1,10 +1,10 @@
-"""The SQL that merges incoming rows into a table."""
+"""The SQL that merges incoming rows into a table, and that finds the rows to delete or to leave out."""
 
 from pytest_haulwork.database.sql.names import quoted, quoted_table, text_literal
-from pytest_haulwork.database.tables.incoming import ALIAS, NUMBER, field_of
-from pytest_haulwork.database.tables.table import Layout, Load, LoadColumn
+from pytest_haulwork.database.tables.incoming import ALIAS, NUMBER, field_of, inline_source
+from pytest_haulwork.database.tables.table import Layout, Load, LoadColumn, Markers, Removals, Selectors
 from pytest_haulwork.database.tables.traits import TableTraits
-from pytest_haulwork.definitions.columns.texts import OTHER
+from pytest_haulwork.definitions.columns.texts import OTHER, TEXT
 from pytest_haulwork.definitions.task import Task
 
 # One row at a time, without a round trip for each. A DO block gives no result, so it leaves one in a setting.
@@ -61,6 +61,8 @@ class MergeSql:
         )
         self.key = self.layout.key
         self.on_constraint = bool(constraint) and load.strategy != "append"
+        self.key_is_unique = any(set(self.key).issuperset(index.columns) for index in table.unique_indexes)
+        self._has_key = self.can_merge(list(map(quoted, self.key)))
         self.updated = [column.name for column in load.columns if column.name not in load.keys]
         self.fields = {column.name: field_of(index) for index, column in enumerate(load.value_columns)}
         self.values = {
@@ -111,21 +113,15 @@ class MergeSql:
         insert = self._insert("", ALL_ROWS, order="")
         if self.loop_reports_keys:
             key = ", ".join(map(quoted, self.key))
-            insert += f" RETURNING CASE WHEN {self._has_key()} THEN ROW({key})::text END INTO haulwork_key"
-        block = _LOOP.format(
-            alias=ALIAS,
-            number=NUMBER,
-            source=source,
-            where=where,
-            update=self._update("", ALL_ROWS) or "FOUND := false",
-            insert=insert,
-        )
+            insert += f" RETURNING CASE WHEN {self._has_key} THEN ROW({key})::text END INTO haulwork_key"
+        update = self._update("", ALL_ROWS) or "FOUND := false"
+        block = _LOOP.format(alias=ALIAS, number=NUMBER, source=source, where=where, update=update, insert=insert)
         return f"DO {text_literal(block)}"
 
-    def count_matches_sql(self, source: str, where: str, *, is_unique: bool) -> str:
+    def count_matches_sql(self, source: str, where: str) -> str:
         """Return a query for how many incoming rows have a stored key, and how many of those differ from their row."""
         differences = [self._differs(name) for name in self.updated if name in self.fields]
-        counted = "*" if is_unique else f"DISTINCT {NUMBER}"
+        counted = "*" if self.key_is_unique else f"DISTINCT {NUMBER}"
         return (
             f"SELECT count({counted}), count({counted}) FILTER (WHERE {' OR '.join(differences) or 'false'}) "
             f"FROM {source} JOIN {self.table} t ON {self.same_key} WHERE {where}"
@@ -141,12 +137,12 @@ class MergeSql:
 
     def delete_keyless_sql(self, scope: str) -> str:
         """Return SQL that deletes the rows that no incoming one can match, because their key holds a NULL."""
-        return f"DELETE FROM {self.table} t WHERE NOT ({self._has_key()}) AND {scope}"
+        return f"DELETE FROM {self.table} t WHERE NOT ({self._has_key}) AND {scope}"
 
     def delete_missing_sql(self, source: str, scope: str) -> str:
         """Return SQL that deletes the rows whose key no incoming row has."""
         comes_in = f"EXISTS (SELECT FROM {source} WHERE {self.same_key})"
-        return f"DELETE FROM {self.table} t WHERE {self._has_key()} AND {scope} AND NOT {comes_in}"
+        return f"DELETE FROM {self.table} t WHERE {self._has_key} AND {scope} AND NOT {comes_in}"
 
     def delete_duplicates_sql(self, scope: str) -> str:
         """Return SQL that leaves one row for each key, in a table without a unique index."""
@@ -177,17 +173,155 @@ class MergeSql:
     @property
     def same_key(self) -> str:
         """The condition that an incoming row has the key of the table's row `t`."""
-        if self.layout.merges_nulls:
-            # As arrays, NULLs are equal and a hash join is still possible.
-            return " AND ".join(f"ARRAY[t.{quoted(name)}] = ARRAY[{self._typed(name)}]" for name in self.key)
-        return " AND ".join(f"t.{quoted(name)} = {self.values[name]}" for name in self.key)
-
-    def _typed(self, name: str) -> str:
-        return f"{self.values[name]}::{self.layout.columns[name].declared}"
-
-    def _has_key(self) -> str:
-        return self.can_merge(list(map(quoted, self.key)))
+        conditions = []
+        for name in self.key:
+            cast = f"::{self.layout.columns[name].declared}" if self.layout.merges_nulls else ""
+            conditions.append(
+                _equal(f"t.{quoted(name)}", self.values[name] + cast, with_nulls=self.layout.merges_nulls)
+            )
+        return " AND ".join(conditions)
 
     def can_merge(self, key: list[str]) -> str:
         """Return the condition that a key can match another, which one with a NULL usually cannot."""
         return "true" if self.layout.merges_nulls else f"ROW({', '.join(key)}) IS NOT NULL"
+
+
+class RemovalSql:
+    """Writes the SQL for `deleted`, `newest` and `within`: which stored rows go, and which incoming ones are outdated.
+
+    In it, `t` is the table and `m` a marker or a scope. A NULL in `newest` is earlier than any value.
+    """
+
+    def __init__(self, load: Load, merge: MergeSql) -> None:
+        self._load = load
+        self._merge = merge
+        self._stored = {column.name: f"t.{quoted(column.name)}" for column in load.columns}
+
+    def scope_condition(self, scopes: Selectors | None) -> str:
+        """Return the condition for the rows that `replace` may delete."""
+        if not self._load.within:
+            return ALL_ROWS
+        if scopes is None:
+            return "false"
+        current = self._parents(scopes, are_old=False) if self._has_versions(scopes) else self._as_table(scopes)
+        return _exists(current, self._lies_within(scopes, self._stored))
+
+    def delete_marked_sql(self, markers: Markers) -> str:
+        """Return SQL that deletes the stored rows that the markers pick, unless those are a later version."""
+        condition = self._is_marked(markers, self._stored)
+        version = self._version_of(markers)
+        if self._load.newest:
+            condition += f" AND ({self._version(self._stored)} > {version}) IS NOT TRUE"
+        if self._load.is_late:
+            condition += f" AND {version} IS NOT NULL"
+        return f"DELETE FROM {self._merge.table} t WHERE {_exists(self._as_table(markers), condition)}"
+
+    def superseded_rows_sql(self, source: str, removals: Removals) -> str:
+        """Return a query for the children of a parent that came again in a later version; empty if none can."""
+        scopes = removals.scopes
+        if not (scopes and removals.scope_is_one_parent and self._has_versions(scopes)):
+            return ""
+        is_later = _is_later(self._version_of(scopes), self._version(self._merge.values))
+        condition = f"{self._lies_within(scopes, self._merge.values)} AND {is_later}"
+        return _rows_with(source, self._as_table(scopes), condition)
+
+    def outdated_rows_sql(self, source: str, removals: Removals) -> str:
+        """Return a query for the numbers of the incoming rows that must not be written; empty if there can be none."""
+        merge = self._merge
+        queries = [self._marked_later(source, some) for some in removals.markers]
+        if removals.scopes and self._has_versions(removals.scopes):
+            old_parents = self._parents(removals.scopes, are_old=True)
+            queries.append(_rows_with(source, old_parents, self._lies_within(removals.scopes, merge.values)))
+        if self._load.newest:
+            queries.append(self._has_later_version(source))
+            is_later = _is_later(self._version(self._stored), self._version(merge.values))
+            queries.append(_rows_with(source, f"{merge.table} t", f"{merge.same_key} AND {is_later}"))
+        elif self._load.is_late:
+            queries.append(_rows_with(source, f"{merge.table} t", merge.same_key))
+        return " UNION ".join(queries)
+
+    def _parents(self, scopes: Selectors, *, are_old: bool) -> str:
+        """Return a FROM item for the old or the current parents. An old one has a stored row of a later version."""
+        names = ", ".join(map(quoted, self._load.within))
+        latest = f"max({self._version_of(scopes)}) OVER (PARTITION BY {names}) AS haulwork_latest"
+        is_later = _is_later(self._version(self._stored), "haulwork_latest")
+        is_old = _exists(f"{self._merge.table} t", f"{self._lies_within(scopes, self._stored)} AND {is_later}")
+        condition = is_old if are_old else f"NOT {is_old}"
+        return f"(SELECT * FROM (SELECT *, {latest} FROM {self._as_table(scopes)}) m WHERE {condition}) m"
+
+    def _lies_within(self, scopes: Selectors, row: dict[str, str]) -> str:
+        has_nulls = any(None in values for values in scopes.batch.columns)
+        return self._picks(scopes, self._load.within, row, with_nulls=has_nulls)
+
+    def _marked_later(self, source: str, markers: Markers) -> str:
+        """Return a query for the rows that a later marker deletes. Without two versions that differ, order decides."""
+        values = self._merge.values
+        rows_before = ",".join(map(str, markers.rows_before))
+        is_later = f"('{{{rows_before}}}'::int[])[m.{NUMBER} + 1] > {ALIAS}.{NUMBER}"
+        if self._load.newest:
+            own = self._version(values)
+            marked = self._version_of(markers)
+            is_later = f"CASE WHEN {marked} IS NULL OR {marked} = {own} THEN {is_later} "
+            is_later += f"ELSE ({marked} < {own}) IS NOT TRUE END"
+        return _rows_with(source, self._as_table(markers), f"{self._is_marked(markers, values)} AND {is_later}")
+
+    def _is_marked(self, markers: Markers, row: dict[str, str]) -> str:
+        return self._picks(markers, self._merge.key, row, with_nulls=self._merge.layout.merges_nulls)
+
+    def _has_later_version(self, source: str) -> str:
+        merge = self._merge
+        key = [merge.values[name] for name in merge.key]
+        rank = f"rank() OVER (PARTITION BY {', '.join(key)} ORDER BY {self._version(merge.values)} DESC NULLS LAST)"
+        ranked = f"SELECT {NUMBER}, {rank} AS place FROM {source} WHERE {merge.can_merge(key)}"
+        return f"SELECT {NUMBER} FROM ({ranked}) ranked WHERE place > 1"
+
+    def _has_versions(self, selectors: Selectors) -> bool:
+        return any(column.name == self._load.newest for column in selectors.columns)
+
+    def _version(self, values: dict[str, str]) -> str:
+        """Return SQL for a row's `newest`. Text is cast, since times with different offsets would sort wrongly."""
+        name = self._load.newest
+        assert name
+        is_text = self._merge.layout.columns[name].kind is TEXT
+        return f"{values[name]}::timestamptz" if is_text else values[name]
+
+    def _version_of(self, selectors: Selectors) -> str:
+        if not self._has_versions(selectors):
+            return "NULL"
+        return self._version({column.name: f"m.{quoted(column.name)}" for column in selectors.columns})
+
+    def _as_table(self, selectors: Selectors) -> str:
+        inline = inline_source(selectors.columns, self._merge.layout.columns, selectors.batch)
+        named = [f"{field_of(index)} AS {quoted(column.name)}" for index, column in enumerate(selectors.columns)]
+        return f"(SELECT {', '.join([NUMBER, *named])} FROM {inline}) m"
+
+    def _picks(self, selectors: Selectors, names: tuple[str, ...], row: dict[str, str], *, with_nulls: bool) -> str:
+        """Return the condition that `m` and the row agree in the named columns."""
+        given = {column.name for column in selectors.columns}  # a parent's marker picks all of its children
+        conditions = []
+        for column in self._load.columns:
+            name = column.name
+            if name in names and column.type.is_raw:
+                cast = f"::{self._merge.layout.columns[name].declared}"
+                conditions.append(_equal(row[name] + cast, expression_of(column) + cast, with_nulls=with_nulls))
+            elif name in names and name in given:
+                conditions.append(_equal(row[name], f"m.{quoted(name)}", with_nulls=with_nulls))
+        return " AND ".join(conditions)
+
+
+def _equal(one: str, other: str, *, with_nulls: bool) -> str:
+    """As arrays, NULLs are equal and a hash join is still possible."""
+    return f"ARRAY[{one}] = ARRAY[{other}]" if with_nulls else f"{one} = {other}"
+
+
+def _is_later(version: str, other: str) -> str:
+    return f"{version} IS NOT NULL AND ({version} <= {other}) IS NOT TRUE"
+
+
+def _rows_with(source: str, other: str, condition: str) -> str:
+    """Return a query for the numbers of the incoming rows for which some row of `other` meets the condition."""
+    return f"SELECT {NUMBER} FROM {source} WHERE {_exists(other, condition)}"
+
+
+def _exists(relation: str, condition: str) -> str:
+    return f"EXISTS (SELECT FROM {relation} WHERE {condition})"

@@ -31,27 +31,18 @@ ROWS_IN_A_PART = 1000
 
 
 class LoadColumn(Protocol):
-    """A column that a load fills."""
+    """A column that a load fills, as its item in `cols` describes it."""
 
     @property
-    def name(self) -> str:
-        """Its name in the table."""
-
+    def name(self) -> str: ...
     @property
-    def type(self) -> ColumnType:
-        """Its `type` and `format`."""
-
+    def type(self) -> ColumnType: ...
     @property
-    def where(self) -> Position:
-        """Its item in `cols`."""
-
+    def where(self) -> Position: ...
     @property
-    def type_where(self) -> Position:
-        """The line of its `type`."""
-
+    def type_where(self) -> Position: ...
     @property
-    def expression(self) -> str | None:
-        """The SQL of a raw column."""
+    def expression(self) -> str | None: ...  # the SQL of a raw column
 
 
 class Load(Struct, frozen=True):
@@ -69,7 +60,6 @@ class Load(Struct, frozen=True):
 
     @property
     def where(self) -> Position:
-        """The first line of the action."""
         return self.source.at("do")
 
     @property
@@ -148,16 +138,13 @@ class Batch(Struct):
         return range(self.first_row, self.first_row + self.size)
 
     def describe(self, index: int) -> str:
-        """Return where one of its rows came from."""
         return self.origins.describe(self.first_row + index)
 
     @staticmethod
     def empty(width: int) -> "Batch":
-        """Return a batch of `width` columns and no rows."""
         return Batch([[] for _ in range(width)], 0, 0, RowOrigins())
 
     def extend(self, following: "Batch") -> None:
-        """Append the rows of the next batch."""
         for values, more in zip(self.columns, following.columns, strict=True):
             values += more
         self.size += following.size
@@ -169,13 +156,6 @@ class Selectors(Struct):
 
     columns: tuple[LoadColumn, ...]
     batch: Batch
-
-    def values(self, name: str) -> list[Any] | None:
-        """Return a column's values, or None where it is not among the columns."""
-        for column, values in zip(self.columns, self.batch.columns, strict=True):
-            if column.name == name:
-                return values
-        return None
 
 
 class Markers(Selectors):
@@ -209,7 +189,6 @@ class TableColumn(Struct, frozen=True):
 
     @property
     def kind(self) -> Kind:
-        """The family of types that the column's belongs to."""
         return kind_of_type(self.base)
 
     @property
@@ -344,9 +323,9 @@ class Staged(ABC, Generic[R]):
             self._matches = self._find_matches()
         return self._matches
 
+    @abstractmethod
     def merge(self) -> Merged:
         """Write the rows, with the result of storing them one by one."""
-        return self._merge(self.match().repeated_keys)
 
     def _start_reading(self) -> Reading[R]:
         return Reading(self._new_reader(self.layout), self.load, self.nullable_keys)
@@ -354,15 +333,13 @@ class Staged(ABC, Generic[R]):
     @abstractmethod
     def _find_matches(self) -> Matches: ...
 
-    @abstractmethod
-    def _merge(self, repeated_keys: list[list[int]]) -> Merged: ...
-
 
 class Table(Protocol):
     """A task's table."""
 
-    def columns(self) -> dict[str, TableColumn]:
-        """Return the table's columns by name."""
+    def columns(self) -> dict[str, TableColumn]: ...
+    def count(self) -> int: ...
+    def is_empty(self) -> bool: ...
 
     def stage(self, load: Load, new_reader: Callable[[Layout], R]) -> AbstractContextManager[Staged[R]]:
         """Open the transaction of a load. It stores every row or, if anything raises, none.
@@ -373,12 +350,6 @@ class Table(Protocol):
     def limits(self) -> dict[str, str]:
         """Return each column's CHECKs, its domain's, and its enum's labels, as SQL."""
 
-    def count(self) -> int:
-        """Return the number of rows."""
-
-    def is_empty(self) -> bool:
-        """Whether the table has no row."""
-
     def rows(self, names: Sequence[str], limit: int | None = None) -> list[Row]:
         """Return the named columns of all rows, or of at most `limit`."""
 
@@ -387,7 +358,6 @@ class Table(Protocol):
 
 
 def rows_as_dicts(table: Table) -> list[dict[str, Any]]:
-    """Return all rows of a table, each by its columns' names."""
     names = list(table.columns())
     return [dict(zip(names, row, strict=True)) for row in table.rows(names)] if names else []
 

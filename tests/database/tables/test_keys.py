@@ -3,7 +3,7 @@
 import pytest
 from kit import DDL, OWN, SIMPLE, col, fake, fetch, load, repeat, scenario, task
 
-from pytest_haulwork.database.tables.job import FEW_ROWS
+from pytest_haulwork.database.tables.merging import FEW_ROWS
 
 AK = "CONSTRAINT ak_items_4_uniq UNIQUE"
 LOOSE = f"CREATE TABLE items (id int, name text, {AK} (id));"
