@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Generator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import pytest
@@ -16,9 +16,9 @@ def filter_output(config: pytest.Config, *database_urls: str | None) -> None:
     undo = ExitStack()
     config.add_cleanup(undo.close)
     output = undo.enter_context(OutputFilter(database_urls))
-    config.pluginmanager.register(
-        _ReportFilter(output, is_capturing=config.getoption("capture", "no") in ("fd", "sys"))
-    )
+    config.pluginmanager.register(_ReportFilter(output))
+    if config.getoption("capture", "no") not in ("fd", "sys"):
+        config.pluginmanager.register(_StreamFilter(output))
     if config.pluginmanager.has_plugin("terminalreporter"):
         # Interruptions and internal errors are written without a report.
         writer = config.get_terminal_writer()
@@ -30,9 +30,8 @@ def filter_output(config: pytest.Config, *database_urls: str | None) -> None:
 class _ReportFilter:
     """Masks each report where it is made, so that JUnit, xdist and every other reader get the masked one."""
 
-    def __init__(self, output: OutputFilter, *, is_capturing: bool) -> None:
+    def __init__(self, output: OutputFilter) -> None:
         self._output = output
-        self._is_capturing = is_capturing
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
@@ -47,15 +46,6 @@ class _ReportFilter:
             if value := getattr(report, name, None):
                 setattr(report, name, self._mask_tree(value))
         return report
-
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        """Mask stdout and stderr directly if pytest does not capture them, since they then get into no report."""
-        runs_tasks = item.path.name == DEFINITION_FILE or "haulwork_run" in getattr(item, "fixturenames", ())
-        if self._is_capturing or not runs_tasks:
-            return (yield)
-        with self._output.on_streams():
-            return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_warning_recorded(self, warning_message: Any) -> None:
@@ -72,3 +62,16 @@ class _ReportFilter:
         if dataclasses.is_dataclass(value) and not isinstance(value, type) and hasattr(value, "__dict__"):
             vars(value).update({name: self._mask_tree(item) for name, item in vars(value).items()})
         return value
+
+
+class _StreamFilter:
+    """Masks stdout and stderr directly where pytest does not capture them, since they then get into no report."""
+
+    def __init__(self, output: OutputFilter) -> None:
+        self._output = output
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        runs_tasks = item.path.name == DEFINITION_FILE or "haulwork_run" in getattr(item, "fixturenames", ())
+        with self._output.on_streams() if runs_tasks else nullcontext():
+            return (yield)

@@ -1,7 +1,8 @@
 """A haulwork.yaml as pytest's collectors and items."""
 
 import os
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -19,9 +20,9 @@ from pytest_haulwork.checks import items
 from pytest_haulwork.checks.dapu.scope import is_judged_by_dapu
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.definitions.project import TaskFiles, locate_task
-from pytest_haulwork.definitions.testfiles.testfile import Scenario, marks_of
-from pytest_haulwork.plugin.fixtures import CONNECTION, KeptRun
-from pytest_haulwork.plugin.marks import pytest_mark
+from pytest_haulwork.definitions.testfiles.testfile import Mark, Scenario, marks_of
+from pytest_haulwork.plugin.fixtures import CONNECTION, KeptRun, fail_for_debugger
+from pytest_haulwork.plugin.startup import plain_imports
 from pytest_haulwork.plugin.state import ITEM_ID, RESULT, TASK, session_of, state_of
 from pytest_haulwork.plugin.verdicts import Reporter
 from pytest_haulwork.reports.results import item_result
@@ -40,8 +41,9 @@ class TaskFile(pytest.Module):
     It is a Module, and its items are Functions, because only those get autouse and overridden fixtures.
     """
 
-    def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
-        """Yield `definition`, and for an active task its other items and its scenarios."""
+    @plain_imports()
+    def collect(self) -> list[pytest.Item | pytest.Collector]:
+        """Return `definition`, and for an active task its other items and its scenarios."""
         self.obj = ModuleType("haulwork")
         session = session_of(self.config)
         located = locate_task(self.path.parent) if self.path.suffix == ".yaml" else None
@@ -51,13 +53,15 @@ class TaskFile(pytest.Module):
         if files:
             definition.belong_to(files)
             self.extra_keyword_matches.add(files.task.id)
-        yield definition
-        if files and files.task.is_active:
-            state_of(self.config).start_server_for(files)
-            for name in items.task_check_names(session, files):
-                yield _step_item(self, files, name)
-            for scenario in steps.scenarios_of(session, files):
-                yield ScenarioNode.from_parent(self, name=scenario.name, files=files, scenario=scenario)
+        if not (files and files.task.is_active):
+            return [definition]
+        state_of(self.config).start_server_for(files)
+        checks = [_step_item(self, files, name) for name in items.task_check_names(session, files)]
+        scenarios = [
+            ScenarioNode.from_parent(self, name=scenario.name, files=files, scenario=scenario)
+            for scenario in steps.scenarios_of(session, files)
+        ]
+        return [definition, *checks, *scenarios]
 
     def setup(self) -> None:
         """Note which items will run, which is settled only once the first of them starts."""
@@ -80,12 +84,12 @@ class ScenarioNode(pytest.Collector):
         self._kept: Sandbox | None = None  # under --pdb, the sandbox in which the scenario has run
         self._for_fixtures: KeptRun | None = None
 
-    def collect(self) -> Iterator[pytest.Item]:
-        """Yield an item for each step."""
+    @plain_imports()
+    def collect(self) -> list[pytest.Item]:
+        """Return an item for each step."""
         for mark in marks_of(self._scenario.source).values():
-            self.add_marker(pytest_mark(mark))
-        for name in self._step_names:
-            yield _step_item(self, self._files, name, self.name)
+            self.add_marker(_pytest_mark(mark))
+        return [_step_item(self, self._files, name, self.name) for name in self._step_names]
 
     def outcome_for(self, item: "StepItem") -> Outcome:
         """Return the outcome of one step. The first item to ask runs all, so each is right alone and in any order."""
@@ -105,8 +109,6 @@ class ScenarioNode(pytest.Collector):
         item.add_report_section("call", "requests", requests_section(outcomes))
         if self._kept is None:
             pytest.fail(message, pytrace=False)
-        from pytest_haulwork.plugin.debugging import fail_for_debugger
-
         fail_for_debugger(message, self._kept, self._files, list(self._kept.api.requests or last_requests(outcomes)))
 
     def _outcome_of_step(self, item: "StepItem") -> Outcome:
@@ -289,6 +291,7 @@ class _TaskItem(pytest.Item):
 class DefinitionItem(_TaskItem):
     """The item `definition`, which needs no fixtures."""
 
+    @plain_imports()
     def runtest(self) -> None:
         """Hold the task's files to the rules."""
         if self._files:
@@ -300,6 +303,12 @@ class DefinitionItem(_TaskItem):
 class StepItem(_TaskItem, pytest.Function):
     """Any other item of a task: a scenario's step, or a check such as `upgrade`."""
 
+    @property
+    def nofuncargs(self) -> bool:
+        """Whether pytest may spare itself reading the signature, which is half the cost of making an item."""
+        return self.obj is _without_fixtures
+
+    @plain_imports()
     def runtest(self) -> None:
         """Run the item, if the task's definition has passed."""
         files = self.stash[TASK]
@@ -363,3 +372,17 @@ def _with_fakes_and_files(haulwork_api: object, haulwork_task_dir: object) -> No
 
 def _without_fixtures() -> None:
     pass
+
+
+def _pytest_mark(mark: Mark) -> pytest.MarkDecorator:
+    """Return the mark to put on a scenario. pytest's warning about an unknown one points at the test file."""
+    if mark.name == "xfail":  # this one lets -m select the scenario, and an item that fails gets one that holds
+        return pytest.mark.xfail(False, reason=mark.reason)
+    if mark.name == "skip":
+        return pytest.mark.skip(reason=mark.reason)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        decorator: pytest.MarkDecorator = getattr(pytest.mark, mark.name)
+    for warning in caught:
+        warnings.warn_explicit(warning.message, warning.category, mark.where.file, mark.where.line)
+    return decorator

@@ -3,8 +3,8 @@
 import atexit
 import gc
 import sys
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
 
 import pytest
@@ -47,7 +47,7 @@ class _OwnModules:
 
 
 class _Shortcuts:
-    """Runs our collectors and items with plain imports, and with fewer garbage collections."""
+    """Lets Python search for garbage less often."""
 
     def __init__(self) -> None:
         self._has_frozen = False
@@ -56,16 +56,6 @@ class _Shortcuts:
         if 0 < self._thresholds[0] < _OBJECTS_BETWEEN_SEARCHES:
             gc.set_threshold(_OBJECTS_BETWEEN_SEARCHES)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, object, object]:
-        with _imports_for(collector):
-            return (yield)
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
-        with _imports_for(item):
-            return (yield)
-
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """Keep what was collected out of the searches for garbage, which are a fifth of a short run.
 
@@ -73,7 +63,8 @@ class _Shortcuts:
         """
         plugins = session.config.pluginmanager.list_name_plugin()
         has_conftest = any(name.endswith("conftest.py") for name, _ in plugins)
-        if has_conftest or not all(map(_is_ours, session.items)) or gc.get_freeze_count():
+        has_other_tests = any(not type(item).__module__.startswith(_PACKAGE) for item in session.items)
+        if has_conftest or has_other_tests or gc.get_freeze_count():
             self._restore_thresholds()
             return
         self._has_frozen = True
@@ -93,11 +84,3 @@ class _Shortcuts:
     def _restore_thresholds(self) -> None:
         if gc.get_threshold()[0] == _OBJECTS_BETWEEN_SEARCHES:  # else the user's code has set its own
             gc.set_threshold(*self._thresholds)
-
-
-def _imports_for(node: object) -> AbstractContextManager[None]:
-    return plain_imports() if _is_ours(node) else nullcontext()
-
-
-def _is_ours(node: object) -> bool:
-    return type(node).__module__.startswith(_PACKAGE)

@@ -34,9 +34,7 @@ def finish_run(
     config = session.config
     results = _item_results(config, reports)
     if session.testsfailed > 1:
-        from pytest_haulwork.plugin.repeats import shorten_repeated_faults
-
-        shorten_repeated_faults(reports)
+        _shorten_repeated_faults(reports)
     writes_report = config.option.haulwork_report and not config.option.collectonly
     depends: Depends = {}
     if session.testsfailed or len({result.routes for result in results}) > 1:
@@ -238,3 +236,18 @@ def _why_incomplete(session: pytest.Session, reports: list[Report], deselected: 
         yield f"{counted(deselected, 'item')} deselected"
     elif getattr(options, "numprocesses", None) and (options.keyword or options.markexpr or options.deselect):
         yield "only the items that -k, -m or --deselect keep were run"  # xdist does not count the others
+
+
+def _shorten_repeated_faults(reports: list[Report]) -> None:
+    """Replace each finding that an earlier failure prints by a line that names that item. No verdict changes."""
+    first_items: dict[str, str] = {}
+    for report in reports:
+        text = getattr(report, "haulwork", None)
+        if not (text and report.failed and isinstance(report.longrepr, str)):
+            continue
+        for finding in ItemResult.from_json(text).outcome.errors:
+            first = first_items.setdefault(str(finding), report.head_line or report.nodeid)
+            leads_to_others = finding.message.endswith(":")
+            if first != report.head_line and not leads_to_others:
+                pointer = f"{finding.where}: the same fault as in {first}"
+                report.longrepr = report.longrepr.replace(str(finding), pointer)
