@@ -1,8 +1,9 @@
 """The report: its content as JSON values, and the HTML page that shows them with a picture of the tasks."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from pytest_haulwork.reports.results import (
 )
 from pytest_haulwork.scenarios.origins import TestedOn
 
-REPORT_FORMAT = 1  # keys are only ever added to it
+_REPORT_FORMAT = 1  # keys are only ever added to it
 
 Json = dict[str, Any]
 
@@ -41,7 +42,7 @@ _AFTER_ACTIONS = (
     "faults",
 )
 _MAX_TOLERATED = 100
-_NO_DETAILS = {"file": "", "runner": "", "depends": [], "columns": []}
+_NO_DETAILS: Json = {"file": "", "runner": "", "depends": [], "columns": []}
 
 _SEEN_AT_A_GLANCE = 30  # boxes
 _ORDER_OF_TOTALS = ("failed", "passed", "skipped", "deselected", "xfailed", "xpassed", "warnings", "error")
@@ -89,9 +90,13 @@ def build_report(
     tasks = [_task(task_id, own, tested.get(task_id)) for task_id, own in by_task.items()]
     tasks.sort(key=lambda task: (_WORST_FIRST.index(task["status"]), task["id"]))
     _add_dependents(tasks, depends or {})
+    upgrades = [
+        {"base": review.base, "verdict": review.verdict, "changes": msgspec.to_builtins(review.changes)}
+        for review in reviews
+    ]
     statuses: Counter[str] = Counter(result.outcome.status for result in results)
     return {
-        "format": REPORT_FORMAT,
+        "format": _REPORT_FORMAT,
         "run": {"verdict": run.verdict, **msgspec.to_builtins(run)},
         "items": {status: statuses[status] for status in _WORST_FIRST},
         "made_up_data_only": tasks_tested_on(tested, TestedOn.MADE_UP),
@@ -101,19 +106,19 @@ def build_report(
         "table_unknown": unknown_tables(results),
         "faults": _number_faults(tasks),
         "audit": [_audit(task, item) for task in tasks for item in task["items"] if item["name"] == "audit"],
-        "upgrade": [_review(review) for review in reviews],
+        "upgrade": upgrades,
         "tasks": tasks,
     }
 
 
 def _task(task_id: str, results: list[ItemResult], tested_on: TestedOn | None) -> Json:
-    details = next((result.details for result in results if result.details), None)
+    details = next((result.details for result in results if result.details), _NO_DETAILS)
     failing = {result.scenario for result in results if result.outcome.status == "failed"}
     ordered = sorted(results, key=lambda result: (result.scenario not in failing, result.scenario, _item_order(result)))
     return {
         "id": task_id,
         "status": min((result.outcome.status for result in results), key=_WORST_FIRST.index),
-        **(msgspec.to_builtins(details) if details else _NO_DETAILS),
+        **details,
         "made_up_data_only": tested_on is TestedOn.MADE_UP,
         "examples_only": tested_on is TestedOn.EXAMPLES,
         "tested_on": TestedOn.REAL if tested_on is TestedOn.EXAMPLES else tested_on,
@@ -210,10 +215,6 @@ def _number_faults(tasks: list[Json]) -> list[Json]:
     return list(faults.values())
 
 
-def _review(review: Review) -> Json:
-    return {"base": review.base, "verdict": review.verdict, "changes": msgspec.to_builtins(review.changes)}
-
-
 def _audit(task: Json, item: Json) -> Json:
     findings = [*item["errors"], *item["warnings"]]
     return {
@@ -226,7 +227,6 @@ def _audit(task: Json, item: Json) -> Json:
 
 
 def render_page(report: dict[str, Any]) -> str:
-    """Return the HTML for what `build_report` has returned."""
     from jinja2 import Environment
 
     source = Path(__file__).with_name("page.html").read_text("utf-8")
@@ -239,6 +239,7 @@ def render_page(report: dict[str, Any]) -> str:
     troubled = at_risk | {task_id for task_id, task in tasks.items() if task["status"] == "failed"}
     kinds = dict.fromkeys(sorted(drawn | at_risk), "absent") | {task_id: _kind(task) for task_id, task in tasks.items()}
     is_large = len(drawn) > _SEEN_AT_A_GLANCE
+    needs_in_trouble = {name: list(filter(troubled.__contains__, needs[name])) for name in needs if name in troubled}
     return template.render(
         report=report,
         run=report["run"],
@@ -249,25 +250,17 @@ def render_page(report: dict[str, Any]) -> str:
         at_risk=at_risk,
         troubled=troubled,
         graph=graph,
-        graph_of_failures=_draw_graph(_needs_among(needs, troubled)) if is_large and at_risk else None,
+        graph_of_failures=_draw_graph(needs_in_trouble) if is_large and at_risk else None,
         is_large=is_large,
         counted=counted,
     )
 
 
-def _kind(task: dict[str, Any]) -> str:
+def _kind(task: Json) -> str:
     """Return the list that a task is in, which is also its colour. In a run without scenarios it is its status."""
     if task["status"] == "failed" or task["tested_on"] is None:
         return str(task["status"])
     return "examples" if task["examples_only"] else str(task["tested_on"]).replace(" ", "-")
-
-
-def _needs_among(needs: dict[str, list[str]], task_ids: set[str]) -> dict[str, list[str]]:
-    kept = {}
-    for task_id, needed in needs.items():
-        if task_id in task_ids:
-            kept[task_id] = [other for other in needed if other in task_ids]
-    return kept
 
 
 def _totals(totals: dict[str, int]) -> dict[str, str]:
@@ -279,7 +272,7 @@ def _totals(totals: dict[str, int]) -> dict[str, str]:
     return texts
 
 
-class Box(Struct, frozen=True):
+class _Box(Struct, frozen=True):
     """A task in the picture."""
 
     id: str
@@ -289,50 +282,41 @@ class Box(Struct, frozen=True):
     height: float = _BOX_HEIGHT
 
 
-class Arrow(Struct, frozen=True):
-    """An arrow from a task to one that depends on it."""
-
-    start: str
-    end: str
-    path: str  # in SVG's notation
-
-
-class Graph(Struct, frozen=True):
+class _Graph(Struct, frozen=True):
     """The laid-out picture of tasks and dependencies. Sizes are in pixels."""
 
-    boxes: list[Box]
-    arrows: list[Arrow]
+    boxes: list[_Box]
+    arrows: list[dict[str, str]]  # the task at the `start`, the one at the `end`, and an SVG `path`
     width: float
     height: float
 
 
-def _draw_graph(needs: Depends) -> Graph:
+def _draw_graph(needs: Depends) -> _Graph:
     """Lay the tasks out, each to the right of those that it needs.
 
     Each group of connected tasks gets a band of rows, in the order of `needs`. A task that is connected to none
     is left out.
     """
-    groups = _connected_groups(needs)
     columns = _columns({name: needed for name, needed in needs.items() if needed})
-    widths = _widths(columns)
-    lefts = [_MARGIN]
-    for width in widths:
-        lefts.append(lefts[-1] + width + _GAP)
+    widths = [0] * len(set(columns.values()))
+    for name, column in columns.items():
+        widths[column] = max(widths[column], round(len(name) * _CHARACTER) + 2 * _PADDING)
+    lefts = list(accumulate((width + _GAP for width in widths), initial=_MARGIN))
     boxes = {}
     top = 0
-    for group in groups:
+    for group in _connected_groups(needs):
         filled: Counter[int] = Counter()
         for name in group:
             column = columns[name]
             y = (top + filled[column]) * _ROW_HEIGHT + _MARGIN
-            boxes[name] = Box(name, x=lefts[column], y=y, width=widths[column])
+            boxes[name] = _Box(name, x=lefts[column], y=y, width=widths[column])
             filled[column] += 1
         top += max(filled.values())
     arrows = []
     for name, all_needed in needs.items():
         for needed in all_needed:
-            arrows.append(Arrow(needed, name, _arrow_path(boxes[needed], boxes[name])))
-    return Graph(list(boxes.values()), arrows, width=lefts[-1] - _GAP / 2, height=top * _ROW_HEIGHT + _MARGIN)
+            arrows.append({"start": needed, "end": name, "path": _arrow_path(boxes[needed], boxes[name])})
+    return _Graph(list(boxes.values()), arrows, width=lefts[-1] - _GAP / 2, height=top * _ROW_HEIGHT + _MARGIN)
 
 
 def _columns(needs: Depends) -> dict[str, int]:
@@ -351,19 +335,12 @@ def _columns(needs: Depends) -> dict[str, int]:
     return columns
 
 
-def _widths(columns: dict[str, int]) -> list[int]:
-    longest: dict[int, int] = {}
-    for name, column in columns.items():
-        longest[column] = max(longest.get(column, 0), len(name))
-    return [round(longest[column] * _CHARACTER) + 2 * _PADDING for column in sorted(longest)]
-
-
 def _connected_groups(needs: Depends) -> list[list[str]]:
-    neighbours: dict[str, list[str]] = {}
+    neighbours = defaultdict(list)
     for name, all_needed in needs.items():
         for needed in all_needed:
-            neighbours.setdefault(name, []).append(needed)
-            neighbours.setdefault(needed, []).append(name)
+            neighbours[name].append(needed)
+            neighbours[needed].append(name)
     groups = []
     seen = set()
     for start in needs:
@@ -379,11 +356,8 @@ def _connected_groups(needs: Depends) -> list[list[str]]:
     return groups
 
 
-def _arrow_path(start: Box, end: Box) -> str:
-    """Return an arrow's SVG path.
-
-    It changes its row only between two columns, and passes a column in the space above its target's row.
-    """
+def _arrow_path(start: _Box, end: _Box) -> str:
+    """Return an SVG path that changes its row only between columns, and passes a column above its target's row."""
     x = start.x + start.width
     y = start.y + start.height / 2
     target_y = end.y + end.height / 2

@@ -27,7 +27,6 @@ class ProgressLine:
             self._replace(f" {self._label} {text}"[:width])
 
     def clear(self) -> None:
-        """Erase what is shown."""
         if self._shown:
             self._replace("")
 

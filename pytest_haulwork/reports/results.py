@@ -3,7 +3,7 @@
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Struct, field
@@ -14,6 +14,7 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, Position, short_path
 from pytest_haulwork.definitions.analysis.secrets import secrets_of
 from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.scenarios.origins import TestedOn
 
 if TYPE_CHECKING:
@@ -21,25 +22,6 @@ if TYPE_CHECKING:
 
 Depends = dict[str, list[str]]  # what each task depends on
 _VERDICTS = {0: "passed", 1: "failed", 2: "interrupted", 3: "crashed", 4: "could not start", 5: "no test ran"}
-
-
-class ColumnFeed(Struct):
-    """Where one column of a load gets its value, for the report."""
-
-    column: str
-    origin: str
-    data: str
-    type: str
-    is_key: bool
-
-
-class TaskDetails(Struct):
-    """What the report shows of a task's definition."""
-
-    file: str
-    runner: str
-    depends: list[str]
-    columns: list[ColumnFeed]
 
 
 class ItemResult(Struct, omit_defaults=True):
@@ -51,7 +33,7 @@ class ItemResult(Struct, omit_defaults=True):
     routes: str = ""  # the project's folder, which is filled in when the run ends
     table_unknown: bool = False
     server_version: str = ""  # of the PostgreSQL that the tests have used so far
-    details: TaskDetails | None = None
+    details: dict[str, Any] = {}  # what the report shows of the task's definition
 
     def to_json(self) -> str:
         """Return the result as the JSON text in which it travels from xdist's workers."""
@@ -59,7 +41,6 @@ class ItemResult(Struct, omit_defaults=True):
 
     @staticmethod
     def from_json(text: str) -> "ItemResult":
-        """Read what `to_json` has written."""
         return msgspec.json.decode(text, type=ItemResult)
 
 
@@ -71,7 +52,7 @@ def item_result(
     if not session.options.keeps_samples:
         result.outcome = replace(outcome, log=[], last_requests=[], declared=[])
     elif files:
-        result.details = _details_of(files)
+        result.details = _details_of(files.task)
     if files and scenario and not outcome.blocked_by:
         result.table_unknown = bool(files.task.loads) and not session.knows_table(files)
     return result
@@ -94,7 +75,6 @@ def tasks_by_rows(results: list[ItemResult]) -> dict[str, TestedOn]:
 
 
 def tasks_tested_on(tested: dict[str, TestedOn], *kinds: TestedOn) -> list[str]:
-    """Return the ids of the tasks whose best rows were of one of these kinds."""
     return [task_id for task_id, best in tested.items() if best in kinds]
 
 
@@ -103,21 +83,21 @@ def unknown_tables(results: list[ItemResult]) -> list[str]:
     return sorted({result.task for result in results if result.table_unknown})
 
 
-def _details_of(files: TaskFiles) -> TaskDetails:
-    task = files.task
+def _details_of(task: Task) -> dict[str, Any]:
     secrets = secrets_of(task)
     columns = [
-        ColumnFeed(
-            column.name,
-            f"extract {load.extract}" if column.origin == "extract" else column.origin,
-            "" if column.data is None else secrets.mask(jsontext.as_text(column.data)),
-            column.type.name,
-            column.name in load.keys,
-        )
+        {
+            "column": column.name,
+            "origin": f"extract {load.extract}" if column.origin == "extract" else column.origin,
+            "data": "" if column.data is None else secrets.mask(jsontext.as_text(column.data)),
+            "type": column.type.name,
+            "is_key": column.name in load.keys,
+        }
         for load in task.loads
         for column in load.columns
     ]
-    return TaskDetails(short_path(task.source.file), task.runner, list(task.depends), columns)
+    file = short_path(task.source.file)
+    return {"file": file, "runner": task.runner, "depends": list(task.depends), "columns": columns}
 
 
 class OtherFailure(Struct, frozen=True):
@@ -140,7 +120,6 @@ class RunFacts(Struct, kw_only=True):
 
     @property
     def verdict(self) -> str:
-        """The exit status in words."""
         if self.exit_status is None:
             return "did not finish"
         return _VERDICTS.get(self.exit_status, "failed")
@@ -149,7 +128,12 @@ class RunFacts(Struct, kw_only=True):
 def relate_tasks(results: list[ItemResult], *, with_dependencies: bool) -> Depends:
     """Correct the results' verdicts and names in place. If asked, return the dependencies in projects that fail."""
     _excuse_dependents(results)
-    return _name_tasks_apart(results, _dependencies_near_failures(results) if with_dependencies else {})
+    failing = {result.routes for result in results if result.outcome.status == "failed"} - {""}
+    projects = {}
+    for routes in failing if with_dependencies else ():
+        project = Project(Path(routes))  # it also has the tasks outside this run
+        projects[routes] = {task_id: project.depends(task_id) for task_id in project.active_task_ids}
+    return _name_tasks_apart(results, projects)
 
 
 def _excuse_dependents(results: list[ItemResult]) -> None:
@@ -176,15 +160,6 @@ def _is_own_fault(result: ItemResult, finding: Finding) -> bool:
     return not finding.structural or Path(finding.where.file).is_relative_to(folder)
 
 
-def _dependencies_near_failures(results: list[ItemResult]) -> dict[str, Depends]:
-    """Return what every active task depends on, also outside this run, for each project that has a failure."""
-    projects = {}
-    for routes in {result.routes for result in results if result.outcome.status == "failed"} - {""}:
-        project = Project(Path(routes))
-        projects[routes] = {task_id: project.depends(task_id) for task_id in project.active_task_ids}
-    return projects
-
-
 def _name_tasks_apart(results: list[ItemResult], projects: dict[str, Depends]) -> Depends:
     """Add its project's folder to each task id that several projects have, and return `projects` under those names."""
     tasks = {(result.routes, result.task) for result in results}
@@ -197,7 +172,7 @@ def _name_tasks_apart(results: list[ItemResult], projects: dict[str, Depends]) -
     for result in results:
         (result.task,) = names(result.routes, [result.task])
         if result.details:
-            result.details.depends = names(result.routes, result.details.depends)
+            result.details["depends"] = names(result.routes, result.details["depends"])
     renamed = {}
     for routes, depends in projects.items():
         for task_id, needed in depends.items():

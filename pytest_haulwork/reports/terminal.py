@@ -10,6 +10,7 @@ from pytest_haulwork.core.findings import Finding, counted, listing, printable
 from pytest_haulwork.reports.results import ItemResult, tasks_by_rows, tasks_tested_on, unknown_tables
 from pytest_haulwork.scenarios.origins import TestedOn
 
+_ESCAPES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})  # in a GitHub Actions command
 _MAX_NOTES = 40
 _LINES_OF_ROWS = 8
 _MOST_IN_TERMINAL = 100
@@ -17,7 +18,6 @@ _MOST_IN_MARKDOWN = 2000  # GitHub drops a step summary of more than 1 MB
 
 
 def summary_lines(results: list[ItemResult]) -> Iterator[str]:
-    """Yield the lines of the closing summary."""
     outcomes = [result.outcome for result in results]
     versions = sorted({result.server_version for result in results} - {""})
     failing = {result.task for result in results if result.outcome.status == "failed"}
@@ -25,7 +25,6 @@ def summary_lines(results: list[ItemResult]) -> Iterator[str]:
     tasks = _task_counts(len({result.task for result in results}), len(failing), tested)
     yield ", ".join([tasks, *_totals(results), *(f"on PostgreSQL {version}" for version in versions)])
     yield from _gaps(tested, results, has_failures=bool(failing))
-    yield from _not_run(results)
     if without_database := [outcome for outcome in outcomes if outcome.needs_database]:
         reason = without_database[0].reason.partition("is skipped: ")[2] or without_database[0].reason
         yield f"{counted(len(without_database), 'item')} could not run. {reason}"
@@ -75,9 +74,6 @@ def _gaps(tested: dict[str, TestedOn], results: list[ItemResult], *, has_failure
     ):
         if names:
             yield f"{counted(len(names), 'task')} {gap} ({listing(names, 3)}): {remedy}"
-
-
-def _not_run(results: list[ItemResult]) -> Iterator[str]:
     not_run = [result for result in results if result.outcome.not_run and result.outcome.name[0].isdigit()]
     if actions := sorted({f"{result.task} {result.outcome.name}" for result in not_run}):
         remedy = "use --haulwork-dapu, or supply a plugin"
@@ -114,12 +110,8 @@ def annotations(results: list[ItemResult]) -> Iterator[str]:
 def _annotation(level: str, finding: Finding) -> str:
     workspace = os.environ.get("GITHUB_WORKSPACE", "")
     root = workspace if workspace and finding.where.file.startswith(workspace + os.sep) else os.getcwd()
-    file = _escape_command(os.path.relpath(finding.where.file, root)).replace(":", "%3A").replace(",", "%2C")
-    return f"::{level} file={file},line={finding.where.line},title=haulwork::{_escape_command(finding.text)}"
-
-
-def _escape_command(text: str) -> str:
-    return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+    file = os.path.relpath(finding.where.file, root).translate(_ESCAPES).replace(":", "%3A").replace(",", "%2C")
+    return f"::{level} file={file},line={finding.where.line},title=haulwork::{finding.text.translate(_ESCAPES)}"
 
 
 def review_lines(review: Review, most: int = _MOST_IN_TERMINAL) -> Iterator[str]:
@@ -129,19 +121,15 @@ def review_lines(review: Review, most: int = _MOST_IN_TERMINAL) -> Iterator[str]
         yield f"--haulwork-changed left out {counted(review.left_out, 'task')}"
     if review.changes:
         yield "readers of the warehouse will see:"
-    of_rows = sum(change.is_of_rows for change in review.changes)
+    tables = sum(change.is_of_rows for change in review.changes)
+    # The first tables get the examples, as far as a few lines have room.
+    for_each, left_over = divmod(max(_LINES_OF_ROWS - tables, 1), tables) if tables else (0, 0)
     for index, change in enumerate(review.changes[:most]):
         yield f"  - {printable(str(change))}"  # the dash keeps a name from passing for a CI command
-        for example in change.examples[: _examples_at(index, of_rows)]:
+        for example in change.examples[: for_each + (index < left_over)]:
             yield f"      e.g. {printable(example)}"
     if len(review.changes) > most:
         yield f"  - and {len(review.changes) - most:,} more, which --haulwork-report lists"
-
-
-def _examples_at(index: int, tables: int) -> int:
-    """Return how many examples a change gets. The first tables get them, as far as a few lines have room."""
-    room = max(_LINES_OF_ROWS - tables, 1)
-    return room // tables + (index < room % tables) if tables else 0
 
 
 def review_markdown(review: Review) -> str:

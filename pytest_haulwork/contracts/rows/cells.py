@@ -4,7 +4,6 @@ import csv
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
-from functools import partial
 from typing import Any
 
 from pytest_haulwork.core import jsontext
@@ -34,7 +33,6 @@ def named_column(columns: dict[str, TableColumn], name: str, where: Position) ->
 
 
 def as_json_value(value: Any) -> Any:
-    """Return a stored value as a JSON value."""
     if isinstance(value, datetime | date | time):
         return value.isoformat()
     if isinstance(value, Decimal) and not value.is_finite():
@@ -84,7 +82,6 @@ def comparable_stored(column: TableColumn, values: Iterable[Any]) -> Iterable[An
 
 
 def comparable_rows(columns: list[TableColumn], rows: list[Row]) -> list[Row]:
-    """Return stored rows in a hashable form."""
     if not (rows and columns):
         return rows
     cells = zip(*rows, strict=True)
@@ -98,23 +95,19 @@ def comparable_written(column: TableColumn, values: Sequence[Any]) -> Sequence[A
     """
     if not column.is_array and types_in(values) <= column.kind.directly_comparable_types(column):
         return values
-    read = partial(_written_array if column.is_array else _written_value, column)
-    return [value if value is None or value is UNLISTED else read(value) for value in values]
+    return [value if value is None or value is UNLISTED else _written_value(column, value) for value in values]
 
 
 def _written_value(column: TableColumn, value: Any) -> Any:
-    kind = column.kind
-    if isinstance(value, Cell):
-        value = kind.read_cell(str(value))
-    return kind.read_written(value, column)
-
-
-def _written_array(column: TableColumn, value: Any) -> Any:
-    if isinstance(value, Cell):
-        value = _array_in_a_cell(str(value))
-    if not isinstance(value, list):
-        return never_equal(value)
-    return jsontext.frozen([_written_item(column, item) for item in value])
+    if not column.is_array:
+        typed = column.kind.read_cell(str(value)) if isinstance(value, Cell) else value
+        return column.kind.read_written(typed, column)
+    if isinstance(value, Cell) and value.startswith("{") and value.endswith("}"):  # as PostgreSQL prints an array
+        items = next(csv.reader([value[1:-1]], escapechar="\\"), [])
+        value = [None if item == "NULL" else item for item in items]
+    elif isinstance(value, Cell):
+        value = JSON.read_cell(str(value))
+    return jsontext.frozen(_written_item(column, value)) if isinstance(value, list) else never_equal(value)
 
 
 def _written_item(column: TableColumn, item: Any) -> Any:
@@ -123,11 +116,3 @@ def _written_item(column: TableColumn, item: Any) -> Any:
     if isinstance(item, list):  # a further dimension, or a JSON list
         return [_written_item(column, inner) for inner in item]
     return column.kind.read_written(item, column)
-
-
-def _array_in_a_cell(text: str) -> Any:
-    """Return the array in a CSV cell, which is written as JSON or as PostgreSQL prints it."""
-    if not (text.startswith("{") and text.endswith("}")):
-        return JSON.read_cell(text)
-    items = next(csv.reader([text[1:-1]], escapechar="\\"), [])
-    return [None if item == "NULL" else item for item in items]

@@ -1,11 +1,13 @@
 """Comparing two sets of rows, in any order, and showing only what differs."""
 
 import unicodedata
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, zip_longest
-from operator import eq
+from itertools import compress, islice, zip_longest
+from operator import eq, itemgetter
 from typing import Any, NamedTuple
+
+from msgspec import Struct, field
 
 from pytest_haulwork.contracts.rows.cells import (
     UNLISTED,
@@ -20,14 +22,11 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, counted, listing
 from pytest_haulwork.database.tables.table import ROWS_IN_A_PART, Row, Table, TableColumn
 
-MAX_SHOWN = 10
-
+_MAX_SHOWN = 10
 _SHOWN_OF_A_VALUE = 160
 _SHOWN_OF_A_LATE_DIFFERENCE = 2000
 _MOST_PAIRS_TRIED = 100_000
 _TELLING_COLUMNS = 3
-
-_Claim = tuple[Row, int]  # an expected row, and the index of a stored one
 
 
 class RowPart(NamedTuple):
@@ -44,21 +43,20 @@ class _RowWithForm(NamedTuple):
     form: Row
 
 
-class RowDiff:
+class RowDiff(Struct, eq=False):
     """How the new rows differ from the old: all differences are counted, and the first are kept. True if any."""
 
-    def __init__(self, names: Sequence[str], key: Sequence[str], keep: int | None) -> None:
-        self.names = list(names)
-        self.added = 0
-        self.removed = 0
-        self.changed = 0
-        self.columns: Counter[str] = Counter()  # in how many of the changed rows each one differs
-        self.added_rows: list[Row] = []
-        self.removed_rows: list[Row] = []
-        self.changed_rows: list[tuple[Row, Row]] = []  # old and new
-        self.differing: list[list[int]] = []  # for each changed row, the indexes of the columns that differ
-        self._key_indexes = [index for index, name in enumerate(names) if name in key]
-        self._keep = keep
+    names: Sequence[str]
+    key: Sequence[str]
+    keep: int | None  # how many rows of each kind, or None for all
+    added: int = 0
+    removed: int = 0
+    changed: int = 0
+    columns: Counter[str] = field(default_factory=Counter)  # in how many of the changed rows each one differs
+    added_rows: list[Row] = []
+    removed_rows: list[Row] = []
+    changed_rows: list[tuple[Row, Row]] = []  # old and new
+    differing: list[list[int]] = []  # for each changed row, the indexes of the columns that differ
 
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.changed)
@@ -83,7 +81,7 @@ class RowDiff:
         lines += [f"added {self._show_listed_cells(row)}" for row in self.added_rows[:most]]
         return lines[:most]
 
-    def lines(self, old: str = "expected", new: str = "found", most: int = MAX_SHOWN) -> list[str]:
+    def lines(self, old: str = "expected", new: str = "found", most: int = _MAX_SHOWN) -> list[str]:
         """Return the first missing, changed and extra rows in full. `old` and `new` are the words for the sides."""
         removed = self.removed_rows[:most]
         changed = self.changed_rows[:most]
@@ -98,31 +96,9 @@ class RowDiff:
             lines.append(f"and {hidden:,} more missing, changed or extra rows")
         return lines
 
-    def count_difference(self, old: _RowWithForm | None, new: _RowWithForm | None) -> None:
-        """Count a row that only one side has, or a pair that differs."""
-        if old and new:
-            pairs = enumerate(zip(old.form, new.form, strict=True))
-            indexes = [index for index, (one, other) in pairs if one != other and one is not UNLISTED]
-            self.changed += 1
-            self.columns.update(self.names[index] for index in indexes)
-            if self._has_room(self.changed):
-                self.changed_rows.append((old.row, new.row))
-                self.differing.append(indexes)
-        elif old:
-            self.removed += 1
-            if self._has_room(self.removed):
-                self.removed_rows.append(old.row)
-        elif new:
-            self.added += 1
-            if self._has_room(self.added):
-                self.added_rows.append(new.row)
-
-    def _has_room(self, count: int) -> bool:
-        return self._keep is None or count <= self._keep
-
     def _show_identity(self, row: Row, differing: list[int]) -> str:
         """Return the key of a changed row, or else its first columns that are the same."""
-        indexes = self._key_indexes or range(len(self.names))
+        indexes = [index for index, name in enumerate(self.names) if name in self.key] or range(len(self.names))
         same = [index for index in indexes if index not in differing][:_TELLING_COLUMNS]
         return show_row([self.names[index] for index in same], [row[index] for index in same]) if same else ""
 
@@ -142,34 +118,30 @@ def compare_rows(
     new: Iterable[RowPart],
     key: Sequence[str] = (),
     *,
-    keep: int | None = MAX_SHOWN,
+    keep: int | None = _MAX_SHOWN,
 ) -> RowDiff:
     """Return how two sets of rows differ. `keep` is how many rows of each kind to keep, or None for all.
 
     Two rows are one changed row if they share the key or, without a key, most of their values. The sides are read
     in step, and only the rows that have no equal yet are held in memory.
     """
-    diff = RowDiff(names, key, keep)
     removed, added = _drop_equal_rows(old, new)
-    _pair_and_count(diff, removed, added, _key_indexes(key, names))
-    return diff
+    return _pair_and_count(RowDiff(list(names), key, keep), removed, added, key)
 
 
 def stored_parts(table: Table, columns: list[TableColumn]) -> Iterator[RowPart]:
-    """Yield a table's rows, as one side of a comparison."""
     for rows in table.parts(columns):
         yield RowPart(rows, comparable_rows(columns, rows))
 
 
 def plain_parts(rows: Iterable[Row]) -> Iterator[RowPart]:
-    """Yield rows of hashable values, as one side of a comparison."""
     unread = iter(rows)
     while part := list(islice(unread, ROWS_IN_A_PART)):
         yield RowPart(part, part)
 
 
 def diff_rows(
-    table: Table, expected: Sequence[dict[str, Any]], key: Sequence[str], where: Position, keep: int | None = MAX_SHOWN
+    table: Table, expected: Sequence[dict[str, Any]], key: Sequence[str], where: Position, keep: int | None = _MAX_SHOWN
 ) -> tuple[RowDiff, int | None]:
     """Compare a table with the expected rows, each on the columns that it lists. `keep` is as for `compare_rows`.
 
@@ -187,13 +159,12 @@ def diff_rows(
     if all(len(shape) == len(names) for shape in shapes):
         missing, extra = _drop_equal_rows(wanted, found)
     else:
-        missing, extra = _drop_matched_rows(_all_rows(wanted), _all_rows(found))
-    indexes = _key_indexes(key, names)
+        missing, extra = _drop_matched_rows(wanted, found)
+    in_key = [name in key for name in names]
+    lacks_key = any(value is UNLISTED for entry in missing for value in compress(entry.form, in_key))
     # A mistyped key is best shown beside the one row that is left over.
-    if len(missing) == len(extra) == 1 or any(entry.form[index] is UNLISTED for entry in missing for index in indexes):
-        indexes = []
-    diff = RowDiff(names, key, keep)
-    _pair_and_count(diff, missing, extra, indexes)
+    pairs_by = () if lacks_key or len(missing) == len(extra) == 1 else key
+    diff = _pair_and_count(RowDiff(names, key, keep), missing, extra, pairs_by)
     if not missing:
         return diff, None
     wrong = {entry.form for entry in missing}
@@ -214,15 +185,6 @@ def _written_parts(rows: Iterable[dict[str, Any]], names: list[str], columns: li
         cells = [[row.get(name, UNLISTED) for row in part] for name in names]
         forms = map(comparable_written, columns, cells)
         yield RowPart(list(zip(*cells, strict=True)), list(zip(*forms, strict=True)))
-
-
-def _key_indexes(key: Sequence[str], names: Sequence[str]) -> list[int]:
-    """Return the index of each column of the key, or nothing unless all of them are compared."""
-    return [names.index(name) for name in key] if set(key) <= set(names) else []
-
-
-def _all_rows(parts: Iterable[RowPart]) -> list[_RowWithForm]:
-    return [entry for part in parts for entry in map(_RowWithForm, part.rows, part.forms)]
 
 
 def _drop_equal_rows(old: Iterable[RowPart], new: Iterable[RowPart]) -> tuple[list[_RowWithForm], list[_RowWithForm]]:
@@ -247,46 +209,93 @@ def _drop_equal_rows(old: Iterable[RowPart], new: Iterable[RowPart]) -> tuple[li
     return removed, added
 
 
-def _drop_matched_rows(
-    wanted: list[_RowWithForm], stored: list[_RowWithForm]
-) -> tuple[list[_RowWithForm], list[_RowWithForm]]:
-    """Return the expected and the stored rows that are left when as many as possible are paired."""
-    matching = _Matching([entry.form for entry in wanted], [entry.form for entry in stored])
+def _drop_matched_rows(old: Iterable[RowPart], new: Iterable[RowPart]) -> tuple[list[_RowWithForm], list[_RowWithForm]]:
+    """Return the expected and the stored rows that are left when as many as possible are paired.
+
+    Expected rows that list different columns compete for the same stored row, so this is a bipartite matching.
+    """
+    wanted = [entry for part in old for entry in map(_RowWithForm, part.rows, part.forms)]
+    stored = [entry for part in new for entry in map(_RowWithForm, part.rows, part.forms)]
+    candidates: dict[Row, list[int]] = {entry.form: [] for entry in wanted}  # the stored rows that fit each
+    for mask in {tuple(value is UNLISTED for value in form) for form in candidates}:
+        for index, entry in enumerate(stored):
+            masked = tuple(UNLISTED if hides else value for hides, value in zip(mask, entry.form, strict=True))
+            if masked in candidates:
+                candidates[masked].append(index)
+    matching = _Matching(candidates)
     missing = [entry for entry in wanted if not matching.claim(entry.form)]
-    extra = [entry for index, entry in enumerate(stored) if index not in matching.holders]
-    return missing, extra
+    return missing, [entry for index, entry in enumerate(stored) if index not in matching.holders]
 
 
-def _key_of(entry: _RowWithForm, indexes: list[int]) -> Row:
-    return tuple([entry.form[index] for index in indexes])
+class _Matching:
+    """Gives each expected row one of its candidates, which are indexes of stored rows."""
+
+    def __init__(self, candidates: dict[Row, list[int]]) -> None:
+        self.holders: dict[int, Row] = {}
+        self._unmatchable: set[Row] = set()
+        self._candidates = candidates
+        self._untried = {row: iter(indexes) for row, indexes in candidates.items()}
+
+    def claim(self, start: Row) -> bool:
+        """Find a stored row for an expected one, moving others to rows that fit them as well."""
+        if start in self._unmatchable:
+            return False
+        gave_way_to: dict[Row, tuple[Row, int]] = {}
+        queue = [start]
+        for row in queue:
+            free = next((index for index in self._untried[row] if index not in self.holders), None)
+            if free is not None:
+                self.holders[free] = row
+                while row in gave_way_to:
+                    row, index = gave_way_to[row]
+                    self.holders[index] = row
+                return True
+            for index in self._candidates[row]:
+                holder = self.holders[index]
+                if holder != start and holder not in gave_way_to and holder not in self._unmatchable:
+                    gave_way_to[holder] = (row, index)
+                    queue.append(holder)
+        self._unmatchable.update(queue)
+        return False
 
 
-def _pair_and_count(diff: RowDiff, removed: list[_RowWithForm], added: list[_RowWithForm], indexes: list[int]) -> None:
-    """Pair removed rows with the added rows that they have become, and count all in `diff`."""
-    if indexes:
-        partners = _partners_by_key(removed, added, indexes)
+def _pair_and_count(
+    diff: RowDiff, removed: list[_RowWithForm], added: list[_RowWithForm], key: Sequence[str]
+) -> RowDiff:
+    """Pair removed rows with the added rows that they have become, and return `diff` with all of them counted."""
+    if key and set(key) <= set(diff.names):
+        partners = _partners_by_key(removed, added, [diff.names.index(name) for name in key])
     elif len(removed) * len(added) <= _MOST_PAIRS_TRIED:
         partners = _partners_by_likeness(removed, added)
     else:
         partners = _partners_by_key(removed, added, _key_like_indexes(removed, added))
-    for number, entry in enumerate(removed):
-        diff.count_difference(entry, added[partners[number]] if number in partners else None)
+    diff.changed = len(partners)
+    diff.removed = len(removed) - len(partners)
+    diff.added = len(added) - len(partners)
     taken = set(partners.values())
-    for number, entry in enumerate(added):
-        if number not in taken:
-            diff.count_difference(None, entry)
+    diff.removed_rows = [entry.row for number, entry in enumerate(removed) if number not in partners][: diff.keep]
+    diff.added_rows = [entry.row for number, entry in enumerate(added) if number not in taken][: diff.keep]
+    for number, other in sorted(partners.items()):
+        cells = enumerate(zip(removed[number].form, added[other].form, strict=True))
+        differing = [index for index, (old, new) in cells if old != new and old is not UNLISTED]
+        diff.columns.update(diff.names[index] for index in differing)
+        if diff.keep is None or len(diff.changed_rows) < diff.keep:
+            diff.changed_rows.append((removed[number].row, added[other].row))
+            diff.differing.append(differing)
+    return diff
 
 
 def _partners_by_key(removed: list[_RowWithForm], added: list[_RowWithForm], indexes: list[int]) -> dict[int, int]:
     """Map the index of each removed row to that of an added row with the same key."""
     if not (indexes and removed):
         return {}
-    spare: dict[Row, list[int]] = {}
+    key_of = itemgetter(*indexes)
+    spare: dict[object, list[int]] = {}
     for number in reversed(range(len(added))):
-        spare.setdefault(_key_of(added[number], indexes), []).append(number)
+        spare.setdefault(key_of(added[number].form), []).append(number)
     partners = {}
     for number, entry in enumerate(removed):
-        if candidates := spare.get(_key_of(entry, indexes)):
+        if candidates := spare.get(key_of(entry.form)):
             partners[number] = candidates.pop()
     return partners
 
@@ -331,48 +340,3 @@ def _show_difference(name: str, old: Any, new: Any) -> tuple[str, str]:
     if unicodedata.normalize("NFKC", before) != unicodedata.normalize("NFKC", after):
         return before, after
     return before.encode("ascii", "backslashreplace").decode(), after.encode("ascii", "backslashreplace").decode()
-
-
-class _Matching:
-    """Pairs expected rows with stored ones, where the expected rows list different columns.
-
-    Such rows compete for the same stored row, so this is a bipartite matching.
-    """
-
-    def __init__(self, wanted: list[Row], stored: list[Row]) -> None:
-        self.holders: dict[int, Row] = {}
-        self._unmatchable: set[Row] = set()
-        self._candidates: dict[Row, list[int]] = {row: [] for row in wanted}
-        masks = {tuple(value is UNLISTED for value in row) for row in self._candidates}
-        for index, row in enumerate(stored):
-            for mask in masks:
-                masked = tuple(UNLISTED if is_hidden else value for is_hidden, value in zip(mask, row, strict=True))
-                if masked in self._candidates:
-                    self._candidates[masked].append(index)
-        self._untried = {row: iter(indexes) for row, indexes in self._candidates.items()}
-
-    def claim(self, start: Row) -> bool:
-        """Find a stored row for an expected one, moving others to rows that fit them as well."""
-        if start in self._unmatchable:
-            return False
-        gave_way_to: dict[Row, _Claim | None] = {start: None}
-        queue = deque([start])
-        while queue:
-            row = queue.popleft()
-            free = next((index for index in self._untried[row] if index not in self.holders), None)
-            if free is not None:
-                self._shift((row, free), gave_way_to)
-                return True
-            for index in self._candidates[row]:
-                holder = self.holders[index]
-                if holder not in gave_way_to and holder not in self._unmatchable:
-                    gave_way_to[holder] = (row, index)
-                    queue.append(holder)
-        self._unmatchable.update(gave_way_to)
-        return False
-
-    def _shift(self, claim: _Claim | None, gave_way_to: dict[Row, _Claim | None]) -> None:
-        while claim:
-            row, index = claim
-            self.holders[index] = row
-            claim = gave_way_to[row]

@@ -6,7 +6,6 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,12 +48,14 @@ def read_rows(path: Path, named_at: Position) -> Sequence[Written]:
     suffix = path.suffix.lower()
     if suffix == ".csv":
         return _csv_rows(path, read_text(path, named_at, MAX_DATA_BYTES)) or []
-    if suffix != ".json":
-        rows = load_yaml(path, named_at=named_at).value
-    elif packed := _json_rows(read_bytes(path, named_at)):
-        return packed
-    else:
+    if suffix == ".json":
+        with suppress(jsontext.NotJson):
+            packed = jsontext.split_list(read_bytes(path, named_at).removeprefix(jsontext.BOM))
+            if packed and all(isinstance(jsontext.loads(row), dict) for row in packed):
+                return _PackedRows(packed, jsontext.loads)
         rows = read_json(path, named_at)  # which says what is wrong, and where
+    else:
+        rows = load_yaml(path, named_at=named_at).value
     if not (isinstance(rows, list) and all(isinstance(row, dict) for row in rows)):
         raise Fault(Position(str(path)), "the file is not a list of rows", "write a list of mappings, or [] for none")
     return rows
@@ -77,27 +78,18 @@ def position_of_row(written: Sequence[Written] | Path, index: int) -> Position:
     return Position(str(written), data.count(b"\n", 0, start) + 1)
 
 
-def _json_rows(data: bytes) -> _PackedRows | None:
-    """Return the rows of a JSON text, or None unless it is a list of objects."""
-    with suppress(jsontext.NotJson):
-        packed = jsontext.split_list(data.removeprefix(jsontext.BOM))
-        if all(isinstance(jsontext.loads(row), dict) for row in packed):
-            return _PackedRows(packed, jsontext.loads)
-    return None
-
-
 def _csv_rows(path: Path, text: str) -> _PackedRows:
     try:
         table = CsvText(text.encode())
         packed = ["\0".join(cells) for rows in table.parts() for cells in rows]  # a text file holds no NUL
     except Undecodable as error:
         raise Fault(Position(str(path), error.line), str(error), error.remedy) from None
-    return _PackedRows(packed, partial(_csv_row, table.names))
+    names = table.names
 
+    def unpack(row: str) -> Written:
+        return {name: Cell(cell) if cell else None for name, cell in zip(names, row.split("\0"), strict=False)}
 
-def _csv_row(names: list[str], packed: str) -> Written:
-    cells = zip(names, packed.split("\0"), strict=False)
-    return {name: Cell(cell) if cell else None for name, cell in cells}
+    return _PackedRows(packed, unpack)
 
 
 def edit_for(expected: Sequence[Written], diff: RowDiff, new_columns: list[str]) -> ListEdit:
@@ -131,7 +123,6 @@ def as_json_file(old_text: str, rows: list[Written]) -> str:
 
 
 def csv_columns(text: str) -> list[str]:
-    """Return the names in a CSV file's header."""
     return CsvText(text.removeprefix("\ufeff").encode()).names
 
 

@@ -28,20 +28,10 @@ from pytest_haulwork.definitions.expressions.reads import Steps
 from pytest_haulwork.definitions.pagination import Mark
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
-from pytest_haulwork.definitions.testfiles.contract import Contract
 from pytest_haulwork.http.decoding.content import decode
 from pytest_haulwork.http.fakes.matching import listed_body
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.paging.records import items_in, with_paging_params
-
-
-def targets_of(store: Store, contract: Contract) -> TargetColumns:
-    """Return what is known of a store's table. If it cannot be had, the `json` action fails later, and not this."""
-    try:
-        table = store.table()
-        return TargetColumns(table.columns(), table.limits(), contract)
-    except HaulworkError:
-        return TargetColumns({}, {})
 
 
 class MadeUpData(Observer):
@@ -55,19 +45,18 @@ class MadeUpData(Observer):
         self.numbers: dict[object, int] = {}
         self._first_pages: dict[object, object] = {}
         self.most_distinct = 2**31
-        self.has_made_up_files = False
+        self.has_made_up_inputs = False  # params or input files
         self.has_made_up_params = False
         self.has_made_up_rows = False
 
     @cached_property
     def targets(self) -> TargetColumns:
         """What is known of the columns that the made-up values must fit."""
-        return targets_of(self._store, self._files.tests.contract) if self._task.loads else TargetColumns({}, {})
-
-    @property
-    def has_made_up_inputs(self) -> bool:
-        """Whether any params or input files were made up."""
-        return self.has_made_up_params or self.has_made_up_files
+        if self._task.loads:
+            with suppress(HaulworkError):  # the `json` action will say so
+                table = self._store.table()
+                return TargetColumns(table.columns(), table.limits(), self._files.tests.contract)
+        return TargetColumns({}, {})
 
     def reply_to(self, request: Request) -> Reply:
         """Return a made-up reply to a request: a token for a login, and else one page of records."""
@@ -77,10 +66,12 @@ class MadeUpData(Observer):
         if request.is_login:
             value = made_up_login(fetch)
         else:
-            value = self.page(fetch, self._number(request))
-            headers |= last_page_headers(fetch, value)
+            # The same request gets the same number, so that a rerun gets the same data.
+            number = self.numbers.setdefault((request.action, request.url, request.body), len(self.numbers) + 1)
+            value = self.page(fetch, min(number, self.most_distinct))
+            headers |= _last_page_headers(fetch, value)
             if self._is_later_page(fetch, request):
-                value = empty_page(fetch, value)
+                value = _empty_page(fetch, value)
         reply = Reply(200, headers.items(), content.encode(value))
         reply.is_made_up = True
         return reply
@@ -93,12 +84,13 @@ class MadeUpData(Observer):
             schema = next((schema for schema, _ in self._contracts().success_schemas(self._files, fetch)), None)
         shape = SchemaShape(schema) if schema else Shape()
         wanted = wanted_reply(fetch, self._task.loads_of(fetch), shape, self.targets, number)
-        return as_last_page(fetch, make_up(wanted, schema, number))
+        return _as_last_page(fetch, make_up(wanted, schema, number))
 
     def queried(self, context: ActionContext, fetch: RestApi, repeats: list[Repeat]) -> list[Repeat]:
         if repeats or fetch.repeats:
             return repeats
         self.has_made_up_params = True
+        self.has_made_up_inputs = True
         params = made_up_params(self._task.loads_of(fetch), fetch.mapping, self.targets)
         return [Repeat(params, fetch.source.at("repeat_sql"))]
 
@@ -110,15 +102,20 @@ class MadeUpData(Observer):
         if workspace.exists(path):
             return
         self.has_made_up_rows = True
-        self.has_made_up_files = True
+        self.has_made_up_inputs = True
         load = self._load_fed_by(action)
-        content = self._records(load) if load else []
+        contents: dict[str, Any] = {path: []}
+        if load:
+            number = self.numbers.setdefault(load.number, len(self.numbers) + 1)
+            contents[path] = make_up(wanted_reply(None, [load], Shape(), self.targets, number), None, number)
         if load and load.is_index:
             self.has_made_up_params = True
             data = os.path.join(os.path.dirname(path), "made_up.json")
-            _write(context, data, content)
-            content = [{"file": data, "params": made_up_params([load], (), self.targets)}]
-        _write(context, path, content)
+            index = [{"file": data, "params": made_up_params([load], (), self.targets)}]
+            contents = {data: contents[path], path: index}
+        for name, content in contents.items():
+            with workspace.create(name, is_small=True) as file:
+                file.write(jsontext.dumps(content))
 
     def _is_later_page(self, fetch: RestApi, request: Request) -> bool:
         paging = fetch.paging
@@ -129,11 +126,6 @@ class MadeUpData(Observer):
             request = with_paging_params(paging, request, {paging.param: None})
         return self._first_pages.setdefault((request.action, request.url, request.body), asked) != asked
 
-    def _number(self, request: Request) -> int:
-        """Return a request's number. It is the same for the same request, so that a rerun gets the same data."""
-        number = self.numbers.setdefault((request.action, request.url, request.body), len(self.numbers) + 1)
-        return min(number, self.most_distinct)
-
     def _load_fed_by(self, action: JsonLoad | FileCopy) -> JsonLoad | None:
         if isinstance(action, JsonLoad):
             return action
@@ -143,48 +135,36 @@ class MadeUpData(Observer):
                 return self._load_fed_by(later)
         return None
 
-    def _records(self, load: JsonLoad) -> Any:
-        number = self.numbers.setdefault(load.number, len(self.numbers) + 1)
-        wanted = wanted_reply(None, [load], Shape(), self.targets, number)
-        return make_up(wanted, None, number)
-
-
-def _write(context: ActionContext, path: str, value: Any) -> None:
-    with context.workspace.create(path, is_small=True) as file:
-        file.write(jsontext.dumps(value))
-
 
 def made_up_login(fetch: RestApi) -> Any:
     """Return a login's reply, with a stand-in token where the task looks for one."""
-    steps = result_steps(fetch.auth.token_path) or ("access_token",)
     wanted = WantedTree()
-    wanted.at(steps).values.append("stand-in-token")
+    wanted.at(_result_steps(fetch.auth.token_path) or ("access_token",)).values.append("stand-in-token")
     return make_up(wanted, None, 0)
 
 
-def result_steps(path: str | None) -> Steps | None:
+def _result_steps(path: str | None) -> Steps | None:
     """Return where a value must be for a JMESPath expression to give it."""
     reads = json_path(path).reads if path else ()
     return next((read.steps for read in reads if read.is_result), None)
 
 
-def as_last_page(fetch: RestApi, reply: Any, nothing: Any = None) -> Any:
+def _as_last_page(fetch: RestApi, reply: Any, nothing: Any = None) -> Any:
     """Return a reply that says that no page follows. `nothing` is None or ABSENT, for a null or a missing cursor."""
     for mark, value in _marks(fetch, reply).items():
-        steps = None if mark.is_header else result_steps(mark.name)
+        steps = None if mark.is_header else _result_steps(mark.name)
         # A cursor inside a list is a record's own field. The next page then comes empty.
         if steps and all(isinstance(step, str) for step in steps):
             reply = with_value(reply, steps, nothing if value is None else value)
     return reply
 
 
-def last_page_headers(fetch: RestApi, reply: Any) -> dict[str, str]:
-    """Return the headers that say that no page follows this reply."""
+def _last_page_headers(fetch: RestApi, reply: Any) -> dict[str, str]:
     marks = _marks(fetch, reply)
     return {mark.name: str(value) for mark, value in marks.items() if mark.is_header and value is not None}
 
 
-def empty_page(fetch: RestApi, reply: Any) -> Any:
+def _empty_page(fetch: RestApi, reply: Any) -> Any:
     """Return a copy of a reply without its records, as the page after the last."""
     page = deepcopy(reply)
     _items(fetch, page).clear()
@@ -193,13 +173,13 @@ def empty_page(fetch: RestApi, reply: Any) -> Any:
 
 def only_page_fakes(fetch: RestApi, reply: Any, is_valid: Callable[[Any], bool]) -> list[dict[str, Any]]:
     """Return a fake's `reply` list, which serves these records and then ends the read."""
-    endings = (as_last_page(fetch, reply, nothing) for nothing in (None, ABSENT))
+    endings = (_as_last_page(fetch, reply, nothing) for nothing in (None, ABSENT))
     page = next(filter(is_valid, endings), reply)
     first = listed_body(fetch, page)
-    if headers := last_page_headers(fetch, reply):
+    if headers := _last_page_headers(fetch, reply):
         first["headers"] = headers
     if fetch.paging and fetch.paging.is_numbered:
-        return [first, listed_body(fetch, empty_page(fetch, page))]
+        return [first, listed_body(fetch, _empty_page(fetch, page))]
     return [first]
 
 

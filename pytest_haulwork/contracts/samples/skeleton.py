@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from copy import copy
 from decimal import Decimal
 from itertools import chain
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.contracts.samples.values import allowed_scalars, fitting_values, in_format, is_numeric
@@ -41,15 +41,14 @@ _MAX_DEPTH = 12
 _MAX_ITEMS = 1000
 
 
-class WantedTree:
+class WantedTree(Struct, eq=False):
     """A tree of the fields and items that a made-up reply must have, with the values preferred for each."""
 
-    def __init__(self) -> None:
-        self.fields: dict[str, WantedTree] = {}
-        self.item: WantedTree | None = None
-        self.later_items: dict[int, WantedTree] = {}  # those that a path names by their place, as in a row of cells
-        self.length = 0
-        self.values: list[Any] = []
+    fields: dict[str, "WantedTree"] = {}
+    item: "WantedTree | None" = None
+    later_items: dict[int, "WantedTree"] = {}  # those that a path names by their place, as in a row of cells
+    length: int = 0
+    values: list[Any] = []
 
     def at(self, steps: Steps) -> "WantedTree":
         """Return the node at a path, and add it if it is not there."""
@@ -64,15 +63,19 @@ class WantedTree:
                 node = node.later_items.setdefault(step, WantedTree()) if step > 0 else node.item
         return node
 
+    def within(self, form: Schema) -> "WantedTree":
+        """Return this tree without the fields that one alternative of a schema lacks."""
+        fields = {name: field for name, field in self.fields.items() if part_of(form, name) is not False}
+        return replace(self, fields=fields)
+
     def item_at(self, index: int) -> "WantedTree":
         """Return what is wanted of the item at an index of this list."""
         usual = self.item or WantedTree()
         if index not in self.later_items:
             return usual
-        own = copy(self.later_items[index])
-        if own.fields:  # a path to the first item may mean each
-            own.fields = usual.fields | own.fields
-        return own
+        own = self.later_items[index]
+        # A path to the first item may mean each.
+        return replace(own, fields=usual.fields | own.fields) if own.fields else own
 
 
 class TargetColumns:
@@ -102,7 +105,6 @@ class TargetColumns:
 
 
 def wanted_by(feeds: Iterable[Feed], targets: TargetColumns, number: int) -> WantedTree:
-    """Return the tree of the fields that these feeds read."""
     root = WantedTree()
     for feed in feeds:
         node = root.at(feed.steps)
@@ -129,17 +131,11 @@ def wanted_reply(
         for path in sorted({load.deleted for load in loads if load.deleted}):
             _keep_the_row(path, root.at(record))
     for feed in feeds:
-        if _is_a_version_in_text(feed, targets):
-            root.at(feed.steps).values.insert(0, TIMESTAMPTZ.sample(number))
+        column = feed.column
+        is_version = column and feed.load and column.name == feed.load.newest and feed.read.is_result
+        if column and is_version and column.type.sampled_kind(targets.columns.get(column.name)) is TEXT:
+            root.at(feed.steps).values.insert(0, TIMESTAMPTZ.sample(number))  # `newest` wants a time
     return root
-
-
-def _is_a_version_in_text(feed: Feed, targets: TargetColumns) -> bool:
-    """Whether the field fills a text column that `newest` names, and so should hold a time."""
-    column = feed.column
-    if not (column and feed.load and column.name == feed.load.newest and feed.read.is_result):
-        return False
-    return column.type.sampled_kind(targets.columns.get(column.name)) is TEXT
 
 
 def _keep_the_row(path: str, record: WantedTree) -> None:
@@ -174,12 +170,11 @@ def sample_feeds(
     of_keys = (feed for feed in feeds if feed.steps[-3:-2] == (PAIRS,) and feed.steps[-1] == 0)
     keys = [value for feed in of_keys for value in targets.values_for(feed, number)]
     key = jsontext.as_text(keys[0] if keys else number)
-    return [_in_reply(feed, key) for feed in feeds]
-
-
-def _in_reply(feed: Feed, key: str) -> Feed:
-    steps, reads_value = with_key(feed.steps, key)
-    return replace(feed, steps=steps) if reads_value else Feed(steps, Read(steps), feed.load)
+    in_reply = []
+    for feed in feeds:
+        steps, reads_value = with_key(feed.steps, key)
+        in_reply.append(replace(feed, steps=steps) if reads_value else Feed(steps, Read(steps), feed.load))
+    return in_reply
 
 
 def made_up_params(loads: list[JsonLoad], names: Iterable[str], targets: TargetColumns) -> dict[str, Any]:
@@ -187,7 +182,7 @@ def made_up_params(loads: list[JsonLoad], names: Iterable[str], targets: TargetC
     columns = [column for load in loads for column in load.columns if column.origin == "params" and column.path]
     feeds = [Feed(read.steps, read, None, column) for column in columns for read in json_path(column.data).reads]
     read_by_columns = wanted_by(feeds, targets, 1).fields
-    return dict.fromkeys(names, 1) | {name: _make_without_schema(field, 1) for name, field in read_by_columns.items()}
+    return dict.fromkeys(names, 1) | {name: make_up(field, None, 1) for name, field in read_by_columns.items()}
 
 
 def with_value(value: Any, steps: Steps, new: Any) -> Any:
@@ -195,13 +190,12 @@ def with_value(value: Any, steps: Steps, new: Any) -> Any:
     if not steps:
         return new
     step = steps[0]
-    rest = steps[1:]
     if isinstance(step, str) and isinstance(value, dict):
-        inner = with_value(value.get(step, {}), rest, new)
+        inner = with_value(value.get(step, {}), steps[1:], new)
         return {key: item for key, item in (value | {step: inner}).items() if item is not ABSENT}
     if isinstance(step, int) and isinstance(value, list) and -len(value) <= step < len(value):
         items = list(value)
-        items[step] = with_value(items[step], rest, new)
+        items[step] = with_value(items[step], steps[1:], new)
         return [item for item in items if item is not ABSENT]
     return value
 
@@ -220,54 +214,50 @@ def value_at(value: Any, steps: Steps) -> Any:
 
 def make_up(wanted: WantedTree, schema: ReplySchema | None, number: int) -> Any:
     """Return a value that has all that is wanted, and that the schema allows if there is one."""
-    if schema is None:
-        return _make_without_schema(wanted, number)
-    return ValueMaker(schema, number).value(schema.root, wanted)
-
-
-def _make_without_schema(wanted: WantedTree, number: int) -> Any:
+    if schema:
+        return ValueMaker(schema, number).value(schema.root, wanted)
     if wanted.fields:
-        return {name: _make_without_schema(field, number) for name, field in wanted.fields.items()}
+        return {name: make_up(field, None, number) for name, field in wanted.fields.items()}
     if wanted.item:
-        return [_make_without_schema(wanted.item_at(index), number) for index in range(wanted.length)]
+        return [make_up(wanted.item_at(index), None, number) for index in range(wanted.length)]
     return wanted.values[0] if wanted.values else str(number)
 
 
-class ValueMaker:
+class ValueMaker(Struct, frozen=True):
     """Makes values that a schema allows. They differ for each `number`, as far as it lets them."""
 
-    def __init__(self, schema: ReplySchema, number: int) -> None:
-        self._schema = schema
-        self._number = number
+    schema: ReplySchema
+    number: int
 
     def value(self, part: Any, wanted: WantedTree, depth: int = 0) -> Any:
         """Return a value for the first of the schema's alternatives that has what is wanted and turns out valid."""
-        forms = sorted(self._schema.forms(part), key=lambda form: (-_count_wanted_parts(form, wanted), is_null(form)))
+        steps: Steps = (*wanted.fields, ITEM) if wanted.item else tuple(wanted.fields)
+        forms = sorted(self.schema.forms(part), key=is_null)
+        forms.sort(key=lambda form: sum(part_of(form, step) is False for step in steps))
         is_wanted = wanted.fields or wanted.item or wanted.values
         if not is_wanted and depth > _MAX_DEPTH // 2:
             forms.sort(key=lambda form: not is_null(form))  # ends a recursive schema
         invalid = []
         # The fields of other alternatives may be what keeps a value from being exactly one of them.
-        attempts = chain(((form, wanted) for form in forms), ((form, _wanted_within(wanted, form)) for form in forms))
+        attempts = chain(((form, wanted) for form in forms), ((form, wanted.within(form)) for form in forms))
         for form, wanted_here in attempts:
             value = self.of_form(form, wanted_here, depth)
-            if len(forms) == 1 or self._schema.allows(part, value):
+            if len(forms) == 1 or self.schema.allows(part, value):
                 return value
             invalid.append(value)
         return invalid[0] if invalid else None
 
     def of_form(self, form: Schema, wanted: WantedTree, depth: int = 0) -> Any:
-        """Return a value for one alternative of the schema."""
         kind = type_of(form)
         if not form or depth > 2 * _MAX_DEPTH:
-            return _make_without_schema(wanted, self._number)
+            return make_up(wanted, None, self.number)
         if listed_values(form) is None:
             if kind == "object" or (kind is None and wanted.fields):
                 return self._object(form, wanted, depth)
             if kind == "array" or (kind is None and wanted.item):
                 return self._array(form, wanted, depth)
-        candidates = chain(_preferred_values(form, wanted), allowed_scalars(form, kind, self._number))
-        return next((value for value in candidates if self._schema.allows(form, value)), None)
+        candidates = chain(_preferred_values(form, wanted), allowed_scalars(form, kind, self.number))
+        return next((value for value in candidates if self.schema.allows(form, value)), None)
 
     def _object(self, form: Schema, wanted: WantedTree, depth: int) -> dict[str, Any]:
         names = list(dict.fromkeys([*wanted.fields, *form.get("required", [])]))
@@ -280,37 +270,21 @@ class ValueMaker:
         made = {}
         for name in names:
             part = part_of(form, name)
-            if part is False and form.get("additionalProperties") is False:
-                continue
-            made[name] = self.value(part or True, wanted.fields.get(name, WantedTree()), depth + 1)
+            if part is not False or form.get("additionalProperties") is not False:
+                made[name] = self.value(part or True, wanted.fields.get(name, WantedTree()), depth + 1)
         return made
 
     def _array(self, form: Schema, wanted: WantedTree, depth: int) -> list[Any]:
         examples = [value[0] for value in wanted.values if isinstance(value, list) and value]
         if examples and not wanted.item:
-            wanted = WantedTree()
-            wanted.at((0,)).values = examples
+            wanted = WantedTree(item=WantedTree(values=examples), length=1)
         length = max(wanted.length, int(form.get("minItems", 0)), len(form.get("prefixItems", [])))
         length = min(length, int(form.get("maxItems", _MAX_ITEMS)), _MAX_ITEMS)
         items = []
         for index in range(length):
-            maker = ValueMaker(self._schema, self._number + index)
+            maker = ValueMaker(self.schema, self.number + index)
             items.append(maker.value(part_of(form, index), wanted.item_at(index), depth + 1))
         return items
-
-
-def _count_wanted_parts(form: Schema, wanted: WantedTree) -> int:
-    """Return how many of the wanted fields and items an alternative has."""
-    steps: list[str | int] = list(wanted.fields)
-    if wanted.item:
-        steps.append(0)
-    return sum(part_of(form, step) is not False for step in steps)
-
-
-def _wanted_within(wanted: WantedTree, form: Schema) -> WantedTree:
-    own = copy(wanted)
-    own.fields = {name: field for name, field in wanted.fields.items() if part_of(form, name) is not False}
-    return own
 
 
 def _preferred_values(form: Schema, wanted: WantedTree) -> list[Any]:

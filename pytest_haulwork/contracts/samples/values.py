@@ -55,7 +55,6 @@ def fitting_values(declared: ColumnType, target: TableColumn | None, limits: str
 
 
 def _limit_numbers(limits: str) -> list[Decimal]:
-    """Return the numbers that the SQL of a column's limits mentions."""
     return [Decimal(text) for text in re.findall(r"(?<![\w.])-?\d+(?:\.\d+)?", limits)]
 
 
@@ -76,12 +75,10 @@ def _within_limits(kind: Kind, limits: str, number: int) -> Iterator[Any]:
 
 
 def format_of(form: Schema) -> str:
-    """Return a schema's `format`, or "" if it has none."""
     return str(form.get("format", ""))
 
 
 def is_free_text(form: Schema) -> bool:
-    """Whether a schema's `format` allows any text."""
     return format_of(form) in _FREE_TEXT
 
 
@@ -126,7 +123,6 @@ def _format_variants(form: Schema, lengths: list[int]) -> Iterator[str]:
 
 
 def _is_whole(form: Schema) -> bool:
-    """Whether a schema allows only whole numbers."""
     return form.get("type") == "integer" or format_of(form) in _WHOLE_NUMBERS
 
 
@@ -149,7 +145,6 @@ def number_range(form: Schema) -> tuple[Any, Any]:
 
 
 def _least_length(form: Schema) -> int:
-    """Return a schema's `minLength`, but no more than _LONGEST_TEXT."""
     return min(int(form.get("minLength", 0)), _LONGEST_TEXT)
 
 
@@ -158,24 +153,16 @@ def allowed_scalars(form: Schema, kind: str | None, number: int) -> Iterator[Any
     if (listed := listed_values(form)) is not None:
         yield from sorted(listed, key=lambda value: value is None)
     elif kind in ("integer", "number"):
-        yield from _allowed_numbers(form, number)
-    elif kind == "boolean":
-        yield True
-    elif kind == "null":
-        yield None
+        low, high = number_range(form)
+        yield number
+        yield from () if low is None else (low + number, low)
+        yield from () if high is None else (high,)
+        step = form.get("multipleOf", 1)
+        yield from (math.ceil((low or 0) / step + extra) * step for extra in (number, 0))
+    elif kind in ("boolean", "null"):
+        yield _FEW_VALUES[kind][0]
     else:
         yield from _allowed_texts(form, number)
-
-
-def _allowed_numbers(form: Schema, number: int) -> Iterator[Any]:
-    low, high = number_range(form)
-    yield number
-    if low is not None:
-        yield from (low + number, low)
-    if high is not None:
-        yield high
-    step = form.get("multipleOf", 1)
-    yield from (math.ceil((low or 0) / step + extra) * step for extra in (number, 0))
 
 
 def _allowed_texts(form: Schema, number: int) -> Iterator[Any]:
@@ -205,22 +192,17 @@ def edge_values(form: Schema, column: TableColumn | None, limits: str) -> Iterat
     kind = type_of(form)
     if listed_values(form) is not None:
         yield from allowed_scalars(form, kind, 1)
-    elif kind in ("integer", "number"):
-        yield from _numbers(form, column, limits)
+    elif kind in ("integer", "number") or (kind == "string" and is_numeric(form)):
+        least, greatest = _plausible_range(form)
+        # A fraction may lie closer to an exclusive bound, so within one of a bound the validator judges.
+        numbers = (number for number in _boundary_numbers(form, column, limits) if least - 1 < number < greatest + 1)
+        yield from map(jsontext.as_text, numbers) if kind == "string" else numbers
     elif kind != "string":
         yield from _FEW_VALUES.get(kind, [])
-    elif is_numeric(form):
-        yield from map(jsontext.as_text, _numbers(form, column, limits))
     elif is_free_text(form):
         yield from _free_texts(form, _lengths(form, column, limits))
     else:
         yield from _format_variants(form, _lengths(form, column, limits))
-
-
-def _numbers(form: Schema, column: TableColumn | None, limits: str) -> Iterator[Any]:
-    least, greatest = _plausible_range(form)
-    # A fraction may lie closer to an exclusive bound, so within one of a bound the validator judges.
-    return (number for number in _boundary_numbers(form, column, limits) if least - 1 < number < greatest + 1)
 
 
 def _plausible_range(form: Schema) -> tuple[Any, Any]:
