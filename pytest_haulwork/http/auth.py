@@ -1,10 +1,8 @@
 """The built-in auth methods, and the base class of a plugin's."""
 
-import hashlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote_plus
@@ -20,7 +18,6 @@ from pytest_haulwork.core.locks import locked_folder
 from pytest_haulwork.core.masking import Secrets, excerpt
 from pytest_haulwork.core.secretnames import names_a_secret
 from pytest_haulwork.core.textfiles import replace_file
-from pytest_haulwork.core.userfolders import state_folder
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.expressions.templates import Lookup
 from pytest_haulwork.definitions.restapi import RestApi
@@ -30,7 +27,7 @@ from pytest_haulwork.rules.codes import rule
 
 Send = Callable[[Request], Reply]
 
-FORMAT = 1
+_TOKEN_FORMAT = 1
 
 
 class AuthContext(Struct):
@@ -196,51 +193,43 @@ class OAuth2(_Login):
         self._refresh_token: str | None = context.settings.get("refresh_token")
 
     def log_in(self) -> str:
-        if self._refresh_token and self.context.keeps_tokens:
-            return self._log_in_with_kept_token()
-        return self._ask_for_token()
-
-    def _log_in_with_kept_token(self) -> str:
         """Use the latest refresh token that any run has got, and keep the one that comes in its place."""
+        if not (self._refresh_token and self.context.keeps_tokens):
+            return self._ask_for_token()
         configured = self.context.settings["refresh_token"]
-        with locked_token_file(configured) as path:
-            try:
-                sent = self._refresh_token = read_token(path) or self._refresh_token
-            except (OSError, ValueError) as error:
-                message = f"the refresh token that is kept in {path} cannot be read: {error}"
-                raise Fault(self._token_position, message, "configure a new refresh token") from None
+        where = self.context.fetch.auth.source.at("refresh_token")
+        path = _token_file(configured)
+        with locked_folder(path.parent):  # other runs wait, since a token may work only once
+            sent = self._refresh_token = _read_token(path, where) or self._refresh_token
             try:
                 return self._ask_for_token()
             except RequestFault as fault:
                 if sent != configured:
-                    first = fault.findings[0]
                     note = f"the refresh token came from {path}; if the server no longer takes it, configure a new one"
-                    fault.findings = (replace(first, details=(*first.details, note)),)
+                    fault.amend(details=(*fault.findings[0].details, note))
                 raise
             finally:
                 if self._refresh_token and self._refresh_token != sent:
-                    self._keep(path, self._refresh_token)
+                    self._keep(path, self._refresh_token, where)
 
-    def _keep(self, path: Path, token: str) -> None:
+    def _keep(self, path: Path, token: str, where: Position) -> None:
+        """Write a new refresh token where only this user can read it, and warn if it may get lost."""
+        risk = "the state folder that keeps it may not outlast this CI job" if is_in_ci() else None
         try:
-            write_token(path, token)
+            with replace_file(path) as file:
+                os.fchmod(file.fileno(), 0o600)
+                file.write(msgspec.json.encode(_KeptToken(_TOKEN_FORMAT, token)))
+                file.flush()
+                os.fsync(file.fileno())  # it is the only copy
         except OSError as error:
-            self._warn_of_rotation(f"it cannot be kept in {path} ({error.strerror})")
-            return
-        if is_in_ci():
-            self._warn_of_rotation("the state folder that keeps it may not outlast this CI job")
-
-    def _warn_of_rotation(self, reason: str) -> None:
-        message = f"the server gave a new refresh token, and {reason}, so the next run may be refused"
-        remedy = (
-            "set XDG_STATE_HOME to a folder that lasts, or switch off the rotation for this client; "
-            "if the folder lasts or the old token stays valid, add the rule to `ignore`"
-        )
-        self.context.report(rule("token-rotated", self._token_position, message, remedy))
-
-    @property
-    def _token_position(self) -> Position:
-        return self.context.fetch.auth.source.at("refresh_token")
+            risk = f"it cannot be kept in {path} ({error.strerror})"
+        if risk:
+            message = f"the server gave a new refresh token, and {risk}, so the next run may be refused"
+            remedy = (
+                "set XDG_STATE_HOME to a folder that lasts, or switch off the rotation for this client; "
+                "if the folder lasts or the old token stays valid, add the rule to `ignore`"
+            )
+            self.context.report(rule("token-rotated", where, message, remedy))
 
     def _ask_for_token(self) -> str:
         settings = self.context.settings
@@ -275,6 +264,34 @@ class OAuth2(_Login):
         if refresh_token and given:
             self._refresh_token = jsontext.as_text(given)
         return token
+
+
+class _KeptToken(Struct):
+    """A refresh token that the server has given in place of the configured one, as its file holds it."""
+
+    format: int
+    refresh_token: str = ""
+
+
+def _token_file(configured: str) -> Path:
+    import hashlib
+
+    from pytest_haulwork.core.userfolders import state_folder
+
+    return state_folder() / "tokens" / hashlib.sha256(os.fsencode(configured)).hexdigest() / "token.json"
+
+
+def _read_token(path: Path, where: Position) -> str | None:
+    try:
+        kept = msgspec.json.decode(path.read_bytes(), type=_KeptToken)
+        if kept.format > _TOKEN_FORMAT:
+            raise ValueError(f"a later release has written it, in format {kept.format}")
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        message = f"the refresh token that is kept in {path} cannot be read: {error}"
+        raise Fault(where, message, "configure a new refresh token") from None
+    return kept.refresh_token
 
 
 class SessionLogin(_Login):
@@ -320,38 +337,3 @@ BUILT_IN: dict[str, type[Authenticator]] = {
     "oauth2": OAuth2,
     "session": SessionLogin,
 }
-
-
-class _Content(Struct):
-    """The content of `token.json`."""
-
-    format: int
-    refresh_token: str = ""
-
-
-@contextmanager
-def locked_token_file(configured: str) -> Iterator[Path]:
-    """Yield the file for a configured token's successor. Other runs wait, since a token may work only once."""
-    folder = state_folder() / "tokens" / hashlib.sha256(os.fsencode(configured)).hexdigest()
-    with locked_folder(folder):
-        yield folder / "token.json"
-
-
-def read_token(path: Path) -> str | None:
-    """Return the kept token, or None if there is none. Raises ValueError for a later format or damage."""
-    try:
-        content = msgspec.json.decode(path.read_bytes(), type=_Content)
-    except FileNotFoundError:
-        return None
-    if content.format > FORMAT:
-        raise ValueError(f"a later release has written it, in format {content.format}")
-    return content.refresh_token
-
-
-def write_token(path: Path, token: str) -> None:
-    """Keep a token where only this user can read it. Raises OSError."""
-    with replace_file(path) as file:
-        os.fchmod(file.fileno(), 0o600)
-        file.write(msgspec.json.encode(_Content(FORMAT, token)))
-        file.flush()
-        os.fsync(file.fileno())  # it is the only copy

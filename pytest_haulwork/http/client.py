@@ -4,6 +4,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Container
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from http import HTTPStatus
@@ -86,11 +87,10 @@ class Client:
         attempt = 1
         may_renew = not request.is_login
         while True:
-            url, outcome = follow(request, partial(self._send_step, request))
+            url, outcome = _follow(request, partial(self._send_step, request))
             if isinstance(outcome, Reply):
                 if is_transient(outcome, self._spec):
-                    self._refuse_long_wait(replace(request, url=url), outcome)
-                    self._pause_if_limited(outcome, attempt)
+                    self._respect_limit(replace(request, url=url), outcome, attempt)
                 elif outcome.ok:
                     return url, outcome
                 if outcome.status == 401 and may_renew and self.auth.renew(request):
@@ -111,23 +111,22 @@ class Client:
         if self._transport.is_real and seconds > 0:
             self.stopping.wait(seconds)
 
-    def _refuse_long_wait(self, request: Request, reply: Reply) -> None:
-        """Fail where Retry-After is too long to wait. Asking earlier would be refused again, and may prolong a ban."""
-        seconds = _seconds_asked_for(reply)
-        if seconds is None or seconds <= MAX_RETRY_AFTER_SECONDS:
-            return
-        then = datetime.now(UTC) + timedelta(seconds=min(seconds, 10**11))
-        wait = f"{seconds:.0f} s, until {then:%Y-%m-%d %H:%M:%S} UTC"
-        message = f"{request} got {status_text(reply.status)}, and Retry-After says to wait {wait}"
-        remedy = f"run it again then; a run waits at most {MAX_RETRY_AFTER_SECONDS // 60} minutes"
-        kind = Fault if _is_rate_limit(reply) else RequestFault  # a rate limit holds for every param
-        cause = cause_of_failure(self._spec.where, request, reply)
-        raise kind(self._spec.where, message, remedy, *_details(reply), cause=cause)
+    def _respect_limit(self, request: Request, reply: Reply, attempt: int) -> None:
+        """Make every thread wait after a rate limit, or fail where Retry-After is too long to wait.
 
-    def _pause_if_limited(self, reply: Reply, attempt: int) -> None:
-        """Make every thread wait after a rate limit."""
+        Asking earlier would be refused again, and may prolong a ban.
+        """
+        seconds = seconds_to_wait(reply, attempt)
+        if seconds > MAX_RETRY_AFTER_SECONDS:
+            then = datetime.now(UTC) + timedelta(seconds=min(seconds, 10**11))
+            wait = f"{seconds:.0f} s, until {then:%Y-%m-%d %H:%M:%S} UTC"
+            message = f"{request} got {status_text(reply.status)}, and Retry-After says to wait {wait}"
+            remedy = f"run it again then; a run waits at most {MAX_RETRY_AFTER_SECONDS // 60} minutes"
+            kind = Fault if _is_rate_limit(reply) else RequestFault  # a rate limit holds for every param
+            cause = cause_of_failure(self._spec.where, request, reply)
+            raise kind(self._spec.where, message, remedy, *_details(reply), cause=cause)
         if _is_rate_limit(reply):
-            self._paused_until = max(self._paused_until, time.monotonic() + seconds_to_wait(reply, attempt))
+            self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
     def _send_step(self, first: Request, request: Request, is_first_origin: bool) -> Reply:
         if request is not first:
@@ -246,25 +245,17 @@ def _is_rate_limit(reply: Reply) -> bool:
 
 def seconds_to_wait(outcome: Reply | TransportError, attempt: int) -> float:
     """Return the pause after a failed attempt: what Retry-After says, or else twice as long each time."""
-    seconds = _seconds_asked_for(outcome) if isinstance(outcome, Reply) else None
-    if seconds is None:
-        return min(0.5 * 2.0 ** min(attempt - 1, 10), MAX_BACK_OFF_SECONDS)
-    return seconds
-
-
-def _seconds_asked_for(reply: Reply) -> float | None:
     from email.utils import parsedate_to_datetime
 
-    retry_after = reply.header("retry-after") or ""
-    if retry_after.strip().replace(".", "", 1).isdecimal():
-        return float(retry_after)
-    try:
-        return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
-    except (ValueError, TypeError):
-        return None
+    if isinstance(outcome, Reply) and (retry_after := outcome.header("retry-after")):
+        if retry_after.strip().replace(".", "", 1).isdecimal():
+            return float(retry_after)
+        with suppress(ValueError, TypeError):
+            return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
+    return min(0.5 * 2.0 ** min(attempt - 1, 10), MAX_BACK_OFF_SECONDS)
 
 
-def follow(request: Request, send: Callable[[Request, bool], Reply]) -> tuple[str, Reply | TransportError]:
+def _follow(request: Request, send: Callable[[Request, bool], Reply]) -> tuple[str, Reply | TransportError]:
     """Follow a request's redirects, and return the last URL with its reply or its error.
 
     `send` is told whether the request is still on the first origin.
@@ -290,7 +281,7 @@ def follow(request: Request, send: Callable[[Request, bool], Reply]) -> tuple[st
 def fetch_document(transport: Transport, url: str) -> Reply:
     """GET a URL without credentials. Raises TransportError for all but a 2xx reply."""
     first = Request("GET", _resolve_url(url, url), {})
-    _, outcome = follow(first, lambda request, _: transport.send(request))
+    _, outcome = _follow(first, lambda request, _: transport.send(request))
     if isinstance(outcome, TransportError):
         raise outcome
     if not outcome.ok:

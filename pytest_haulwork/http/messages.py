@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
-from urllib.parse import parse_qsl, quote, quote_plus, unquote_plus, urlsplit
+from urllib.parse import parse_qs, quote, quote_plus, unquote_plus, urlsplit
 
 from msgspec import Struct
 
@@ -58,12 +58,12 @@ class Request(Struct, frozen=True):
     @property
     def query(self) -> dict[str, list[str]]:
         """The values of each param in the query."""
-        return grouped(urlsplit(self.url).query)
+        return parse_qs(urlsplit(self.url).query, keep_blank_values=True)
 
     @property
     def form(self) -> dict[str, list[str]]:
         """The values of each field in the body, read as a form."""
-        return grouped((self.body or b"").decode(errors="replace"))
+        return parse_qs((self.body or b"").decode(errors="replace"), keep_blank_values=True)
 
     @property
     def json(self) -> Any:
@@ -150,14 +150,6 @@ class Transport(Protocol):
 
     def confined(self, where: Position) -> AbstractContextManager[None]:
         """Return the context in which a plugin's code runs. Offline, it then reaches the fakes and nothing else."""
-
-
-def grouped(query: str) -> dict[str, list[str]]:
-    """Return the values of each name in a query string or a form."""
-    values: dict[str, list[str]] = {}
-    for name, value in parse_qsl(query, keep_blank_values=True):
-        values.setdefault(name, []).append(value)
-    return values
 
 
 def split_origin(url: str) -> tuple[str, str]:

@@ -7,7 +7,6 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from io import BytesIO
@@ -45,8 +44,12 @@ class Network:
 
     def send(self, request: Request) -> Reply:
         """Make one attempt, and read the whole reply. Raises TransportError."""
+        origin, _ = split_origin(request.url)
         try:
-            raw = self._adapter(request.url).respond(with_cookies(request)).raw
+            with self._lock:
+                if origin not in self._adapters:
+                    self._adapters[origin] = _OriginAdapter(origin)
+            raw = self._adapters[origin].respond(with_cookies(request)).raw
             return to_reply(request, raw, _read_body(raw))
         except (exceptions.HTTPError, OSError, ValueError) as error:
             raise _as_transport_error(error, request) from None
@@ -59,13 +62,6 @@ class Network:
         """Close the connections that were kept."""
         for adapter in self._adapters.values():
             adapter.close()
-
-    def _adapter(self, url: str) -> "_OriginAdapter":
-        origin, _ = split_origin(url)
-        with self._lock:
-            if origin not in self._adapters:
-                self._adapters[origin] = _OriginAdapter(origin)
-            return self._adapters[origin]
 
 
 class _OriginAdapter(HTTPAdapter):
@@ -148,17 +144,13 @@ def _read_body(raw: urllib3.BaseHTTPResponse) -> bytes:
     raise TransportError(reason, "ask for less at a time, with `pagination` or `repeat`", transient=False)
 
 
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    """Yield an error and its causes: requests wraps urllib3's errors, which wrap the socket's."""
+def _among_causes(error: BaseException, *kinds: type[BaseException]) -> BaseException | None:
+    """Return the error, or its first cause, of these kinds. requests wraps urllib3's errors, which wrap a socket's."""
     cause: BaseException | None = error
-    while cause is not None:
-        yield cause
+    while cause is not None and not isinstance(cause, kinds):
         wrapped = (argument for argument in cause.args if isinstance(argument, BaseException))
         cause = next(wrapped, cause.__cause__)
-
-
-def _among_causes(error: BaseException, *kinds: type[BaseException]) -> BaseException | None:
-    return next((cause for cause in _causes(error) if isinstance(cause, kinds)), None)
+    return cause
 
 
 def _as_transport_error(error: BaseException, request: Request) -> TransportError:

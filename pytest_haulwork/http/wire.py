@@ -53,8 +53,13 @@ def to_prepared(request: Request) -> PreparedRequest:
 
 def from_prepared(prepared: PreparedRequest, like: Request) -> Request:
     """Return the request that a plugin has made or changed. All that requests does not know of comes from `like`."""
-    headers = {name: _as_text(value) for name, value in prepared.headers.items() if name.lower() != "content-length"}
-    return replace(like, method=str(prepared.method), url=str(prepared.url), headers=headers, body=_body_of(prepared))
+    sent = {name: value for name, value in prepared.headers.items() if name.lower() != "content-length"}
+    headers = {name: value if isinstance(value, str) else value.decode("latin-1") for name, value in sent.items()}
+    body = prepared.body
+    if not (body is None or isinstance(body, bytes)):
+        chunks = [body] if isinstance(body, str) else body
+        body = b"".join(chunk.encode() if isinstance(chunk, str) else chunk for chunk in chunks)
+    return replace(like, method=str(prepared.method), url=str(prepared.url), headers=headers, body=body)
 
 
 def with_cookies(request: Request) -> Request:
@@ -87,12 +92,6 @@ def wire_headers(reply: Reply) -> list[tuple[str, str]]:
     return [(name, value.encode().decode("latin-1")) for name, value in kept]
 
 
-def to_raw(reply: Reply) -> urllib3.HTTPResponse:
-    """Return a Reply as urllib3's response."""
-    headers = urllib3.HTTPHeaderDict(wire_headers(reply))
-    return urllib3.HTTPResponse(BytesIO(reply.body), headers, reply.status, preload_content=False)
-
-
 def _header_as_utf8(value: str) -> str:
     """Read a header as UTF-8 where it is that. http.client reads Latin-1, but servers write URLs in UTF-8."""
     if value.isascii():
@@ -101,18 +100,6 @@ def _header_as_utf8(value: str) -> str:
         return value.encode("latin-1").decode()
     except UnicodeError:
         return value
-
-
-def _as_text(value: str | bytes) -> str:
-    return value if isinstance(value, str) else value.decode("latin-1")
-
-
-def _body_of(prepared: PreparedRequest) -> bytes | None:
-    body = prepared.body
-    if body is None or isinstance(body, bytes):
-        return body
-    chunks = [body] if isinstance(body, str) else body
-    return b"".join(chunk.encode() if isinstance(chunk, str) else chunk for chunk in chunks)
 
 
 class RequestsAuth(Authenticator):
@@ -130,7 +117,12 @@ class RequestsAuth(Authenticator):
         unsigned_values = set(prepared.headers.values())
 
         def send_masked(signed: Request) -> Reply:
-            self._mask_additions(signed, unsigned_values)
+            """Mask each header that the AuthBase has added, since it does not tell which are credentials."""
+            for name, value in signed.headers.items():
+                is_plain = name.lower().endswith(_PLAIN_HEADERS) or len(value) < LONG_ENOUGH
+                if not is_plain and value not in unsigned_values:
+                    self.context.secrets.add_credential(value)
+            self.context.secrets.add_from_url(signed.url)
             return send(signed)
 
         prepared.prepare_cookies({})  # hooks add to this jar
@@ -140,14 +132,6 @@ class RequestsAuth(Authenticator):
         if response.raw in adapter.replies:
             return adapter.replies[response.raw]
         return Reply(response.status_code, response.headers.items(), response.content)
-
-    def _mask_additions(self, signed: Request, unsigned_values: set[str]) -> None:
-        """Mask each header that the AuthBase has added, since it does not tell which are credentials."""
-        for name, value in signed.headers.items():
-            is_plain = name.lower().endswith(_PLAIN_HEADERS) or len(value) < LONG_ENOUGH
-            if not is_plain and value not in unsigned_values:
-                self.context.secrets.add_credential(value)
-        self.context.secrets.add_from_url(signed.url)
 
 
 def adapted(given: Callable[[AuthContext], object], context: AuthContext) -> Authenticator:
@@ -173,7 +157,8 @@ class _Resender(HTTPAdapter):
 
     def send(self, request: PreparedRequest, *arguments: Any, **options: Any) -> Response:
         reply = self._send(from_prepared(request, self._request))
-        raw = to_raw(reply)
+        headers = urllib3.HTTPHeaderDict(wire_headers(reply))
+        raw = urllib3.HTTPResponse(BytesIO(reply.body), headers, reply.status, preload_content=False)
         self.replies[raw] = reply
         response = self.build_response(request, raw)
         if reply.cookies is not None:

@@ -68,14 +68,11 @@ class FakeTransport:
             return faults[-1]
 
         try:
-            with serving_plugins(answer, self._has_fake), refusing_connections(refusal):
+            with serving_plugins(answer, self._index.first_match), refusing_connections(refusal):
                 yield
         finally:
             if faults:
                 raise faults[0]
-
-    def _has_fake(self, request: Request) -> bool:
-        return self._index.first_match(request) is not None
 
     def _answer(self, request: Request) -> Reply:
         if reply := self._reply_of_fake(request):

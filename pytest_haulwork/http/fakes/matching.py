@@ -7,7 +7,7 @@ import re
 from collections.abc import Container, Iterator, Mapping
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -24,11 +24,9 @@ from pytest_haulwork.definitions.testfiles.testfile import Fake, Scenario, liste
 from pytest_haulwork.definitions.yamlfile import Document
 from pytest_haulwork.http.building import FORM
 from pytest_haulwork.http.decoding.content import Records, decode
-from pytest_haulwork.http.messages import Request, grouped, origin_of
+from pytest_haulwork.http.messages import Request, origin_of
 from pytest_haulwork.http.variables import Variables
 from pytest_haulwork.rules.scenarios import reply_problem
-
-_MAY_NAME_VARIABLES = ("path", "query", "form", "headers", "json")
 
 Selector = tuple[Any, ...]  # what to look at: ("query", name), ("json", "a", 0), ("path", 2), ...
 
@@ -43,7 +41,11 @@ def fakes_of(scenario: Scenario, variables: Variables | None = None) -> list[Fak
     fakes = read_fakes(scenario)
     if variables is None or not variables.uses:
         return fakes
-    return [_with_values(fake, variables) for fake in fakes]
+    parts = ("path", "query", "form", "headers", "json")
+    filled = []
+    for fake in fakes:
+        filled.append(replace(fake, **{part: _fill_in_variables(getattr(fake, part), variables) for part in parts}))
+    return filled
 
 
 def checked_fake(keys: Mapping[str, Any], where: Position) -> Fake:
@@ -51,9 +53,12 @@ def checked_fake(keys: Mapping[str, Any], where: Position) -> Fake:
     __tracebackhide__ = True
     function = keys["reply"] if callable(keys.get("reply")) else None
     listed = jsontext.loads(jsontext.dumps({**keys, "reply": {}} if function else keys))
-    problems = _problems_of(listed, where)
     if isinstance(keys.get("reply"), list | tuple) and any(map(callable, keys["reply"])):
         problems = ["`reply` has a function in a list; give one function that returns each reply in turn"]
+    elif findings := check_document(Document(listed, [], []), where.file, "fake").findings:
+        problems = [f"{finding.message}; {finding.remedy}".replace("the file", "the fake") for finding in findings]
+    else:
+        problems = [problem for reply in listed_replies(listed) if (problem := reply_problem(reply))]
     if problems:
         error = HaulworkError(f"{where}: {'. '.join(problems)}")
         error.findings = [Finding(where, problem) for problem in problems]
@@ -65,16 +70,6 @@ def listed_body(fetch: RestApi, value: Any) -> dict[str, Any]:
     """Return the keys of a fake's reply that give this value, in the format that the action reads."""
     content = decode(b"", declared=fetch.request.format)
     return {"text": content.encode(value).decode()} if isinstance(content, Records) else {"json": value}
-
-
-def _problems_of(listed: dict[str, Any], where: Position) -> list[str]:
-    if findings := check_document(Document(listed, [], []), where.file, "fake").findings:
-        return [f"{finding.message}; {finding.remedy}".replace("the file", "the fake") for finding in findings]
-    return [problem for reply in listed_replies(listed) if (problem := reply_problem(reply))]
-
-
-def _with_values(fake: Fake, variables: Variables) -> Fake:
-    return replace(fake, **{part: _fill_in_variables(getattr(fake, part), variables) for part in _MAY_NAME_VARIABLES})
 
 
 def _fill_in_variables(value: Any, variables: Variables) -> Any:
@@ -108,7 +103,8 @@ class FakeIndex:
         for selectors, by_values in self._numbers.items():
             values = tuple(view[selector] for selector in selectors)
             for number in by_values.get(values, ()):
-                if self._patterns[number].fits(view):
+                pattern = self._patterns[number]
+                if pattern.fits_templates(view) and not pattern.other_parts(view):
                     matches.append(number)
                     break
         return self.fakes[min(matches)] if matches else None
@@ -241,7 +237,7 @@ class _Pattern:
         if fake.path is not None:
             address, _, query = fake.path.partition("?")
             self._add_path(address)
-            for name, values in grouped(query).items():
+            for name, values in parse_qs(query, keep_blank_values=True).items():
                 if not _PARAMETER.search(values[0]):
                     self.conditions["query", name] = tuple(values)
         for part, listed in (("query", fake.query), ("form", fake.form)):
@@ -275,14 +271,10 @@ class _Pattern:
             else:
                 self.conditions[part, index] = segment
 
-    def fits(self, view: _RequestView) -> bool:
-        """Whether a request that meets the conditions is answered."""
-        return self._fits_templates(view) and not self._other_parts(view)
-
     def unlisted(self, view: _RequestView) -> list[Selector]:
         return [selector for selector in view.parts if selector not in self.conditions]
 
-    def _other_parts(self, view: _RequestView) -> list[str]:
+    def other_parts(self, view: _RequestView) -> list[str]:
         """How the request's parts differ from those that were recorded."""
         if self.fake.base is None:
             return []
@@ -296,12 +288,12 @@ class _Pattern:
                 lines.append(f"{outer}: the recorded request had it, and this one has not")
         return lines
 
-    def _fits_templates(self, view: _RequestView) -> bool:
+    def fits_templates(self, view: _RequestView) -> bool:
         return all(pattern.fullmatch(view[selector] or "") for selector, pattern in self._templates.items())
 
     def differences(self, view: _RequestView) -> list[str]:
         lines = []
-        has_other_path = not self._fits_templates(view)
+        has_other_path = not self.fits_templates(view)
         for selector, wanted in self.conditions.items():
             if view[selector] == wanted:
                 continue
@@ -309,12 +301,10 @@ class _Pattern:
                 has_other_path = True
             else:
                 lines.append(_difference(selector, wanted, view[selector]))
-        lines += self._other_parts(view)[:_MOST_PARTS_SHOWN]
-        return [self._path_difference(view.request), *lines] if has_other_path else lines
-
-    def _path_difference(self, request: Request) -> str:
-        actual = request.address if ("url", None) in self.conditions else fake_path(request)
-        return f"path: the fake has {excerpt(self.fake.path or '')}, the request {excerpt(actual)}"
+        if has_other_path:
+            actual = view.request.address if ("url", None) in self.conditions else fake_path(view.request)
+            lines.insert(0, f"path: the fake has {excerpt(self.fake.path or '')}, the request {excerpt(actual)}")
+        return lines + self.other_parts(view)[:_MOST_PARTS_SHOWN]
 
 
 def _is_within(name: str, outer: str) -> bool:

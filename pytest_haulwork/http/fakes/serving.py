@@ -3,13 +3,12 @@
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from types import FrameType
 from typing import Any
 from unittest.mock import patch
 
-import psycopg.connection
 import requests
 import responses
 from requests.adapters import HTTPAdapter
@@ -30,7 +29,7 @@ Target = Callable[..., str | None]  # from a call's arguments: where it would co
 
 
 class _Callback(responses.CallbackResponse):
-    """Takes every method and URL that `accepts` does."""
+    """Takes every request that `accepts` does. One serves all fakes, since responses scans its list at each call."""
 
     def __init__(
         self, answer: Callable[[requests.PreparedRequest], Reply], accepts: Callable[[requests.PreparedRequest], bool]
@@ -75,13 +74,13 @@ def ask_mock(send: Callable[..., requests.Response], request: Request) -> Reply 
 
 
 @contextmanager
-def serving_plugins(answer: Answer, has_fake: Callable[[Request], bool]) -> Iterator[None]:
+def serving_plugins(answer: Answer, find_fake: Callable[[Request], object]) -> Iterator[None]:
     """Answer every call that is made with requests. What no fake matches goes to the user's own mock, if any."""
     earlier_send: Any = HTTPAdapter.send
     is_mocked = getattr(earlier_send, "__module__", None) != HTTPAdapter.__module__
 
     def accepts(prepared: requests.PreparedRequest) -> bool:
-        return not is_mocked or has_fake(_plugins_request(prepared))
+        return not is_mocked or find_fake(_plugins_request(prepared)) is not None
 
     def answer_as_requests_would(prepared: requests.PreparedRequest) -> Reply:
         try:
@@ -105,28 +104,28 @@ def _plugins_request(prepared: requests.PreparedRequest) -> Request:
 @contextmanager
 def refusing_connections(refusal: Callable[[str], Exception]) -> Iterator[None]:
     """Raise what `refusal` gives at each attempt to connect. Only the scratch databases stay open."""
-    openers: list[tuple[object, str, Target]] = [
-        (socket, "getaddrinfo", _host_of_lookup),
-        (socket.socket, "connect", _last_argument),
-        (socket.socket, "connect_ex", _last_argument),
-        (socket.socket, "sendto", _last_argument),
-        (psycopg.connection, "conninfo_attempts", _other_database),  # libpq opens its sockets itself
-    ]
-    with ExitStack() as patches:
-        for owner, name, target in openers:
-            patches.enter_context(patch.object(owner, name, _guard(getattr(owner, name), target, refusal)))
+    import psycopg.connection
+
+    def guard(owner: object, name: str, target: Target) -> AbstractContextManager[Any]:
+        opener = getattr(owner, name)
+
+        @wraps(opener)
+        def guarded(*arguments: Any, **named: Any) -> Any:
+            address = target(*arguments, **named)
+            if address is not None and not _is_called_from(_OPENING_OURS):
+                raise refusal(address)
+            return opener(*arguments, **named)
+
+        return patch.object(owner, name, guarded)
+
+    with (
+        guard(socket, "getaddrinfo", _host_of_lookup),
+        guard(socket.socket, "connect", _last_argument),
+        guard(socket.socket, "connect_ex", _last_argument),
+        guard(socket.socket, "sendto", _last_argument),
+        guard(psycopg.connection, "conninfo_attempts", _other_database),  # libpq opens its sockets itself
+    ):
         yield
-
-
-def _guard(opener: Callable[..., Any], target: Target, refusal: Callable[[str], Exception]) -> Callable[..., Any]:
-    @wraps(opener)
-    def guarded(*arguments: Any, **named: Any) -> Any:
-        address = target(*arguments, **named)
-        if address is not None and not _is_called_from(_OPENING_OURS):
-            raise refusal(address)
-        return opener(*arguments, **named)
-
-    return guarded
 
 
 def _host_of_lookup(host: object, port: object, *_: object, **__: object) -> str | None:

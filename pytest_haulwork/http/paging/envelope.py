@@ -51,7 +51,6 @@ class Envelope(Struct, frozen=True):
 
     @property
     def states_length(self) -> bool:
-        """Whether the reply gives a total or a number of pages."""
         return bool(self.total or self.pages)
 
     @property
@@ -112,7 +111,7 @@ class RecordList(Struct, frozen=True):
         return self.steps[:-1] in self.records_around
 
 
-def read_envelope(record_list: RecordList, page: Any, signs: Sequence[Sign] = ()) -> Envelope:
+def _read_envelope(record_list: RecordList, page: Any, signs: Sequence[Sign] = ()) -> Envelope:
     """Return the envelope that has these signs, and the numbers that stand beside a list."""
     items = record_list.length
     numbers = [field for field in record_list.beside if field.number is not None]
@@ -134,7 +133,7 @@ def read_envelope(record_list: RecordList, page: Any, signs: Sequence[Sign] = ()
     return Envelope(signs, items, total, first("pages"), position, first("size"))
 
 
-def with_ending(envelope: Envelope, record_list: RecordList, request: Request) -> Envelope:
+def _with_ending(envelope: Envelope, record_list: RecordList, request: Request) -> Envelope:
     """Return the envelope of a request without `pagination`, with what says or doubts that its page is the last."""
     beside = record_list.beside
     if envelope.signs:
@@ -142,7 +141,9 @@ def with_ending(envelope: Envelope, record_list: RecordList, request: Request) -
     if any(flag_says_more(field) is False for field in beside):
         return replace(envelope, is_last=True)
     doubts = [field for field in beside if is_bare_cursor(field) and not _is_sent(field, request)]
-    if record_list.length and not any(map(_is_an_empty_link, beside)):
+    # By `next: null` and its like, a reply says that no page follows.
+    empty = [field for field in beside if field.value in (None, "")]
+    if record_list.length and not any(field.leads_on_as("link") or field.leads_on_as("token") for field in empty):
         limits = [field for field in (*beside, record_list.asked_limit) if field and field.means("limit")]
         doubts += [field for field in limits if field.number == record_list.length]
     if doubts and not envelope.is_whole(envelope.items, pages=1):
@@ -153,20 +154,20 @@ def with_ending(envelope: Envelope, record_list: RecordList, request: Request) -
 def envelope_at(request: Request, reply: Reply, records_path: str | None) -> Envelope:
     """Return the envelope of the list at a path, where there is no task yet. Raises Undecodable."""
     page = reply.json
-    record_list = find_record_list(request, reply, page, [(records_path,) if records_path else ()])
+    record_list = _find_record_list(request, reply, page, [(records_path,) if records_path else ()])
     if record_list is None:
         return EMPTY_ENVELOPE
-    signs = [sign for sign in find_signs(reply, page) if starts_with(record_list.steps, sign.owner or ())]
-    return with_ending(read_envelope(record_list, page, signs), record_list, request)
+    signs = [sign for sign in find_signs(reply, page) if _starts_with(record_list.steps, sign.owner or ())]
+    return _with_ending(_read_envelope(record_list, page, signs), record_list, request)
 
 
-def find_record_list(request: Request, reply: Reply, page: Any, ways: Iterable[tuple[str, ...]]) -> RecordList | None:
+def _find_record_list(request: Request, reply: Reply, page: Any, ways: Iterable[tuple[str, ...]]) -> RecordList | None:
     """Return the longest list that any of `ways` leads to. A way is JMESPaths that apply one after the other."""
     lists = [found for paths in ways if (found := _list_at(page, paths))]
     if not lists:
         return None
     steps, records = max(lists, key=lambda found: _length(found[1]))
-    beside = _counting_headers(reply)
+    beside = [field for field in header_fields(reply) if _may_count(field.key)]  # not `X-RateLimit-Limit`, say
     is_outline = isinstance(reply.content, Records) and records is page
     limit = _limit_in(request, "" if is_outline else str(_length(records)))
     if records is not page:
@@ -186,7 +187,7 @@ def params_in(request: Request) -> list[tuple[str, str]]:
     return params
 
 
-def starts_with(steps: Steps, start: Steps) -> bool:
+def _starts_with(steps: Steps, start: Steps) -> bool:
     """Return whether `steps` lead to `start`, or to something inside it."""
     return steps[: len(start)] == start
 
@@ -229,13 +230,8 @@ def _length(items: list[Any]) -> int:
     return items.whole_length if isinstance(items, ListStart) else len(items)
 
 
-def _counting_headers(reply: Reply) -> list[ReplyField]:
-    """Return the headers that may count the list, which `X-RateLimit-Limit` and its like do not."""
-    return [field for field in header_fields(reply) if may_count(field.key)]
-
-
 @lru_cache(maxsize=1024)
-def may_count(name: str) -> bool:
+def _may_count(name: str) -> bool:
     """Return whether a name may be that of a count, or of an object that holds one. It is a quick first test."""
     return any(stem in name.lower() for stem in ("total", "count", "pag", "meta"))
 
@@ -248,13 +244,7 @@ def _echoes_a_param(field: ReplyField, request: Request) -> bool:
 
 
 def _is_sent(field: ReplyField, request: Request) -> bool:
-    """Return whether the request has a param of the field's name and value."""
     return (field.key, str(field.value)) in params_in(request)
-
-
-def _is_an_empty_link(field: ReplyField) -> bool:
-    """Return whether it is like `next: null`, by which a reply says that no page follows."""
-    return field.value in (None, "") and (field.leads_on_as("link") or field.leads_on_as("token"))
 
 
 def _limit_in(request: Request, length: str) -> ReplyField | None:
@@ -277,7 +267,6 @@ class WantedData:
 
     @cached_property
     def loads(self) -> list[JsonLoad]:
-        """The json actions that load the replies."""
         return self._find_loads()
 
     @property
@@ -303,11 +292,12 @@ class WantedData:
 
     def record_list(self, request: Request, reply: Reply, page: Any) -> RecordList | None:
         """Return the list that gives the rows, or None where the reply is one record. `page` may be an outline."""
-        whole = find_record_list(request, reply, page, self._paths_to_lists(page))
+        whole = _find_record_list(request, reply, page, self._paths_to_lists(page))
         if whole is None or not whole.beside:
             return whole
-        with_ids = [field.steps[:-1] for field in whole.beside if self._identifies_a_record(field)]
-        records = [steps for steps in with_ids if starts_with(whole.steps, steps)]
+        filled = [field for field in whole.beside if field.value is not None and not field.is_header]
+        ids = [field for field in filled if field.key.lower() in _OWN_ID or field.steps in self._steps_of_keys]
+        records = [field.steps[:-1] for field in ids if _starts_with(whole.steps, field.steps[:-1])]
         beside = [field for field in whole.beside if field.steps not in self._steps_read_as_data]
         return replace(whole, beside=beside, records_around=records)
 
@@ -319,10 +309,10 @@ class WantedData:
         if record_list is None or not (record_list.beside or record_list.asked_limit):
             return Envelope(signs) if signs else EMPTY_ENVELOPE
         if self._fetch.paging:
-            envelope = read_envelope(record_list, page, signs)
+            envelope = _read_envelope(record_list, page, signs)
         else:
             record_list = self._without_a_records_fields(record_list, page)
-            envelope = with_ending(read_envelope(record_list, page, signs), record_list, request)
+            envelope = _with_ending(_read_envelope(record_list, page, signs), record_list, request)
         if not envelope.states_length:  # then a `start` or a `page` may be anything
             return replace(envelope, position=None) if envelope.position else envelope
         if not (self._fetch.paging or envelope.unreached(envelope.items, pages=1)):
@@ -339,15 +329,15 @@ class WantedData:
             return True
         if sign.may_be_data and sign.steps in self._steps_read_as_data:
             return False
-        if any(feed.column is None and starts_with(feed.steps, sign.owner) for feed in self.feeds):
+        if any(feed.column is None and _starts_with(feed.steps, sign.owner) for feed in self.feeds):
             return True
         wanted = [feed.steps for feed in self.feeds] or [()]
         is_plainly_a_page = self._fetch.paging or (sign.kind == "url" and re.search(_PAGE_IN_A_QUERY, sign.value))
         if is_plainly_a_page and not sign.owner and sign.steps not in wanted:
             return True
         for records in lists_in(page):
-            is_wanted = any(starts_with(steps, records) or starts_with(records, steps) for steps in wanted)
-            if is_wanted and starts_with(records, sign.owner):
+            is_wanted = any(_starts_with(steps, records) or _starts_with(records, steps) for steps in wanted)
+            if is_wanted and _starts_with(records, sign.owner):
                 return True
         return False
 
@@ -370,16 +360,11 @@ class WantedData:
         records = record_list.records_around
         if not records:
             return record_list
-        envelope = read_envelope(record_list, page)
+        envelope = _read_envelope(record_list, page)
         if envelope.position and envelope.size and envelope.size.means("limit"):
             return record_list
         others = [field for field in record_list.beside if field.is_header or field.steps[:-1] not in records]
         return replace(record_list, beside=others)
-
-    def _identifies_a_record(self, field: ReplyField) -> bool:
-        if field.value is None or field.is_header:
-            return False
-        return field.key.lower() in _OWN_ID or field.steps in self._steps_of_keys
 
     def _paths_to_lists(self, page: Any) -> list[tuple[str, ...]]:
         """Return the paths that lead to the rows, for each way in which rows are made."""
@@ -393,12 +378,9 @@ class WantedData:
             return ways
         if self._fetch.paging:
             return [(field.name,) for field in fields_in(page) if isinstance(field.value, list)]
-        return [(as_jmespath(steps),) for steps in self._lists_stored_whole(page)]
-
-    def _lists_stored_whole(self, page: dict[str, Any]) -> list[Steps]:
-        """Return the lists that go into one row, but of which the reply says that they are only a page."""
-        if not any(map(may_count, page)):
+        if not any(map(_may_count, page)):
             return []
-        stored = [steps for steps in lists_in(page) if any(starts_with(steps, feed.steps) for feed in self.feeds)]
+        # A list may go into one row, although the reply says that it is only a page.
+        stored = [steps for steps in lists_in(page) if any(_starts_with(steps, feed.steps) for feed in self.feeds)]
         lists = [RecordList(steps, 0, list(fields_beside(page, steps))) for steps in stored]
-        return [found.steps for found in lists if read_envelope(found, page).is_of_a_page]
+        return [(as_jmespath(found.steps),) for found in lists if _read_envelope(found, page).is_of_a_page]

@@ -1,6 +1,7 @@
 """Reading all pages of one request, as its `pagination` says."""
 
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from functools import cached_property
 from http import HTTPStatus
 from typing import Any
@@ -83,9 +84,7 @@ class Pages:
             records, page = self._read_page(request, reply)
             if self._comes_again(page, token):
                 return "same page" if paging.is_numbered else "cycle"
-            if self._last is None:
-                self._tally.start_after(paging.items_before(token, len(page.items)), len(page.items))
-            self._tally.add(page, self._last)
+            self._tally.add(page, token, self._last)
             self._last = page
             yield records
             following = self._next_token(token, page)
@@ -120,7 +119,7 @@ class Pages:
         except StatusFault as refusal:
             if self._last and not self._last.has_more and refusal.status in _MAY_MEAN_THE_END:
                 remedy = f"if that is the API's answer past its last page, add `end_status: [{refusal.status}]`"
-                refusal.findings = (replace(refusal.findings[0], remedy=f"{remedy} to `pagination`"),)
+                refusal.amend(remedy=f"{remedy} to `pagination`")
             raise
         if reply.status == HTTPStatus.NO_CONTENT or reply.status in endings:
             return None
@@ -176,16 +175,19 @@ class Pages:
         return self._paging.next_token(current, page)
 
     def _within_origin(self, answered_at: str, given: str) -> str:
+        """Return the next URL to ask for. Raises RequestFault unless it is the API's own."""
         self._client.mask_query(given)
-        try:
-            url = _on_origin(sendable(urljoin(answered_at, given.strip())), self._first.url)
-        except ValueError:
-            url = None
-        if url is None:
-            message = f"the next URL, {excerpt(given, 300)}, leaves the alias's origin, so it was not requested"
-            remedy = "if that origin is the API's own, put it in the alias's `url`"
-            raise RequestFault(self._paging.where, message, remedy)
-        return url
+        first = self._first.url
+        with suppress(ValueError):
+            url = sendable(urljoin(answered_at, given.strip()))
+            if keeps_origin(first, url):
+                return url
+            scheme, host, port = origin_of(first)
+            # A server behind a proxy does not know that it was asked over https.
+            if scheme == "https" and origin_of(url) in (("http", host, 80), ("http", host, port)):
+                return urlsplit(url)._replace(scheme="https", netloc=urlsplit(first).netloc).geturl()
+        message = f"the next URL, {excerpt(given, 300)}, leaves the alias's origin, so it was not requested"
+        raise RequestFault(self._paging.where, message, "if that origin is the API's own, put it in the alias's `url`")
 
     def _reason_not_to_ask(self, request: Request, last: Page) -> Ending | None:
         paging = self._paging
@@ -199,14 +201,3 @@ class Pages:
             remedy = f"{check_the_param(self._fetch, self._first)}; if there are that many pages, set `max_pages`"
             raise RequestFault(paging.where, f"{self._first} has not ended after {MAX_PAGES:,} pages", remedy)
         return "sample" if pages == self._sample else None
-
-
-def _on_origin(url: str, first: str) -> str | None:
-    """Return the URL to ask for, if it is the API's own. Raises ValueError."""
-    if keeps_origin(first, url):
-        return url
-    scheme, host, port = origin_of(first)
-    # A server behind a proxy does not know that it was asked over https.
-    if scheme == "https" and origin_of(url) in (("http", host, 80), ("http", host, port)):
-        return urlsplit(url)._replace(scheme="https", netloc=urlsplit(first).netloc).geturl()
-    return None

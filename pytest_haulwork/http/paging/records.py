@@ -132,7 +132,8 @@ def records_in(fetch: RestApi, request: Request, page: Any, is_first: bool = Tru
             raise RequestFault(where, message, "correct `records_path`", f"reply: {show(page, 300)}")
     if records is None or records == {}:
         return []
-    if isinstance(records, dict) and _ends_with_any_records(fetch):
+    # A page that is one record is never empty, so something else must be able to end the read.
+    if isinstance(records, dict) and (fetch.paging is None or fetch.paging.marks or fetch.paging.end_status):
         return [records]
     message = f"the records in the reply to {request} are {jsontext.kind_of(records)}, not a list"
     remedy = "point `records_path` at the list of records"
@@ -149,9 +150,3 @@ def items_in(fetch: RestApi, page: Any, records: list[Any]) -> list[Any]:
         lists = [value for value in source.values() if isinstance(value, list)]
         source = lists[0] if len(lists) == 1 else None
     return source if isinstance(source, list) else records
-
-
-def _ends_with_any_records(fetch: RestApi) -> bool:
-    """Return whether the read can end without an empty page, which a page that is one record never is."""
-    paging = fetch.paging
-    return paging is None or bool(paging.marks or paging.end_status)

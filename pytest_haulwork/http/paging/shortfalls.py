@@ -20,9 +20,8 @@ from pytest_haulwork.definitions.pagination import Mark, Pagination, Token
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.paging.envelope import EMPTY_ENVELOPE, Envelope, WantedData
-from pytest_haulwork.http.paging.proposal import KnownParams, in_yaml, propose_pagination
 from pytest_haulwork.http.paging.records import search, takes_json
-from pytest_haulwork.http.paging.signs import ReplyField, Sign, next_url_in, possible_pointers
+from pytest_haulwork.http.paging.signs import Sign, next_url_in, possible_pointers
 from pytest_haulwork.rules.codes import rule
 
 _NO = ("false", "no", "0", "")
@@ -30,20 +29,16 @@ _NO = ("false", "no", "0", "")
 Ending = Literal["last page", "status", "same page", "cycle", "max_pages", "sample"]
 
 
-class Page:
+class Page(Struct, dict=True):
     """One reply of a paged read, with the values at the paths and headers that `pagination` names."""
 
-    def __init__(
-        self, paging: Pagination, request: Request, reply: Reply, items: list[Any], envelope: Envelope
-    ) -> None:
-        self._paging = paging
-        self.request = request
-        self.reply = reply
-        self.items = items
-        self.envelope = envelope
+    paging: Pagination
+    request: Request
+    reply: Reply
+    items: list[Any]
+    envelope: Envelope
 
     def value_at(self, mark: Mark) -> Any:
-        """Return the value at a path or header that `pagination` names."""
         if mark.is_header:
             return self.reply.header(mark.name)
         return search(mark.key, mark.name, mark.where, self.request, self.reply.json)
@@ -54,16 +49,10 @@ class Page:
             return all(name != mark.name.lower() for name, _ in self.reply.headers)
         return missing_from(json_path(mark.name).reads, [self.reply.json]) is not None
 
-    def other_spelling(self, mark: Mark) -> str | None:
-        """Return the path of a field that has a value, and nearly the name of one that the page lacks."""
-        missing = None if mark.is_header else missing_from(json_path(mark.name).reads, [self.reply.json])
-        path = missing and missing.respelled(cutoff=0.85)
-        return path if path and json_path(path).search(self.reply.json) else None
-
     @cached_property
     def pointer(self) -> Token | None:
         """The next cursor or URL that the page gives."""
-        paging = self._paging
+        paging = self.paging
         if paging.pointer is None:
             return None
         value: Token | None = self.value_at(paging.pointer)
@@ -80,7 +69,7 @@ class Page:
     @cached_property
     def has_more(self) -> bool | None:
         """What `has_more_path` says. It is None where the page lacks it, so that a mistyped path never ends a read."""
-        mark = self._paging.has_more
+        mark = self.paging.has_more
         if mark is None:
             return None
         value = self.value_at(mark)
@@ -92,10 +81,13 @@ class Page:
     @cached_property
     def total(self) -> Decimal | None:
         """The number at `total_path` or `total_header`, if the page gives an exact one."""
-        mark = self._paging.total
-        value = self.value_at(mark) if mark else None
-        if mark is None or value is None or self._is_lower_bound(mark):
+        mark = self.paging.total
+        if mark is None or (value := self.value_at(mark)) is None:
             return None
+        parent, _, name = mark.name.rpartition(".")
+        has_relation = parent and name == "value" and not mark.is_header
+        if has_relation and self.value_at(replace(mark, name=f"{parent}.relation")) == "gte":
+            return None  # it is only a minimum, as where Elasticsearch stops counting at 10,000
         if isinstance(value, str):
             value = value.rpartition("/")[2].strip()  # Content-Range has it after the slash
             if value in ("*", ""):
@@ -105,13 +97,6 @@ class Page:
         elif type(value) in (int, Decimal):
             return Decimal(value)
         raise self._wrong_value(mark, value, "point it at the number of items")
-
-    def _is_lower_bound(self, total: Mark) -> bool:
-        """Return whether the total is only a minimum, as where Elasticsearch stops counting at 10,000."""
-        parent, _, name = total.name.rpartition(".")
-        if total.is_header or not parent or name != "value":
-            return False
-        return bool(self.value_at(replace(total, name=f"{parent}.relation")) == "gte")
 
     def _wrong_value(self, mark: Mark, value: Any, remedy: str) -> RequestFault:
         shown = show_value(value, mark.name)
@@ -129,25 +114,23 @@ class Tally:
         self.named_total: Decimal | None = None  # the latest at `total_path` or `total_header`
         self.lowest_stated = EMPTY_ENVELOPE  # with the lowest length that a page states elsewhere
         self.totals: list[Decimal | int] = []  # of each page, named or not
+        self.overlapping = 0  # items that end one page and start the next
+        self.repeated_keys = 0  # items whose key an earlier page had
         self._paging = paging
         self._pages_before = 0
         self._highest_total = Decimal(0)
-        self._overlapping = 0
         self._key_paths = key_paths
         self._keys: set[bytes] | None = set()  # None where they do not tell the items apart
-        self._repeated_keys = 0
 
-    def start_after(self, items: int, page_size: int) -> None:
-        """Count the items that come before the first page that is read."""
-        self.items = items
-        self._pages_before = items // max(page_size, 1)
-
-    def add(self, page: Page, before: Page | None) -> None:
-        """Count one more page."""
+    def add(self, page: Page, token: Token, before: Page | None) -> None:
+        """Count one more page, which `token` has asked for."""
+        if before is None:
+            self.items = self._paging.items_before(token, len(page.items))
+            self._pages_before = self.items // max(len(page.items), 1)
         self.items += len(page.items)
         self.requested_pages += 1
         if before and self.totals:
-            self._overlapping += _overlap(before.items, page.items)
+            self.overlapping += _overlap(before.items, page.items)
         if before and not page.items:  # some APIs say 0 past the last page
             return
         self.pages = self._pages_before + self.requested_pages
@@ -164,17 +147,12 @@ class Tally:
     @property
     def reaches_total(self) -> bool:
         """Whether at least as many items came as the named total says."""
-        return self.named_total is not None and self.items - self._overlapping >= self._highest_total
+        return self.named_total is not None and self.items - self.overlapping >= self._highest_total
 
     @property
     def equals_total(self) -> bool:
         """Whether just as many items came as the named total says. A total that is passed may count something else."""
-        return self.named_total is not None and self.items - self._overlapping == self._highest_total
-
-    @property
-    def repeated_items(self) -> int:
-        """The number of items that came on more than one page."""
-        return max(self._overlapping, self._repeated_keys)
+        return self.named_total is not None and self.items - self.overlapping == self._highest_total
 
     def _add_stated(self, envelope: Envelope) -> None:
         """Keep the lowest length, because an item that is added during the read need not be in it."""
@@ -192,9 +170,9 @@ class Tally:
         keys = None if self._keys is None else identities_of(items, self._key_paths)
         if keys is None or self._keys is None:
             self._keys = None
-            self._repeated_keys = 0
+            self.repeated_keys = 0
             return
-        self._repeated_keys += len(keys & self._keys)
+        self.repeated_keys += len(keys & self._keys)
         self._keys |= keys
 
 
@@ -222,16 +200,6 @@ def _overlap(before: list[Any], items: list[Any]) -> int:
     return len(end) if items[: len(end)] == end else 0
 
 
-class UnpagedRead(Struct, frozen=True):
-    """One request of an action without `pagination`, whose next page no other request has asked for."""
-
-    fetch: RestApi
-    request: Request
-    envelope: Envelope
-    items: int  # with those of a repeat's other requests for the same list
-    pages: int
-
-
 class PagedRead(Struct, frozen=True):
     """A read by `pagination` that has ended."""
 
@@ -239,8 +207,8 @@ class PagedRead(Struct, frozen=True):
     paging: Pagination
     wanted: WantedData
     first: Request
-    last: "Page"
-    tally: "Tally"
+    last: Page
+    tally: Tally
     ending: Ending
 
 
@@ -252,12 +220,9 @@ class Shortfall(Struct, frozen=True):
     outcome: str = "was cut short before its last page"  # as the end of a sentence about the read
 
 
-def judge_read(read: UnpagedRead | PagedRead) -> Shortfall | None:
+def judge_read(read: PagedRead) -> Shortfall | None:
     """Return why a read was not whole, by the first rule that finds a reason. The rules are listed at the end."""
-    if isinstance(read, UnpagedRead):
-        found = (check(read) for check in _RULES_WITHOUT_PAGINATION)
-    else:
-        found = (check(read) for check in _RULES_BY_ENDING[read.ending])
+    found = (check(read) for check in _RULES_BY_ENDING[read.ending])
     return next(filter(None, found), None)
 
 
@@ -280,56 +245,6 @@ def check_the_param(fetch: RestApi, first: Request) -> str:
     if not paging.in_body and (first.body or fetch.request.is_write):
         remedy += ", and add `in: body` if it looks for it there"
     return remedy
-
-
-# Without `pagination`.
-
-
-def _next_page_is_never_asked_for(read: UnpagedRead) -> Shortfall | None:
-    sign = read.envelope.clearest_sign
-    if sign is None:
-        return None
-    subject = "the status 206" if sign.value is None else str(sign)
-    message = f"{subject} of the reply to {read.request} says that there is a next page, which is never asked for"
-    return Shortfall(_lacks_pagination(read, sign, message))
-
-
-def _fewer_items_came_than_stated(read: UnpagedRead) -> Shortfall | None:
-    field = read.envelope.unreached(read.items, read.pages)
-    if field is None:
-        return None
-    message = f"{field} of the reply to {read.request} says {field.number}, but only {counted(read.items, 'item')} came"
-    finding = _lacks_pagination(read, field, message)
-    if not read.envelope.is_of_a_page:
-        finding = replace(finding, remedy=f"{finding.remedy}; if that number is data, let a column read it")
-    return Shortfall(finding)
-
-
-def _more_may_follow(read: UnpagedRead) -> Shortfall | None:
-    """Find a cursor or a full page. That only warns, because a last page may look the same."""
-    field = read.envelope.doubt
-    if field is None or read.envelope.is_whole(read.items, read.pages):
-        return None
-    found = f"has a value in {field}"
-    if field.means("limit"):
-        found = f"has as many items as its {field} allows, {field.number}"
-    message = f"the reply to {read.request} {found}, so there may be a next page, which is never asked for"
-    finding = replace(_lacks_pagination(read, field, message), warning=True)
-    return Shortfall(finding, is_inferred=True, outcome="may have a next page")
-
-
-def _lacks_pagination(read: UnpagedRead, shown_by: ReplyField, message: str) -> Finding:
-    keys = propose_pagination(read.envelope, KnownParams(read.request.query))
-    remedy = f"add `pagination: {in_yaml(keys)}` to `api_source`"
-    if not (shown_by.is_header or shown_by is read.envelope.doubt or read.fetch.records_path):
-        remedy += ", with `records_path` if the rows are the items of a list"
-    if read.fetch.request.is_under_dapu:
-        remedy = f"ask for every page with `repeat`, or set `runner: haulwork` and {remedy}"
-    remedy += "; if one page is all that you want, add the rule to `ignore`"
-    return rule("paging-cut-short", read.fetch.request.where, message, remedy)
-
-
-# With `pagination`.
 
 
 def _has_more_is_true(read: PagedRead) -> Shortfall | None:
@@ -368,7 +283,9 @@ def _pointer_is_misnamed(read: PagedRead) -> Shortfall | None:
         if is_of_its_kind and _is_unexplained(read, other) and read.wanted.is_concerned(other, page.reply.json):
             reason = f"the {'first' if is_first else 'last'} page has no `{pointer.name}`"
             return Shortfall(_stopped(read, pointer.where, reason, _did_you_mean(pointer, other)))
-    if spelling := page.other_spelling(pointer):
+    missing = None if pointer.is_header else missing_from(json_path(pointer.name).reads, [page.reply.json])
+    spelling = missing and missing.respelled(cutoff=0.85)
+    if spelling and json_path(spelling).search(page.reply.json):
         return Shortfall(_stopped(read, pointer.where, f"no page has `{pointer.name}`", f"did you mean `{spelling}`?"))
     return None
 
@@ -403,7 +320,7 @@ def _list_was_changing(read: PagedRead) -> Shortfall | None:
     tally = read.tally
     if not (read.paging.is_numbered and tally.totals):
         return None
-    twice = tally.repeated_items
+    twice = max(tally.overlapping, tally.repeated_keys)
     shrinks = [(before, after) for before, after in pairwise(tally.totals) if after < before]
     if shrinks:
         change = f"its total shrank from {shrinks[0][0]} to {shrinks[0][1]}"
@@ -481,8 +398,6 @@ def _stopped(read: PagedRead, where: Position, reason: str, remedy: str, *, is_w
     message = f"{read.first} stopped after {counted(read.tally.requested_pages, 'page')}: {reason}"
     return replace(rule("paging-cut-short", where, message, remedy), warning=is_warning)
 
-
-_RULES_WITHOUT_PAGINATION = (_next_page_is_never_asked_for, _fewer_items_came_than_stated, _more_may_follow)
 
 _RULES_BY_ENDING: dict[Ending, tuple[Callable[[PagedRead], Shortfall | None], ...]] = {
     "last page": (

@@ -89,7 +89,6 @@ class ReplyField(Struct, frozen=True):
 
     @property
     def is_header(self) -> bool:
-        """Whether it is a header, and not a part of the body."""
         return self.owner is None
 
     @property
@@ -112,7 +111,6 @@ class ReplyField(Struct, frozen=True):
         return self.value if type(self.value) is int else None
 
     def means(self, meaning: str) -> bool:
-        """Return whether `SIGNS` gives its name that meaning."""
         return means(self.key, meaning)
 
     def leads_on_as(self, meaning: str) -> bool:
@@ -133,7 +131,6 @@ class Sign(ReplyField, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, kind: SignKind, field: ReplyField, may_be_data: bool = False) -> "Sign":
-        """Return the field as a sign of that kind."""
         return cls(field.steps, field.value, field.owner, kind=kind, may_be_data=may_be_data)
 
     @property
@@ -208,7 +205,10 @@ def next_url_in(header: str, value: str) -> str | None:
 def link_in(value: str, relations: set[str]) -> str | None:
     """Return the first URL in a `Link` header's value that has one of these relations."""
     for url, parameters in re.findall(_LINK, value):
-        if relations.intersection(_relations(parameters)):
+        # Only a link's first `rel` counts.
+        rel = next((text for name, text in re.findall(_PARAMETER, parameters) if name.lower() == "rel"), "")
+        unescaped = re.sub(r"\\(.)", r"\1", rel.strip().strip("\"'"))
+        if relations.intersection(unescaped.lower().split()):
             return str(url)
     return None
 
@@ -221,7 +221,6 @@ def lists_in(page: Any) -> Iterator[Steps]:
 
 
 def header_fields(reply: Reply) -> list[ReplyField]:
-    """Return a reply's headers as fields."""
     return [ReplyField((name,), value) for name, value in reply.headers]
 
 
@@ -231,7 +230,9 @@ def fields_in(page: Any) -> Iterator[ReplyField]:
     if isinstance(page, list) and [type(item) is dict for item in page[:3]] == [True, False]:
         objects = [ReplyField((0,), page[0], ())]  # a pair of an envelope and the records, as the World Bank has it
     for parent in objects:
-        owner = parent.steps if _owns_a_list(parent) else parent.owner
+        holds_a_list = any(isinstance(value, list) for value in parent.value.values())
+        owns_it = holds_a_list and not (parent.steps and parent.means("only envelope"))
+        owner = parent.steps if owns_it else parent.owner
         for name, value in parent.value.items():
             field = ReplyField((*parent.steps, name), value, owner)
             if isinstance(value, dict):
@@ -250,12 +251,6 @@ def fields_beside(page: Any, records: Steps) -> Iterator[ReplyField]:
         is_among_records = shared == len(records) and field.steps[0] != 0
         if not is_among_records and all(step == 0 or means(str(step), "envelope") for step in apart):
             yield field
-
-
-def _owns_a_list(parent: ReplyField) -> bool:
-    if not any(isinstance(value, list) for value in parent.value.values()):
-        return False
-    return not (parent.steps and parent.means("only envelope"))
 
 
 def _signs_in_headers(reply: Reply) -> Iterator[Sign]:
@@ -284,16 +279,12 @@ def _as_url_or_token(field: ReplyField) -> Sign | None:
         return Sign.of("url", field)
     if field.leads_on_as("token"):
         return Sign.of("token", field)
-    if is_url and (field.means("other link") or _is_link_inside_next(field)):
+    is_href = field.key in ("href", "url", "uri", "link")  # as in `_links.nextBatch.href`, not a next episode's picture
+    if is_url and (field.means("other link") or (is_href and field.leads_on_as("other link"))):
         return Sign.of("url", field, may_be_data=True)
     if field.number and field.means("next number"):
         return Sign.of("token", field, may_be_data=True)
     return None
-
-
-def _is_link_inside_next(field: ReplyField) -> bool:
-    """Return whether it is a link such as `_links.nextBatch.href`, and not, say, a next episode's picture."""
-    return field.key in ("href", "url", "uri", "link") and len(field.steps) > 1 and field.leads_on_as("other link")
 
 
 def _signs_among_links(field: ReplyField) -> Iterator[Sign]:
@@ -344,12 +335,3 @@ def _has_stem(name: str) -> bool:
 
 def _letters_of(name: str) -> str:
     return "".join(filter(str.isalpha, name.lower().removeprefix("x-")))
-
-
-def _relations(parameters: str) -> list[str]:
-    """Return the words of a link's first `rel`, which is the only one that counts."""
-    for name, value in re.findall(_PARAMETER, parameters):
-        if name.lower() == "rel":
-            unescaped = re.sub(r"\\(.)", r"\1", value.strip().strip("\"'"))
-            return unescaped.lower().split()
-    return []
