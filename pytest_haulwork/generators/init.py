@@ -1,7 +1,6 @@
 """The work of `haulwork init`: a test file to start from, made by running the task on made-up data."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +17,14 @@ from pytest_haulwork.definitions.task import TEST_FILE
 from pytest_haulwork.definitions.testfiles.testfile import checksum_of_replies
 from pytest_haulwork.definitions.yamledit import yaml_on_one_line
 from pytest_haulwork.definitions.yamlfile import parse_yaml
+from pytest_haulwork.generators.trials import start_alone
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply
 from pytest_haulwork.scenarios.kinds.synthetic import Synthetic
 from pytest_haulwork.scenarios.origins import Origin
 from pytest_haulwork.scenarios.recordings.file import reply_sequence, yaml_lines
 from pytest_haulwork.scenarios.run import ScenarioRun
-from pytest_haulwork.scenarios.runner import definition_of, start_scenario
-from pytest_haulwork.scenarios.sandbox import Sandbox
+from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.scenarios.stablecolumns import stable_columns
 
@@ -88,20 +87,16 @@ def _test_file_text(session: Session, files: TaskFiles) -> str | Outcome:
     if files.tests.recorded:  # a written scenario would replace the recording as the source of the usual rows
         return "\n".join([*_preamble_lines(files), "# The task's recording is its scenario, so none is made up.", ""])
     replies = _Replies()
-    with (
-        closing(Sandbox(session, files.project)) as sandbox,
-        closing(start_scenario(sandbox, files, files.tests.synthetic, observers=[replies])) as run,
-    ):
+    with start_alone(session, files, files.tests.synthetic, replies) as run:
         assert isinstance(run, Synthetic)
         run.made_up.most_distinct = _SHOWN_REPLIES
         outcomes = [outcome.mask(run.context.secrets) for outcome in run.run_actions()]
         if failed := next((outcome for outcome in outcomes if outcome.errors), None):
             return failed
-        ran_whole = all(outcome.status == "passed" for outcome in outcomes)
         # Made-up params and files have no place in a scenario, and made-up rows that were refused would fail it.
-        lacks_data = run.is_unjudged or run.made_up.has_made_up_inputs or sandbox.origins.unfinished
+        lacks_data = run.is_unjudged or run.made_up.has_made_up_inputs or run.sandbox.origins.unfinished
         lacks_source = bool(files.task.imports) and run.own_origin() is Origin.MADE_UP
-        scenario = list(_scenario_lines(run, replies, outcomes, ran_whole=ran_whole))
+        scenario = list(_scenario_lines(run, replies, outcomes))
     lines = list(_preamble_lines(files))
     if not (lacks_data or lacks_source):
         return "\n".join([*lines, *scenario, ""])
@@ -123,7 +118,7 @@ def _preamble_lines(files: TaskFiles) -> Iterator[str]:
     yield ""
 
 
-def _scenario_lines(run: ScenarioRun, replies: _Replies, outcomes: list[Outcome], *, ran_whole: bool) -> Iterator[str]:
+def _scenario_lines(run: ScenarioRun, replies: _Replies, outcomes: list[Outcome]) -> Iterator[str]:
     yield from ("scenarios:", "  happy:")
     task = run.files.task
     if run.plan:
@@ -132,27 +127,23 @@ def _scenario_lines(run: ScenarioRun, replies: _Replies, outcomes: list[Outcome]
     elif any(fetch.repeat_sql for fetch in task.fetches):
         yield "    # setup: [seed.sql]  # rows for repeat_sql to find"
     if replies.fakes:
-        fakes = list(yaml_lines({"fakes": [_fake(key, listed) for key, listed in replies.fakes.items()]}, "    "))
-        checksum = checksum_of_replies(parse_yaml("\n".join(fakes), TEST_FILE).value)
+        fakes = [
+            {"path": path, "api": api, "method": method, "reply": reply_sequence(listed)}
+            for (path, api, method), listed in replies.fakes.items()
+        ]
+        lines = list(yaml_lines({"fakes": fakes}, "    "))
+        checksum = checksum_of_replies(parse_yaml("\n".join(lines), TEST_FILE).value)
         yield "    # These replies are made up from the task itself. Replace them with real ones."
         yield f"    made_up: {checksum}  # the replies count as made up until you edit them"
-        yield from fakes
-    expect = _expected_rows(run) if ran_whole else {}
+        yield from lines
+    expect: dict[str, Any] = {}
     if task.fetches and not any(outcome.not_run for outcome in outcomes):
-        expect = {"requests": sum(outcome.requests for outcome in outcomes), **expect}
+        expect["requests"] = sum(outcome.requests for outcome in outcomes)
+    has_run_whole = all(outcome.status == "passed" for outcome in outcomes)
+    if has_run_whole and (names := [column.name for column in stable_columns(run)]):
+        rows = [dict(zip(names, row, strict=True)) for row in read_json_rows(run.store.table(), names)]
+        expect |= {"rows": rows} if len(rows) <= _SHOWN_ROWS else {"row_count": len(rows)}
     if "rows" in expect:
         yield "    # `rows` is the whole table, in any order, on the listed columns."
     if expect:
         yield from yaml_lines({"expect": expect}, "    ")
-
-
-def _expected_rows(run: ScenarioRun) -> dict[str, Any]:
-    names = [column.name for column in stable_columns(run)]
-    if not names:
-        return {}
-    rows = [dict(zip(names, row, strict=True)) for row in read_json_rows(run.store.table(), names)]
-    return {"rows": rows} if len(rows) <= _SHOWN_ROWS else {"row_count": len(rows)}
-
-
-def _fake(key: tuple[str, str, str], replies: list[Any]) -> dict[str, Any]:
-    return {"path": key[0], "api": key[1], "method": key[2], "reply": reply_sequence(replies)}

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -20,10 +21,9 @@ from pytest_haulwork.database.catalog.model import CatalogTable
 from pytest_haulwork.database.catalog.snapshot import describe_table
 from pytest_haulwork.database.sql.names import quoted_table
 from pytest_haulwork.database.sql.readonly import is_query
-from pytest_haulwork.database.sql.scripts import read_task_script
+from pytest_haulwork.database.sql.scripts import Script, read_task_script
 from pytest_haulwork.database.tables.postgres import PostgresTable
 from pytest_haulwork.database.tables.table import TableColumn, find_column
-from pytest_haulwork.definitions.actions import SqlFile
 from pytest_haulwork.definitions.analysis.references import references_of
 from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.odcs.table import LIMITS, LISTED_VALUES
@@ -31,7 +31,7 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.contract import Reference, Requirement, Tolerance
-from pytest_haulwork.scenarios.runner import definition_of
+from pytest_haulwork.generators.trials import LeftOut, require_definition
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.scenarios.store import ScratchStore
@@ -58,7 +58,7 @@ class TableContract(Struct, frozen=True, kw_only=True):
     has_real_types: bool  # as opposed to those that `cols` suggests
     requirements: list[Requirement]
     references: list[tuple[Reference, Task]]
-    sql: tuple[SqlFile, ...]
+    sql: list[Script]  # those of only queries, since a rule in ODCS is one query with no statement before it
     fresh: list[tuple[str, Decimal]]  # a column, and how many seconds old its newest value may be
 
     def joined_with(self, other: "TableContract") -> "TableContract":
@@ -72,10 +72,6 @@ class TableContract(Struct, frozen=True, kw_only=True):
         )
 
 
-class _NoTable(Exception):
-    """A task has no table to export. The text says why."""
-
-
 def export_odcs(session: Session, tasks: list[TaskFiles]) -> OdcsExport:
     """Return one contract in YAML, with an object for each of the tasks' tables."""
     tables: dict[str, TableContract] = {}
@@ -84,31 +80,30 @@ def export_odcs(session: Session, tasks: list[TaskFiles]) -> OdcsExport:
     for files in tasks:
         try:
             contract = _inspect_table(session, files)
-        except _NoTable as reason:
+        except LeftOut as reason:
             left_out.append((files.task.id, str(reason)))
         except Fault as fault:
             faults += fault.findings
         else:
-            unstated = [file for file in files.tests.contract.sql if file not in contract.sql]
+            stated = [Path(script.file) for script in contract.sql]
+            unstated = [file for file in files.tests.contract.sql if file.path not in stated]
             left_out += [(short_path(file.path), "ODCS can state only queries as checks") for file in unstated]
             earlier = tables.get(files.task.table_name)
             tables[files.task.table_name] = earlier.joined_with(contract) if earlier else contract
-    text = _as_yaml(odcs_document(list(tables.values()))) if tables and not faults else None
-    return OdcsExport(text, left_out, list(dict.fromkeys(faults)))
+    if faults or not tables:
+        return OdcsExport(None, left_out, list(dict.fromkeys(faults)))
+    document = jsontext.loads(jsontext.dumps(_document(list(tables.values()))))  # without the classes that know lines
+    return OdcsExport(yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120), left_out, [])
 
 
 def _inspect_table(session: Session, files: TaskFiles) -> TableContract:
     task = files.task
-    definition = definition_of(session, files)
-    if definition.errors:
-        raise Fault.of(definition.errors)
-    if definition.status != "passed":
-        raise _NoTable(definition.reason)
+    require_definition(session, files)
     with closing(Sandbox(session, files.project)) as sandbox:
         database = ScratchStore(sandbox, files, setup=(), needs_sql=True).database()
         described = describe_table(database.connection, task.schema, task.table)
         if described is None:
-            raise _NoTable("neither ver/ nor `cols` describes its table")
+            raise LeftOut("neither ver/ nor `cols` describes its table")
         checker = ContractChecker(
             task=task,
             contract=files.tests.contract,
@@ -123,6 +118,7 @@ def _inspect_table(session: Session, files: TaskFiles) -> TableContract:
             column = checker.fresh_column(freshness)
             ((seconds,),) = database.execute("SELECT extract(epoch FROM %s::interval)::numeric", (freshness.within,))
             fresh.append((column.name, seconds))
+        scripts = [read_task_script(file, task.id) for file in files.tests.contract.sql]
         return TableContract(
             task=task,
             table=described,
@@ -130,7 +126,7 @@ def _inspect_table(session: Session, files: TaskFiles) -> TableContract:
             has_real_types=checker.has_real_types,
             requirements=checker.requirements,
             references=list(_references(files, checker)),
-            sql=tuple(file for file in files.tests.contract.sql if has_only_queries(file, task)),
+            sql=[script for script in scripts if all(map(is_query, script.statements))],
             fresh=fresh,
         )
 
@@ -165,12 +161,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_representer(Decimal, _Dumper.represent_decimal)
 
 
-def _as_yaml(document: dict[str, Any]) -> str:
-    plain = jsontext.loads(jsontext.dumps(document))  # without the subclasses that know their lines
-    return yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
-
-
-def odcs_document(tables: list[TableContract]) -> Json:
+def _document(tables: list[TableContract]) -> Json:
     """Return one ODCS contract, with an object for each table."""
     namesakes = Counter(contract.task.table for contract in tables)
     object_names = {
@@ -188,13 +179,11 @@ def odcs_document(tables: list[TableContract]) -> Json:
     routes = sorted({contract.task.route for contract in tables})
     name = tables[0].task.id if len(tables) == 1 else "+".join(routes)
     head = {"apiVersion": "v3.1.0", "kind": "DataContract", "id": name, "name": name}
-    return _without_empty_values(
-        head | {"version": "1.0.0", "status": "active", "schema": objects, "slaProperties": levels}
-    )
+    return head | _without_empty_values(version="1.0.0", status="active", schema=objects, slaProperties=levels)
 
 
-def _without_empty_values(mapping: Json) -> Json:
-    return {key: value for key, value in mapping.items() if value not in (None, [], {})}
+def _without_empty_values(**values: Any) -> Json:
+    return {key: value for key, value in values.items() if value not in (None, [], {})}
 
 
 def _freshness(element: str, seconds: Decimal) -> Json:
@@ -222,22 +211,24 @@ class _ObjectWriter:
         for position, name in enumerate(self._key, 1):
             self._properties[name] |= {"required": True, "primaryKey": True, "primaryKeyPosition": position}
         where = self._contract.task.where
-        from_ddl = [Requirement(measure="duplicateValues", where=where, columns=key) for key in self._keys("unique")]
+        unique = [one.columns for one in self._table.constraints.values() if one.kind == "unique"]
+        from_ddl = [Requirement(measure="duplicateValues", where=where, columns=key) for key in unique]
         for requirement in (*from_ddl, *_with_one_row_count(self._contract.requirements)):
             self._add(requirement)
         for reference, target in self._contract.references:
             self._add_relationship(reference, target)
-        for file in self._contract.sql:
-            self._quality += _file_rules(file, self._contract.task)
+        for script in self._contract.sql:
+            description = f"{Path(script.file).name} finds nothing"
+            for statement in script.statements:
+                query = f"SELECT count(*) FROM (\n{statement.text}\n) AS violations"
+                self._quality.append({"type": "sql", "description": description, "query": query, "mustBe": 0})
         return _without_empty_values(
-            {
-                "logicalType": "object",
-                "physicalType": self._table.kind,
-                "description": self._table.comment,
-                "properties": list(self._properties.values()),
-                "relationships": self._relationships,
-                "quality": self._quality,
-            }
+            logicalType="object",
+            physicalType=self._table.kind,
+            description=self._table.comment,
+            properties=list(self._properties.values()),
+            relationships=self._relationships,
+            quality=self._quality,
         )
 
     def _property(self, column: TableColumn) -> Json:
@@ -253,13 +244,11 @@ class _ObjectWriter:
             prop["required"] = True
         return prop
 
-    def _keys(self, kind: str) -> list[tuple[str, ...]]:
-        return [constraint.columns for constraint in self._table.constraints.values() if constraint.kind == kind]
-
     def _primary_key(self) -> tuple[str, ...]:
         """The table's own, else the key that rows are merged on."""
-        if declared := self._keys("primary key"):
-            return declared[0]
+        for constraint in self._table.constraints.values():
+            if constraint.kind == "primary key":
+                return constraint.columns
         task = self._contract.task
         merged_on = self._table.constraints.get(task.constraint)
         if merged_on is None:
@@ -273,14 +262,12 @@ class _ObjectWriter:
         is_unique = requirement.is_absolute and requirement.measure == "duplicateValues"
         if is_unique and {column.name for column in columns} == set(self._key):
             return
+        prop = self._properties[columns[0].name] if len(columns) == 1 else None
         if is_unique and len(columns) > 1:
             self._add_composite_key(requirement, columns)
-            return
-        if len(columns) != 1:
+        elif prop is None:
             self._add_rule(self._quality, requirement, columns)
-            return
-        prop = self._properties[columns[0].name]
-        if requirement.measure in LIMITS:
+        elif requirement.measure in LIMITS:
             prop.setdefault("logicalTypeOptions", {})[requirement.measure] = requirement.argument
         elif requirement.is_absolute and requirement.measure == "nullValues":
             prop["required"] = True
@@ -304,10 +291,7 @@ class _ObjectWriter:
             listed.append(relationship)
 
     def _add_composite_key(self, requirement: Requirement, columns: list[TableColumn]) -> None:
-        """State a key of several columns.
-
-        datacontract-cli keeps one result for each metric of a table, so any further key is stated in SQL.
-        """
+        """State a key of several columns. datacontract-cli keeps one result a metric, so a further key goes in SQL."""
         names = {column.name for column in columns}
         if names in self._composite_keys:
             return
@@ -362,16 +346,3 @@ def _as_stored(column: TableColumn, written: list[Any]) -> list[Any]:
     if column.is_array or column.kind is JSON:
         return possible
     return [as_json_value(key) for key in comparable_written(column, possible)]
-
-
-def has_only_queries(file: SqlFile, task: Task) -> bool:
-    """Return whether a file of checks can be stated in ODCS, where a rule is one query with no statement before it."""
-    return all(map(is_query, read_task_script(file, task.id).statements))
-
-
-def _file_rules(file: SqlFile, task: Task) -> list[Json]:
-    rules = []
-    for statement in read_task_script(file, task.id).statements:
-        query = f"SELECT count(*) FROM (\n{statement.text}\n) AS violations"
-        rules.append({"type": "sql", "description": f"{file.path.name} finds nothing", "query": query, "mustBe": 0})
-    return rules

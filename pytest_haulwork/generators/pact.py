@@ -1,7 +1,7 @@
 """The work of `haulwork pact`: files with which an API's own team can check what the tasks need of it."""
 
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from decimal import Decimal
 from itertools import takewhile
 from typing import Any
@@ -20,15 +20,14 @@ from pytest_haulwork.definitions.analysis.feeds import Shape, deletion_feeds, fe
 from pytest_haulwork.definitions.expressions.reads import ANY_KEY, Steps, keys_of
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
-from pytest_haulwork.definitions.testfiles.testfile import Scenario
+from pytest_haulwork.generators.trials import LeftOut, require_definition, start_alone
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.decoding.content import Records
 from pytest_haulwork.http.messages import Reply, Request, encoded
 from pytest_haulwork.scenarios.recordings.record import replayed_base
 from pytest_haulwork.scenarios.recordings.redaction import HiddenInRecording
 from pytest_haulwork.scenarios.recordings.scrubbing import RecordedEnvironment, Scrubber, request_pattern
-from pytest_haulwork.scenarios.runner import definition_of, start_scenario
-from pytest_haulwork.scenarios.sandbox import Sandbox
+from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.session import Session
 
 Json = dict[str, Any]
@@ -63,16 +62,13 @@ class PactExport(Struct):
     faults: list[Finding] = []
 
 
-class _NoReplies(Exception):
-    """A task has no replies to make a pact from. The text says why."""
-
-
 class _Answers(Observer):
     """Keeps each restapi action's first successful request, its successful replies and its params."""
 
     def __init__(self) -> None:
         self.requests: dict[int, Request] = {}  # by the action's number
-        self.replies: dict[int, list[Reply]] = {}
+        self.statuses: dict[int, int] = {}
+        self.bodies: dict[int, list[Any]] = {}  # of the replies that are JSON
         self.repeats: list[Repeat] = []
 
     def queried(self, context: ActionContext, fetch: RestApi, repeats: list[Repeat]) -> list[Repeat]:
@@ -83,7 +79,11 @@ class _Answers(Observer):
         reply = exchange.reply
         if isinstance(reply, Reply) and reply.ok and not (reply.is_made_up or exchange.request.is_login):
             self.requests.setdefault(fetch.number, exchange.request)
-            self.replies.setdefault(fetch.number, []).append(reply)
+            self.statuses.setdefault(fetch.number, reply.status)
+            bodies = self.bodies.setdefault(fetch.number, [])
+            with suppress(jsontext.NotJson):
+                if not isinstance(reply.content, Records):
+                    bodies.append(reply.json)
 
 
 def export_pacts(session: Session, tasks: list[TaskFiles]) -> PactExport:
@@ -92,57 +92,48 @@ def export_pacts(session: Session, tasks: list[TaskFiles]) -> PactExport:
     pacts: dict[tuple[str, str], Pact] = {}
     for files in tasks:
         try:
-            context, answers = _run_requests(session, files)
-        except _NoReplies as reason:
+            run, answers = _run_requests(session, files)
+        except LeftOut as reason:
             export.notes.append(f"left out {files.task.id}: {reason}")
         except Fault as fault:
             export.faults += fault.findings
         else:
-            for fetch, interaction in _interactions(context, answers, export.notes):
+            for fetch, interaction in _interactions(run, answers, export.notes):
                 key = (files.task.route, fetch.request.api)
                 pacts.setdefault(key, Pact(*key)).interactions.append(interaction)
     export.pacts += pacts.values()
     return export
 
 
-def _scenario_of(files: TaskFiles) -> Scenario:
-    return files.tests.recorded or files.tests.usual
-
-
-def _run_requests(session: Session, files: TaskFiles) -> tuple[ActionContext, _Answers]:
-    """Run a task offline as far as its last request. Raises Fault if it fails."""
-    definition = definition_of(session, files)
-    if definition.errors:
-        raise Fault.of(definition.errors)
-    if definition.status != "passed":
-        raise _NoReplies(definition.reason)
+def _run_requests(session: Session, files: TaskFiles) -> tuple[ScenarioRun, _Answers]:
+    """Run a task's recording or usual scenario as far as its last request. Raises Fault if it fails."""
+    require_definition(session, files)
     if not files.task.fetches:
-        raise _NoReplies("it has no restapi action")
-    scenario = _scenario_of(files)
+        raise LeftOut("it has no restapi action")
+    scenario = files.tests.recorded or files.tests.usual
     if scenario.has_made_up_replies:
-        raise _NoReplies("its replies are made up; record it with --haulwork-record, or write a scenario")
+        raise LeftOut("its replies are made up; record it with --haulwork-record, or write a scenario")
     answers = _Answers()
-    with closing(Sandbox(session, files.project)) as sandbox:
-        run = start_scenario(sandbox, files, scenario, observers=[answers])
+    with start_alone(session, files, scenario, answers) as run:
         blocker = blocker_among(run.run_actions(files.task.fetches[-1].number))
     if blocker:
         blocker.mask(run.context.secrets)
         raise Fault.of(blocker.errors or [Finding(files.task.where, f"{blocker.name} is skipped: {blocker.reason}")])
-    return run.context, answers
+    return run, answers
 
 
-def _interactions(context: ActionContext, answers: _Answers, notes: list[str]) -> Iterator[tuple[RestApi, Json]]:
+def _interactions(run: ScenarioRun, answers: _Answers, notes: list[str]) -> Iterator[tuple[RestApi, Json]]:
+    context = run.context
     task = context.task
-    bodies = {number: _json_bodies(replies) for number, replies in answers.replies.items()}
     repeats = [*answers.repeats, *(repeat for fetch in task.fetches for repeat in fetch.repeats)]
     params = [repeat.params for repeat in repeats]
     hidden = HiddenInRecording(context.files.tests.redacted, (), task)  # `live.keep` is for the project's own files
-    hidden.learn([*bodies.values(), params])
+    hidden.learn([*answers.bodies.values(), params])
     environment = RecordedEnvironment(context, (), follows_urls=False)
     scrubber = Scrubber(context.secrets, environment, hidden, ())
     for of_repeat in params:
         scrubber.scrub_params(of_repeat)
-    expectation = read_expectation(task, _scenario_of(context.files))
+    expectation = read_expectation(task, run.scenario)
     for fetch in task.fetches:
         name = f"{task.id} {fetch.name}"
         if fetch.number not in answers.requests:
@@ -154,20 +145,11 @@ def _interactions(context: ActionContext, answers: _Answers, notes: list[str]) -
         credentials = ["the credentials of `auth`"] if request.unsigned else []
         if secret_parts := [*credentials, *pattern.get("hidden", ())]:
             notes.append(f"{name}: the verifier must add what is secret: {listing(secret_parts)}")
-        body = pact_body(bodies[fetch.number], read_fields(context.files, fetch, expectation))
+        body = _BodyWriter(run.files, fetch, expectation).body(answers.bodies[fetch.number])
         if not body:
             notes.append(f"{name}: only the status is checked, as its replies are not JSON of one shape")
-        response = {"status": answers.replies[fetch.number][0].status, **body}
+        response = {"status": answers.statuses[fetch.number], **body}
         yield fetch, {"description": name, "request": _request(pattern, base), "response": response}
-
-
-def _json_bodies(replies: list[Reply]) -> list[Any]:
-    bodies = []
-    for reply in replies:
-        with suppress(jsontext.NotJson):
-            if not isinstance(reply.content, Records):
-                bodies.append(reply.json)
-    return bodies
 
 
 def _request(pattern: Json, base: str) -> Json:
@@ -185,69 +167,60 @@ def _request(pattern: Json, base: str) -> Json:
     return request
 
 
-class ReadFields(Struct, frozen=True):
-    """The fields of a reply that a task needs, with those that lead to them."""
+class _BodyWriter:
+    """Builds the body of a Pact reply: the fields that a task reads and that are always there, matched by type."""
 
-    needed: set[Keys]
-    paging: set[Keys]  # these may be null on a last page
-    records: Keys | None
+    def __init__(self, files: TaskFiles, fetch: RestApi, expectation: Expectation) -> None:
+        optional = files.tests.contract.optional_columns
+        feeds = feeds_of(files.task, fetch, Shape())
+        for load in files.task.loads_of(fetch):
+            feeds += [feed for of_row in deletion_feeds(fetch, load, Shape()) for feed in of_row]
+            optional |= expectation.sparse_columns(load)
+        feeds = [feed for feed in feeds if not (feed.read.optional or (feed.column and feed.column.name in optional))]
+        paging = [read for reads in paging_reads(fetch).values() for read in reads if not read.optional]
+        self._paging = {_keys(read.steps) for read in paging}  # these may be null on a last page
+        fields = self._paging | {_keys(feed.steps) for feed in feeds}
+        self._needed = {keys[:length] for keys in fields for length in range(1, len(keys) + 1)}
+        record = record_steps(fetch, Shape())
+        self._records = None if record is None else _keys(record)
+        self._rules: Json = {}
 
+    def body(self, replies: list[Any]) -> Json:
+        """Return a Pact reply's `body` and `matchingRules`, which all these replies meet."""
+        body = self._example_of(replies, (), "$")
+        return {} if body is UNSET else {"body": body, "matchingRules": {"body": dict(sorted(self._rules.items()))}}
 
-def read_fields(files: TaskFiles, fetch: RestApi, expectation: Expectation) -> ReadFields:
-    """Return what the task reads of an action's replies, without the fields that may be absent."""
-    task = files.task
-    optional = files.tests.contract.optional_columns
-    feeds = feeds_of(task, fetch, Shape())
-    for load in task.loads_of(fetch):
-        feeds += [feed for of_row in deletion_feeds(fetch, load, Shape()) for feed in of_row]
-        optional |= expectation.sparse_columns(load)
-    feeds = [feed for feed in feeds if not (feed.read.optional or (feed.column and feed.column.name in optional))]
-    paging = {_keys(read.steps) for reads in paging_reads(fetch).values() for read in reads if not read.optional}
-    fields = paging | {_keys(feed.steps) for feed in feeds}
-    needed = {keys[:length] for keys in fields for length in range(1, len(keys) + 1)}
-    record = record_steps(fetch, Shape())
-    return ReadFields(needed, paging, None if record is None else _keys(record))
-
-
-def _keys(steps: Steps) -> Keys:
-    """Return the keys up to the first that Pact cannot name: any key of a map, or one with a quote."""
-    return tuple(takewhile(lambda key: key != ANY_KEY and "'" not in key, keys_of(steps)))
-
-
-def pact_body(replies: list[Any], fields: ReadFields) -> Json:
-    """Return a Pact reply's `body` and `matchingRules`, which all these replies meet."""
-    rules: Json = {}
-
-    def example_of(values: list[Any], keys: Keys, path: str) -> Any:
+    def _example_of(self, values: list[Any], keys: Keys, path: str) -> Any:
         """Return an example of the values, and add its rule. Return UNSET where they have no one type."""
         filled = [value for value in values if value is not None]
-        may_be_null = len(filled) < len(values) or keys in fields.paging
         matchers: list[Json] = [{"match": "type"}]
         example: Any
         if filled and all(isinstance(value, dict) for value in values):
-            example = members_of(values, keys, path)
+            example = self._members_of(values, keys, path)
         elif filled and all(isinstance(value, list) for value in values):
-            item = example_of([item for value in values for item in value], keys, f"{path}[*]")
+            item = self._example_of([item for value in values for item in value], keys, f"{path}[*]")
             example = [] if item is UNSET else [item]
-            if keys == fields.records and example and values[0]:  # else an empty list would pass
+            if keys == self._records and example and values[0]:  # else an empty list would pass
                 matchers = [{"match": "type", "min": 1}]
         else:
             examples = [_EXAMPLES.get(type(value), UNSET) for value in filled]
             if len(set(map(type, examples))) != 1 or examples[0] is UNSET:
                 return UNSET
             example = examples[0]
-            if may_be_null:
+            if len(filled) < len(values) or keys in self._paging:
                 matchers.append({"match": "null"})
-        rules[path] = {"combine": "OR" if len(matchers) > 1 else "AND", "matchers": matchers}
+        self._rules[path] = {"combine": "OR" if len(matchers) > 1 else "AND", "matchers": matchers}
         return example
 
-    def members_of(objects: list[Json], keys: Keys, path: str) -> Json:
+    def _members_of(self, objects: list[Json], keys: Keys, path: str) -> Json:
         members = {}
         for key in objects[0]:
-            if (*keys, key) in fields.needed and all(key in one for one in objects):
+            if (*keys, key) in self._needed and all(key in one for one in objects):
                 step = f".{key}" if key.isascii() and key.isidentifier() else f"['{key}']"
-                members[key] = example_of([one[key] for one in objects], (*keys, key), path + step)
+                members[key] = self._example_of([one[key] for one in objects], (*keys, key), path + step)
         return {key: example for key, example in members.items() if example is not UNSET}
 
-    body = example_of(replies, (), "$")
-    return {} if body is UNSET else {"body": body, "matchingRules": {"body": dict(sorted(rules.items()))}}
+
+def _keys(steps: Steps) -> Keys:
+    """Return the keys up to the first that Pact cannot name: any key of a map, or one with a quote."""
+    return tuple(takewhile(lambda key: key != ANY_KEY and "'" not in key, keys_of(steps)))

@@ -98,6 +98,7 @@ class Session:
         self.postgres = Postgres(options.db, options.sql_timeout)
         self.folders = ScratchFolders()
         self.selected = Selection()  # known once the first item starts
+        self.transport: Transport | None = None  # if set, it stands between the tasks and the real APIs
         self._results: dict[Hashable, Any] = {}
         self._projects: dict[Path, Project] = {}
         self._last_rows: tuple[Path | None, Sequence[dict[str, Any]]] = None, []
@@ -163,7 +164,7 @@ class Session:
         """Return the transport to real APIs, whose connections all tasks share."""
         from pytest_haulwork.http.network import Network
 
-        return self.once("network", Network)
+        return self.transport or self.once("network", Network)
 
     @cached_property
     def contracts(self) -> "Contracts":

@@ -436,7 +436,8 @@ def test_from_a_document(folder, parameter, beside, paging):
 
 def test_a_document_that_does_not_show_how_to_page(folder):
     folder.project.write(files={"/api.yaml": document([{"name": "cursor"}])})
-    folder.new(*FROM_DOCUMENT, says=["the paging could not be worked out", "`cursor`"])
+    output = folder.new(*FROM_DOCUMENT, says=["the paging could not be worked out", "`cursor`"])
+    assert output.lower().count("add `pagination`") == 1
 
 
 def test_what_an_operation_requires_is_supplied(folder):

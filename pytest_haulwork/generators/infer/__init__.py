@@ -1,1 +1,1 @@
-"""The work of `haulwork infer`: `inference.py` proposes columns, and `writing.py` adds them to a task."""
+"""The work of `haulwork infer`, which starts in `inference.py`."""

@@ -25,9 +25,7 @@ from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_pa
 from pytest_haulwork.definitions.expressions.reads import PAIRS, Steps
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi
-from pytest_haulwork.generators.infer.trials import collect_replies
 from pytest_haulwork.http.messages import Reply
-from pytest_haulwork.scenarios.session import Session
 
 Samples = dict[str, list[Any]]  # each scenario's replies
 
@@ -49,7 +47,6 @@ class RowLevel(Struct, frozen=True):
     is_single: bool = False  # a reply, or a parent, holds one
 
     def rows_of(self, scenario: str) -> list[Any]:
-        """Return all rows of one scenario."""
         return [row for rows in self.lists[scenario] for row in rows]
 
     @property
@@ -59,7 +56,6 @@ class RowLevel(Struct, frozen=True):
 
     @property
     def rows(self) -> list[Any]:
-        """All rows of all scenarios."""
         return [row for scenario in self.lists for row in self.rows_of(scenario)]
 
 
@@ -77,27 +73,13 @@ class Evidence(Struct, frozen=True):
         return {"data": self.records, "extract": self.children}.get(origin, RowLevel())
 
 
-def sampled_replies(session: Session, files: TaskFiles, fetch: RestApi) -> Samples:
-    """Return the replies that an action gets in the recording, and in each written scenario that expects no failure."""
-    recorded = [files.tests.recorded] if files.tests.recorded else []
-    written = [scenario for scenario in files.tests.written if not scenario.failing_action]
-    samples = {}
-    for scenario in (*recorded, *written):
-        samples[scenario.name] = values_of(collect_replies(session, files, scenario, fetch).replies)
-    return samples
-
-
-def values_of(replies: list[Reply]) -> list[Any]:
-    """Return each reply's value, with the cells of CSV as the numbers and booleans that they spell."""
-    values = []
-    for reply in replies:
-        with suppress(ValueError):
-            values.append(_with_typed_cells(reply.json) if reply.content.format == "csv" else reply.json)
-    return values
-
-
-def from_samples(samples: Samples, files: TaskFiles, fetch: RestApi, load: JsonLoad | None) -> Evidence:
-    """Return the evidence that sample replies give."""
+def from_samples(replies: dict[str, list[Reply]], files: TaskFiles, fetch: RestApi, load: JsonLoad | None) -> Evidence:
+    """Return the evidence that the replies of some scenarios give."""
+    samples: Samples = {scenario: [] for scenario in replies}
+    for scenario, values in samples.items():
+        for reply in replies[scenario]:
+            with suppress(ValueError):
+                values.append(_with_typed_cells(reply.json) if reply.content.format == "csv" else reply.json)
     records = _sampled_level(samples, fetch.records_path)
     children = RowLevel()
     if load and load.extract:

@@ -6,7 +6,6 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from pytest_haulwork import HaulworkError
-from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.contracts.schemas.definitioncheck import check_contracts
 from pytest_haulwork.contracts.schemas.documents import Documents
 from pytest_haulwork.contracts.schemas.fields import RecordField
@@ -21,12 +20,10 @@ from pytest_haulwork.definitions.expressions.reads import Read, missing_from
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.yamledit import NotEditable, with_items
 from pytest_haulwork.generators.infer import spelling
-from pytest_haulwork.generators.infer.evidence import Evidence, from_samples, from_schema, sampled_replies
+from pytest_haulwork.generators.infer.evidence import Evidence, from_samples, from_schema
 from pytest_haulwork.generators.infer.proposal import LoadProposal, ProposedColumn, tells_apart
-from pytest_haulwork.generators.infer.trials import Edits, findings_in, reopen_task, try_task
+from pytest_haulwork.generators.trials import Edits, collect_replies, reopen_task, start_alone, try_task
 from pytest_haulwork.scenarios.checking import check_definition
-from pytest_haulwork.scenarios.runner import start_scenario
-from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 
 _PASTE = "run `haulwork infer` without --write, and paste what you need"
@@ -35,31 +32,26 @@ _PASTE = "run `haulwork infer` without --write, and paste what you need"
 def propose_loads(session: Session, tasks: list[TaskFiles]) -> Iterator[tuple[TaskFiles, list[LoadProposal]]]:
     """Yield each task with its proposals. An OpenAPI document may be fetched, but no data.
 
-    Raises HaulworkError for a task whose files cannot be read, or of whose records nothing is known.
+    Raises HaulworkError for a task whose files cannot be read, or of whose records nothing is known. Other faults
+    pass, since a task that needs its columns inferred is seldom complete.
     """
     online = Contracts(Documents(session.network))
     for files in tasks:
-        _require_readable(session, files)
+        errors = check_definition(session, files).errors
+        has_bad_path = any(finding.code == "bad-jmespath" for finding in errors)
+        if has_bad_path or not all(checked.whole for checked in files.checked):
+            raise HaulworkError("\n".join(["correct these first:", *map(str, errors)]))
         proposals = list(_proposals(session, online, files))
         if not proposals:
             raise HaulworkError(_why_nothing_is_known(online, files))
         yield files, proposals
 
 
-def _require_readable(session: Session, files: TaskFiles) -> None:
-    """Raise unless the task's files can be read.
-
-    Other faults pass, since a task that needs its columns inferred is seldom complete.
-    """
-    errors = check_definition(session, files).errors
-    has_bad_path = any(finding.code == "bad-jmespath" for finding in errors)
-    if has_bad_path or not all(checked.whole for checked in files.checked):
-        raise HaulworkError("\n".join(["correct these first:", *map(str, errors)]))
-
-
 def _proposals(session: Session, online: Contracts, files: TaskFiles) -> Iterator[LoadProposal]:
+    scenarios = [files.tests.recorded] if files.tests.recorded else []
+    scenarios += [scenario for scenario in files.tests.written if not scenario.failing_action]
     for fetch in files.task.fetches:
-        samples = sampled_replies(session, files, fetch)
+        samples = {scenario.name: collect_replies(session, files, scenario, fetch).replies for scenario in scenarios}
         for load in tuple(files.task.loads_of(fetch)) or (None,):
             sampled = from_samples(samples, files, fetch, load)
             described = (from_schema(source, files, fetch, load, sampled) for source in (session.contracts, online))
@@ -131,45 +123,45 @@ def _key_conflicts(load: JsonLoad, evidence: Evidence) -> Iterator[Finding]:
 def write_additions(session: Session, files: TaskFiles, proposals: list[LoadProposal]) -> list[str]:
     """Add the proposed columns to the task, and return the lines that say what was added and what was not.
 
-    The task's own tests judge each attempt, and a column that they blame is left out of the next.
+    What is there is never changed. The task's own tests judge each attempt, and a column that they blame is left out
+    of the next.
     """
     writer = _Additions(session, files, proposals)
-    before = _outcomes(session, files)
+    before = _findings_by_scenario(session, files)
     while True:
         with closing(Edits()) as edits:
             lines = writer.write(edits)
-            findings = _new_findings(session, files, before) if edits.paths else []
+            findings = list(_new_findings(session, files, before)) if edits.paths else []
             if writer.leave_out_blamed(findings):
                 continue
             if errors := [finding for _, finding in findings if not finding.warning]:
                 message = "the additions would make a test fail, so nothing was added"
                 raise Fault.of([Finding(files.task.where, message, _PASTE), *errors])
             edits.keep()
-            return [*writer.left_out_lines(), *lines]
+            return [*(f"not added: `{name}`, since {reason}" for name, reason in writer.left_out.items()), *lines]
 
 
-def _outcomes(session: Session, files: TaskFiles) -> dict[str, list[Outcome]]:
+def _findings_by_scenario(session: Session, files: TaskFiles) -> dict[str, list[Finding]]:
     """Try the task, and those that depend on it, since a new column changes what their `SELECT *` gives."""
-    outcomes = try_task(session, files)
     project = files.project
+    outcomes = try_task(session, files)
     for other in project.active_task_ids:
         if other != files.task.id and files.task.id in project.with_dependencies([other]):
-            for name, steps in try_task(session, project.files(other)).items():
-                outcomes[f"{other}::{name}"] = steps
-    return outcomes
-
-
-def _new_findings(session: Session, files: TaskFiles, before: dict[str, list[Outcome]]) -> list[tuple[str, Finding]]:
-    """What the scenarios that passed before have come to say, each finding with its scenario."""
-    with reopen_task(session, files.project.routes, files.task.id) as (fresh, edited):
-        after = _outcomes(fresh, edited)
-    findings = []
-    for name, outcomes in before.items():
-        if any(outcome.errors for outcome in outcomes):
-            continue
-        said = {finding.message for finding in findings_in(outcomes)}
-        findings += [(name, finding) for finding in findings_in(after.get(name, [])) if finding.message not in said]
+            outcomes |= {f"{other}::{name}": steps for name, steps in try_task(session, project.files(other)).items()}
+    findings: dict[str, list[Finding]] = {}
+    for name, steps in outcomes.items():
+        findings[name] = [finding for step in steps for finding in (*step.errors, *step.warnings)]
     return findings
+
+
+def _new_findings(session: Session, files: TaskFiles, old: dict[str, list[Finding]]) -> Iterator[tuple[str, Finding]]:
+    """Yield what the scenarios that passed before have come to say, each finding with its scenario."""
+    with reopen_task(session, files.project.routes, files.task.id) as (fresh, edited):
+        new = _findings_by_scenario(fresh, edited)
+    for name, findings in old.items():
+        if all(finding.warning for finding in findings):
+            said = {finding.message for finding in findings}
+            yield from ((name, finding) for finding in new.get(name, []) if finding.message not in said)
 
 
 class _Additions:
@@ -177,26 +169,24 @@ class _Additions:
 
     def __init__(self, session: Session, files: TaskFiles, proposals: list[LoadProposal]) -> None:
         self._files = files
-        self._in_table = _columns_in_table(session, files)
-        self._left_out: dict[str, str] = {}  # each column's reason
+        with start_alone(session, files, files.tests.synthetic) as run:  # None where the table is made from `cols`
+            self._in_table = set(run.store.table().columns()) if run.store.knows_table else None
+        self.left_out: dict[str, str] = {}  # each column's reason
         self._added: dict[str, ProposedColumn] = {}
         self._proposals = [proposal for proposal in proposals if proposal.load]
         if not files.task.loads:
             self._proposals = [_sole_proposal(files, proposals, self._in_table)]
 
-    def left_out_lines(self) -> list[str]:
-        return [f"not added: `{name}`, since {reason}" for name, reason in self._left_out.items()]
-
     def leave_out_blamed(self, findings: list[tuple[str, Finding]]) -> bool:
         """Rule out each new column that a finding names and the task can do without. Return whether there was one."""
         keys = {name for proposal in self._proposals for name in proposal.key}
-        known = len(self._left_out)
+        known = len(self.left_out)
         for scenario, finding in findings:
             for name in re.findall(r'[`"](\w+)[`"]', finding.message):
                 if name in self._added and name not in keys:
-                    self._left_out.setdefault(name, f"`{scenario}` would then say: {finding.message}")
+                    self.left_out.setdefault(name, f"`{scenario}` would then say: {finding.message}")
                     break
-        return len(self._left_out) > known
+        return len(self.left_out) > known
 
     def write(self, edits: Edits) -> list[str]:
         definition = Path(self._files.task.source.file)
@@ -216,9 +206,8 @@ class _Additions:
                 lines += spelling.absence_remarks(proposal, columns)
             else:
                 proposal.keep_only(columns)
-                text = _with_added_items(
-                    text, proposal, ("actions",), [spelling.json_action(proposal)], proposal.fetch.number
-                )
+                action = spelling.json_action(proposal)
+                text = _with_added_items(text, proposal, ("actions",), [action], proposal.fetch.number)
                 statement = spelling.create_table(proposal)
                 lines += spelling.remarks(proposal)
         if not self._added:
@@ -236,10 +225,10 @@ class _Additions:
     def _columns_to_add(self, proposal: LoadProposal) -> list[ProposedColumn]:
         columns = []
         for column in proposal.columns:
-            if column.name in self._left_out or (proposal.load and not column.is_new):
+            if column.name in self.left_out or (proposal.load and not column.is_new):
                 continue
             if reason := self._objection(proposal, column):
-                self._left_out[column.name] = reason
+                self.left_out[column.name] = reason
             else:
                 columns.append(column)
         self._added |= {column.name: column for column in columns}
@@ -259,19 +248,9 @@ class _Additions:
         level = proposal.evidence.level(column.origin)
         for scenario in level.lists:
             if missing_from([Read(column.field.keys)], level.rows_of(scenario)):
-                return (
-                    f"the scenario `{scenario}` lacks `{column.data}`: add it there, or list it in `contract.optional`"
-                )
+                remedy = "add it there, or list it in `contract.optional`"
+                return f"the scenario `{scenario}` lacks `{column.data}`: {remedy}"
         return None
-
-
-def _columns_in_table(session: Session, files: TaskFiles) -> set[str] | None:
-    """Return the names of the table's columns, or None where the table is made from `cols`."""
-    with (
-        closing(Sandbox(session, files.project)) as sandbox,
-        closing(start_scenario(sandbox, files, files.tests.synthetic)) as run,
-    ):
-        return set(run.store.table().columns()) if run.store.knows_table else None
 
 
 def _sole_proposal(files: TaskFiles, proposals: list[LoadProposal], in_table: set[str] | None) -> LoadProposal:

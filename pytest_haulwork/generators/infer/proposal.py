@@ -1,7 +1,8 @@
 """The columns and the key that suit what is known of the records."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from msgspec import Struct
@@ -48,7 +49,6 @@ class ProposedColumn(Struct, frozen=True):
 
     @property
     def sql_type(self) -> str:
-        """The column's type in the table's DDL."""
         return "timestamptz" if self == _LOADED_AT else column_type(self.type).sql
 
 
@@ -64,7 +64,8 @@ class LoadProposal:
         self.load = load
         self.evidence = evidence
         self._present = load.columns if load else ()
-        self.columns = [_as_proposed(column) for column in self._present if self._keeps_as_written(column)]
+        kept = filter(self._keeps_as_written, self._present)
+        self.columns = [ProposedColumn(one.name, one.origin, one.data, one.type.name, _format_of(one)) for one in kept]
         for origin in ("extract", "data"):
             for field in _flatten(evidence.level(origin).fields):
                 if not (origin == "data" and self._holds_children(field)):
@@ -106,9 +107,12 @@ class LoadProposal:
 
     @property
     def possible_keys(self) -> list[RecordField]:
-        """The fields that do not repeat in the samples."""
+        """The fields that do not repeat in the samples, if those are large enough to show a repeat."""
         level = self.evidence.children if self.evidence.children.fields else self.evidence.records
-        return possible_keys(level, [level.rows_of(scenario) for scenario in level.lists])
+        lists = [level.rows_of(scenario) for scenario in level.lists]
+        if not any(len(_distinct(rows)) > 1 for rows in lists):
+            return []
+        return [field for field in _candidates(level) if tells_apart([field.path], lists)]
 
     @property
     def lists(self) -> list[RecordField]:
@@ -133,7 +137,7 @@ class LoadProposal:
     def _holds_children(self, field: RecordField) -> bool:
         extract = self.load.extract if self.load else None
         reads = json_path(extract).reads_into_maps if extract else ()
-        return any(_overlap(_before_pairs(read.steps), field.keys) for read in reads)
+        return any(_overlap(tuple(takewhile(lambda step: step != PAIRS, read.steps)), field.keys) for read in reads)
 
     def _add(self, origin: str, field: RecordField) -> None:
         readers = [column for column in self._present if column.origin == origin]
@@ -161,7 +165,7 @@ class LoadProposal:
             return records
         assert self.load
         nouns = [str(step) for steps in _reads(self.load.extract) for step in steps]
-        own = key_field(children, children.each_list, [self.task.table, *nouns], None)
+        own = _key_field(children, children.each_list, [self.task.table, *nouns], None)
         has_one_parent = self.evidence.records.is_single and not self.fetch.repeated
         if own is None or not (records or has_one_parent):
             return []
@@ -171,13 +175,13 @@ class LoadProposal:
         records = self.evidence.records
         nouns = [self.task.table, *_last_noun(self.fetch.request.path.value), *_last_noun(self.fetch.records_path)]
         whole_runs = [records.rows_of(scenario) for scenario in records.lists]
-        if field := key_field(records, whole_runs, nouns, self.evidence.item_name):
+        if field := _key_field(records, whole_runs, nouns, self.evidence.item_name):
             return self._names_of("data", field)
         if not self.fetch.repeated:
             return []
         if records.is_single:
             return self._params()
-        field = key_field(records, records.each_list, nouns, self.evidence.item_name)
+        field = _key_field(records, records.each_list, nouns, self.evidence.item_name)
         params = self._params()  # also without a key, since any key will need them
         return [*params, *self._names_of("data", field)] if field else []
 
@@ -207,8 +211,7 @@ def _last_noun(path: str | None) -> list[str]:
 def _flatten(fields: tuple[RecordField, ...]) -> Iterator[RecordField]:
     """Yield the fields that get a column.
 
-    A small object gets one for each of its fields. A wide or recursive one gets a single column, and one for its
-    id.
+    A small object gets one for each of its fields. A wide or recursive one gets a single column, and one for its id.
     """
     for field in fields:
         if not field.fields or len(field.keys) > _DEEPEST_FLATTENED:
@@ -221,10 +224,6 @@ def _flatten(fields: tuple[RecordField, ...]) -> Iterator[RecordField]:
             continue
         yield from (own for own in field.fields if own.word == "id" and own.is_scalar)
         yield field
-
-
-def _as_proposed(column: Column) -> ProposedColumn:
-    return ProposedColumn(column.name, column.origin, column.data, column.type.name, _format_of(column))
 
 
 def _format_of(column: Column) -> str | None:
@@ -243,26 +242,22 @@ def _only_read(column: Column) -> Steps | None:
     return read.steps if read.is_result and not (read.optional or read.in_list) else None
 
 
-def _before_pairs(steps: Steps) -> Steps:
-    return steps[: steps.index(PAIRS)] if PAIRS in steps else steps
-
-
 def _overlap(one: Steps, other: Steps) -> bool:
     return one[: len(other)] == other[: len(one)]
 
 
-def key_field(
-    level: RowLevel, lists: list[list[Any]], nouns: Iterable[str], item_name: str | None
-) -> RecordField | None:
+def _key_field(level: RowLevel, lists: list[list[Any]], nouns: list[str], item_name: str | None) -> RecordField | None:
     """Return the field that is named like a key and tells apart the rows of each of `lists`.
 
-    `nouns` are what the rows may be called.
+    A wrong key loses rows in silence, so it needs both. `nouns` are what the rows may be called.
     """
     if level.fields and level.fields[0].keys == (0,):  # of a map's entry
         return level.fields[0]
     by_name = {field.word: field for field in reversed(_candidates(level))}
-    named_for_rows = [f"{singular}_id" for noun in nouns for singular in _singulars(snake_case(noun))]
-    names = [*_SURE_NAMES, *named_for_rows]
+    names = list(_SURE_NAMES)
+    for noun in map(snake_case, nouns):
+        singulars = (noun, noun.removesuffix("s"), noun.removesuffix("es"), f"{noun.removesuffix('ies')}y")
+        names += [f"{singular}_id" for singular in singulars]
     if item_name:
         names.append(snake_case(item_name))
     names += _REGISTERED_NAMES
@@ -271,13 +266,6 @@ def key_field(
         names += [*_own_id(level, most_rows), *_LIKELY_NAMES]
     candidates = (by_name[name] for name in names if name in by_name)
     return next((field for field in candidates if tells_apart([field.path], lists)), None)
-
-
-def possible_keys(level: RowLevel, lists: list[list[Any]]) -> list[RecordField]:
-    """Return the fields that do not repeat in the samples, if those are large enough to show a repeat."""
-    if not any(len(_distinct(rows)) > 1 for rows in lists):
-        return []
-    return [field for field in _candidates(level) if tells_apart([field.path], lists)]
 
 
 def tells_apart(paths: list[str], lists: list[list[Any]]) -> bool:
@@ -313,7 +301,3 @@ def _candidates(level: RowLevel) -> list[RecordField]:
 
 def _distinct(rows: list[Any]) -> list[Any]:
     return list({jsontext.frozen(row): row for row in rows}.values())
-
-
-def _singulars(noun: str) -> list[str]:
-    return [noun, noun.removesuffix("s"), noun.removesuffix("es"), f"{noun.removesuffix('ies')}y"]

@@ -43,14 +43,8 @@ def json_action(proposal: LoadProposal, extract: str | None = None) -> str:
 
 def entry(column: ProposedColumn) -> str:
     """Return a column as an entry of `cols`."""
-    parts = {
-        "name": spelled_for_sql(column.name),
-        "from": column.origin,
-        "data": column.data,
-        "type": column.type,
-        "format": column.format,
-    }
-    return mapping(parts)
+    parts = {"name": spelled_for_sql(column.name), "from": column.origin, "data": column.data, "type": column.type}
+    return mapping(parts | {"format": column.format})
 
 
 def mapping(parts: dict[str, Any]) -> str:
@@ -109,7 +103,6 @@ def column_remarks(proposal: LoadProposal) -> Iterator[str]:
 
 
 def newest_remark(proposal: LoadProposal) -> str:
-    """Return the remark that explains the proposed `newest`."""
     return f"With `newest: {proposal.newest}`, an older version of a record never replaces a later one."
 
 

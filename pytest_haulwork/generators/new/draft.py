@@ -21,12 +21,12 @@ from pytest_haulwork.definitions.keys.task import ROUTE_SCALARS
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.restapi import runner_of
 from pytest_haulwork.definitions.schemacheck.validation import check_file
-from pytest_haulwork.definitions.task import DEFINITION_FILE
+from pytest_haulwork.definitions.task import DEFINITION_FILE, TEST_FILE
 from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.definitions.yamledit import yaml_on_one_line
 from pytest_haulwork.definitions.yamlfile import Map
 from pytest_haulwork.generators.infer.spelling import mapping, scalar
-from pytest_haulwork.generators.infer.trials import Edits
+from pytest_haulwork.generators.trials import Edits
 from pytest_haulwork.http.messages import origin_of, split_origin
 
 _RETRIES = 2
@@ -43,8 +43,12 @@ _LEADING_VARIABLE = re.compile(r"%[A-Z_][A-Z0-9_]*%")
 class Draft:
     """A new task as it takes shape: its route, its request, and what the user should be told of it."""
 
-    def __init__(self, project: Project, task_id: str) -> None:
+    def __init__(self, project: Project, task_id: str, edits: Edits) -> None:
+        """Raises HaulworkError where no task of this name can be made."""
+        other_tasks = project.task_ids if project.routes.is_dir() else []
+        _check_name(project, task_id, other_tasks)
         self.project = project
+        self.edits = edits
         self.task_id = task_id
         self.name = TaskId.parse(task_id)
         self.folder = project.folder_of(task_id)
@@ -59,23 +63,14 @@ class Draft:
         self._new_alias: dict[str, Any] | None = None
         self._route_text = ""
         self._route: dict[str, Any] = {}
-        self.runner = "haulwork"
+        self.aliases: dict[str, Map] = {}  # those that the route has already
+        self.is_under_dapu = False  # if so, it may use only the keys that dapu knows
         if self.route_file.exists():
             self._read_route()
-        elif any(TaskId.parse(other).route == self.name.route for other in self._other_tasks()):
-            self.runner = "dapu"  # as for the tasks that are there, which a new `runner` would take from dapu
+        elif any(TaskId.parse(other).route == self.name.route for other in other_tasks):
+            self.is_under_dapu = True  # like the tasks that are there, which a new `runner` would take from dapu
         else:
             self._route_text = "runner: haulwork\n"
-
-    @property
-    def is_under_dapu(self) -> bool:
-        """Whether dapu will run the task, so that it may use only the keys that dapu knows."""
-        return self.runner == "dapu"
-
-    @property
-    def aliases(self) -> dict[str, Map]:
-        """The aliases that the route has already, by name."""
-        return {name: keys for name, keys in self._route.items() if isinstance(keys, Map) and "url" in keys}
 
     @property
     def nouns(self) -> list[str]:
@@ -132,33 +127,27 @@ class Draft:
         name = re.sub(r"[^a-z0-9]+", "_", words).strip("_").upper()
         return name if name[:1].isalpha() else f"API_{name}"
 
-    def write(self, edits: Edits, load: str = "") -> None:
+    def write(self, load: str = "") -> None:
         """Write the task's definition, and any new alias. `load` is the text of the json action."""
         if self._new_alias:
-            edits.write(self.route_file, self._with_alias(self._new_alias))
-        edits.write(self.folder / DEFINITION_FILE, self._definition(load))
-
-    def _other_tasks(self) -> list[str]:
-        return self.project.task_ids if self.project.routes.is_dir() else []
+            self.edits.write(self.route_file, self._with_alias(self._new_alias))
+        lines = ["do: restapi", "api_source:"]
+        for key in filter(self.source.get, _KEY_ORDER):
+            spell = yaml_on_one_line if key == "body" else scalar  # a body keeps its nulls
+            lines.append(f"  {key}: {spell(self.source[key])}")
+        lines.append(f"single_destination: {mapping({'file': f'{self.name.table}.json'})}")
+        items = [f"  - {indent(action, '    ').lstrip()}\n" for action in ("\n".join(lines), load) if action]
+        comment = f"# TODO: {self._todo}\n" if self._todo else ""
+        self.edits.write(self.folder / DEFINITION_FILE, f"{comment}actions:\n" + "\n".join(items))
 
     def _read_route(self) -> None:
         checked = check_file(self.route_file, "route")
         if not checked.whole:
             raise HaulworkError("\n".join(["correct these first:", *map(str, checked.findings)]))
         self._route = checked.content
+        self.aliases = {name: keys for name, keys in self._route.items() if isinstance(keys, Map) and "url" in keys}
         self._route_text = read_bytes(self.route_file).decode()
-        self.runner = runner_of(checked.content)
-
-    def _definition(self, load: str) -> str:
-        lines = ["do: restapi", "api_source:"]
-        for key in filter(self.source.get, _KEY_ORDER):
-            spell = yaml_on_one_line if key == "body" else scalar  # a body keeps its nulls
-            lines.append(f"  {key}: {spell(self.source[key])}")
-        lines.append(f"single_destination: {mapping({'file': f'{self.name.table}.json'})}")
-        actions = ["\n".join(lines), load]
-        items = [f"  - {indent(action, '    ').lstrip()}\n" for action in actions if action]
-        comment = f"# TODO: {self._todo}\n" if self._todo else ""
-        return f"{comment}actions:\n" + "\n".join(items)
+        self.is_under_dapu = runner_of(checked.content) == "dapu"
 
     def _with_alias(self, keys: dict[str, Any]) -> str:
         """The route's text with one more alias. What was there stays as it is."""
@@ -177,19 +166,17 @@ class Draft:
         return text + addition.replace("\n", "\r\n" if "\r\n" in text else "\n")
 
 
-def check_name(project: Project, task_id: str) -> None:
-    """Raise HaulworkError where no task of this name can be made."""
+def _check_name(project: Project, task_id: str, other_tasks: list[str]) -> None:
     if not re.fullmatch(r"[\w-]+(\.[^\W\d]\w*){2}", task_id) or task_id != task_id.lower():
-        raise HaulworkError(
-            "name the task ROUTE.SCHEMA.TABLE, in lower-case letters, digits and _, as in shop.raw.orders"
-        )
+        form = "ROUTE.SCHEMA.TABLE, in lower-case letters, digits and _"
+        raise HaulworkError(f"name the task {form}, as in shop.raw.orders")
     folder = project.folder_of(task_id)
     if project.has_task(task_id):
         raise HaulworkError(f"the task {task_id} exists: choose another name, or see `haulwork infer {task_id}`")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise HaulworkError(f"{short_path(folder)} exists and is not empty: choose another name, or remove it")
     table = TaskId.parse(task_id).table_name
-    for other in project.task_ids if project.routes.is_dir() else ():
+    for other in other_tasks:
         if TaskId.parse(other).table_name == table:
             raise HaulworkError(f"the task {other} loads {table} already: choose another schema or table")
 
@@ -256,6 +243,8 @@ def set_json_body(draft: Draft, body: Any) -> None:
     escaped = re.sub(r"(%[A-Z_][A-Z0-9_]*%)|%(?=\w+%)", lambda found: found[1] or r"\u0025", text)
     may_be_mapping = isinstance(body, dict) and body and escaped == text and not draft.is_under_dapu
     draft.source["body"] = body if may_be_mapping else escaped
+    draft.edits.write(draft.folder / TEST_FILE, "live:\n  allow: [POST]\n")
+    draft.notes.append(f"The POST is assumed to change nothing, so {TEST_FILE} lets live tests send it.")
 
 
 def _value_without_secrets(draft: Draft, name: str, value: Any) -> Any:
@@ -347,12 +336,8 @@ def _params(draft: Draft, query: str) -> tuple[Keys, str]:
         elif not has_value or _is_filled_later(value) or "\ufffd" in name + value or any(credentials_in(value)):
             spelled_out.append(_without_secrets(draft, pair))
             continue
-        params[name] = [*_as_list(params[name]), value] if name in params else value
-    return params, "&".join(spelled_out)
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+        params.setdefault(name, []).append(value)
+    return {name: values if len(values) > 1 else values[0] for name, values in params.items()}, "&".join(spelled_out)
 
 
 def _is_filled_later(text: str) -> bool:

@@ -22,9 +22,9 @@ from pytest_haulwork.definitions.task import TEST_FILE
 from pytest_haulwork.generators.infer import spelling
 from pytest_haulwork.generators.infer.evidence import Evidence, RowLevel, from_schema
 from pytest_haulwork.generators.infer.proposal import LoadProposal
-from pytest_haulwork.generators.infer.trials import Edits, reopen_task
 from pytest_haulwork.generators.new.draft import Draft, Keys, bearer, document_url, set_address
 from pytest_haulwork.generators.new.records import FoundRecords, find_records, take_records, write_load, write_table
+from pytest_haulwork.generators.trials import reopen_task
 from pytest_haulwork.http.paging.envelope import Envelope
 from pytest_haulwork.http.paging.proposal import KnownParams, in_yaml, is_complete, propose_pagination
 from pytest_haulwork.http.paging.signs import ReplyField, Sign, means
@@ -35,39 +35,42 @@ _DEEPEST = 4
 _URL = "url"  # stands for a text of that format, as the names of JSON's types stand for other values
 
 
-def from_document(
-    session: Session, draft: Draft, edits: Edits, location: str, wanted: str | None, auth: Keys | None
-) -> None:
+def from_document(session: Session, draft: Draft, location: str, wanted: str | None, auth: Keys | None) -> None:
     """Write a task's request, load and table from the operation `wanted` of the document at `location`."""
-    api = _open_document(session, location)
+    name = location.partition("?")[0].rpartition("/")[2] or "the document"
+    try:
+        api = OpenApi(Documents(session.network), location, name, Position("--openapi"))
+    except Unchecked as reason:
+        raise HaulworkError(Secrets().mask_foreign(str(reason))) from None
     operation = _find_operation(api, wanted)
     _add_request(draft, api, operation, location, auth)
-    file = os.path.relpath(_document_in_project(draft, edits, api, location), draft.folder)
+    file = os.path.relpath(_document_in_project(draft, api, location), draft.folder)
     url = document_url(draft, location) if is_url(location) else None
     draft.source["openapi"] = {"file": quote(Path(file).as_posix()), "url": url, "operation_id": operation.id}
+    _add_load(session, draft, api, operation)
+
+
+def _add_load(session: Session, draft: Draft, api: OpenApi, operation: Operation) -> None:
     try:
         outline = _outline_of(api.schema_for(operation, operation.success_status, accept=""))
         records = find_records(outline, draft.nouns)
     except Unchecked as reason:
         records = FoundRecords(doubt=str(reason))
-    take_records(draft, edits, records)
-    proposal = None if records.doubt else _propose_load(session, draft, records)
-    if proposal:
-        if not proposal.evidence.records.is_single:
-            _add_paging(draft, api, operation, outline)
-        write_load(draft, edits, proposal, records)
-        write_table(draft, edits, proposal)
-        _write_optional(draft, edits, proposal)
-    elif not records.doubt:
-        take_records(draft, edits, FoundRecords(doubt="the schema lists none of their fields"))
-
-
-def _open_document(session: Session, location: str) -> OpenApi:
-    name = location.partition("?")[0].rpartition("/")[2] or "the document"
-    try:
-        return OpenApi(Documents(session.network), location, name, Position("--openapi"))
-    except Unchecked as reason:
-        raise HaulworkError(Secrets().mask_foreign(str(reason))) from None
+    take_records(draft, records)
+    if records.doubt:
+        return
+    with reopen_task(session, draft.project.routes, draft.task_id) as (fresh, files):
+        fetch = files.task.fetches[0].changed(records_path=records.path)
+        evidence = from_schema(fresh.contracts, files, fetch, None, Evidence("", RowLevel(), RowLevel()))
+    if evidence is None:
+        take_records(draft, FoundRecords(doubt="the schema lists none of their fields"))
+        return
+    proposal = LoadProposal(files.task, fetch, None, evidence)
+    if not evidence.records.is_single:
+        _add_paging(draft, api, operation, outline)
+    write_load(draft, proposal, records)
+    write_table(draft, proposal)
+    _write_optional(draft, proposal)
 
 
 def _find_operation(api: OpenApi, wanted: str | None) -> Operation:
@@ -104,18 +107,16 @@ def _add_request(draft: Draft, api: OpenApi, operation: Operation, location: str
         unknown += re.findall(r"%(\w+)%", str(usual_auth))
     for parameter in api.parameters(operation):
         is_implied = parameter.location == "header" and parameter.name.lower() in IMPLIED_HEADERS
-        if parameter.location == "path":
-            continue
-        if parameter.is_required and not is_implied and not (draft.auth and names_a_secret(parameter.name)):
+        is_supplied = is_implied or parameter.location == "path" or (draft.auth and names_a_secret(parameter.name))
+        if parameter.is_required and not is_supplied:
             value = variable(parameter.name) if parameter.default is None else parameter.default
             if parameter.location == "header":
                 draft.source.setdefault("headers", {})[parameter.name] = jsontext.as_text(value)
             else:
                 draft.add_param(parameter.name, value)
     if unknown:
-        draft.notes.append(
-            f"The document gives no value for {listing(unknown)}. Export each such variable, or edit the files."
-        )
+        remedy = "Export each such variable, or edit the files."
+        draft.notes.append(f"The document gives no value for {listing(unknown)}. {remedy}")
 
 
 def _usual_auth(draft: Draft, schemes: list[dict[str, Any]]) -> Keys | None:
@@ -133,7 +134,7 @@ def _usual_auth(draft: Draft, schemes: list[dict[str, Any]]) -> Keys | None:
     return None
 
 
-def _document_in_project(draft: Draft, edits: Edits, api: OpenApi, location: str) -> Path:
+def _document_in_project(draft: Draft, api: OpenApi, location: str) -> Path:
     """The document as a file of the project, so that tests can read it offline and in any checkout."""
     path = Path(os.path.abspath(location))
     names_other_files = api.names_other_files
@@ -146,27 +147,16 @@ def _document_in_project(draft: Draft, edits: Edits, api: OpenApi, location: str
     if copy.exists() and copy.read_bytes() != text.encode():
         copy = draft.folder / copy.name
     if not copy.exists():
-        edits.write(copy, text)
+        draft.edits.write(copy, text)
     return copy
 
 
-def _propose_load(session: Session, draft: Draft, records: FoundRecords) -> LoadProposal | None:
-    with reopen_task(session, draft.project.routes, draft.task_id) as (fresh, files):
-        fetch = files.task.fetches[0].changed(records_path=records.path)
-        evidence = from_schema(fresh.contracts, files, fetch, None, Evidence("", RowLevel(), RowLevel()))
-    return LoadProposal(files.task, fetch, None, evidence) if evidence else None
-
-
-def _write_optional(draft: Draft, edits: Edits, proposal: LoadProposal) -> None:
+def _write_optional(draft: Draft, proposal: LoadProposal) -> None:
     """List under `contract.optional` the columns that the document lets a record lack, so that a load may lack them."""
-    names = []
-    for column in proposal.columns:
-        if column.field and column.field.may_be_absent and column.name not in proposal.key:
-            names.append(spelling.scalar(spelled_for_sql(column.name)))
-    if names:
-        lines = ["contract:", "  # The document lets a record lack these.", "  optional:"]
-        lines += [f"    - {name}" for name in names]
-        edits.write(draft.folder / TEST_FILE, "\n".join([*lines, ""]))
+    absent = [column.name for column in proposal.columns if column.field and column.field.may_be_absent]
+    if items := [f"    - {spelling.scalar(spelled_for_sql(name))}" for name in absent if name not in proposal.key]:
+        lines = ["contract:", "  # The document lets a record lack these.", "  optional:", *items, ""]
+        draft.edits.write(draft.folder / TEST_FILE, "\n".join(lines))
 
 
 def _outline_of(schema: ReplySchema, steps: Steps = ()) -> Any:
@@ -199,7 +189,7 @@ def _add_paging(draft: Draft, api: OpenApi, operation: Operation, outline: Any) 
     hints += [field.name for field in fields if any(map(field.leads_on_as, ("link", "token", "more")))]
     if is_complete(keys) or any(not means(hint, "size") for hint in hints):
         names = listing(f"`{hint}`" for hint in hints)
-        draft.doubt_paging(f"the document shows only {names}: add `pagination` to `api_source`")
+        draft.doubt_paging(f"the document shows only {names}")
     elif hints:
         draft.notes.append(f"The document shows no next page, though `{hints[0]}` may limit the records.")
     else:

@@ -9,21 +9,19 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Fault, Finding, Position, counted
+from pytest_haulwork.core.findings import Fault, Position, counted
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.generators.infer.evidence import from_samples, values_of
+from pytest_haulwork.generators.infer.evidence import from_samples
 from pytest_haulwork.generators.infer.proposal import LoadProposal
-from pytest_haulwork.generators.infer.trials import (
-    CollectedReplies,
-    Edits,
-    collect_replies,
-    findings_in,
-    reopen_task,
-    try_task,
-)
 from pytest_haulwork.generators.new.draft import Draft
 from pytest_haulwork.generators.new.records import FoundRecords, find_records, take_records, write_load, write_table
+from pytest_haulwork.generators.trials import (
+    CollectedReplies,
+    collect_replies,
+    reopen_task,
+    require_passing,
+)
 from pytest_haulwork.http.messages import Reply, Request, Transport, TransportError
 from pytest_haulwork.http.paging.envelope import Envelope, envelope_at, params_in
 from pytest_haulwork.http.paging.proposal import (
@@ -50,63 +48,56 @@ _CUT_SHORT = "paging-cut-short"
 class TaskFromUrl:
     """Writes the task a step at a time, and lets the engine try each step on the real API."""
 
-    def __init__(self, session: Session, draft: Draft, edits: Edits) -> None:
+    def __init__(self, session: Session, draft: Draft) -> None:
         self._session = session
         self._draft = draft
-        self._edits = edits
         self._network = _CachingTransport(session.network())
 
     def make(self) -> None:
         """Write the request, its paging, the load, a recording and the table. Raises Fault where a step fails."""
         draft = self._draft
-        files, collected = self._first_reply()
+        collected = self._first_reply()
         request, reply = collected.exchanges[0]
         records = find_records(reply.json, draft.nouns)
-        take_records(draft, self._edits, records)
+        take_records(draft, records)
         if records.doubt:
             return
-        if paged := self._try_paging(request, reply, records):
-            files, collected = paged
-        fetch = files.task.fetches[0].changed(records_path=records.path)
-        evidence = from_samples({"live": values_of(collected.replies)}, files, fetch, None)
+        collected = self._try_paging(request, reply, records) or collected
+        task = collected.files.task
+        fetch = task.fetches[0].changed(records_path=records.path)
+        evidence = from_samples({"live": collected.replies}, collected.files, fetch, None)
         if not evidence.records.fields:
-            take_records(draft, self._edits, FoundRecords(doubt="the reply's objects hold no fields"))
+            take_records(draft, FoundRecords(doubt="the reply's objects hold no fields"))
             return
-        proposal = LoadProposal(files.task, fetch, None, evidence)
-        write_load(draft, self._edits, proposal, records)
+        proposal = LoadProposal(task, fetch, None, evidence)
+        write_load(draft, proposal, records)
         # Before the table is described, so that a recording needs no PostgreSQL.
         if not draft.doubts:
             self._record()
-        write_table(draft, self._edits, proposal)
+        write_table(draft, proposal)
 
-    def _first_reply(self) -> tuple[TaskFiles, CollectedReplies]:
+    def _first_reply(self) -> CollectedReplies:
         source = self._draft.source
-        files, collected = self._ask()
+        collected = self._ask()
         if collected.outcome.errors and collected.last and (accepted := _media_type_to_ask_for(collected.last)):
             self._draft.add_header("Accept", accepted)
-            files, collected = self._ask()
+            collected = self._ask()
         named_format = _FORMAT_BY_SUFFIX.get(source["path"].partition("?")[0].rpartition(".")[2].lower())
         if collected.replies and collected.outcome.errors and named_format and not self._draft.is_under_dapu:
             source["format"] = named_format  # its Content-Type may say only that it is a file
-            files, collected = self._ask()
-        if collected.outcome.errors or not collected.replies:
-            raise self._refusal(collected)
+            collected = self._ask()
+        if errors := collected.outcome.errors:
+            if collected.last and collected.last.status in (401, 403):
+                remedy = "check the credentials: --token-env NAME sends a bearer token; other auth goes in route.yaml"
+                errors[0] = replace(errors[0], remedy=remedy)
+            raise Fault.of(errors)
+        if not collected.replies:
+            raise Fault(Position(str(self._draft.folder)), collected.outcome.reason, "give another URL")
         if (form := collected.replies[0].content.format) != "json":
             source["format"] = form
-        return files, collected
+        return collected
 
-    def _refusal(self, collected: CollectedReplies) -> Fault:
-        findings = collected.outcome.errors
-        if not findings:
-            return Fault(Position(str(self._draft.folder)), collected.outcome.reason, "give another URL")
-        if collected.last and collected.last.status in (401, 403):
-            remedy = "check the credentials: --token-env NAME sends a bearer token; other auth goes in route.yaml"
-            findings = [replace(findings[0], remedy=remedy), *findings[1:]]
-        return Fault.of(findings)
-
-    def _try_paging(
-        self, request: Request, reply: Reply, records: FoundRecords
-    ) -> tuple[TaskFiles, CollectedReplies] | None:
+    def _try_paging(self, request: Request, reply: Reply, records: FoundRecords) -> CollectedReplies | None:
         """Follow the paging that the first reply shows, or else try the usual ones. Return None if none works."""
         draft = self._draft
         first_page = _records_in(reply, records)
@@ -123,7 +114,9 @@ class TaskFromUrl:
         if request.body:
             candidates = [keys | {"in": "body"} for keys in candidates if keys["type"] != "next_url"] + candidates
         for keys in () if draft.is_under_dapu else candidates:
-            files, collected, failures = self._page_by(keys)
+            collected = self._page_by(keys)
+            cut_short = [finding for finding in collected.outcome.warnings if finding.code == _CUT_SHORT]
+            failures = [*collected.outcome.errors, *cut_short]
             pages = [_records_in(page, records) for page in collected.replies[:2]]
             # An API may ignore a param that it does not know, or take it for a filter and give an empty page.
             goes_on = _goes_on_from(first_page, pages)
@@ -131,7 +124,7 @@ class TaskFromUrl:
             if not failures and (goes_on or (is_sure and any(pages))):
                 tried = counted(len(collected.replies), "page")
                 draft.notes.append(f"It pages by {in_yaml(keys)}, which was tried on {tried}.")
-                return files, collected
+                return collected
             del draft.source["pagination"]
             if failures and (goes_on or is_sure):
                 reason = f"`pagination: {in_yaml(keys)}` was tried, but {failures[0].message}"
@@ -142,20 +135,18 @@ class TaskFromUrl:
             draft.notes.append(_note_on_one_page(len(first_page), pointers))
         return None
 
-    def _page_by(self, keys: dict[str, Any]) -> tuple[TaskFiles, CollectedReplies, list[Finding]]:
-        """Read by this `pagination`. The findings that come back say why it does not work."""
+    def _page_by(self, keys: dict[str, Any]) -> CollectedReplies:
         self._draft.source["pagination"] = keys
-        files, collected = self._ask(judges_paging=True)
-        status = self._status_past_the_last_page(files, collected)
-        if status in _PAST_THE_LAST_PAGE:
-            keys["end_status"] = [status]
-            files, collected = self._ask(judges_paging=True)
-        cut_short = [finding for finding in collected.outcome.warnings if finding.code == _CUT_SHORT]
-        return files, collected, [*collected.outcome.errors, *cut_short]
+        collected = self._ask(judges_paging=True)
+        status = self._status_past_the_last_page(collected)
+        if status not in _PAST_THE_LAST_PAGE:
+            return collected
+        keys["end_status"] = [status]
+        return self._ask(judges_paging=True)
 
-    def _status_past_the_last_page(self, files: TaskFiles, collected: CollectedReplies) -> int | None:
+    def _status_past_the_last_page(self, collected: CollectedReplies) -> int | None:
         """Return the status that ends a numbered read. For a list that is longer than the sample, ask far ahead."""
-        paging = files.task.fetches[0].paging
+        paging = collected.files.task.fetches[0].paging
         if not (paging and paging.is_numbered and paging.param and collected.last and len(collected.replies) > 1):
             return None
         if len(collected.replies) < Options().limit or paging.marks:
@@ -166,23 +157,24 @@ class TaskFromUrl:
         except TransportError:
             return None
 
-    def _ask(self, *, judges_paging: bool = False) -> tuple[TaskFiles, CollectedReplies]:
-        self._draft.write(self._edits)
+    def _ask(self, *, judges_paging: bool = False) -> CollectedReplies:
+        self._draft.write()
         with self._live() as (session, files):
             if errors := definition_of(session, files).errors:
                 raise Fault.of(errors)
             ignored = frozenset() if judges_paging else frozenset([_CUT_SHORT])
-            return files, collect_replies(session, files, files.tests.live, files.task.fetches[0], ignored)
+            return collect_replies(session, files, files.tests.live, files.task.fetches[0], ignored)
 
     def _record(self) -> None:
-        with self._live() as (session, files):
-            outcomes = [outcome for steps in try_task(session, files).values() for outcome in steps]
-        if errors := [finding for finding in findings_in(outcomes) if not finding.warning]:
-            self._draft.doubts.append(f"the replies do not load, so nothing was recorded.\n{errors[0]}")
+        try:
+            with self._live() as (session, files):
+                notes = [note for outcome in require_passing(session, files) for note in outcome.notes]
+        except Fault as fault:
+            self._draft.doubts.append(f"the replies do not load, so nothing was recorded.\n{fault.findings[0]}")
             self._draft.is_usable = False
             return
-        for note in (note for outcome in outcomes for note in outcome.notes):
-            self._draft.notes.append(re.sub(r" \(--haulwork-limit\)$", "", f"{note[0].upper()}{note[1:]}") + ".")
+        for note in notes:
+            self._draft.notes.append(f"{note[0].upper()}{note[1:].removesuffix(' (--haulwork-limit)')}.")
 
     def _live(self) -> AbstractContextManager[tuple[Session, TaskFiles]]:
         self._network.start_again()
@@ -223,13 +215,8 @@ def _goes_on_from(records: list[Any], pages: list[list[Any]]) -> bool:
     """Return whether a read's first page has these records, and its second one mostly new ones."""
     if len(pages) < 2:
         return False
-    known, first, second = (_identities(page) for page in (records, *pages))
+    known, first, second = (identities_of(page, []) or set(map(jsontext.dumps, page)) for page in (records, *pages))
     return bool(known & first) and len(second - known - first) > len(second) / 2
-
-
-def _identities(records: list[Any]) -> set[bytes]:
-    """Return the records' ids, or else their whole content."""
-    return identities_of(records, []) or set(map(jsontext.dumps, records))
 
 
 def _note_on_one_page(count: int, pointers: list[Sign]) -> str:

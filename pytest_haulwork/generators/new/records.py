@@ -12,7 +12,6 @@ from pytest_haulwork.core.findings import counted, listing
 from pytest_haulwork.definitions.expressions.reads import Steps, as_jmespath
 from pytest_haulwork.generators.infer import spelling
 from pytest_haulwork.generators.infer.proposal import LoadProposal
-from pytest_haulwork.generators.infer.trials import Edits
 from pytest_haulwork.generators.new.draft import Draft
 
 _USUAL_NAMES = {
@@ -39,7 +38,9 @@ class FoundRecords(Struct, frozen=True):
 def find_records(value: Any, nouns: list[str]) -> FoundRecords:
     """Guess where a reply's records are. `nouns` are what the task and the request call them."""
     if isinstance(value, list):
-        return _at_the_top(value)
+        if kinds := [jsontext.kind_of(item) for item in value if not isinstance(item, dict)]:
+            return FoundRecords(doubt=f"the reply is a list that holds {kinds[0]}, and a record is an object")
+        return FoundRecords(doubt="" if value else "the reply is an empty list")
     if not isinstance(value, dict) or not value:
         return FoundRecords(doubt="no field of the reply is known")
     lists = _lists_in(value)
@@ -56,16 +57,6 @@ def find_records(value: Any, nouns: list[str]) -> FoundRecords:
     if filled:
         return _in_list(filled[0], lists)
     return _single_record(value, lists, wanted | _USUAL_NAMES)
-
-
-def _at_the_top(items: list[Any]) -> FoundRecords:
-    if not items:
-        return FoundRecords(doubt="the reply is an empty list")
-    if other := [item for item in items if not isinstance(item, dict)]:
-        return FoundRecords(
-            doubt=f"the reply is a list that holds {jsontext.kind_of(other[0])}, and a record is an object"
-        )
-    return FoundRecords()
 
 
 def _in_list(steps: Steps, lists: dict[Steps, list[Any]]) -> FoundRecords:
@@ -87,9 +78,8 @@ def _single_record(value: dict[str, Any], lists: dict[Steps, list[Any]], names: 
     if len(with_id) == 1:
         return FoundRecords(as_jmespath((with_id[0],)), f"The reply holds one record, in `{with_id[0]}`.")
     if len(objects) == len(value) > 1:
-        return FoundRecords(
-            doubt="the reply may be a map with a record under each key, which `extract: items(@)` reads"
-        )
+        doubt = "the reply may be a map with a record under each key, which `extract: items(@)` reads"
+        return FoundRecords(doubt=doubt)
     if empty := [f"`{as_jmespath(steps)}`" for steps, items in lists.items() if not items]:
         return FoundRecords(doubt=f"{listing(empty)} holds nothing")
     if named := [name for name, inner in value.items() if isinstance(inner, list) and _word((name,)) in names]:
@@ -126,7 +116,7 @@ def _word(steps: Steps) -> str:
     return snake_case(re.sub(r"^\w+:", "", str(steps[-1])))
 
 
-def take_records(draft: Draft, edits: Edits, records: FoundRecords) -> None:
+def take_records(draft: Draft, records: FoundRecords) -> None:
     """Write into the draft where the records are, or that they were not found.
 
     dapu has no `records_path`, so under dapu the json action's `extract` leads to them.
@@ -137,10 +127,10 @@ def take_records(draft: Draft, edits: Edits, records: FoundRecords) -> None:
         draft.source["records_path"] = records.path
     if records.note:
         draft.notes.append(records.note)
-    draft.write(edits)
+    draft.write()
 
 
-def write_load(draft: Draft, edits: Edits, proposal: LoadProposal, records: FoundRecords) -> None:
+def write_load(draft: Draft, proposal: LoadProposal, records: FoundRecords) -> None:
     """Write the task's json action, with the key's columns first, and note what was guessed."""
     extract = records.path if draft.is_under_dapu else None
     draft.notes += _notes(proposal)
@@ -148,12 +138,11 @@ def write_load(draft: Draft, edits: Edits, proposal: LoadProposal, records: Foun
     if extract:
         columns = [replace(column, origin="extract") if column.field else column for column in columns]
     proposal.keep_only(columns)
-    draft.write(edits, spelling.json_action(proposal, extract))
+    draft.write(spelling.json_action(proposal, extract))
 
 
-def write_table(draft: Draft, edits: Edits, proposal: LoadProposal) -> None:
-    """Write `ver/001.sql`, which creates the table."""
-    edits.write(draft.folder / "ver" / "001.sql", spelling.create_table(proposal) + "\n")
+def write_table(draft: Draft, proposal: LoadProposal) -> None:
+    draft.edits.write(draft.folder / "ver" / "001.sql", spelling.create_table(proposal) + "\n")
 
 
 def _notes(proposal: LoadProposal) -> list[str]:

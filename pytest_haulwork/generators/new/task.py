@@ -1,7 +1,7 @@
 """Making a whole tested task, from a URL or from an OpenAPI operation."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,11 @@ from msgspec import Struct
 
 from pytest_haulwork.core.findings import Fault, Finding
 from pytest_haulwork.definitions.project import Project, find_routes
-from pytest_haulwork.definitions.task import RECORDING_FILE, TEST_FILE
-from pytest_haulwork.generators.infer.trials import Edits, findings_in, reopen_task, try_task
-from pytest_haulwork.generators.new.draft import Draft, bearer, check_name, set_address, set_header, set_json_body
+from pytest_haulwork.definitions.task import RECORDING_FILE
+from pytest_haulwork.generators.new.draft import Draft, bearer, set_address, set_header, set_json_body
 from pytest_haulwork.generators.new.fromdocument import from_document
 from pytest_haulwork.generators.new.fromurl import TaskFromUrl
+from pytest_haulwork.generators.trials import Edits, reopen_task, require_passing
 from pytest_haulwork.scenarios.session import Session
 
 
@@ -38,47 +38,40 @@ class NewTask(Struct, frozen=True):
     warnings: list[Finding]
 
 
-class TaskWouldFail(Exception):
+class TaskWouldFail(Fault):
     """A request or a test of the new task has failed, so its files were removed again."""
-
-    def __init__(self, findings: Iterable[Finding]) -> None:
-        super().__init__()
-        self.findings = list(findings)
 
 
 def make_task(session: Session, task_id: str, source: TaskSource) -> NewTask:
-    """Write a task and test it. After an error, every file is as it was."""
+    """Write a task, and run what pytest will run. After an error, every file is as it was."""
     project = Project(find_routes(Path.cwd()) or Path.cwd() / "routes")
-    check_name(project, task_id)
-    draft = Draft(project, task_id)
     auth = bearer(source.token_env) if source.token_env else None
     with closing(Edits()) as edits:
+        draft = Draft(project, task_id, edits)
         if source.url:
             set_address(draft, source.url, auth)
-            _set_body_and_headers(draft, edits, source)
+            if source.body is not None:
+                set_json_body(draft, source.body)
+            for name, value in source.headers.items():
+                set_header(draft, name, value)
         else:
-            from_document(session, draft, edits, source.openapi or "", source.operation, auth)
+            from_document(session, draft, source.openapi or "", source.operation, auth)
         try:
             if source.url:
                 with _exporting(draft.variables):
-                    TaskFromUrl(session, draft, edits).make()
-            warnings = _run_its_tests(session, draft)
+                    TaskFromUrl(session, draft).make()
+            with reopen_task(session, project.routes, task_id) as (fresh, files):
+                outcomes = require_passing(fresh, files)
         except Fault as fault:
-            raise TaskWouldFail(fault.findings) from None
+            raise TaskWouldFail.of(fault.findings) from None
         written = edits.paths
         edits.keep()
+    if reason := next((outcome.reason for outcome in outcomes if outcome.needs_database), None):
+        draft.notes.append(f"ver/001.sql was not tried: {reason}")
+    warnings = [warning for outcome in outcomes for warning in outcome.warnings]
     recording = draft.folder / RECORDING_FILE
     is_recorded = recording.exists()
     return NewTask(draft, [*written, recording] if is_recorded else written, is_recorded, warnings)
-
-
-def _set_body_and_headers(draft: Draft, edits: Edits, source: TaskSource) -> None:
-    if source.body is not None:
-        set_json_body(draft, source.body)
-        edits.write(draft.folder / TEST_FILE, "live:\n  allow: [POST]\n")
-        draft.notes.append(f"The POST is assumed to change nothing, so {TEST_FILE} lets live tests send it.")
-    for name, value in source.headers.items():
-        set_header(draft, name, value)
 
 
 @contextmanager
@@ -90,15 +83,3 @@ def _exporting(variables: dict[str, str]) -> Iterator[None]:
     finally:
         for name in added:
             del os.environ[name]
-
-
-def _run_its_tests(session: Session, draft: Draft) -> list[Finding]:
-    """Run what pytest will run, and return the warnings. Raises Fault."""
-    with reopen_task(session, draft.project.routes, draft.task_id) as (fresh, files):
-        outcomes = [outcome for steps in try_task(fresh, files).values() for outcome in steps]
-    findings = findings_in(outcomes)
-    if errors := [finding for finding in findings if not finding.warning]:
-        raise Fault.of(errors)
-    if reason := next((outcome.reason for outcome in outcomes if outcome.needs_database), None):
-        draft.notes.append(f"ver/001.sql was not tried: {reason}")
-    return findings

@@ -1,21 +1,22 @@
-"""Trying out a change to a task: writing files that can be put back, and running it to prove that they work."""
+"""Trying a task out: writing files that can be put back, and running it to learn its replies or prove that it works."""
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.outcome import Outcome
-from pytest_haulwork.core.findings import Finding, short_path
+from pytest_haulwork.core.findings import Fault, short_path
 from pytest_haulwork.core.textfiles import replace_file
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply, Request, Transport
+from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.runner import definition_of, start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Options, Session
@@ -38,17 +39,11 @@ class Edits:
         """Write a file and its folders, and remember what was there."""
         try:
             self._before.setdefault(path, path.read_bytes() if path.exists() else None)
-            self._make_folder(path.parent)
+            self._new_folders += [folder for folder in path.parents if not folder.exists()]
+            path.parent.mkdir(parents=True, exist_ok=True)
             _replace(path, text.encode())
         except OSError as error:
             raise HaulworkError(f"{short_path(path)} cannot be written: {error.strerror}") from None
-
-    def _make_folder(self, folder: Path) -> None:
-        """Make a folder and its parents. Undoing removes each new one, with all that it then holds."""
-        for step in reversed((folder, *folder.parents)):
-            if not step.exists():
-                step.mkdir()
-                self._new_folders.append(step)
 
     def keep(self) -> None:
         """Make the changes so far final."""
@@ -56,7 +51,7 @@ class Edits:
         self._new_folders.clear()
 
     def close(self) -> None:
-        """Put back each file as it was, and remove the new folders."""
+        """Put back each file as it was, and remove the new folders with all that they now hold."""
         for path, content in self._before.items():
             if content is not None:
                 _replace(path, content)
@@ -80,7 +75,8 @@ class CollectedReplies(Observer):
 
     outcome: Outcome
 
-    def __init__(self, fetch: RestApi) -> None:
+    def __init__(self, files: TaskFiles, fetch: RestApi) -> None:
+        self.files = files
         self._fetch = fetch
         self.exchanges: list[tuple[Request, Reply]] = []
         self.last: Reply | None = None  # whatever its status
@@ -95,32 +91,26 @@ class CollectedReplies(Observer):
 
     @property
     def replies(self) -> list[Reply]:
-        """The 2xx replies, in their order."""
         return [reply for _, reply in self.exchanges]
+
+
+@contextmanager
+def start_alone(
+    session: Session, files: TaskFiles, scenario: Scenario, *observers: Observer, ignored: frozenset[str] = frozenset()
+) -> Iterator[ScenarioRun]:
+    """Start a scenario in a sandbox of its own, which is closed afterwards."""
+    with closing(Sandbox(session, files.project)) as sandbox:
+        yield start_scenario(sandbox, files, scenario, observers=observers, ignored=ignored)
 
 
 def collect_replies(
     session: Session, files: TaskFiles, scenario: Scenario, fetch: RestApi, ignored: frozenset[str] = frozenset()
 ) -> CollectedReplies:
     """Run a scenario as far as `fetch`, which is the one sure way to know which replies that action gets."""
-    collected = CollectedReplies(fetch)
-    with (
-        closing(Sandbox(session, files.project)) as sandbox,
-        closing(start_scenario(sandbox, files, scenario, observers=[collected], ignored=ignored)) as run,
-    ):
+    collected = CollectedReplies(files, fetch)
+    with start_alone(session, files, scenario, collected, ignored=ignored) as run:
         collected.outcome = run.run_actions(fetch.number)[-1].mask(run.context.secrets)
     return collected
-
-
-class _RecordingSession(Session):
-    """A live session that records, and sends through the transport that it is given."""
-
-    def __init__(self, db: str | None, network: Transport) -> None:
-        super().__init__(Options(db=db, live=True, record=True))
-        self._given_network = network
-
-    def network(self) -> Transport:
-        return self._given_network
 
 
 @contextmanager
@@ -128,9 +118,9 @@ def reopen_task(
     session: Session, routes: Path, task_id: str, network: Transport | None = None
 ) -> Iterator[tuple[Session, TaskFiles]]:
     """Open the task as its files are now, in a session that has read nothing yet. With `network`, that one records."""
-    db = session.options.db
-    with closing(_RecordingSession(db, network) if network else Session(Options(db=db))) as fresh:
+    with closing(Session(Options(db=session.options.db, live=bool(network), record=bool(network)))) as fresh:
         fresh.plugins = session.plugins
+        fresh.transport = network
         yield fresh, fresh.project(routes).files(task_id)
 
 
@@ -145,6 +135,22 @@ def try_task(session: Session, files: TaskFiles) -> dict[str, list[Outcome]]:
     return outcomes
 
 
-def findings_in(outcomes: Iterable[Outcome]) -> list[Finding]:
-    """Return the errors and warnings of these outcomes."""
-    return [finding for outcome in outcomes for finding in (*outcome.errors, *outcome.warnings)]
+def require_passing(session: Session, files: TaskFiles) -> list[Outcome]:
+    """Return the outcomes of all the task's items. Raises Fault if any fails."""
+    outcomes = [outcome for steps in try_task(session, files).values() for outcome in steps]
+    if errors := [error for outcome in outcomes for error in outcome.errors]:
+        raise Fault.of(errors)
+    return outcomes
+
+
+class LeftOut(Exception):
+    """A task has nothing to export. The text says why."""
+
+
+def require_definition(session: Session, files: TaskFiles) -> None:
+    """Raise Fault if the task's `definition` fails, and LeftOut if it is skipped."""
+    definition = definition_of(session, files)
+    if definition.errors:
+        raise Fault.of(definition.errors)
+    if definition.status != "passed":
+        raise LeftOut(definition.reason)
