@@ -14,12 +14,10 @@ from psycopg import sql
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.checks.dapu.driver.messages import Deploy, Deployed, NightEnded
 from pytest_haulwork.checks.dapu.installed import find_dapu
-from pytest_haulwork.checks.dapu.judging import NO_SOURCE
-from pytest_haulwork.checks.dapu.night import NAME, TwinNight
+from pytest_haulwork.checks.dapu.night import NO_SOURCE, TwinNight
 from pytest_haulwork.checks.dapu.process import DapuProcess, profile_of
-from pytest_haulwork.checks.dapu.projectcopy import ProjectCopy
-from pytest_haulwork.checks.dapu.serverwide import without_server_wide
-from pytest_haulwork.checks.dapu.verdicts import BaseNight, TaskVerdicts, stop_of
+from pytest_haulwork.checks.dapu.projectcopy import ProjectCopy, without_server_wide
+from pytest_haulwork.checks.dapu.verdicts import NAME, BaseNight, TaskVerdicts, stop_of
 from pytest_haulwork.checks.upgrade.bases import bases_of
 from pytest_haulwork.checks.upgrade.revisions.base import Base
 from pytest_haulwork.core.findings import Finding
@@ -43,13 +41,7 @@ from pytest_haulwork.scenarios.wholenight import fixture_source
 
 _JOB_TIME = 5  # how many times a statement's limit one job may take
 # How the test server is reached, beyond what a profile can say.
-_LIBPQ_VARIABLES = {
-    "sslmode": "PGSSLMODE",
-    "sslrootcert": "PGSSLROOTCERT",
-    "sslcert": "PGSSLCERT",
-    "sslkey": "PGSSLKEY",
-    "gssencmode": "PGGSSENCMODE",
-}
+_LIBPQ_KEYS = ("sslmode", "sslrootcert", "sslcert", "sslkey", "gssencmode")
 
 
 def run_dapu(sandbox: Sandbox, files: TaskFiles) -> Outcome:
@@ -60,8 +52,8 @@ def run_dapu(sandbox: Sandbox, files: TaskFiles) -> Outcome:
 
 
 def _run_project(fixtures: Sandbox) -> Outcomes:
-    with closing(DapuRun(fixtures)) as run:
-        return run.outcomes()
+    with ExitStack() as cleanups:
+        return DapuRun(fixtures, cleanups).outcomes()
 
 
 class DapuRun:
@@ -70,22 +62,30 @@ class DapuRun:
     `fixtures` is an item's sandbox, whose fakes and variables it borrows.
     """
 
-    def __init__(self, fixtures: Sandbox) -> None:
+    def __init__(self, fixtures: Sandbox, cleanups: ExitStack) -> None:
         self._fixtures = fixtures
-        self._session = fixtures.session
-        self._project = fixtures.project
-        self._cleanups = ExitStack()
+        self._session = session = fixtures.session
+        self._project = project = fixtures.project
         self._origins = RowOrigins()
-        self._seeded: set[tuple[str, bytes]] = set()
-
-    def close(self) -> None:
-        """End dapu's process, and drop its database and folders."""
-        self._cleanups.close()
+        self._seeded: set[object] = set()
+        with closing(Sandbox(session, project)) as sandbox:
+            connection = sandbox.scenario_database().database.connection
+            self._warehouse = sandbox.warehouse
+            variables = _libpq_variables(connection, self._warehouse.roles.owner)
+            scratch = session.folders.new_path()
+            cleanups.callback(session.folders.release, scratch)
+            self._dapu = cleanups.enter_context(closing(DapuProcess(find_dapu(), scratch, variables)))
+            self._expected = take_snapshot(sandbox.scenario_database().restorer.connection)
+        self._copy = ProjectCopy(scratch, project.root)
+        self._dapus = _new_database(self._warehouse, project, session.options.sql_timeout)
+        cleanups.callback(self._dapus.close)
+        connection = self._dapus.database.connection
+        self._copy.write_conf(project, _profile_for(connection), _profile_for(connection, NO_SOURCE))
+        self._dapu.open_project(self._copy.root, _import_paths(project), session.options.sql_timeout * _JOB_TIME)
 
     def outcomes(self) -> dict[str, Outcome]:
         """Run dapu, and return the outcome of each active task. Raises HaulworkError if dapu can run none."""
         project = self._project
-        self._start()
         base = bases_of(self._session).of(project)
         base_night = self._run_base(base) if base else None
         unsafe = self._tasks_that_cannot_run(project)
@@ -95,24 +95,6 @@ class DapuRun:
         real = take_snapshot(self._dapus.restorer.connection)
         verdicts = TaskVerdicts(project, base_night, deployed, self._warehouse.built, self._expected, real)
         return verdicts.outcomes(*self._run_night(project), unsafe)
-
-    def _start(self) -> None:
-        options = self._session.options
-        project = self._project
-        with closing(Sandbox(self._session, project)) as sandbox:
-            connection = sandbox.scenario_database().database.connection
-            self._warehouse = sandbox.warehouse
-            variables = _libpq_variables(connection, self._warehouse.roles.owner)
-            scratch = self._session.folders.new_path()
-            self._cleanups.callback(self._session.folders.release, scratch)
-            self._dapu = self._cleanups.enter_context(closing(DapuProcess(find_dapu(), scratch, variables)))
-            self._expected = take_snapshot(sandbox.scenario_database().restorer.connection)
-        self._copy = ProjectCopy(scratch, project.root)
-        self._dapus = _new_database(self._warehouse, project, options.sql_timeout)
-        self._cleanups.callback(self._dapus.close)
-        connection = self._dapus.database.connection
-        self._copy.write_conf(project, _profile_for(connection), _profile_for(connection, NO_SOURCE))
-        self._dapu.open_project(self._copy.root, _import_paths(project), options.sql_timeout * _JOB_TIME)
 
     def _run_base(self, base: Base) -> BaseNight | None:
         """Deploy the base and run its night. Return None if dapu runs nothing of the base."""
@@ -130,15 +112,11 @@ class DapuRun:
             if task_id in outcomes and _is_as_in_base(base, files):
                 unchanged[task_id] = outcomes[task_id]
             elif any(isinstance(action, Export) for action in files.task.actions):
-                self._forget_watermark(task_id)
+                # It must read from the start, as it would otherwise get only newer rows, which may be none.
+                registry = meta_schema_of(self._project).table("registry")
+                update = f"UPDATE {registry} SET synced_until_ts = NULL WHERE task_id = %s"
+                self._dapus.restorer.connection.execute(update.encode(), (task_id,))
         return BaseNight(deployed.refusals, origins, unchanged)
-
-    def _forget_watermark(self, task_id: str) -> None:
-        """Make an export read from the start. It would otherwise get only newer rows, which may be none."""
-        update = (
-            f"UPDATE {meta_schema_of(self._project).table('registry')} SET synced_until_ts = NULL WHERE task_id = %s"
-        )
-        self._dapus.restorer.connection.execute(update.encode(), (task_id,))
 
     def _deploy(self, project: Project, earlier: Project | None, left_out: Collection[str]) -> Deployed:
         """Have dapu deploy this revision. `earlier` is the revision that the database has, if any."""
@@ -229,7 +207,7 @@ def _profile_for(connection: Connection, database: str | None = None) -> dict[st
 def _libpq_variables(connection: Connection, owner: str) -> dict[str, str]:
     """Return the environment variables that dapu needs, beside its profile, to reach the test server as `owner`."""
     parameters = connection.info.get_parameters()
-    variables = {name: parameters[key] for key, name in _LIBPQ_VARIABLES.items() if key in parameters}
+    variables = {f"PG{key.upper()}": parameters[key] for key in _LIBPQ_KEYS if key in parameters}
     options = "-c synchronous_commit=off"
     if connection.info.user != owner:  # a server with peer authentication lets only the superuser in
         options += f" -c role={owner}"

@@ -1,6 +1,5 @@
 """One job of dapu's. We run the task first, on a twin of dapu's database, and then serve dapu the same inputs."""
 
-import os
 import shutil
 from collections import deque
 from contextlib import suppress
@@ -14,7 +13,7 @@ from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.checks.dapu.driver.messages import SOURCE, HttpReply, HttpRequest, JobInputs
 from pytest_haulwork.checks.dapu.process import profile_of
 from pytest_haulwork.checks.dapu.projectcopy import ProjectCopy
-from pytest_haulwork.checks.dapu.scope import given_workbook, workbook_name
+from pytest_haulwork.checks.dapu.scope import given_workbook
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, NothingToDo, SetupFault
 from pytest_haulwork.definitions.actions import Action, Excel, Export, FileCopy, JsonLoad
@@ -43,7 +42,7 @@ class TwinRun(Observer):
     def __init__(self, sandbox: Sandbox, files: TaskFiles, scenario: Scenario, copy: ProjectCopy) -> None:
         self.files = files
         self.scenario = scenario
-        self._sandbox = sandbox
+        self.sandbox = sandbox
         self._copy = copy
         self._made_up_replies: deque[Reply] = deque()
         self._params: dict[str, list[dict[str, Any]]] = {}
@@ -70,7 +69,7 @@ class TwinRun(Observer):
     def run_actions(self) -> None:
         """Run our side of the job. The fakes then answer dapu from their first reply again."""
         self.outcomes = self.run.run_actions()
-        self._sandbox.api.times_used.clear()
+        self.sandbox.api.times_used.clear()
 
     @property
     def lacks_fakes(self) -> bool:
@@ -94,9 +93,11 @@ class TwinRun(Observer):
             return f"the rows that the other tasks have loaded leave it nothing to do. {first.where}: {first.message}"
         stopped = next(number for number, outcome in enumerate(self.outcomes) if outcome.stops_others)
         origins = origins_involved(self.run, self.files.task.actions[stopped], fault)
-        if self.run.is_unjudged or judge_fault(fault, origins, self._sandbox.origins) is not Blame.TASK:
+        if self.run.is_unjudged or judge_fault(fault, origins, self.sandbox.origins) is not Blame.TASK:
             return self.run.unjudged_reason(first)
-        if self._is_given_other_rows():
+        project = self.files.project
+        named = [given for given in self.scenario.given if given.scenario and project.has_task(given.task_id)]
+        if any(given.scenario != project.files(given.task_id).tests.usual.name for given in named):
             lead = "dapu runs only each task's usual scenario, so the rows of `given` are missing"
             remedy = "to test this with dapu too, put such rows in those tasks' usual scenarios"
             return f"{lead}; {remedy}. {first.where}: {first.message}"
@@ -110,9 +111,9 @@ class TwinRun(Observer):
             self._copy_input(placed.content, self._path_in_copy(path))
         for action in context.task.actions:
             if isinstance(action, Excel) and (workbook := given_workbook(action, self.scenario)):
-                self._copy_workbook(action, workbook)
+                self._copy_input(workbook, self._copy.workbook_of(action))
         variables = {name: context.variables(name) for name in context.variables.uses}
-        job.variables = self._sandbox.api.env | self.scenario.env | variables
+        job.variables = self.sandbox.api.env | self.scenario.env | variables
         job.params = self._params
 
     def answer(self, asked: HttpRequest) -> HttpReply:
@@ -151,11 +152,6 @@ class TwinRun(Observer):
             self._params[str(fetch.number)] = [one.params for one in (*fetch.repeats, *repeats)]
         return repeats
 
-    def _is_given_other_rows(self) -> bool:
-        project = self.files.project
-        named = [given for given in self.scenario.given if given.scenario and project.has_task(given.task_id)]
-        return any(given.scenario != project.files(given.task_id).tests.usual.name for given in named)
-
     def _reply_to(self, asked: HttpRequest) -> Reply:
         fetch = next((fetch for fetch in self.files.task.fetches if fetch.number == asked.action), None)
         if fetch and self._made_up_replies:
@@ -176,15 +172,6 @@ class TwinRun(Observer):
             return transport.send(request)
         finally:
             transport.otherwise = made_up
-
-    def _copy_workbook(self, excel: Excel, content: Path) -> None:
-        target = Path(os.path.normpath(self._copy.workbooks / workbook_name(excel)))
-        if not target.is_relative_to(self._copy.workbooks):
-            message = "the workbook's path leads outside the folder in conf/file.yaml, so dapu would read the real file"
-            raise SetupFault(
-                excel.source.at("source"), message, "name the folder in conf/file.yaml, and only the file here"
-            )
-        self._copy_input(content, target)
 
     def _copy_listed_files(self, context: ActionContext, index: str) -> None:
         """Copy the files that an index lists, and rewrite its absolute paths so that they lead into the copy."""
@@ -208,15 +195,14 @@ class TwinRun(Observer):
 
 
 def supply_source(job: JobInputs, sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> None:
-    """Give dapu's exports and agents the source that the scenario describes.
-
-    An export without a source gets no rows. Raises SetupFault.
-    """
+    """Give dapu's exports and agents the scenario's source. An export without one gets no rows. Raises SetupFault."""
     source = ScenarioSource(sandbox, files, scenario)
     if not source.exists or scenario.source_rows is not None:
         for export in files.task.imports:
             if isinstance(export, Export):
-                job.source_rows[str(export.number)] = _rows_of(export, scenario)
+                written = written_rows(export, scenario)
+                rows = zip(*written.columns, strict=True) if written is not None else ()
+                job.source_rows[str(export.number)] = [list(map(_as_a_driver_gives_it, row)) for row in rows]
         return
     readers = {"export", *files.project.agents.content}
     if readers.isdisjoint(action.do for action in files.task.actions):
@@ -228,13 +214,6 @@ def supply_source(job: JobInputs, sandbox: Sandbox, files: TaskFiles, scenario: 
         job.sources[alias_of(files)] = job.sources[SOURCE]
 
 
-def _rows_of(export: Export, scenario: Scenario) -> list[list[Any]]:
-    written = written_rows(export, scenario)
-    if written is None:
-        return []
-    return [list(map(_as_a_driver_gives_it, row)) for row in zip(*written.columns, strict=True)]
-
-
 def _as_a_driver_gives_it(value: Any) -> Any:
-    """Return a value as dapu's database drivers give it, which leave JSON as text."""
+    """dapu's database drivers leave JSON as text."""
     return jsontext.as_text(value) if isinstance(value, dict | list) else value

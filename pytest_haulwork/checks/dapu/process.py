@@ -14,16 +14,7 @@ import msgspec
 import pytest_haulwork
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.checks.dapu.driver import messages
-from pytest_haulwork.checks.dapu.driver.messages import (
-    Deploy,
-    Deployed,
-    HttpReply,
-    HttpRequest,
-    JobEnded,
-    JobInputs,
-    NightEnded,
-    Setup,
-)
+from pytest_haulwork.checks.dapu.driver.messages import Deploy, Deployed, HttpReply, HttpRequest, JobEnded, JobInputs
 from pytest_haulwork.checks.dapu.installed import KNOWN_VERSION, InstalledDapu
 
 # Only our own package is taken from our folder: its other libraries may be built for another Python.
@@ -74,16 +65,16 @@ class DapuProcess:
 
     def open_project(self, project: Path, import_paths: list[str], job_seconds: int) -> None:
         """Tell dapu its project, where the project's agents are, and how long a job may take."""
-        self._send(Setup(os.path.realpath(project), self._scratch, import_paths, job_seconds))
+        self._send(messages.Setup(os.path.realpath(project), self._scratch, import_paths, job_seconds))
 
     def deploy(self, deploy: Deploy) -> Deployed:
         """Run dapu's enabler and registrar on the project's files as they now are."""
         self._send(deploy)
         return msgspec.convert(self._receive()[1], Deployed)
 
-    def night(self, host: JobHost) -> NightEnded:
+    def night(self, host: JobHost) -> messages.NightEnded:
         """Run each task that dapu would start within a day."""
-        self._send(messages.RunNight())
+        self._send(messages.RunJobs())
         while True:
             name, fields = self._receive()
             if name == "JobStarts":
@@ -92,9 +83,9 @@ class DapuProcess:
                 self._send(host.answer(msgspec.convert(fields, HttpRequest)))
             elif name == "JobEnded":
                 host.end_job(msgspec.convert(fields, JobEnded))
-                self._send(messages.Proceed())
+                self._send(messages.RunJobs())
             else:
-                return msgspec.convert(fields, NightEnded)
+                return msgspec.convert(fields, messages.NightEnded)
 
     def close(self) -> None:
         """Kill the process, with all that it has started."""
@@ -112,19 +103,15 @@ class DapuProcess:
 
     def _receive(self) -> tuple[str, dict[str, Any]]:
         assert self._process.stdout
-        try:
+        with suppress(EOFError):
             return messages.receive(self._process.stdout)
-        except EOFError:
-            raise HaulworkError(self._last_words()) from None
-
-    def _last_words(self) -> str:
         status = self._process.wait()
         self._output.seek(0)
         lines = self._output.read().decode(errors="replace").strip().splitlines()
         said = f"dapu's process has ended with status {status}: {lines[-1] if lines else 'it gave no reason'}"
         if self._dapu.version != KNOWN_VERSION:
-            return f"{said}. This is dapu {self._dapu.version}: try {KNOWN_VERSION}"
-        return said
+            said += f". This is dapu {self._dapu.version}: try {KNOWN_VERSION}"
+        raise HaulworkError(said)
 
 
 def profile_of(host: str, port: int | str, user: str, password: str, database: str) -> dict[str, Any]:

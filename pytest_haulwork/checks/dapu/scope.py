@@ -4,14 +4,13 @@ import os
 from pathlib import Path
 
 from pytest_haulwork.actions.builtin import is_from_plugin
-from pytest_haulwork.definitions.actions import Action, Excel
+from pytest_haulwork.definitions.actions import Excel
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.scenarios.session import Session
 
 
 def has_dapu_item(session: Session, files: TaskFiles) -> bool:
-    """Whether the task gets the item `dapu` in this run."""
     return session.options.dapu and files.task.is_under_dapu
 
 
@@ -21,16 +20,11 @@ def is_judged_by_dapu(session: Session, files: TaskFiles, scenario: Scenario) ->
         return False
     actions = files.task.actions
     has_workbook = any(isinstance(action, Excel) and given_workbook(action, scenario) for action in actions)
-    return has_workbook or any(is_own_agent(session, files, action) for action in actions)
-
-
-def is_own_agent(session: Session, files: TaskFiles, action: Action) -> bool:
-    """Whether only an agent of the project's can run the action."""
-    return action.do in files.project.agents.content and not is_from_plugin(session.plugins.action(action.do))
+    agents = [action.do for action in actions if action.do in files.project.agents.content]
+    return has_workbook or any(not is_from_plugin(session.plugins.action(name)) for name in agents)
 
 
 def workbook_name(excel: Excel) -> str:
-    """Return the name of the workbook that an excel action reads."""
     return str(excel.source.child("source").get("name", ""))
 
 

@@ -43,7 +43,7 @@ def needs_upgrade(session: Session, files: TaskFiles) -> bool:
 
 def requires_base(session: Session, project: Project) -> bool:
     """Whether the run must have a base. In CI, one without would pass every ver/ file untried."""
-    if bases_of(session).is_switched_off or not _is_offline(session):
+    if session.options.base == "none" or not _is_offline(session):
         return False
     if session.options.rows_from or session.options.base:
         return True

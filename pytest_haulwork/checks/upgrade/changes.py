@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from pytest_haulwork.checks.upgrade.history import TableHistory, TableState, Trial
 from pytest_haulwork.checks.upgrade.loadmode import LoadMode
+from pytest_haulwork.checks.upgrade.migration import ROWS
 from pytest_haulwork.checks.upgrade.nights import loads_from_outside
 from pytest_haulwork.checks.upgrade.revisions.base import Change
 from pytest_haulwork.checks.upgrade.revisions.review import NOT_COMPARED
-from pytest_haulwork.checks.upgrade.writes import ROWS
 from pytest_haulwork.core.findings import counted, listing
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.database.catalog.diff import Difference, default_of, diff_snapshots
@@ -51,12 +51,10 @@ def verdict_of(trial: Trial, usual: Trial) -> str:
     if names := [table.full_name for table in guessed if table.oid not in present]:
         return f"{NOT_COMPARED} for {listing(names, 3)}, as no ver/ file of the base describes that"
     origins = {table.origin for table in trial.tables.values() if table.before.rows}
+    if not trial.tables:
+        return "no table of the base changes"
     if not origins:
-        return (
-            f"{NOT_COMPARED}, as the base leaves none in these tables"
-            if trial.tables
-            else "no table of the base changes"
-        )
+        return f"{NOT_COMPARED}, as the base leaves none in these tables"
     if trial is not usual:
         return f"{_NO_CHANGE}, on production's rows"
     return f"{_NO_CHANGE}, on made-up rows" if origins == {Origin.MADE_UP} else f"{_NO_CHANGE}, on the base's replies"
@@ -166,9 +164,8 @@ def _of_subject(difference: Difference) -> Change:
     if difference.aspect == "kind":
         return Change(old.full_name, f"the {old.kind} becomes a {subject.kind}")
     if difference.aspect == "row security":
-        return Change(
-            subject.full_name, f"row security is now {difference.new.row_security}, and was {old.row_security}"
-        )
+        text = f"row security is now {difference.new.row_security}, and was {old.row_security}"
+        return Change(subject.full_name, text)
     noun = "query" if isinstance(subject, CatalogTable) else "definition"
     return Change(subject.full_name, f"the {subject.kind} gets another {noun}")
 

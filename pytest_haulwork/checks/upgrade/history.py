@@ -1,27 +1,21 @@
 """What a trial has gathered. These values never change, and the rules judge them without a database."""
 
 from collections import Counter
-from pathlib import Path
 
 from msgspec import Struct, field
 
-from pytest_haulwork.checks.upgrade.comparison import Tally
 from pytest_haulwork.checks.upgrade.contract import Breach
 from pytest_haulwork.checks.upgrade.loadmode import LoadMode
-from pytest_haulwork.checks.upgrade.migration import AppliedFile, Migration
+from pytest_haulwork.checks.upgrade.migration import AppliedFile, Migration, Write
 from pytest_haulwork.checks.upgrade.nights import NightlyRun
-from pytest_haulwork.checks.upgrade.rows import Counts
+from pytest_haulwork.checks.upgrade.rows import Counts, Tally
 from pytest_haulwork.checks.upgrade.start import Start
-from pytest_haulwork.checks.upgrade.writes import Write
 from pytest_haulwork.contracts.rows.diff import RowDiff
 from pytest_haulwork.database.catalog.model import CatalogColumn, CatalogTable, Snapshot, TableName
 from pytest_haulwork.definitions.actions import History, Import
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.task import DEFINITION_FILE, Task
-from pytest_haulwork.rules.sqlfiles import files_of
+from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.scenarios.origins import Origin
-
-Reading = tuple[object, ...]  # where a column's values come from
 
 
 class TableState(Struct, frozen=True):
@@ -65,12 +59,10 @@ class TableHistory(Struct, frozen=True, kw_only=True):
 
     @property
     def full_name(self) -> str:
-        """That name as `schema.table`."""
         return ".".join(self.name)
 
     @property
     def has_real_rows(self) -> bool:
-        """Whether the old rows are neither made up nor missing."""
         return self.origin is Origin.REAL
 
     @property
@@ -81,7 +73,6 @@ class TableHistory(Struct, frozen=True, kw_only=True):
 
     @property
     def keeps_history(self) -> bool:
-        """Whether a `history` action writes the table."""
         return any(isinstance(action, History) for files in self.writers for action in files.task.actions)
 
     @property
@@ -115,15 +106,10 @@ class Trial(Struct, frozen=True, kw_only=True):
     left_out: frozenset[TableName]  # dapu's own tables, and those that only `cols` describe
     made_up_roles: frozenset[str]
 
-    def edited_files(self, files: TaskFiles) -> list[Path]:
-        """Return those of a task's SQL files and its definition that have changed, without its ver/ files."""
-        paths = [file.path for action in files.task.actions for file in files_of(action)]
-        return list(filter(self.start.base.has_changed, [*paths, files.task.folder / DEFINITION_FILE]))
 
-
-def readings_of(task: Task) -> dict[str, Reading]:
-    """Return the columns that a task's definition fills."""
-    readings: dict[str, Reading] = {}
+def readings_of(task: Task) -> dict[str, object]:
+    """Return the columns that a task's definition fills, each with where its values come from."""
+    readings: dict[str, object] = {}
     for load in task.loads:
         for column in load.columns:
             readings[column.name] = (column.origin, column.data, column.source.get("format"))

@@ -8,8 +8,8 @@ from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.checks.upgrade.bases import bases_of, missing_base
 from pytest_haulwork.checks.upgrade.changes import changes_of, verdict_of
 from pytest_haulwork.checks.upgrade.history import Trial, readings_of
+from pytest_haulwork.checks.upgrade.measuring import NewWarehouse
 from pytest_haulwork.checks.upgrade.migration import Migration, has_other_cols, migrate
-from pytest_haulwork.checks.upgrade.newwarehouse import NewWarehouse
 from pytest_haulwork.checks.upgrade.nights import Night, NightlyRun
 from pytest_haulwork.checks.upgrade.rehearsal import Rehearsal
 from pytest_haulwork.checks.upgrade.revisions.base import Base
@@ -29,79 +29,64 @@ from pytest_haulwork.scenarios.wholenight import fixture_source
 
 def run_upgrade(sandbox: Sandbox, files: TaskFiles) -> Outcome:
     """Return the task's outcome from trying the change on the warehouse that the base has left."""
+    session = sandbox.session
     task = files.task
-    base = bases_of(sandbox.session).of(files.project)
+    base = bases_of(session).of(files.project)
     if base is None:
-        return Outcome(NAME).add(missing_base(sandbox.session, files.project))
-    outcome = _outcome(sandbox, base, files)
-    if not sandbox.session.knows_table(files) and has_other_cols(base, task):
+        return Outcome(NAME).add(missing_base(session, files.project))
+    outcome = Outcome(NAME)
+    if _can_be_tried(session, base, files):
+        key = (NAME, base, fixture_source(files))
+        work = partial(run_check_of_project, NAME, base.project, partial(_try_upgrade, sandbox, base, task.id))
+        # Each item takes its outcome out, so that an item that is run again is worked out again.
+        if task.id not in session.once(key, work):
+            session.forget(key)
+        outcome = session.once(key, work).pop(task.id)
+    if not session.knows_table(files) and has_other_cols(base, task):
         outcome.notes.append("its `cols` describe another table than before, but no ver/ file changes the real one")
     return outcome
 
 
-def _outcome(sandbox: Sandbox, base: Base, files: TaskFiles) -> Outcome:
-    session = sandbox.session
-    if not (_has_sql(session, files) or (_loads_otherwise(base, files) and session.postgres.is_available)):
-        return Outcome(NAME)
-
-    def try_upgrade() -> Outcomes:
-        task_ids = {files.task.id, *_selected(session, base)}
-        return run_check_of_project(NAME, base.project, partial(_try_upgrade, sandbox, base, task_ids))
-
-    key = (NAME, base, fixture_source(files))
-    # Each item takes its outcome out, so that an item that is run again is worked out again.
-    if files.task.id not in session.once(key, try_upgrade):
-        session.forget(key)
-    return session.once(key, try_upgrade).pop(files.task.id)
-
-
-def _has_sql(session: Session, files: TaskFiles) -> bool:
-    """Whether the task has any SQL. Without any, its table is unknown, and the base leaves nothing to upgrade."""
-    return bool(files.project.sql_files) or needs_postgres(session, files, files.tests.usual)
-
-
-def _loads_otherwise(base: Base, files: TaskFiles) -> bool:
-    """Whether the same table gets other values, which is worth a server even where the task needs none."""
+def _can_be_tried(session: Session, base: Base, files: TaskFiles) -> bool:
+    """Without any SQL the task's table is unknown, but other values in the same table are still worth a server."""
+    if files.project.sql_files or needs_postgres(session, files, files.tests.usual):
+        return True
     deployed = base.deployed(files.task.id)
     if deployed is None or has_other_cols(base, files.task):
         return False
-    return readings_of(deployed.task) != readings_of(files.task)
+    return readings_of(deployed.task) != readings_of(files.task) and session.postgres.is_available
 
 
-def _selected(session: Session, base: Base) -> list[str]:
-    project = base.project
-    return [task_id for task_id in project.task_ids if NAME in session.selected.names_in(project.folder_of(task_id))]
-
-
-def _try_upgrade(fixtures: Sandbox, base: Base, task_ids: set[str]) -> Outcomes:
+def _try_upgrade(fixtures: Sandbox, base: Base, first_task_id: str) -> Outcomes:
     """Gather a trial on the usual rows, and one on production's if they are given. Then judge the last."""
-    fixtures.session.postgres.start(base.project)
+    session = fixtures.session
+    project = base.project
+    task_ids = {one for one in project.task_ids if NAME in session.selected.names_in(project.folder_of(one))}
+    task_ids.add(first_task_id)
+    session.postgres.start(project)
     scope = UpgradeScope(base, task_ids)
     with ExitStack() as cleanups:
-        start, migration = _migrate_usual_rows(fixtures, base, scope, cleanups)
+        start, migration = _migrate_usual_rows(fixtures, scope, cleanups)
         new_warehouse = NewWarehouse(fixtures, start, migration, cleanups)
         trial = usual = Rehearsal(start, migration, new_warehouse).run()
-        if fixtures.session.options.rows_from:
+        if session.options.rows_from:
             trial = _rehearse_on_production_rows(fixtures, usual, new_warehouse, cleanups)
-        unchanged = _run_unchanged(fixtures, base, scope) if _has_failed_run(usual) or _has_failed_run(trial) else {}
-        outcomes = Verdicts(trial, usual, unchanged).outcomes(task_ids)
+        outcomes = Verdicts(trial, usual, _run_unchanged(fixtures, trial, usual)).outcomes(task_ids)
         base.changes_to_tables += changes_of(trial, usual)
         base.verdict = verdict_of(trial, usual)
         for task_id, outcome in outcomes.items():
-            _prepare_to_show(trial.start, base.project.files(task_id), outcome)
+            _prepare_to_show(trial.start, project.files(task_id), outcome)
         return outcomes
 
 
-def _migrate_usual_rows(
-    fixtures: Sandbox, base: Base, scope: UpgradeScope, cleanups: ExitStack
-) -> tuple[Start, Migration]:
+def _migrate_usual_rows(fixtures: Sandbox, scope: UpgradeScope, cleanups: ExitStack) -> tuple[Start, Migration]:
     """Only the new files tell which other tasks' rows they need. If they need more, the base is loaded again."""
     while True:
         with ExitStack() as attempt:
-            start = load_usual_rows(fixtures, base, scope, attempt)
+            start = load_usual_rows(fixtures, scope, attempt)
             migration = migrate(start)
             faults = [*start.sandbox.built.faults.values(), *migration.built.faults.values()]
-            faults += [run.fault for run in start.runs.values() if run.fault]
+            faults += [run.fault for run in start.night.runs.values() if run.fault]
             lacks_a_name = any(fault.sqlstate in UNDEFINED for fault in faults)
             if not ((lacks_a_name and scope.take_whole_projects()) or _widen_scope(start, migration)):
                 cleanups.push(attempt.pop_all())
@@ -128,25 +113,21 @@ def _rehearse_on_production_rows(fixtures: Sandbox, usual: Trial, new: NewWareho
 
 def _widen_scope(start: Start, migration: Migration) -> bool:
     """Take in the tasks whose tables the new files have used, and their readers. Return whether any is new."""
-    used_oids = migration.relations()
-    used = [name for name, table in start.catalog.tables.items() if table.oid in used_oids]
+    used = migration.used_tables
     owners = [task_id for name in used for task_id in start.base.project.tasks_by_table.get(name, [])]
     removed = [removal.old.name for removal in migration.removals if not removal.part]
     return start.scope.widen(owners, [*(table for _, table in used), *removed])
 
 
-def _has_failed_run(trial: Trial) -> bool:
-    """Whether a task that ran on the base has failed after the change, and made-up rows are no excuse."""
-    runs = [run for task_id, run in trial.last_runs.items() if task_id in trial.start.runs]
-    return any(run.has_failed and run.fault and not run.lacks_fakes and run.blame is not Blame.ROWS for run in runs)
-
-
-def _run_unchanged(fixtures: Sandbox, base: Base, scope: UpgradeScope) -> dict[str, NightlyRun]:
-    """Return the runs of the base's second night, as it would go without the change."""
+def _run_unchanged(fixtures: Sandbox, *trials: Trial) -> dict[str, NightlyRun]:
+    """Return the base's second night as it would go without the change, if a task that ran on the base now fails."""
+    runs = [run for one in trials for task_id, run in one.last_runs.items() if task_id in one.start.night.runs]
+    if not any(run.has_failed and run.fault and not run.lacks_fakes and run.blame is not Blame.ROWS for run in runs):
+        return {}
     with ExitStack() as cleanups:
-        start = load_usual_rows(fixtures, base, scope, cleanups)
-        night = Night(start.sandbox, start.secrets)
-        for run in start.runs.values():
+        start = load_usual_rows(fixtures, trials[0].start.scope, cleanups)
+        night = Night(start.sandbox, start.night.secrets)
+        for run in start.night.runs.values():
             if not run.has_failed:
                 night.run(run.source, with_seeds=False)
         return night.runs

@@ -9,21 +9,18 @@ import psycopg
 from pytest_haulwork.actions.engine import run_action
 from pytest_haulwork.actions.sql.runsql import scripts_of
 from pytest_haulwork.checks.upgrade.madeup import fill_with_made_up_rows
-from pytest_haulwork.checks.upgrade.retyping import is_moment, is_number, is_text
-from pytest_haulwork.checks.upgrade.rows import sql_name
+from pytest_haulwork.checks.upgrade.rows import is_moment, is_number, is_text, sql_name
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.database.catalog.model import CatalogColumn, CatalogTable
 from pytest_haulwork.database.sql.database import Database
 from pytest_haulwork.database.sql.names import quoted, quoted_table
-from pytest_haulwork.definitions.actions import Action, Excel, Export, History, JsonLoad, Shadow
+from pytest_haulwork.definitions.actions import Excel, Export, History, Shadow
 from pytest_haulwork.definitions.analysis.windowuse import windowed_actions
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import LEVELS
 from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
-
-_Values = set[tuple[str, str]]  # each with its column
 
 
 class LoadMode(IntEnum):
@@ -42,7 +39,9 @@ def load_mode_of(sandbox: Sandbox, files: TaskFiles, table: CatalogTable) -> Loa
         return LoadMode.REBUILT
     if is_own and any(isinstance(action, History) for action in task.actions):
         return LoadMode.INCREMENTAL
-    if is_own and any(map(_replaces_all_rows, task.actions)):
+    replaces_all = any(load.strategy == "replace" and not load.within for load in task.loads)
+    deletes_all = any(isinstance(action, Excel) and action.source.get("delete") == "all" for action in task.imports)
+    if is_own and (replaces_all or deletes_all):
         return LoadMode.REBUILT
     if task.sql_actions and not _keeps_earlier_rows(sandbox, files, table, list(table.columns.values())):
         return LoadMode.REBUILT
@@ -53,12 +52,6 @@ def load_mode_of(sandbox: Sandbox, files: TaskFiles, table: CatalogTable) -> Loa
     else:
         merges = bool(task.sql_actions) and _sql_merges(sandbox, files, table)
     return LoadMode.MERGED if merges else LoadMode.INCREMENTAL
-
-
-def _replaces_all_rows(action: Action) -> bool:
-    if isinstance(action, JsonLoad):
-        return action.strategy == "replace" and not action.within
-    return isinstance(action, Excel) and action.source.get("delete") == "all"
 
 
 def _loads_merge(task: Task, table: CatalogTable) -> bool:
@@ -109,10 +102,12 @@ def _is_plain_shadow(task: Task) -> bool:
 def _keeps_earlier_rows(sandbox: Sandbox, files: TaskFiles, table: CatalogTable, columns: list[CatalogColumn]) -> bool:
     """Whether any aged value outlives a run of the task's SQL. Where that cannot be tried, it is taken to."""
     database = sandbox.database()
-    for empties_sources in (False, True):  # made-up rows may make the SQL fail
+    sources = [files.project.files(task_id).task for task_id in files.project.depends(files.task.id)]
+    for emptied in ([], sources):  # their made-up rows may make the SQL fail
         with suppress(psycopg.Error, Fault), database.trial():
-            if empties_sources:
-                _empty_sources(database, files)
+            for source in emptied:
+                with suppress(psycopg.Error), database.transaction():
+                    database.execute(f"DELETE FROM {quoted_table(source)}")
             return _outlives_a_run(sandbox, files, table, columns)
     return True
 
@@ -135,12 +130,6 @@ def _outlives_a_run(sandbox: Sandbox, files: TaskFiles, table: CatalogTable, col
     return not aged or not aged.isdisjoint(_values_of(database, table))
 
 
-def _empty_sources(database: Database, files: TaskFiles) -> None:
-    for task_id in files.project.depends(files.task.id):
-        with suppress(psycopg.Error), database.transaction():
-            database.execute(f"DELETE FROM {quoted_table(files.project.files(task_id).task)}")
-
-
 def _age(database: Database, table: CatalogTable, column: CatalogColumn) -> None:
     """Give a column values such as an earlier night might have left. A constraint may not allow that."""
     name = quoted(column.name)
@@ -157,6 +146,7 @@ def _age(database: Database, table: CatalogTable, column: CatalogColumn) -> None
             return
 
 
-def _values_of(database: Database, table: CatalogTable) -> _Values:
+def _values_of(database: Database, table: CatalogTable) -> set[tuple[str, str]]:
+    """Return the table's distinct values, each with its column."""
     query = f"SELECT DISTINCT key, value FROM {sql_name(table)} whole, jsonb_each_text(to_jsonb(whole.*))"
     return set(database.execute(query))

@@ -1,30 +1,31 @@
 """Applying the new ver/ files to the base's loaded warehouse, and noting what each of them does."""
 
-from collections.abc import Iterable
-from contextlib import suppress
-from functools import partial
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
+import psycopg
 from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.imports.watermark import set_watermark, stored_watermark
-from pytest_haulwork.checks.upgrade.comparison import column_sources
 from pytest_haulwork.checks.upgrade.contract import Breach, breaches_of
-from pytest_haulwork.checks.upgrade.dapusession import SessionWatcher
-from pytest_haulwork.checks.upgrade.madeup import MadeUpRowsCheck, MadeUpTable
+from pytest_haulwork.checks.upgrade.madeup import MadeUpRowsCheck, filled_columns
 from pytest_haulwork.checks.upgrade.revisions.base import Base
 from pytest_haulwork.checks.upgrade.revisions.deployed import pending_project_files, pending_versions, repeated_versions
-from pytest_haulwork.checks.upgrade.rows import sql_name
-from pytest_haulwork.checks.upgrade.scope import passes_gate
+from pytest_haulwork.checks.upgrade.rows import column_sources, sql_name
+from pytest_haulwork.checks.upgrade.scope import passes_gate, table_of
 from pytest_haulwork.checks.upgrade.start import Start
-from pytest_haulwork.checks.upgrade.writes import ROWS, Write, noting_writes
-from pytest_haulwork.core.findings import Fault, Finding, Position
+from pytest_haulwork.core.findings import Fault, Position
+from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.database.catalog.diff import Difference, diff_snapshots
-from pytest_haulwork.database.catalog.model import CatalogTable, Snapshot
+from pytest_haulwork.database.catalog.model import CatalogTable, Snapshot, TableName
 from pytest_haulwork.database.catalog.snapshot import take_snapshot
-from pytest_haulwork.database.sql.database import Lock
+from pytest_haulwork.database.sql.database import Database, Lock
 from pytest_haulwork.database.sql.nameindex import NameIndex
 from pytest_haulwork.database.sql.names import quoted_table
+from pytest_haulwork.database.sql.scripts import Script
 from pytest_haulwork.database.tables.fromcols import table_from_cols
 from pytest_haulwork.database.versions.plan import (
     PROJECT,
@@ -38,13 +39,52 @@ from pytest_haulwork.database.warehouse.advice import Adviser
 from pytest_haulwork.database.warehouse.build import Builder, BuildResult, FileWatcher
 from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
 from pytest_haulwork.definitions.actions import Export
-from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.rules.dapu.session import Leftovers, SessionState, read_state
 from pytest_haulwork.scenarios.origins import Blame, Origin, judge_fault
 
 _ANY_WATERMARK = "2026-01-01 00:00:00"
+_MAY_LEAVE_SOMETHING = re.compile(r"\b(set|set_config|temp|temporary|pg_temp|select|do|call)\b", re.IGNORECASE)
 _PARTITIONS = """SELECT oid, pg_partition_root(oid)::oid FROM pg_catalog.pg_class
     WHERE relispartition AND relkind IN ('r', 'p')"""
+
+_MAY_WRITE = ("update", "delete", "truncate", "merge", "insert", "with", "do", "call", "select")
+_NOTE = """CREATE FUNCTION pg_temp.haulwork_note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    PERFORM set_config('haulwork.writes', concat(current_setting('haulwork.writes'), ' ', TG_ARGV[0]), true);
+    RETURN NULL; END $$; SET LOCAL haulwork.writes = ''"""
+_TRIGGERS = """SELECT format('CREATE TRIGGER %%I BEFORE %%s ON %%s EXECUTE FUNCTION pg_temp.haulwork_note(%%L)',
+        'haulwork_' || verb || number, event, c.oid::regclass, concat_ws(':', verb, c.oid, number))
+    FROM pg_catalog.pg_class c, LATERAL (
+        VALUES ('DELETE', 0, 'DELETE'), ('TRUNCATE', 0, 'TRUNCATE')
+        UNION ALL SELECT 'UPDATE', attnum, 'UPDATE OF ' || quote_ident(attname) FROM pg_catalog.pg_attribute
+        WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+    ) AS watched (verb, number, event)
+    WHERE c.oid = ANY(%s::oid[]) AND relkind IN ('r', 'p')"""
+_NAME = "SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = %s::oid AND attnum = %s"
+_ROWS_HIT = """SELECT sum(pg_catalog.pg_stat_get_xact_tuples_{counter}(oid))::int8
+    FROM (SELECT {oid}::oid UNION SELECT relid FROM pg_catalog.pg_partition_tree({oid}::oid)) AS parts (oid)"""
+_PLAIN_SCANS = ("ModifyTable", "Seq Scan", "Append", "Result")
+_CONDITIONS = ("Filter", "Index Cond", "Recheck Cond")
+_CONSTANT = re.compile(r"(?:'(?:[^']|'')*'|NULL|true|false|[-\d.]+|now\(\)|CURRENT_\w+)(?:::[\w ()\[\],.]+)?|.*\bctid")
+
+ROWS = 0  # in place of a column's number
+
+_Node = dict[str, Any]
+
+
+class Write(Struct, frozen=True):
+    """A statement that deletes from a table, or updates one of its columns."""
+
+    verb: str  # DELETE, TRUNCATE or UPDATE; or DROP, for a partition
+    table: int  # its OID
+    column: int  # its number, or ROWS
+    where: Position
+    names: frozenset[str] = frozenset()  # the words of the statement
+    picks_rows: bool = True  # their values decide which rows it touches
+    is_constant: bool = False  # it writes the same value into every row
+    fills_nulls: bool = False  # it leaves the column's other values as they are
+    rows_hit: int = 0  # by a DELETE or an UPDATE
 
 
 class AppliedFile(Struct, frozen=True, eq=False):
@@ -53,6 +93,7 @@ class AppliedFile(Struct, frozen=True, eq=False):
     step: FileStep
     locks: list[Lock]
     writes: list[Write]
+    leftovers: Leftovers | None  # in its session, which dapu shares among files
 
     def relations(self, *modes: str) -> set[int]:
         """Return the relations that it has locked in one of these modes, or in any."""
@@ -79,12 +120,8 @@ class Migration(Struct, frozen=True, kw_only=True):
     certain: dict[str, Fault]  # those of its faults that real rows would meet too
     catalog: Snapshot
     removals: list[Difference]  # what was dropped or renamed
-    reset_watermarks: frozenset[str]  # the exports that will read everything again
-    session_warnings: list[tuple[str, Finding]]
-
-    def relations(self, *modes: str) -> set[int]:
-        """Return the relations that any file has locked in one of these modes, or in any."""
-        return {oid for file in self.applied for oid in file.relations(*modes)}
+    reset_watermarks: set[str]  # the exports that will read everything again
+    used_tables: set[TableName]  # those of the base that any file has locked
 
     def may_have_changed_rows(self, old: CatalogTable, new: CatalogTable | None) -> bool:
         """Whether the files have done more to a table than add to its description."""
@@ -98,54 +135,81 @@ class Migration(Struct, frozen=True, kw_only=True):
 
 
 class _Recorder(FileWatcher):
-    """Collects the locks and writes of each file. What it does to a partition counts for the whole table."""
+    """Collects what each file locks, writes and leaves in its session. A partition counts for its whole table."""
 
-    def __init__(self, database: ScratchDatabase) -> None:
-        self._roots: dict[int, int] = dict(database.execute(_PARTITIONS).fetchall())
+    def __init__(self, start: Start) -> None:
+        self._database = start.sandbox.database()
+        self._project = start.scope.projects[1]
+        self._under_dapu = tasks_under_dapu(self._project)
+        filled = [old.table for old in start.tables.values() if old.count and old.table.kind == "table"]
+        self._large_tables = ", ".join(map(sql_name, filled)) if start.sandbox.has_real_values else ""
+        self._roots: dict[int, int] = dict(self._database.execute(_PARTITIONS).fetchall())
+        self._session: SessionState | None = None  # before the file
+        self._leftovers: Leftovers | None = None
+        self._writes: list[Write] = []
         self.locks: list[Lock] = []
-        self.writes: list[Write] = []
         self.applied: list[AppliedFile] = []
 
     def before(self, step: FileStep, database: ScratchDatabase) -> None:
         self.locks.clear()
-        self.writes.clear()
+        self._writes.clear()
+        self._session = self._leftovers = None
+        if step.task_id in self._under_dapu and _MAY_LEAVE_SOMETHING.search(step.script().text):
+            self._session = read_state(database.execute)
+
+    @contextmanager
+    def around_statement(self, script: Script, statement: Statement) -> Iterator[None]:
+        """Note the writes of the statement that runs inside the block. It is first tried without large tables."""
+        database = self._database
+        found = []
+        if statement.verb in _MAY_WRITE and (statement.verb != "insert" or "update" in statement.words):
+            with suppress(psycopg.Error), database.connection.transaction(force_rollback=True):
+                if self._large_tables:
+                    with suppress(psycopg.Error), database.connection.transaction():
+                        database.execute(f"TRUNCATE {self._large_tables} CASCADE")
+                found = _writes_of(database, script, statement)
+        before = [_rows_hit(database, write) for write in found]
+        yield
+        for write, earlier in zip(found, before, strict=True):
+            self._writes.append(replace(write, rows_hit=_rows_hit(database, write) - earlier))
+
+    def committed(self, step: FileStep, database: ScratchDatabase) -> None:
+        if self._session:
+            self._leftovers = Leftovers.since(self._session, database.execute, self._project)
 
     def after(self, step: FileStep, database: ScratchDatabase) -> None:
         roots = self._roots
         locks = [*self.locks, *(Lock(roots[lock.relation], lock.mode) for lock in self.locks if lock.relation in roots)]
-        writes = [
-            replace(one, table=roots[one.table], picks_rows=True) if one.table in roots else one for one in self.writes
-        ]
+        writes = []
+        for write in self._writes:
+            writes.append(replace(write, table=roots[write.table], picks_rows=True) if write.table in roots else write)
         if roots:
             self._roots = dict(database.execute(_PARTITIONS).fetchall())
         for root in sorted({roots[partition] for partition in roots.keys() - self._roots.keys()}):
             writes.append(Write("DROP", root, ROWS, Position(str(step.file.path))))
-        self.applied.append(AppliedFile(step, locks, writes))
+        self.applied.append(AppliedFile(step, locks, writes, self._leftovers))
 
 
 def migrate(start: Start) -> Migration:
     """Apply the new files of the project, and of each affected task whose definition passes."""
-    project = start.scope.projects()[1]
+    project = start.scope.projects[1]
     database = start.sandbox.database()
     database.reset_session()
     affected = project.in_dependency_order(start.scope.affected)
     task_ids = [task_id for task_id in affected if passes_gate(start.sandbox.session, project.files(task_id))]
     deployed = [files for files in map(start.base.deployed, task_ids) if files]
-    with_table = [files for files in deployed if (files.task.schema, files.task.table) in start.catalog.tables]
+    with_table = [files for files in deployed if table_of(files) in start.catalog.tables]
     old_breaches = {files.task.id: breaches_of(database, files) for files in with_table}
-    recorder = _Recorder(database)
-    session_watcher = SessionWatcher(project)
-    builder = Builder(project, database, recorder, session_watcher)
+    recorder = _Recorder(start)
+    builder = Builder(project, database, recorder)
     builder.take_over(start.sandbox.built)
     database.advice = Adviser(project, builder.built.faults)
     queues, repeated = _plan(start, task_ids)
-    watermarks = _watermarks(start, deployed)
+    watermarks = _set_watermarks(start, deployed)
     for task_id in task_ids:
         _drop_outdated_guess(start, builder.built, project.files(task_id).task)
-    filled = [old.table for old in start.tables.values() if old.count and old.table.kind == "table"]
-    large_tables = list(map(sql_name, filled)) if start.sandbox.has_real_values else []
     database.on_locks = recorder.locks.extend
-    database.around_statement = partial(noting_writes, database, writes=recorder.writes, large_tables=large_tables)
+    database.around_statement = recorder.around_statement
     try:
         for step in repeated:
             with suppress(Fault):  # dapu passes over its failure, and the file has done its work before
@@ -161,7 +225,7 @@ def migrate(start: Start) -> Migration:
         for oid in {lock.relation for lock in file.locks if not lock.is_read}:
             files_by_table.setdefault(oid, []).append(file)
     differences = diff_snapshots(start.catalog, catalog, follow_renames=True)
-    later = _watermarks_of(start, watermarks)
+    locked = {oid for file in recorder.applied for oid in file.relations()}
     return Migration(
         old_breaches=old_breaches,
         queues=queues,
@@ -171,8 +235,8 @@ def migrate(start: Start) -> Migration:
         certain=_certain_faults(start, builder.built.faults, queues, recorder.applied),
         catalog=catalog,
         removals=[one for one in differences if one.aspect in ("dropped", "renamed")],
-        reset_watermarks=frozenset(task_id for task_id in watermarks if later[task_id] < watermarks[task_id]),
-        session_warnings=list(session_watcher.warnings(queues)),
+        reset_watermarks={task_id for task_id, old in watermarks.items() if _watermark(start, task_id) < old},
+        used_tables={name for name, table in start.catalog.tables.items() if table.oid in locked},
     )
 
 
@@ -182,6 +246,12 @@ def has_other_cols(base: Base, task: Task) -> bool:
     old = table_from_cols(deployed.task) if deployed else None
     new = table_from_cols(task)
     return bool(old and new and old.text != new.text)
+
+
+def tasks_under_dapu(project: Project) -> set[str]:
+    """Return the tasks whose ver/ files dapu applies. If there are any, it applies the PROJECT's too."""
+    task_ids = {task_id for task_id in project.active_task_ids if project.files(task_id).task.is_under_dapu}
+    return task_ids | {PROJECT} if task_ids else set()
 
 
 def _plan(start: Start, task_ids: list[str]) -> tuple[Queues, list[FileStep]]:
@@ -208,29 +278,28 @@ def _drop_outdated_guess(start: Start, built: BuildResult, task: Task) -> None:
         built.from_cols.discard(name)
 
 
-def _watermarks(start: Start, tasks: list[TaskFiles]) -> dict[str, str]:
+def _set_watermarks(start: Start, tasks: list[TaskFiles]) -> dict[str, str]:
     """Give each incremental export a watermark, as production has one, and return them."""
-    exports = []
+    watermarks = {}
     for deployed in tasks:
         if any(isinstance(action, Export) and action.is_incremental for action in deployed.task.actions):
-            exports.append(deployed.task.id)
             if stored_watermark(start.sandbox.database(), deployed) is None:
                 set_watermark(start.sandbox.database(), deployed, _ANY_WATERMARK)
-    return _watermarks_of(start, exports)
+            watermarks[deployed.task.id] = _watermark(start, deployed.task.id)
+    return watermarks
 
 
-def _watermarks_of(start: Start, task_ids: Iterable[str]) -> dict[str, str]:
-    database = start.sandbox.database()
-    return {task_id: stored_watermark(database, start.base.project.files(task_id)) or "" for task_id in task_ids}
+def _watermark(start: Start, task_id: str) -> str:
+    return stored_watermark(start.sandbox.database(), start.base.project.files(task_id)) or ""
 
 
 def _certain_faults(
     start: Start, faults: dict[str, Fault], queues: Queues, applied: list[AppliedFile]
 ) -> dict[str, Fault]:
-    made_up = []
+    made_up = {}
     for old in start.tables.values() if faults else ():
         if old.table.kind == "table" and old.origin in (Origin.MADE_UP, Origin.PARTIAL):
-            made_up.append(MadeUpTable.of(start.base.old, old.table))
+            made_up[old.table.oid] = {column.number for column in filled_columns(start.base.old, old.table)}
     written = {oid for file in applied for oid in file.relations("RowExclusiveLock")}
     check = MadeUpRowsCheck(start.sandbox.database(), made_up, written)
     done = {file.step for file in applied}
@@ -239,6 +308,74 @@ def _certain_faults(
         left_over = readable_scripts(step for step in queues.get(task_id, []) if step not in done)
         if judge_fault(fault, [Origin.MADE_UP] if made_up else [], start.sandbox.origins) is not Blame.ROWS:
             certain[task_id] = fault
-        elif found := check.certain_fault(list(left_over)):
+        elif found := check.certain_fault(left_over):
             certain[task_id] = found
     return certain
+
+
+def _rows_hit(database: Database, write: Write) -> int:
+    counter = "updated" if write.verb == "UPDATE" else "deleted"
+    return int(database.execute(_ROWS_HIT.format(counter=counter, oid=write.table)).fetchall()[0][0])
+
+
+def _writes_of(database: Database, script: Script, statement: Statement) -> list[Write]:
+    """Return which rows and columns a statement deletes or updates. Triggers on whole statements tell."""
+    with database.connection.transaction(force_rollback=True):
+        database.execute(statement.text)
+        tables = [lock.relation for lock in database.locks() if lock.may_change_rows]
+    nodes = _plan_of(database, statement)
+    picks_rows = any(node["Node Type"] not in _PLAIN_SCANS or "Filter" in node for node in nodes)
+    outputs = [output for node in nodes for output in node.get("Output", [])]
+    is_constant = bool(nodes) and not picks_rows and all(map(_CONSTANT.fullmatch, outputs))
+    database.execute(_NOTE)
+    for (creation,) in database.execute(_TRIGGERS, (tables,)).fetchall():
+        database.execute(creation)
+    database.execute(statement.text)
+    ((noted,),) = database.execute("SELECT current_setting('haulwork.writes')")
+    where = script.position(statement.offset)
+    names = frozenset((*re.findall(r"\w+", statement.text.lower()), *(token.identifier for token in statement.tokens)))
+    writes = []
+    for entry in dict.fromkeys(noted.split()):
+        verb, table, column = entry.split(":")
+        fills_nulls = any(_fills_nulls(nodes, name) for (name,) in database.execute(_NAME, (table, int(column))))
+        writes.append(Write(verb, int(table), int(column), where, names, picks_rows, is_constant, fills_nulls))
+    return writes
+
+
+def _plan_of(database: Database, statement: Statement) -> list[_Node]:
+    """Return all nodes of the statement's plan. A DO block has none."""
+    with suppress(psycopg.Error), database.connection.transaction(force_rollback=True):
+        ((plans,),) = database.execute(f"EXPLAIN (VERBOSE, FORMAT JSON) {statement.text}")
+        nodes = [plans[0]["Plan"]]
+        for node in nodes:
+            nodes += node.get("Plans", [])
+        return nodes
+    return []
+
+
+def _fills_nulls(nodes: list[_Node], name: str) -> bool:
+    """Whether an UPDATE's plan picks only rows where the column is NULL, or keeps its other values."""
+    alias = next((node["Alias"] for node in nodes if node.get("Operation") == "Update"), None)
+    if alias is None:
+        return False
+    column = rf'(?:"?{re.escape(alias)}(?:_\d+)?"?\.)?"?{re.escape(name)}"?'
+    is_null = rf"\({column} IS NULL\)"
+    keeps_values = (
+        rf"\(*(COALESCE\(\(?{column}[,)]|CASE WHEN {is_null} THEN ((?!WHEN).)* ELSE \(?{column}\)?(::\w+)? END)"
+    )
+    for node in nodes:
+        if node.get("One-Time Filter") == "false":  # the column is NOT NULL
+            return True
+        if any(_requires(condition, is_null) for condition in filter(None, map(node.get, _CONDITIONS))):
+            return True
+        if any(re.match(keeps_values, output) for output in node.get("Output", [])):
+            return True
+    return False
+
+
+def _requires(condition: str, test: str) -> bool:
+    """Whether a plan's condition is the test alone, or the test AND others."""
+    top_level = re.sub(test, "\0", condition)
+    while (shorter := re.sub(r"(?<!^)\([^()]*\)", "", top_level)) != top_level:
+        top_level = shorter
+    return "\0" in top_level and " OR " not in top_level

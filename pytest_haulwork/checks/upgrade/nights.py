@@ -1,27 +1,82 @@
 """Running tasks one after another on one database, as a night in production does."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.engine import as_fault, run_task
 from pytest_haulwork.actions.outcome import Outcome
-from pytest_haulwork.checks.upgrade.replies import ReplyLog
-from pytest_haulwork.core.findings import Fault, Finding, NothingToDo, SetupFault
+from pytest_haulwork.core.findings import Fault, Finding, NothingToDo, Position, SetupFault
 from pytest_haulwork.core.masking import Secrets
 from pytest_haulwork.definitions.actions import Action, Shadow
 from pytest_haulwork.definitions.analysis.given import Source
 from pytest_haulwork.definitions.analysis.secrets import secrets_of
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.http.messages import Transport
+from pytest_haulwork.http.messages import Reply, Request, Transport
 from pytest_haulwork.rules.codes import LEVELS
 from pytest_haulwork.scenarios.kinds.synthetic import origins_involved
 from pytest_haulwork.scenarios.origins import Blame, judge_fault
 from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.wholenight import run_seeds
+
+
+class _Relay(Struct):
+    """A transport that stands in front of another."""
+
+    send: Callable[[Request], Reply]
+    confined: Callable[[Position], AbstractContextManager[None]]
+    is_real: bool = False
+
+
+class ReplyLog:
+    """What one task was answered in the base's night, which the changed task is then given again."""
+
+    def __init__(self) -> None:
+        self._replies: defaultdict[object, list[Reply]] = defaultdict(list)
+
+    def noting(self, transport: Transport) -> Transport:
+        """Return a transport that adds each reply to this log."""
+
+        def send(request: Request) -> Reply:
+            reply = transport.send(request)
+            for key in _keys_of(request):
+                self._replies[key].append(_copy_of(reply))
+            return reply
+
+        return _Relay(send, transport.confined)
+
+    def replaying(self, transport: Transport) -> Transport:
+        """Return a transport that answers from this log, and passes only logins on."""
+        asked: Counter[object] = Counter()
+
+        def send(request: Request) -> Reply:
+            if request.is_login:
+                return transport.send(request)
+            whole, address = _keys_of(request)
+            asked.update([whole, address])
+            if replies := self._replies[whole]:
+                return _copy_of(replies[min(asked[whole], len(replies)) - 1])
+            if asked[address] <= len(self._replies[address]):  # other params get the next reply of their address
+                return _copy_of(self._replies[address][asked[address] - 1])
+            raise SetupFault(Position(""), f"the base never sent {request}")
+
+        return _Relay(send, transport.confined)
+
+
+def _keys_of(request: Request) -> tuple[object, object]:
+    """Return the whole request, and its address without the alias's URL, which may have moved."""
+    path = request.url.removeprefix(request.base).partition("?")[0]
+    return (request.method, request.url, request.body), (request.method, path)
+
+
+def _copy_of(reply: Reply) -> Reply:
+    """A reply keeps how the task has read it."""
+    return Reply(reply.status, reply.headers, reply.body)
 
 
 class NightlyRun(Struct, frozen=True):
@@ -38,12 +93,10 @@ class NightlyRun(Struct, frozen=True):
 
     @property
     def files(self) -> TaskFiles:
-        """The task's files."""
         return self.source.files
 
     @property
     def has_failed(self) -> bool:
-        """Whether a step has ended with an error."""
         return bool(self.blocker and self.blocker.errors)
 
     @property
@@ -65,7 +118,7 @@ class Night:
 
     def __init__(self, sandbox: Sandbox, secrets: Secrets) -> None:
         self._sandbox = sandbox
-        self._secrets = secrets
+        self.secrets = secrets
         self.runs: dict[str, NightlyRun] = {}
 
     def run(self, source: Source, *, with_seeds: bool) -> None:
@@ -91,7 +144,6 @@ class Night:
         return run.is_complete
 
     def run_sql(self, files: TaskFiles) -> None:
-        """Run only a task's SQL actions."""
         self.runs[files.task.id] = self._run(Source(files, files.tests.synthetic), files.task.sql_actions)
 
     def refuse(self, source: Source, findings: Sequence[Finding]) -> None:
@@ -100,7 +152,6 @@ class Night:
         self.runs[source.files.task.id] = NightlyRun(source, blocker)
 
     def has_completed(self, task_id: str) -> bool:
-        """Whether all the task's actions have run in this night."""
         return task_id in self.runs and self.runs[task_id].is_complete
 
     def _run_noting(self, source: Source) -> NightlyRun:
@@ -139,7 +190,7 @@ class Night:
         )
         outcomes = [outcome.mask(run.context.secrets) for outcome in run_task(run.context, actions, run)]
         for secret, label in run.context.secrets.labels_by_secret().items():
-            self._secrets.add(secret, label)
+            self.secrets.add(secret, label)
         read = frozenset(run.reads.relations)
         fault = run.fault
         if isinstance(fault, NothingToDo):  # a task that fetches only what it lacks

@@ -7,12 +7,11 @@ from msgspec.structs import replace
 from pytest_haulwork.checks.upgrade.contract import Breach, breaches_of
 from pytest_haulwork.checks.upgrade.history import TableHistory, Trial
 from pytest_haulwork.checks.upgrade.loadmode import LoadMode
-from pytest_haulwork.checks.upgrade.measuring import Measurer
+from pytest_haulwork.checks.upgrade.measuring import Measurer, NewWarehouse, may_load_otherwise
 from pytest_haulwork.checks.upgrade.migration import Migration
-from pytest_haulwork.checks.upgrade.newwarehouse import NewWarehouse, may_load_otherwise
 from pytest_haulwork.checks.upgrade.nights import Night, loads_from_outside
 from pytest_haulwork.checks.upgrade.revisions.deployed import earlier_self
-from pytest_haulwork.checks.upgrade.scope import has_new_seeds, passes_gate
+from pytest_haulwork.checks.upgrade.scope import has_new_seeds, passes_gate, table_of
 from pytest_haulwork.checks.upgrade.start import Start
 from pytest_haulwork.database.catalog.diff import diff_snapshots
 from pytest_haulwork.database.catalog.model import CatalogTable, Snapshot, TableName
@@ -33,7 +32,7 @@ class Rehearsal:
         self._migration = migration
         self._new_warehouse = new_warehouse
         self._measurer = Measurer(start, migration, new_warehouse)
-        self._night = Night(start.sandbox, start.secrets)
+        self._night = Night(start.sandbox, start.night.secrets)
         self._tables: dict[TableName, TableHistory] = {}
         self._not_compared: dict[str, str] = {}
         self._guessed = start.sandbox.warehouse.built.from_cols
@@ -43,19 +42,24 @@ class Rehearsal:
         """Run the tasks, and measure their tables after each step."""
         start = self._start
         start.sandbox.switch_to(self._base.project, self._migration.built)
-        sources = [source for source in start.scope.second_night() if self._can_run(source.files)]
-        own_tables = {_table_of(source.files) for source in sources}
-        self._measure_files(own_tables)
+        sources = []
+        for source in start.scope.second_night():
+            task_id = source.files.task.id
+            if passes_gate(start.sandbox.session, source.files) and task_id not in self._migration.built.faults:
+                sources.append(source)
+            else:
+                self._not_compared[task_id] = f"the upgrade of {task_id} stops"
+        self._measure_files({table_of(source.files) for source in sources})
         for source in sources:
             self._run_on_old_replies(source)
-        catalog = self._snapshot() if self._night.runs else self._migration.catalog
+        database = start.sandbox.database()
+        catalog = take_snapshot(database.connection) if self._night.runs else self._migration.catalog
         self._measure_runs(catalog)
         breaches = {source.files.task.id: self._new_breaches(source.files) for source in sources}
         self._run_incremental_sql(sources)
         last_night = self._run_present_scenarios(sources)
         if any(run.files.task.sql_actions for run in last_night.runs.values()):
-            catalog = self._snapshot()
-        database = start.sandbox.database()
+            catalog = take_snapshot(database.connection)
         marked = {name for (name,) in database.execute(MARKED_ROLES)}
         is_left_to_scenarios = self._new_warehouse.creates_roles and start.roles is None
         return Trial(
@@ -73,24 +77,14 @@ class Rehearsal:
             made_up_roles=frozenset(() if is_left_to_scenarios else marked - database.roles.created - set(DAPU_ROLES)),
         )
 
-    def _snapshot(self) -> Snapshot:
-        return take_snapshot(self._start.sandbox.database().connection)
-
-    def _can_run(self, files: TaskFiles) -> bool:
-        task_id = files.task.id
-        if passes_gate(self._start.sandbox.session, files) and task_id not in self._migration.built.faults:
-            return True
-        self._not_compared[task_id] = f"the upgrade of {task_id} stops"
-        return False
-
     def _measure_files(self, own_tables: set[TableName]) -> None:
         """Begin the history of each table that a file or a run may change, and of each view on one."""
         start = self._start
         successors = _successors(start.catalog, self._migration.catalog)
         changing = set(self._migration.files_by_table)
         changing.update(table.oid for name, table in start.catalog.tables.items() if name in own_tables)
-        for task_id in start.runs.keys() & start.scope.affected:
-            changing |= start.runs[task_id].written
+        for task_id in start.night.runs.keys() & start.scope.affected:
+            changing |= start.night.runs[task_id].written
         changing.update([view for view, read in start.store.read_by_views().items() if not changing.isdisjoint(read)])
         for name, table in start.catalog.tables.items():
             new = successors.get(table.oid)
@@ -103,7 +97,7 @@ class Rehearsal:
         """Run a task that is not incremental, and note it if its rows will say nothing of the change."""
         files = source.files
         task = files.task
-        table = self._tables.get(_table_of(files))
+        table = self._tables.get(table_of(files))
         is_deployed = earlier_self(self._base, files) is not None
         if table and table.not_copied:
             self._not_compared[task.id] = f"{table.full_name} was not copied"
@@ -157,18 +151,18 @@ class Rehearsal:
         return bool(table.writers) and all(self._night.has_completed(files.task.id) for files in table.writers)
 
     def _new_breaches(self, files: TaskFiles) -> list[Breach]:
-        table = self._tables.get(_table_of(files))
+        table = self._tables.get(table_of(files))
         if table is None or files.task.id in self._not_compared or not files.tests.contract.has_table_checks:
             return []
         old_keys = {breach.key for breach in self._migration.old_breaches.get(files.task.id, ())}
-        with self._start.secrets_of(files).active(), self._start.secrets.active():
+        with self._start.secrets_of(files).active(), self._start.night.secrets.active():
             return [one for one in breaches_of(self._start.sandbox.database(), files) if one.key not in old_keys]
 
     def _run_incremental_sql(self, sources: list[Source]) -> None:
         """These run last, since the rows that they add with or without the change would spread to their readers."""
         for source in sources:
             task = source.files.task
-            table = self._tables.get(_table_of(source.files))
+            table = self._tables.get(table_of(source.files))
             if not table or task.id in self._night.runs or loads_from_outside(task):
                 continue
             self._night.run(source, with_seeds=False)
@@ -179,7 +173,7 @@ class Rehearsal:
     def _run_present_scenarios(self, sources: list[Source]) -> Night:
         """Run the tasks with their usual scenarios. SQL that has had the same inputs already is not run again."""
         start = self._start
-        night = Night(start.sandbox, start.secrets)
+        night = Night(start.sandbox, start.night.secrets)
         has_new_rows: set[str] = set()
         shares_files = any(takes_files_from_others(source.files) for source in sources)
         for source in sources:
@@ -208,7 +202,7 @@ class Rehearsal:
         reads_tables = task.depends or any(fetch.repeat_sql for fetch in task.fetches)
         if reads_tables or any(load.strategy != "merge" for load in task.loads):
             return False
-        name = _table_of(files)
+        name = table_of(files)
         differences = diff_snapshots(start.catalog.only([name]), self._migration.catalog.only([name]))
         return all(one.part == "column" and one.aspect == "added" and one.new.nullable for one in differences)
 
@@ -217,7 +211,7 @@ class Rehearsal:
             return earlier_self(self._base, files) is not None
         if not (has_new_inputs and self._night.has_completed(files.task.id)):
             return has_new_inputs
-        return self._new_warehouse.load_mode(_table_of(files)) is not LoadMode.INCREMENTAL
+        return self._new_warehouse.load_mode(table_of(files)) is not LoadMode.INCREMENTAL
 
     def _comparable_tables(self, last_night: Night) -> Iterator[TableName]:
         """Yield the new warehouse's tables for which both sides have had all files, and all runs of SQL."""
@@ -229,16 +223,14 @@ class Rehearsal:
         unfinished = affected - self._migration.queues.keys()
         for task_id in start.scope.task_ids:
             if self._base.project.files(task_id).task.sql_actions:
-                run = last_night.runs.get(task_id) or (None if task_id in affected else start.runs.get(task_id))
+                run = last_night.runs.get(task_id) or (None if task_id in affected else start.night.runs.get(task_id))
                 if not (run and run.is_complete and warehouse.night.has_completed(task_id)):
                     unfinished.add(task_id)
-        written = {
-            oid for task_id in unfinished & warehouse.night.runs.keys() for oid in warehouse.night.runs[task_id].written
-        }
+        runs = warehouse.night.runs
+        written = {oid for task_id in unfinished & runs.keys() for oid in runs[task_id].written}
         for name, table in warehouse.catalog.tables.items():
-            is_finished = table.oid not in written and unfinished.isdisjoint(
-                self._base.project.tasks_by_table.get(name, [])
-            )
+            owners = self._base.project.tasks_by_table.get(name, [])
+            is_finished = table.oid not in written and unfinished.isdisjoint(owners)
             if is_finished and name not in warehouse.built.from_cols and name not in self._dapus:
                 yield name
 
@@ -246,10 +238,6 @@ class Rehearsal:
 def is_stale(task: Task, table: TableHistory | None) -> bool:
     """Whether only the task's next load can give its table the rows that readers will see."""
     return bool(task.loads or task.imports) and (table is None or table.is_damaged or bool(table.reread))
-
-
-def _table_of(files: TaskFiles) -> TableName:
-    return files.task.schema, files.task.table
 
 
 def _successors(before: Snapshot, after: Snapshot) -> dict[int, CatalogTable]:

@@ -1,12 +1,18 @@
-"""Which tasks can matter to an upgrade. Loading the others would only take time."""
+"""Which tasks and tables can matter to an upgrade. Loading the others would only take time."""
 
+import copy
 import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from pathlib import Path
 
-from pytest_haulwork.checks.upgrade.excerpt import left_out_tasks, without_tasks
+from msgspec import Struct
+
 from pytest_haulwork.checks.upgrade.revisions.base import Base, active_task
+from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.findings import Fault
+from pytest_haulwork.core.textfiles import read_text
+from pytest_haulwork.database.catalog.model import TableName
 from pytest_haulwork.database.sql.scripts import read_task_script
 from pytest_haulwork.definitions.actions import Shadow
 from pytest_haulwork.definitions.analysis.given import Planner, Source, takes_files_from_others
@@ -22,13 +28,22 @@ _ANY_WORD = ""
 # With these words, a task that is not selected may leave something that depends on a changed table.
 _MAY_HOLD_ON = (_ANY_WORD, "view", "references", "trigger", "function", "procedure", "rule", "policy", "inherits")
 
+_WORTH_LEAVING_OUT = 30  # tasks
+_ON_ROWS = ("insert", "update", "delete", "truncate", "comment", "analyze", "begin", "commit")
+_RELATIONS = ("table", "index", "view")
+_FILLERS = ("or", "replace", "unique", "unlogged", "materialized", "if", "not", "exists", "only")
+# SQL that may reach a table without naming it.
+_UNNAMED_REACH = r"\bexecute\b(?!\s+(?:function|procedure|on)\b)|\bpg_(?:class|tables|catalog)\b|\binformation_schema\b"
+
 
 class UpgradeScope:
     """The selected and the changed tasks, those whose SQL names one of their tables, and all that they build on."""
 
     def __init__(self, base: Base, selected: Collection[str]) -> None:
-        self._base = base
-        self._project = project = base.project
+        self.base = base
+        project = base.project
+        # The base and the project, for warehouses that have at least the tables which these tasks can meet.
+        self.projects = (base.old, project)
         self._selected = selected
         self.affected = [task_id for task_id in project.active_task_ids if base.is_affected(task_id)]
         self.task_ids: set[str] = set()
@@ -36,7 +51,6 @@ class UpgradeScope:
         self.owners: set[str] = set()  # of the tables that the new files use
         self._readers_by_word: dict[str, list[str]] = {}
         self._wanted = {*selected, *filter(base.differs, self.affected)}
-        self._projects: tuple[Project, Project] | None = None
         self._leaves_tables_out = True
         affected = set(self.affected)
         for task_id in set(project.active_task_ids) - self._wanted:
@@ -46,47 +60,40 @@ class UpgradeScope:
                     self._readers_by_word.setdefault(word, []).append(task_id)
             elif not words.isdisjoint(_MAY_HOLD_ON):
                 self._wanted.add(task_id)
-        self.widen([], [_ANY_WORD, *map(_table_of, self.affected)])
+        self.widen([], [_ANY_WORD, *(TaskId.parse(task_id).table for task_id in self.affected)])
 
     def widen(self, owners: Iterable[str], names: Iterable[str]) -> bool:
-        """Take in the owners of more tables, and the tasks whose SQL has one of the names. Gives whether any is new."""
-        self.owners.update(task_id for task_id in owners if active_task(self._project, task_id))
+        """Take in the owners of more tables, and the tasks whose SQL has any of the names. Tell whether any is new."""
+        base = self.base
+        self.owners.update(task_id for task_id in owners if active_task(base.project, task_id))
         self.readers |= self.owners
         for name in names:
             self.readers.update(self._readers_by_word.get(name.lower(), []))
         wanted = self._wanted | self.readers
-        wanted.update(source.files.task.id for source in usual_sources(self._project, wanted))
+        wanted.update(source.files.task.id for source in usual_sources(base.project, wanted))
         if wanted <= self.task_ids:
             return False
         self.task_ids |= wanted
-        self._projects = None
+        if self._leaves_tables_out:
+            old_ids = {source.files.task.id for source in usual_sources(base.old, self.task_ids)}
+            left_out = _left_out_tasks(base, self.task_ids | set(filter(base.project.has_task, old_ids)))
+            self.projects = _without_tasks(base.old, left_out), _without_tasks(base.project, left_out)
         return True
 
-    def projects(self) -> tuple[Project, Project]:
-        """The base and the project, for warehouses that have at least the tables which these tasks can meet."""
-        if not self._leaves_tables_out:
-            return self._base.old, self._project
-        if self._projects is None:
-            old_ids = {source.files.task.id for source in usual_sources(self._base.old, self.task_ids)}
-            left_out = left_out_tasks(self._base, self.task_ids | set(filter(self._project.has_task, old_ids)))
-            self._projects = without_tasks(self._base.old, left_out), without_tasks(self._project, left_out)
-        return self._projects
-
     def take_whole_projects(self) -> bool:
-        """Leave out no table from now on, since a file that fails may need one. Gives whether any was left out."""
-        were_whole = self.projects()[1] is self._project
+        """Leave out no table from now on, since a file that fails may need one. Return whether any was left out."""
+        were_whole = self.projects[1] is self.base.project
         self._leaves_tables_out = False
-        self._projects = None
+        self.projects = (self.base.old, self.base.project)
         return not were_whole
 
     def is_read_by(self, task_id: str, reader: str) -> bool:
         """Whether the reader's SQL names the task's table."""
-        return reader in self._readers_by_word.get(_table_of(task_id), [])
+        return reader in self._readers_by_word.get(TaskId.parse(task_id).table, [])
 
     def second_night(self) -> list[Source]:
         """Return the scenarios that run after the new files."""
-        project = self._project
-        sources = usual_sources(project, {*self._selected, *self.readers})
+        sources = usual_sources(self.base.project, {*self._selected, *self.readers})
         running = {*self.affected, *self.readers}
         for source in reversed(sources):
             if source.files.task.id in running and takes_files_from_others(source.files):
@@ -108,8 +115,8 @@ def words_in_sql(task: Task) -> set[str]:
     return words
 
 
-def _table_of(task_id: str) -> str:
-    return TaskId.parse(task_id).table
+def table_of(files: TaskFiles) -> TableName:
+    return files.task.schema, files.task.table
 
 
 def passes_gate(session: Session, files: TaskFiles) -> bool:
@@ -134,3 +141,86 @@ def usual_sources(project: Project, task_ids: Collection[str]) -> list[Source]:
     tasks = [project.files(task_id) for task_id in project.with_dependencies(present)]
     plan = Planner.of(project).plan([Source(files, files.tests.usual) for files in tasks if files.task.is_active])
     return [source for source in plan.values() if source.files.task.is_active]
+
+
+def _without_tasks(project: Project, task_ids: Collection[str]) -> Project:
+    if not task_ids:
+        return project
+    excerpt = copy.copy(project)
+    excerpt.built_task_ids = [task_id for task_id in project.built_task_ids if task_id not in task_ids]
+    return excerpt
+
+
+class _Words(Struct, frozen=True):
+    """What some SQL files say."""
+
+    named: frozenset[str] = frozenset()
+    defined: frozenset[str] = frozenset()  # the relations that they create or alter
+    is_plain: bool = True  # they are about nothing but tables, indexes and views
+    has_unnamed_reach: bool = False
+
+
+def _left_out_tasks(base: Base, task_ids: Collection[str]) -> set[str]:
+    """Return the tasks whose tables no SQL links to these tasks', if there are so many that building them takes long.
+
+    The words of the files decide that. They may only keep too much: whatever is not plainly about its own tables stays.
+    """
+    project = base.project
+    others = set(project.built_task_ids).difference(task_ids)
+    if len(others) < _WORTH_LEAVING_OUT or base.project_sql_differs or base.retired:
+        return set()
+    spare = {task_id: _words_of_versions(project.files(task_id)) for task_id in others}
+    kept = [_words_of_file(file.path) for file in (*project.sql_files, *project.setup)]
+    for task_id in task_ids:
+        for files in filter(None, (project.files(task_id), base.deployed(task_id))):
+            sql_files = (*files.task.sql_files, *files.tests.usual.setup, *files.tests.contract.sql)
+            definition = _words_of_file(Path(files.task.source.file), files)  # which names a history's source
+            kept += [_words_of_versions(files), definition, *(_words_of_file(file.path, files) for file in sql_files)]
+        files = project.files(task_id)
+        if not all(_words_of_file(one.path, files).is_plain for one in files.versions if base.has_changed(one.path)):
+            return set()
+    kept += [spare.pop(task_id) for task_id in others if not spare[task_id].is_plain or base.differs(task_id)]
+    while kept and len(spare) >= _WORTH_LEAVING_OUT:
+        if any(words.has_unnamed_reach for words in kept):
+            return set()
+        known = _together(kept)
+        linked = [name for name, words in spare.items() if words.defined & known.named or words.named & known.defined]
+        kept = [spare.pop(task_id) for task_id in linked]
+    return set() if kept else set(spare)
+
+
+def _words_of_versions(files: TaskFiles) -> _Words:
+    own = _Words(frozenset({files.task.table}), frozenset({files.task.table}))
+    return _together([own, *(_words_of_file(version.path, files) for version in files.versions)])
+
+
+def _together(parts: list[_Words]) -> _Words:
+    return _Words(
+        frozenset().union(*(part.named for part in parts)),
+        frozenset().union(*(part.defined for part in parts)),
+        all(part.is_plain for part in parts),
+        any(part.has_unnamed_reach for part in parts),
+    )
+
+
+def _words_of_file(path: Path, files: TaskFiles | None = None) -> _Words:
+    try:
+        text = read_text(path).lower()
+    except Fault:
+        return _Words(is_plain=False)
+    if files:
+        text = text.replace("{{target_schema}}", files.task.schema).replace("{{target_table}}", files.task.table)
+    named = set(re.findall(r"\w+", text))
+    for word in [word for word in named if word.endswith(("_seq", "_pkey", "_key", "_idx"))]:
+        named.update(word[: match.start()] for match in re.finditer("_", word))  # a name made up from a table's
+    defined: set[str] = set()
+    is_plain = True
+    for statement in sqltext.statements(text):
+        words = [token.identifier or token.text for token in statement.tokens if token.word not in _FILLERS]
+        if statement.verb in ("create", "alter", "drop") and words[1:2] and words[1] in _RELATIONS:
+            defined.update(words[4:5] if words[3:4] == ["."] else words[2:3])
+            defined.update(words[-1:] if words[-3:-1] == ["rename", "to"] else ())
+        elif statement.verb not in _ON_ROWS and not (statement.verb == "grant" and "schema" not in words):
+            is_plain = False
+    is_plain = is_plain and all(re.fullmatch(r"\w+", name) for name in defined)
+    return _Words(frozenset(named), frozenset(defined - {"on"}), is_plain, bool(re.search(_UNNAMED_REACH, text)))

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from contextlib import ExitStack, closing, suppress
 
 import psycopg
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from pytest_haulwork.actions.engine import as_fault
 from pytest_haulwork.actions.hiding import secrets_for
@@ -14,7 +15,7 @@ from pytest_haulwork.checks.upgrade.nights import Night, NightlyRun
 from pytest_haulwork.checks.upgrade.revisions.base import Base
 from pytest_haulwork.checks.upgrade.revisions.deployed import earlier_self, pending_versions
 from pytest_haulwork.checks.upgrade.rows import Rows, RowStore, no_rows, sql_name
-from pytest_haulwork.checks.upgrade.scope import UpgradeScope, usual_sources
+from pytest_haulwork.checks.upgrade.scope import UpgradeScope, table_of, usual_sources
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.core.masking import Secrets
 from pytest_haulwork.database.catalog.model import CatalogTable, Snapshot, TableName
@@ -38,19 +39,18 @@ class OldTable(Struct, frozen=True):
     count: int
 
 
-class Start(Struct, frozen=True, kw_only=True):
+class Start(Struct, frozen=True):
     """The base's warehouse before the change. Its rows are the base's usual ones, or production's."""
 
     base: Base
     scope: UpgradeScope
     sandbox: Sandbox
     store: RowStore
-    secrets: Secrets  # of every scenario that has run
-    runs: dict[str, NightlyRun]  # that have filled it
-    catalog: Snapshot
-    tables: dict[int, OldTable]  # by OID
-    retired_modes: dict[TableName, LoadMode]  # of the tables whose tasks have gone
-    topped_up: frozenset[str] = frozenset()  # the tasks whose tables got made-up rows after their runs
+    night: Night  # which has filled it
+    catalog: Snapshot = field(default_factory=Snapshot)
+    tables: dict[int, OldTable] = {}  # by OID
+    retired_modes: dict[TableName, LoadMode] = {}  # of the tables whose tasks have gone
+    topped_up: set[str] = set()  # the tasks whose tables got made-up rows after their runs
     not_copied: dict[TableName, str] = {}  # from production, each with the reason
     roles: frozenset[str] | None = None  # of production, where they are known
     warnings: tuple[Finding, ...] = ()
@@ -58,7 +58,7 @@ class Start(Struct, frozen=True, kw_only=True):
     def run_of(self, files: TaskFiles) -> NightlyRun | None:
         """Return the task's run on the base, also if it has moved since."""
         deployed = earlier_self(self.base, files)
-        return self.runs.get(deployed.task.id) if deployed else None
+        return self.night.runs.get(deployed.task.id) if deployed else None
 
     def replayable_run(self, files: TaskFiles) -> NightlyRun | None:
         """Return that run if its replies can be given again. An export needs its source as the base had it."""
@@ -73,63 +73,53 @@ class Start(Struct, frozen=True, kw_only=True):
         return secrets_for(files, self.sandbox.environment, has_real_values=self.sandbox.has_real_values)
 
 
-def open_base(fixtures: Sandbox, scope: UpgradeScope, cleanups: ExitStack) -> tuple[Sandbox, RowStore]:
+def open_base(fixtures: Sandbox, scope: UpgradeScope, secrets: Secrets, cleanups: ExitStack) -> Start:
     """Return the base's empty warehouse. `fixtures` is an item's sandbox, whose fakes and variables it borrows."""
-    sandbox = cleanups.enter_context(closing(fixtures.with_same_fakes(scope.projects()[0])))
+    sandbox = cleanups.enter_context(closing(fixtures.with_same_fakes(scope.projects[0])))
     sandbox.take_database()
-    return sandbox, cleanups.enter_context(closing(RowStore(sandbox)))
+    store = cleanups.enter_context(closing(RowStore(sandbox)))
+    return Start(scope.base, scope, sandbox, store, Night(sandbox, secrets))
 
 
-def runnable_sources(sandbox: Sandbox, base: Base, scope: UpgradeScope, night: Night) -> list[Source]:
-    """Return the base's usual scenarios, also of tasks that have gone. `night` is told of those that cannot run."""
+def runnable_sources(start: Start) -> list[Source]:
+    """Return the base's usual scenarios, also of tasks that have gone. Its night is told of those that cannot run."""
+    base = start.base
     runnable = []
-    for source in usual_sources(base.old, scope.task_ids | {files.task.id for files in base.retired}):
+    for source in usual_sources(base.old, start.scope.task_ids | {files.task.id for files in base.retired}):
         files = source.files
         try:
-            fatal = _files_outside(base, files) or list(filter(is_fatal, gate_findings(sandbox.session, files)))
+            fatal = _files_outside(base, files) or list(filter(is_fatal, gate_findings(start.sandbox.session, files)))
         except Exception as error:
             fatal = list(as_fault(error, files.task.where).findings)
         if fatal:
-            night.refuse(source, fatal)
+            start.night.refuse(source, fatal)
         else:
             runnable.append(source)
     return runnable
 
 
-def load_usual_rows(fixtures: Sandbox, base: Base, scope: UpgradeScope, cleanups: ExitStack) -> Start:
+def load_usual_rows(fixtures: Sandbox, scope: UpgradeScope, cleanups: ExitStack) -> Start:
     """Run the base's tasks with their usual scenarios."""
-    sandbox, store = open_base(fixtures, scope, cleanups)
-    secrets = Secrets()
-    night = Night(sandbox, secrets)
+    start = open_base(fixtures, scope, Secrets(), cleanups)
     topped_up = set()
-    for source in runnable_sources(sandbox, base, scope, night):
-        night.run(source, with_seeds=True)
-        if _needs_rows(base, scope, source.files) and _top_up(sandbox, source.files):
+    for source in runnable_sources(start):
+        start.night.run(source, with_seeds=True)
+        if _top_up(start, source.files):
             topped_up.add(source.files.task.id)
-    catalog = take_snapshot(sandbox.database().connection)
+    catalog = take_snapshot(start.sandbox.database().connection)
     retired_modes = {}
-    for files in base.retired:
-        name = (files.task.schema, files.task.table)
-        if name in catalog.tables and night.has_completed(files.task.id):
-            retired_modes[name] = load_mode_of(sandbox, files, catalog.tables[name])
-    return Start(
-        base=base,
-        scope=scope,
-        sandbox=sandbox,
-        store=store,
-        secrets=secrets,
-        runs=night.runs,
-        catalog=catalog,
-        tables=keep_tables(sandbox, store, catalog, catalog.tables),
-        retired_modes=retired_modes,
-        topped_up=frozenset(topped_up),
-    )
+    for files in start.base.retired:
+        name = table_of(files)
+        if name in catalog.tables and start.night.has_completed(files.task.id):
+            retired_modes[name] = load_mode_of(start.sandbox, files, catalog.tables[name])
+    tables = keep_tables(start, catalog, catalog.tables)
+    return replace(start, catalog=catalog, tables=tables, retired_modes=retired_modes, topped_up=topped_up)
 
 
-def keep_tables(
-    sandbox: Sandbox, store: RowStore, catalog: Snapshot, kept: Collection[TableName]
-) -> dict[int, OldTable]:
+def keep_tables(start: Start, catalog: Snapshot, kept: Collection[TableName]) -> dict[int, OldTable]:
     """Keep the rows of some tables, and note for all tables how many they have, and from where."""
+    sandbox = start.sandbox
+    store = start.store
     filled = store.filled_tables()
     reads = store.read_by_views()
     stored = {table.oid for table in catalog.tables.values() if table.kind != "view"}
@@ -156,21 +146,18 @@ def _files_outside(base: Base, files: TaskFiles) -> list[Finding]:
     if not base.is_affected(files.task.id) and base.project.has_task(files.task.id):
         return []
     named = [file for action in files.task.actions for file in files_of(action)]
-    outside = [file for file in (*named, *files.tests.usual.setup) if base.is_outside(file.path)]
+    outside = [file for file in (*named, *files.tests.usual.setup) if base.mirror.is_outside(file.path)]
     return [Finding(file.named_at, f"{file.path.name} lies outside the repository") for file in outside]
 
 
-def _needs_rows(base: Base, scope: UpgradeScope, deployed: TaskFiles) -> bool:
-    """Whether a new file may meet the task's table, and production has rows there."""
-    if deployed.tests.contract.may_be_empty:
+def _top_up(start: Start, deployed: TaskFiles) -> bool:
+    """Give made-up rows to a table that has no real ones, if a new file may meet it. Return whether it took any."""
+    project = start.base.project
+    loaders = [] if deployed.tests.contract.may_be_empty else project.tasks_by_table.get(table_of(deployed), [])
+    if not any(one in start.scope.owners or pending_versions(start.base, project.files(one)) for one in loaders):
         return False
-    loaders = base.project.tasks_by_table.get((deployed.task.schema, deployed.task.table), [])
-    return any(one in scope.owners or pending_versions(base, base.project.files(one)) for one in loaders)
-
-
-def _top_up(sandbox: Sandbox, deployed: TaskFiles) -> bool:
-    """Give made-up rows to a task's table that has no real ones. Return whether it took any."""
     task = deployed.task
+    sandbox = start.sandbox
     database = sandbox.database()
     query = f"SELECT tableoid::int8 FROM {quoted_table(task)} LIMIT 1"
     with suppress(psycopg.Error):

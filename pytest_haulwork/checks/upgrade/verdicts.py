@@ -1,29 +1,36 @@
 """What a trial means for each task's `upgrade`: which SQL has failed, whose fault that is, and who reports it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 from psycopg import errors
 
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.checks.upgrade.history import Trial
-from pytest_haulwork.checks.upgrade.judging import Found, dapu_warnings, findings_of, grouped_by_file
+from pytest_haulwork.checks.upgrade.judging import GET_REAL_ROWS, Found, dapu_warnings, findings_of
 from pytest_haulwork.checks.upgrade.migration import AppliedFile, Migration
 from pytest_haulwork.checks.upgrade.nights import NightlyRun, loads_from_outside
-from pytest_haulwork.checks.upgrade.unchecked import GET_REAL_ROWS
+from pytest_haulwork.checks.upgrade.scope import table_of
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, short_path
 from pytest_haulwork.database.sql.nameindex import NameIndex
 from pytest_haulwork.database.versions.plan import PROJECT
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.ignoring import is_ignored
+from pytest_haulwork.rules.ignoring import is_ignored, with_ignore_hint
 from pytest_haulwork.scenarios.origins import Blame, Origin, TestedOn
 
 NAME = "upgrade"
 
 # How messages set a name apart: "name", `name`, table.name, name(…).
 _MENTION = re.compile(r"""["`]([^"`]+)["`]|\.(\w+)|(\w+)\(""")
+_WHEN_TO_ACCEPT = {
+    "data-loss": "if that is meant",
+    "unchecked": "once you have checked production's rows",
+    "needs-backfill": "if old rows may stay so",
+    "upgrade-differs": "if it may stay so",
+    "unknown-role": "if production will have it",
+}
 _REMEDIES_FOR_OLD_ROWS = {
     errors.DataException: "convert the old values first, in an UPDATE or with USING, or keep a type that holds them",
     errors.NotNullViolation: "give the column a DEFAULT, or fill it with an UPDATE before SET NOT NULL",
@@ -63,7 +70,7 @@ class Verdicts:
             reporter = task_id if task_id in self._affected else stand_in
             if reporter in task_ids and not is_ignored(project.files(reporter), finding):
                 reported.append((reporter, finding))
-        for task_id, finding in grouped_by_file(reported):
+        for task_id, finding in _grouped_by_file(reported):
             outcomes[task_id].add(finding)
         return {task_id: outcomes[task_id] for task_id in task_ids}
 
@@ -87,7 +94,7 @@ class Verdicts:
             self._obstacles[task_id] = inherited
             return Outcome(NAME).skip(inherited)
         outcome = self._of_night(task_id)
-        table = self._trial.tables.get((files.task.schema, files.task.table))
+        table = self._trial.tables.get(table_of(files))
         if outcome.errors:
             self._obstacles[task_id] = f"the upgrade of {task_id} fails"
         elif outcome.status == "passed" and self._migration.queues.get(task_id) and table and not table.has_real_rows:
@@ -100,7 +107,7 @@ class Verdicts:
     def _broken_base(self, files: TaskFiles) -> str:
         start = self._usual.start
         findings = start.sandbox.warehouse.built.faults_for(files)
-        run = start.runs.get(files.task.id)
+        run = start.night.runs.get(files.task.id)
         is_excused = self._trial is not self._usual and run and run.fault  # production's own rows need no load
         if not (findings or is_excused) and run and run.blocker and run.has_failed and not run.lacks_fakes:
             findings = run.blocker.errors
@@ -143,7 +150,7 @@ class Verdicts:
         if run is None or run.blocker is None:
             return outcome
         fault = run.fault
-        first_run = trial.start.runs.get(task_id)
+        first_run = trial.start.night.runs.get(task_id)
         if run.blame is Blame.ROWS and fault and first_run and first_run.is_complete:
             self._unjudged.append((task_id, _unjudged(fault.findings[0])))
         if not run.blocker.errors:
@@ -182,8 +189,30 @@ class Verdicts:
             yield replace(finding, details=(*finding.details, *stories), remedy=remedy) if stories else finding
 
     def _told(self, finding: Finding) -> str:
-        file = short_path(self._base.as_present(finding.where.file))
-        return f"{file}:{finding.where.line}: {self._base.as_present(finding.message)}"
+        file = short_path(self._base.mirror.as_present(finding.where.file))
+        return f"{file}:{finding.where.line}: {self._base.mirror.as_present(finding.message)}"
+
+
+def _grouped_by_file(findings: Iterable[Found]) -> Iterator[Found]:
+    """Join a file's warnings of one code, and add to each remedy the comment that accepts all in that file."""
+    groups: dict[tuple[object, ...], list[Found]] = {}
+    codes: dict[str, dict[str, None]] = {}
+    for task_id, finding in dict.fromkeys(findings):
+        can_be_accepted = finding.code in _WHEN_TO_ACCEPT or (finding.code and finding.warning)
+        if can_be_accepted:
+            codes.setdefault(finding.where.file, {})[finding.code] = None
+        key = (finding.where.file, finding.code) if can_be_accepted and finding.warning else (task_id, finding)
+        groups.setdefault(key, []).append((task_id, finding))
+    for group in groups.values():
+        (task_id, first), *others = sorted(group, key=lambda found: found[1].where)
+        lines = [f"and at line {other.where.line}, {other.message}" for _, other in others]
+        first = replace(first, details=(*dict.fromkeys(lines), *first.details))
+        if first.code in _WHEN_TO_ACCEPT:
+            accepted = codes[first.where.file]
+            condition = _WHEN_TO_ACCEPT[first.code] if len(accepted) == 1 else "to accept all findings in this file"
+            remedy = with_ignore_hint(replace(first, code=", ".join(accepted)), condition).remedy
+            first = replace(first, remedy=remedy)
+        yield task_id, first
 
 
 def _removals_in(migration: Migration, finding: Finding) -> Iterator[tuple[AppliedFile, str]]:

@@ -5,7 +5,7 @@ import sys
 import pytest
 from kit import SIMPLE
 
-from pytest_haulwork.checks.dapu.serverwide import without_server_wide
+from pytest_haulwork.checks.dapu.projectcopy import without_server_wide
 
 
 @pytest.mark.parametrize("python", [sys.executable, "no/such/python"])

@@ -4,7 +4,7 @@ import pytest
 from kit import task
 
 from pytest_haulwork.checks.dapu.driver.messages import Refusal
-from pytest_haulwork.checks.dapu.refusals import findings_for_job
+from pytest_haulwork.checks.dapu.verdicts import findings_for_job
 from pytest_haulwork.definitions.project import Project
 
 

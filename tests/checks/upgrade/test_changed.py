@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kit import SIMPLE, TWO, URL, fake, scenario
 
-from pytest_haulwork.checks.upgrade.revisions.downstream import Downstream
+from pytest_haulwork.checks.upgrade.revisions.base import Downstream
 
 ROUTE = {"shop": {"url": URL}}
 FILES = {

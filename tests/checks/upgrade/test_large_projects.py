@@ -26,7 +26,7 @@ def large(project, files):
 
 def built(project, tmp_path):
     base = Base(Project(project.root / "routes"), "main", lambda: tmp_path / "base")
-    old, new = UpgradeScope(base, ["shop.public.items"]).projects()
+    old, new = UpgradeScope(base, ["shop.public.items"]).projects
     assert old.built_task_ids == new.built_task_ids
     return {task_id.rpartition(".")[2] for task_id in new.built_task_ids}
 

@@ -1,11 +1,11 @@
 """A run of dapu's enabler and registrar."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from pytest_haulwork.checks.dapu.driver.connections import Databases
-from pytest_haulwork.checks.dapu.driver.hooks import ErrorLog, wrapped
+from pytest_haulwork.checks.dapu.driver.hooks import Databases, ErrorLog, wrapped
 from pytest_haulwork.checks.dapu.driver.messages import Deploy, Deployed, Refusal
 from pytest_haulwork.definitions.taskid import TaskId
 
@@ -30,21 +30,20 @@ class DapuDeployment:
 
     def run(self) -> Deployed:
         """Deploy the project, and return what went wrong."""
-        stop = self._enable() or self._register()
-        return self._result(stop)
-
-    def _result(self, stop: str) -> Deployed:
+        stop = self._apply_files()
         return Deployed(stop, list(self._refusals.values()), self._errors)
 
+    def _apply_files(self) -> str:
+        """Run the enabler and the registrar. Like each of them, return why dapu has stopped, if it has."""
+        return self._enable() or self._register()
+
     def _enable(self) -> str:
-        """Run the enabler, and return why it has stopped, if it has."""
         from dapu.enabler import DapuEnabler
 
         with wrapped(DapuEnabler, apply_ver=self._apply_project_file):
             return self._stop_of(lambda: DapuEnabler([self._project]).run())
 
     def _register(self) -> str:
-        """Run the registrar, and return why it has stopped, if it has."""
         from dapu.registrar import DapuRegistrar
 
         def register() -> None:
@@ -126,12 +125,12 @@ class FirstDeployment(DapuDeployment):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._files: dict[str, list[tuple[int, str]]] = {}  # the number and the SQL of each, by task
-        self._tried: dict[str, int] = {}  # how many of them are behind it
+        self._tried: Counter[str] = Counter()  # how many of them are behind it
 
-    def run(self) -> Deployed:
+    def _apply_files(self) -> str:
         stop = self._enable()
         if stop and not self._refusals:
-            return self._result(stop)
+            return stop
         stop = self._register() or stop
         depth = 1
         while depth <= max(map(len, self._files.values()), default=0):
@@ -140,16 +139,12 @@ class FirstDeployment(DapuDeployment):
             elif stop:  # a file of the project may have waited for a task's table
                 stop = self._enable()
                 stop = self._register() or stop
-            elif self._lacks_a_schema:  # a task may have waited for its schema
-                self._register()
+            elif any("Schema is missing" in line for lines in self._errors.values() for line in lines):
+                self._register()  # a task may have waited for its schema
         for task_id, files in self._files.items():  # dapu goes on after a file that fails
             for number, sql in files[self._tried[task_id] :]:
                 self._try(task_id, number, sql)
-        return self._result(stop)
-
-    @property
-    def _lacks_a_schema(self) -> bool:
-        return any("Schema is missing" in line for lines in self._errors.values() for line in lines)
+        return stop
 
     def _apply_up_to(self, depth: int) -> bool:
         """Try each task's files up to this count, and return whether any was applied."""
@@ -173,9 +168,8 @@ class FirstDeployment(DapuDeployment):
         return is_applied
 
     def _apply_task_file(self, apply: Any, task_id: str, number: int, sql: str) -> bool:
-        """Only note the file. `run` applies it later."""
+        """Only note the file. `_apply_files` applies it later."""
         files = self._files.setdefault(task_id, [])
         if (number, sql) not in files:  # a task that is listed for deletion is registered each time
             files.append((number, sql))
-        self._tried.setdefault(task_id, 0)
         return True

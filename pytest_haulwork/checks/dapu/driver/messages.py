@@ -19,8 +19,8 @@ class Setup:
 
     project: str
     scratch: str  # the only folder that may be written to
-    import_paths: list[str] = field(default_factory=list)  # for the project's own agents
-    job_seconds: int = 0  # 0 for no limit
+    import_paths: list[str]  # for the project's own agents
+    job_seconds: int  # 0 for no limit
 
 
 @dataclass
@@ -41,7 +41,6 @@ class Refusal:
     message: str
     sqlstate: str
     offset: int  # in the SQL
-    detail: str = ""
     task_id: str = ""
     number: int = 0  # of the action, or of the task's ver/ file
     file: str = ""  # of the project's ver/
@@ -57,8 +56,8 @@ class Deployed:
 
 
 @dataclass
-class RunNight:
-    """Asks for a run of dapu's manager and workers."""
+class RunJobs:
+    """Asks for a night's run of dapu's manager and workers. As the answer to JobEnded, it lets that go on."""
 
 
 @dataclass
@@ -114,20 +113,13 @@ class JobEnded:
 
 
 @dataclass
-class Proceed:
-    """The answer to JobEnded."""
-
-
-@dataclass
 class NightEnded:
-    """The last answer to RunNight."""
+    """The last answer to RunJobs."""
 
     endings: dict[str, str]  # of the registered tasks
-    errors: list[str]  # what dapu has logged outside any job
 
 
 def send(pipe: IO[bytes], message: Any) -> None:
-    """Write one message."""
     line = json.dumps([type(message).__name__, asdict(message)], default=str)
     pipe.write(line.encode() + b"\n")
     pipe.flush()

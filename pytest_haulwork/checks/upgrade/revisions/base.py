@@ -1,6 +1,6 @@
 """A project's base: the project as it was, and which tasks differ from it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -9,11 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.checks.upgrade.revisions.branch import find_revision
-from pytest_haulwork.checks.upgrade.revisions.downstream import Downstream
-from pytest_haulwork.checks.upgrade.revisions.edits import TASK_DEPTH, ProjectFiles, says_the_same
-from pytest_haulwork.checks.upgrade.revisions.git import FileChange, NoBase, Repository
-from pytest_haulwork.checks.upgrade.revisions.mirror import Mirror
-from pytest_haulwork.checks.upgrade.revisions.realpaths import RealPaths
+from pytest_haulwork.checks.upgrade.revisions.files import TASK_DEPTH, Mirror, ProjectFiles, RealPaths, says_the_same
+from pytest_haulwork.checks.upgrade.revisions.git import NoBase, Repository
 from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE, RECORDING_FILE, TEST_FILE
@@ -56,10 +53,13 @@ class Base:
         self._routes = self.real_paths.resolve(project.routes)
         self._new_folder = new_folder
         self.repository = Repository(self._routes)
-        self._files = ProjectFiles(self.repository, self._routes)
-        self.revision = find_revision(self.repository, ref, self._files.is_unchanged_since)
-        self.changed = self._files.with_merged_work(self.revision.commit, self._changes_on_branch)
+        files = ProjectFiles(self.repository, self._routes)
+        self.revision = find_revision(self.repository, ref, files.is_unchanged_since)
+        self._changes_on_branch = self.repository.changes(self.revision.commit, self.revision.tip, files.folders)
+        self.changed = files.with_merged_work(self.revision.commit, self._changes_on_branch)
         self._changed_folders = {folder for path in self.changed for folder in path.parents}
+        tests = [path for path in self.changed if path.suffix != ".sql" and path.name != DEFINITION_FILE]
+        self._folders_with_changed_tests = {folder for path in tests for folder in path.parents}
         self._affected = Downstream(self.differs, project.depends)
         self.changes_to_tables: list[Change] = []
         self.changes_to_schemas: list[Change] = []
@@ -68,6 +68,13 @@ class Base:
     def is_affected(self, task_id: str) -> bool:
         """Return whether the definition, route or SQL has changed, in this task or in one that it depends on."""
         return bool(self.changed) and self._affected.includes(task_id)
+
+    def differs(self, task_id: str) -> bool:
+        """Return whether the task's own definition, route or SQL has changed, or the project's SQL has."""
+        files = self.project.files(task_id)
+        if self.project_sql_differs or self.versions_differ(files) or self.repeats_versions(files):
+            return True
+        return self.is_redefined(files)
 
     @cached_property
     def project_sql_differs(self) -> bool:
@@ -101,21 +108,18 @@ class Base:
 
     def is_redefined(self, files: TaskFiles) -> bool:
         """Return whether the task's definition, its route or the SQL of its actions has changed."""
-        sql_paths = [file.path for action in files.task.actions for file in files_of(action)]
-        paths = [files.task.folder / DEFINITION_FILE, Path(files.route.content.file), *sql_paths]
-        return any(map(self.has_changed, paths))
+        return bool(self.edited_files(files)) or self.has_changed(Path(files.route.content.file))
+
+    def edited_files(self, files: TaskFiles) -> list[Path]:
+        """Return those of a task's SQL files and its definition that have changed, without its ver/ files."""
+        paths = [file.path for action in files.task.actions for file in files_of(action)]
+        return list(filter(self.has_changed, [*paths, files.task.folder / DEFINITION_FILE]))
 
     def has_changed_tests(self, files: TaskFiles) -> bool:
         """Return whether a file in the task's folder has changed that is neither its definition nor SQL."""
         return self.real_paths.resolve(files.task.folder) in self._folders_with_changed_tests
 
-    @cached_property
-    def _folders_with_changed_tests(self) -> set[Path]:
-        tests = [path for path in self.changed if path.suffix != ".sql" and path.name != DEFINITION_FILE]
-        return {folder for path in tests for folder in path.parents}
-
     def is_new(self, path: Path) -> bool:
-        """Return whether the base lacks this file."""
         real = self.real_paths.with_link_target(path)[0]
         return real in self.changed and self.changed[real] is None
 
@@ -135,39 +139,20 @@ class Base:
         task_ids = [task_id for task_id in self.changed_task_ids() if not active_task(self.project, task_id)]
         return list(filter(None, map(self.deployed, task_ids)))
 
-    def read(self) -> Project:
-        """Read the base's files now. Raises Fault where the clone lacks them."""
-        return self.old
+    @cached_property
+    def mirror(self) -> Mirror:
+        """The folder with the base's files. Raises Fault where the clone lacks them."""
+        with self._reading():
+            return Mirror(self.repository, self._routes, self.changed, self._new_folder())
 
     @cached_property
     def old(self) -> Project:
         """The project as the base has it."""
-        old = _OldProject(self._mirror.mirrored_path(self._routes), self.project, self._is_as_it_was)
-        if self.has_changed(Path(self.project.changes.content.file)):
-            old.sql_files = [file for file in old.sql_files if not self.is_outside(file.path)]
-        return old
+        return _OldProject(self, self.mirror.mirrored_path(self._routes))
 
     def deployed(self, task_id: str) -> TaskFiles | None:
         """Return the task as production runs it, or None if production does not run it."""
         return active_task(self.old, task_id)
-
-    def applied(self, task_id: str) -> TaskFiles | None:
-        """Return the base's task if production has applied its ver/ files, even if the task no longer runs."""
-        if self.old.has_task(task_id) and self.old.files(task_id).task.status in ("active", "old"):
-            return self.old.files(task_id)
-        return None
-
-    def is_outside(self, path: Path) -> bool:
-        """Return whether a file that the base names lies outside the repository. Such a file is never read."""
-        return self._mirror.is_outside(path)
-
-    def as_old(self, path: Path) -> Path:
-        """Return where the base's version of a file of the working tree lies."""
-        return self._mirror.mirrored_path(self.real_paths.resolve(path))
-
-    def as_present(self, text: str) -> str:
-        """Replace the paths of the base's files in a text with their paths in the working tree."""
-        return text.replace(str(self._mirror.folder), str(self._mirror.original))
 
     @cached_property
     def _edited(self) -> set[Path]:
@@ -186,14 +171,6 @@ class Base:
         return {path.parent for path in self._edited if path.suffix == ".sql"}
 
     @cached_property
-    def _changes_on_branch(self) -> list[FileChange]:
-        """What the branch has changed since the base."""
-        revision = self.revision
-        if revision.commit == revision.tip:
-            return []
-        return self.repository.changes(revision.commit, revision.tip, self._files.folders)
-
-    @cached_property
     def _added_meanwhile(self) -> dict[Path, dict[str, str]]:
         added = {path: new for path, old, new in self._changes_on_branch if new and not old and path.suffix == ".sql"}
         with self._reading():
@@ -203,13 +180,6 @@ class Base:
             texts.setdefault(path.parent, {})[path.name] = contents[file.blob].decode("utf-8-sig", "replace")
         return texts
 
-    @cached_property
-    def _mirror(self) -> Mirror:
-        mirror = Mirror(self.repository, self._routes, self.changed, self._new_folder())
-        with self._reading():
-            mirror.fill()
-        return mirror
-
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
@@ -218,58 +188,44 @@ class Base:
             where = Position(str(self.project.routes))
             raise Fault(where, f"the base cannot be read: {error}", "or pass --haulwork-base=none") from None
 
-    def _is_as_it_was(self, task_id: str) -> bool:
-        route = self.project.routes / TaskId.parse(task_id).route / "route.yaml"
-        return task_id in self._mirror.unchanged_tasks and not self.has_changed(route)
-
-    def differs(self, task_id: str) -> bool:
-        """Return whether the task's own definition, route or SQL has changed, or the project's SQL has."""
-        files = self.project.files(task_id)
-        if self.project_sql_differs or self.versions_differ(files) or self.repeats_versions(files):
-            return True
-        return self.is_redefined(files)
-
 
 class _OldProject(Project):
     """The project as the base has it. A task that has not changed is not read a second time."""
 
-    def __init__(self, routes: Path, present: Project, is_unchanged: Callable[[str], bool]) -> None:
+    def __init__(self, base: Base, routes: Path) -> None:
         super().__init__(routes)
-        self._present = present
-        self._is_unchanged = is_unchanged
-        self.setup = present.setup  # a DBA does that before the change is deployed
+        self._base = base
+        self.setup = base.project.setup  # a DBA does that before the change is deployed
+        if base.has_changed(Path(base.project.changes.content.file)):
+            self.sql_files = [file for file in self.sql_files if not base.mirror.is_outside(file.path)]
 
     def _read(self, task_id: str) -> TaskFiles:
-        if self._is_unchanged(task_id):
-            return replace(self._present.files(task_id), project=self)
+        base = self._base
+        route = base.project.routes / TaskId.parse(task_id).route / "route.yaml"
+        if task_id in base.mirror.unchanged_tasks and not base.has_changed(route):
+            return replace(base.project.files(task_id), project=self)
         return super()._read(task_id)
 
 
 class Bases:
-    """The base of each project in a run.
-
-    `ref` is the value of --haulwork-base. If it is empty, production's branch is searched for.
-    """
+    """The base of each project in a run. Where --haulwork-base gives no `ref`, production's branch is searched for."""
 
     def __init__(self, ref: str, new_folder: Callable[[], Path]) -> None:
         self._ref = ref
         self._new_folder = new_folder
-        self.found: dict[Project, Base] = {}
+        self._found: dict[Project, Base] = {}
         self.missing: dict[Project, str] = {}  # with the reason
-
-    @property
-    def is_switched_off(self) -> bool:
-        """Whether the run has `--haulwork-base=none`."""
-        return self._ref == "none"
 
     def of(self, project: Project) -> Base | None:
         """Return the project's base. If it has none, return None and keep the reason in `missing`."""
-        if project not in self.found and project not in self.missing:
+        if self._ref == "none":
+            self.missing[project] = "--haulwork-base is `none`"
+        elif project not in self._found and project not in self.missing:
             try:
-                self.found[project] = self._find(project)
+                self._found[project] = Base(project, self._ref, self._new_folder)
             except NoBase as reason:
                 self.missing[project] = str(reason)
-        return self.found.get(project)
+        return self._found.get(project)
 
     def require(self, project: Project) -> None:
         """Raise HaulworkError if the project has no base, or its base cannot be read."""
@@ -277,16 +233,47 @@ class Bases:
         if base is None:
             raise NoBase(self.missing[project])
         if base.changed:
-            base.read()
-
-    def _find(self, project: Project) -> Base:
-        if self.is_switched_off:
-            raise NoBase("--haulwork-base is `none`")
-        return Base(project, self._ref, self._new_folder)
+            _ = base.old  # which reads its files
 
 
 def active_task(project: Project, task_id: str) -> TaskFiles | None:
-    """Return the task's files if the project has that task and it is active."""
     if project.has_task(task_id) and project.files(task_id).task.is_active:
         return project.files(task_id)
     return None
+
+
+class Downstream:
+    """The tasks for which `is_source` holds, and all that depend on them.
+
+    Only the tasks that are asked about and their dependencies are read, each once.
+    """
+
+    def __init__(self, is_source: Callable[[str], bool], parents_of: Callable[[str], Iterable[str]]) -> None:
+        self._is_source = is_source
+        self._parents_of = parents_of
+        self._known: dict[str, bool] = {}
+
+    def includes(self, task_id: str) -> bool:
+        """Return whether the task is a source, or depends on one at any distance."""
+        if task_id not in self._known:
+            self._decide(task_id)
+        return self._known[task_id]
+
+    def _decide(self, task_id: str) -> None:
+        children: dict[str, list[str]] = {task_id: []}
+        included = []
+        waiting = [task_id]
+        while waiting:
+            current = waiting.pop()
+            if self._known.get(current) or (current not in self._known and self._is_source(current)):
+                included.append(current)
+            elif current not in self._known:
+                for parent in self._parents_of(current):
+                    if parent not in children:
+                        waiting.append(parent)
+                    children.setdefault(parent, []).append(current)
+        self._known |= dict.fromkeys(children, False)
+        while included:
+            current = included.pop()
+            self._known[current] = True
+            included += children.pop(current, [])

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -51,10 +52,10 @@ def pending_project_files(base: Base) -> set[Path]:
 
 
 def earlier_self(base: Base, files: TaskFiles) -> TaskFiles | None:
-    """Return the task as the base has it, even if its folder has moved since."""
-    task = files.task
-    if deployed := base.applied(task.id):
-        return deployed
+    """Return the base's task if production has applied its ver/ files, even if it no longer runs or has moved since."""
+    task_id = files.task.id
+    if base.old.has_task(task_id) and base.old.files(task_id).task.status in ("active", "old"):
+        return base.old.files(task_id)
     return next((gone for gone in base.retired if _is_same_table(gone, files)), None)
 
 
@@ -65,9 +66,8 @@ def _is_same_table(gone: TaskFiles, new: TaskFiles) -> bool:
         return False
     # A renamed folder whose first file still spells out the old name. dapu gets past that file, which fails.
     first = gone.versions[0].path
-    return all(token.word != "target_table" for token in tokens(_text(first))) and _is_same_sql(
-        first, new.versions[0].path
-    )
+    spells_out_name = all(token.word != "target_table" for token in tokens(_text(first)))
+    return spells_out_name and _is_same_sql(first, new.versions[0].path)
 
 
 def _last_applied(base: Base, files: TaskFiles) -> int:
@@ -98,19 +98,24 @@ def _check_task(base: Base, files: TaskFiles, deployed: TaskFiles) -> Iterator[F
     meanwhile = versions_among(folder, base.added_meanwhile(folder))  # production will have these first
     free_number = max(last, _last_number([*present, *meanwhile])) + 1
     for old in applied:
-        free_name = f"{_number_like(old, free_number)}.sql"
-        if new := by_name.get(old.path.name) or _successor(old, unmatched):
+        free_name = f"ver/{free_number:0{len(_digits(old))}}.sql"
+        same_number = (new for new in unmatched if new.number == old.number)
+        same_sql = (new for new in unmatched if _is_same_sql(old.path, new.path))
+        if new := by_name.get(old.path.name) or next(same_number, None) or next(same_sql, None):
             unmatched = [version for version in unmatched if version != new]
         if new is None:
-            yield _removed_file(base, folder / old.path.name, f"ver/{free_name}")
+            yield _removed_file(base, folder / old.path.name, free_name)
         elif new.number != old.number:
             yield _renamed_file(base, new.path, old.path.name)
         elif not _is_same_sql(old.path, new.path):
-            yield _edited_file(base, old.path, new.path, f"ver/{free_name}")
+            yield _edited_file(base, old.path, new.path, free_name)
     newest = max([*applied, *meanwhile], default=None)
     for version in unmatched:
         if newest and version.number <= newest.number and version not in meanwhile:
-            yield _numbered_too_low(base, version, newest, free_number)
+            name = version.path.name
+            message = f"ver/{name} is new, but {base.revision.branch} has ver/{newest.path.name}"
+            remedy = f"rename it to {free_number:0{len(_digits(newest))}}{name.removeprefix(_digits(version))}"
+            yield rule(_CODE, Position(str(version.path)), f"{message}, so production will not apply it", remedy)
             free_number += 1
 
 
@@ -121,20 +126,13 @@ def _check_added_on_both_sides(base: Base, folder: Path, paths: list[Path]) -> I
     for path in paths if added else ():
         if not base.is_new(path):
             continue
-        code = _digest(path)
+        code = digest_of(_text(path))
         if path.name in added and code != added[path.name]:
             message = f"{base.revision.branch} has another ver/{path.name}, so production will not apply this one"
             remedy = f"merge {base.revision.branch}, keep its file, and write the change in a new one"
             yield rule(_CODE, Position(str(path)), message, remedy)
         elif old_name := next((name for name in added if name not in names and added[name] == code), None):
             yield _renamed_file(base, path, old_name)
-
-
-def _successor(old: Version, candidates: list[Version]) -> Version | None:
-    """The same file under another name."""
-    same_number = (new for new in candidates if new.number == old.number)
-    same_sql = (new for new in candidates if _is_same_sql(old.path, new.path))
-    return next(same_number, None) or next(same_sql, None)
 
 
 @lru_cache(maxsize=1)
@@ -147,19 +145,22 @@ def _check_project(base: Base) -> Iterator[Finding]:
     if not base.project.changes.whole:  # the gate says why, and each file would seem to be gone
         return
     present = _project_files(base.project)
-    yield from _check_added_on_both_sides(base, base.project.root / "ver", list(present.values()))
+    folder = base.project.root / "ver"
+    yield from _check_added_on_both_sides(base, folder, list(present.values()))
     pending = sorted(pending_project_files(base))
     for name, old in _project_files(base.old).items():
-        new_file = f"a new file, such as ver/{_free_name(base.project, name)}, at the end of ver/changes.yaml"
         if not os.path.isfile(old):
             continue
+        names = (f"{name.removesuffix('.sql')}_{number}.sql" for number in count(2))
+        free_name = next(one for one in names if not os.path.lexists(folder / one))
+        new_file = f"a new file, such as ver/{free_name}, at the end of ver/changes.yaml"
         if name in present and os.path.isfile(present[name]):
             if not _is_same_sql(old, present[name]):
                 yield _edited_file(base, old, present[name], new_file)
         elif renamed := next((path for path in pending if _is_same_sql(old, path)), None):
             yield _renamed_file(base, renamed, name)
         else:
-            yield _removed_file(base, base.project.root / "ver" / name, new_file)
+            yield _removed_file(base, folder / name, new_file)
 
 
 def _project_files(project: Project) -> dict[str, Path]:
@@ -167,21 +168,9 @@ def _project_files(project: Project) -> dict[str, Path]:
     return {os.path.relpath(file.path, folder): file.path for file in project.sql_files}
 
 
-def _free_name(project: Project, name: str) -> str:
-    stem = name.removesuffix(".sql")
-    number = 2
-    while os.path.lexists(project.root / "ver" / f"{stem}_{number}.sql"):
-        number += 1
-    return f"{stem}_{number}.sql"
-
-
 def _is_same_sql(old: Path, new: Path) -> bool:
     # In the base, a file that has not changed is a link to the present one.
-    return os.path.realpath(old) == os.path.realpath(new) or _digest(old) == _digest(new)
-
-
-def _digest(path: Path) -> str:
-    return digest_of(_text(path))
+    return os.path.realpath(old) == os.path.realpath(new) or digest_of(_text(old)) == digest_of(_text(new))
 
 
 def _text(path: Path) -> str:
@@ -193,25 +182,18 @@ def _text(path: Path) -> str:
 
 
 def _first_edited_line(old: Path, new: Path) -> int:
+    def code_of(text: str) -> Iterator[Token]:
+        return (token for token in tokens(text) if token.kind != "comment" and token.text != ";")
+
     text = _text(new)
-    old_code = (token.word or token.text for token in _code_tokens(_text(old)))
-    for token in _code_tokens(text):
-        if (token.word or token.text) != next(old_code, None):
-            return text.count("\n", 0, token.offset) + 1
-    return 1
-
-
-def _code_tokens(text: str) -> Iterator[Token]:
-    return (token for token in tokens(text) if token.kind != "comment" and token.text != ";")
+    old_code = (token.word or token.text for token in code_of(_text(old)))
+    edited = (token for token in code_of(text) if (token.word or token.text) != next(old_code, None))
+    return next((text.count("\n", 0, token.offset) + 1 for token in edited), 1)
 
 
 def _digits(version: Version) -> str:
     name = version.path.name
     return name.removesuffix(name.lstrip("0123456789"))
-
-
-def _number_like(model: Version, number: int) -> str:
-    return str(number).zfill(len(_digits(model)))
 
 
 def _edited_file(base: Base, old: Path, path: Path, new_file: str) -> Finding:
@@ -229,10 +211,3 @@ def _removed_file(base: Base, path: Path, new_file: str) -> Finding:
 def _renamed_file(base: Base, path: Path, old_name: str) -> Finding:
     message = f"ver/{path.name} is ver/{old_name} on {base.revision.branch}, and production has applied it as that"
     return rule(_CODE, Position(str(path)), message, f"name it {old_name} again")
-
-
-def _numbered_too_low(base: Base, version: Version, last: Version, free_number: int) -> Finding:
-    name = version.path.name
-    message = f"ver/{name} is new, but {base.revision.branch} has ver/{last.path.name}, so production will not apply it"
-    new_name = _number_like(last, free_number) + name.removeprefix(_digits(version))
-    return rule(_CODE, Position(str(version.path)), message, f"rename it to {new_name}")

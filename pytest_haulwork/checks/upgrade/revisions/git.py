@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from pytest_haulwork import HaulworkError
 
-_ABSENT = "000000"
+_ABSENT = "000000"  # the modes of a path in a commit
 _LINK = "120000"
-_SUBMODULE = "160000"
+SUBMODULE = "160000"
 # A commit hook is given these. They describe the commit being made, and mislead git when it runs in a subfolder.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
 _SETTINGS = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
@@ -32,13 +32,10 @@ class OldFile(Struct, frozen=True):
 
     @property
     def is_link(self) -> bool:
-        """Whether the commit has a symbolic link there."""
         return self.mode == _LINK
 
-    @property
-    def is_submodule(self) -> bool:
-        """Whether the commit has a submodule there."""
-        return self.mode == _SUBMODULE
+
+Edited = dict[Path, OldFile | None]  # each path, with what the base has there
 
 
 class FileChange(NamedTuple):
@@ -74,26 +71,23 @@ class Repository:
 
     def merge_base(self, *commits: str) -> str | None:
         """Return the commits' best common ancestor, if they have one."""
-        process = self._start("merge-base", *commits)
-        return os.fsdecode(_output(process, tolerated=1)).strip() or None
+        return os.fsdecode(_output(self._start("merge-base", *commits), tolerated=1)).strip() or None
 
-    def possible_changes(
-        self, commit: str, tracked_in: Path, untracked_in: Iterable[Path], *, with_ignored: bool
-    ) -> dict[Path, OldFile | None]:
+    def possible_changes(self, commit: str, tracked_in: Path, new_in: list[Path], *, with_ignored: bool) -> Edited:
         """Return the paths at which the working tree may differ from a commit, with what the commit has there.
 
         No file is read, so a new time stamp is enough to be listed. `confirm_changes` sorts those files out.
         """
         ignoring = [] if with_ignored else ["--exclude-standard"]
         tracked = ["diff-index", "-z", "--raw", "--no-renames", commit, "--", *self._inside([tracked_in])]
-        untracked = ["ls-files", "-z", "--others", *ignoring, "--", *self._inside(untracked_in)]
+        untracked = ["ls-files", "-z", "--others", *ignoring, "--", *self._inside(new_in)]
         with self._start(*tracked) as comparing, self._start(*untracked) as listing:
             compared = _output(comparing)
             listed = _fields(_output(listing))
-        found: dict[Path, OldFile | None] = {self.top / name: None for name in listed}
+        found: Edited = {self.top / name: None for name in listed}
         return found | {path: old for path, old, _ in self._raw_changes(compared)}
 
-    def confirm_changes(self, candidates: dict[Path, OldFile | None]) -> dict[Path, OldFile | None]:
+    def confirm_changes(self, candidates: Edited) -> Edited:
         """Return those of the paths at which the working tree really does not hold the old file."""
         to_hash = {}
         same = set()
@@ -106,7 +100,6 @@ class Repository:
         return {path: old for path, old in candidates.items() if path not in same}
 
     def files(self, commit: str) -> dict[Path, OldFile]:
-        """Return every file of a commit."""
         found = {}
         for line in _fields(_output(self._start("ls-tree", "-r", "-z", commit))):
             facts, _, name = line.partition("\t")
@@ -115,11 +108,12 @@ class Repository:
         return found
 
     def has_folder(self, commit: str, folder: Path) -> bool:
-        """Return whether a commit has the folder."""
         return folder == self.top or bool(self._text("ls-tree", "-d", commit, "--", *self._inside([folder])))
 
     def changes(self, since: str, until: str, folders: Iterable[Path]) -> list[FileChange]:
         """Return the files in which two commits differ."""
+        if since == until:
+            return []
         arguments = ["-r", "-z", "--no-renames", since, until, "--", *self._inside(folders)]
         return self._raw_changes(_output(self._start("diff-tree", *arguments)))
 
@@ -149,7 +143,9 @@ class Repository:
         changes = []
         for facts, name in zip(fields[::2], fields[1::2], strict=True):
             old_mode, new_mode, old_blob, new_blob, _ = facts.removeprefix(":").split()
-            changes.append(FileChange(self.top / name, _file(old_mode, old_blob), _file(new_mode, new_blob)))
+            old = None if old_mode == _ABSENT else OldFile(old_mode, old_blob)
+            new = None if new_mode == _ABSENT else OldFile(new_mode, new_blob)
+            changes.append(FileChange(self.top / name, old, new))
         return changes
 
     def _inside(self, folders: Iterable[Path]) -> list[str]:
@@ -186,10 +182,6 @@ def _output(process: "subprocess.Popen[bytes]", given: str = "", tolerated: int 
         command = complaint[complaint.index("git config") :]
         raise NoBase(f"git refuses a checkout that another user owns, as in a job's container; run `{command}` first")
     raise NoBase(f"git says: {complaint}")
-
-
-def _file(mode: str, blob: str) -> OldFile | None:
-    return None if mode == _ABSENT else OldFile(mode, blob)
 
 
 def _fields(output: bytes) -> list[str]:

@@ -11,8 +11,7 @@ from pytest_haulwork.actions.hiding import hide_env_secrets
 from pytest_haulwork.checks.upgrade.revisions.base import Base, Change, active_task
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.core.masking import Secrets
-from pytest_haulwork.core.textfiles import read_text
-from pytest_haulwork.definitions.project import Project, locate_task
+from pytest_haulwork.definitions.project import locate_task
 from pytest_haulwork.definitions.task import TEST_FILE
 
 NOT_COMPARED = "rows are not compared"
@@ -86,19 +85,14 @@ def _changes_to_tasks(base: Base) -> Iterator[Change]:
     """The tasks that production runs and the project no longer has, and the tables that they leave."""
     project = base.project
     for deployed in base.retired:
+        from pytest_haulwork.rules.dapu.project import listed_for_deletion  # most runs have no such task
+
         task = deployed.task
         text = "the task is no longer active" if project.has_task(task.id) else "the task is removed"
-        if task.is_under_dapu and task.id not in _unregistered(project):
+        if task.is_under_dapu and task.id not in listed_for_deletion(project):
             text += f", but dapu goes on running it until routes/{project.conf.deletions} lists it"
         yield Change(task.id, text)
         has_table = bool(deployed.versions or task.loads)
         loaders = project.tasks_by_table.get((task.schema, task.table), [])
         if has_table and not any(active_task(project, other) for other in loaders):
             yield Change(task.table_name, _LEFT_WITHOUT_TASK)
-
-
-def _unregistered(project: Project) -> list[str]:
-    try:
-        return read_text(project.routes / project.conf.deletions).split()
-    except Fault:
-        return []

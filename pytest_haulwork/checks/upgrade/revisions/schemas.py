@@ -22,11 +22,12 @@ class _OldDocuments(Documents):
         self._present = present
 
     def load(self, location: str, named_at: Position) -> Any:
-        if is_url(location) or self._base.is_outside(Path(location)):
+        mirror = self._base.mirror
+        if is_url(location) or mirror.is_outside(Path(location)):
             raise Unchecked(f"{location} is not in the base")
-        path = Path(self._base.as_present(location))
+        path = Path(mirror.as_present(location))
         if self._base.has_changed(path):
-            return super().load(str(self._base.as_old(path)), named_at)
+            return super().load(str(mirror.mirrored_path(self._base.real_paths.resolve(path))), named_at)
         return self._present.load(str(path), named_at)
 
 

@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from pytest_haulwork.checks.upgrade.revisions.base import Base
-from pytest_haulwork.checks.upgrade.revisions.downstream import Downstream
-from pytest_haulwork.checks.upgrade.revisions.realpaths import RealPaths
+from pytest_haulwork.checks.upgrade.revisions.base import Base, Downstream
+from pytest_haulwork.checks.upgrade.revisions.files import RealPaths
+from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.project import TaskFiles
@@ -32,7 +33,7 @@ class TouchedTasks:
         self._changed = set(base.repository.confirm_changes(candidates))
         self._changed_folders = {folder for path in self._changed for folder in path.parents}
         self._redefined = set(base.changed_task_ids())
-        self._reaches: dict[Path, bool] = {}
+        self._reaches_change = cache(lambda path: not self._changed.isdisjoint(_with_references(path, base.real_paths)))
         self._downstream = Downstream(self._has_changed_file, self._parents)
 
     def includes(self, task_id: str) -> bool:
@@ -56,12 +57,6 @@ class TouchedTasks:
             return True
         return any(map(self._reaches_change, _named_paths(files)))
 
-    def _reaches_change(self, path: Path) -> bool:
-        """Whether a file has changed, or a document that it refers to."""
-        if path not in self._reaches:
-            self._reaches[path] = any(real in self._changed for real in _with_references(path, self._base.real_paths))
-        return self._reaches[path]
-
 
 def _named_tasks(files: TaskFiles) -> set[str]:
     """The tasks in `depends`, and any that the test file names, as it does in `given`."""
@@ -75,12 +70,13 @@ def _named_paths(files: TaskFiles) -> Iterator[Path]:
         yield path
         if checked.content is files.tests.recording:
             continue
-        for text in set(_texts(checked.content)):
+        for text in _texts(checked.content):
             if "." in text and text.isprintable() and len(text) < _LONGEST_PATH:
                 yield path.parent / text
 
 
 def _with_references(path: Path, known: RealPaths) -> set[Path]:
+    """Return the real paths of a file, and of the documents that it refers to."""
     found: set[Path] = set()
     waiting = [path]
     while waiting:
@@ -93,9 +89,5 @@ def _with_references(path: Path, known: RealPaths) -> set[Path]:
     return found
 
 
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _texts(inner)
+def _texts(content: Any) -> set[str]:
+    return {value for _, value in jsontext.leaves(content) if isinstance(value, str)}
