@@ -30,7 +30,7 @@ def check_options(config: pytest.Config) -> None:
             with _as_usage_error("--haulwork-rows-from"):
                 _check_database(config, options.haulwork_rows_from)
         if options.haulwork_dapu:
-            from pytest_haulwork.checks.dapu.installed import find_dapu
+            from pytest_haulwork.checks.dapu.process import find_dapu
 
             with _as_usage_error("--haulwork-dapu"):
                 find_dapu()
@@ -50,8 +50,7 @@ def _check_base(config: pytest.Config) -> None:
     The collection cannot tell the projects, because xdist leaves it to the workers.
     """
     from pytest_haulwork.checks.upgrade.bases import bases_of
-    from pytest_haulwork.checks.upgrade.revisions.branch import find_revision
-    from pytest_haulwork.checks.upgrade.revisions.git import Repository
+    from pytest_haulwork.checks.upgrade.revisions.git import Repository, find_revision
     from pytest_haulwork.definitions.project import find_routes
     from pytest_haulwork.plugin.state import session_of
 

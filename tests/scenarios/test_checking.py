@@ -59,7 +59,7 @@ def test_every_kind_of_item_hides_a_secret(project, api, database_url, monkeypat
     if name == "upgrade":
         deploy(project).write({"ver/002.sql": "ALTER TABLE public.items ADD note text;"})
     monkeypatch.setattr(f"pytest_haulwork.{callee}", refuse)
-    monkeypatch.setattr("pytest_haulwork.checks.dapu.installed.find_dapu", lambda: None)
+    monkeypatch.setattr("pytest_haulwork.checks.dapu.process.find_dapu", lambda: None)
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     arguments = [option.format(url=database_url) for option in options]
     run = project.run("--haulwork-report=report.json", "--haulwork-base=none", "--showlocals", *arguments)

@@ -1,21 +1,32 @@
-"""Running dapu in a process of its own, which asks us for all that lies outside it."""
+"""Finding dapu, and running it in a process of its own, which asks us for all that lies outside it."""
 
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import quote
 
 import msgspec
+from msgspec import Struct
 
 import pytest_haulwork
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.checks.dapu.driver import messages
 from pytest_haulwork.checks.dapu.driver.messages import Deploy, Deployed, HttpReply, HttpRequest, JobEnded, JobInputs
-from pytest_haulwork.checks.dapu.installed import KNOWN_VERSION, InstalledDapu
+
+KNOWN_VERSION = "0.8.10"  # the one that the rules about dapu were checked against
+VARIABLE = "HAULWORK_DAPU_PYTHON"
+
+_HOW_TO_INSTALL = (
+    f"run `pip install dapu=={KNOWN_VERSION}` in Python 3.12 or later, "
+    f"and set {VARIABLE} to that Python if it is not the one that runs pytest"
+)
+_ASK = "import sys; from importlib.metadata import version; print(version('dapu'), sys.version_info >= (3, 12))"
 
 # Only our own package is taken from our folder: its other libraries may be built for another Python.
 _START = """import sys
@@ -26,6 +37,37 @@ from pytest_haulwork.checks.dapu.driver.main import main
 main()"""
 # What Python itself needs. dapu would send its log and its notices wherever other variables say.
 _KEPT_VARIABLES = ("PATH", "PYTHONHOME", "LD_LIBRARY_PATH")
+
+
+class InstalledDapu(Struct, frozen=True):
+    """A Python that has dapu, and dapu's version there."""
+
+    python: str
+    version: str
+
+
+def find_dapu() -> InstalledDapu:
+    """Return the installed dapu, or raise a HaulworkError that says how to install it."""
+    if os.name != "posix":
+        raise HaulworkError("dapu can be run only on Linux and macOS")
+    python = os.environ.get(VARIABLE) or sys.executable
+    if os.sep in python:  # it will start in another folder
+        python = os.path.abspath(python)
+    return _dapu_of(python)
+
+
+@lru_cache(maxsize=1)
+def _dapu_of(python: str) -> InstalledDapu:
+    try:
+        answer = subprocess.run([python, "-c", _ASK], capture_output=True, text=True, cwd=os.sep, timeout=60).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        raise HaulworkError(f"{VARIABLE} names {python}, which does not start: {_HOW_TO_INSTALL}") from None
+    version, _, is_new_enough = answer.strip().partition(" ")
+    if not version:
+        raise HaulworkError(f"{python} has no dapu: {_HOW_TO_INSTALL}")
+    if is_new_enough != "True":
+        raise HaulworkError(f"{python} is too old for dapu's database driver: {_HOW_TO_INSTALL}")
+    return InstalledDapu(python, version)
 
 
 class JobHost(Protocol):

@@ -4,7 +4,7 @@ import pytest
 from dapu_lab import Api, Lab
 
 from pytest_haulwork import HaulworkError
-from pytest_haulwork.checks.dapu.installed import KNOWN_VERSION, find_dapu
+from pytest_haulwork.checks.dapu.process import KNOWN_VERSION, find_dapu
 from pytest_haulwork.database.warehouse.server import PrivateServer
 
 

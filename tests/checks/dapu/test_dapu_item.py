@@ -9,7 +9,7 @@ import pytest
 from gitkit import deploy
 from kit import DDL, SIMPLE, TWO, Api, fake, fetch, load, repeat, reply, scenario, task
 
-from pytest_haulwork.checks.dapu.installed import find_dapu
+from pytest_haulwork.checks.dapu.process import find_dapu
 
 pytestmark = pytest.mark.dapu
 

@@ -8,9 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_haulwork.checks.upgrade.revisions.branch import find_revision
 from pytest_haulwork.checks.upgrade.revisions.files import TASK_DEPTH, Mirror, ProjectFiles, RealPaths, says_the_same
-from pytest_haulwork.checks.upgrade.revisions.git import NoBase, Repository
+from pytest_haulwork.checks.upgrade.revisions.git import NoBase, Repository, find_revision
 from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE, RECORDING_FILE, TEST_FILE
