@@ -1,6 +1,6 @@
 """What an action works with. Tests, live checks and `haulwork run` differ only in what they put here."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from logging import INFO
 from typing import TYPE_CHECKING, Any, Final, Protocol
@@ -142,6 +142,17 @@ class RunState(Struct):
     reported: set[tuple[str, Position]] = set()
 
 
+class DataFinding(Struct, frozen=True):
+    """A rule's finding that other values in `columns` might not have caused."""
+
+    finding: Finding
+    columns: Sequence[str] = ()
+
+
+# What a check gives. A rule's finding may be a warning, or be ignored. A Fault always stops the action.
+Findings = Iterable[Finding | DataFinding | Fault]
+
+
 class ActionContext:
     """What an action works with. Only `state` changes during a run."""
 
@@ -167,13 +178,12 @@ class ActionContext:
         self.secrets: Final = secrets_for(files, settings.environment, has_real_values=settings.has_real_values)
         self.variables: Final = Variables(files.task, settings.environment, self.secrets)
         self.state: Final = RunState()
-        self.log: Final = self._new_log() if LOGGER.isEnabledFor(INFO) else None
         self._ignored = files.ignored | settings.ignored
+        self.log: RunLog | None = None
+        if LOGGER.isEnabledFor(INFO):
+            from pytest_haulwork.actions import runlog
 
-    def _new_log(self) -> "RunLog":
-        from pytest_haulwork.actions.runlog import RunLog
-
-        return RunLog(self.task, self.secrets)
+            self.log = runlog.RunLog(self.task, self.secrets)
 
     @property
     def may_load_nothing(self) -> bool:
@@ -196,9 +206,7 @@ class ActionContext:
         `once` keeps one for each rule and line. `is_strict` is for an error that no expected outcome excuses.
         """
         key = (finding.code, finding.where)
-        if not self.applies(finding.code) or (once and key in self.state.reported):
-            return
-        if is_ignored(self.files, finding):
+        if not self.applies(finding.code) or (once and key in self.state.reported) or is_ignored(self.files, finding):
             return
         if finding.code in self.settings.lenient and not is_strict:
             finding = replace(finding, warning=True)
@@ -215,6 +223,16 @@ class ActionContext:
             fault = DataFault.of(error.findings)
             fault.columns = tuple(columns)
             raise fault from None
+
+    def report_all(self, findings: Findings) -> None:
+        """Report what a check gives, once for each rule and line."""
+        for found in findings:
+            if isinstance(found, Fault):
+                raise found
+            if isinstance(found, DataFinding):
+                self.report_data_finding(found.finding, found.columns)
+            else:
+                self.report(found, once=True)
 
 
 ActionRunner = Callable[[ActionContext, Any], None]

@@ -3,7 +3,7 @@
 import pytest
 from kit import OWN, col, fake, fetch, load, repeat, reply, scenario, task
 
-from pytest_haulwork.actions.load.olderversions import is_version_name
+from pytest_haulwork.actions.load.checks import is_version_name
 from pytest_haulwork.database.sql.database import connect
 
 ID = col("id", "int")

@@ -12,9 +12,9 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.exportsource import ExportedRows, ExportSource
 from pytest_haulwork.actions.imports.values import lost_values
 from pytest_haulwork.actions.imports.watermark import FIRST_WATERMARK, as_watermarks, set_watermark, stored_watermark
+from pytest_haulwork.actions.load.action import checked_load, count_in_outcome
 from pytest_haulwork.actions.load.checks import EXPORT_CHECKS
 from pytest_haulwork.actions.load.losses import ColumnConverter
-from pytest_haulwork.actions.load.steps import checked_load, count_in_outcome
 from pytest_haulwork.actions.replies.datafiles import PART_SIZE
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, counted

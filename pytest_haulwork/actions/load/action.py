@@ -1,22 +1,53 @@
-"""The json action: saved replies into the table, in one transaction."""
+"""The json action, which puts saved replies into the table in one transaction, and the steps of any load."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.load.checks import JSON_CHECKS, SINGLE_REPLY_CHECKS
+from pytest_haulwork.actions.load.checks import JSON_CHECKS, SINGLE_REPLY_CHECKS, Checks
 from pytest_haulwork.actions.load.records import RowReader
-from pytest_haulwork.actions.load.steps import checked_load, count_in_outcome
 from pytest_haulwork.actions.replies.index import Entry, mark_partial, partial_reason
 from pytest_haulwork.actions.replies.pointers import missing_file
-from pytest_haulwork.core.findings import Fault, Finding, NoDatabase, NothingToDo
-from pytest_haulwork.database.tables.table import Doubt, Load, Stored, Table
+from pytest_haulwork.core.findings import DataFault, Fault, Finding, NoDatabase, NothingToDo
+from pytest_haulwork.core.sqlstates import OUT_OF_RANGE, TOO_LONG
+from pytest_haulwork.database.tables.table import Doubt, Layout, Load, MissingParent, R, Staged, Stored, Table
 from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.rules.codes import rule
 
 if TYPE_CHECKING:
     from pytest_haulwork.actions.replies.reads import Read
+
+# Where no ver/ file creates the table, its types come from `cols`.
+_REMEDIES_WITHOUT_DDL = {
+    TOO_LONG: "use a longer type, or `type: text`",
+    OUT_OF_RANGE: "use a wider `type`, such as `decimal` or `text`",
+}
+
+
+@contextmanager
+def checked_load(
+    context: ActionContext, table: Table, load: Load, new_reader: Callable[[Layout], R], checks: Checks[R]
+) -> Iterator[tuple[Staged[R], Stored]]:
+    """Read, check and merge the rows. They are committed when the caller's block ends without an error."""
+    try:
+        with table.stage(load, new_reader) as staged:  # one transaction
+            for check in checks.before_reading:
+                context.report_all(check(context, staged))
+            staged.read()
+            for check in checks.before_merge:
+                context.report_all(check(context, staged))
+            merged = staged.merge()
+            for last_check in checks.after_merge:
+                context.report_all(last_check(context, staged, merged))
+            yield staged, merged.stored
+    except DataFault as fault:  # a table knows nothing of the project around it, so its remedy can be bettered
+        if isinstance(fault, MissingParent):
+            fault.amend(remedy=_remedy_for_parent(context, fault.parent))
+        elif not context.store.knows_table and fault.sqlstate in _REMEDIES_WITHOUT_DDL:
+            fault.amend(remedy=_REMEDIES_WITHOUT_DDL[fault.sqlstate])
+        raise
 
 
 def run_json(context: ActionContext, load: JsonLoad) -> None:
@@ -30,7 +61,7 @@ def run_json(context: ActionContext, load: JsonLoad) -> None:
     if load.is_index or not workspace.is_scratch:
         _load_from_inbox(context, load)
     elif workspace.exists(path):  # a test's single reply needs no inbox, which spares most runs its import
-        load_replies(context, load, [Entry(path, {})])
+        _load_replies(context, load, [Entry(path, {})])
         workspace.delete(path)
         mark_partial(workspace, path, None)
     else:
@@ -43,16 +74,12 @@ def _load_from_inbox(context: ActionContext, load: JsonLoad) -> None:
     from pytest_haulwork.actions.replies.inbox import Inbox
     from pytest_haulwork.actions.replies.reads import Selection, entries_in, select_reads
 
-    inbox = Inbox(context.files, context.store.database, context.workspace if context.workspace.is_scratch else None)
+    workspace = context.workspace
+    inbox = Inbox(context.files, context.store.database, workspace if workspace.is_scratch else None)
 
     def load_selection(selection: Selection) -> None:
-        load_replies(
-            context,
-            load,
-            entries_in(selection.to_load),
-            only_new_keys=context.workspace.is_overtaken,
-            before_commit=lambda: inbox.note_loading(load, selection),
-        )
+        note_loading = partial(inbox.note_loading, load, selection)
+        _load_replies(context, load, entries_in(selection.to_load), note_loading, is_late=workspace.is_overtaken)
 
     selection = select_reads(context, load, inbox.waiting_for(context, load))
     try:
@@ -80,7 +107,7 @@ def _is_refused(context: ActionContext, load: JsonLoad, read: "Read") -> bool:
         raise _TrialOver
 
     try:
-        load_replies(context, load, read.entries, before_commit=undo)
+        _load_replies(context, load, read.entries, before_commit=undo)
     except (_TrialOver, NothingToDo):
         pass
     except Fault:
@@ -88,44 +115,45 @@ def _is_refused(context: ActionContext, load: JsonLoad, read: "Read") -> bool:
     return False
 
 
-def load_replies(
+def _load_replies(
     context: ActionContext,
     action: JsonLoad,
     entries: list[Entry],
+    before_commit: Callable[[], None] = lambda: None,
     *,
-    only_new_keys: bool = False,
-    before_commit: Callable[[], None] | None = None,
-) -> Stored:
+    is_late: bool = False,
+) -> None:
     """Load all that the API has sent, in one transaction.
 
-    `only_new_keys` is for a read that is older than the table's rows. `before_commit` may raise to undo the load.
+    `is_late` is for a read that is older than the table's rows. `before_commit` may raise to undo the load.
     """
-    if only_new_keys and action.strategy == "replace" and not action.keys:
+    if is_late and action.strategy == "replace" and not action.keys:
         context.state.outcome.notes.append(
             "the kept read is not loaded: it is older than the table, and there is no key to merge it by; "
             "if the table lacks its rows, run that window again"
         )
-        return Stored()
-    load = load_of(action, is_late=only_new_keys, needs_written_sql=_checks_contract(context, action))
+        return
+    # The contract speaks of the table after the last action.
+    has_contract = action is context.task.actions[-1] and context.files.tests.contract.has_table_checks
+    needs_written_sql = has_contract and context.settings.check_written is not None
+    load = load_of(action, is_late=is_late, needs_written_sql=needs_written_sql)
     new_reader = partial(RowReader, context, action, entries)
 
-    def load_and_commit() -> Stored:
+    def load_and_commit() -> None:
         with checked_load(context, context.store.table(), load, new_reader, JSON_CHECKS) as (staged, stored):
-            if before_commit:
-                before_commit()
+            before_commit()
             for observer in context.observers:
                 observer.deleting(context, staged.reading.removals.markers)
                 observer.before_commit(context, action)
         count_in_outcome(context, stored, staged.reading.reader.rows_and_markers)
         if missing := staged.reading.reader.missing_from_deleted():
             context.state.unseen_deleted[action.number] = missing
-        return stored
 
     try:
-        return load_and_commit()
+        load_and_commit()
     except Doubt as doubt:
         ask_postgres(context, doubt)
-        return load_and_commit()
+        load_and_commit()
 
 
 def load_single_reply(context: ActionContext, action: JsonLoad, table: Table, entry: Entry) -> tuple[int, Stored]:
@@ -160,7 +188,32 @@ def ask_postgres(context: ActionContext, doubt: Doubt) -> None:
         raise NoDatabase(f"{doubt}, but {absence}") from None
 
 
-def _checks_contract(context: ActionContext, action: JsonLoad) -> bool:
-    """Whether the written rows are held to the contract, which speaks of the table after the last action."""
-    is_last = action is context.task.actions[-1]
-    return is_last and context.files.tests.contract.has_table_checks and context.settings.check_written is not None
+def count_in_outcome(context: ActionContext, stored: Stored, records: int) -> None:
+    """Put a load's counts into the outcome of the running action."""
+    outcome = context.state.outcome
+    outcome.records = records
+    outcome.rows = stored.rows
+    outcome.added = stored.added
+    outcome.changed = stored.changed
+    outcome.deleted = stored.deleted
+
+
+def _remedy_for_parent(context: ActionContext, parent: str) -> str:
+    task = context.task
+    if parent == task.table_name:
+        return "have the API send that row too, or drop the foreign key"
+    project = context.files.project
+    schema, _, table = parent.partition(".")
+    loaders = project.tasks_by_table.get((schema, table), [])
+    in_a_test = context.workspace.is_scratch
+    if not loaders:
+        file = "a ver/ file, or a scenario's `setup`" if in_a_test else "a new ver/ file"
+        return f"no task loads {parent}, so insert that row in {file}"
+    reached = project.with_dependencies([task.id])
+    loader = next((task_id for task_id in loaders if task_id in reached), loaders[0])
+    remedy = f"{loader} loads that table: "
+    if loader in reached:
+        remedy += "check that its request or its fakes bring that row"
+    else:
+        remedy += "list it in `depends`"
+    return f"{remedy}. A written scenario gets its rows by `given`" if in_a_test else remedy

@@ -4,20 +4,37 @@ A check may ask `staged.match()` which rows share a key. The first to ask also g
 so the checks that need only the records stand before it.
 """
 
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any, Generic, NamedTuple
 
-from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.actions.context import ActionContext, DataFinding, Findings
 from pytest_haulwork.actions.load import keychecks
-from pytest_haulwork.actions.load.emptyrecords import blanking_finding
 from pytest_haulwork.actions.load.losses import dropped_offset
-from pytest_haulwork.actions.load.olderversions import older_versions
 from pytest_haulwork.actions.load.records import RowReader
-from pytest_haulwork.actions.load.steps import Checks, DataFinding, Findings
-from pytest_haulwork.core.findings import DataFault, NothingToDo, counted
-from pytest_haulwork.database.tables.table import Doubt, Merged, Reader, Staged
+from pytest_haulwork.core.findings import DataFault, NothingToDo, counted, listing
+from pytest_haulwork.core.masking import show_value
+from pytest_haulwork.database.tables.table import Doubt, Matches, Merged, R, Reader, Staged
+from pytest_haulwork.definitions.columns.moments import read_moment
+from pytest_haulwork.definitions.expressions.reads import first_missing
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.dapu.wording import with_own_runner
 
 _IF_NONE_IS_FINE = "If no rows are fine, set `contract.min_rows: 0` in haulwork.test.yaml."
+_CHANGE = "(updated?|modified|changed|edited)"
+_TIME = "(at|on|ts|time|timestamp|date|datetime|dt|utc)"
+_VERSION_NAME = rf"(?i)(.+_)?({_CHANGE}_?{_TIME}(_?utc)?|(last|date|time)_?{_CHANGE}|modstamp)|updated|modified"
+
+
+class Checks(NamedTuple, Generic[R]):
+    """The checks of one kind of load. They run in order, and the first error undoes the load."""
+
+    before_reading: Sequence[Callable[[ActionContext, Staged[R]], Findings]]
+    before_merge: Sequence[Callable[[ActionContext, Staged[R]], Findings]]
+    after_merge: Sequence[Callable[[ActionContext, Staged[R], Merged], Findings]]
 
 
 def dropped_offsets(context: ActionContext, staged: Staged[Reader]) -> Findings:
@@ -36,7 +53,7 @@ def nothing_loaded(context: ActionContext, staged: Staged[RowReader]) -> Finding
     if has_loaded or context.may_load_nothing or context.state.sampled:
         return
     if action.extract and reader.records:
-        missing = reader.missing_from_extract()
+        missing = first_missing(reader.extract_fields)
         hint = missing.hint() if missing else "check it."
         message = f"no row was loaded: `{action.extract}` gives no children in {counted(reader.records, 'record')}"
         yield NothingToDo(action.source.at("extract"), message, f"{hint} {_IF_NONE_IS_FINE}")
@@ -67,11 +84,84 @@ def drifted_fields(context: ActionContext, staged: Staged[RowReader]) -> Finding
 
 
 def empty_records(context: ActionContext, staged: Staged[RowReader]) -> Findings:
-    """Find records that have only their key, and would blank a stored row."""
+    """Find records that have only their key, as a deletion marker has, and would blank a stored row."""
     reader = staged.reading.reader
-    found = reader.empty_records
-    if found.rows and (finding := blanking_finding(context, staged, found, reader.optional_columns)):
-        yield finding
+    empty = reader.empty_records
+    if not empty.rows:
+        return
+    names = [column.name for column in empty.columns.values() if column.name not in reader.optional_columns]
+    if not (names and (blanking := sorted(set(_blanking_rows(staged.match(), set(empty.rows), names))))):
+        return
+    message = f"a record has its key but nothing for {listing(names)}, so it would blank the stored row"
+    details = [f"in {staged.reading.origins.describe(blanking[0])}"]
+    if len(blanking) > 1:
+        details.append(f"and in {counted(len(blanking) - 1, 'more record')}")
+    remedy = with_own_runner(context.task.runner, "add `deleted`, if such a record marks a deletion")
+    remedy += "; or correct the paths; or list the columns in `contract.optional`, if the API leaves out empty fields"
+    yield DataFinding(rule("empty-record", staged.load.where, message, remedy, *details), names)
+
+
+def _blanking_rows(matches: Matches, empty: set[int], names: list[str]) -> Iterator[int]:
+    """Yield the empty rows that come last for their key, and replace a row with values."""
+    for *earlier, last in matches.repeated_keys:
+        if last in empty and not empty.issuperset(earlier):
+            yield last
+        empty.difference_update(earlier)
+    stored = matches.read_stored(sorted(empty), names)
+    incoming = matches.read_incoming(list(stored), names) if stored else {}
+    for row, values in stored.items():
+        if any(old is not None and old != new for old, new in zip(values, incoming[row], strict=True)):
+            yield row
+
+
+def is_version_name(name: str) -> bool:
+    """Whether a column or field is named like the time of a record's last change."""
+    return re.fullmatch(_VERSION_NAME, name) is not None
+
+
+def older_versions(context: ActionContext, staged: Staged[Reader]) -> Findings:
+    """Find, in a test of a load without `newest`, the first row that replaces a newer version of itself."""
+    load = staged.load
+    reading = staged.reading
+    if load.newest or not (context.workspace.is_scratch and reading.size):
+        return
+    for column in load.value_columns:
+        name = column.name
+        if name in load.keys or not is_version_name(name):
+            continue
+        for row, before, after in _overwritten_values(staged.match(), name, range(reading.size)):
+            if not _is_earlier(after, before):
+                continue
+            change = f"from {show_value(str(before), name)} to {show_value(str(after), name)}"
+            message = f"an older version replaces a newer one: `{name}` goes back {change}"
+            remedy = with_own_runner(context.task.runner, f"add `newest: {name}` to the action")
+            yield rule("older-version", column.where, message, remedy, f"in {reading.origins.describe(row)}")
+            return
+
+
+def _overwritten_values(matches: Matches, name: str, rows: range) -> Iterator[tuple[int, Any, Any]]:
+    """Yield the last row of each key, with each value that it replaces in a column, and its own value."""
+    stored = matches.read_stored(rows, [name])
+    repeated = [row for group in matches.repeated_keys for row in group]
+    if not (stored or repeated):
+        return
+    incoming = matches.read_incoming([*stored, *repeated], [name])
+    not_last = set()
+    for *earlier, last in matches.repeated_keys:
+        not_last.update(earlier)
+        for row in earlier:
+            yield last, incoming[row][0], incoming[last][0]
+    for row in sorted(stored.keys() - not_last):
+        yield row, stored[row][0], incoming[row][0]
+
+
+def _is_earlier(one: Any, other: Any) -> bool:
+    if one == other:
+        return False
+    if isinstance(one, str) and isinstance(other, str):
+        one, other = (moment.in_utc() if moment else None for moment in map(read_moment, (one, other)))
+    is_ordered = type(one) is type(other) and type(one) in (date, datetime, int, Decimal)
+    return is_ordered and bool(one < other)
 
 
 def child_before_parent(context: ActionContext, staged: Staged[Reader], merged: Merged) -> Findings:
@@ -111,42 +201,38 @@ def vanished_rows(context: ActionContext, staged: Staged[RowReader], merged: Mer
         yield NothingToDo(staged.load.where, message, "check the table's triggers, or set `contract.min_rows: 0`")
 
 
-BEFORE_READING = (
+_OF_THE_TABLE = (
     keychecks.missing_key_constraint,
     keychecks.pkcols_outside_key,
     keychecks.unfilled_key_columns,
     dropped_offsets,
 )
-BEFORE_MERGE = (
-    keychecks.null_keys_of_markers,
-    nothing_loaded,
-    drifted_fields,  # before the NULL keys, which a wrong path explains
-    keychecks.null_keys,
-    keychecks.key_collisions,
-    empty_records,
-    older_versions,
-)
-AFTER_MERGE = (
-    keychecks.key_collisions_in_table,
-    child_before_parent,
-    broken_contract,
-    lost_children,
-    vanished_rows,
-)
 
 # For all that the API has sent.
-JSON_CHECKS: Checks[RowReader] = Checks((*BEFORE_READING, keychecks.options_without_key), BEFORE_MERGE, AFTER_MERGE)
+JSON_CHECKS: Checks[RowReader] = Checks(
+    before_reading=(*_OF_THE_TABLE, keychecks.options_without_key),
+    before_merge=(
+        keychecks.null_keys_of_markers,
+        nothing_loaded,
+        drifted_fields,  # before the NULL keys, which a wrong path explains
+        keychecks.null_keys,
+        keychecks.key_collisions,
+        empty_records,
+        older_versions,
+    ),
+    after_merge=(keychecks.key_collisions_in_table, child_before_parent, broken_contract, lost_children, vanished_rows),
+)
 
 # For the rows of a query.
 EXPORT_CHECKS: Checks[Reader] = Checks(
-    BEFORE_READING,
+    before_reading=_OF_THE_TABLE,
     before_merge=(keychecks.null_keys, keychecks.key_collisions),
     after_merge=(keychecks.key_collisions_in_table, child_before_parent),
 )
 
 # For one made-up reply, which need not have any record or field.
 SINGLE_REPLY_CHECKS: Checks[RowReader] = Checks(
-    JSON_CHECKS.before_reading,
+    before_reading=JSON_CHECKS.before_reading,
     before_merge=(keychecks.null_keys_of_markers, *EXPORT_CHECKS.before_merge, empty_records),
     after_merge=EXPORT_CHECKS.after_merge,
 )

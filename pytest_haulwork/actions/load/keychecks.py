@@ -1,14 +1,13 @@
 """The checks of a load's key, with which rows might vanish, double, or keep old values."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 
-from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.load.steps import DataFinding, Findings
+from pytest_haulwork.actions.context import ActionContext, DataFinding, Findings
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, counted
 from pytest_haulwork.core.masking import show_value
-from pytest_haulwork.database.tables.table import Merged, Reader, Row, RowOrigins, Staged
+from pytest_haulwork.database.tables.table import Merged, Reader, Row, Staged
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.wording import with_own_runner
 
@@ -78,12 +77,11 @@ def null_keys_of_markers(context: ActionContext, staged: Staged[Reader]) -> Find
     for markers in staged.reading.removals.markers:
         for column, values in zip(markers.columns, markers.batch.columns, strict=True):
             if column.name in staged.layout.key and None in values:
-                message = (
-                    f"a record is marked as deleted, but its key column `{column.name}` is NULL, so no row is deleted"
-                )
+                name = column.name
+                message = f"a record is marked as deleted, but its key column `{name}` is NULL, so no row is deleted"
                 remedy = 'make the path find the key in such records too, as in "id || deleted_id"'
                 origin = f"in {markers.batch.origins.describe(values.index(None))}"
-                yield DataFinding(rule("null-key", column.where, message, remedy, origin), [column.name])
+                yield DataFinding(rule("null-key", column.where, message, remedy, origin), [name])
 
 
 def key_collisions(context: ActionContext, staged: Staged[Reader]) -> Findings:
@@ -100,30 +98,21 @@ def _collisions_among(context: ActionContext, staged: Staged[Reader], groups: li
     """Compare rows only within a page. Across pages a record may have changed meanwhile, and the last wins."""
     if not context.applies("key-collision"):
         return
-    suspects = list(_split_by_page(groups, staged.reading.origins))
+    pages = (list(rows) for group in groups for _, rows in groupby(group, staged.reading.origins.page_of))
+    suspects = [page for page in pages if len(page) > 1]
     if not suspects:
         return
     names = [column.name for column in staged.load.value_columns]
     rows = staged.match().read_incoming([row for group in suspects for row in group], names)
     compared = [index for index, name in enumerate(names) if name not in staged.layout.key]
-    if collisions := sorted(_differing_pairs(suspects, rows, compared), key=lambda pair: pair[1]):
-        yield _collision_finding(context, staged, collisions, rows)
-
-
-def _split_by_page(groups: list[list[int]], origins: RowOrigins) -> Iterator[list[int]]:
-    for group in groups:
-        for _, rows in groupby(group, origins.page_of):
-            together = list(rows)
-            if len(together) > 1:
-                yield together
-
-
-def _differing_pairs(groups: list[list[int]], rows: Mapping[int, Row], compared: list[int]) -> Iterator[_Collision]:
-    for first, *others in groups:
+    collisions = []
+    for first, *others in suspects:
         kept = _comparable(rows[first], compared)
         differing = next((row for row in others if _comparable(rows[row], compared) != kept), None)
         if differing is not None:
-            yield first, differing
+            collisions.append((first, differing))
+    if collisions:
+        yield _collision_finding(context, staged, collisions, rows)
 
 
 def _collision_finding(
@@ -135,7 +124,7 @@ def _collision_finding(
     def show_cells(row: Row, indexes: list[int]) -> str:
         return ", ".join(f"{names[index]} = {show_value(row[index], names[index])}" for index in indexes)
 
-    pair = collisions[0]
+    pair = min(collisions, key=lambda pair: pair[1])
     one, other = (rows[number] for number in pair)
     key = [index for index, name in enumerate(names) if name in staged.layout.key]
     differing = [index for index in range(len(names)) if _comparable(one, [index]) != _comparable(other, [index])]

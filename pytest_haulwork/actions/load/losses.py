@@ -1,7 +1,6 @@
 """Converting a column's values, and the rule `lossy-value`: no value may change its meaning on the way."""
 
 import re
-from collections.abc import Iterator
 from datetime import timedelta
 from decimal import Decimal
 from functools import cached_property
@@ -12,6 +11,7 @@ import msgspec
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.core.masking import hide_value, show_value
+from pytest_haulwork.core.sqltext import code_of
 from pytest_haulwork.database.tables.table import Batch, LoadColumn, RowOrigins, TableColumn, cannot_hold
 from pytest_haulwork.definitions.actions import Column
 from pytest_haulwork.definitions.columns.kind import BadValue, types_in
@@ -85,10 +85,10 @@ class _LossCheck:
 
     def note(self, values: list[Any], converted: list[Any], first_row: int) -> None:
         """Note one batch of values, as they came and as they were converted."""
-        for row, value in _items(self._values_to_note(values, converted), first_row):
-            category = self._category_of(value)
-            if category is not None:
-                self._examples.setdefault(category, (row, value))
+        for row, cell in enumerate(self._values_to_note(values, converted), first_row):
+            for value in cell if isinstance(cell, list) else (cell,):
+                if value is not None and (category := self._category_of(value)) is not None:
+                    self._examples.setdefault(category, (row, value))
 
     def report(self, origins: RowOrigins) -> None:
         """Report the loss, if the examples show one. Call it after the last value."""
@@ -107,7 +107,7 @@ class _LossCheck:
 
     def _values_to_note(self, values: list[Any], converted: list[Any]) -> list[Any]:
         """Return the values to put in categories, or none where a quicker test shows that they add nothing."""
-        return values
+        return converted
 
     def _category_of(self, value: Any) -> Any:
         """Return the category of a value, or None where it says nothing about this loss."""
@@ -232,17 +232,14 @@ class _DayForMonth(_LossCheck):
     def _values_to_note(self, values: list[Any], converted: list[Any]) -> list[Any]:
         if self._examples:
             return []
-        if self._column.type.is_array or re.search(r"\n *\d\d?[./-]", _as_lines(converted)):
-            return converted
-        return []
+        may_hold_one = self._column.type.is_array or re.search(r"\n *\d\d?[./-]", _as_lines(converted))
+        return converted if may_hold_one else []
 
     def _category_of(self, value: Any) -> Any:
         return "doubt" if re.match(_DAY_AND_MONTH, value) else None
 
     def _lossy_categories(self) -> list[Any]:
-        if not self._examples or _setup_says_month_first(self._context.files):
-            return []
-        return ["doubt"]
+        return ["doubt"] if self._examples and not _setup_says_month_first(self._context.files) else []
 
     def _explain(self, example: Any) -> tuple[str, str]:
         remedy = "convert it in the query, as with to_date()"
@@ -257,7 +254,9 @@ class _DayForMonth(_LossCheck):
         assert found
         first, mark, second, year = found.groups()
         end = f"{mark}%Y" if len(year) == 4 else f"{mark}%y"
-        end += _clock_pattern(example[found.end() :])
+        clock = example[found.end() :]
+        if clock.strip() and (guess := guess_format(clock, has_day=False)):
+            end += " " + guess.strip('"')
         formats = []
         if int(second) <= 12:
             formats.append(f'`format: "%d{mark}%m{end}"`')
@@ -274,9 +273,6 @@ class _UnorderedText(_LossCheck):
 
     def _category_of(self, value: Any) -> Any:
         return None if re.match(r"\s*\d{4}-\d\d-\d\d", value) else "doubt"
-
-    def _values_to_note(self, values: list[Any], converted: list[Any]) -> list[Any]:
-        return converted
 
     def _explain(self, example: Any) -> tuple[str, str]:
         problem = f"is `newest`, but its text {self._show(example)} is not a time in ISO 8601, and so has no order"
@@ -319,7 +315,6 @@ class _MixedOffsets(_LossCheck):
 
 def _setup_says_month_first(files: TaskFiles) -> bool:
     """Whether a `setup` sets DateStyle to month first. The session cannot tell, since that is the default."""
-    from pytest_haulwork.core.sqltext import code_of
     from pytest_haulwork.database.sql.scripts import read_script
 
     setup = [file for scenario in files.tests.written for file in scenario.setup]
@@ -329,21 +324,6 @@ def _setup_says_month_first(files: TaskFiles) -> bool:
     return False
 
 
-def _clock_pattern(rest: str) -> str:
-    """Return a strptime pattern for what follows a date, where that is a usual time."""
-    guess = guess_format(rest, has_day=False) if rest.strip() else None
-    return " " + guess.strip('"') if guess else ""
-
-
 def _as_lines(converted: list[Any]) -> str:
     """Return the texts as one, since searching that is far quicker than matching each."""
     return "\n" + "\n".join(filter(None, converted)) + "\n"
-
-
-def _items(values: list[Any], first_row: int) -> Iterator[tuple[int, Any]]:
-    """Yield each value that is not NULL, also in arrays, with its row."""
-    for row, value in enumerate(values, first_row):
-        if isinstance(value, list):
-            yield from ((row, item) for item in value if item is not None)
-        elif value is not None:
-            yield row, value

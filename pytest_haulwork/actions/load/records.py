@@ -1,23 +1,21 @@
 """From saved replies to batches of converted rows, as `extract` and `cols` say."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.load.columnreader import presences_of
-from pytest_haulwork.actions.load.emptyrecords import EmptyRecords
-from pytest_haulwork.actions.load.queue import RecordQueue
+from pytest_haulwork.actions.context import ActionContext, SourceOf
+from pytest_haulwork.actions.load.queue import Projection, RecordQueue, can_project, searches_for
 from pytest_haulwork.actions.replies.datafiles import PART_SIZE, DataReader
 from pytest_haulwork.actions.replies.index import Entry
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, counted, short_path
 from pytest_haulwork.core.masking import excerpt, show, show_value
 from pytest_haulwork.database.tables.table import Batch, Layout, Removals
-from pytest_haulwork.definitions.actions import JsonLoad
+from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
-from pytest_haulwork.definitions.expressions.reads import FieldSearch, first_missing
+from pytest_haulwork.definitions.expressions.reads import FieldSearch, Read, Steps, first_missing
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.dapu.wording import with_own_runner
 
@@ -42,8 +40,8 @@ class RowReader:
         watchers = (observer.watch_records(context, load) for observer in context.observers)
         self.watcher = self._queue.watcher = next(filter(None, watchers), None)
         self._page = 0
-        self._extract_presences = presences_of(load.extract)
-        self._deleted_presences = presences_of(load.deleted)
+        self.extract_fields = searches_for(load.extract)
+        self._deleted_fields = searches_for(load.deleted)
         self._has_another_list = False
         self._removals: RemovalReader | None = None
         if load.deleted or load.within:
@@ -93,23 +91,16 @@ class RowReader:
         found = {reader.column.name: reader.absence(self.rows) for reader in self._queue.readers}
         return {name: finding for name, finding in found.items() if finding}
 
-    def missing_from_extract(self) -> FieldSearch | None:
-        """Return the first field that `extract` reads and no record has."""
-        return first_missing(self._extract_presences)
-
     def missing_from_deleted(self) -> FieldSearch | None:
         """Return the first field that `deleted` reads and no record or child has."""
-        return None if self.marked else first_missing(self._deleted_presences)
+        return None if self.marked else first_missing(self._deleted_fields)
 
     def lost_list(self) -> FieldSearch | None:
-        """Return `missing_from_extract`, unless the API may just have left out a few empty lists."""
-        if self._has_another_list or self.records > _FEW_PARENTS:
-            return self.missing_from_extract()
-        return None
+        """Return the field of `extract` that no record has, unless the API may just have left out a few empty lists."""
+        return first_missing(self.extract_fields) if self._has_another_list or self.records > _FEW_PARENTS else None
 
     def _project_when_safe(self) -> None:
         """Decode only the needed fields once each path has been found. Until then, the others give the hints."""
-        from pytest_haulwork.actions.load.projection import Projection, can_project
 
         if self._queue.projection or self._removals or not can_project(self.action):
             return
@@ -128,7 +119,12 @@ class RowReader:
         try:
             with self._context.workspace.open(entry.file) as file:
                 for part in self._reader.parts(file):
-                    first += self._add_part(entry, part, first)
+                    if self._page != self._reader.page:
+                        self._page = self._reader.page
+                        self._queue.origins.start_page()
+                    records = self._records_in(part, entry, first)
+                    self._add_records(entry, records, first)
+                    first += len(records)
                     yield
         except jsontext.NotJson as reason:
             message = f"{short_path(entry.file)} is not JSON: {reason}"
@@ -138,28 +134,18 @@ class RowReader:
 
             self._context.report(file_with_bom(self.action, os.path.basename(entry.file)), once=True)
 
-    def _add_part(self, entry: Entry, part: Any, first: int) -> int:
-        """Queue a part of a file, whose first record has the number `first`. Return how many records it has."""
-        if self._page != self._reader.page:
-            self._page = self._reader.page
-            self._queue.origins.start_page()
+    def _records_in(self, part: Any, entry: Entry, first: int) -> list[Any]:
+        """Return the records of a file's part, the first of which has the number `first`. Each must be an object."""
         in_list = isinstance(part, list)
         records = part if in_list else [part]
-        self._check_records(records, first, entry, in_list=in_list)
-        self._add_records(entry, records, first)
-        return len(records)
-
-    def _check_records(self, records: list[Any], first: int, entry: Entry, *, in_list: bool) -> None:
-        projection = self._queue.projection
-        record_type = projection.record_type if projection else dict
+        record_type = self._queue.projection.record_type if self._queue.projection else dict
         if set(map(type, records)) <= {record_type}:
-            return
+            return records
 
         index = next(index for index, record in enumerate(records) if type(record) is not record_type)
         record = records[index]
-        subject = os.path.basename(entry.file)
-        if in_list:
-            subject = f"record {first + index} of {subject}"
+        file = os.path.basename(entry.file)
+        subject = f"record {first + index} of {file}" if in_list else file
         message = f"{subject} is {jsontext.kind_of(record)}, not an object: {show_value(record)}"
         remedy = _wrapping_remedy(self._context.task, self.action, record, in_list=in_list)
         details = [f"params: {show(entry.params)}"] if entry.params else []
@@ -170,8 +156,8 @@ class RowReader:
         if self.action.extract is None and self._removals is None:
             self._queue.add(entry, range(first, first + len(records)), records)
             return
-        for presence in self._extract_presences:
-            presence.look(records)
+        for search in self.extract_fields:
+            search.look(records)
         if self.action.within and self.records <= _FEW_PARENTS:
             self._has_another_list |= any(map(_holds_a_list, records))
         rows_before = self.rows
@@ -189,8 +175,8 @@ class RowReader:
             parents += [record] * len(own)
             children += own
         if self._context.workspace.is_scratch:  # only tests ask
-            for presence in self._deleted_presences:
-                presence.look([*records, *children] if self.action.extract else records)
+            for search in self._deleted_fields:
+                search.look([*records, *children] if self.action.extract else records)
         self._queue.add(entry, numbers, parents, children)
 
     def _children(self, entry: Entry, number: int, record: Any) -> list[Any]:
@@ -249,3 +235,51 @@ def _holds_a_list(value: Any) -> bool:
     if isinstance(value, dict):
         return any(map(_holds_a_list, value.values()))
     return isinstance(value, list)
+
+
+class EmptyRecords:
+    """The records that have no field but their key, noted while they are read.
+
+    A field that is there and null counts as sent, because the source has then emptied it.
+    """
+
+    def __init__(self, context: ActionContext, load: JsonLoad, key: tuple[str, ...]) -> None:
+        self.rows: list[int] = []
+        self.columns: dict[int, Column] = {}  # those that a record should fill, by their index in a batch
+        if not (key and context.applies("empty-record")):
+            return
+        left_out = {*key, *load.keys, *context.files.tests.contract.optional_columns}
+        for index, column in enumerate(load.value_columns):
+            if column.origin in ("data", "extract") and column.name not in left_out and _reads_of(column):
+                self.columns[index] = column
+
+    def note(self, batch: Batch, source_of: SourceOf) -> None:
+        """Add the empty records of a batch to `rows`."""
+        suspects: Sequence[int] = range(batch.size) if self.columns else ()
+        for column_index, column in self.columns.items():
+            first, *others = _reads_of(column)
+            # The quick test: one field, without a default or a function, is absent only where its value is NULL.
+            if first.is_result and not (first.optional or others):
+                values = batch.columns[column_index]
+                suspects = () if all(values) else [index for index in suspects if values[index] is None]
+            if not suspects:
+                return
+        for column in self.columns.values():
+            for read in _reads_of(column):
+                suspects = [index for index in suspects if lacks(source_of(column.origin, index), read.steps)]
+        self.rows += [batch.first_row + index for index in suspects]
+
+
+def lacks(value: Any, steps: Steps) -> bool:
+    """Whether an object on the way to a field has no such key."""
+    for step in steps:
+        if isinstance(step, int) or not isinstance(value, dict):
+            return False
+        if step not in value:
+            return True
+        value = value[step]
+    return False
+
+
+def _reads_of(column: Column) -> tuple[Read, ...]:
+    return json_path(column.path).reads if column.path else ()
