@@ -7,12 +7,22 @@ from pytest_haulwork.actions.hooks import hookimpl
 from pytest_haulwork.actions.load.action import run_json
 from pytest_haulwork.actions.replies.index import mark_partial, partial_reason
 from pytest_haulwork.actions.replies.pointers import missing_file
-from pytest_haulwork.actions.restapi.action import run_restapi
+from pytest_haulwork.actions.restapi.fetching import Fetcher
 from pytest_haulwork.actions.sql.runsql import run_runsql
 from pytest_haulwork.core.findings import OnlyInProduction
 from pytest_haulwork.definitions.actions import Action, FileCopy, History, Import, Shadow
 from pytest_haulwork.definitions.keys.task import REPLACEABLE_ACTIONS
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http import auth
+
+
+def _run_restapi(context: ActionContext, fetch: RestApi) -> None:
+    if fetch.repeated:
+        from pytest_haulwork.actions.restapi.repeated import RepeatedFetch
+
+        RepeatedFetch(context, fetch).run()
+    else:
+        Fetcher(context, fetch).save_single_reply()
 
 
 def _run_filecopy(context: ActionContext, action: FileCopy) -> None:
@@ -34,11 +44,11 @@ def _run_replaceable(context: ActionContext, action: Action) -> None:
     if _has_agent(context, action):
         raise OnlyInProduction(f"conf/agents.yaml replaces `{action.do}`, so only dapu or a plugin can run it")
     # These are imported late, because most projects have none of these actions.
-    from pytest_haulwork.actions.imports.action import run_import
+    from pytest_haulwork.actions.imports.export import run_import
     from pytest_haulwork.actions.sql import history, shadow
 
     if isinstance(action, Shadow):
-        shadow.run_shadow(context, action)
+        shadow.Rebuild(context, action).run()
     elif isinstance(action, History):
         history.run_history(context, action)
     elif isinstance(action, Import):
@@ -46,7 +56,7 @@ def _run_replaceable(context: ActionContext, action: Action) -> None:
 
 
 _ACTIONS: dict[str, ActionRunner] = {
-    "restapi": run_restapi,
+    "restapi": _run_restapi,
     "json": run_json,
     "runsql": run_runsql,
     "filecopy": _run_filecopy,
@@ -56,13 +66,11 @@ _ACTIONS: dict[str, ActionRunner] = {
 
 @hookimpl
 def haulwork_action(name: str) -> ActionRunner | None:
-    """Return the function that runs a built-in action."""
     return _ACTIONS.get(name)
 
 
 @hookimpl
 def haulwork_auth(method: str) -> auth.AuthFactory | None:
-    """Return what makes the authenticator of a built-in auth method."""
     return auth.BUILT_IN.get(method)
 
 

@@ -3,13 +3,13 @@
 import gc
 import traceback
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 
 from msgspec.structs import replace
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.builtin import is_from_plugin
-from pytest_haulwork.actions.context import ActionContext, ActionRunner
+from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.hiding import hide_stored_values
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import (
@@ -74,21 +74,15 @@ def run_action(context: ActionContext, action: Action) -> tuple[Outcome, Fault |
             raise OnlyInProduction(f"`{action.do}` is valid, but only dapu or a plugin can run it")
         for observer in context.observers:
             observer.before(context, action)
-        with _confinement(context, action, runner):
+        # A plugin's requests are held to the transport. Our own code sends in no other way.
+        auth = context.plugins.auth(action.auth.method) if isinstance(action, RestApi) else None
+        runs_plugin = is_from_plugin(runner) or (auth is not None and auth not in BUILT_IN.values())
+        with context.transport.confined(action.where) if runs_plugin else nullcontext():
             runner(context, action)
         for observer in context.observers:
             observer.after(context, action)
 
     return _caught(context, action.name, action.where, run)
-
-
-def _confinement(context: ActionContext, action: Action, runner: ActionRunner) -> AbstractContextManager[None]:
-    """Return what holds a plugin's requests to the transport. Our own code sends in no other way."""
-    auth = context.plugins.auth(action.auth.method) if isinstance(action, RestApi) else None
-    has_plugins_auth = auth is not None and auth not in BUILT_IN.values()
-    if is_from_plugin(runner) or has_plugins_auth:
-        return context.transport.confined(action.where)
-    return nullcontext()
 
 
 def attempt(context: ActionContext, name: str, where: Position, work: Callable[[], object]) -> Outcome:

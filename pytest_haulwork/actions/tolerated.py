@@ -9,13 +9,12 @@ from pytest_haulwork.core.findings import Finding, counted, listing
 
 
 def one_for_each_cause(tolerated: Iterable[Finding]) -> list[Finding]:
-    """Return the first finding of each cause, with a line that names the other params."""
-    by_cause: dict[str, list[tuple[str, Finding]]] = {}
+    """Return the first of the tolerated failures of each cause, with a line that names the other params."""
+    by_cause: dict[str, list[Finding]] = {}
     for finding in tolerated:
-        params, _, _ = finding.message.removeprefix("params ").partition(" failed: ")
-        by_cause.setdefault(cause_of(finding), []).append((params, finding))
+        by_cause.setdefault(cause_of(finding), []).append(finding)
     findings = []
-    for (_, first), *others in by_cause.values():
-        line = f"{counted(len(others), 'more param')} failed in the same way: {listing(name for name, _ in others)}"
+    for first, *others in by_cause.values():
+        line = f"{counted(len(others), 'more param')} failed in the same way: {listing(one.params for one in others)}"
         findings.append(replace(first, details=(*first.details, line)) if others else first)
     return findings

@@ -146,3 +146,10 @@ def test_tolerated_params_share_a_message_for_each_cause(project, options):
     run = project.run("-rN", *options, task=tolerant, test=scenario(*fakes))
     run.says('2 more params failed in the same way: {"n": 4}, {"n": 5}', "4 tolerated params")
     assert (run.output.count("got 404"), run.output.count("got 403")) == (1, 1)
+
+
+def test_a_tolerated_param_is_named_whole_whatever_its_text(project):
+    fakes = [fake(TWO, "/items/1"), {"reply": {"status": 404}}]
+    tolerant = task(repeat(1, 2, "it failed: twice", continue_on_error=True), load(index=True))
+    run = project.run("-rN", task=tolerant, test=scenario(*fakes))
+    run.says('1 more param failed in the same way: {"n": "it failed: twice"}')

@@ -29,11 +29,9 @@ def set_watermark(database: Database, files: TaskFiles, time: str | None) -> Non
 def as_watermarks(database: Database, times: list[str]) -> list[str]:
     """Return the watermark that the next query would be given after each of these times."""
     listed = "unnest(%s::text[]) WITH ORDINALITY AS listed(at, place)"
+    query = f"SELECT {_IN_SECONDS.format('at::timestamptz')} FROM {listed} ORDER BY place"
     with database.transaction():
-        cursor = database.execute(
-            f"SELECT {_IN_SECONDS.format('at::timestamptz')} FROM {listed} ORDER BY place", (times,)
-        )
-    return [text for (text,) in cursor]
+        return [text for (text,) in database.execute(query, (times,))]
 
 
 def _registry(database: Database, files: TaskFiles) -> str | None:

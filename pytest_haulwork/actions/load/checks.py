@@ -159,9 +159,15 @@ def _is_earlier(one: Any, other: Any) -> bool:
     if one == other:
         return False
     if isinstance(one, str) and isinstance(other, str):
-        one, other = (moment.in_utc() if moment else None for moment in map(read_moment, (one, other)))
+        one = _instant(one)
+        other = _instant(other)
     is_ordered = type(one) is type(other) and type(one) in (date, datetime, int, Decimal)
     return is_ordered and bool(one < other)
+
+
+def _instant(text: str) -> datetime | str | None:
+    moment = read_moment(text)
+    return moment.in_utc() if moment else None
 
 
 def child_before_parent(context: ActionContext, staged: Staged[Reader], merged: Merged) -> Findings:

@@ -135,8 +135,7 @@ class ColumnReader:
         if context.task.is_under_dapu and (converted is not values or may_round or column.origin == "const"):
             from pytest_haulwork.rules.dapu.values import check_values
 
-            for finding in check_values(column, self._target, values, may_round, batch.describe):
-                context.report(finding, once=True)
+            context.report_all(check_values(column, self._target, values, may_round, batch.describe))
         return converted
 
     def absence(self, rows: int) -> Finding | None:

@@ -1,8 +1,9 @@
 """One request of a restapi action, from its params to its checked content in a file."""
 
+import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -12,6 +13,7 @@ from msgspec import Struct
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.outcome import LAST_REQUESTS, MAX_LOGGED_REQUESTS, LoggedRequest
 from pytest_haulwork.actions.replies.datafiles import write_pages, write_parts
+from pytest_haulwork.actions.replies.index import mark_partial
 from pytest_haulwork.actions.replies.pointers import loads_fed_by
 from pytest_haulwork.actions.restapi.replyerrors import Fields, ReplyErrors, check_error_path, fields_of
 from pytest_haulwork.core import jsontext
@@ -39,15 +41,11 @@ class Fetched(Struct):
     """What is known of one request's reply, or of all its pages."""
 
     request: Request
-    is_saved: bool = False
     size: int | None = None  # of a single reply, in bytes
     is_skipped: bool = False  # by `skip_status`
     partial: str | None = None  # why it is not a whole read, as the end of a sentence about it
     fields: Fields = frozenset()
     envelope: Envelope = EMPTY_ENVELOPE  # where there is no `pagination`
-
-
-Opener = Callable[[], AbstractContextManager[BinaryIO]]
 
 
 class Fetcher:
@@ -74,17 +72,35 @@ class Fetcher:
         self.client.auth = make_auth(auth)
 
     def prepare(self, params: dict[str, Any]) -> Fetched:
-        """Build the request for one set of params."""
         return Fetched(self._builder.build({**self._window, **params}))
 
-    def save(self, fetched: Fetched, opener: Opener) -> None:
-        """Send the request, and write its reply or its pages to the file that `opener` opens.
+    def save_single_reply(self) -> None:
+        """Send the one request of an action without a repeat, save its reply, and mark whether the read is whole."""
+        workspace = self._context.workspace
+        path = workspace.output_of(self._fetch)
+        fetched = self.prepare({})
+
+        @contextmanager
+        def destination() -> Iterator[BinaryIO]:
+            with workspace.replace(path, is_small=self.may_stay_in_memory(fetched)) as file:
+                yield file
+                # Marked before and cleared after, so that a kill in between never passes a part off as whole.
+                if fetched.partial:
+                    mark_partial(workspace, path, fetched.partial)
+            if not fetched.partial:
+                mark_partial(workspace, path, None)
+
+        self.save(fetched, destination if path else _nowhere)
+
+    def save(self, fetched: Fetched, open_file: Callable[[], AbstractContextManager[BinaryIO]]) -> bool:
+        """Send the request, write its reply or its pages to a file, and return whether there is such a file.
 
         `fetched` is filled in before that file is closed.
         """
         if self._fetch.paging:
-            self._write_pages(fetched, opener, self._read_pages(fetched))
-            return
+            with open_file() as file:
+                write_pages(file, self._read_pages(fetched))
+            return True
         request = fetched.request
         reply = self.client.send(request, self._fetch.request.skip_status)
         fetched.size = len(reply.body)
@@ -93,26 +109,19 @@ class Fetcher:
             self._refuse_accepted(request, reply)
         if fetched.is_skipped or self._is_bare_receipt(request, reply):
             if self._wanted.loads:  # they must meet this run's lack of records, and not an earlier reply
-                fetched.is_saved = True
-                with opener() as file:
+                with open_file() as file:
                     file.write(b"[]")
-            return
-        content = self._decode(request, reply)
-        record_list = self._wanted.record_list(request, reply, content)
-        self._check_reply(fetched, request, reply, content, record_list)
-        fetched.envelope = self._wanted.envelope(request, reply, content, record_list)
-        if not self._fetch.repeated:
-            for shortfall in self.unread_pages([(request, fetched.envelope)]).values():
-                fetched.partial = shortfall.outcome
-                self._context.report(shortfall.finding)
+            return bool(self._wanted.loads)
+        content = self._checked_content(fetched, reply)
         if self._fetch.records_path:
-            self._write_pages(fetched, opener, [records_in(self._fetch, request, content)])
-            return
-        for finding in self._dapu_findings(request, reply):
-            self._context.report(finding, once=True)
-        fetched.is_saved = True
-        with opener() as file:
+            records = records_in(self._fetch, request, content)
+            with open_file() as file:
+                write_pages(file, [records])
+            return True
+        self._context.report_all(self._dapu_findings(request, reply))
+        with open_file() as file:
             self._write_reply(request, reply, file)
+        return True
 
     def may_stay_in_memory(self, fetched: Fetched) -> bool:
         """Whether a test may keep this reply in memory, which spares it a file. Fakes are in memory anyway."""
@@ -148,8 +157,9 @@ class Fetcher:
                 check_error_path(login, request, reply)
         return reply
 
-    def _decode(self, request: Request, reply: Reply) -> Any:
-        """Return the reply's content, or only its outline if no path searches it."""
+    def _checked_content(self, fetched: Fetched, reply: Reply) -> Any:
+        """Check a reply that is no page, and return its content, or only its outline if no path searches it."""
+        request = fetched.request
         try:
             is_searched = self._fetch.records_path or self._fetch.request.error_path
             content = reply.json if is_searched else reply.content.outline
@@ -157,6 +167,13 @@ class Fetcher:
             raise undecodable(self._fetch, request, reply, reason) from None
         if content is None and not self._fetch.records_path:
             raise null_reply(self._fetch, request)
+        record_list = self._wanted.record_list(request, reply, content)
+        self._check_reply(fetched, request, reply, content, record_list)
+        fetched.envelope = self._wanted.envelope(request, reply, content, record_list)
+        if not self._fetch.repeated:
+            for shortfall in self.unread_pages([(request, fetched.envelope)]).values():
+                fetched.partial = shortfall.outcome
+                self._context.report(shortfall.finding)
         return content
 
     def _refuse_accepted(self, request: Request, reply: Reply) -> None:
@@ -222,11 +239,6 @@ class Fetcher:
                 fetched.partial = pages.shortfall.outcome
             context.report(pages.shortfall.finding)
 
-    def _write_pages(self, fetched: Fetched, opener: Opener, pages: Iterable[list[Any]]) -> None:
-        fetched.is_saved = True
-        with opener() as file:
-            write_pages(file, pages)
-
     def _fill_variables(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {key: self._fill_variables(item) for key, item in value.items()}
@@ -261,3 +273,8 @@ class Fetcher:
             outcome.log.append(logged)
         if self._context.log:
             self._context.log.exchanged(self._fetch.name, exchange)
+
+
+def _nowhere() -> BinaryIO:
+    """Open the file for a reply that the action does not save."""
+    return open(os.devnull, "wb")

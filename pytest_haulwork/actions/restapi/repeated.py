@@ -3,7 +3,7 @@
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from decimal import Decimal
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.actions.context import ActionContext, RunState
 from pytest_haulwork.actions.replies.index import Entry, IndexWriter, mark_partial, read_index, write_index
 from pytest_haulwork.actions.replies.pointers import loads_fed_by
 from pytest_haulwork.actions.replies.reads import ReplyNamer, superseded_files
@@ -45,12 +45,12 @@ class _Result(Struct):
 class RepeatedFetch:
     """One run of a restapi action that has `repeat` or `repeat_sql`."""
 
-    def __init__(self, context: ActionContext, fetch: RestApi, fetcher: Fetcher) -> None:
+    def __init__(self, context: ActionContext, fetch: RestApi) -> None:
         assert fetch.output
         self._context = context
         self._workspace = context.workspace
         self._fetch = fetch
-        self._fetcher = fetcher
+        self._fetcher = Fetcher(context, fetch)
         self._index = context.workspace.path_of(fetch.output.place)
         self._index_named_at = fetch.output.where
         self._folder = os.path.dirname(context.workspace.stored(self._index))
@@ -66,13 +66,17 @@ class RepeatedFetch:
         earlier = self._earlier_entries()
         mark_partial(self._workspace, self._index, "was interrupted")
         results = self._fetch_all(repeats, earlier)
-        failures = [result for result in results if result.fault and not self._tolerates(result.fault)]
-        rejected = self._odd_replies(results)
+        failures = [(result, result.fault) for result in results if result.fault and not self._tolerates(result.fault)]
+        rejected = list(self._odd_replies(results))
         if not (failures or is_sample):
             rejected += self._incomplete_replies(results)
-        self._write_index(earlier, results, {result.file for result in rejected})
+        self._write_index(earlier, results, {result.file for result, _ in rejected})
         if failures or rejected:
-            raise _fault_with_params([*failures, *rejected][0])
+            result, fault = [*failures, *rejected][0]
+            first, *others = fault.findings
+            params = f"params: {show(result.repeat.params)} ({result.repeat.where})"
+            fault.findings = (replace(first, details=(params, *first.details)), *others)
+            raise fault
         self._finish(results)
 
     def _fetch_all(self, repeats: list[Repeat], earlier: list[Entry]) -> list[_Result]:
@@ -88,11 +92,8 @@ class RepeatedFetch:
                 results.append(result)
                 if result.file and self._is_shared:  # then a kill must leave no file that is not listed
                     writer.add(self._entry(result))
-                elif self._tolerates(result.fault):
-                    context.state.failed_params.append(result.repeat.params)
-                    status = result.fault.status if isinstance(result.fault, StatusFault) else 0
-                    context.state.failed_statuses.append(status)
-                    context.state.outcome.tolerated.append(_tolerated_warning(result))
+                elif result.fault and self._tolerates(result.fault):
+                    _note_tolerated(context.state, result.repeat, result.fault)
         return results
 
     def _fetch_one(self, repeat: Repeat) -> _Result:
@@ -104,17 +105,16 @@ class RepeatedFetch:
         path = f"{self._folder}{os.sep}{self._namer.next_name(repeat.params)}"
         try:
             fetched = result.fetched = fetcher.prepare(repeat.params)
-            fetcher.save(fetched, lambda: self._workspace.create(path, is_small=fetcher.may_stay_in_memory(fetched)))
+            create = self._workspace.create
+            if fetcher.save(fetched, lambda: create(path, is_small=fetcher.may_stay_in_memory(fetched))):
+                result.file = path
+            result.succeeded = True
         except Stopped:
-            return result
+            pass
         except Fault as fault:
             if not self._tolerates(fault):
                 stopping.set()
             result.fault = fault
-            return result
-        result.succeeded = True
-        if fetched.is_saved:
-            result.file = path
         return result
 
     def _entry(self, result: _Result) -> Entry:
@@ -135,19 +135,19 @@ class RepeatedFetch:
                     names -= {read.steps[0]} if read.steps else set(names)
         return names
 
-    def _odd_replies(self, results: list[_Result]) -> list[_Result]:
-        """Return, as failures, the replies that look like errors beside the others."""
+    def _odd_replies(self, results: list[_Result]) -> Iterator[tuple[_Result, Fault]]:
+        """Yield the replies that look like errors beside the others."""
         if not self._context.applies("error-reply"):
-            return []
+            return
         errors = self._fetcher.errors
         saved = [(result, result.fetched) for result in results if result.file and result.fetched]
-        odd = [saved[index] for index in errors.find_odd_replies([fetched.fields for _, fetched in saved])]
-        return [_reject(result, errors.odd_reply_finding(fetched.request, fetched.fields)) for result, fetched in odd]
+        for index in errors.find_odd_replies([fetched.fields for _, fetched in saved]):
+            result, fetched = saved[index]
+            yield result, Fault.of([errors.odd_reply_finding(fetched.request, fetched.fields)])
 
-    def _incomplete_replies(self, results: list[_Result]) -> list[_Result]:
-        """Return, as failures, the replies that show a page which no request has asked for."""
+    def _incomplete_replies(self, results: list[_Result]) -> Iterator[tuple[_Result, Fault]]:
+        """Yield the replies that show a page which no request has asked for."""
         sent = [(result, result.fetched) for result in results if result.fetched]
-        incomplete = []
         asked = [(fetched.request, fetched.envelope) for _, fetched in sent]
         if self._context.state.outcome.tolerated:  # a page that failed explains a total that is not reached
             asked = [(request, Envelope(envelope.signs)) for request, envelope in asked]
@@ -157,8 +157,7 @@ class RepeatedFetch:
                 fetched.partial = shortfall.outcome
                 self._context.report(shortfall.finding, once=True)
             elif result.succeeded:
-                incomplete.append(_reject(result, shortfall.finding))
-        return incomplete
+                yield result, Fault.of([shortfall.finding])
 
     def _write_index(self, earlier: list[Entry], results: list[_Result], rejected: set[str | None]) -> None:
         """Write the final index. Replies that this run has fetched again, or has rejected, are deleted."""
@@ -188,9 +187,8 @@ class RepeatedFetch:
             first = next(result.fault.findings[0] for result in results if result.fault)
             raise RequestFault(self._fetch.where, message, first.remedy, *details, cause=cause_of(first))
         if skipped := sum(1 for result in results if result.fetched and result.fetched.is_skipped):
-            state.outcome.notes.append(
-                f"{skipped:,} of {counted(len(results), 'request')} found no record (`skip_status`)"
-            )
+            requests = counted(len(results), "request")
+            state.outcome.notes.append(f"{skipped:,} of {requests} found no record (`skip_status`)")
         mark_partial(self._workspace, self._index, state.partial_reads.get(self._index))
 
     def _earlier_entries(self) -> list[Entry]:
@@ -198,18 +196,17 @@ class RepeatedFetch:
         self._workspace.ignore_leftover(self._index)
         if not self._fetch.override:
             return read_index(self._workspace, self._index, self._index_named_at)
-        self._delete_index(self._workspace)
+        workspaces = [self._workspace]
         if self._workspace.is_work_file(self._index):
-            self._delete_index(Workspace(self._context.files.project))  # the one that dapu may have left
+            workspaces.append(Workspace(self._context.files.project))  # dapu may have left an index at the pointer
+        for workspace in workspaces:
+            entries = read_index(workspace, self._index, self._index_named_at)
+            for path in (self._index, *(entry.file for entry in entries)):
+                workspace.delete(path)
         self._context.state.partial_reads.pop(self._index, None)
         return []
 
-    def _delete_index(self, workspace: Workspace) -> None:
-        entries = read_index(workspace, self._index, self._index_named_at)
-        for path in (self._index, *(entry.file for entry in entries)):
-            workspace.delete(path)
-
-    def _tolerates(self, fault: Fault | None) -> bool:
+    def _tolerates(self, fault: Fault) -> bool:
         return self._fetch.continue_on_error and isinstance(fault, RequestFault)
 
 
@@ -231,25 +228,16 @@ def _map_in_threads(
         pool.shutdown(cancel_futures=True)
 
 
-def _reject(result: _Result, finding: Finding) -> _Result:
-    return replace(result, fault=Fault.of([finding]))
-
-
-def _tolerated_warning(result: _Result) -> Finding:
-    assert result.fault
-    error = result.fault.findings[0]
-    message = f"params {show(result.repeat.params)} failed: {error.message}"
+def _note_tolerated(state: RunState, repeat: Repeat, fault: Fault) -> None:
+    state.failed_params.append(repeat.params)
+    state.failed_statuses.append(fault.status if isinstance(fault, StatusFault) else 0)
+    error = fault.findings[0]
+    params = show(repeat.params)
+    message = f"params {params} failed: {error.message}"
     remedy = "if that is expected, list them in the scenario's `expect.failed_params`"
     cause = f"tolerated at {error.where}: {cause_of(error)}"
-    return Finding(result.repeat.where, message, remedy, error.details, warning=True, cause=cause)
-
-
-def _fault_with_params(result: _Result) -> Fault:
-    assert result.fault
-    first, *others = result.fault.findings
-    params = f"params: {show(result.repeat.params)} ({result.repeat.where})"
-    result.fault.findings = (replace(first, details=(params, *first.details)), *others)
-    return result.fault
+    warning = Finding(repeat.where, message, remedy, error.details, warning=True, cause=cause, params=params)
+    state.outcome.tolerated.append(warning)
 
 
 def _collect_repeats(context: ActionContext, fetch: RestApi) -> tuple[list[Repeat], bool]:
@@ -299,8 +287,7 @@ def _query_repeats(context: ActionContext, fetch: RestApi, file: SqlFile) -> lis
     for _, secret, _ in secret_params(fetch, repeats):
         context.secrets.add(secret)
     if context.task.is_under_dapu:
-        for finding in check_queried_params(context.task, fetch, result.types, repeats):
-            context.report(finding, once=True)
+        context.report_all(check_queried_params(context.task, fetch, result.types, repeats))
     return repeats
 
 

@@ -13,7 +13,6 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, RequestFault, listing
 from pytest_haulwork.core.masking import excerpt, show_value
-from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.expressions.reads import as_jmespath
 from pytest_haulwork.definitions.restapi import RequestSpec, RestApi
@@ -94,26 +93,22 @@ class ReplyErrors:
             message = f"the reply to {request} is one line, which names no field that a column reads"
             remedy = "change the request as the reply says"
             self._context.report(rule("error-reply", where, message, remedy, f"reply: {reply.start(200)}"))
-        if not (reply.body or self._fetch.paging) and self._may_have_lost_its_body(reply):
+        if not (reply.body or self._fetch.paging or _means_no_records(reply)) and self._wanted.replaces:
             message = f"the reply to {request} is empty, so `strategy: replace` would delete every row"
-            remedy = (
-                "check the API; to mean no records, a reply needs status 204, a CSV header or NDJSON's Content-Type"
-            )
+            signs = "status 204, a CSV header or NDJSON's Content-Type"
+            remedy = f"check the API; to mean no records, a reply needs {signs}"
             self._context.report(rule("error-reply", where, message, remedy))
         if record_list.is_part_of_a_record:
             return
         fields = [field for field in record_list.beside if not field.is_header]
-        if any(map(_says_success, fields)):  # then a message such as "no failed payments" is about the data
+        statuses = {_in_words(field.value) for field in fields if field.means("status")}
+        if statuses & {"ok", "success", "true"}:  # then a message such as "no failed payments" is about the data
             fields = [field for field in fields if not field.means("message")]
         for field in fields:
             if _is_a_refusal(field):
                 if self._fetch.records_path:
                     records_in(self._fetch, request, content)  # a list that is missing makes it a failed request
                 self._context.report(self._error_reply(request, reply, field))
-
-    def _may_have_lost_its_body(self, reply: Reply) -> bool:
-        is_meant = reply.status == HTTPStatus.NO_CONTENT or format_of(reply.header("content-type") or "") == "ndjson"
-        return self._wanted.replaces and not is_meant
 
     def _is_no_header(self, names: list[str]) -> bool:
         columns = [column for load in self._wanted.loads for column in load.columns if column.origin == "data"]
@@ -131,8 +126,11 @@ class ReplyErrors:
         if not usual:
             commonest, times = shapes.most_common(1)[0]
             loads = self._wanted.loads
-            is_unjudgeable = times == 1 and not loads
-            if is_unjudgeable or self._takes_keys_for_data(loads):
+            paths = [self._fetch.records_path]
+            for load in loads:
+                paths += [load.extract, *(column.path for column in load.columns)]
+            takes_keys_for_data = any(json_path(path).reads_any_key for path in paths if path)
+            if takes_keys_for_data or (times == 1 and not loads):
                 return []
             usual = [commonest]
         known = frozenset().union(*usual)
@@ -152,12 +150,6 @@ class ReplyErrors:
         if error_path := self._fetch.request.error_path:
             paths += [read.steps for read in json_path(error_path.value).reads]
         return frozenset(str(steps[0]) for steps in paths if steps)
-
-    def _takes_keys_for_data(self, loads: list[JsonLoad]) -> bool:
-        paths = [self._fetch.records_path]
-        for load in loads:
-            paths += [load.extract, *(column.path for column in load.columns)]
-        return any(json_path(path).reads_any_key for path in paths if path)
 
     def _error_reply(self, request: Request, reply: Reply, field: ReplyField) -> Finding:
         value = show_value(field.value, field.key, most=300)
@@ -187,6 +179,11 @@ def _is_labelled_json(reply: Reply) -> bool:
     return "json" in content_type and format_of(content_type) == "json"
 
 
+def _means_no_records(reply: Reply) -> bool:
+    """Whether an empty body is meant, and not lost on the way."""
+    return reply.status == HTTPStatus.NO_CONTENT or format_of(reply.header("content-type") or "") == "ndjson"
+
+
 @lru_cache(maxsize=1024)
 def _may_tell_of_failure(name: str) -> bool:
     return name.isalpha() and (means(name, "complaint") or means(name, "verdict"))
@@ -196,10 +193,6 @@ def _tells_of_failure(field: ReplyField) -> bool:
     if field.means("verdict"):
         return field.value is False or field.value == "false"
     return any(leaf and leaf != "false" for _, leaf in jsontext.leaves(field.value))
-
-
-def _says_success(field: ReplyField) -> bool:
-    return field.means("status") and _in_words(field.value) in ("ok", "success", "true")
 
 
 def _is_a_refusal(field: ReplyField) -> bool:

@@ -13,7 +13,7 @@ from pytest_haulwork.rules.codes import rule
 _NO_WORKER = 0  # dapu writes its worker's number, which starts at 1
 _SAME_KEY = "today.dwh_hash_pk = kept.dwh_hash_pk"
 
-Lines = list[tuple[str, Position]]
+_Line = str | tuple[str, Position]
 
 
 def run_history(context: ActionContext, action: History) -> None:
@@ -24,21 +24,17 @@ def run_history(context: ActionContext, action: History) -> None:
     _check_keys_differ(context, action, action.today)
     _check_room_for_versions(context, action)
     moment = database.execute("SELECT quote_literal(clock_timestamp())").fetchall()[0][0]
-    statements = _Statements(action, action.today, quoted_table(context.task), moment)
-    # In dapu's order. The second insert adds the new versions of the changed rows.
-    lines = [*statements.close_gone(), *statements.insert(), *statements.close_changed(), *statements.insert()]
-    database.run(_script(lines))
+    database.run(_versions_script(action, action.today, quoted_table(context.task), moment))
 
 
 def _check_hashes(context: ActionContext, today: WrittenName) -> None:
     query = f"SELECT count(*) - count(dwh_hash_pk), count(*) - count(dwh_hash_data) FROM {today.text}"
-    (cursor,) = context.store.database().run(_script([(query, today.where)]))
+    (cursor,) = context.store.database().run(Script.at(today.where, query))
     ((without_key, without_data),) = cursor.fetchall()
     if without_key:
         message = f"dwh_hash_pk is NULL in {counted(without_key, 'row')} of {today.text}, which each run adds again"
-        context.report(
-            rule("null-key", today.where, message, "fill it in an earlier action, as with md5(ROW(id)::text)")
-        )
+        remedy = "fill it in an earlier action, as with md5(ROW(id)::text)"
+        context.report(rule("null-key", today.where, message, remedy))
     if without_data:
         message = f"dwh_hash_data is NULL in {counted(without_data, 'row')} of {today.text}, so changes there go unseen"
         remedy = "use a hash that is never NULL, such as md5(ROW(a, b)::text)"
@@ -50,7 +46,7 @@ def _check_keys_differ(context: ActionContext, action: History, today: WrittenNa
     query = f"SELECT count(*) OVER (), count(*), {shown} FROM {today.text} WHERE dwh_hash_pk IS NOT NULL"
     query += " GROUP BY dwh_hash_pk HAVING count(*) > 1 ORDER BY dwh_hash_pk LIMIT 1"
     database = context.store.database()
-    (cursor,) = database.run(_script([(query, today.where)]))
+    (cursor,) = database.run(Script.at(today.where, query))
     for keys, rows, *values in cursor.fetchall():
         names = [key.name for key in action.keys] or ["dwh_hash_pk"]
         key = ", ".join(f"{name} = {show_value(value, name)}" for name, value in zip(names, values, strict=True))
@@ -79,62 +75,47 @@ def _check_room_for_versions(context: ActionContext, action: History) -> None:
     table = describe_table(context.store.database().connection, context.task.schema, context.task.table)
     for key in table.unique_keys if table else ():
         if same_in_each_version.issuperset(key.columns):
-            message = (
-                f"{key.name} ({', '.join(key.columns)}) allows one version of a row, so the first change would fail"
-            )
+            columns = ", ".join(key.columns)
+            message = f"{key.name} ({columns}) allows one version of a row, so the first change would fail"
             remedy = "in a new ver/ file, add dwh_effective_from to it, or make it an index WHERE dwh_effective_current"
             context.report(rule("history-gap", action.where, message, remedy))
 
 
-def _script(lines: Lines) -> Script:
-    """Join lines of SQL into a script, in which each is blamed on the line of the definition that it comes from."""
-    text = "\n".join(sql.replace("\n", " ") for sql, _ in lines)
-    return Script(lines[0][1].file, text, tuple(where.line for _, where in lines))
+def _versions_script(action: History, today: WrittenName, table: str, moment: str) -> Script:
+    """Return the action's statements, in which `kept` is the task's table.
 
+    A line with a name from the definition is blamed on that name's line, and any other on the action.
+    """
 
-class _Statements:
-    """The statements of the history action. In them, `kept` is the task's table."""
+    def close(reason: str) -> str:
+        ending = f"dwh_effective_to = {moment}, dwh_reason_end = '{reason}', dwh_worker_end = {_NO_WORKER}"
+        return f"UPDATE {table} kept SET dwh_effective_current = false, {ending}"
 
-    def __init__(self, action: History, today: WrittenName, table: str, moment: str) -> None:
-        self._columns = action.columns
-        self._where = action.where
-        self._today = (f"FROM {today.text} today", today.where)
-        self._table = table
-        self._moment = moment
-
-    def close_gone(self) -> Lines:
-        return [
-            self._close("D"),
-            self._line("WHERE kept.dwh_effective_current AND NOT EXISTS (SELECT"),
-            self._today,
-            self._line(f"WHERE {_SAME_KEY});"),
-        ]
-
-    def close_changed(self) -> Lines:
-        return [
-            self._close("U"),
-            self._today,
-            self._line(f"WHERE kept.dwh_effective_current AND kept.dwh_effective_from < {self._moment}"),
-            self._line(f"AND {_SAME_KEY} AND today.dwh_hash_data <> kept.dwh_hash_data;"),
-        ]
-
-    def insert(self) -> Lines:
-        return [
-            self._line(f"INSERT INTO {self._table} ("),
-            *((f"{column.text},", column.where) for column in self._columns),
-            self._line("dwh_hash_pk, dwh_hash_data,"),
-            self._line("dwh_effective_current, dwh_effective_from, dwh_reason_start, dwh_worker_start) SELECT"),
-            *((f"today.{column.text},", column.where) for column in self._columns),
-            self._line("today.dwh_hash_pk, today.dwh_hash_data,"),
-            self._line(f"true, {self._moment}, 'I', {_NO_WORKER}"),
-            self._today,
-            self._line(f"WHERE NOT EXISTS (SELECT FROM {self._table} kept"),
-            self._line(f"WHERE kept.dwh_effective_current AND {_SAME_KEY});"),
-        ]
-
-    def _close(self, reason: str) -> tuple[str, Position]:
-        ending = f"dwh_effective_to = {self._moment}, dwh_reason_end = '{reason}', dwh_worker_end = {_NO_WORKER}"
-        return self._line(f"UPDATE {self._table} kept SET dwh_effective_current = false, {ending}")
-
-    def _line(self, sql: str) -> tuple[str, Position]:
-        return sql, self._where
+    from_today = (f"FROM {today.text} today", today.where)
+    close_gone: list[_Line] = [
+        close("D"),
+        "WHERE kept.dwh_effective_current AND NOT EXISTS (SELECT",
+        from_today,
+        f"WHERE {_SAME_KEY});",
+    ]
+    close_changed: list[_Line] = [
+        close("U"),
+        from_today,
+        f"WHERE kept.dwh_effective_current AND kept.dwh_effective_from < {moment}",
+        f"AND {_SAME_KEY} AND today.dwh_hash_data <> kept.dwh_hash_data;",
+    ]
+    insert: list[_Line] = [
+        f"INSERT INTO {table} (",
+        *((f"{column.text},", column.where) for column in action.columns),
+        "dwh_hash_pk, dwh_hash_data,",
+        "dwh_effective_current, dwh_effective_from, dwh_reason_start, dwh_worker_start) SELECT",
+        *((f"today.{column.text},", column.where) for column in action.columns),
+        f"today.dwh_hash_pk, today.dwh_hash_data, true, {moment}, 'I', {_NO_WORKER}",
+        from_today,
+        f"WHERE NOT EXISTS (SELECT FROM {table} kept WHERE kept.dwh_effective_current AND {_SAME_KEY});",
+    ]
+    # In dapu's order. The second insert adds the new versions of the changed rows.
+    lines = [*close_gone, *insert, *close_changed, *insert]
+    blamed = [(line, action.where) if isinstance(line, str) else line for line in lines]
+    text = "\n".join(sql.replace("\n", " ") for sql, _ in blamed)
+    return Script(action.where.file, text, tuple(where.line for _, where in blamed))

@@ -13,7 +13,7 @@ from pytest_haulwork.database.sql.database import Cursor
 from pytest_haulwork.database.sql.lockwait import with_brief_lock_waits
 from pytest_haulwork.database.sql.names import quoted
 from pytest_haulwork.database.sql.scripts import Script
-from pytest_haulwork.definitions.actions import Shadow, SqlFile
+from pytest_haulwork.definitions.actions import Shadow
 from pytest_haulwork.rules.codes import rule
 
 _KINDS = {"r": "TABLE", "v": "VIEW", "m": "MATERIALIZED VIEW"}
@@ -27,12 +27,7 @@ _DEPENDENTS = """SELECT 'the view ' || ev_class::regclass FROM pg_depend JOIN pg
 _WRONG_ON_ANY_NIGHT = (errors.SyntaxError.sqlstate, errors.UndefinedColumn.sqlstate, errors.UndefinedFunction.sqlstate)
 
 
-def run_shadow(context: ActionContext, action: Shadow) -> None:
-    """Build the table anew, and put it in the old one's place if it differs."""
-    _Rebuild(context, action).run()
-
-
-class _Rebuild:
+class Rebuild:
     """One run of a shadow action.
 
     The files share a session, so a temporary table lasts. Each commits by itself, and `afternew` with the swap.
@@ -45,6 +40,7 @@ class _Rebuild:
         self._database = context.store.database()
 
     def run(self) -> None:
+        """Build the table anew, and put it in the old one's place if it differs."""
         table = self._task.table
         shadow = self._action.table
         creation = self._creation_script()
@@ -54,7 +50,8 @@ class _Rebuild:
         self._run(self._drop_sql(shadow))  # a run that failed leaves it
         self._database.run(creation.at_time(self._context.settings.now))
         self._run_step("update")
-        self._check_keys()
+        for key in self._action.keys:  # with a key that the rows lack, dapu would never find a change again
+            self._database.run(Script.at(key.where, f"SELECT {key.text} FROM {self._quoted_name(shadow)} LIMIT 0"))
         has_changed = True
         if compares:
             self._run_step("hash_before")
@@ -72,8 +69,10 @@ class _Rebuild:
             self._run_step("afterold")
             self._try_steps("afternew")
         self._run_step("after")
-        if dependents:
-            self._report_lost(dependents - self._dependents())
+        if dependents and (lost := dependents - self._dependents()):
+            message = f"replacing {self._task.table_name} drops {listing(sorted(lost))}, and nothing creates that again"
+            remedy = "create it in a file under `afternew`: a ver/ file runs only once"
+            self._context.report(rule("dropped-dependent", self._action.where, message, remedy))
 
     def _replace_table(self) -> None:
         """Swap the tables and run `afternew`, as one transaction where the runner allows it.
@@ -114,15 +113,9 @@ class _Rebuild:
             return set()
         return {row[0] for row in self._database.execute(_DEPENDENTS, (self._quoted_name(self._task.table),) * 2)}
 
-    def _report_lost(self, lost: set[str]) -> None:
-        if lost:
-            message = f"replacing {self._task.table_name} drops {listing(sorted(lost))}, and nothing creates that again"
-            remedy = "create it in a file under `afternew`: a ver/ file runs only once"
-            self._context.report(rule("dropped-dependent", self._action.where, message, remedy))
-
     def _creation_script(self) -> Script:
         assert self._action.query
-        query = self._script_of(self._action.query)
+        query = script_of(self._task, self._action, self._action.query, self._context.settings.window)
         if not query.statements:
             raise Fault(query.position(0), "the file holds no query", "write a SELECT")
         for token in sqltext.tokens(query.text):
@@ -135,26 +128,17 @@ class _Rebuild:
         lines = (own_lines[0], *own_lines, own_lines[-1])
         return Script(query.file, f"CREATE TABLE {self._quoted_name(self._action.table)} AS (\n{text}\n)", lines)
 
-    def _check_keys(self) -> None:
-        """Fail for a key that the rows lack. With one, dapu finds no change, and never replaces the table again."""
-        for key in self._action.keys:
-            check = f"SELECT {key.text} FROM {self._quoted_name(self._action.table)} LIMIT 0"
-            self._database.run(Script.at(key.where, check))
-
-    def _script_of(self, file: SqlFile) -> Script:
-        return script_of(self._task, self._action, file, self._context.settings.window)
-
     def _run_step(self, name: str) -> None:
         for file in self._action.steps[name]:
-            self._database.run(self._script_of(file).at_time(self._context.settings.now))
+            script = script_of(self._task, self._action, file, self._context.settings.window)
+            self._database.run(script.at_time(self._context.settings.now))
 
     def _has_other_columns(self) -> bool:
         """Whether the new table's columns have other names or types. dapu looks only at the rows."""
         if self._task.is_under_dapu and self._context.workspace.is_scratch:
             return False
-        outlines = (
-            outline_columns(self._database, self._quoted_name(one)) for one in (self._task.table, self._action.table)
-        )
+        names = map(self._quoted_name, (self._task.table, self._action.table))
+        outlines = (outline_columns(self._database, name) for name in names)
         old, new = ([(column.name, column.type) for column in columns] for columns in outlines)
         return old != new
 
