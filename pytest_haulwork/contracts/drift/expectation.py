@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from pytest_haulwork.actions.load.emptyrecords import lacks
+from pytest_haulwork.actions.load.records import lacks
 from pytest_haulwork.contracts.drift.summary import (
     SAMPLE_SIZE,
     FieldFacts,

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from pytest_haulwork.actions.load.olderversions import is_version_name
+from pytest_haulwork.actions.load.checks import is_version_name
 from pytest_haulwork.contracts.schemas.fields import RecordField, field_of_values, snake_case
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.definitions.actions import Column, JsonLoad
