@@ -3,10 +3,11 @@
 import os
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -18,6 +19,8 @@ from pytest_haulwork.definitions.task import DEFINITION_FILE, RECORDING_FILE, TE
 from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.definitions.testfiles.testfile import Tests
 from pytest_haulwork.definitions.yamlfile import Map, load_yaml
+
+Node = TypeVar("Node")
 
 DATABASE_FILES = ("sql.yaml", "profiles.yaml")  # dapu reads the first that has content
 FOLDER_FILE = "file.yaml"
@@ -38,10 +41,8 @@ class Conf:
     @cached_property
     def databases(self) -> Map | None:
         """The profiles of databases, by alias. None where the checkout does not have them."""
-        for name in DATABASE_FILES:
-            if profiles := _read_profiles(self.folder / name):
-                return profiles
-        return None
+        candidates = (_read_profiles(self.folder / name) for name in DATABASE_FILES)
+        return next(filter(None, candidates), None)
 
     @cached_property
     def folders(self) -> Map | None:
@@ -233,8 +234,10 @@ class Project:
 
     def has_ddl(self, task: Task) -> bool:
         """Return whether ver/ files describe the task's table: its own, or those of another route's task."""
-        loaders = [task.id] if self.versions(task.id) else self.tasks_by_table.get((task.schema, task.table), [])
-        return any(self.versions(other) and (other == task.id or self._is_built(other)) for other in loaders)
+        if self.versions(task.id):
+            return True
+        loaders = self.tasks_by_table.get((task.schema, task.table), [])
+        return any(self.versions(other) and self.files(other).task.is_built for other in loaders)
 
     def versions(self, task_id: str) -> list[Version]:
         """Return the numbered files in a task's ver/ folder, in their order."""
@@ -266,11 +269,8 @@ class Project:
 
     @cached_property
     def built_task_ids(self) -> list[str]:
-        """The tasks whose tables the warehouse has. One with `status: old` no longer runs, but keeps its table."""
-        return [task_id for task_id in self.task_ids if self._is_built(task_id)]
-
-    def _is_built(self, task_id: str) -> bool:
-        return self.files(task_id).task.status in ("active", "old")
+        """The tasks whose tables the warehouse has."""
+        return [task_id for task_id in self.task_ids if self.files(task_id).task.is_built]
 
     @cached_property
     def tasks_by_table(self) -> dict[tuple[str, str], list[str]]:
@@ -303,26 +303,34 @@ class Project:
 
     def cycle_through(self, task_id: str) -> list[str] | None:
         """Return the shortest way through `depends` from a task back to itself, or None."""
-        came_from: dict[str, str] = {}
-        graph: dict[str, list[str]] = {}
-        queue = deque([task_id])
-        while queue:
-            current = queue.popleft()
-            graph[current] = [other for other in self.depends(current) if other not in self._outside_cycles]
-            for other in graph[current]:
-                if other == task_id:
-                    cycle = [task_id, current]
-                    while cycle[-1] != task_id:
-                        cycle.append(came_from[cycle[-1]])
-                    return cycle[::-1]
-                if other not in came_from:
-                    came_from[other] = current
-                    queue.append(other)
-        try:
-            self._outside_cycles.update(TopologicalSorter(graph).static_order())  # so that long chains are walked once
-        except CycleError:
-            self._outside_cycles.add(task_id)
-        return None
+        return shortest_cycle(task_id, self.depends, self._outside_cycles)
+
+
+def shortest_cycle(start: Node, needs: Callable[[Node], list[Node]], outside: set[Node]) -> list[Node] | None:
+    """Return the shortest way from a node back to itself, or None.
+
+    Nodes that are found to be in no cycle are added to `outside`, so that a long chain is walked only once.
+    """
+    came_from: dict[Node, Node] = {}
+    graph: dict[Node, list[Node]] = {}
+    queue = deque([start])
+    while queue:
+        current = queue.popleft()
+        graph[current] = [other for other in needs(current) if other not in outside]
+        for other in graph[current]:
+            if other == start:
+                cycle = [start, current]
+                while cycle[-1] != start:
+                    cycle.append(came_from[cycle[-1]])
+                return cycle[::-1]
+            if other not in came_from:
+                came_from[other] = current
+                queue.append(other)
+    try:
+        outside.update(TopologicalSorter(graph).static_order())
+    except CycleError:
+        outside.add(start)
+    return None
 
 
 def versions_among(folder: str | Path, names: Iterable[str]) -> list[Version]:

@@ -82,6 +82,7 @@ class Task:
         self.is_under_dapu = self.runner == "dapu"
         self.status: Any = source.get("status", "active")  # as YAML gave it
         self.is_active = bool(self.status == "active")
+        self.is_built = self.status in ("active", "old")  # an old task no longer runs, but keeps its table
         self.depends: tuple[str, ...] = tuple(name.lower() for name, _ in source.entries("depends"))
         self.schedule = Schedule(source)
         self.windowing = Windowing(source)

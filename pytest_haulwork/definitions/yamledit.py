@@ -50,15 +50,14 @@ def with_edit(text: str, path: YamlPath, edit: ListEdit) -> str:
     expected = _value(text, as_dapu=False)
     items = reduce(getitem, path, expected)
     items[:] = jsontext.loads(jsontext.dumps(edit.applied_to(items)))
-    if added and path and not sequence.value and not _is_in_brackets(text, path):
+    if added and path and not sequence.value and not _node_at(text, path[:-1]).flow_style:
         edited = _replaced(text, _filling(text, sequence, added))
     else:
         edited = with_items(text, path, added) if added else text
         sequence = _sequence_at(edited, path)
         remove = _removals_in_brackets if sequence.flow_style else _removals_in_block
-        edited = _replaced(
-            edited, [*_new_values(edited, sequence, edit), *remove(edited, sequence.value, edit.removed)]
-        )
+        removals = remove(edited, sequence.value, edit.removed)
+        edited = _replaced(edited, [*_new_values(edited, sequence, edit), *removals])
     if _value(edited, as_dapu=False) != expected:
         raise NotEditable
     return edited
@@ -90,10 +89,6 @@ def _sequence_at(text: str, path: YamlPath) -> Any:
     if not isinstance(sequence, yaml.SequenceNode):
         raise NotEditable
     return sequence
-
-
-def _is_in_brackets(text: str, path: YamlPath) -> bool:
-    return bool(_node_at(text, path[:-1]).flow_style)
 
 
 def _replaced(text: str, replacements: list[_Replacement]) -> str:

@@ -70,7 +70,6 @@ class Seq(list[Any]):
     lines: list[int]
 
     def at(self, index: int) -> Position:
-        """Return the position of an item."""
         return Position(self.file, self.lines[index])
 
 
@@ -100,7 +99,6 @@ class Document(Struct):
 
 
 def empty_map(where: Position) -> Map:
-    """Return an empty mapping at a position."""
     mapping = Map()
     mapping.file = where.file
     mapping.line = where.line
@@ -207,20 +205,17 @@ def _dapu_scalar(text: str) -> tuple[Any, str]:
     return value, "" if looks_the_same else kind
 
 
-class _OpenCollection:
+class _OpenCollection(Struct):
     """A mapping or list whose end has not been reached."""
 
-    __slots__ = ("anchor", "depth", "first_surprise", "key", "key_line", "merges", "size", "value")
-
-    def __init__(self, value: Map | Seq, anchor: str | None, first_surprise: int) -> None:
-        self.value = value
-        self.anchor = anchor
-        self.first_surprise = first_surprise
-        self.key: Any = _NO_KEY
-        self.key_line = 0
-        self.depth = 0
-        self.size = 1
-        self.merges: list[Any] = []
+    value: Map | Seq
+    anchor: str | None
+    first_surprise: int
+    key: Any = _NO_KEY
+    key_line: int = 0
+    depth: int = 0
+    size: int = 1
+    merges: list[Any] = []
 
 
 class _Anchored(Struct, frozen=True):
@@ -338,12 +333,11 @@ class _Builder:
 
     def alias(self, name: str, line: int) -> None:
         if name not in self.anchors:
+            message = "invalid YAML: a value that starts with * is an alias, and this one has no anchor"
             remedy = (
                 "define the &anchor above its use, and not around it; or put quotes around a value that starts with *"
             )
-            raise self.fault(
-                line, "invalid YAML: a value that starts with * is an alias, and this one has no anchor", remedy
-            )
+            raise self.fault(line, message, remedy)
         anchored = self.anchors[name]
         self.aliased += anchored.size
         if self.aliased > MAX_ALIASED_VALUES or len(self.stack) + anchored.depth > MAX_DEPTH:
@@ -379,7 +373,9 @@ class _Builder:
         else:
             level.key = _NO_KEY
             if key in parent:
-                self.note_duplicate(key, level.key_line, parent.lines[key])
+                message = f"duplicate key `{key}`: it silently replaces the one on line {parent.lines[key]}"
+                where = Position(self.file, level.key_line)
+                self.document.duplicates.append(Finding(where, message, "keep one of them", code="duplicate-key"))
             parent[key] = value
             parent.lines[key] = level.key_line
 
@@ -387,8 +383,3 @@ class _Builder:
         if isinstance(value, Map | Seq):
             raise self.fault(line, "a mapping or list stands where a key should", "put quotes around {{ }}")
         return value if value is _MERGE else jsontext.as_text(value)
-
-    def note_duplicate(self, key: str, line: int, earlier_line: int) -> None:
-        message = f"duplicate key `{key}`: it silently replaces the one on line {earlier_line}"
-        finding = Finding(Position(self.file, line), message, "keep one of them", code="duplicate-key")
-        self.document.duplicates.append(finding)

@@ -5,8 +5,7 @@ unknown.
 """
 
 import re
-from collections.abc import Iterator
-from functools import cached_property
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -20,7 +19,7 @@ WATERMARK = "{{last_ts_value}}"
 
 _ENDS_A_LIST = r"(?:from|into|where|union|except|intersect) .*|(?:order|group) by|limit \d+"
 _JOINS_QUERIES = ("union", "all", "distinct", "except", "intersect", "minus")
-_ENDS_AN_ORDER = frozenset(["asc", "desc", "nulls", "limit", "offset", "fetch", "for", "option"])
+_ENDS_AN_ORDER = frozenset([",", "asc", "desc", "nulls", "limit", "offset", "fetch", "for", "option"])
 _NAME = r'(?:[^\W\d][\w$#]*|"[^"]+"|\[[^\]]+\]|`[^`]+`)'
 _COLUMN = rf"(?:{_NAME}\.)*(?P<name>{_NAME})"
 _MODIFIERS = r"(?:all |distinct (?:on \( \) )?)?(?:top (?:\d+|\( \)) (?:percent )?(?:with ties |start at \d+ )?)?"
@@ -52,19 +51,16 @@ class ExportQuery:
         self._file = str(export.query.path)
         text = read_text(export.query.path, export.query.named_at)
         self._text = text.replace("{{ts_column}}", export.time_column or "")
-        statements = list(sqltext.statements(self._text))
-        self._tokens = list(statements[-1].tokens) if statements else []
-        self._code = " ".join(_join_tokens(list(statement.tokens)) for statement in statements)
+        statements = [list(statement.tokens) for statement in sqltext.statements(self._text)]
+        self._code = " ".join(map(_join_tokens, statements))
+        self._tokens = statements[-1] if statements else []
+        self._outer = _outside_brackets(self._tokens)
 
-    @property
-    def where(self) -> Position:
-        """The line on which the query starts."""
-        return self._position(self._tokens[0]) if self._tokens else Position(self._file)
-
-    @property
-    def uses_watermark(self) -> bool:
-        """Whether the query holds {{last_ts_value}} outside its comments."""
-        return WATERMARK in self._code
+        self.where = self._position(0) if self._tokens else Position(self._file)
+        self.uses_watermark = WATERMARK in self._code
+        self.selected = self._select_list()
+        self.order = self._order()
+        self.limit = self._limit()
 
     @property
     def skips_watermark(self) -> bool:
@@ -72,74 +68,28 @@ class ExportQuery:
         looks_back = re.search(rf"{re.escape(WATERMARK)}'?[\w:) ]*-", self._code)
         return not looks_back and len(re.findall(_STRICTLY_LATER, self._code)) == self._code.count(WATERMARK) > 0
 
-    @cached_property
-    def selected(self) -> list[Selected] | None:
-        """The items of the outer select list, or None if it has a `*` or cannot be read."""
-        start = self._after_select()
-        if start is None:
-            return None
-        items: list[list[Token]] = [[]]
-        for index, token, depth in _with_depths(self._tokens, start):
-            if depth == 0 and self._ends_the_list(index):
-                break
-            if depth == 0 and token.text == ",":
-                items.append([])
-            else:
-                items[-1].append(token)
-        if not all(item and item[-1].text != "*" for item in items):
-            return None
-        return [_read_item(item) for item in items]
-
-    @cached_property
-    def order(self) -> Order | None:
-        """The first item of the outer query's ORDER BY, or None if it has none."""
-        outer = [
-            index
-            for index, _, depth in _with_depths(self._tokens)
-            if depth == 0 and self._words_at(index) == "order by"
-        ]
-        if not outer:
-            return None
-        item = []
-        is_descending = False
-        for _, token, depth in _with_depths(self._tokens, outer[-1] + 2):
-            if depth == 0 and (token.text == "," or token.word in _ENDS_AN_ORDER):
-                is_descending = token.word == "desc"
-                break
-            item.append(token)
-        return Order(self._position(self._tokens[outer[-1]]), _read_item(item), is_descending) if item else None
-
     @property
     def may_order_inside(self) -> bool:
         """Whether the rows may be ordered by a procedure, or by a subquery as Oracle's ROWNUM needs."""
         is_call = not any(token.word == "select" for token in self._tokens)
         return is_call or bool(re.search(r"(?i)\( ?select\b.*\border by\b", self._code))
 
-    @cached_property
-    def limit(self) -> tuple[int, Position] | None:
-        """The outer query's row limit and its line. None if it has none, or goes on WITH TIES."""
-        if re.search(r"(?i)\bwith ties\b", self._code):
+    def _select_list(self) -> list[Selected] | None:
+        """Return the items of the outer select list, or None if it has a `*` or cannot be read."""
+        start = self._after_select()
+        if start is None:
             return None
-        for index, token, depth in _with_depths(self._tokens):
-            if depth == 0 and token.word in ("limit", "top", "first", "next"):
-                number = re.match(r" ?\(?(\d+)", _join_tokens(self._tokens[index + 1 : index + 3]))
-                if number:
-                    return int(number[1]), self._position(token)
-        return None
-
-    def _words_at(self, index: int) -> str:
-        """Return the text of the token at `index` and of the next one."""
-        return " ".join(token.word or token.text for token in self._tokens[index : index + 2])
-
-    def _ends_the_list(self, index: int) -> bool:
-        before = self._tokens[index - 1]
-        is_no_clause = before.text in (".", "`") or before.word in ("as", "distinct")
-        return not is_no_clause and re.fullmatch(_ENDS_A_LIST, self._words_at(index)) is not None
+        ends = (index for index in self._outer if index >= start and self._ends_the_list(index))
+        end = next(ends, len(self._tokens))
+        commas = [index for index, word in self._outer.items() if word == "," and start <= index < end]
+        items = [self._tokens[before + 1 : after] for before, after in pairwise([start - 1, *commas, end])]
+        if not all(item and item[-1].text != "*" for item in items):
+            return None
+        return [_read_item(item) for item in items]
 
     def _after_select(self) -> int | None:
         """Return the index of the token that starts the outer select list."""
-        outer = [(index, token) for index, token, depth in _with_depths(self._tokens) if depth == 0]
-        words = [token.word or token.text for _, token in outer]
+        words = list(self._outer.values())
         starts = [word_index for word_index, word in enumerate(words) if word == "select"]
         # T-SQL needs no semicolon between statements, so a further SELECT may be the one that counts.
         if not starts or any(words[word_index - 1] not in _JOINS_QUERIES for word_index in starts[1:]):
@@ -148,20 +98,51 @@ class ExportQuery:
         modifiers = re.match(_MODIFIERS, " ".join(words[word_index:]) + " ")
         assert modifiers
         word_index += len(modifiers[0].split())
-        return outer[word_index][0] if word_index < len(outer) else None
+        return list(self._outer)[word_index] if word_index < len(words) else None
 
-    def _position(self, token: Token) -> Position:
-        return Position(self._file, self._text.count("\n", 0, token.offset) + 1)
+    def _ends_the_list(self, index: int) -> bool:
+        before = self._tokens[index - 1]
+        is_no_clause = before.text in (".", "`") or before.word in ("as", "distinct")
+        return not is_no_clause and re.fullmatch(_ENDS_A_LIST, self._two_words_at(index)) is not None
+
+    def _order(self) -> Order | None:
+        """Return the first item of the outer query's ORDER BY, or None if it has none."""
+        start = max((index for index in self._outer if self._two_words_at(index) == "order by"), default=None)
+        if start is None:
+            return None
+        ends = (index for index, word in self._outer.items() if index > start + 1 and word in _ENDS_AN_ORDER)
+        end = next(ends, len(self._tokens))
+        item = self._tokens[start + 2 : end]
+        return Order(self._position(start), _read_item(item), self._outer.get(end) == "desc") if item else None
+
+    def _limit(self) -> tuple[int, Position] | None:
+        """Return the outer query's row limit and its line. None if it has none, or goes on WITH TIES."""
+        if re.search(r"(?i)\bwith ties\b", self._code):
+            return None
+        for index, word in self._outer.items():
+            if word in ("limit", "top", "first", "next"):
+                number = re.match(r" ?\(?(\d+)", _join_tokens(self._tokens[index + 1 : index + 3]))
+                if number:
+                    return int(number[1]), self._position(index)
+        return None
+
+    def _two_words_at(self, index: int) -> str:
+        return " ".join(token.word or token.text for token in self._tokens[index : index + 2])
+
+    def _position(self, index: int) -> Position:
+        return Position(self._file, self._text.count("\n", 0, self._tokens[index].offset) + 1)
 
 
-def _with_depths(tokens: list[Token], start: int = 0) -> Iterator[tuple[int, Token, int]]:
-    """Yield each token with its index and its depth in brackets. A bracket counts as outside itself."""
+def _outside_brackets(tokens: list[Token]) -> dict[int, str]:
+    """Return the word or text of each token outside all brackets, by its index. A bracket is outside itself."""
+    outer = {}
     depth = 0
-    for index in range(start, len(tokens)):
-        token = tokens[index]
+    for index, token in enumerate(tokens):
         depth -= token.text in (")", "]")
-        yield index, token, depth
+        if depth == 0:
+            outer[index] = token.word or token.text
         depth += token.text in ("(", "[")
+    return outer
 
 
 def _join_tokens(tokens: list[Token]) -> str:

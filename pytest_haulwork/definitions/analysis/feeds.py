@@ -110,11 +110,11 @@ def reply_feeds(fetch: RestApi, loads: list[JsonLoad], shape: Shape) -> list[Fee
     """Return the feeds of a restapi action's replies, for the given json actions."""
     reads = shape.reads(fetch.records_path) if fetch.records_path else ()
     feeds = [Feed(read.steps, read, None) for read in reads]
-    if (record := record_steps(fetch, shape)) is not None:
-        for load in loads:
+    record = record_steps(fetch, shape)
+    for load in loads:
+        if record is not None:
             feeds += load_feeds(load, record, shape)
-    elif fetch.records_path:
-        for load in loads:
+        elif fetch.records_path:
             feeds += _through_built_records(fetch.records_path, load, shape)
     return feeds
 

@@ -1,12 +1,11 @@
 """Which scenarios run before a scenario, on the same database."""
 
-from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
 from msgspec import Struct
 
 from pytest_haulwork.definitions.actions import Pointer
-from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.project import Project, TaskFiles, shortest_cycle
 from pytest_haulwork.definitions.testfiles.testfile import Given, Scenario
 
 _KEPT_PLANS = 16  # enough for a task to find its parent's, since tasks run in dependency order
@@ -17,6 +16,9 @@ class Source(Struct, frozen=True, dict=True):
 
     files: TaskFiles
     scenario: Scenario
+
+    def __hash__(self) -> int:
+        return hash(self.key)
 
     @cached_property
     def key(self) -> str:
@@ -37,13 +39,10 @@ def source_named_by(project: Project, given: Given) -> Source | None:
     if not project.has_task(given.task_id):
         return None
     files = project.files(given.task_id)
-    scenario = files.tests.usual
-    if given.scenario is not None:
-        named = (other for other in (*files.tests.offline, files.tests.synthetic) if other.name == given.scenario)
-        if (found := next(named, None)) is None:
-            return None
-        scenario = found
-    return Source(files, scenario)
+    if given.scenario is None:
+        return Source(files, files.tests.usual)
+    scenarios = (*files.tests.offline, files.tests.synthetic)
+    return next((Source(files, scenario) for scenario in scenarios if scenario.name == given.scenario), None)
 
 
 def takes_files_from_others(files: TaskFiles) -> bool:
@@ -80,7 +79,7 @@ class Planner:
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self.outside_circles: set[str] = set()
+        self.outside_circles: set[Source] = set()
         self._recent: dict[str, Plan] = {}
         self._sources: dict[str, list[Source]] = {}
 
@@ -125,30 +124,7 @@ class Planner:
         return self._sources[key]
 
 
-def circle_through(start: Source, outside: set[str]) -> list[str] | None:
-    """Return the keys on a way from a scenario back to itself, or None.
-
-    Scenarios that lead to no circle are added to `outside`, so that later calls can skip them.
-    """
-    path = [start.key]
-    on_path = {start.key}
-    visited = {start.key}
-    is_clean = True
-    untried: list[Iterator[Source]] = [iter(sources_of(start.files, start.scenario))]
-    while untried:
-        source = next(untried[-1], None)
-        if source is None:
-            untried.pop()
-            on_path.discard(path.pop())
-        elif source.key == start.key:
-            return [*path, start.key]
-        elif source.key in on_path:
-            is_clean = False
-        elif source.key not in visited and source.key not in outside:
-            visited.add(source.key)
-            on_path.add(source.key)
-            path.append(source.key)
-            untried.append(iter(sources_of(source.files, source.scenario)))
-    if is_clean:
-        outside |= visited
-    return None
+def circle_through(start: Source, outside: set[Source]) -> list[str] | None:
+    """Return the keys on a way from a scenario back to itself, or None. `outside` is as in `shortest_cycle`."""
+    circle = shortest_cycle(start, lambda source: sources_of(source.files, source.scenario), outside)
+    return [source.key for source in circle] if circle else None

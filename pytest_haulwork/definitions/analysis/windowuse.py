@@ -1,6 +1,7 @@
 """Which of a task's actions depend on the window, and on which of its names."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
@@ -43,7 +44,10 @@ class WindowedAction(Struct, frozen=True):
     @property
     def needs_whole_days(self) -> bool:
         """Whether it uses an end of the window only as a date, and so cannot run for a part of a day."""
-        return any(map(_has_an_end_as_a_date, self.uses))
+        for end in ("start", "end"):
+            if any(f"{end}_date" in names and f"{end}_timestamp" not in names for names in self.uses):
+                return True
+        return False
 
 
 def windowed_actions(files: TaskFiles) -> list[WindowedAction]:
@@ -53,16 +57,19 @@ def windowed_actions(files: TaskFiles) -> list[WindowedAction]:
     `window`.
     """
     task = files.task
-    found: dict[int, WindowedAction] = {}
-    for load in task.loads:
-        if windowed := _windowed_load(files, load):
-            found[load.number] = windowed
-    fed = {fetch.number for load in task.loads for fetch in task.fetches_for(load)}
+    fed = {fetch for load in task.loads for fetch in task.fetches_for(load)}
+    found = []
+    counts: Counter[str] = Counter()
     for action in task.actions:
-        if action.number not in fed and (names := _own_names(task, action)):
-            lacks_an_end = _lacks_an_end(action, names)
-            found[action.number] = WindowedAction(action, _name_of(action), (names,), lacks_an_end, _only_inserts(task))
-    return _with_distinct_names(found[number] for number in sorted(found))
+        if isinstance(action, JsonLoad):
+            windowed = _windowed_load(files, action)
+        else:
+            windowed = None if action in fed else _windowed_itself(task, action)
+        if windowed:
+            counts[windowed.name] += 1
+            count = counts[windowed.name]
+            found.append(windowed if count == 1 else replace(windowed, name=f"{windowed.name} ({count})"))
+    return found
 
 
 def appends_by_window(files: TaskFiles, load: JsonLoad) -> bool:
@@ -84,7 +91,10 @@ def has_both_ends(fetch: RestApi) -> bool:
 
 def feeders_of(task: Task, load: JsonLoad) -> list[Action]:
     """Return the restapi and filecopy actions that bring a json action its replies."""
-    return _feeders_and_first_file(task, load)[0]
+    if load.origin is None:
+        return []
+    copies, _ = _copies_into(load.origin.place, task.actions[: task.actions.index(load)])
+    return [*task.fetches_for(load), *copies]
 
 
 def time_uses(fetch: RestApi) -> Iterator[TimeUse]:
@@ -115,9 +125,7 @@ def _names_without_params(fetch: RestApi) -> frozenset[str]:
     givers = [repeat.params for repeat in fetch.repeats]
     if fetch.repeat_sql:
         givers.append(fetch.mapping)
-    if not givers:
-        return frozenset(WINDOW_NAMES)
-    return frozenset(name for name in WINDOW_NAMES if any(name not in params for params in givers))
+    return frozenset(name for name in WINDOW_NAMES if not givers or any(name not in params for params in givers))
 
 
 def _names_in_sql(files: Iterable[SqlFile]) -> frozenset[str]:
@@ -130,21 +138,25 @@ def _names_in_sql(files: Iterable[SqlFile]) -> frozenset[str]:
     return frozenset(names)
 
 
-def _own_names(task: Task, action: Action) -> frozenset[str]:
+def _windowed_itself(task: Task, action: Action) -> WindowedAction | None:
+    names: frozenset[str] = frozenset()
     if isinstance(action, RestApi):
-        return names_in_request(action)
-    if isinstance(action, SqlAction):
-        return _names_in_sql(action.files)
-    if type(action) is Action and task.windowing.is_stated:
-        return frozenset(WINDOW_NAMES)
-    return frozenset()
+        names = names_in_request(action)
+    elif isinstance(action, SqlAction):
+        names = _names_in_sql(action.files)
+    elif type(action) is Action and task.windowing.is_stated:
+        names = frozenset(WINDOW_NAMES)
+    if not names:
+        return None
+    return WindowedAction(action, _name_of(action), (names,), _lacks_an_end(action, names), _only_inserts(task))
 
 
 def _windowed_load(files: TaskFiles, load: JsonLoad) -> WindowedAction | None:
-    feeders, place = _feeders_and_first_file(files.task, load)
-    fetches = [(files.task.id, feeder) for feeder in feeders if isinstance(feeder, RestApi)]
-    if place and not fetches:
-        fetches = _fetches_of_others(files, place)
+    task = files.task
+    fetches = [(task.id, fetch) for fetch in task.fetches_for(load)]
+    if load.origin and not fetches:
+        _, original = _copies_into(load.origin.place, task.actions[: task.actions.index(load)])
+        fetches = _fetches_of_others(files, original)
     uses = [(task_id, fetch, names) for task_id, fetch in fetches if (names := names_in_request(fetch))]
     if not uses:
         return None
@@ -154,7 +166,7 @@ def _windowed_load(files: TaskFiles, load: JsonLoad) -> WindowedAction | None:
         uses=tuple(names for _, _, names in uses),
         may_read_one_day=any(_lacks_an_end(fetch, names) for _, fetch, names in uses),
         appends=_appends(files, load),
-        other_tasks=tuple(dict.fromkeys(task_id for task_id, _, _ in uses if task_id != files.task.id)),
+        other_tasks=tuple(dict.fromkeys(task_id for task_id, _, _ in uses if task_id != task.id)),
     )
 
 
@@ -189,14 +201,7 @@ def _only_inserts(task: Task) -> bool:
     return True
 
 
-def _feeders_and_first_file(task: Task, load: JsonLoad) -> tuple[list[Action], Place | None]:
-    """Return the actions that bring a load its replies, and the file that the first copy is made from."""
-    place = load.origin.place if load.origin else None
-    copies, place = _copies_into(place, task.actions[: task.actions.index(load)])
-    return [*task.fetches_for(load), *copies], place
-
-
-def _copies_into(place: Place | None, actions: Sequence[Action]) -> tuple[list[Action], Place | None]:
+def _copies_into(place: Place, actions: Sequence[Action]) -> tuple[list[Action], Place]:
     """Return the filecopy actions that lead to a file, and the file that the first of them copies."""
     copies: list[Action] = []
     for action in reversed(actions):
@@ -226,15 +231,6 @@ def _name_of(action: Action) -> str:
     return action.do
 
 
-def _with_distinct_names(actions: Iterable[WindowedAction]) -> list[WindowedAction]:
-    named = []
-    counts: dict[str, int] = {}
-    for windowed in actions:
-        count = counts[windowed.name] = counts.get(windowed.name, 0) + 1
-        named.append(windowed if count == 1 else replace(windowed, name=f"{windowed.name} ({count})"))
-    return named
-
-
 def _ends_among(names: frozenset[str]) -> set[str]:
     return {name.partition("_")[0] for name in names}
 
@@ -248,7 +244,3 @@ def _lacks_an_end(action: Action, names: frozenset[str]) -> bool:
     if ends == {"end"} and isinstance(action, RestApi):
         return any("shift" in use.expression for use in time_uses(action))
     return "end" not in ends
-
-
-def _has_an_end_as_a_date(names: frozenset[str]) -> bool:
-    return any(f"{end}_date" in names and f"{end}_timestamp" not in names for end in ("start", "end"))

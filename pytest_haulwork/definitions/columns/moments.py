@@ -79,16 +79,14 @@ def read_moment(text: str) -> IsoTime | None:
     return _reading(re.fullmatch(_MOMENT, text.strip()))
 
 
-def read_clock(text: str) -> IsoTime | None:
-    """Read a time, with or without a day. Return None for any other text."""
-    return _reading(re.fullmatch(_TIME, text.strip()))
-
-
 def _reading(match: re.Match[str] | None) -> IsoTime | None:
     if match is None:
         return None
-    clock = _clock(match)
-    if clock is None:
+    minutes = int(match["minutes"] or 0)
+    seconds = int(match["seconds"] or 0)
+    microseconds = round(float(match["fraction"] or 0) * 10**6)  # PostgreSQL too rounds a float
+    clock = timedelta(hours=int(match["hours"] or 0), minutes=minutes, seconds=seconds, microseconds=microseconds)
+    if minutes >= 60 or seconds > 60 or clock > timedelta(days=1):
         return None
     try:
         day = date.fromisoformat(match["day"] or "2000-01-01")
@@ -96,16 +94,6 @@ def _reading(match: re.Match[str] | None) -> IsoTime | None:
         return None
     fraction = (match["fraction"] or "").rstrip("0")
     return IsoTime(day, clock, _offset(match), is_rounded=len(fraction) > _MICROSECOND_DIGITS)
-
-
-def _clock(match: re.Match[str]) -> timedelta | None:
-    minutes = int(match["minutes"] or 0)
-    seconds = int(match["seconds"] or 0)
-    microseconds = round(float(match["fraction"] or 0) * 10**6)  # PostgreSQL too rounds a float
-    clock = timedelta(hours=int(match["hours"] or 0), minutes=minutes, seconds=seconds, microseconds=microseconds)
-    if minutes >= 60 or seconds > 60 or clock > timedelta(days=1):
-        return None
-    return clock
 
 
 def _offset(match: re.Match[str]) -> timedelta | None:
@@ -116,16 +104,27 @@ def _offset(match: re.Match[str]) -> timedelta | None:
     return -offset if match["sign"] == "-" else offset
 
 
-class Epoch(Struct, frozen=True):
-    """Seconds or milliseconds since 1970, in UTC."""
+class TimeFormat(Struct, frozen=True):
+    """A column's `format`: seconds or milliseconds since 1970 in UTC, or a pattern for strptime."""
 
     text: str
 
     def read(self, value: Any) -> datetime:
         """Return the moment that a value stands for. Raises BadValue."""
+        moment = self._from_epoch(value) if self.text in _MICROSECONDS_IN else _from_pattern(value, self.text)
+        if moment is not None:
+            return moment
+        remedy = "correct `format`, or the path"
+        if value == "":
+            remedy = EMPTY_AS_NULL
+        elif guess := guess_format(value, has_day=True):
+            remedy = f"correct it: `format: {guess}` would read this value"
+        raise BadValue(f"it does not fit `format: {self.text}`", remedy, _BAD_DATETIME)
+
+    def _from_epoch(self, value: Any) -> datetime | None:
         number = as_number(value)
         if number is None:
-            raise _format_error(self.text, value)
+            return None
         try:
             if number.adjusted() < 20:  # rounding a vast number takes long
                 return _EPOCH + timedelta(microseconds=round(number * _MICROSECONDS_IN[self.text]))
@@ -136,46 +135,18 @@ class Epoch(Struct, frozen=True):
 
     def write(self, moment: datetime) -> Any:
         """Return the value that an API would send for a moment."""
-        return (moment - _EPOCH) // timedelta(microseconds=_MICROSECONDS_IN[self.text])
-
-    def flaw(self, needs_day: bool) -> str | None:
-        """Return None, since only a pattern can be written wrongly."""
-        return None
-
-
-class Pattern(Struct, frozen=True):
-    """A pattern for strptime."""
-
-    text: str
-
-    def read(self, value: Any) -> datetime:
-        """Return the moment that a value stands for. Raises BadValue."""
-        moment = self.match(value)
-        if moment is None:
-            raise _format_error(self.text, value)
-        return moment
-
-    def match(self, value: Any) -> datetime | None:
-        """Return the moment that a value stands for, or None where it does not fit."""
-        text = jsontext.as_text(value).strip()
-        try:
-            moment = datetime.strptime(text, self.text)
-        except ValueError:
-            return None
-        if moment.tzinfo or "%Z" not in self.text:
-            return moment
-        # %Z also matches the name of this machine's zone, and gives no offset for any name.
-        return moment.replace(tzinfo=UTC) if re.search("UTC|GMT", text, re.IGNORECASE) else None
-
-    def write(self, moment: datetime) -> Any:
-        """Return the value that an API would send for a moment."""
+        if self.text in _MICROSECONDS_IN:
+            return (moment - _EPOCH) // timedelta(microseconds=_MICROSECONDS_IN[self.text])
         return moment.strftime(self.text)
 
     def flaw(self, needs_day: bool) -> str | None:
-        """Return why the pattern could read no value rightly, if that is so."""
-        if not self._directives - {"%"}:
+        """Return why the format could read no value rightly, if that is so."""
+        if self.text in _MICROSECONDS_IN:
+            return None
+        directives = set(re.findall("%(.)", self.text))
+        if not directives - {"%"}:
             return "it is neither `epoch` nor `epoch_ms`, and has no directive such as %Y"
-        if needs_day and not self._directives & set("YyGcx"):
+        if needs_day and not directives & set("YyGcx"):
             return "it has no year, so every value would be in 1900"
         try:
             moment = datetime.strptime(self.write(_A_MOMENT), self.text)
@@ -183,23 +154,23 @@ class Pattern(Struct, frozen=True):
             return "it has a directive twice"
         except ValueError as error:
             return f"strptime refuses it: {error}"
-        if "I" in self._directives and moment.hour != _A_MOMENT.hour:
+        if "I" in directives and moment.hour != _A_MOMENT.hour:
             return "it has %I without %p, so every time would be before noon"
-        if needs_day and "d" in self._directives and moment.month != _A_MOMENT.month:
+        if needs_day and "d" in directives and moment.month != _A_MOMENT.month:
             return "it has a day but no month, which is %m"
         return None
 
-    @property
-    def _directives(self) -> set[str]:
-        return set(re.findall("%(.)", self.text))
 
-
-TimeFormat = Epoch | Pattern
-
-
-def time_format(text: str) -> TimeFormat:
-    """Return what a column's `format` means."""
-    return Epoch(text) if text in _MICROSECONDS_IN else Pattern(text)
+def _from_pattern(value: Any, pattern: str) -> datetime | None:
+    text = jsontext.as_text(value).strip()
+    try:
+        moment = datetime.strptime(text, pattern)
+    except ValueError:
+        return None
+    if moment.tzinfo or "%Z" not in pattern:
+        return moment
+    # %Z also matches the name of this machine's zone, and gives no offset for any name.
+    return moment.replace(tzinfo=UTC) if re.search("UTC|GMT", text, re.IGNORECASE) else None
 
 
 def guess_format(value: Any, *, has_day: bool) -> str | None:
@@ -207,19 +178,8 @@ def guess_format(value: Any, *, has_day: bool) -> str | None:
     number = as_number(value)
     if number is not None and has_day:
         return "epoch" if -_LEAST_MILLISECONDS < number < _LEAST_MILLISECONDS else "epoch_ms"
-    for pattern in _USUAL_PATTERNS if has_day else _CLOCKS:
-        if Pattern(pattern).match(value):
-            return f'"{pattern}"'
-    return None
-
-
-def _format_error(written: str, value: Any) -> BadValue:
-    remedy = "correct `format`, or the path"
-    if value == "":
-        remedy = EMPTY_AS_NULL
-    elif guess := guess_format(value, has_day=True):
-        remedy = f"correct it: `format: {guess}` would read this value"
-    return BadValue(f"it does not fit `format: {written}`", remedy, _BAD_DATETIME)
+    patterns = _USUAL_PATTERNS if has_day else _CLOCKS
+    return next((f'"{pattern}"' for pattern in patterns if _from_pattern(value, pattern)), None)
 
 
 class Moment(Kind):
@@ -241,8 +201,8 @@ class Moment(Kind):
         return moment.isoformat()
 
     def read(self, text: str) -> IsoTime | None:
-        """Return what an ISO 8601 text says, or None."""
-        return read_moment(text)
+        """Return what an ISO 8601 text says, or None. A kind without a day takes a time alone too."""
+        return _reading(re.fullmatch(_MOMENT if self.has_day else _TIME, text.strip()))
 
     def sample_moment(self, number: int) -> datetime:
         """Return a moment in UTC whose stored part differs for each number."""
@@ -251,7 +211,7 @@ class Moment(Kind):
     def as_text(self, value: Any) -> str:
         # PostgreSQL would read 1767221201 as a day in the year 176722.
         if isinstance(value, int | Decimal) and not -_LEAST_EPOCH < value < _LEAST_EPOCH:
-            raise BadValue(f"a number is not a {self.name}", "correct the path, or the column's type", "22007")
+            raise BadValue(f"a number is not a {self.name}", "correct the path, or the column's type", _BAD_DATETIME)
         return super().as_text(value)
 
     def format_for(self, value: Any) -> str | None:
@@ -265,7 +225,10 @@ class Moment(Kind):
         return f"to_json({expression})" if brackets else f"to_json({expression}) #>> '{{}}'"
 
     def parse(self, values: Sequence[Any]) -> Sequence[Any]:
-        return convert_each(lambda text: _value_of(self, text) or _as_psql_prints(text), values)
+        def value_or_text(text: str) -> date | time | str:
+            return _value_of(self, text) or text.replace("T", " ").replace("+00:00", "+00")  # as psql prints it
+
+        return convert_each(value_or_text, values)
 
     def read_written(self, value: Any, target: Target) -> Any:
         return _exact_value_of(self, jsontext.as_text(value))
@@ -308,9 +271,6 @@ class Time(Moment):
     also_read_by = ("timestamp",)
     in_process = ("time",)
     has_day = False
-
-    def read(self, text: str) -> IsoTime | None:
-        return read_clock(text)
 
     def stored_value(self, reading: IsoTime) -> time | str:
         if reading.clock == timedelta(days=1):
@@ -364,10 +324,6 @@ class Instant(Moment):
 
     def sample(self, number: int) -> Any:
         return f"{super().sample(number)}Z"
-
-
-def _as_psql_prints(text: str) -> str:
-    return text.replace("T", " ").replace("+00:00", "+00")
 
 
 @lru_cache(maxsize=4096)

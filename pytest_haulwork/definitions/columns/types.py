@@ -6,12 +6,10 @@ from datetime import UTC, tzinfo
 from functools import lru_cache, partial
 from typing import Any
 
-from msgspec import Struct
-
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.definitions.columns import documents, moments, numbers, texts
 from pytest_haulwork.definitions.columns.kind import BadValue, Kind, Target, convert_each, types_in
-from pytest_haulwork.definitions.columns.moments import Moment, TimeFormat, time_format
+from pytest_haulwork.definitions.columns.moments import Moment, TimeFormat
 from pytest_haulwork.definitions.columns.numbers import not_finite
 from pytest_haulwork.definitions.columns.texts import OTHER, RAW, TEXT
 
@@ -26,23 +24,13 @@ COMMON_TYPES = (*_BY_CONVERTED_TYPE, *_BY_SQL_TYPE)
 TYPE_SYNTAX = re.compile(r"[a-z_][\w. ]*(\([\w, ]+\))?[a-z ]*(\[\])?")
 
 _SIZE = r"\((\d{1,9})(?:, ?(-?\d{1,9}))?\)"
-
-
-def converter_of(type_name: str) -> Kind:
-    """Return the kind that converts the values of a `type`. Most types pass them as text."""
-    return _BY_CONVERTED_TYPE.get(type_name, texts.TEXT)
-
-
-@lru_cache(maxsize=256)
-def base_of(sql: str) -> str:
-    """Return an SQL type without its size and []."""
-    return re.sub(r" ?\(.*\)|\[\]", "", sql)
+_SIZE_OR_BRACKETS = r" ?\(.*\)|\[\]"
 
 
 @lru_cache(maxsize=256)
 def kind_of_type(sql: str) -> Kind:
     """Return the kind of values that an SQL type, or an array of it, holds."""
-    return _BY_SQL_TYPE.get(base_of(sql), texts.OTHER)
+    return _BY_SQL_TYPE.get(re.sub(_SIZE_OR_BRACKETS, "", sql), OTHER)
 
 
 def kind_of_format(name: str) -> Kind | None:
@@ -50,20 +38,31 @@ def kind_of_format(name: str) -> Kind | None:
     return _BY_STRING_FORMAT.get(name)
 
 
-class ColumnType(Struct, frozen=True):
-    """A column's `type` and `format`. It stands in for the table's column where there is none."""
+class ColumnType:
+    """A column's `type` and `format`. It stands in as the `Target` where there is no table."""
 
-    name: str  # as written, in lower case
-    converter: Kind  # what becomes of a JSON value
-    kind: Kind  # what the SQL type holds
-    is_array: bool
-    sql: str  # in a table made from `cols`
-    format: TimeFormat | None = None
+    zone: tzinfo = UTC
 
-    @property
-    def is_raw(self) -> bool:
-        """Whether `data` is an SQL expression."""
-        return self.converter is RAW
+    def __init__(self, written: str, written_format: str | None) -> None:
+        self.name = " ".join(written.lower().split())
+        self.format = TimeFormat(written_format) if written_format else None
+        self.is_array = self.name.endswith("[]")
+        item_name = self.name.removesuffix("[]").strip()
+        self._is_float = item_name == "float"
+        self.converter = _BY_CONVERTED_TYPE.get(item_name, TEXT)  # what becomes of a JSON value
+        self.is_raw = self.converter is RAW  # `data` is an SQL expression
+
+        item_sql = self.converter.converted_types.get(item_name, item_name)
+        self.sql = f"{item_sql}[]" if self.is_array else item_sql  # in a table made from `cols`
+        self.base = re.sub(_SIZE_OR_BRACKETS, "", self.sql)
+        self.kind = kind_of_type(item_sql)  # what the SQL type holds
+
+        size = re.search(_SIZE, self.sql)
+        self.length = int(size[1]) if size and self.kind is TEXT else None
+        self.precision = int(size[1]) if size and self.kind.is_number else None
+        self.scale = int(size[2]) if size and size[2] else None
+        if self.scale is None and self.precision:
+            self.scale = 0
 
     @property
     def fits_in_process(self) -> bool:
@@ -74,32 +73,6 @@ class ColumnType(Struct, frozen=True):
             return self.base in self.kind.in_process
         has_length = self.scale is None and 0 < (self.length or 0) < 10**6
         return has_length and self.base in self.kind.in_process_with_length
-
-    @property
-    def base(self) -> str:
-        """The SQL type, without its size and []."""
-        return base_of(self.sql)
-
-    @property
-    def length(self) -> int | None:
-        """The n of varchar(n) or char(n)."""
-        return self._size(1) if self.kind is TEXT else None
-
-    @property
-    def precision(self) -> int | None:
-        """The p of numeric(p, s)."""
-        return self._size(1) if self.kind.is_number else None
-
-    @property
-    def scale(self) -> int | None:
-        """The s of numeric(p, s), which is 0 where only p is given."""
-        size = self._size(2)
-        return 0 if size is None and self.precision else size
-
-    @property
-    def zone(self) -> tzinfo:
-        """The zone in which a time without an offset is read. Without a table, it is UTC."""
-        return UTC
 
     def convert_column(self, values: list[Any], target: Target) -> list[Any]:
         """Return the converted values, which is the same list where nothing changes. Raises BadValue."""
@@ -143,31 +116,11 @@ class ColumnType(Struct, frozen=True):
             return lambda value: not_finite(value) or convert(value)
         return convert
 
-    @property
-    def _is_float(self) -> bool:
-        return self.name.removesuffix("[]").strip() == "float"
-
-    def _size(self, group: int) -> int | None:
-        size = re.search(_SIZE, self.sql) if "(" in self.sql else None
-        return int(size[group]) if size and size[group] else None
-
 
 @lru_cache(maxsize=256)
 def column_type(written: str, written_format: str | None = None) -> ColumnType:
-    """Return the type that a column's `type` and `format` describe."""
-    name = " ".join(written.lower().split())
-    item_name = name.removesuffix("[]").strip()
-    converter = converter_of(item_name)
-    item_sql = converter.converted_types.get(item_name, item_name)
-    is_array = name.endswith("[]")
-    return ColumnType(
-        name=name,
-        converter=converter,
-        kind=kind_of_type(item_sql),
-        is_array=is_array,
-        sql=f"{item_sql}[]" if is_array else item_sql,
-        format=time_format(written_format) if written_format else None,
-    )
+    """Return the type that a column's `type` and `format` describe, from a cache."""
+    return ColumnType(written, written_format)
 
 
 def _convert_list(convert: Callable[[Any], Any], value: Any) -> list[Any]:

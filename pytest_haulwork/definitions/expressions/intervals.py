@@ -85,19 +85,14 @@ def _units_of(field: re.Match[str], following: re.Match[str] | None) -> tuple[st
         return _CLOCK_UNITS
     if field["months"]:
         return ("month",)
+    unit = None
     if field["word"]:
-        unit = _unit_named(field["word"])
+        unit = _UNITS.get(field["word"][:_COMPARED_LETTERS])
     elif following is None:
         unit = "second"
-    elif following["clock"] or _unit_named(following["word"] or "") == "hour":
+    elif following["clock"] or _UNITS.get(following["word"]) == "hour":
         unit = "day"
-    else:
-        unit = None
     has_fraction = bool(field["number"].partition(".")[2].strip("0"))
     if unit == "second" and has_fraction:
         return (unit, *_BELOW_A_SECOND)
     return (unit,)
-
-
-def _unit_named(word: str) -> str | None:
-    return _UNITS.get(word[:_COMPARED_LETTERS])

@@ -20,7 +20,7 @@ from markupsafe import Markup
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.masking import show
-from pytest_haulwork.definitions.expressions.templatevalues import Escape, TemplateError, Usage, value_as_text
+from pytest_haulwork.definitions.expressions.templatevalues import Escape, TemplateError, value_as_text
 from pytest_haulwork.definitions.window import months_later, parse_time, timestamp_text
 
 _MAX_FACTOR = 100_000
@@ -52,19 +52,16 @@ def _repeated_length(value: Any, times: Any) -> Any:
     return len(value) * times if isinstance(value, str | list) else 0
 
 
-def usage_of(source: str) -> Usage:
-    """Return the names and filters that a template uses. Raises TemplateError if it is invalid."""
+def usage_of(source: str) -> tuple[frozenset[str], frozenset[str], frozenset[str]]:
+    """Return a template's names, those of them that have no default, and its filters. Raises TemplateError."""
     with _as_template_error():
         _compiled(source, str)
         tree = _sandbox(str).parse(source)
         names = frozenset(meta.find_undeclared_variables(tree)) - {"_variables"}
     filters = list(tree.find_all(nodes.Filter))
     calls: list[nodes.Filter | nodes.Test] = [*filters, *tree.find_all(nodes.Test)]
-    guarded = set()
-    for call in calls:
-        if call.name in _GUARDS and isinstance(call.node, nodes.Name):
-            guarded.add(call.node.name)
-    return Usage(names, names - guarded, frozenset(call.name for call in filters))
+    guarded = {call.node.name for call in calls if call.name in _GUARDS and isinstance(call.node, nodes.Name)}
+    return names, names - guarded, frozenset(call.name for call in filters)
 
 
 def render(source: str, values: Mapping[str, Any], escape: Escape) -> str:
@@ -150,7 +147,10 @@ def shift(value: Any, *unnamed: Any, **by: Any) -> str:
     if unnamed or not by or not by.keys() <= set(_UNITS):
         raise TemplateError(f"`shift` takes {', '.join(_UNITS)}", "name the unit, as in shift(days=-2)")
     amounts = {unit: float(by.get(unit, 0)) for unit in _UNITS}
-    moment = _months_later(_moment_of(value), amounts["years"] * 12 + amounts["months"])
+    months = amounts["years"] * 12 + amounts["months"]
+    if not months.is_integer():
+        raise TemplateError("`shift` takes whole months", "count in days")
+    moment = months_later(_moment_of(value), int(months))
     moment += timedelta(weeks=amounts["weeks"], days=amounts["days"])
     passing = timedelta(hours=amounts["hours"], minutes=amounts["minutes"], seconds=amounts["seconds"])
     moment = (moment.astimezone(UTC) + passing).astimezone(moment.tzinfo)
@@ -216,9 +216,3 @@ def _as_time(moment: datetime) -> _Time:
     time = _Time(timestamp_text(moment))
     time._moment = moment
     return time
-
-
-def _months_later(moment: datetime, months: float) -> datetime:
-    if not months.is_integer():
-        raise TemplateError("`shift` takes whole months", "count in days")
-    return months_later(moment, int(months))

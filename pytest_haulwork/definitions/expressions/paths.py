@@ -136,9 +136,13 @@ class JsonPath:
             reason = str(error).splitlines()[0].removesuffix(", for expression:").rstrip(":")
             remedy = "write a key with -, @, a space or an accent in double quotes, as '\"first-name\"'"
             raise PathError(f"`{text}` is not valid JMESPath: {reason}", remedy) from None
-        flattened = _before_final_brackets(self._tree)
-        self._ends_in_brackets = flattened is not None
-        self._plain_steps = _plain_steps(flattened or self._tree)
+        match self._tree:
+            case {"type": "projection", "children": [{"type": "flatten"} as flatten, {"type": "identity"}]}:  # `a.b[]`
+                self._ends_in_brackets = True
+                self._plain_steps = _plain_steps(flatten["children"][0])
+            case _:
+                self._ends_in_brackets = False
+                self._plain_steps = _plain_steps(self._tree)
 
     def search(self, value: Any) -> Any:
         """Return what the path finds in a value. Raises one of SEARCH_ERRORS."""
@@ -239,15 +243,6 @@ def _prepare_tree(node: Any) -> Node:
         if given < len(wanted) or (given > len(wanted) and not wanted[-1].get("variadic")):
             raise PathError(f"`{name}` takes {len(wanted)} argument(s), not {given}", "correct the call")
     return {**node, "children": [_prepare_tree(child) for child in node["children"]]}
-
-
-def _before_final_brackets(node: Node) -> Node | None:
-    """Return the tree of `a.b` for the path `a.b[]`, and None for a path that does not end so."""
-    match node:
-        case {"type": "projection", "children": [{"type": "flatten"} as flatten, {"type": "identity"}]}:
-            inner: Node = flatten["children"][0]
-            return inner
-    return None
 
 
 def _plain_steps(node: Node) -> Steps | None:

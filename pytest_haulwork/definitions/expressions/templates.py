@@ -7,7 +7,7 @@ from typing import Any
 
 from pytest_haulwork.definitions.expressions.templatevalues import Escape as Escape
 from pytest_haulwork.definitions.expressions.templatevalues import TemplateError as TemplateError
-from pytest_haulwork.definitions.expressions.templatevalues import Usage, value_as_text
+from pytest_haulwork.definitions.expressions.templatevalues import value_as_text
 
 Lookup = Callable[[str], str]
 
@@ -36,10 +36,13 @@ class Template:
         # Between two variables, text and the names of values take turns.
         self._pieces = [re.split(_PLAIN_NAME, literal) if self.has_values else [literal] for literal in literals]
         self._source = self._jinja_source(literals)
-        usage = self._usage()
-        self.names = usage.names
-        self.required = usage.required
-        self.filters = usage.filters
+        self.names = frozenset(name for pieces in self._pieces for name in pieces[1::2])
+        self.required = self.names  # those that it cannot do without
+        self.filters: frozenset[str] = frozenset()
+        if self._source is not None:
+            from pytest_haulwork.definitions.expressions.jinja import usage_of
+
+            self.names, self.required, self.filters = usage_of(self._source)
 
     def _split_at_variables(self, any_case: bool) -> list[str]:
         literals = []
@@ -60,14 +63,6 @@ class Template:
         for index, literal in enumerate(literals[1:]):
             source += f"{{{{ _variables[{index}] | safe }}}}{literal}"
         return source
-
-    def _usage(self) -> Usage:
-        if self._source is None:
-            names = frozenset(name for pieces in self._pieces for name in pieces[1::2])
-            return Usage(names, required=names)
-        from pytest_haulwork.definitions.expressions import jinja
-
-        return jinja.usage_of(self._source)
 
     def render(self, values: Mapping[str, Any], lookup: Lookup, escape: Escape = str) -> str:
         """Return the filled text. `escape` is applied to values, and a variable goes in as `lookup` gives it."""

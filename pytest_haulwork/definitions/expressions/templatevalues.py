@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from msgspec import Struct
-
 from pytest_haulwork.core import jsontext
 
 Escape = Callable[[str], str]
@@ -18,14 +16,6 @@ class TemplateError(ValueError):
     def __init__(self, message: str, remedy: str = _GIVE_A_VALUE) -> None:
         super().__init__(message)
         self.remedy = remedy
-
-
-class Usage(Struct, frozen=True):
-    """What a template reads and calls."""
-
-    names: frozenset[str]
-    required: frozenset[str]  # the names that it cannot do without
-    filters: frozenset[str] = frozenset()
 
 
 def value_as_text(value: Any, name: str = "a value") -> str:

@@ -10,7 +10,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork import HaulworkError
@@ -18,7 +17,7 @@ from pytest_haulwork.core.findings import Fault, Finding, Position, suggest
 from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.schemacheck.schemafaults import UNKNOWN_KEY_KEYWORDS, SchemaFault, Validator
 from pytest_haulwork.definitions.schemacheck.yamlfaults import CheckedValue
-from pytest_haulwork.definitions.testfiles.contract import COMPARISONS, OdcsFile
+from pytest_haulwork.definitions.testfiles.contract import COMPARISONS, OdcsFile, UncheckedPart
 from pytest_haulwork.definitions.yamlfile import Map, YamlPath, empty_map, parse_yaml
 
 _ABOUT_OTHER_THINGS = ("team", "roles", "support", "price", "servers")  # they have no bearing on the table
@@ -33,49 +32,38 @@ _METRICS = {
 _EXCLUSIVE = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 
 
-class OdcsDocument(Struct, frozen=True):
-    """A valid ODCS file, in the spelling of version 3.1."""
-
-    content: Map
-    unchecked: tuple[tuple[Position, str], ...] = ()  # what had to be left out, and why
-
-
-def read_document(file: OdcsFile) -> OdcsDocument:
-    """Read and check an ODCS file. Raises Fault if it is no valid contract."""
-    document = _parse(read_text(file.path, file.named_at), str(file.path.resolve()))
-    if isinstance(document, OdcsDocument):
-        return document
-    raise Fault.of(document)
+def read_document(file: OdcsFile) -> tuple[Map, list[UncheckedPart]]:
+    """Return an ODCS file in the spelling of version 3.1, and what had to be left out. Raises Fault."""
+    content, unchecked, findings = _parse(read_text(file.path, file.named_at), str(file.path.resolve()))
+    if findings:
+        raise Fault.of(findings)
+    return content, list(unchecked)
 
 
-@lru_cache(maxsize=32)
-def _parse(text: str, file: str) -> OdcsDocument | list[Finding]:
-    """Return a checked contract, or its faults. The result is cached, because many tasks may share one file."""
+@lru_cache(maxsize=32)  # many tasks may share one file
+def _parse(text: str, file: str) -> tuple[Map, list[UncheckedPart], list[Finding]]:
     parsed = parse_yaml(text, file)
     content = parsed.value
     if not isinstance(content, Map) or not str(content.get("apiVersion")).startswith("v3."):
         where = content.at("apiVersion") if isinstance(content, Map) else Position(file)
         remedy = "give it `apiVersion: v3.1.0`; `haulwork odcs TASK` prints a contract to start from"
-        return [Finding(where, "the file is not a contract in the Open Data Contract Standard 3", remedy)]
-    unchecked = list(_respell_version_3_0(content))
+        raise Fault(where, "the file is not a contract in the Open Data Contract Standard 3", remedy)
+    unchecked = list(_respell_version_3_0(content)) if is_version_3_0(content) else []
     findings = list(parsed.duplicates)
-    if is_version_3_0(content):  # 3.0 has these in other forms, and with any further keys
-        for key in _ABOUT_OTHER_THINGS:
-            content.pop(key, None)
     checked = CheckedValue(content, _validator(), content.at(), "the contract")
     for fault in _root_causes(list(_validator().faults(content))):
         if fault.keyword in UNKNOWN_KEY_KEYWORDS and is_version_3_0(content):  # 3.0 allowed any key
-            unchecked += [(finding.where, finding.message) for finding in _findings(checked, fault)]
+            unchecked += [UncheckedPart(finding.where, finding.message) for finding in _findings(checked, fault)]
             for key in fault.keys:
                 fault.value.pop(key, None)
         else:
             findings += _findings(checked, fault)
-    return list(dict.fromkeys(findings)) or OdcsDocument(content, tuple(unchecked))
+    return content, unchecked, findings
 
 
 @cache
-def _schema() -> dict[str, Any]:
-    """Return the standard's schema. Its package is not imported, because that would import pydantic."""
+def _validator() -> Validator:
+    """Compile the standard's schema. Its package is not imported, because that would import pydantic."""
     package = find_spec("open_data_contract_standard")
     if package is None or package.origin is None:
         raise HaulworkError("reading ODCS needs a package that is missing: pip install open-data-contract-standard")
@@ -84,18 +72,13 @@ def _schema() -> dict[str, Any]:
     for branch in schema["$defs"]["SchemaBaseProperty"]["allOf"]:
         if "required" in branch.get("then", {}):
             branch["if"]["required"] = ["logicalType"]
-    return schema
-
-
-@cache
-def _validator() -> Validator:
-    return Validator(_schema(), draft=2019)
+    return Validator(schema, draft=2019)
 
 
 @cache
 def _known_keys() -> set[str]:
     keys = set()
-    pending = [_schema()]
+    pending = [_validator().schema]
     while pending:
         part = pending.pop()
         keys.update(part.get("properties", ()))
@@ -141,19 +124,18 @@ def _unknown_key(mapping: Map, key: str) -> Finding:
 
 
 def is_version_3_0(content: Map) -> bool:
-    """Return whether the file is in ODCS 3.0."""
     return str(content["apiVersion"]).startswith("v3.0.")
 
 
-def _respell_version_3_0(content: Map) -> Iterator[tuple[Position, str]]:
+def _respell_version_3_0(content: Map) -> Iterator[UncheckedPart]:
     """Rewrite ODCS 3.0 as 3.1 in place, and yield each rule that had to be dropped. The content may be invalid."""
-    if not is_version_3_0(content):
-        return
+    for key in _ABOUT_OTHER_THINGS:  # 3.0 has these in other forms, and with any further keys
+        content.pop(key, None)
     for element in _elements(content.get("schema")):
         _respell_bounds(element.child("logicalTypeOptions"))
         for rule in _mappings(element.get("quality")):
             if "rule" in rule and "metric" not in rule and not _respell_rule(rule):
-                yield rule.at("rule"), f"`{rule['rule']}` is not a metric of the standard's library"
+                yield UncheckedPart(rule.at("rule"), f"`{rule['rule']}` is not a metric of the standard's library")
                 rule.clear()
 
 
@@ -171,9 +153,8 @@ def _elements(value: Any) -> Iterator[Map]:
 
 def _respell_bounds(options: Map) -> None:
     for flag, bound in _EXCLUSIVE.items():
-        if not isinstance(options.get(flag), bool):
-            continue
-        if options.pop(flag) and bound in options:
+        is_flag = isinstance(options.get(flag), bool)
+        if is_flag and options.pop(flag) and bound in options:
             options[flag] = options.pop(bound)
 
 

@@ -1,7 +1,6 @@
 """What an ODCS contract says of one task's table: its columns, its quality rules and how new its rows must be."""
 
 import re
-from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -50,95 +49,50 @@ class StatedType(Struct, frozen=True):
     where: Position
 
 
-class Property(Struct, frozen=True, kw_only=True):
+class Property:
     """A column that the table must have."""
 
-    column: str
-    where: Position
-    logical_type: StatedType | None = None
-    physical_type: StatedType | None = None
-    item_type: StatedType | None = None  # of an array
-    has_zone: bool | None = None  # of a timestamp or a time
-
-
-class OdcsTable(Struct):
-    """What an ODCS contract requires of one table."""
-
-    where: Position
-    dates_have_times: bool  # ODCS 3.0 has only `date`
-    properties: list[Property] = []
-    requirements: list[Requirement] = []
-    references: list[Reference] = []
-    fresh: list[Freshness] = []
-    unchecked: list[UncheckedPart] = []
-
-
-def read_odcs(file: OdcsFile, task: Task) -> OdcsTable:
-    """Read what an ODCS file requires of a task's table. Raises Fault if it is invalid or lacks that table."""
-    document = read_document(file)
-    source = _object_of(document.content, task)
-    reader = _Reader(source, OdcsTable(source.at(), is_version_3_0(document.content)))
-    reader.table.unchecked += (UncheckedPart(*left_out) for left_out in document.unchecked)
-    reader.read_object()
-    for relationship in _read_relationships(document.content["schema"], source):
-        if isinstance(relationship, Reference):
-            reader.table.references.append(relationship)
-        else:
-            reader.table.unchecked.append(relationship)
-    for level in read_service_levels(document.content, source, task):
-        if isinstance(level, Freshness):
-            reader.table.fresh.append(level)
-        else:
-            reader.table.unchecked.append(level)
-    return reader.table
-
-
-def _object_of(content: Map, task: Task) -> Map:
-    objects: list[Map] = content.get("schema", [])
-    for wanted in (task.table_name, task.table):
-        matching = [source for source in objects if physical_name(source).lower() == wanted.lower()]
-        if len(matching) > 1:
-            message = f"the contract has several objects for the table {wanted}"
-            raise Fault(matching[1].at(), message, "give each a `physicalName` with its schema")
-        if matching:
-            return matching[0]
-    if len(objects) == 1 and "physicalName" not in objects[0]:
-        return objects[0]
-    details = [f"it has {listing(map(physical_name, objects))}"] if objects else []
-    message = f"the contract has no object for the table {task.table_name}"
-    remedy = f"give one of the objects under `schema` the `physicalName` {task.table}"
-    raise Fault(content.at("schema"), message, remedy, *details)
+    def __init__(self, source: Map) -> None:
+        self.column = _physical_name(source)
+        self.where = source.at("name")
+        self.logical_type = _stated_type(source, "logicalType")
+        self.physical_type = _stated_type(source, "physicalType")
+        self.item_type = _stated_type(source.child("items"), "logicalType")  # of an array
+        self.has_zone: bool | None = source.child("logicalTypeOptions").get("timezone")  # of a timestamp or a time
 
 
 def _stated_type(source: Map, key: str) -> StatedType | None:
     return StatedType(source[key], source.at(key)) if key in source else None
 
 
-def _tolerance(rule: Map) -> Tolerance:
-    comparison = next(key for key in COMPARISONS if key in rule)
-    return Tolerance(comparison, rule[comparison], in_percent=rule.get("unit", "").lower() in _PERCENT)
+class OdcsTable:
+    """What an ODCS file requires of a task's table. Raises Fault if it is invalid or lacks that table."""
 
+    def __init__(self, file: OdcsFile, task: Task) -> None:
+        content, self.unchecked = read_document(file)
+        self._objects: list[Map] = content.get("schema", [])
+        self._source = _object_of(content, task)
+        self._properties: list[Map] = self._source.get("properties", [])
+        self._own_names = {*_names_of(self._source), task.table.lower(), task.table_name.lower()}
 
-class _Reader:
-    """Fills an `OdcsTable` from one object of a contract's `schema`."""
+        self.where = self._source.at()
+        self.dates_have_times = is_version_3_0(content)  # ODCS 3.0 has only `date`
+        self.properties = [Property(prop) for prop in self._properties]
+        self.requirements: list[Requirement] = []
+        self.references: list[Reference] = []
+        self.fresh: list[Freshness] = []
 
-    def __init__(self, source: Map, table: OdcsTable) -> None:
-        self.table = table
-        self._source = source
-        self._properties: list[Map] = source.get("properties", [])
-        self._columns = {prop["name"]: physical_name(prop) for prop in self._properties}
-
-    def read_object(self) -> None:
         for prop in self._properties:
             self._read_property(prop)
         self._read_primary_key()
         self._read_quality(self._source, ())
+        for element in (self._source, *self._properties):
+            self._read_relationships(element)
+        for level in content.get("slaProperties", []):
+            self._read_service_level(level, content.get("slaDefaultElement", ""))
 
-    def _column(self, name: str) -> str:
-        return self._columns.get(name, name)
-
-    def _skip(self, where: Position, reason: str) -> None:
-        self.table.unchecked.append(UncheckedPart(where, reason))
+    def _skip(self, where: Position, reason: str, *remedy: str) -> None:
+        self.unchecked.append(UncheckedPart(where, reason, *remedy))
 
     def _require(self, requirement: Requirement) -> None:
         try:
@@ -146,20 +100,10 @@ class _Reader:
         except UnportablePattern as error:
             self._skip(requirement.where, f"the pattern cannot be used: {error}")
         else:
-            self.table.requirements.append(requirement)
+            self.requirements.append(requirement)
 
     def _read_property(self, prop: Map) -> None:
-        columns = (physical_name(prop),)
-        self.table.properties.append(
-            Property(
-                column=columns[0],
-                where=prop.at("name"),
-                logical_type=_stated_type(prop, "logicalType"),
-                physical_type=_stated_type(prop, "physicalType"),
-                item_type=_stated_type(prop.child("items"), "logicalType"),
-                has_zone=prop.child("logicalTypeOptions").get("timezone"),
-            )
-        )
+        columns = (_physical_name(prop),)
         if key := next((key for key in ("required", "primaryKey") if prop.get(key)), None):
             self._require(Requirement(measure="nullValues", where=prop.at(key), columns=columns))
         if prop.get("unique"):
@@ -205,7 +149,7 @@ class _Reader:
         if not parts or any(prop.get("unique") for prop in parts):
             return
         parts.sort(key=lambda prop: prop.get("primaryKeyPosition", 0))
-        columns = tuple(map(physical_name, parts))
+        columns = tuple(map(_physical_name, parts))
         self._require(Requirement(measure="duplicateValues", where=parts[0].at("primaryKey"), columns=columns))
 
     def _read_quality(self, element: Map, columns: tuple[str, ...]) -> None:
@@ -214,11 +158,13 @@ class _Reader:
             if measure is None:
                 self._skip(rule.at(), "the rule is neither a library metric nor SQL")
                 continue
+            comparison = next(key for key in COMPARISONS if key in rule)
+            in_percent = measure != "sql" and rule.get("unit", "").lower() in _PERCENT
             requirement = Requirement(
                 measure=measure,
                 where=rule.at(),
                 columns=columns,
-                tolerance=_tolerance(rule),
+                tolerance=Tolerance(comparison, rule[comparison], in_percent),
                 is_warning=rule.get("severity", "").lower() in _MILD,
             )
             try:
@@ -232,12 +178,12 @@ class _Reader:
         if not _is_numeric(requirement.tolerance.limit):
             raise _Uncheckable("the rule compares with something that is not a number")
         if measure == "sql":
-            tolerance = replace(requirement.tolerance, in_percent=False)
-            return replace(requirement, argument=rule["query"], tolerance=tolerance)
+            return replace(requirement, argument=rule["query"])
         if measure == "rowCount":
             return replace(requirement, columns=())
         if measure == "duplicateValues" and (names := _list_argument(arguments, "properties")):
-            return replace(requirement, columns=tuple(self._column(str(name)) for name in names))
+            columns = {prop["name"]: _physical_name(prop) for prop in self._properties}
+            return replace(requirement, columns=tuple(columns.get(name, name) for name in map(str, names)))
         if not requirement.columns:
             raise _Uncheckable(f"`{measure}` names no property")
         if measure not in LISTED_VALUES:
@@ -247,6 +193,84 @@ class _Reader:
         if measure == "invalidValues" and values is None and pattern is None:
             raise _Uncheckable("`invalidValues` has neither `validValues` nor a `pattern`")
         return replace(requirement, argument=values, pattern=pattern)
+
+    def _read_relationships(self, element: Map) -> None:
+        own_table = _physical_name(self._source)
+        for relationship, where in element.entries("relationships"):
+            sources = [_named_column(self._objects, text) for text, _ in relationship.entries("from")]
+            sources = sources or [(own_table, _physical_name(element))]
+            targets = [_named_column(self._objects, text) for text, _ in relationship.entries("to")]
+            tables, columns = zip(*sources, strict=True)
+            target_tables, target_columns = zip(*targets, strict=True)
+            if not all(target_tables):
+                reason = "`to` is in another file, or names no `id` in this one"
+                self._skip(where, reason, "write it as `schema.table.column`")
+            elif set(tables) != {own_table} or len(set(target_tables)) > 1 or len(sources) != len(targets):
+                remedy = "list columns of this table in `from`, and the same number of columns of one table in `to`"
+                self._skip(where, "the two sides of this ODCS relationship do not fit", remedy)
+            else:
+                self.references.append(Reference(columns, target_tables[0], target_columns, where))
+
+    def _read_service_level(self, level: Map, default_element: str) -> None:
+        """Read a service level for the task's object, and for an element of no object, which no task would check."""
+        name = level["property"].strip().lower()
+        name = _SYNONYMS.get(name, name)
+        meant = nearest(name, _CHECKED, cutoff=0.8)
+        if not (meant or name == "retention"):
+            return
+        listed = level.get("element") or default_element
+        for element in listed.strip(", ").split(","):
+            found = self._column_of(element, level)
+            if found is None:
+                continue
+            if name not in _CHECKED:
+                reason = f"of the service levels, only `latency` and `freshness` are checked, not `{name}`"
+                self._skip(level.at(), reason, f"did you mean `{meant}`?" if meant else "state it as `type: sql`")
+            elif isinstance(found, UncheckedPart):
+                self.unchecked.append(found)
+            else:
+                self.fresh.append(Freshness(found, _interval(level), level.at()))
+
+    def _column_of(self, element: str, level: Map) -> str | UncheckedPart | None:
+        """Return the column that an element names, or why it names none. None if it is another object's.
+
+        An element is written as `property`, `object.property` or `schema.table.column`.
+        """
+        parts = [part.strip().strip('"`') for part in element.split(".")]
+        name = parts[-1]
+        whole = ".".join(parts[-2:]).lower()
+        owner = ".".join(parts[-3:-1]).lower()
+        columns = _columns_of(self._source)
+        others = [other for other in self._objects if other is not self._source]
+        if owner in self._own_names or (not owner and name.lower() in columns):
+            return columns.get(name.lower(), name)
+        if not name or whole in self._own_names:
+            return UncheckedPart(level.at(), f"`{level['property']}` names no column in `element`", _HOW_TO_NAME)
+        if not owner and not others:
+            return name
+        if any(_is_element_of(other, owner, name.lower()) for other in others):
+            return None
+        if not owner:
+            return UncheckedPart(level.at(), f"no object of the contract has the property `{name}`", _HOW_TO_NAME)
+        remedy = suggest(owner, [one["name"] for one in self._objects], _HOW_TO_NAME)
+        return UncheckedPart(level.at(), f"the contract has no object `{owner}`, which `element` names", remedy)
+
+
+def _object_of(content: Map, task: Task) -> Map:
+    objects: list[Map] = content.get("schema", [])
+    for wanted in (task.table_name, task.table):
+        matching = [source for source in objects if _physical_name(source).lower() == wanted.lower()]
+        if len(matching) > 1:
+            message = f"the contract has several objects for the table {wanted}"
+            raise Fault(matching[1].at(), message, "give each a `physicalName` with its schema")
+        if matching:
+            return matching[0]
+    if len(objects) == 1 and "physicalName" not in objects[0]:
+        return objects[0]
+    details = [f"it has {listing(map(_physical_name, objects))}"] if objects else []
+    message = f"the contract has no object for the table {task.table_name}"
+    remedy = f"give one of the objects under `schema` the `physicalName` {task.table}"
+    raise Fault(content.at("schema"), message, remedy, *details)
 
 
 class _Uncheckable(Exception):
@@ -265,29 +289,9 @@ def _is_numeric(limit: Any) -> bool:
     return all(type(number) in (int, Decimal) for number in numbers)
 
 
-def physical_name(element: Map) -> str:
+def _physical_name(element: Map) -> str:
     """Return the name of an object's table, or of a property's column."""
     return str(element.get("physicalName") or element["name"])
-
-
-def _read_relationships(objects: list[Map], own: Map) -> Iterator[Reference | UncheckedPart]:
-    """Yield the relationships of an object and of its properties."""
-    for element in (own, *own.get("properties", [])):
-        for relationship, where in element.entries("relationships"):
-            sources = [_named_column(objects, text) for text, _ in relationship.entries("from")]
-            sources = sources or [(physical_name(own), physical_name(element))]
-            targets = [_named_column(objects, text) for text, _ in relationship.entries("to")]
-            tables, columns = zip(*sources, strict=True)
-            target_tables, target_columns = zip(*targets, strict=True)
-            if not all(target_tables):
-                reason = "`to` is in another file, or names no `id` in this one"
-                yield UncheckedPart(where, reason, "write it as `schema.table.column`")
-            elif set(tables) != {physical_name(own)} or len(set(target_tables)) > 1 or len(sources) != len(targets):
-                reason = "the two sides of this ODCS relationship do not fit"
-                remedy = "list columns of this table in `from`, and the same number of columns of one table in `to`"
-                yield UncheckedPart(where, reason, remedy)
-            else:
-                yield Reference(columns, target_tables[0], target_columns, where)
 
 
 def _named_column(objects: list[Map], text: str) -> tuple[str, str]:
@@ -296,66 +300,13 @@ def _named_column(objects: list[Map], text: str) -> tuple[str, str]:
         for source in objects:
             for prop in source.get("properties", []):
                 if text.lstrip("/") == f"schema/{source.get('id')}/properties/{prop.get('id')}":
-                    return physical_name(source), physical_name(prop)
+                    return _physical_name(source), _physical_name(prop)
         return "", ""
     owner, _, name = text.rpartition(".")
     for source in objects:
         if owner.lower() in _names_of(source):
-            return physical_name(source), _columns_of(source).get(name.lower(), name)
+            return _physical_name(source), _columns_of(source).get(name.lower(), name)
     return owner, name
-
-
-def read_service_levels(content: Map, own: Map, task: Task) -> Iterator[Freshness | UncheckedPart]:
-    """Yield the service levels of the task's object `own`, and those of no object, which no task would check."""
-    elements = _Elements(content.get("schema", []), own, task)
-    for level in content.get("slaProperties", []):
-        name = level["property"].strip().lower()
-        name = _SYNONYMS.get(name, name)
-        meant = nearest(name, _CHECKED, cutoff=0.8)
-        if not (meant or name == "retention"):
-            continue
-        listed = level.get("element") or content.get("slaDefaultElement", "")
-        for element in listed.strip(", ").split(","):
-            found = elements.column_of(element, level)
-            if found is None:
-                continue
-            if name not in _CHECKED:
-                reason = f"of the service levels, only `latency` and `freshness` are checked, not `{name}`"
-                remedy = f"did you mean `{meant}`?" if meant else "state it as `type: sql`"
-                yield UncheckedPart(level.at(), reason, remedy)
-            elif isinstance(found, UncheckedPart):
-                yield found
-            else:
-                yield Freshness(found, _interval(level), level.at())
-
-
-class _Elements:
-    """Reads the `element` of a service level: `property`, `object.property` or `schema.table.column`."""
-
-    def __init__(self, objects: list[Map], own: Map, task: Task) -> None:
-        self._objects = objects
-        self._others = [other for other in objects if other is not own]
-        self._own_names = {*_names_of(own), task.table.lower(), task.table_name.lower()}
-        self._columns = _columns_of(own)
-
-    def column_of(self, element: str, level: Map) -> str | UncheckedPart | None:
-        """Return the column that an element names, or why it names none. None if it is another object's."""
-        parts = [part.strip().strip('"`') for part in element.split(".")]
-        name = parts[-1]
-        whole = ".".join(parts[-2:]).lower()
-        owner = ".".join(parts[-3:-1]).lower()
-        if owner in self._own_names or (not owner and name.lower() in self._columns):
-            return self._columns.get(name.lower(), name)
-        if not name or whole in self._own_names:
-            return UncheckedPart(level.at(), f"`{level['property']}` names no column in `element`", _HOW_TO_NAME)
-        if not owner and not self._others:
-            return name
-        if any(_is_element_of(other, owner, name.lower()) for other in self._others):
-            return None
-        if not owner:
-            return UncheckedPart(level.at(), f"no object of the contract has the property `{name}`", _HOW_TO_NAME)
-        remedy = suggest(owner, [one["name"] for one in self._objects], _HOW_TO_NAME)
-        return UncheckedPart(level.at(), f"the contract has no object `{owner}`, which `element` names", remedy)
 
 
 def _is_element_of(source: Map, owner: str, name: str) -> bool:
@@ -366,12 +317,12 @@ def _is_element_of(source: Map, owner: str, name: str) -> bool:
 
 
 def _names_of(source: Map) -> set[str]:
-    return {str(source["name"]).lower(), physical_name(source).lower()}
+    return {str(source["name"]).lower(), _physical_name(source).lower()}
 
 
 def _columns_of(source: Map) -> dict[str, str]:
     """Return the column of each property, by the property's logical and physical names."""
-    return {name: physical_name(prop) for prop in source.get("properties", []) for name in _names_of(prop)}
+    return {name: _physical_name(prop) for prop in source.get("properties", []) for name in _names_of(prop)}
 
 
 def _interval(level: Map) -> str:
@@ -382,3 +333,7 @@ def _interval(level: Map) -> str:
     unit = level.get("unit", "d").lower()
     word = _TIME_UNITS.get(unit, unit)
     return f"1 {word.removesuffix('s')}" if value == "1" and unit in _TIME_UNITS else f"{value} {word}"
+
+
+def read_odcs(file: OdcsFile, task: Task) -> OdcsTable:
+    return OdcsTable(file, task)

@@ -91,14 +91,11 @@ def _unquote_numbers(root: Any, refused: list[YamlPath]) -> bool:
     changed = False
     for path in refused:
         value = value_at(root, path)
-        if path and path[-1] in _MAY_BE_QUOTED and isinstance(value, str) and _is_short_number(value):
+        is_short_number = isinstance(value, str) and value.strip().isdecimal() and len(value) < 20
+        if path and path[-1] in _MAY_BE_QUOTED and is_short_number:
             value_at(root, path[:-1])[path[-1]] = int(value)
             changed = True
     return changed
-
-
-def _is_short_number(text: str) -> bool:
-    return text.strip().isdecimal() and len(text) < 20
 
 
 def _remove(root: Any, path: Sequence[Any]) -> None:
