@@ -13,8 +13,7 @@ from msgspec.structs import replace
 
 from pytest_haulwork.contracts.rows.cells import as_json_value, comparable_written, named_column
 from pytest_haulwork.contracts.table.checker import ContractChecker, filled_query, logical_types
-from pytest_haulwork.contracts.table.conditions import literal_sql
-from pytest_haulwork.contracts.table.counting import repeated_values
+from pytest_haulwork.contracts.table.conditions import literal_sql, repeated_values
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, short_path
 from pytest_haulwork.database.catalog.model import CatalogTable

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pytest_haulwork.contracts.table.counting import target_columns
+from pytest_haulwork.contracts.table.conditions import target_columns
 from pytest_haulwork.contracts.table.scenario import ScenarioTableChecks
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.core.hiding import HiddenFields

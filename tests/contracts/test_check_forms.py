@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from psycopg.types.json import Jsonb
 
 from pytest_haulwork.contracts.rows.cells import SAMPLE
-from pytest_haulwork.contracts.table.conditions import CONDITIONS
-from pytest_haulwork.contracts.table.counting import MemoryRowCounter, SqlRowCounter
+from pytest_haulwork.contracts.table.conditions import CONDITIONS, MemoryRowCounter, SqlRowCounter
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.patterns import UnportablePattern, compile_portable
 from pytest_haulwork.database.sql.database import Database, connect

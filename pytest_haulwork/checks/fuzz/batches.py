@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from pytest_haulwork.checks.fuzz.fields import ReplyField, apply_edits
 from pytest_haulwork.checks.fuzz.subject import FuzzSubject
-from pytest_haulwork.contracts.samples.skeleton import value_at
+from pytest_haulwork.contracts.samples.replies import value_at
 from pytest_haulwork.definitions.columns.numbers import DECIMAL
 
 _FEWEST = 4  # replies; fewer are as quickly tried alone

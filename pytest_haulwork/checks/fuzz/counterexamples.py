@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from pytest_haulwork.checks.fuzz.fields import apply_edits
 from pytest_haulwork.checks.fuzz.subject import FuzzSubject
 from pytest_haulwork.checks.fuzz.trials import Failure
-from pytest_haulwork.contracts.samples.replies import made_up_login, only_page_fakes
-from pytest_haulwork.contracts.samples.skeleton import ABSENT
+from pytest_haulwork.contracts.samples.replies import ABSENT, made_up_login, only_page_fakes
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.scenarios.recordings.file import yaml_lines

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from pytest_haulwork.contracts.samples.skeleton import (
+from pytest_haulwork.contracts.samples.replies import (
     ABSENT,
     TargetColumns,
     ValueMaker,

@@ -23,7 +23,7 @@ from pytest_haulwork.checks.fuzz.fields import Edit, ReplyField, apply_edits
 from pytest_haulwork.checks.fuzz.searched import fields_to_search
 from pytest_haulwork.checks.fuzz.subject import FuzzSubject
 from pytest_haulwork.checks.fuzz.trials import Failure
-from pytest_haulwork.contracts.samples.skeleton import ABSENT, value_at
+from pytest_haulwork.contracts.samples.replies import ABSENT, value_at
 from pytest_haulwork.contracts.samples.values import (
     has_fixed_length,
     is_free_text,

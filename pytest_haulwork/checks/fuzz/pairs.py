@@ -7,7 +7,7 @@ from pytest_haulwork.checks.fuzz.counterexamples import Counterexample, Gap
 from pytest_haulwork.checks.fuzz.fields import Edit, ReplyField, apply_edits
 from pytest_haulwork.checks.fuzz.subject import FuzzSubject
 from pytest_haulwork.checks.fuzz.trials import Failure
-from pytest_haulwork.contracts.samples.skeleton import ABSENT, value_at, with_value
+from pytest_haulwork.contracts.samples.replies import ABSENT, value_at, with_value
 from pytest_haulwork.contracts.samples.values import format_of, is_open
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.expressions.reads import Steps

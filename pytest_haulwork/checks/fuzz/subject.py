@@ -6,7 +6,7 @@ from typing import Any
 from pytest_haulwork.checks.fuzz.fields import Edit, ReplyField, apply_edits, find_fields
 from pytest_haulwork.checks.fuzz.tablerules import read_table_rules
 from pytest_haulwork.checks.fuzz.trials import Failure, Trials
-from pytest_haulwork.contracts.samples.skeleton import (
+from pytest_haulwork.contracts.samples.replies import (
     ABSENT,
     TargetColumns,
     ValueMaker,

@@ -76,9 +76,9 @@ class Comparison(Struct, frozen=True, dict=True, kw_only=True):
             if not is_absent:
                 continue
             if not self._may_be_absent(field):
-                yield gone_field(field, self._new_paths(field.origin))
+                yield _gone_field(field, self._new_paths(field.origin))
             elif successors := self._successors(field, before):
-                yield gone_field(field, successors)
+                yield _gone_field(field, successors)
 
     def nulled_fields(self, absent: Collection[str]) -> Iterator[tuple[Column, Finding]]:
         """Yield `null-drift` for each field that every expected record fills, and that is now nearly always null."""
@@ -153,7 +153,8 @@ class Comparison(Struct, frozen=True, dict=True, kw_only=True):
         """Return the new fields that have replaced one which may be absent."""
         origin = field.origin
         known = self._shape(origin, sources_in(self.expected.first, origin))
-        had_it = [new for old, new in self._pairs(origin) if _has_field(old, field)]
+        pairs = self._pairs(origin)
+        had_it = [new for old, new in pairs if facts_of(field.read, [getattr(old, origin)]).is_always_there]
         if len(had_it) >= FEWEST_RECORDS and (gained := self._new_in_each(origin, had_it, known)):
             return gained
         return self._new_in_each(origin, self.present.sample, known) if before.is_always_there else []
@@ -172,19 +173,16 @@ class Comparison(Struct, frozen=True, dict=True, kw_only=True):
         pairs = ((self.expected.keyed[key], row) for key, row in self.present.keyed.items())
         return list({id(getattr(old, origin)): (old, new) for old, new in pairs}.values())
 
-    def _pairs_by_value(self, origin: str) -> dict[str, list[tuple[Row, Row]]]:
+    def _pairs_by_value(self, origin: str, columns: list[Column]) -> dict[str, list[tuple[Row, Row]]]:
         """Return the pairs that each column gives if it serves as the key, where they are half of the records."""
         sides = [distinct_rows(side.first, origin) for side in (self.expected, self.present)]
         found = {}
-        for column in self._path_columns(origin):
+        for column in columns:
             before, after = (_by_unique_value(column, rows) for rows in sides)
             pairs = [(row, after[value]) for value, row in before.items() if value in after]
             if 2 * len(pairs) >= min(map(len, sides)):
                 found[column.name] = pairs
         return found
-
-    def _path_columns(self, origin: str) -> list[Column]:
-        return [column for column in self.load.value_columns if column.origin == origin and column.path]
 
     @cached_property
     def _values(self) -> list[ColumnValues]:
@@ -193,10 +191,11 @@ class Comparison(Struct, frozen=True, dict=True, kw_only=True):
         keys = key_columns(self.load)
         is_key_hidden = any(self.has_stand_ins(key, column_values(key, self.expected.first)) for key in keys)
         for origin in ("data", "extract"):
+            columns = [column for column in self.load.value_columns if column.origin == origin and column.path]
             by_key = [] if is_key_hidden else self._pairs(origin)
-            by_value = self._pairs_by_value(origin) if is_key_hidden or not keys else {}
+            by_value = self._pairs_by_value(origin, columns) if is_key_hidden or not keys else {}
             sides = [distinct_rows(side.sample, origin) for side in (self.expected, self.present)]
-            for column in self._path_columns(origin):
+            for column in columns:
                 before, after = (_filled_values(column, rows) for rows in sides)
                 if not (before and after) or self.has_stand_ins(column, before + after):
                     continue
@@ -208,7 +207,7 @@ class Comparison(Struct, frozen=True, dict=True, kw_only=True):
         return found
 
 
-def gone_field(field: ReadField, new_paths: list[Steps]) -> Finding:
+def _gone_field(field: ReadField, new_paths: list[Steps]) -> Finding:
     """Return the finding for a field that is gone. A likely new name among `new_paths` is only a hint."""
     likely = _namesake(field, new_paths)
     if len(new_paths) == 1:
@@ -222,12 +221,12 @@ def gone_from_replies(field: ReadField, before: FieldFacts, known: Types, presen
     `known` is what stood around the recorded records, and `present` what stands around all present ones.
     """
     if field.column:
-        return gone_field(field, []) if before.is_always_there else None
+        return _gone_field(field, []) if before.is_always_there else None
     # A last page may lack a paging field, so it is gone only where another has taken its place.
     new = [steps for steps in present if steps not in known]
     if not before.is_always_there:
         new = [steps for steps in new if not present[steps].isdisjoint(before.types[-1])]
-    return gone_field(field, new) if new else None
+    return _gone_field(field, new) if new else None
 
 
 def _finding(code: str, field: ReadField, change: str, remedy: str) -> Finding:
@@ -256,10 +255,6 @@ def _only_respelled(before: list[Any], after: list[Any]) -> bool:
     if texts := [value for value in before if type(value) is str]:
         return any(parse_number(text) is not None for text in texts)
     return all(parse_number(value) is not None for value in after if type(value) is str and value)
-
-
-def _has_field(row: Row, field: ReadField) -> bool:
-    return facts_of(field.read, [getattr(row, field.origin)]).is_always_there
 
 
 def _filled_values(column: Column, rows: list[Row]) -> list[Any]:

@@ -262,7 +262,6 @@ def distinct_rows(rows: Iterable[Row], origin: str) -> list[Row]:
 
 
 def sources_in(rows: Iterable[Row], origin: str) -> list[Any]:
-    """Return the rows' records or children, each once."""
     return [getattr(row, origin) for row in distinct_rows(rows, origin)]
 
 
@@ -321,7 +320,6 @@ class Sampler:
                 self._own_type_seen.add(name)
 
     def summary(self, fields: Iterable[ReadField]) -> Summary:
-        """Return the summary of the rows so far."""
 
         def decoded(row: Row) -> Row:
             return row._replace(data=jsontext.loads(row.data)) if type(row.data) is bytes else row

@@ -51,7 +51,6 @@ class ColumnValues(Struct, frozen=True):
     is_key: bool
 
     def show(self, value: Any) -> str:
-        """Return a value for a message."""
         return show_value(value, self.column.name, self.column.path or "", most=40)
 
     def explain(self, change: str, changed: list[Pair], compared: int) -> str | None:
@@ -111,7 +110,8 @@ def _factor(values: ColumnValues) -> str | None:
     if is_coarse and abs(factor) >= 1 / _MEDIAN_FACTOR:  # small counts would fit some factor by chance
         rounding = 0
     changed = [pair for pair, old, new in numbers if abs(new - old * factor) <= abs(new) * _TOLERANCE + rounding]
-    return values.explain(_factor_as_words(factor), changed, len(numbers))
+    words = _FRACTIONS.get(f"{1 / factor:.4g}") or f"{factor:,.4g} times as much"
+    return values.explain(words, changed, len(numbers))
 
 
 def _shift(values: ColumnValues) -> str | None:
@@ -204,10 +204,6 @@ def _rounding(number: float) -> float:
     """Return how far a number may have been rounded: half a unit of its last decimal."""
     decimals = next((count for count in range(_MOST_DECIMALS) if round(number, count) == number), _MOST_DECIMALS)
     return 0.5 / 10.0**decimals
-
-
-def _factor_as_words(factor: float) -> str:
-    return _FRACTIONS.get(f"{1 / factor:.4g}") or f"{factor:,.4g} times as much"
 
 
 def _shift_as_words(shift: timedelta) -> str:

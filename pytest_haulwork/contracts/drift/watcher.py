@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pytest_haulwork.actions.context import ActionContext, Observer, SourceOf
+from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.contracts.drift.comparison import Comparison, gone_from_replies
 from pytest_haulwork.contracts.drift.expectation import Expectation, ExpectedReplies, key_columns, read_expectation
 from pytest_haulwork.contracts.drift.summary import Sampler, Types, envelope_of, shape_changes, shape_of
@@ -45,6 +45,7 @@ class DriftWatcher(Observer):
 
     def __init__(self, scenario: Scenario, purpose: Purpose, expectation: Expectation | None = None) -> None:
         self._scenario = scenario
+        self._has_recording = scenario.kind == "recorded"
         self._purpose = purpose
         self._expectation = expectation
         self._replies: _ReplyWatcher | None = None
@@ -79,10 +80,10 @@ class DriftWatcher(Observer):
             optional |= self._expectation.sparse_columns(load)
         findings = list(self._replies.findings(optional))
         if not findings:
-            _list_harmless(context, self._replies.changes())
-        if self._purpose is Purpose.RECORD:
-            _list_accepted(context, findings)
-        elif findings and context.applies("field-drift"):
+            _list_changes(context, self._replies.changes(), [])
+        elif self._purpose is Purpose.RECORD:
+            _list_changes(context, [], findings)
+        elif context.applies("field-drift"):
             raise Fault.of(findings)
 
     def sparse_columns(self, context: ActionContext, load: JsonLoad) -> Collection[str]:
@@ -92,10 +93,6 @@ class DriftWatcher(Observer):
         if self._expectation is None or not self._expectation.records[load.number].size:
             return None
         return _RecordWatcher(context, load, self._expectation, self._purpose, self._stored)
-
-    @property
-    def _has_recording(self) -> bool:
-        return self._scenario.kind == "recorded"
 
 
 def production_watcher(files: TaskFiles) -> DriftWatcher | None:
@@ -122,7 +119,6 @@ class _ReplyWatcher:
         self._in_each: Types | None = None
 
     def note(self, reply: Any) -> None:
-        """Take in a reply."""
         for search in self._searches.values():
             search.look([reply])
         if self._in_each is None:
@@ -145,7 +141,7 @@ class _ReplyWatcher:
 
 
 class _RecordWatcher:
-    """Gathers the records of one load, and has them judged. `stored` counts the values that `replace` will delete."""
+    """The RecordWatcher of one load. `stored` counts the values that `replace` will delete."""
 
     def __init__(
         self, context: ActionContext, load: JsonLoad, expectation: Expectation, purpose: Purpose, stored: dict[str, int]
@@ -157,23 +153,17 @@ class _RecordWatcher:
         self._stored = stored
         self._expected = expectation.records[load.number]
         self._sampler = Sampler([column.name for column in key_columns(load)], self._expected.keyed)
-
-    def note(self, columns: dict[str, list[Any]], size: int, source_of: SourceOf, unsure: list[str]) -> None:
-        """Take in a batch."""
-        self._sampler.note(columns, size, source_of, unsure)
+        self.note = self._sampler.note
 
     def expects(self, column: Column) -> bool:
-        """Whether some expected record has a field that the column reads."""
         own = (facts for field, facts in self._expected.facts.items() if field.column is column)
         return any(facts.present for facts in own)
 
     def changed_types(self) -> list[Finding]:
-        """Return the changes of type so far, which explain why a value does not fit its column."""
         is_judged = self._purpose in (Purpose.LIVE, Purpose.PRODUCTION)
         return self._changed_types(self._comparison()) if is_judged else []
 
     def findings(self, staged: Staged[Any], absent: Collection[str]) -> list[Finding]:
-        """Return what the whole load shows. `absent` are the columns whose path no record has."""
         context = self._context
         comparison = self._comparison()
         if not comparison.present.size:
@@ -193,10 +183,10 @@ class _RecordWatcher:
             if self._asks_for_as_much():
                 findings += comparison.vanished_records()
             if self._purpose is not Purpose.PRODUCTION:
-                _list_harmless(context, list(comparison.harmless_changes(findings)))
+                _list_changes(context, list(comparison.harmless_changes(findings)), [])
             context.state.sparse -= {field.name for field, facts in comparison.present.facts.items() if facts.is_sparse}
         if self._purpose is Purpose.RECORD:
-            _list_accepted(context, findings)
+            _list_changes(context, [], findings)
             return []
         return findings
 
@@ -261,19 +251,12 @@ def _has_hidden_keys(context: ActionContext, steps: Steps) -> bool:
     return context.secrets.has_real_values and context.secrets.hidden_fields.is_listed(keys_of(steps))
 
 
-def _list_harmless(context: ActionContext, changes: list[str]) -> None:
-    if changes:
-        _note(context, f"drift that breaks nothing: {listing(changes, 12)}")
-
-
-def _list_accepted(context: ActionContext, findings: list[Finding]) -> None:
-    for finding in findings:
-        _note(context, f"drift: {finding.message}")
-
-
-def _note(context: ActionContext, text: str) -> None:
-    if text not in context.state.outcome.notes:  # a load starts over if only PostgreSQL can judge a value
-        context.state.outcome.notes.append(text)
+def _list_changes(context: ActionContext, harmless: list[str], accepted: list[Finding]) -> None:
+    lines = [f"drift that breaks nothing: {listing(harmless, 12)}"] if harmless else []
+    lines += [f"drift: {finding.message}" for finding in accepted]
+    notes = context.state.outcome.notes
+    # A load starts over if only PostgreSQL can judge a value.
+    notes += [line for line in dict.fromkeys(lines) if line not in notes]
 
 
 def _count_stored_values(context: ActionContext, load: JsonLoad) -> dict[str, int]:

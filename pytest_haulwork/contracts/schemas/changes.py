@@ -61,8 +61,12 @@ class _Field(Struct, frozen=True):
 def schema_changes(old: SchemaVersion, new: SchemaVersion, source: str) -> list[SchemaChange]:
     """Return what differs for the fields that both versions read. `source` names the new schema in messages."""
     changes: dict[str, SchemaChange] = {}
-    for fetch in new.files.task.fetches:
-        if not (old_fetch := _earlier_self(fetch, old.files, new.files)):
+    earlier = old.files.task.fetches
+    for position, fetch in enumerate(new.files.task.fetches):
+        # An action's earlier self has the same path, or else the same position.
+        in_position = [earlier[position]] if len(earlier) == len(new.files.task.fetches) else []
+        same = [other for other in (*in_position, *earlier) if other.request.path.value == fetch.request.path.value]
+        if not (old_fetch := next(iter(same + in_position), None)):
             continue
         with suppress(Fault, Unchecked, PathError, TemplateError):  # other rules report these
             before = _fields(old, old_fetch)
@@ -70,14 +74,6 @@ def schema_changes(old: SchemaVersion, new: SchemaVersion, source: str) -> list[
                 for change in _changes(before[key], after, source) if key in before else ():
                     changes.setdefault(change.text, change)
     return list(changes.values())
-
-
-def _earlier_self(fetch: RestApi, old: TaskFiles, new: TaskFiles) -> RestApi | None:
-    """Return the old action with the same path, or else the one in the same position."""
-    earlier, present = old.task.fetches, new.task.fetches
-    in_position = [earlier[present.index(fetch)]] if len(earlier) == len(present) else []
-    same = [other for other in (*in_position, *earlier) if other.request.path.value == fetch.request.path.value]
-    return next(iter(same + in_position), None)
 
 
 def _fields(version: SchemaVersion, fetch: RestApi) -> dict[object, _Field]:

@@ -130,7 +130,6 @@ def _check_paths(files: TaskFiles, fetch: RestApi, schema: ReplySchema) -> Itera
 
 
 def _first_lacking(feeds: list[Feed], schema: ReplySchema) -> Feed | None:
-    """Return the first of one path's feeds whose field the schema lacks, or None."""
     by_read = {feed.read: feed for feed in feeds}
     depths = {read: schema.forms_at(feed.steps)[1] for read, feed in by_read.items()}
     missing = {read.steps: depths[read] < len(feed.steps) for read, feed in by_read.items()}
@@ -212,7 +211,6 @@ class RequestCheck:
                 yield self._missing_parameter(parameter, given.where)
 
     def _sent_at(self, parameter: Parameter) -> Position | None:
-        """Return the line that sends a parameter, or None if the task does not send it."""
         request = self._fetch.request
         if parameter.location == "path" or parameter.name.lower() == self._key_name:
             return request.where
@@ -222,16 +220,12 @@ class RequestCheck:
         return next((given.where for given in own if parameter.takes(given.name)), None)
 
     def _is_supplied(self, parameter: Parameter) -> bool:
-        fetch = self._fetch
-        if parameter.location == "path":
-            return True
-        if fetch.auth.method != "none" and names_a_secret(parameter.name):
-            return True  # some documents list the credential as a parameter, wherever it may go
-        if fetch.auth.method == "api_key" and parameter.name.lower() == self._key_name:
+        # Some documents list the credential as a parameter, wherever it may go.
+        is_credential = self._fetch.auth.method != "none" and names_a_secret(parameter.name)
+        if is_credential or self._sent_at(parameter):
             return True
         if parameter.location == "header":
-            headers = (header.key.lower() for header in fetch.request.headers)
-            return parameter.name.lower() in (*IMPLIED_HEADERS, *headers)
+            return parameter.name.lower() in IMPLIED_HEADERS
         return any(parameter.takes(given.name) for given in self._given)
 
     def _wrong_value(self, given: _QueryName, texts: list[str]) -> Finding | None:

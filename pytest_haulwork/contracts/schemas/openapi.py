@@ -199,10 +199,7 @@ class OpenApi:
         return msgspec.json.format(jsontext.dumps(self.document), indent=1).decode() + "\n"
 
     def find(self, method: str, base: str, path: str) -> Operation | None:
-        """Return the operation that fits a request best, or None.
-
-        `base` is the path of the alias's URL, which may be a stand-in or a gateway's. `path` follows it.
-        """
+        """Return the operation that fits `path` best. `base` is the path of the alias's URL, perhaps a gateway's."""
         if method not in self._finders:
             operations = [operation for operation in self.operations if operation.method == method]
             self._finders[method] = PathFinder({operation: operation.spellings for operation in operations})
@@ -226,7 +223,6 @@ class OpenApi:
         return [known[name] for choice in choices for name in choice if name in known]
 
     def reply_headers(self, operation: Operation) -> list[str]:
-        """Return the names of the headers that the operation's successful reply has."""
         response, _ = self._references.dereference(operation.response(operation.success_status), operation.scope)
         return list(mapping_at(response, "headers"))
 

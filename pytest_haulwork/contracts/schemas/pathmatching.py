@@ -57,8 +57,9 @@ def _rank(templates: Segments, base: Segments, path: Segments) -> Rank | None:
     if not 0 <= shared <= len(base):
         return None
     wanted = (*base[len(base) - shared :], *path)
-    if not all(_fits(template, segment) for template, segment in zip(templates, wanted, strict=True)):
-        return None
+    for template, segment in zip(templates, wanted, strict=True):
+        if template != segment and not ("{" in template and _pattern(template).fullmatch(segment)):
+            return None
     swallowed = sum("{" in template for template in templates[:shared])
     confirmed = shared - swallowed
     return -confirmed, swallowed, *map(_vagueness, templates[shared:])
@@ -79,10 +80,6 @@ def _rank_with_slashes(templates: Segments, base: Segments, path: Segments) -> R
             if found is not None and fixed:  # without a fixed segment, every misspelt path would fit
                 ranks.append((-fixed, *found))
     return min(ranks, default=None)
-
-
-def _fits(template: str, segment: str) -> bool:
-    return template == segment or ("{" in template and _pattern(template).fullmatch(segment) is not None)
 
 
 @lru_cache(maxsize=1024)

@@ -62,7 +62,6 @@ class Contracts:
         self._apis: dict[str, OpenApi] = {}
 
     def response_schema(self, files: TaskFiles, fetch: RestApi) -> ReplySchema | None:
-        """Return the `response_schema` for a restapi action, or None."""
         schemas = files.tests.contract.response_schema
         schema = schemas.of_fetch(files.task.fetches.index(fetch)) if schemas else None
         if schema is None:
@@ -70,10 +69,10 @@ class Contracts:
         given = schema.value
         key = locate_beside(schema.where.file, given) if isinstance(given, str) else (schema.where, id(given))
         if key not in self._schemas:
-            self._schemas[key] = self.read_schema(given, schema.where)
+            self._schemas[key] = self._read_schema(given, schema.where)
         return self._schemas[key]
 
-    def read_schema(self, given: Any, where: Position) -> ReplySchema:
+    def _read_schema(self, given: Any, where: Position) -> ReplySchema:
         """Read a schema that is given inline, or as the name of its file."""
         location = where.file
         root = given

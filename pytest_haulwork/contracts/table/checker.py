@@ -11,8 +11,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.contracts.rows.cells import named_column, sample_lines, show_cell
-from pytest_haulwork.contracts.table.conditions import CONDITIONS, Condition, WrongColumnType
-from pytest_haulwork.contracts.table.counting import MemoryRowCounter, SqlRowCounter, count_orphans, target_columns
+from pytest_haulwork.contracts.table.conditions import (
+    CONDITIONS,
+    Condition,
+    MemoryRowCounter,
+    SqlRowCounter,
+    WrongColumnType,
+    count_orphans,
+    target_columns,
+)
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted, suggest
 from pytest_haulwork.core.masking import excerpt, hide_value
@@ -116,8 +123,7 @@ class ContractChecker(Struct, kw_only=True, dict=True):
 
     def check_rows(self, requirements: list[Requirement]) -> Iterator[Finding]:
         """Yield the requirements that the rows break. Those that `check_columns` reports are passed over."""
-        countable = [requirement for requirement in requirements if requirement.measure != "sql"]
-        if countable:
+        if countable := [requirement for requirement in requirements if requirement.measure != "sql"]:
             yield from self._check_counts(countable)
         for requirement in requirements:
             if requirement.measure == "sql":
