@@ -32,7 +32,6 @@ class Edits:
 
     @property
     def paths(self) -> list[Path]:
-        """The files that were written since the last `keep`."""
         return list(self._before)
 
     def write(self, path: Path, text: str) -> None:

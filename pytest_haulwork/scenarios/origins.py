@@ -74,7 +74,6 @@ class RowOrigins:
 
     @property
     def unfinished(self) -> list[TaskRows]:
-        """The runs that have failed or were skipped before their end."""
         return [run for run in self.runs if run.blocker]
 
     def of_task(self, task_id: str) -> Origin | None:

@@ -160,7 +160,6 @@ class ScenarioRun(OutcomePolicy, Observer):
         return self.session.plugins
 
     def observers(self) -> list[Observer]:
-        """Return the observers that this kind of scenario adds."""
         return []
 
     def begin(self, transport: Transport) -> None:
@@ -195,7 +194,6 @@ class ScenarioRun(OutcomePolicy, Observer):
         return read_expectation(context.task, recorded).sparse_columns(load)
 
     def unused_fakes(self) -> list[Finding]:
-        """Return a finding for each of the scenario's fakes that no request has used."""
         return []
 
     def expected_failures(self, action: Action) -> Callable[[Params, int], bool]:

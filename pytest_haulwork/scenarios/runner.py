@@ -136,7 +136,6 @@ def _run_plan(store: ScratchStore, scenario: Scenario, plan: Plan, step: Outcome
 
 
 def _require_given(scenario: Scenario, unfinished: list[TaskRows]) -> None:
-    """Raise if the scenario cannot run without the rows of one of these tasks."""
     for rows in unfinished:
         if rows.blocker and rows.blocker.needs_database:
             raise NoDatabase(rows.blocker.reason)

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from pytest_haulwork.database.warehouse.build import BuildResult
     from pytest_haulwork.database.warehouse.databases import Warehouse
     from pytest_haulwork.database.warehouse.layers import LayeredDatabase
-    from pytest_haulwork.database.warehouse.scratch import Changes, ScratchDatabase
+    from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
 
 _Result = TypeVar("_Result")
 
@@ -207,12 +207,6 @@ class Sandbox:
             return self._own
         return self.lease.database()
 
-    def start_layer(self, tables: Sequence[tuple[str, str]], *, has_plugin: bool) -> "Changes":
-        """Start a scenario's layer, and return what will note its changes."""
-        if self._own:
-            return self.scenario_database().push(tables, has_plugin=has_plugin)
-        return self.lease.start_layer(tables, has_plugin=has_plugin, is_given_rows=bool(self.origins.runs))
-
     def run_isolated(self, work: Callable[[], _Result]) -> _Result:
         """Do work that is safe to repeat, again if it has read another test's rows. It must close its runs."""
         return self.lease.run(work, is_repeatable=self.can_share_rows, start_over=self._start_over)
@@ -223,7 +217,6 @@ class Sandbox:
         self.origins = origins or self.origins
 
     def give_back(self) -> None:
-        """Give the shared database back, if it is borrowed."""
         self.lease.release()
 
     def fresh_copy(self) -> "Sandbox":

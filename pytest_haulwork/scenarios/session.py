@@ -121,6 +121,9 @@ class Session:
         result: _Result = self._results[key]
         return result
 
+    def has_done(self, key: Hashable) -> bool:
+        return key in self._results
+
     def forget(self, key: Hashable) -> None:
         """Have `once` do the work of this key again."""
         self._results.pop(key, None)
@@ -139,7 +142,6 @@ class Session:
 
     @cached_property
     def live_runs(self) -> "LiveRuns":
-        """What the live runs have left for the tasks that depend on them."""
         return LiveRuns(self)
 
     def feeds_others(self, files: TaskFiles) -> bool:

@@ -1,6 +1,7 @@
 """What a scenario's exports read: a scratch source database, or rows that the scenario lists."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +18,8 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
-from pytest_haulwork.scenarios.session import Session
 
 if TYPE_CHECKING:
-    from pytest_haulwork.database.sql.database import QueryResult
     from pytest_haulwork.database.warehouse.source import SourceDatabase
 
 
@@ -37,10 +36,29 @@ class ScenarioSource:
         """Whether the scenario has a source database or `source_rows`."""
         if self._scenario.kind not in ("written", "synthetic"):  # a live run must not send test rows to a real API
             return False
-        has_database = alias_of(self._files) in self._files.project.sources or bool(self.changes())
+        has_database = alias_of(self._files) in self._files.project.sources or bool(self._changes())
         return has_database or self._scenario.source_rows is not None
 
-    def changes(self) -> list[SqlFile]:
+    def read(self, export: Export, query: Script) -> ExportedRows:
+        """Return the rows that an export reads: the scenario's `source_rows`, or else the query's result."""
+        if written := written_rows(export, self._scenario):
+            return written
+        changes = self._changes()
+        if changes and self._sandbox.session.has_done(self._key(changes)):
+            result = self.committed().query([], query)  # so that dapu and we read the same generated values
+        else:
+            result = self._database([]).query(changes, query)
+        columns = [as_dapu_reads([row[index] for row in result.rows], oid) for index, oid in enumerate(result.types)]
+        where = query.position(query.statements[-1].offset)
+        return ExportedRows(columns, Path(query.file).name, where, result.names, result.types)
+
+    def committed(self) -> "SourceDatabase":
+        """Return a source in which the scenarios' files are committed, for another process. Raises SetupFault."""
+        database = self._database(self._changes())
+        database.bring_to([])  # a scenario's files may hold locks
+        return database
+
+    def _changes(self) -> list[SqlFile]:
         """Return the `source` files of the scenarios that have run on the same source, and then its own."""
         earlier = [rows.scenario for rows in self._sandbox.origins.runs if rows.scenario]
         by_key = {}
@@ -49,68 +67,31 @@ class ScenarioSource:
                 by_key[source.key] = source.scenario.source_files
         return [file for listed in by_key.values() for file in listed]
 
-    def read(self, export: Export, query: Script) -> ExportedRows:
-        """Return the rows that an export reads: the scenario's `source_rows`, or else the query's result."""
-        if written := written_rows(export, self._scenario):
-            return written
-        result = source_databases_of(self._sandbox.session).query(self._files, self.changes(), query)
-        columns = [as_dapu_reads([row[index] for row in result.rows], oid) for index, oid in enumerate(result.types)]
-        where = query.position(query.statements[-1].offset)
-        return ExportedRows(columns, Path(query.file).name, where, result.names, result.types)
+    def _key(self, changes: list[SqlFile]) -> tuple[object, ...]:
+        return "source", self._files.project, alias_of(self._files), *(file.path for file in changes)
 
-
-def source_databases_of(session: Session) -> "SourceDatabases":
-    return session.once("source databases", lambda: SourceDatabases(session))
-
-
-class SourceDatabases:
-    """A run's scratch source databases, one for each project and alias."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        # By the project, the alias and the scenarios' files that are committed in it.
-        self._built: dict[tuple[object, ...], SourceDatabase | Fault] = {}
-
-    def query(self, files: TaskFiles, changes: Sequence[SqlFile], query: Script) -> "QueryResult":
-        """Run a query after these files. Raises SetupFault for the source's files, and Fault for the query."""
-        if changes and _key_of(files, changes) in self._built:  # so that dapu and we read the same generated values
-            return self.committed(files, changes).query([], query)
-        return self._database(files, ()).query(changes, query)
-
-    def committed(self, files: TaskFiles, changes: Sequence[SqlFile] = ()) -> "SourceDatabase":
-        """Return a source in which `changes` are committed, for another process to read. Raises SetupFault."""
-        database = self._database(files, changes)
-        database.bring_to([])  # a scenario's files may hold locks
-        return database
-
-    def _database(self, files: TaskFiles, changes: Sequence[SqlFile]) -> "SourceDatabase":
-        from pytest_haulwork.database.warehouse.source import SourceDatabase
-
-        key = _key_of(files, changes)
-        built = self._built.get(key)
-        if built is None or not (isinstance(built, Fault) or built.is_open):
-            try:
-                warehouse = self._session.postgres.warehouse(files.project)
-                settings = {"TimeZone": warehouse.built.settings["TimeZone"], "DateStyle": "ISO, MDY"}
-                settings["statement_timeout"] = f"{self._session.options.sql_timeout}s"
-                listed = files.project.sources.get(alias_of(files), ())
-                built = SourceDatabase(warehouse.cluster, [*listed, *changes], settings)
-            except SetupFault as fault:
-                built = SetupFault.of(replace(finding, structural=True) for finding in fault.findings)
-            self._built[key] = built
+    def _database(self, changes: list[SqlFile]) -> "SourceDatabase":
+        """Return the source with these files committed. It is built once in a run, unless its connection is lost."""
+        built = self._sandbox.session.once(self._key(changes), partial(self._build, changes))
         if isinstance(built, Fault):
             raise built.with_traceback(None)
-        return built
+        if built.is_open:
+            return built
+        self._sandbox.session.forget(self._key(changes))
+        return self._database(changes)
 
-    def close(self) -> None:
-        while self._built:
-            _, built = self._built.popitem()
-            if not isinstance(built, Fault):
-                built.close()
+    def _build(self, changes: list[SqlFile]) -> "SourceDatabase | Fault":
+        from pytest_haulwork.database.warehouse.source import SourceDatabase
 
-
-def _key_of(files: TaskFiles, changes: Sequence[SqlFile]) -> tuple[object, ...]:
-    return files.project, alias_of(files), *(file.path for file in changes)
+        session = self._sandbox.session
+        listed = self._files.project.sources.get(alias_of(self._files), ())
+        try:
+            warehouse = session.postgres.warehouse(self._files.project)
+            settings = {"TimeZone": warehouse.built.settings["TimeZone"], "DateStyle": "ISO, MDY"}
+            settings["statement_timeout"] = f"{session.options.sql_timeout}s"
+            return SourceDatabase(warehouse.cluster, [*listed, *changes], settings)
+        except SetupFault as fault:
+            return SetupFault.of(replace(finding, structural=True) for finding in fault.findings)
 
 
 def alias_of(files: TaskFiles) -> str:

@@ -111,7 +111,11 @@ class ScratchStore:
         has_plugin = any(is_from_plugin(plugins.action(action.do)) for action in task.actions)
         parents = [self.files.project.files(task_id).task for task_id in self.files.project.depends(task.id)]
         tables = [(one.schema, one.table) for one in (task, *parents)]
-        self._changes = self.sandbox.start_layer(tables, has_plugin=has_plugin)
+        if self.sandbox.has_database:
+            self._changes = self.sandbox.scenario_database().push(tables, has_plugin=has_plugin)
+        else:
+            is_given_rows = bool(self.sandbox.origins.runs)
+            self._changes = self.sandbox.lease.start_layer(tables, has_plugin=has_plugin, is_given_rows=is_given_rows)
 
     def table(self) -> Table:
         if not self.in_postgres:
@@ -145,7 +149,6 @@ class ScratchStore:
             self._after_setup = database.execute("SELECT txid_current()").fetchall()[0][0]
 
     def open_database(self) -> "ScratchDatabase | None":
-        """Return the database if the scenario has begun to use it."""
         return self._layered().database if self.has_layer else None
 
     def has_rows(self, sql_name: str = "") -> bool:

@@ -30,7 +30,7 @@ from pytest_haulwork.scenarios.kinds.written import Written
 from pytest_haulwork.scenarios.origins import Blame, Origin, judge_fault
 from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
-from pytest_haulwork.scenarios.sources import ScenarioSource, alias_of, source_databases_of, written_rows
+from pytest_haulwork.scenarios.sources import ScenarioSource, alias_of, written_rows
 
 # Our run shows what the task should leave, and dapu's shows what it does. So no rule about dapu may stop ours.
 _ABOUT_DAPU = frozenset(code for code in LEVELS if code.startswith("dapu-"))
@@ -207,7 +207,7 @@ def supply_source(job: JobInputs, sandbox: Sandbox, files: TaskFiles, scenario: 
     readers = {"export", *files.project.agents.content}
     if readers.isdisjoint(action.do for action in files.task.actions):
         return
-    database = source_databases_of(sandbox.session).committed(files, source.changes())
+    database = source.committed()
     server = sandbox.database().connection.info
     job.sources[SOURCE] = profile_of(server.host, server.port, database.user, database.password, database.name)
     if alias_of(files) not in ("", "target"):

@@ -42,7 +42,6 @@ class RecordedEnvironment:
         self._follows_urls = follows_urls
         self.made_stand_ins = StandIns()  # shared with the replies, so that no other value gets a variable's stand-in
         self._task_text = _text_of([task.source, *(fetch.request.alias for fetch in task.fetches)])
-        self._constants = _text_of(list(constants))
         self.public: set[str] = set()  # the values that the task's files show anyway
         self.ordinary: set[str] = set()  # those that fill no credential
         self.stand_ins: dict[str, str] = {}  # by value
@@ -50,11 +49,9 @@ class RecordedEnvironment:
         for name, value in variables.values.items():
             is_masked = variables.is_masked(name)
             self.values[name] = self._value_to_record(name, value, variables.uses[name]) if is_masked else value
-
-    def is_replayed(self, secret: str) -> bool:
-        """Whether a replay sends the stand-in wherever the live run sent this secret."""
-        is_constant = fold_case(secret) in self._task_text or fold_case(secret) in self._constants
-        return secret in self.stand_ins and not is_constant
+        sent_unchanged = f"{self._task_text}\0{_text_of(list(constants))}"
+        # The secrets whose stand-in a replay sends wherever the live run has sent them.
+        self.replayed = {secret for secret in self.stand_ins if fold_case(secret) not in sent_unchanged}
 
     def _value_to_record(self, name: str, value: str, use: Use) -> str:
         secret = value.strip().rstrip("/") if use.is_url else value.strip()
@@ -173,7 +170,6 @@ class Scrubber:
             self.unlisted.add(name)
 
     def _changes(self, texts: Iterable[str], find: Finder) -> dict[str, str]:
-        """Return the scrubbed form of each text that has something to hide."""
         changes = {}
         for batch in batches(texts):
             joined = SEPARATOR.join(batch)
@@ -202,7 +198,7 @@ class Scrubber:
 
     def _find_replayed_variables(self, text: str) -> Iterator[Edit]:
         for (start, end), secret in self._secrets.find(text):
-            if self.environment.is_replayed(secret):
+            if secret in self.environment.replayed:
                 yield Edit(start, end, self.environment.stand_ins[secret])
 
 
