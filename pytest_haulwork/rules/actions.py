@@ -21,31 +21,24 @@ from pytest_haulwork.definitions.window import WINDOW_NAMES
 from pytest_haulwork.definitions.yamlfile import Map
 from pytest_haulwork.rules.codes import rule
 
-_UNUSED_KEYS = {"repeated": ("single_destination",), "single": ("repeat_index", "continue_on_error")}
-
 
 def check_fetch(files: TaskFiles, fetch: RestApi, knows_auth: Callable[[str], bool]) -> Iterator[Finding]:
     """Yield what is wrong with a restapi action or its alias, whatever the API replies."""
     for request in filter(None, (fetch.request, fetch.auth.login)):
-        yield from _check_alias(files, request)
-        yield from _check_body(request)
-        if request.error_path:
-            yield from _check_path(request.error_path.value, request.error_path.where)
+        yield from _check_request(files, request)
     yield from _check_auth(fetch, knows_auth)
     yield from _check_destination(fetch)
     yield from _check_templates(fetch)
-    yield from check_path_at(fetch.request.source, "records_path")
+    yield from _check_path_at(fetch.request.source, "records_path")
     if fetch.paging:
-        yield from _check_pagination(fetch.paging)
-        yield from _check_paging_in_body(fetch.paging, fetch.request)
+        yield from _check_pagination(fetch.paging, fetch.request)
     if fetch.document and not fetch.document.is_named:
         yield rule("missing-key", fetch.document.where, "`openapi` names no document", "add `file` or `url`")
     for key, _, where in literal_secrets(fetch):
         yield rule("literal-secret", where, f"`{key}` is a secret written in the file", "write it as %VARIABLE%")
 
 
-def check_path_at(source: Map, key: str) -> Iterator[Finding]:
-    """Yield `bad-jmespath` if the key holds an invalid path."""
+def _check_path_at(source: Map, key: str) -> Iterator[Finding]:
     if isinstance(source.get(key), str):
         yield from _check_path(source[key], source.at(key))
 
@@ -57,7 +50,7 @@ def _check_path(text: str, where: Position) -> Iterator[Finding]:
         yield rule("bad-jmespath", where, str(error), error.remedy)
 
 
-def _check_alias(files: TaskFiles, request: RequestSpec) -> Iterator[Finding]:
+def _check_request(files: TaskFiles, request: RequestSpec) -> Iterator[Finding]:
     route = files.route.content
     url = request.url.value
     aliases = [name for name, value in route.items() if isinstance(value, Map)]
@@ -72,13 +65,12 @@ def _check_alias(files: TaskFiles, request: RequestSpec) -> Iterator[Finding]:
     if re.match(r"https?://", request.path.value):
         message = "`path` is a whole URL, but it is joined to the alias's `url`"
         yield rule("bad-url", request.where, message, "keep only the part after the alias's `url`")
-
-
-def _check_body(request: RequestSpec) -> Iterator[Finding]:
     body = request.body.value
     if isinstance(body, dict | list) and "json" not in request.content_type and not _is_flat(body):
         remedy = "add the header `Content-Type: application/json`, or flatten the body"
         yield rule("nested-form", request.body.where, "a nested `body` cannot be sent as a form", remedy)
+    if request.error_path:
+        yield from _check_path(request.error_path.value, request.error_path.where)
 
 
 def _is_flat(body: object) -> bool:
@@ -101,7 +93,7 @@ def _check_auth(fetch: RestApi, knows_auth: Callable[[str], bool]) -> Iterator[F
         yield rule("unused-key", source.at(), message, "add `method`, such as `bearer` or `basic`")
     elif fetch.auth.method == "oauth2" and not ("client_secret" in source.lines or "refresh_token" in source.lines):
         yield rule("missing-key", source.at(), "`auth` lacks `client_secret`", "add it, or a `refresh_token`")
-    yield from check_path_at(source, "token_path")
+    yield from _check_path_at(source, "token_path")
 
 
 def _check_destination(fetch: RestApi) -> Iterator[Finding]:
@@ -112,10 +104,9 @@ def _check_destination(fetch: RestApi) -> Iterator[Finding]:
     if fetch.repeated and not source.get("repeat") and "repeat_sql" not in source.lines:
         yield rule("no-params", source.at("repeat"), "`repeat` is empty, so the action fails", "add `- params: {...}`")
     kind = "repeated" if fetch.repeated else "single"
-    for key in _UNUSED_KEYS[kind]:
-        if source.get(key):
-            message = f"`{key}` does nothing in a {kind} request"
-            yield rule("unused-key", source.at(key), message, "remove it")
+    unused = ("single_destination",) if fetch.repeated else ("repeat_index", "continue_on_error")
+    for key in filter(source.get, unused):
+        yield rule("unused-key", source.at(key), f"`{key}` does nothing in a {kind} request", "remove it")
 
 
 def _check_templates(fetch: RestApi) -> Iterator[Finding]:
@@ -133,29 +124,26 @@ def _check_templates(fetch: RestApi) -> Iterator[Finding]:
 
 
 def _report_missing_param(fetch: RestApi, name: str, used_at: Position, *, in_login: bool) -> Iterator[Finding]:
+    lacks = f"{{{{ {name} }}}} has no value"
     if in_login or not fetch.repeated:
-        way = "give it a value with `repeat` or `repeat_sql`"
+        remedy = "give it a value with `repeat` or `repeat_sql`"
         if in_login:
-            way = "a login cannot use the params of a repeat, so write the value out, or use a %VARIABLE%"
-        remedy = suggest(name, WINDOW_NAMES, way)
-        yield rule("missing-param", used_at, f"{{{{ {name} }}}} has no value", remedy)
+            remedy = "a login cannot use the params of a repeat, so write the value out, or use a %VARIABLE%"
+        yield rule("missing-param", used_at, lacks, suggest(name, WINDOW_NAMES, remedy))
         return
     givers = [(repeat.params, repeat.where, "these params lack") for repeat in fetch.repeats]
     if fetch.mapping:
         givers.append((fetch.mapping, fetch.source.child("repeat_sql").at("mapping"), "`mapping` lacks"))
     lacking = [(params, where, subject) for params, where, subject in givers if name not in params]
-    lacks = f"{{{{ {name} }}}} has no value"
-    if lacking and len(lacking) == len(givers):
-        params, where, subject = lacking[0]
-        message = f"{lacks}: {subject} `{name}` (see {where})"
-        yield rule("missing-param", used_at, message, suggest(name, params, f"add `{name}`"))
-        return
     for params, where, subject in lacking:
-        message = f"{lacks}: {subject} `{name}` (see {used_at})"
-        yield rule("missing-param", where, message, f"add `{name}` beside {', '.join(params)}")
+        message = f"{lacks}: {subject} `{name}`"
+        if len(lacking) == len(givers):  # so the template is more likely at fault
+            yield rule("missing-param", used_at, f"{message} (see {where})", suggest(name, params, f"add `{name}`"))
+            return
+        yield rule("missing-param", where, f"{message} (see {used_at})", f"add `{name}` beside {', '.join(params)}")
 
 
-def _check_pagination(paging: Pagination) -> Iterator[Finding]:
+def _check_pagination(paging: Pagination, request: RequestSpec) -> Iterator[Finding]:
     source = paging.source
     for mark in paging.paths:
         yield from _check_path(mark.name, mark.where)
@@ -172,20 +160,15 @@ def _check_pagination(paging: Pagination) -> Iterator[Finding]:
         if header_key in source:
             message = f"`{mark.key}` and `{header_key}` name two places for one value"
             yield rule("bad-pagination", source.at(header_key), message, "keep one of the two keys")
-
-
-def _check_paging_in_body(paging: Pagination, request: RequestSpec) -> Iterator[Finding]:
-    is_text = isinstance(request.body.value, str)
     has_fields = "json" in request.content_type or "form-urlencoded" in request.content_type
-    if paging.in_body and is_text and not has_fields:
+    if paging.in_body and isinstance(request.body.value, str) and not has_fields:
         message = "`in: body` needs a body of JSON or a form, and Content-Type says neither"
-        remedy = "add the header `Content-Type: application/json`"
-        yield rule("bad-pagination", paging.source.at("in"), message, remedy)
+        yield rule("bad-pagination", source.at("in"), message, "add the header `Content-Type: application/json`")
 
 
 def check_load(task: Task, load: JsonLoad) -> Iterator[Finding]:
     """Yield what is wrong with a json action, whatever its data."""
-    yield from check_path_at(load.source, "extract")
+    yield from _check_path_at(load.source, "extract")
     yield from _check_deleted(load)
     yield from _check_merging(load)
     yield from check_duplicates(load.columns)
@@ -195,11 +178,10 @@ def check_load(task: Task, load: JsonLoad) -> Iterator[Finding]:
         yield from _check_format(column)
         if column.origin == "const":
             continue
-        if bad_paths := list(check_path_at(column.source, "data")):
+        if bad_paths := list(_check_path_at(column.source, "data")):
             yield from bad_paths
         else:
-            yield from _check_source(load, column)
-            yield from _check_params(task, load, column)
+            yield from _check_source(task, load, column)
     for key in ("pkcols", "newest", "within"):
         for name, where in load.source.entries(key):
             if names and sql_name(name) not in names:
@@ -217,7 +199,7 @@ def check_duplicates(columns: Iterable[Column | WrittenName]) -> Iterator[Findin
 
 
 def _check_deleted(load: JsonLoad) -> Iterator[Finding]:
-    if bad_paths := list(check_path_at(load.source, "deleted")):
+    if bad_paths := list(_check_path_at(load.source, "deleted")):
         yield from bad_paths
     elif load.deleted:
         for name in sorted(set(json_path(load.deleted).compared_names) - {"null"}):  # which works, by luck
@@ -291,36 +273,25 @@ def _check_format(column: Column) -> Iterator[Finding]:
         yield rule("bad-type", where, f"`{written_as.text}` is not a usable `format`: {flaw}", remedy)
 
 
-def _check_source(load: JsonLoad, column: Column) -> Iterator[Finding]:
+def _check_source(task: Task, load: JsonLoad, column: Column) -> Iterator[Finding]:
     where = column.source.at("from")
+    subject = f"column `{column.name}`"
     if column.origin == "extract" and "extract" not in load.source.lines:
-        message = f"column `{column.name}` is `from: extract`, but the action has no `extract`"
+        message = f"{subject} is `from: extract`, but the action has no `extract`"
         yield rule("column-source", where, message, "add `extract`, or use `from: data`")
     takes_objects = column.type.kind.takes_any_text and not column.type.is_array
     if column.origin in ("data", "params") and "data" not in column.source.lines and not takes_objects:
-        message = (
-            f"column `{column.name}` has no `data`, so it gets a whole object, which is not a valid {column.type.name}"
-        )
+        message = f"{subject} has no `data`, so it gets a whole object, which is not a valid {column.type.name}"
         yield rule("column-source", column.where, message, f"add `data: {column.name}`, or the field's path")
-
-
-def _check_params(task: Task, load: JsonLoad, column: Column) -> Iterator[Finding]:
-    if column.origin != "params":
-        return
-    if not load.is_index:
-        where = column.source.at("from")
-        message = f"column `{column.name}` is `from: params`, but only an index holds params, and `origin` is not one"
+    if column.origin == "params" and not load.is_index:
+        message = f"{subject} is `from: params`, but only an index holds params, and `origin` is not one"
         yield rule("column-source", where, message, "load a repeat's index with `file_is_index: true`")
-        return
-    given: set[str] = set()
-    for fetch in task.fetches_for(load):
-        given.update(fetch.mapping)
-        for repeat in fetch.repeats:
-            given.update(repeat.params)
-    if not (column.path and given):
-        return
-    for read in json_path(column.path).reads:
-        name = str(read.steps[0]) if read.steps else None
-        if name and not read.optional and name not in given:
-            message = f"column `{column.name}` reads the param `{name}`, which no repeat gives"
-            yield rule("missing-param", column.source.at("data"), message, suggest(name, given))
+    elif column.origin == "params" and column.path:
+        given: set[str] = set()
+        for fetch in task.fetches_for(load):
+            given.update(fetch.mapping, *(repeat.params for repeat in fetch.repeats))
+        for read in json_path(column.path).reads:
+            name = str(read.steps[0]) if read.steps else None
+            if given and name and not read.optional and name not in given:
+                message = f"{subject} reads the param `{name}`, which no repeat gives"
+                yield rule("missing-param", column.source.at("data"), message, suggest(name, given))

@@ -44,7 +44,7 @@ def check_task(files: TaskFiles, plugin_supplies: Knows, knows_auth: Knows) -> I
             return
     for checked in files.checked:
         yield from map(with_level, checked.findings)
-    yield from check_surprises(files)
+    yield from _check_surprises(files)
     yield from check_layout(files)
     actions = [action for action in files.task.actions if not _has_own_keys(files, action, plugin_supplies)]
     for action in actions:
@@ -83,7 +83,7 @@ def _check_action(files: TaskFiles, action: Action, knows_auth: Knows) -> Iterat
         yield rule("unknown-action", action.where, f"unknown action `{action.do}`", remedy)
 
 
-def check_surprises(files: TaskFiles) -> Iterator[Finding]:
+def _check_surprises(files: TaskFiles) -> Iterator[Finding]:
     """Yield a finding for each changed value: an error if it is sent or stored, and otherwise a warning."""
     task = files.task
     surprises = [(surprise, _matters_in_task(task, surprise)) for surprise in files.definition.surprises]
@@ -129,7 +129,4 @@ def _matters_in_route(task: Task, surprise: Surprise) -> bool:
     """Return whether a changed value in route.yaml is sent by one of this task's requests."""
     logins = [fetch.auth.login for fetch in task.fetches if fetch.auth.login]
     aliases = {request.api for request in (*logins, *(fetch.request for fetch in task.fetches))}
-    match surprise.path:
-        case (alias, key, *_):
-            return alias in aliases and key in _SENT
-    return False
+    return len(surprise.path) > 1 and surprise.path[0] in aliases and surprise.path[1] in _SENT

@@ -38,21 +38,14 @@ def check_tests(files: TaskFiles) -> Iterator[Finding]:
     if tests.recording and tests.recording.get("format", 0) > RECORDING_FORMAT:
         message = f"the recording has format {tests.recording['format']}; this release reads up to {RECORDING_FORMAT}"
         yield rule("bad-scenario", tests.recording.at("format"), message, "upgrade pytest-haulwork")
-    yield from check_contract(files)
+    yield from _check_contract(files)
     if files.task.imports:
         yield from _check_source_database(files)
     for scenario in (*tests.offline, tests.live):
         yield from check_stage(files, scenario)
-        yield from _check_expect(files, scenario)
-        yield from _check_source(files, scenario)
+        yield from _check_expect_and_source(files, scenario)
         for fake, _ in scenario.source.entries("fakes"):
             yield from _check_fake(files, fake)
-
-
-def check_stage(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:
-    """Yield what is wrong with a scenario's `now`, `window`, `files` and `given`."""
-    yield from _check_window_and_files(scenario)
-    yield from _check_given(files, scenario)
 
 
 def check_recording_age(files: TaskFiles) -> Iterator[Finding]:
@@ -113,7 +106,8 @@ def _check_given(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:
         yield rule("bad-scenario", scenario.given[0].where, message, "remove one of them, or name another scenario")
 
 
-def _check_window_and_files(scenario: Scenario) -> Iterator[Finding]:
+def check_stage(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:
+    """Yield what is wrong with a scenario's `now`, `window`, `files` and `given`."""
     try:
         now = scenario.now
     except ValueError:
@@ -131,23 +125,20 @@ def _check_window_and_files(scenario: Scenario) -> Iterator[Finding]:
         if leaves_its_folder(placed.name.lstrip("/")):
             remedy = "name a file in the task's folder, or an absolute path for a `type: fs` file"
             yield rule("pointer-escapes", placed.where, f"`{placed.name}` leaves its folder", remedy)
+    yield from _check_given(files, scenario)
 
 
 def _alias_of(files: TaskFiles) -> str:
     return str(files.route.content.get("alias") or "")
 
 
-def _check_expect(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:
+def _check_expect_and_source(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:
     expected = scenario.expected
-    if isinstance(expected.rows, Path):
-        yield from _check_rows_file(expected.rows, expected.source.at("rows"))
+    yield from _check_rows_file(expected.rows, expected.source.at("rows"))
     count = len(files.task.actions)
     if files.definition.whole and expected.error and expected.error.action > count:
         message = f"action {expected.error.action} is expected to fail, but the task has {counted(count, 'action')}"
         yield rule("bad-scenario", expected.error.source.at("action"), message, "count the actions from 1")
-
-
-def _check_source(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:
     keys = [key for key in ("source", "source_rows") if key in scenario.source]
     if keys and files.definition.whole and not any(isinstance(action, Export) for action in files.task.actions):
         message = f"`{keys[0]}` feeds an export, and the task has none"
@@ -157,14 +148,14 @@ def _check_source(files: TaskFiles, scenario: Scenario) -> Iterator[Finding]:
         yield rule("bad-scenario", scenario.source.at("source"), message, "keep one of the two")
     for file in scenario.source_files:
         yield from check_exists(file.path, file.named_at)
-    if isinstance(scenario.source_rows, Path):
-        yield from _check_rows_file(scenario.source_rows, scenario.source.at("source_rows"))
+    yield from _check_rows_file(scenario.source_rows, scenario.source.at("source_rows"))
 
 
-def _check_rows_file(path: Path, where: Position) -> Iterator[Finding]:
-    yield from check_exists(path, where)
-    if path.suffix.lower() not in (".json", ".yaml", ".yml", ".csv"):
-        yield rule("bad-scenario", where, f"rows cannot be read from {path.name}", "use .json, .yaml or .csv")
+def _check_rows_file(rows: object, where: Position) -> Iterator[Finding]:
+    if isinstance(rows, Path):
+        yield from check_exists(rows, where)
+        if rows.suffix.lower() not in (".json", ".yaml", ".yml", ".csv"):
+            yield rule("bad-scenario", where, f"rows cannot be read from {rows.name}", "use .json, .yaml or .csv")
 
 
 def _check_fake(files: TaskFiles, fake: Map) -> Iterator[Finding]:
@@ -179,13 +170,13 @@ def _check_fake(files: TaskFiles, fake: Map) -> Iterator[Finding]:
             yield from check_exists(files.task.folder / reply["file"], reply.at("file"))
 
 
-def check_contract(files: TaskFiles) -> Iterator[Finding]:
+def _check_contract(files: TaskFiles) -> Iterator[Finding]:
     """Yield what is wrong with the contract itself, whatever the rows are."""
     contract = files.tests.contract
     if files.definition.whole:
-        yield from _check_optional(contract, files.task)
-        yield from _check_response_schemas(contract, files.task)
-    yield from _check_row_limits(contract)
+        yield from _check_against_actions(contract, files.task)
+    if contract.min_rows and contract.max_rows and contract.min_rows.rows > contract.max_rows.rows:
+        yield rule("bad-scenario", contract.max_rows.where, "`max_rows` is below `min_rows`", "correct one of them")
     if contract.fresh:
         yield from _check_interval(contract.fresh)
     if contract.odcs:
@@ -227,32 +218,19 @@ def _check_columns_exist(files: TaskFiles, names: tuple[str, ...], where: Positi
             yield rule("bad-scenario", where, f"{task.id} has no column `{name}`", suggest(name, columns))
 
 
-def _check_optional(contract: Contract, task: Task) -> Iterator[Finding]:
+def _check_against_actions(contract: Contract, task: Task) -> Iterator[Finding]:
     loaded = [column.name for load in task.loads for column in load.columns]
     for column in contract.optional:
         if column.name not in loaded:
             message = f"`optional` names `{column.text}`, which is not in `cols`"
             yield rule("bad-scenario", column.where, message, suggest(column.text, loaded))
-
-
-def _check_response_schemas(contract: Contract, task: Task) -> Iterator[Finding]:
     given = contract.response_schema
-    if given is None:
-        return
     needed = len(task.fetches)
-    if not needed or (given.is_list and len(given.schemas) != needed):
-        message = (
-            f"`response_schema` gives {counted(len(given.schemas), 'schema')} for {counted(needed, 'restapi action')}"
-        )
+    if given and (not needed or (given.is_list and len(given.schemas) != needed)):
+        schemas = counted(len(given.schemas), "schema")
+        message = f"`response_schema` gives {schemas} for {counted(needed, 'restapi action')}"
         remedy = "list one schema for each restapi action; write null for an action that needs none"
         yield rule("bad-scenario", given.where, message, remedy)
-
-
-def _check_row_limits(contract: Contract) -> Iterator[Finding]:
-    least = contract.min_rows
-    most = contract.max_rows
-    if least and most and least.rows > most.rows:
-        yield rule("bad-scenario", most.where, "`max_rows` is below `min_rows`", "correct one of them")
 
 
 def _check_interval(fresh: Freshness) -> Iterator[Finding]:

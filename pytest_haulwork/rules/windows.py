@@ -19,6 +19,7 @@ from pytest_haulwork.rules.codes import rule
 _MIDNIGHT = datetime(2026, 1, 15, tzinfo=UTC)  # between two nights, far from a month's end and a change of clocks
 _SECOND = timedelta(seconds=1)
 _LOWER_BOUNDS = {"since", "from", "after", "start", "gt", "gte", "starttime", "startdate", "fromdate", "datefrom"}
+_WORD = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])"  # in a name such as `updatedSince` or `created[gte]`
 _LENGTHS = {"days", "hours", "duration"}  # such a param is an end too
 # A name, the filters that move it, and those that only write it.
 _PLAIN_USE = r"""(?x)\{\{-?\s*\(?\s*
@@ -65,19 +66,14 @@ def _check_key(task: Task, *, is_used: bool) -> Iterator[Finding]:
 def _check_open_end(fetch: RestApi) -> Iterator[Finding]:
     """Check that an appended request does not read on to the present."""
     uses = list(time_uses(fetch))
-    if not uses or has_both_ends(fetch) or not all(_words_of(use.label) & _LOWER_BOUNDS for use in uses):
-        return
     params = fetch.request.params.value
-    if isinstance(params, dict) and any(name.lower() in _LENGTHS for name in params):
+    has_length = isinstance(params, dict) and any(name.lower() in _LENGTHS for name in params)
+    if not uses or has_length or has_both_ends(fetch):
         return
-    message = f"`{uses[0].label}` has no end, so the API reads on to the present, and `append` stores records twice"
-    remedy = "send the window's end too, as {{ end_date }} or {{ end_timestamp }}, or merge by `pkcols`"
-    yield rule("bad-window", uses[0].where, message, remedy)
-
-
-def _words_of(name: str) -> set[str]:
-    """Return the words of a name such as `updatedSince` or `created[gte]`, in lower case."""
-    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+    if all(_LOWER_BOUNDS & {word.lower() for word in re.findall(_WORD, use.label)} for use in uses):
+        message = f"`{uses[0].label}` has no end, so the API reads on to the present, and `append` stores records twice"
+        remedy = "send the window's end too, as {{ end_date }} or {{ end_timestamp }}, or merge by `pkcols`"
+        yield rule("bad-window", uses[0].where, message, remedy)
 
 
 def _check_shifts(fetch: RestApi, *, is_appended: bool) -> Iterator[Finding]:

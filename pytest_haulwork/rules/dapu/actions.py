@@ -3,17 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted, suggest
-from pytest_haulwork.definitions.actions import COLUMN_LISTS, Action, Excel, Export, History, Import, Shadow
+from pytest_haulwork.definitions.actions import Action, Excel, Export, History, Import, Shadow
 from pytest_haulwork.definitions.analysis.exportquery import WATERMARK, ExportQuery, Order
 from pytest_haulwork.definitions.schemacheck.validation import check_action
-from pytest_haulwork.definitions.sqlnames import WrittenName
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.yamlfile import Map
 from pytest_haulwork.rules.actions import check_duplicates
 from pytest_haulwork.rules.codes import rule, with_level
 from pytest_haulwork.rules.dapu.names import check_column_name
 
-_MAY_NOT_BE_EMPTY = {"json": ("pkcols",), "export": ("pkcols",), "runsql": COLUMN_LISTS, "history": COLUMN_LISTS}
 _ONE_FILE = {"shadow": "input", "export": "file"}
 _TRANSFORMS = ("to_date", "to_hash")
 _NEVER_READ_IN_A_COLUMN = {
@@ -42,18 +40,14 @@ def check_keys(action: Action) -> Iterator[Finding]:
             yield rule("unused-key", where, f"only the first file of `{key}` is read, not {name}", "name one file")
     if isinstance(action, History):
         yield from _check_history(action)
-    elif isinstance(action, Shadow):
-        yield from _check_shadow(action)
+    elif isinstance(action, Shadow) and not action.keys:
+        for step in filter(action.steps.get, ("hash_before", "hash_after", "afterold")):
+            message = f"`{step}` never runs without `pkcol`"
+            yield rule("unused-key", action.source.at(step), message, "add `pkcol`, or remove the key")
     elif isinstance(action, Export):
         yield from _check_export(action)
     elif isinstance(action, Excel):
         yield from _check_excel(action)
-
-
-def check_empty_keys(action: Action) -> Iterator[Finding]:
-    """Yield a finding for each of an action's keys that dapu cannot take empty."""
-    for key in _MAY_NOT_BE_EMPTY.get(action.do, ()):
-        yield from check_not_empty(action.source, key)
 
 
 def check_not_empty(holder: Map, key: str, effect: str = "fail") -> Iterator[Finding]:
@@ -77,8 +71,13 @@ def _check_deleted_period(task: Task, excel: Excel) -> Iterator[Finding]:
     source = excel.source
     if source.get("delete", "month") not in ("day", "month", "year"):
         return
-    if excel.date_column:
-        yield from _check_date_column(excel, excel.date_column)
+    if date := excel.date_column:
+        for column, _ in source.entries("cols"):
+            letter = str(column.get("from", "a")).upper()
+            if column.get("name") == date.text and letter != "A":
+                misreading = f"dapu would read the period of `delete_date_column` from the column left of {letter}"
+                message = f"{misreading}, and so delete other rows or none"
+                yield rule("dapu-excel", date.where, message, "move the date to column A, or write `delete: all`")
         return
     message = "without `delete_date_column` dapu deletes nothing, so each edit of the workbook would add its rows again"
     remedy = "add that key, or write `delete: all`; if the rows should be added again, write `delete: none`"
@@ -87,24 +86,6 @@ def _check_deleted_period(task: Task, excel: Excel) -> Iterator[Finding]:
         yield rule("dapu-excel", source.at("delete"), message, remedy)
     elif source.get("management", "hash") == "hash" and not is_cleared_by_sql:
         yield rule("dapu-may-differ", excel.where, message, remedy)
-
-
-def _check_date_column(excel: Excel, date: WrittenName) -> Iterator[Finding]:
-    for column, _ in excel.source.entries("cols"):
-        letter = str(column.get("from", "a")).upper()
-        if column.get("name") == date.text and letter != "A":
-            message = (
-                f"dapu would read the period of `delete_date_column` from the column left of {letter}, "
-                "and so delete other rows or none"
-            )
-            yield rule("dapu-excel", date.where, message, "move the date to column A, or write `delete: all`")
-
-
-def _check_shadow(shadow: Shadow) -> Iterator[Finding]:
-    for step in ("hash_before", "hash_after", "afterold"):
-        if shadow.steps[step] and not shadow.keys:
-            message = f"`{step}` never runs without `pkcol`"
-            yield rule("unused-key", shadow.source.at(step), message, "add `pkcol`, or remove the key")
 
 
 def _check_history(history: History) -> Iterator[Finding]:
@@ -123,7 +104,7 @@ def _check_history(history: History) -> Iterator[Finding]:
 def _check_export(export: Export) -> Iterator[Finding]:
     source = export.source
     yield from check_duplicates(export.columns)
-    yield from check_query(export)
+    yield from _check_query(export)
     names = [column.name for column in export.columns]
     for key in export.keys:
         if key.name not in names:
@@ -139,7 +120,16 @@ def _check_export(export: Export) -> Iterator[Finding]:
 def _check_excel(excel: Excel) -> Iterator[Finding]:
     yield from check_duplicates(excel.columns)
     for column, _ in excel.source.entries("cols"):
-        yield from _check_excel_column(column)
+        unread = [key for key in _NEVER_READ_IN_A_COLUMN if key in column]
+        for key in unread:
+            yield rule("unused-key", column.at(key), f"`{key}` does nothing in a column", _NEVER_READ_IN_A_COLUMN[key])
+        if "from" not in column and not unread:
+            message = f"column `{column['name']}` has no `from`, so it is not filled"
+            yield rule("unused-key", column.at("name"), message, "add `from` with the letter of the sheet's column")
+        transform = column.get("transform")
+        if transform and transform.strip() not in _TRANSFORMS:
+            message = f"`transform: {transform}` does nothing, so the cell is stored as it is"
+            yield rule("unused-key", column.at("transform"), message, suggest(transform, _TRANSFORMS))
     names = [column.text for column in excel.columns]
     date_column = excel.date_column
     if date_column and date_column.text not in names:
@@ -147,21 +137,11 @@ def _check_excel(excel: Excel) -> Iterator[Finding]:
         yield rule("wrong-value", date_column.where, message, suggest(date_column.text, names))
 
 
-def _check_excel_column(column: Map) -> Iterator[Finding]:
-    unread = [key for key in _NEVER_READ_IN_A_COLUMN if key in column]
-    for key in unread:
-        yield rule("unused-key", column.at(key), f"`{key}` does nothing in a column", _NEVER_READ_IN_A_COLUMN[key])
-    if "from" not in column and not unread:
-        message = f"column `{column['name']}` has no `from`, so it is not filled"
-        yield rule("unused-key", column.at("name"), message, "add `from` with the letter of the sheet's column")
-    transform = column.get("transform")
-    if transform and transform.strip() not in _TRANSFORMS:
-        message = f"`transform: {transform}` does nothing, so the cell is stored as it is"
-        yield rule("unused-key", column.at("transform"), message, suggest(transform, _TRANSFORMS))
+def _check_query(export: Export) -> Iterator[Finding]:
+    """Yield the faults that the text of an export's query shows, without its source database.
 
-
-def check_query(export: Export) -> Iterator[Finding]:
-    """Yield the faults that the text of an export's query shows, without its source database."""
+    dapu stores its columns by position, and takes the last row's time as its watermark.
+    """
     if export.query is None or not export.columns:
         return
     try:

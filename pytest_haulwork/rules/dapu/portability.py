@@ -8,7 +8,7 @@ import yaml
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, listing
-from pytest_haulwork.definitions.actions import Action, Import, JsonLoad
+from pytest_haulwork.definitions.actions import COLUMN_LISTS, Action, Import, JsonLoad
 from pytest_haulwork.definitions.expressions.intervals import Reading, read_interval
 from pytest_haulwork.definitions.keys.task import ACTIONS
 from pytest_haulwork.definitions.project import Project, TaskFiles
@@ -16,7 +16,7 @@ from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import USUAL_PAUSE, Schedule, Task
 from pytest_haulwork.definitions.yamlfile import Surprise
 from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.dapu.actions import check_empty_keys, check_import, check_not_empty
+from pytest_haulwork.rules.dapu.actions import check_import, check_not_empty
 from pytest_haulwork.rules.dapu.jsonload import check_load
 from pytest_haulwork.rules.dapu.meta import SMALLINTS
 from pytest_haulwork.rules.dapu.project import (
@@ -30,7 +30,7 @@ from pytest_haulwork.rules.dapu.restapi import check_auth, check_request
 from pytest_haulwork.rules.dapu.session import Query
 from pytest_haulwork.rules.dapu.wording import OR_SWITCH, STOPS_WORKER, unsupported
 
-_WITH_UNITS = "write numbers with their units, such as `15 minutes` or `1 day 6 hours`"
+_MAY_NOT_BE_EMPTY = {"json": ("pkcols",), "export": ("pkcols",), "runsql": COLUMN_LISTS, "history": COLUMN_LISTS}
 _KINDS = """SELECT (SELECT relkind FROM pg_catalog.pg_class JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
         WHERE nspname = wanted.schema AND relname = wanted.name)
     FROM ROWS FROM (pg_catalog.unnest(%s::name[]), pg_catalog.unnest(%s::name[])) WITH ORDINALITY
@@ -48,13 +48,14 @@ def check_portability(
     yield from check_project(files.project)
     yield from check_route(files)
     yield from check_deletions(files)
-    yield from check_schedule(files)
+    yield from _check_schedule(files)
     yield from _check_dates(files)
     yield from check_versions(files)
     if "window" in files.task.source:
         yield unsupported(files.task.source.at("window"), "`window`", "keep no record of the days that it has missed")
     for action in actions:
-        yield from check_empty_keys(action)
+        for key in _MAY_NOT_BE_EMPTY.get(action.do, ()):
+            yield from check_not_empty(action.source, key)
         yield from check_action_files(action)
         if isinstance(action, RestApi):
             yield from check_request(files, action)
@@ -72,32 +73,21 @@ def check_portability(
 
 def _check_dates(files: TaskFiles) -> Iterator[Finding]:
     """Yield a finding for each unquoted date that dapu would fail on or change. It reads one as a Python object."""
-    for date in filter(_is_date, files.definition.surprises):
-        if _as_python_spells_it(date) is None:
-            yield _date_finding(date, "fail to read the file")
-        elif date.path[0] == "actions":
-            yield _date_finding(date, STOPS_WORKER)
-    for date in filter(_is_date, files.route.surprises):
-        if effect := _effect_in_route(files.task, date):
-            yield _date_finding(date, effect)
+    for file in (files.definition, files.route):
+        for date in (surprise for surprise in file.surprises if surprise.is_date and surprise.path):
+            if effect := _effect_of_date(files.task, date, is_in_route=file is files.route):
+                subject = "this unquoted value" if "auth" in date.path else date.written
+                message = f"{subject} is a date to YAML, and dapu would {effect}"
+                yield rule("dapu-date", date.where, message, "put quotes around it")
 
 
-def _is_date(surprise: Surprise) -> bool:
-    return surprise.is_date and bool(surprise.path)
-
-
-def _as_python_spells_it(date: Surprise) -> str | None:
-    """Return a date as Python prints it, or None for what only looks like one, such as 2026-02-30."""
+def _effect_of_date(task: Task, date: Surprise, *, is_in_route: bool) -> str | None:
     try:
-        return str(yaml.safe_load(date.written))
-    except ValueError:
-        return None
-
-
-def _effect_in_route(task: Task, date: Surprise) -> str | None:
-    spelled = _as_python_spells_it(date)
-    if spelled is None:
+        spelled = str(yaml.safe_load(date.written))
+    except ValueError:  # it only looks like a date, as 2026-02-30 does
         return "fail to read the file"
+    if not is_in_route:
+        return STOPS_WORKER if date.path[0] == "actions" else None
     requests = [fetch.request for fetch in task.fetches if fetch.request.api == date.path[0]]
     match date.path:
         case ("name" | "type" | "alias",):
@@ -110,39 +100,28 @@ def _effect_in_route(task: Task, date: Surprise) -> str | None:
     return None
 
 
-def _date_finding(date: Surprise, effect: str) -> Finding:
-    subject = "this unquoted value" if "auth" in date.path else date.written
-    message = f"{subject} is a date to YAML, and dapu would {effect}"
-    return rule("dapu-date", date.where, message, "put quotes around it")
-
-
-def check_schedule(files: TaskFiles) -> Iterator[Finding]:
+def _check_schedule(files: TaskFiles) -> Iterator[Finding]:
     """Yield what is wrong with a task's `run` and `depends`, as dapu reads them."""
     schedule = files.task.schedule
     yield from check_not_empty(files.task.source, "run", STOPS_WORKER)
-    yield from _check_pause(schedule)
+    if schedule.keep_pause != USUAL_PAUSE and (message := _pause_problem(schedule.keep_pause)):
+        remedy = "write numbers with their units, such as `15 minutes` or `1 day 6 hours`"
+        yield rule("dapu-interval", schedule.source.at("keep_pause"), message, remedy)
     yield from _check_ever_starts(files, schedule)
     if schedule.priority not in SMALLINTS:
         message = f"`priority` does not fit dapu's table, so it would {STOPS_WORKER}"
         yield rule("dapu-too-large", schedule.source.at("priority"), message, "use a small number; the default is 3")
 
 
-def _check_pause(schedule: Schedule) -> Iterator[Finding]:
-    pause = schedule.keep_pause
-    if pause == USUAL_PAUSE:
-        return
-    where = schedule.source.at("keep_pause")
+def _pause_problem(pause: object) -> str | None:
     if not isinstance(pause, str):
-        problem = "is empty" if pause is None else "has no unit"
-        yield rule("dapu-interval", where, f"`keep_pause` {problem}, so dapu would {STOPS_WORKER}", _WITH_UNITS)
-        return
+        return f"`keep_pause` {'is empty' if pause is None else 'has no unit'}, so dapu would {STOPS_WORKER}"
     reading = read_interval(pause)
     if reading is Reading.NO_INTERVAL:
-        message = f"`keep_pause: {pause}` is not an interval, so dapu would wait {USUAL_PAUSE} instead"
-        yield rule("dapu-interval", where, message, _WITH_UNITS)
-    elif reading is Reading.BARE_SECONDS:
-        message = f"`keep_pause: {pause}` has a number with no unit, which dapu would take for seconds"
-        yield rule("dapu-interval", where, message, _WITH_UNITS)
+        return f"`keep_pause: {pause}` is not an interval, so dapu would wait {USUAL_PAUSE} instead"
+    if reading is Reading.BARE_SECONDS:
+        return f"`keep_pause: {pause}` has a number with no unit, which dapu would take for seconds"
+    return None
 
 
 def _check_ever_starts(files: TaskFiles, schedule: Schedule) -> Iterator[Finding]:
@@ -176,7 +155,8 @@ def check_dependency_tables(files: TaskFiles, query: Query) -> Iterator[Finding]
     reasons = []
     for master, (kind,) in zip(masters, kinds, strict=True):
         problem = _UNSEEN_KINDS.get(kind)
-        if kind is None and project.sql_files and _only_moves_files(master):
+        only_moves_files = all(action.do in ("restapi", "filecopy") for action in master.actions)
+        if kind is None and project.sql_files and master.is_active and only_moves_files:
             problem = "does not exist"
         if problem is None or _numbers_of_dependents(project)[master.id] == 1:
             return
@@ -193,10 +173,6 @@ def may_run_twice(files: TaskFiles) -> bool:
     masters = project.depends(files.task.id)
     above = [other for master in masters for other in project.depends(master)]
     return len(masters) > 1 and not set(masters).isdisjoint(project.with_dependencies(above))
-
-
-def _only_moves_files(task: Task) -> bool:
-    return task.is_active and all(action.do in ("restapi", "filecopy") for action in task.actions)
 
 
 @lru_cache(maxsize=2)

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,7 +15,7 @@ from pytest_haulwork.definitions.project import Project, TaskFiles, Version
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.schemacheck.validation import CheckedFile
 from pytest_haulwork.definitions.window import WINDOW_NAMES
-from pytest_haulwork.definitions.yamlfile import Map, YamlPath
+from pytest_haulwork.definitions.yamlfile import Map
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.actions import check_not_empty
 from pytest_haulwork.rules.dapu.meta import SMALLINTS
@@ -25,10 +24,7 @@ from pytest_haulwork.rules.sqlfiles import files_of, placeholders_in, version_fi
 
 _STOPS = "dapu would stop before any task"
 _UNREGISTERED = "dapu would register none of the route's tasks"
-# The sizes of the columns that dapu keeps them in.
-_MOST_CHARACTERS = {"alias": 100, "file": 200}
 _MOST_IN_ROUTE = {"name": 200, "type": 50, "alias": 50}
-_MOST_IN_ROUTE_FOLDER = 50
 
 # An empty file ends such a step, but not the action.
 _LENIENT_SHADOW_STEPS = ("before", "update", "hash_before", "hash_after")
@@ -39,7 +35,7 @@ _MAKES_A_SCHEMA = re.compile(r"(create|alter)\s+schema", re.IGNORECASE)
 @lru_cache(maxsize=2)
 def check_project(project: Project) -> list[Finding]:
     """Return what would stop dapu in the project's own ver/ folder. It is worked out once for all tasks."""
-    return [*_check_changes(project.changes), *_check_unlisted_files(project), *_check_sql_files(project)]
+    return [*_check_changes(project.changes), *_check_sql_files(project)]
 
 
 def check_route(files: TaskFiles) -> Iterator[Finding]:
@@ -49,7 +45,7 @@ def check_route(files: TaskFiles) -> Iterator[Finding]:
     if not task.fetches and files.route.whole and not route:  # with a fetch, unknown-alias says more
         message = "the route has no route.yaml with any content, without which dapu registers none of its tasks"
         yield rule("no-route", task.source.at(), message, f"create {short_path(route.file)} with a `name`")
-    yield from _check_length("the route's folder name", task.route, _MOST_IN_ROUTE_FOLDER, route.at(), _UNREGISTERED)
+    yield from _check_length("the route's folder name", task.route, 50, route.at(), _UNREGISTERED)
     for key, most in _MOST_IN_ROUTE.items():
         if isinstance(route.get(key), Map):
             message = f"`{key}` describes the route to dapu; with an API of that name, {_UNREGISTERED}"
@@ -99,39 +95,32 @@ def _check_profile(files: TaskFiles) -> Iterator[Finding]:
         yield replace(finding, structural=True)
 
 
-def _check_unlisted_files(project: Project) -> Iterator[Finding]:
-    folder = project.root / "ver"
-    if not os.path.lexists(folder / "changes.yaml") and (first := min(folder.glob("*.sql"), default=None)):
-        message = f"there is no ver/changes.yaml to list this file, so {_STOPS}"
-        remedy = f"create it, with `alias: NAME` and `files: [{{file: {first.name}}}]`"
-        yield rule("dapu-changes", Position(str(first)), message, remedy)
-
-
 def _check_changes(changes: CheckedFile) -> Iterator[Finding]:
     content = changes.content
     if not (content and changes.whole):  # absent, or reported already
         return
     dates = {surprise.path for surprise in changes.surprises if surprise.is_date}
-    if not _is_text(content.get("alias"), ("alias",), dates) or not content["alias"].strip("' "):
+    if not isinstance(content.get("alias"), str) or ("alias",) in dates or not content["alias"].strip("' "):
         remedy = "add `alias: NAME` as text, and keep it: dapu remembers the applied files under it"
         yield rule("dapu-changes", content.at("alias"), f"without an `alias`, {_STOPS}", remedy)
     else:
-        yield from _check_length("`alias`", content["alias"], _MOST_CHARACTERS["alias"], content.at("alias"), _STOPS)
+        yield from _check_length("`alias`", content["alias"], 100, content.at("alias"), _STOPS)
     if not content["files"]:
         remedy = "list a file, if only one that holds `SELECT 1`"
         yield rule("dapu-changes", content.at("files"), f"with no `files`, {_STOPS}", remedy)
     for index, (step, _) in enumerate(content.entries("files")):
-        yield from _check_length("the file's name", step["file"], _MOST_CHARACTERS["file"], step.at("file"), _STOPS)
-        if not _is_text(step.get("remarks", ""), ("files", index, "remarks"), dates):
+        yield from _check_length("the file's name", step["file"], 200, step.at("file"), _STOPS)
+        if not isinstance(step.get("remarks", ""), str) or ("files", index, "remarks") in dates:
             message = f"`remarks` is empty or not text, so {_STOPS}"
             yield rule("dapu-changes", step.at("remarks"), message, "write a remark in quotes, or remove the key")
 
 
-def _is_text(value: Any, path: YamlPath, dates: set[YamlPath]) -> bool:
-    return isinstance(value, str) and path not in dates
-
-
 def _check_sql_files(project: Project) -> Iterator[Finding]:
+    folder = project.root / "ver"
+    if not os.path.lexists(folder / "changes.yaml") and (first := min(folder.glob("*.sql"), default=None)):
+        message = f"there is no ver/changes.yaml to list this file, so {_STOPS}"
+        remedy = f"create it, with `alias: NAME` and `files: [{{file: {first.name}}}]`"
+        yield rule("dapu-changes", Position(str(first)), message, remedy)
     seen = set()
     for file in project.sql_files:
         name = os.path.basename(file.path)
@@ -139,22 +128,23 @@ def _check_sql_files(project: Project) -> Iterator[Finding]:
             message = f"{name} is listed twice: it would be applied twice, and then {_STOPS}"
             yield rule("dapu-changes", file.named_at, message, "list it once")
         seen.add(file.path)
-        text = text_of(file)
+        text = _text_of(file)
         if text is None:
             continue
-        yield from check_bom(file, text)
+        yield from _check_bom(file, text)
         if not any(sqltext.statements(text)):
             message = f"{name} holds no statement, so {_STOPS}"
             yield rule("dapu-changes", file.named_at, message, "put `SELECT 1` in it, or take it off the list")
 
 
 def _check_length(subject: str, text: str, most: int, where: Position, effect: str) -> Iterator[Finding]:
+    """Check that a text fits the column of `most` characters in which dapu keeps it."""
     if len(text) > most:
         message = f"{subject} has {len(text)} characters, too many for dapu's table, so {effect}"
         yield rule("dapu-too-large", where, message, f"shorten it to {most}")
 
 
-def text_of(file: SqlFile) -> str | None:
+def _text_of(file: SqlFile) -> str | None:
     """Return a file's text with any BOM, or None if it cannot be read, which another rule reports."""
     try:
         return read_bytes(file.path).decode()
@@ -162,8 +152,7 @@ def text_of(file: SqlFile) -> str | None:
         return None
 
 
-def check_bom(file: SqlFile, text: str) -> Iterator[Finding]:
-    """Yield `dapu-bom` if an SQL file starts with a BOM."""
+def _check_bom(file: SqlFile, text: str) -> Iterator[Finding]:
     if text.startswith("\ufeff"):
         message = f"{file.path.name} starts with a BOM, which dapu would send to PostgreSQL as SQL"
         yield rule("dapu-bom", Position(str(file.path)), message, "save it as UTF-8 without a BOM")
@@ -179,41 +168,32 @@ def check_versions(files: TaskFiles) -> Iterator[Finding]:
     if not versions:
         return
     yield from _check_numbers(versions)
-    yield from _check_order(versions)
     yield from check_not_empty(task.source, "upgrade_nondata", "never start the task after it applies a ver/ file")
     last = versions[-1]
     if task.last_version and task.last_version < last.number:
         message = f"dapu would not stop at {task.last_version}: it applies every file, up to {last.path.name}"
         yield rule("dapu-upgrade", task.source.at("upgrade"), message, "move the later files out of ver/")
     for file in version_files(files):
-        yield from check_bom(file, text_of(file) or "")
+        yield from _check_bom(file, _text_of(file) or "")
 
 
 def check_action_files(action: Action) -> Iterator[Finding]:
     """Yield what dapu would get wrong in an action's SQL files: a BOM, an unfilled placeholder, an empty file."""
+    steps = [action.steps[step] for step in _LENIENT_SHADOW_STEPS] if isinstance(action, Shadow) else []
+    may_be_empty = [files[-1] for files in steps if files]
     for file in files_of(action):
-        text = text_of(file)
+        text = _text_of(file)
         if text is None:
             continue
-        yield from check_bom(file, text)
-        yield from _check_window_names(file, text)
+        yield from _check_bom(file, text)
+        for name, where in placeholders_in(file, text):
+            if name in WINDOW_NAMES:
+                yield unsupported(where, f"{{{{{name}}}}}", "send it to the database as typed", "use `current_date`")
         if isinstance(action, RestApi):
             yield from _check_repeat_sql(file, text)
-        elif not text.strip() and not _may_be_empty(action, file):
+        elif not text.strip() and file not in may_be_empty:
             message = f"dapu would fail on the empty {file.path.name}"
             yield rule("dapu-differs", file.named_at, message, "put SQL in it, or take it off the list")
-
-
-def _may_be_empty(action: Action, file: SqlFile) -> bool:
-    if not isinstance(action, Shadow):
-        return False
-    return any(action.steps[step][-1:] == (file,) for step in _LENIENT_SHADOW_STEPS)
-
-
-def _check_window_names(file: SqlFile, text: str) -> Iterator[Finding]:
-    for name, where in placeholders_in(file, text):
-        if name in WINDOW_NAMES:
-            yield unsupported(where, f"{{{{{name}}}}}", "send it to the database as typed", "use `current_date`")
 
 
 def _check_repeat_sql(file: SqlFile, text: str) -> Iterator[Finding]:
@@ -234,9 +214,6 @@ def _check_numbers(versions: list[Version]) -> Iterator[Finding]:
             message = f"dapu cannot record the number {version.number}, and would apply the file again at each change"
             remedy = f"number the files from 1; the most is {SMALLINTS[-1]}"
             yield rule("dapu-too-large", Position(str(version.path)), message, remedy)
-
-
-def _check_order(versions: list[Version]) -> Iterator[Finding]:
     in_name_order = sorted(versions, key=lambda version: version.path.name)
     for by_number, by_name in zip(versions, in_name_order, strict=True):
         if by_number.number != by_name.number:
@@ -270,10 +247,8 @@ def _check_alias_of_changes(project: Project, base: Project) -> Iterator[Finding
 
 def _check_skipped_versions(files: TaskFiles, deployed: TaskFiles) -> Iterator[Finding]:
     start = files.task.upgrade_after
-    if start is None:
-        return
     last = max((version.number for version in deployed.versions), default=0)
-    if not last:  # the files describe a table that production has already
+    if start is None or not last:  # with no deployed file, the files describe a table that production has already
         return
     passed = [version.path.name for version in files.versions if last < version.number <= start]
     if passed:
@@ -283,17 +258,14 @@ def _check_skipped_versions(files: TaskFiles, deployed: TaskFiles) -> Iterator[F
 
 def _check_alias_of_route(files: TaskFiles, deployed: TaskFiles) -> Iterator[Finding]:
     old = deployed.route.content.get("alias", "")
-    route = files.route.content
-    if files.task.imports and deployed.route.content and route.get("alias", "") != old:
+    new = files.route.content.get("alias", "")
+    if not (files.task.imports and deployed.route.content and new != old):
+        return
+    texts = (_text_of(file) or "" for file in files.project.sql_files)
+    if not any("route" in text and f"'{new}'" in text for text in texts):  # which would update it
         message = f"dapu reads `alias` only when it first meets a route, so it would go on using `{old}`"
         remedy = "update `alias` in dapu's table `route` too, in a new file of the project's ver/"
-        if not _is_route_updated(files.project, str(route.get("alias", ""))):
-            yield replace(rule("dapu-may-differ", route.at("alias"), message, remedy), structural=True)
-
-
-def _is_route_updated(project: Project, alias: str) -> bool:
-    texts = (text_of(file) or "" for file in project.sql_files)
-    return any("route" in text and f"'{alias}'" in text for text in texts)
+        yield replace(rule("dapu-may-differ", files.route.content.at("alias"), message, remedy), structural=True)
 
 
 def _check_schema_exists(files: TaskFiles, base: Project) -> Iterator[Finding]:
@@ -320,7 +292,7 @@ def _is_created(files: TaskFiles) -> bool:
             candidates += version_files(other)
     name = re.compile(rf"\b{re.escape(schema)}\b", re.IGNORECASE)
     for file in candidates:
-        text = text_of(file) or ""
+        text = _text_of(file) or ""
         if not name.search(text):
             continue
         for statement in sqltext.statements(text):

@@ -10,10 +10,10 @@ from urllib.parse import quote
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.core.masking import show
-from pytest_haulwork.definitions.actions import Column
+from pytest_haulwork.definitions.actions import Pointer
 from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.numbers import BOOL
-from pytest_haulwork.definitions.expressions.templates import OWN_FILTERS, Template, TemplateError, template
+from pytest_haulwork.definitions.expressions.templates import OWN_FILTERS, TemplateError, template
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import Auth, Repeat, RequestSpec, RestApi, Setting
 from pytest_haulwork.definitions.task import Task
@@ -56,12 +56,12 @@ def check_request(files: TaskFiles, fetch: RestApi) -> Iterator[Finding]:
     yield from _check_keys(request)
     yield from _check_method_and_body(fetch)
     yield from _check_values(request)
-    yield from _check_index(files, fetch)
-    yield from _check_destination(files, fetch)
+    if fetch.output:
+        yield from _check_output(files, fetch, fetch.output)
     for setting in (*request.settings, *fetch.auth.settings):
         yield from _check_texts(setting, is_path=setting is request.path)
     for repeat in fetch.repeats:
-        yield from check_path_values(fetch, repeat.params, repeat.where)
+        yield from _check_path_values(fetch, repeat.params, repeat.where)
 
 
 def check_auth(auth: Auth, knows_auth: Callable[[str], bool]) -> Iterator[Finding]:
@@ -115,9 +115,12 @@ def _check_values(request: RequestSpec) -> Iterator[Finding]:
         if not isinstance(header.value, str) or header.value[:1].isspace():
             message = f"dapu would fail on the header `{header.key}`, whose value is not text or starts with a space"
             yield rule("dapu-header-type", header.where, message, "put the value in quotes, with no space at its start")
-    yield from _check_booleans(request.params)
-    if "json" not in request.content_type:
-        yield from _check_booleans(request.body)
+    forms = [request.params] if "json" in request.content_type else [request.params, request.body]
+    for form in forms:
+        for key, value in jsontext.leaves(form.value):
+            if isinstance(value, bool):
+                message = f"dapu would send `{key}` as {value}, with a capital"
+                yield rule("dapu-boolean", form.where, message, f'write "{jsontext.as_text(value)}" in quotes')
     holder = _holder(request, "timeout")
     if not isinstance(holder.get("timeout"), dict) and request.timeout[0] < 1:
         message = "dapu would cut `timeout` down to 0, and fail"
@@ -127,32 +130,16 @@ def _check_values(request: RequestSpec) -> Iterator[Finding]:
         yield rule("dapu-differs", request.url.where, message, "move the query to `params`")
 
 
-def _check_booleans(setting: Setting) -> Iterator[Finding]:
-    for key, value in jsontext.leaves(setting.value):
-        if isinstance(value, bool):
-            message = f"dapu would send `{key}` as {value}, with a capital"
-            yield rule("dapu-boolean", setting.where, message, f'write "{jsontext.as_text(value)}" in quotes')
-
-
-def _check_index(files: TaskFiles, fetch: RestApi) -> Iterator[Finding]:
-    if not (fetch.repeated and fetch.output):
-        return
-    place = fetch.output.place
-    if place.folder != files.task.id:
+def _check_output(files: TaskFiles, fetch: RestApi, output: Pointer) -> Iterator[Finding]:
+    place = output.place
+    if fetch.repeated and place.folder != files.task.id:
         instead = "write the index in this task's folder" if place.in_task else "fail the action"
         message = f"dapu ignores `repeat_index.dir`, and would {instead}"
-        yield rule("dapu-index-dir", fetch.output.source.at("dir"), message, f"remove it, {OR_SWITCH}")
-
-
-def _check_destination(files: TaskFiles, fetch: RestApi) -> Iterator[Finding]:
-    """Check the folder in a pointer's `file`. dapu creates a pointer's `dir`, but not such a folder."""
-    if fetch.repeated or fetch.output is None:
+        yield rule("dapu-index-dir", output.source.at("dir"), message, f"remove it, {OR_SWITCH}")
+    folder = os.path.dirname(place.file)  # dapu creates a pointer's `dir`, but not a folder in its `file`
+    if fetch.repeated or not folder or ".." in folder:  # pointer-escapes reports the last
         return
-    place = fetch.output.place
-    folder = os.path.dirname(place.file)
-    if not folder or ".." in folder:  # pointer-escapes reports the latter
-        return
-    where = fetch.output.where
+    where = output.where
     remedy = "name a file without a folder"
     if not place.in_task:
         yield rule("dapu-may-differ", where, f"dapu would fail wherever the folder {folder} does not exist", remedy)
@@ -167,28 +154,18 @@ def _check_texts(setting: Setting, *, is_path: bool) -> Iterator[Finding]:
         except TemplateError:  # bad-template reports it
             continue
         if is_path:
-            yield from _check_path_template(parsed, where)
+            for name in sorted(parsed.names.intersection(WINDOW_NAMES)):
+                yield unsupported(where, f"{{{{ {name} }}}}", "send it empty")
+            for name in sorted(parsed.filters.intersection(OWN_FILTERS)):
+                yield unsupported(where, f"the filter `{name}`", "fail the action")
         elif parsed.has_values:
             yield unsupported(where, f"{{{{ }}}} in `{setting.key}`", "send it as typed")
-        yield from _check_variables(setting, parsed, where)
-
-
-def _check_path_template(parsed: Template, where: Position) -> Iterator[Finding]:
-    for name in sorted(parsed.names.intersection(WINDOW_NAMES)):
-        yield unsupported(where, f"{{{{ {name} }}}}", "send it empty")
-    for name in sorted(parsed.filters.intersection(OWN_FILTERS)):
-        yield unsupported(where, f"the filter `{name}`", "fail the action")
-
-
-def _check_variables(setting: Setting, parsed: Template, where: Position) -> Iterator[Finding]:
-    if not setting.any_case:
-        for name in parsed.variables:
-            yield unsupported(where, f"%{name}% in `{setting.key}`", "send it as typed")
-        return
-    escapes = [name for name in _VARIABLE.findall(parsed.text) if name not in parsed.variables]
-    if escapes:
-        message = f"dapu would take %{escapes[0][:2]}% for a variable that is not set, and fail or leave the value out"
-        yield rule("dapu-percent-escape", where, message, "write the character itself instead of its escape")
+        if not setting.any_case:
+            for name in parsed.variables:
+                yield unsupported(where, f"%{name}% in `{setting.key}`", "send it as typed")
+        elif escapes := [name[:2] for name in _VARIABLE.findall(parsed.text) if name not in parsed.variables]:
+            message = f"dapu would take %{escapes[0]}% for a variable that is not set, and fail or leave the value out"
+            yield rule("dapu-percent-escape", where, message, "write the character itself instead of its escape")
 
 
 def check_queried_params(
@@ -201,10 +178,10 @@ def check_queried_params(
             remedy = "make it text or a whole number in the query, as with `::text`"
             yield rule("dapu-param-type", fetch.mapped_at(name), f"dapu would {effect}", remedy)
     for repeat in repeats:
-        yield from check_path_values(fetch, repeat.params, repeat.where)
+        yield from _check_path_values(fetch, repeat.params, repeat.where)
 
 
-def check_path_values(fetch: RestApi, params: Mapping[str, Any], where: Position) -> Iterator[Finding]:
+def _check_path_values(fetch: RestApi, params: Mapping[str, Any], where: Position) -> Iterator[Finding]:
     """Yield a finding for each param that dapu would put in the URL unencoded or misspelt."""
     if not any(isinstance(value, bool) or _SPECIAL.search(str(value)) for value in params.values()):
         return
@@ -225,7 +202,9 @@ def check_path_values(fetch: RestApi, params: Mapping[str, Any], where: Position
 def _effect_of_type(task: Task, fetch: RestApi, name: str, oid: int, sample: Mapping[str, Any]) -> str | None:
     if oid in _NOT_WRITTEN_AS_JSON:
         return f"fail to write `{name}`, {_NOT_WRITTEN_AS_JSON[oid]}, to its index"
-    columns = _columns_reading(task, fetch, name)
+    word = re.compile(rf"\b{re.escape(name)}\b")
+    from_params = [column for load in task.loads_of(fetch) for column in load.columns if column.origin == "params"]
+    columns = [column for column in from_params if column.path is None or word.search(column.path)]
     is_in_path = name in _path_names(fetch)
     if oid == _BOOLEAN:
         if is_in_path and _decides_path(fetch, name, sample):
@@ -234,22 +213,12 @@ def _effect_of_type(task: Task, fetch: RestApi, name: str, oid: int, sample: Map
             return f"get the boolean `{name}` as the text t or f, and store that"
     elif is_in_path or columns:
         value = sample[name]
-        if oid in _JSON_TYPES and not _reads_as_its_text(value, columns):
+        loads_as_its_text = type(value) is int and all(column.type.converter is not JSON for column in columns)
+        if oid in _JSON_TYPES and not loads_as_its_text:
             return f"get `{name}` as JSON text, with its quotes and brackets, and not as a value"
         if isinstance(value, list) and oid not in _ARRAYS_AS_LISTS:
             return f"get the array `{name}` as text, in braces"
     return None
-
-
-def _reads_as_its_text(value: Any, columns: list[Column]) -> bool:
-    """Return whether a JSON value loads the same as its text. A whole number does, unless it is stored as JSON."""
-    return type(value) is int and all(column.type.converter is not JSON for column in columns)
-
-
-def _columns_reading(task: Task, fetch: RestApi, name: str) -> list[Column]:
-    word = re.compile(rf"\b{re.escape(name)}\b")
-    columns = [column for load in task.loads_of(fetch) for column in load.columns if column.origin == "params"]
-    return [column for column in columns if column.path is None or word.search(column.path)]
 
 
 def _decides_path(fetch: RestApi, name: str, sample: Mapping[str, Any]) -> bool:
@@ -292,7 +261,11 @@ def check_reply(fetch: RestApi, request: str, body: bytes, content_type: str | N
     if body.startswith(jsontext.BOM) and charset != "utf-8-sig":
         message = f"the reply to {request} starts with a BOM, so dapu would refuse it as not JSON"
         yield rule("dapu-bom", where, message, f"have the API send it without a BOM, {OR_SWITCH}")
-    elif not charset.startswith("utf-8") and _is_utf8(body):
+    elif not charset.startswith("utf-8"):
+        try:
+            body.decode()
+        except UnicodeError:  # so the charset is right
+            return
         message = f"the reply to {request} is UTF-8, but by its Content-Type dapu would garble it as {charset}"
         yield rule("dapu-charset", where, message, f"ask for `Accept: application/json`, {OR_SWITCH}")
 
@@ -307,11 +280,3 @@ def _charset(content_type: str | None) -> str | None:
     except (LookupError, ValueError):
         return "utf-8"
     return "latin-1" if codec == "iso8859-1" else codec
-
-
-def _is_utf8(body: bytes) -> bool:
-    try:
-        body.decode()
-    except UnicodeError:
-        return False
-    return True

@@ -30,7 +30,7 @@ _TEMPORARY = ("temp", "temporary", "pg_temp")
 _KINDS = ("table", "view", "sequence", "function", "procedure", "type", "domain")
 _BEFORE_A_TABLE = ("from", "join", "into", "update", "table", "view", "on", "references", "exists", "truncate", "only")
 
-_HASH_TABLES = ["t1", "t2", "t3"]
+_HASH_TABLES = ["t1", "t2", "t3"]  # to compare a shadow that has keys, dapu hashes each row as `g` in these
 _FACTS = """SELECT ARRAY(SELECT attname::text FROM pg_catalog.pg_attribute WHERE attnum > 0 AND NOT attisdropped
         AND attrelid = to_regclass(pg_catalog.quote_ident(%s) || '.' || pg_catalog.quote_ident(%s))),
     ARRAY(SELECT relname::text FROM pg_catalog.pg_class WHERE relname = ANY(%s) AND relpersistence <> 't'
@@ -102,35 +102,23 @@ class Leftovers(NamedTuple):
             )
             yield rule("dapu-session", _last_statement_with("role", files), message, "write SET LOCAL ROLE")
         elif after.schemas != before.schemas:
-            yield from self._check_search_path(files, later)
-        for name in after.temporary:
-            if name not in before.temporary:
-                yield from _check_temporary_table(name, files, later)
-        for setting in after.settings:
-            if setting not in before.settings and (disturbs_loads or any(later(""))):
-                message = f"this sets {setting} for the rest of dapu's one session, and so for what runs after it"
-                yield rule("dapu-session", _last_statement_with("set ", files), message, "write SET LOCAL")
-
-    def _check_search_path(self, files: Sequence[SqlText], later: Later) -> Iterator[Finding]:
-        creates_elsewhere = self.after.schemas[:1] != self.before.schemas[:1]
-        for file in later(""):
-            if use := _first_unqualified(file, self.hidden, creates_elsewhere=creates_elsewhere):
+            creates_elsewhere = after.schemas[:1] != before.schemas[:1]
+            uses = (_first_unqualified(file, self.hidden, creates_elsewhere=creates_elsewhere) for file in later(""))
+            if use := next(filter(None, uses), None):
                 name, where = use
                 message = f"this search path stays in dapu's one session, and changes what `{name}` means in {where}"
                 remedy = "write SET LOCAL, or set_config(…, true)"
                 yield rule("dapu-session", _last_statement_with("search_path", files), message, remedy)
-                return
-
-
-def _check_temporary_table(name: str, files: Sequence[SqlText], later: Later) -> Iterator[Finding]:
-    if clash := find_temporary_creation(later(name), name):
-        message = (
-            f"the temporary `{name}` stays in dapu's one session, "
-            f"where {clash} would fail to create it, and the failure would go unseen"
-        )
-        remedy = "create it with ON COMMIT DROP, or drop it at the end"
-        where = find_temporary_creation(files, name) or _last_statement_with(name, files)
-        yield rule("dapu-session", where, message, remedy)
+        for name in after.temporary:
+            if name not in before.temporary and (clash := _find_temporary_creation(later(name), name)):
+                effect = f"{clash} would fail to create it, and the failure would go unseen"
+                message = f"the temporary `{name}` stays in dapu's one session, where {effect}"
+                where = _find_temporary_creation(files, name) or _last_statement_with(name, files)
+                yield rule("dapu-session", where, message, "create it with ON COMMIT DROP, or drop it at the end")
+        for setting in after.settings:
+            if setting not in before.settings and (disturbs_loads or any(later(""))):
+                message = f"this sets {setting} for the rest of dapu's one session, and so for what runs after it"
+                yield rule("dapu-session", _last_statement_with("set ", files), message, "write SET LOCAL")
 
 
 def _last_statement_with(text: str, files: Sequence[SqlText]) -> Position:
@@ -142,7 +130,7 @@ def _last_statement_with(text: str, files: Sequence[SqlText]) -> Position:
     return files[-1].position(0)
 
 
-def find_temporary_creation(files: Iterable[SqlText], name: str) -> Position | None:
+def _find_temporary_creation(files: Iterable[SqlText], name: str) -> Position | None:
     """Return where one of the files creates a temporary table of this name without dropping the old one, or None."""
     dropped_in = set()
     for file in files:
@@ -221,6 +209,6 @@ def check_keyed_shadow(files: TaskFiles, shadow: Shadow, query: Query, sql_files
         if name in tables or ("public", name) in files.project.tasks_by_table:
             message = f"with `pkcol`, dapu would drop the table `{name}`, since it uses that name itself"
             yield rule("dapu-shadow", where, message, "rename the table, or remove `pkcol`")
-        elif clash := find_temporary_creation(sql_files(name), name):
+        elif clash := _find_temporary_creation(sql_files(name), name):
             message = f"with `pkcol`, dapu leaves its own `{name}` in the session, so {clash} would fail to create it"
             yield rule("dapu-shadow", where, message, "give that temporary table another name")
