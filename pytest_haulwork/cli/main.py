@@ -5,10 +5,15 @@ import gc
 import os
 import sys
 from contextlib import closing
+from importlib import import_module
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.output import filtered_output
 from pytest_haulwork.core.signals import sigterm_as_interrupt
+
+# The module that has each command's function, such as `deploy_command`. Only that one is imported.
+_MODULES = dict.fromkeys(["init", "infer", "odcs", "pact"], "generate")
+_MODULES |= {"new": "new", "shell": "shell", "run": "run", "deploy": "run"}
 
 
 class _PrintVersion(argparse.Action):
@@ -60,10 +65,7 @@ def _build_parser() -> argparse.ArgumentParser:
     )
 
     odcs = commands.add_parser("odcs", help="print the tasks' tables and checks in the Open Data Contract Standard")
-    odcs.add_argument("tasks", nargs="+", metavar="TASK", help=f"{task}; a folder stands for the tasks in it")
-
     pact = commands.add_parser("pact", help="print a Pact file, with which an API's team can test what the tasks need")
-    pact.add_argument("tasks", nargs="+", metavar="TASK", help=f"{task}; a folder stands for the tasks in it")
     pact.add_argument("--dir", metavar="FOLDER", help="write a file for each API into this folder")
 
     shell = commands.add_parser("shell", help="run a scenario, and open psql on the tables that it has left")
@@ -74,8 +76,9 @@ def _build_parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser("run", help="load tasks from the real API into a database")
     deploy = commands.add_parser("deploy", help="apply the pending ver/ files to a database")
-    for command in (run, deploy):
+    for command in (odcs, pact, run, deploy):
         command.add_argument("tasks", nargs="+", metavar="TASK", help=f"{task}; a folder stands for the tasks in it")
+    for command in (run, deploy):
         command.add_argument(
             "--db", metavar="URL", required=True, help="the database; PGPASSWORD can hold its password"
         )
@@ -90,20 +93,11 @@ def _build_parser() -> argparse.ArgumentParser:
     run.add_argument("--dry-run", action="store_true", help="list the windows, and send nothing")
     instead = run.add_mutually_exclusive_group()
     instead.add_argument("--resume", action="store_true", help="load the replies that a failed run has kept")
-    instead.add_argument(
-        "--assume-loaded",
-        dest="mark",
-        action="store_const",
-        const="assumed",
-        help="record --start to --end as loaded, without loading it",
-    )
-    instead.add_argument(
-        "--forget",
-        dest="mark",
-        action="store_const",
-        const="forgotten",
-        help="record --start to --end as missing, so that the next run loads it",
-    )
+    for option, state, help_text in (
+        ("--assume-loaded", "assumed", "record --start to --end as loaded, without loading it"),
+        ("--forget", "forgotten", "record --start to --end as missing, so that the next run loads it"),
+    ):
+        instead.add_argument(option, dest="mark", action="store_const", const=state, help=help_text)
     run.add_argument("--concurrency", metavar="N", type=_parse_count, help="send up to N requests of a task at once")
     run.add_argument("--jobs", metavar="N", type=_parse_count, default=1, help="run up to N independent tasks at once")
     run.add_argument("--quiet", action="store_true", help="print only warnings and errors")
@@ -149,38 +143,9 @@ def _dispatch(options: argparse.Namespace) -> int:
 
         print(json.dumps(BY_NAME[options.file], indent=2))
         return 0
-    from pytest_haulwork.cli.selection import open_session, select_tasks
+    from pytest_haulwork.cli.selection import open_session
 
     with closing(open_session(options.plugin, live=options.command == "run")) as session:
-        if options.command == "new":
-            from pytest_haulwork.cli.new import new_task
-
-            return new_task(session, options)
-        if options.command == "shell":
-            from pytest_haulwork.cli.shell import open_shell
-
-            return open_shell(session, options.target, options.commands)
-        tasks = select_tasks(session, options.tasks or ["."])
-        if options.command == "init":
-            from pytest_haulwork.cli.init import init_tasks
-
-            return init_tasks(session, tasks)
-        if options.command == "infer":
-            from pytest_haulwork.cli.infer import infer_tasks
-
-            return infer_tasks(session, tasks, write=options.write)
-        if options.command == "odcs":
-            from pytest_haulwork.cli.odcs import print_odcs
-
-            return print_odcs(session, tasks)
-        if options.command == "pact":
-            from pytest_haulwork.cli.pact import pact_command
-
-            return pact_command(session, tasks, options.dir)
-        if options.command == "deploy":
-            from pytest_haulwork.cli.deploy import deploy_command
-
-            return deploy_command(session, tasks, options)
-        from pytest_haulwork.cli.run import run_command
-
-        return run_command(session, tasks, options)
+        module = import_module(f"pytest_haulwork.cli.{_MODULES[options.command]}")
+        status: int = getattr(module, f"{options.command}_command")(session, options)
+        return status

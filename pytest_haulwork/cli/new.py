@@ -15,9 +15,12 @@ from pytest_haulwork.generators.new.task import NewTask, TaskSource, TaskWouldFa
 from pytest_haulwork.scenarios.session import Session
 
 
-def new_task(session: Session, options: Namespace) -> int:
+def new_command(session: Session, options: Namespace) -> int:
     """Make a task, and return the exit status: 0 if it loads all the records that the API shows."""
-    _check_options(options.url, options.openapi, options.operation, options.token_env)
+    if bool(options.url) == bool(options.openapi) or (options.url and options.operation):
+        raise HaulworkError("give either --url URL, or --openapi FILE_OR_URL with --operation ID")
+    if options.token_env is not None:
+        _check_token_env(options.token_env, is_needed_now=bool(options.url))
     if options.openapi and (options.header or options.json):
         raise HaulworkError("--header and --json go with --url")
     headers = _read_headers(options.header)
@@ -35,16 +38,12 @@ def new_task(session: Session, options: Namespace) -> int:
     return 0 if task.draft.is_usable else 1
 
 
-def _check_options(url: str | None, openapi: str | None, operation: str | None, token_env: str | None) -> None:
-    if bool(url) == bool(openapi) or (url and operation):
-        raise HaulworkError("give either --url URL, or --openapi FILE_OR_URL with --operation ID")
-    if token_env is None:
-        return
+def _check_token_env(name: str, *, is_needed_now: bool) -> None:
     # The word is not repeated unless it is plainly a name, since it may be the token itself.
-    is_plainly_a_name = re.fullmatch(r"[A-Z_][A-Z0-9_]*", token_env) and token_env not in os.environ.values()
-    if not (is_plainly_a_name or (token_env.isidentifier() and token_env in os.environ)):
+    is_plainly_a_name = re.fullmatch(r"[A-Z_][A-Z0-9_]*", name) and name not in os.environ.values()
+    if not (is_plainly_a_name or (name.isidentifier() and name in os.environ)):
         raise HaulworkError("--token-env takes the name of a variable, such as SHOP_TOKEN, and not the token")
-    if url and not os.environ.get(token_env):
+    if is_needed_now and not os.environ.get(name):
         raise HaulworkError("the variable that --token-env names is not set: export it, with the token as its value")
 
 

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterable
 
 from pytest_haulwork.core.findings import Finding, printable
-from pytest_haulwork.production.events import Event, Found, GateFailed, TableWasDropped, Waiting
 
 
 def say(text: str) -> None:
@@ -22,18 +21,3 @@ def print_findings(findings: Iterable[Finding]) -> None:
     for finding in dict.fromkeys(findings):
         level = "warning: " if finding.warning else ""
         print(f"{finding.where}: {level}{finding.text}", file=sys.stderr)
-
-
-def print_shared_event(event: Event) -> None:
-    """Print an event that both `haulwork run` and `haulwork deploy` have."""
-    match event:
-        case Found(findings):
-            print_findings(findings)
-        case GateFailed():
-            remark("nothing was run, because a definition has faults")
-        case Waiting(locked, holder):
-            remark(f"waiting for {locked}, which {holder} is using")
-        case TableWasDropped(table):
-            say(f"{table} has been dropped, so its files are applied again")
-        case _:
-            raise TypeError(f"there are no words for {type(event).__name__}")

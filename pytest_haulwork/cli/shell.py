@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from argparse import Namespace
 from contextlib import closing
 
 from psycopg.conninfo import make_conninfo
@@ -26,9 +27,9 @@ from pytest_haulwork.scenarios.steps import run_steps, step_names
 _KNOWN_TO_ANY_PSQL = ("host", "hostaddr", "port", "user", "dbname", "sslmode", "sslrootcert", "sslcert", "sslkey")
 
 
-def open_shell(session: Session, target: str, commands: list[str]) -> int:
+def shell_command(session: Session, arguments: Namespace) -> int:
     """Run the scenario and then psql, and return psql's exit status."""
-    name, _, scenario_name = target.partition("::")
+    name, _, scenario_name = arguments.target.partition("::")
     files, *others = select_tasks(session, [name])
     if others:
         raise HaulworkError(f"`{name}` holds several tasks: name one")
@@ -39,7 +40,7 @@ def open_shell(session: Session, target: str, commands: list[str]) -> int:
     with closing(Sandbox(session, files.project)) as sandbox:
         sandbox.take_database()
         _run_scenario(sandbox, files, scenario)
-        return _run_psql(sandbox, files, commands)
+        return _run_psql(sandbox, files, arguments.commands)
 
 
 def _scenario_named(files: TaskFiles, name: str) -> Scenario:

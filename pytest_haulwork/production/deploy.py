@@ -1,79 +1,57 @@
-"""`haulwork deploy`: applying the pending ver/ files of some tasks to the real database, a file at a time."""
+"""`haulwork deploy`: finding the pending ver/ files of some tasks, and applying them to the real database."""
 
 from collections.abc import Collection
 from contextlib import ExitStack, closing, nullcontext
+from itertools import chain
 
 import psycopg
 
 from pytest_haulwork import HaulworkError
-from pytest_haulwork.core.findings import Fault
+from pytest_haulwork.core.findings import Fault, Finding, counted, listing
+from pytest_haulwork.database.catalog.snapshot import describe_table
 from pytest_haulwork.database.sql.database import reason_of
 from pytest_haulwork.database.sql.lockwait import with_brief_lock_waits
 from pytest_haulwork.database.versions.applier import Applier, ConcurrentIndex, heeds_commits, tasks_with_tables
-from pytest_haulwork.database.versions.plan import PROJECT, FileStep
-from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.database.versions.plan import PROJECT, FileStep, Queues, cols_steps, project_steps
+from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.taskid import TaskId
-from pytest_haulwork.production.deployment import Deployment, TaskSkipped
-from pytest_haulwork.production.events import Emit, Event, Found
+from pytest_haulwork.production.events import Emit, Found, Notice, Remark
 from pytest_haulwork.production.filerunner import (
     LOCK_WAIT_SECONDS,
     ChangesOldTable,
     FileRunner,
     blaming_file,
+    dropped_notice,
     needs_a_commit,
     tasks_lacked_by,
 )
 from pytest_haulwork.production.gate import pass_gate
-from pytest_haulwork.production.ledger import LEDGER, How, delete_lines, line_for, open_for_writing, write_line
-from pytest_haulwork.production.locks import LEDGER_LOCK, holding_lock
-from pytest_haulwork.production.realdatabase import RealDatabase, explaining_errors, open_real_database
-from pytest_haulwork.production.settings import reading_settings
-from pytest_haulwork.production.windows.record import recorded_actions
-from pytest_haulwork.production.windows.table import create_if_missing
+from pytest_haulwork.production.ledger import (
+    GRANT_READING,
+    LEDGER,
+    How,
+    delete_lines,
+    is_older_than_the_ledger,
+    line_for,
+    open_for_writing,
+    read_ledger,
+    state_of_project,
+    state_of_task,
+    write_line,
+)
+from pytest_haulwork.production.realdatabase import (
+    LEDGER_LOCK,
+    RealDatabase,
+    explaining_errors,
+    holding_lock,
+    open_real_database,
+    reading_settings,
+)
+from pytest_haulwork.production.windows.record import create_if_missing, recorded_actions
+from pytest_haulwork.rules.dapu.meta import meta_schema_of
 from pytest_haulwork.scenarios.session import Session
 
 _PROGRAM = "haulwork deploy"
-
-
-class DeployRefused(Event, frozen=True):
-    """The files and the database disagree, so nothing is applied."""
-
-
-class NothingPending(Event, frozen=True):
-    """The database has had every file."""
-
-
-class WouldDeploy(Event, frozen=True):
-    """A dry run has found these files pending."""
-
-    to_assume: list[FileStep]
-    to_apply: list[FileStep]
-
-
-class FileAssumed(Event, frozen=True):
-    """A file is recorded in the ledger without having been run."""
-
-    step: FileStep
-
-
-class FileApplied(Event, frozen=True):
-    """A file is committed, with its line in the ledger."""
-
-    step: FileStep
-
-
-class FilePartlyApplied(Event, frozen=True):
-    """A file has failed after one of its own COMMITs, and stays pending."""
-
-    step: FileStep
-
-
-class DeployEnded(Event, frozen=True):
-    """Every file that could be applied has been."""
-
-    applied: int
-    assumed: int
-    pending: int | None  # None where no file has failed
 
 
 def deploy_tasks(
@@ -90,29 +68,160 @@ def deploy_tasks(
         if project.files(task_id).task.status == "old":
             retired.append(task_id)
         else:
-            emit(TaskSkipped(task_id, reason))
+            emit(Notice(f"skipped {task_id}: {reason}"))
     settings = reading_settings(project, session.postgres, url)
     with (
         closing(open_real_database(url, _PROGRAM, settings)) as database,
         explaining_errors(_PROGRAM),
         nullcontext() if dry_run else holding_lock(database.connection, LEDGER_LOCK, emit),
     ):
-        deployment = Deployment(database, project, task_ids, retired, assume_applied=assume_applied)
+        deployment = _Deployment(database, project, task_ids, retired, assume_applied=assume_applied)
         if deployment.refusals:
             emit(Found(deployment.refusals))
-            emit(DeployRefused())
+            emit(Remark("nothing was applied"))
             return False
         for note in deployment.notes:
             emit(note)
         if not dry_run and any(map(recorded_actions, tasks)):
             create_if_missing(database.connection)  # so that a user who only loads can be granted it
         if not (deployment.to_apply or deployment.to_assume):
-            emit(NothingPending())
+            emit(Notice("nothing to apply"))
             return True
         if dry_run:
-            emit(WouldDeploy(deployment.to_assume, [step for steps in deployment.to_apply.values() for step in steps]))
+            for step in deployment.to_assume:
+                emit(Notice(f"would assume {step}"))
+            for step in chain(*deployment.to_apply.values()):
+                emit(Notice(f"would apply {step}"))
             return True
         return _Deployer(database, deployment, emit).deploy()
+
+
+class _Deployment:
+    """The files to apply or assume, found without changing anything. Nothing is done while there are `refusals`."""
+
+    def __init__(
+        self, database: RealDatabase, project: Project, task_ids: list[str], retired: list[str], *, assume_applied: bool
+    ) -> None:
+        """Read the ledger and plan. `retired` tasks get their tables only on a new database, for others to read."""
+        self._database = database
+        self.project = project
+        self._assume_applied = assume_applied
+        self._ledger = read_ledger(database.connection)
+        if self._ledger.is_unreadable:
+            raise HaulworkError(f"this user may not read {LEDGER}: {GRANT_READING}")
+        self._tasks_with_tables = tasks_with_tables(database, project.task_ids)
+        self._is_older_than_ledger = is_older_than_the_ledger(project, self._tasks_with_tables, self._ledger)
+        self.refusals: list[Finding] = []
+        self.notes: list[Notice] = []
+        self.to_assume: list[FileStep] = []
+        self.to_apply: Queues = {}
+        self.dropped: set[str] = set()  # the tasks whose table has to be made again
+        self.task_ids = list(task_ids)
+        self._plan(retired)
+
+    def _plan(self, retired: list[str]) -> None:
+        project = self.project
+        registry = meta_schema_of(project).table("registry")
+        try:
+            registered = self._database.registered_by_dapu(project)
+        except psycopg.errors.InsufficientPrivilege as error:
+            message = f"cannot tell which tasks dapu has registered: {reason_of(error)}"
+            raise HaulworkError(f"{message}; let this user read {registry}") from None
+        self._plan_project(is_used_by_dapu=bool(registered))
+        is_new = not (self._ledger.has_been_deployed or self._is_older_than_ledger)
+        for task_id in retired:
+            if is_new and task_id not in self._tasks_with_tables and task_id not in registered:
+                self.task_ids.append(task_id)
+            else:
+                self.notes.append(Notice(f"skipped {task_id}: the task's status is old"))
+        for task_id in project.in_dependency_order(self.task_ids):
+            files = project.files(task_id)
+            if task_id in registered:
+                message = f"dapu has registered {task_id}, and applies its ver/ files itself"
+                take_over = f"take it from dapu, delete its row in {registry}, and use --assume-applied"
+                self.refusals.append(Finding(files.task.where, message, f"leave the task out; or {take_over}"))
+            else:
+                self._plan_task(files)
+
+    def _plan_project(self, *, is_used_by_dapu: bool) -> None:
+        steps = project_steps(self.project, self._database.owner)
+        if is_used_by_dapu:
+            if steps:
+                self.notes.append(Notice("the project's own ver/ files are left to dapu, which runs on this database"))
+            return
+        state = state_of_project(self.project, steps, self._ledger)
+        self.refusals += state.edited + state.removed
+        if not state.pending:
+            return
+        if not self._is_older_than_ledger:
+            self.to_apply[PROJECT] = state.pending
+        elif self._assume_applied:
+            self.to_assume += state.pending
+        else:
+            message = "the database has tables from before the ledger of applied files, so it may have had this one too"
+            files = counted(len(state.pending), "file")
+            remedy = f"if it has had all {files} of the project's ver/, record that with --assume-applied"
+            self.refusals.append(Finding(state.pending[0].file.named_at, message, remedy))
+
+    def _plan_task(self, files: TaskFiles) -> None:
+        task = files.task
+        table_exists = task.id in self._tasks_with_tables
+        state = state_of_task(files, self._ledger, table_exists)
+        self.refusals += state.edited + state.removed
+        steps = state.pending
+        if not (steps or table_exists):
+            steps = cols_steps(files)
+        if state.is_dropped and steps:
+            self.dropped.add(task.id)
+            self.notes.append(dropped_notice(task))
+        if state.is_from_cols:
+            self._plan_first_files(files, steps)
+        elif state.is_unrecorded and steps:
+            self._plan_unrecorded(files, steps)
+        elif steps:
+            self.to_apply[task.id] = steps
+
+    def _plan_first_files(self, files: TaskFiles, steps: list[FileStep]) -> None:
+        """Plan the files of a table that was made from `cols`. The first of them stands for that."""
+        task = files.task
+        lacking = self._lacking_columns(files) if len(steps) < 2 else ""
+        if lacking:
+            message = f"{task.table_name} was made from `cols`, and lacks {lacking}"
+            remedy = "create it as it is now in ver/001.sql, alter it in ver/002.sql, and use --assume-applied"
+            self.refusals.append(Finding(task.where, message, remedy))
+        elif steps and not self._assume_applied:
+            message = f"{task.table_name} was made from `cols` before there was this file"
+            remedy = "if the file describes the table as it is now, use --assume-applied; later files are then run"
+            self.refusals.append(Finding(steps[0].file.named_at, message, remedy))
+        elif steps:
+            self.to_assume.append(steps[0])
+            if steps[1:]:
+                self.to_apply[task.id] = steps[1:]
+
+    def _plan_unrecorded(self, files: TaskFiles, steps: list[FileStep]) -> None:
+        table = files.task.table_name
+        some = "set `upgrade: N` in haulwork.yaml to the last file that it has had, while you use --assume-applied"
+        is_limited = len(steps) < len(self.project.versions(files.task.id))
+        if not is_limited and (lacking := self._lacking_columns(files)):
+            message = f"{table} is not in the ledger and lacks {lacking}, so it has not had all of these files"
+            self.refusals.append(Finding(steps[-1].file.named_at, message, some))
+        elif self._assume_applied:
+            self.to_assume += steps
+        else:
+            message = f"{table} exists, but the ledger does not say which of its ver/ files it has had"
+            remedy = "if it has had all of them, record that with --assume-applied"
+            if len(steps) > 1:
+                remedy += f"; otherwise {some}"
+            self.refusals.append(Finding(steps[0].file.named_at, message, remedy))
+
+    def _lacking_columns(self, files: TaskFiles) -> str:
+        """Return the columns that the task loads and the real table lacks, as a list to show."""
+        task = files.task
+        if task.sql_actions:
+            return ""  # its SQL may add them as it runs
+        table = describe_table(self._database.connection, task.schema, task.table)
+        loaded = dict.fromkeys(column.name for load in task.loads for column in load.columns)
+        return listing(f"`{name}`" for name in loaded if table and name not in table.columns)
 
 
 class _Deployer:
@@ -123,7 +232,7 @@ class _Deployer:
     something that they create.
     """
 
-    def __init__(self, database: RealDatabase, deployment: Deployment, emit: Emit) -> None:
+    def __init__(self, database: RealDatabase, deployment: _Deployment, emit: Emit) -> None:
         self._database = database
         self._deployment = deployment
         self._project = deployment.project
@@ -142,8 +251,13 @@ class _Deployer:
         except Fault as fault:
             faults = [fault]
         self._emit(Found([finding for fault in faults for finding in fault.findings]))
-        pending = sum(map(len, self._deployment.to_apply.values())) - self._applied
-        self._emit(DeployEnded(self._applied, len(self._deployment.to_assume), pending if faults else None))
+        totals = f"{counted(self._applied, 'file')} applied"
+        if self._deployment.to_assume:
+            totals += f", {len(self._deployment.to_assume):,} assumed"
+        if faults:
+            pending = sum(map(len, self._deployment.to_apply.values())) - self._applied
+            totals += f", {pending:,} still pending"
+        self._emit(Notice(totals))
         return not faults
 
     def _apply_all(self) -> dict[str, Fault]:
@@ -155,25 +269,22 @@ class _Deployer:
             raise HaulworkError(
                 f"this user cannot keep {LEDGER}, the list of applied files: {reason_of(error)}; {remedy}"
             ) from None
-        self._assume(self._deployment.to_assume)
+        with self._database.transaction():  # all or none, since any that a kill left out would count as pending
+            for step in self._deployment.to_assume:
+                self._record_as(step, "assumed")
+        for step in self._deployment.to_assume:
+            self._emit(Notice(f"assumed {step}"))
         applier = Applier(self._project, self._database, self._apply)
         with self._provisional:
             faults = applier.apply(self._deployment.to_apply, self._deployment.task_ids)
             if not self._database.is_idle:
                 raise psycopg.Rollback
         for step in self._in_parts:
-            self._emit(FilePartlyApplied(step))
+            text = f"{step} stays pending, but the statements up to its last successful COMMIT have been applied"
+            self._emit(Notice(f"{text}: the next deploy runs the whole file, so undo them or make them safe to repeat"))
         for task_id, fault in faults.items():
             self._adjust_remedy(task_id, fault, faults)
         return faults
-
-    def _assume(self, steps: list[FileStep]) -> None:
-        """Record files as applied, in one transaction, since any that a kill left out would count as pending."""
-        with self._database.transaction():
-            for step in steps:
-                self._record_as(step, "assumed")
-        for step in steps:
-            self._emit(FileAssumed(step))
 
     def _apply(self, step: FileStep) -> None:
         try:
@@ -210,7 +321,7 @@ class _Deployer:
     def _commit(self) -> None:
         self._provisional.close()
         for step in self._uncommitted:
-            self._emit(FileApplied(step))
+            self._emit(Notice(f"applied {step}"))
         self._applied += len(self._uncommitted)
         self._uncommitted.clear()
 

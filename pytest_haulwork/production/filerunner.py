@@ -1,6 +1,6 @@
-"""Running one ver/ file on the real database, and saying what the ledger should keep of it."""
+"""Running one ver/ file on the real database, and finding out what it did there, for the ledger."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import psycopg
@@ -8,7 +8,7 @@ from msgspec import Struct
 from psycopg import errors
 
 from pytest_haulwork.core.findings import Fault, Position, listing
-from pytest_haulwork.database.sql.database import fault_from, remedy_for
+from pytest_haulwork.database.sql.database import FIRST_USER_OID, Connection, fault_from, remedy_for
 from pytest_haulwork.database.sql.lockwait import with_brief_lock_waits
 from pytest_haulwork.database.sql.scripts import Script, Transaction
 from pytest_haulwork.database.versions.applier import as_one_transaction, tasks_with_tables
@@ -16,10 +16,10 @@ from pytest_haulwork.database.versions.plan import PROJECT, FileStep
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.taskid import TaskId
-from pytest_haulwork.production.footprint import schema_and_enum_names, take_footprint
+from pytest_haulwork.production.events import Notice
 from pytest_haulwork.production.ledger import LEDGER, How, LedgerLine, line_for, read_ledger
 from pytest_haulwork.production.realdatabase import RealDatabase
-from pytest_haulwork.production.windows.table import forget_table
+from pytest_haulwork.production.windows.record import forget_table
 
 LOCK_WAIT_SECONDS = 30  # the seconds that a file waits for a table which others are using
 
@@ -33,6 +33,39 @@ _REMEDIES = {
         "another session is using the table: try again when it has ended, or raise this user's lock_timeout"
     ),
 }
+
+_TABLE_KINDS = "rpfmv"
+
+# Only catalog rows, and no function that looks a name up: that would not heed an older snapshot.
+# Left out are rights, comments, and the internal triggers by which a foreign key to the table works.
+_STRUCTURE = """ROW(relname, relnamespace, relfilenode, relowner, relpersistence, relrowsecurity, relforcerowsecurity,
+    relreplident, reloptions,
+    ARRAY(SELECT ROW(attnum, attname, atttypid, atttypmod, attnotnull, attidentity, attgenerated, attcollation)
+        FROM pg_attribute WHERE attrelid = c.oid ORDER BY attnum),
+    ARRAY(SELECT ROW(oid, xmin) FROM pg_attrdef WHERE adrelid = c.oid ORDER BY oid),
+    ARRAY(SELECT ROW(oid, xmin) FROM pg_constraint WHERE conrelid = c.oid ORDER BY oid),
+    ARRAY(SELECT ROW(oid, xmin) FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal ORDER BY oid),
+    ARRAY(SELECT ROW(oid, xmin) FROM pg_policy WHERE polrelid = c.oid ORDER BY oid),
+    ARRAY(SELECT ROW(oid, xmin) FROM pg_rewrite WHERE ev_class = c.oid ORDER BY oid),
+    ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid ORDER BY 1),
+    ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid ORDER BY 1))::text"""
+
+_ROWS_WRITTEN = """pg_stat_get_xact_tuples_inserted(relation) + pg_stat_get_xact_tuples_updated(relation)
+    + pg_stat_get_xact_tuples_deleted(relation)"""
+
+_WATCHED = f"""SELECT c.oid, (SELECT nspname FROM pg_namespace WHERE oid = relnamespace) || '.' || relname, relkind,
+        relpersistence = 't', {_STRUCTURE}
+    FROM pg_class c WHERE c.oid = ANY((SELECT current_setting('haulwork.watched', true))::oid[])"""
+
+# Renaming a schema or an enum's value changes tables without locking them.
+_NAMES = """SELECT oid, 'the schema ' || nspname FROM pg_namespace
+    UNION ALL SELECT oid, 'the enum value ' || enumlabel FROM pg_enum"""
+
+_LOCKED = f"""SELECT relation, bool_or(mode = 'RowExclusiveLock'),
+        {_ROWS_WRITTEN} > 0 OR NOT current_setting('track_counts')::bool
+    FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation' AND relation >= {FIRST_USER_OID}
+        AND mode NOT IN ('AccessShareLock', 'RowShareLock')
+    GROUP BY relation"""
 
 
 class ChangesOldTable(Fault):
@@ -65,7 +98,7 @@ class FileRunner:
         in_parts = self._in_parts.setdefault(step, _FileInParts(script.transactions()))
 
         def run_part() -> list[str]:
-            with take_footprint(self._database.connection, self._created) as footprint:
+            with _take_footprint(self._database.connection, self._created) as footprint:
                 self._database.run_parts(script, in_parts.parts[:1])
             return footprint.new_tables
 
@@ -74,19 +107,16 @@ class FileRunner:
             del in_parts.parts[0]
 
     def run(self, step: FileStep, *, may_change_old: bool) -> LedgerLine:
-        """Run a file, and return its line for the ledger.
-
-        Call it in a transaction, and roll that back if it raises.
-        """
+        """Run a file, and return its line for the ledger. Call it in a transaction, and roll back if it raises."""
         database = self._database
         task = None if step.task_id == PROJECT else self._project.files(step.task_id).task
         if task and step.is_from_cols:
             self._check_that_no_file_made(task)
         if not (may_change_old or self._old_names):
-            self._old_names = schema_and_enum_names(database.connection)
+            self._old_names = dict(database.execute(_NAMES).fetchall())
         script = step.script()
         in_parts = self._in_parts.get(step) or _FileInParts(as_one_transaction(script))
-        with take_footprint(database.connection, self._created) as footprint:
+        with _take_footprint(database.connection, self._created) as footprint:
             self._run_parts(script, in_parts.parts, task)
             # Deferred triggers belong to this file, also where the transaction goes on.
             database.execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
@@ -101,7 +131,7 @@ class FileRunner:
             if database.has_table(task):
                 tables.append(task.table_name)
             elif task.schema == "public":
-                self._refuse_table_in_another_schema(step, task, tables)
+                self._check_search_path(step, task, tables)
         return line_for(self._project, step, tables, self._how)
 
     def _run_parts(self, script: Script, parts: list[Transaction], task: Task | None) -> None:
@@ -115,18 +145,15 @@ class FileRunner:
             raise
 
     def _refuse_changes(self, step: FileStep, changed_tables: list[str]) -> None:
-        present = schema_and_enum_names(self._database.connection)
+        present: dict[int, str] = dict(self._database.execute(_NAMES).fetchall())
         renamed = [name for oid, name in self._old_names.items() if present.get(oid, name) != name]
         if changed := sorted(changed_tables) + renamed:
             message = f"this file changes {listing(changed)}, which was there before, so it was rolled back"
             remedy = "apply it with `haulwork deploy`, or move that change to a file of its own"
             raise ChangesOldTable(Position(str(step.file.path)), message, remedy)
 
-    def _refuse_table_in_another_schema(self, step: FileStep, task: Task, new_tables: list[str]) -> None:
-        """Raise Fault if the file has created the task's table outside `public`.
-
-        A name without a schema is in public in the tests, but here it is wherever the user's search path starts.
-        """
+    def _check_search_path(self, step: FileStep, task: Task, new_tables: list[str]) -> None:
+        """A name without a schema is in `public` in the tests, but here it is where the user's search path starts."""
         schema = self._database.execute("SELECT current_schema()").fetchall()[0][0]
         if f"{schema}.{task.table}" in new_tables:
             message = f"this file creates {schema}.{task.table}, since this user's search path starts with {schema}"
@@ -150,6 +177,11 @@ def blaming_file(step: FileStep) -> Iterator[None]:
         raise fault_from(error, where, "PostgreSQL refuses this file", remedy_for(error)) from None
 
 
+def dropped_notice(task: Task) -> Notice:
+    """Return the notice for a table that the ledger knows, and that is gone."""
+    return Notice(f"{task.table_name} has been dropped, so its files are applied again", is_warning=True)
+
+
 def needs_a_commit(fault: Fault) -> bool:
     """Return whether an enum's new value was used in the transaction that added it."""
     return fault.sqlstate == errors.UnsafeNewEnumValueUsage.sqlstate
@@ -161,3 +193,58 @@ def tasks_lacked_by(project: Project, fault: Fault) -> list[str]:
         return []
     schema, _, table = fault.missing.rpartition(".")
     return project.tasks_by_table.get((schema or "public", table), [])
+
+
+class _Footprint(Struct):
+    """The relations that a file has created, and the older tables that it has changed."""
+
+    created: set[int] = set()  # relations of every kind
+    new_tables: list[str] = []
+    changed_tables: list[str] = []  # in rows or structure, of those that were there
+
+
+class _Relation(Struct, frozen=True):
+    """A relation at one moment. Its `structure` is a text that is only compared."""
+
+    name: str
+    kind: str
+    is_temporary: bool
+    structure: str
+
+
+@contextmanager
+def _take_footprint(connection: Connection, ignored: Collection[int]) -> Iterator[_Footprint]:
+    """Yield a footprint that is filled in when the block ends.
+
+    Use it inside a transaction, and roll that back on an error. A snapshot from `database.catalog` would not do:
+    it shows no written rows, and which tables a file touches is known only afterwards.
+
+    The locks say which relations to look at, but not what happened to them: a foreign key takes the same locks as
+    a trigger or an ALTER. So they are compared with what a cursor sees. It keeps the catalog as it was when it
+    was declared, and reads which relations are wanted only when it is fetched.
+    """
+    footprint = _Footprint()
+    connection.execute(f"DECLARE haulwork_before NO SCROLL CURSOR FOR {_WATCHED}")
+    yield footprint
+    locks = {oid: (may_write, has_written) for oid, may_write, has_written in connection.execute(_LOCKED)}
+    watched = [oid for oid in locks if oid not in ignored]
+    connection.execute("SELECT set_config('haulwork.watched', %s::oid[]::text, true)", (watched,))
+    rows_before = connection.execute("FETCH ALL haulwork_before; CLOSE haulwork_before")
+    before = {oid: _Relation(*facts) for oid, *facts in rows_before}
+    after = {oid: _Relation(*facts) for oid, *facts in connection.execute(_WATCHED)}
+    for oid, relation in after.items():
+        if oid not in before:
+            footprint.created.add(oid)
+            if relation.kind in _TABLE_KINDS and not relation.is_temporary:
+                footprint.new_tables.append(relation.name)
+    changed = []
+    for oid, relation in before.items():
+        may_write, has_written = locks[oid]
+        is_written = may_write and (has_written or relation.kind == "f")  # a foreign table's rows are not counted
+        is_dropped = oid not in after
+        if relation.kind == "v" and not is_dropped:
+            continue  # a view holds no rows, and may be replaced to take a new table in
+        if is_written or after.get(oid) != relation:
+            changed.append(relation)
+    tables = [relation for relation in changed if relation.kind in _TABLE_KINDS]
+    footprint.changed_tables = [relation.name for relation in tables or changed]  # or an index or sequence alone

@@ -2,7 +2,7 @@
 
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import RECORDING_FILE
-from pytest_haulwork.production.events import Emit, Found, GateFailed
+from pytest_haulwork.production.events import Emit, Found, Remark
 from pytest_haulwork.scenarios.checking import check_definition
 from pytest_haulwork.scenarios.session import Session
 
@@ -21,6 +21,6 @@ def pass_gate(session: Session, tasks: list[TaskFiles], emit: Emit, *, with_warn
         findings += outcome.errors
     emit(Found(findings))
     if any(outcome.errors for outcome in outcomes.values()):
-        emit(GateFailed())
+        emit(Remark("nothing was run, because a definition has faults"))
         return None
     return {task_id: outcome.reason for task_id, outcome in outcomes.items() if outcome.status == "skipped"}

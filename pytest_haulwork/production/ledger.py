@@ -1,25 +1,28 @@
-"""The table in the real database that says which ver/ files it has had. The manual describes its format."""
+"""The ledger of the ver/ files that the real database has had, and which files it shows as pending or edited.
+
+The manual describes its format.
+"""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from pytest_haulwork import HaulworkError
+from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.core.sqltext import digest_of
 from pytest_haulwork.core.textfiles import read_text
-from pytest_haulwork.database.versions.plan import PROJECT, FileStep
-from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.database.sql.database import Connection
+from pytest_haulwork.database.versions.plan import PROJECT, FileStep, task_steps
+from pytest_haulwork.definitions.project import Project, TaskFiles, Version
 from pytest_haulwork.definitions.taskid import TaskId
-
-if TYPE_CHECKING:
-    from pytest_haulwork.database.sql.database import Connection
 
 FORMAT = 1
 # Not the schema `haulwork`, which would come first in the search path of a role with that name.
 LEDGER = "_haulwork.ledger"
 GRANT_READING = f"GRANT USAGE ON SCHEMA _haulwork and SELECT ON {LEDGER} to this user"
+CREATE_SCHEMA = "CREATE SCHEMA _haulwork; GRANT USAGE ON SCHEMA _haulwork TO PUBLIC"  # also for the windows
 
 How = Literal["deploy", "run", "assumed"]
 
@@ -93,7 +96,7 @@ class Ledger:
         return self._by_table.get(table, [])
 
 
-def read_ledger(connection: "Connection", task_id: str | None = None) -> Ledger:
+def read_ledger(connection: Connection, task_id: str | None = None) -> Ledger:
     """Read every line, or only those about the project and one task's table.
 
     The result is empty if this user may not read the ledger.
@@ -108,41 +111,39 @@ def read_ledger(connection: "Connection", task_id: str | None = None) -> Ledger:
         table = TaskId.parse(task_id).table_name
         query += " WHERE source = %s OR substr(source, strpos(source, '.') + 1) = %s OR %s = ANY(tables)"
         rows = connection.execute(f"{query} ORDER BY recorded_at", (PROJECT, table, table))
-    return Ledger(_parse_line(fields) for (fields,) in rows)
+    lines = []
+    for (fields,) in rows:
+        check_format(LEDGER, fields.get("format"), FORMAT)
+        try:
+            lines.append(msgspec.convert(fields, LedgerLine))
+        except msgspec.ValidationError as error:
+            raise HaulworkError(f"{LEDGER} has a line that cannot be read: {error}; correct or delete it") from None
+    return Ledger(lines)
 
 
-def _parse_line(fields: dict[str, object]) -> LedgerLine:
-    if fields.get("format") != FORMAT:
-        known = f"this version of pytest-haulwork knows only format {FORMAT}"
-        raise HaulworkError(f"{LEDGER} has format {fields.get('format')}, and {known}: upgrade it")
-    try:
-        return msgspec.convert(fields, LedgerLine)
-    except msgspec.ValidationError as error:
-        raise HaulworkError(f"{LEDGER} has a line that cannot be read: {error}; correct or delete it") from None
+def check_format(table: str, found: object, known: int) -> None:
+    """Raise HaulworkError for a line of a stored table that a later version has written."""
+    if found != known:
+        knows = f"this version of pytest-haulwork knows only format {known}"
+        raise HaulworkError(f"{table} has format {found}, and {knows}: upgrade it")
 
 
-def open_for_writing(connection: "Connection") -> None:
+def open_for_writing(connection: Connection) -> None:
     """Create the ledger if it is missing. Raises psycopg's error where this user may not read and write it."""
     with connection.transaction():
         state = connection.execute(_STATE).fetchone()
         if state is None:
-            create_schema(connection)
+            connection.execute(CREATE_SCHEMA)
         if state is None or not state[0]:
             connection.execute(_CREATE)
         connection.execute(f"INSERT INTO {LEDGER} SELECT * FROM {LEDGER} WHERE false")
 
 
-def create_schema(connection: "Connection") -> None:
-    """Create the schema of the ledger and the windows, which everybody may use."""
-    connection.execute("CREATE SCHEMA _haulwork; GRANT USAGE ON SCHEMA _haulwork TO PUBLIC")
-
-
-def write_line(connection: "Connection", line: LedgerLine) -> None:
-    """Add a line to the ledger."""
+def write_line(connection: Connection, line: LedgerLine) -> None:
     connection.execute(_INSERT, (line.source, line.file, line.number, line.hash, list(line.tables), line.how))
 
 
-def delete_lines(connection: "Connection", source: str) -> None:
+def delete_lines(connection: Connection, source: str) -> None:
     """Delete a task's lines, which makes all its files pending."""
     connection.execute(f"DELETE FROM {LEDGER} WHERE source = %s", (source,))
 
@@ -153,10 +154,125 @@ def line_for(project: Project, step: FileStep, tables: list[str], how: How) -> L
         return LedgerLine(step.task_id, step.name, None, "", tuple(tables), how)
     versions = [] if step.task_id == PROJECT else project.versions(step.task_id)
     number = next((version.number for version in versions if version.path.name == step.name), None)
-    return LedgerLine(step.task_id, step.name, number, hash_of(step), tuple(tables), how)
+    return LedgerLine(step.task_id, step.name, number, _hash_of(step), tuple(tables), how)
 
 
-def hash_of(step: FileStep) -> str:
+def _hash_of(step: FileStep) -> str:
     """Return the hash of a file's tokens. Its placeholders are not filled, since `{owner}` depends on who connects."""
-    text = read_text(step.file.path, step.file.named_at).replace("\r\n", "\n")
-    return digest_of(text)
+    return digest_of(read_text(step.file.path, step.file.named_at).replace("\r\n", "\n"))
+
+
+class FileState(Struct):
+    """How the ver/ files of a task, or of the project, compare with the ledger."""
+
+    pending: list[FileStep] = []
+    edited: list[Finding] = []  # applied files that have changed, and new ones among them
+    removed: list[Finding] = []  # applied files that this checkout lacks
+    is_begun: bool = False  # the database has had some of the files
+    is_from_cols: bool = False  # the table was made before the task had files
+    is_unrecorded: bool = False  # the table is there, and the ledger does not say that these files made it
+    is_dropped: bool = False  # the files made a table that is gone, so all of them are pending again
+
+
+def state_of_task(files: TaskFiles, ledger: Ledger, table_exists: bool) -> FileState:
+    """Compare a task's files with its lines in the ledger."""
+    task = files.task
+    steps = task_steps(files)
+    lines = _history(files, steps, ledger)
+    if lines and task.table_name in lines[-1].tables and not table_exists:
+        return FileState(steps, is_dropped=True)
+    applied = [line for line in lines if line.number is not None]
+    if not applied:
+        is_from_cols = table_exists and any(line.is_from_cols for line in lines)
+        is_accounted_for = not is_from_cols and (bool(lines) or _is_made_by_others(files, steps, ledger))
+        return FileState(steps, is_from_cols=is_from_cols, is_unrecorded=table_exists and not is_accounted_for)
+    line_of, unmatched = _match_files_to_lines(files.project.versions(task.id), applied)
+    state = FileState(is_begun=True, removed=[_removed_finding(line, task.where) for line in unmatched])
+    latest = max(line.number or 0 for line in applied)
+    for version, step in zip(files.versions, steps, strict=True):
+        line = line_of.get(version)
+        if line is None and version.number < latest:
+            message = f"this file is new, but the database has already had number {latest}"
+            state.edited.append(Finding(step.file.named_at, message, f"give it a number above {latest}"))
+        elif line is None:
+            state.pending.append(step)
+        elif line.hash != _hash_of(step):
+            state.edited.append(_edited_finding(step))
+    return state
+
+
+def _history(files: TaskFiles, steps: list[FileStep], ledger: Ledger) -> list[LedgerLine]:
+    """Return the task's lines, after those that it got under an earlier name of its route."""
+    own = ledger.of(files.task.id)
+    gone = [name for name in ledger.routes_of(files.task.table_name) if not files.project.has_task(name)]
+    if not (gone and steps) or any(line.file == steps[0].name for line in own):
+        return own
+    first = _hash_of(steps[0])
+    earlier = [line for name in gone for line in ledger.of(name)]
+    is_ours = any(line.hash == first or line.is_from_cols for line in earlier)
+    return earlier + own if is_ours else own
+
+
+def _match_files_to_lines(
+    versions: list[Version], lines: list[LedgerLine]
+) -> tuple[dict[Version, LedgerLine], list[LedgerLine]]:
+    """Return each file's line, and the lines without a file. A file may be renamed if it keeps its number."""
+    by_name = {line.file: line for line in lines}
+    line_of = {version: by_name.pop(version.path.name) for version in versions if version.path.name in by_name}
+    unmatched = []
+    for line in by_name.values():
+        renamed = (version for version in versions if version.number == line.number and version not in line_of)
+        if version := next(renamed, None):
+            line_of[version] = line
+        else:
+            unmatched.append(line)
+    return line_of, unmatched
+
+
+def state_of_project(project: Project, steps: list[FileStep], ledger: Ledger) -> FileState:
+    """Compare the project's own files with the ledger.
+
+    They are matched by name and not by order, because earlier releases of `haulwork run` have left gaps.
+    """
+    state = FileState()
+    applied = {line.file: line for line in ledger.of(PROJECT)}
+    for step in steps:
+        line = applied.pop(step.name, None)
+        if line is None:
+            state.pending.append(step)
+        elif line.hash != _hash_of(step):
+            state.edited.append(_edited_finding(step))
+    changes = Position(project.changes.content.file)
+    state.removed = [_removed_finding(line, changes) for line in applied.values()]
+    return state
+
+
+def is_older_than_the_ledger(project: Project, tasks_with_tables: set[str], ledger: Ledger) -> bool:
+    """Return whether the database may have had the project's files unrecorded. A first deploy settles that."""
+    if ledger.has_been_deployed:
+        return False
+    tasks = (project.files(task_id).task for task_id in tasks_with_tables)
+    return any(not (task.makes_table or ledger.lines_naming(task.table_name)) for task in tasks)
+
+
+def _is_made_by_others(files: TaskFiles, steps: list[FileStep], ledger: Ledger) -> bool:
+    """Return whether recorded files of the project or of another task have made the task's table.
+
+    The task's own files are then pending, although the table exists.
+    """
+    lines = ledger.lines_naming(files.task.table_name)
+    if any(line.how == "assumed" or line.is_from_cols for line in lines):
+        return False
+    if steps and any(line.hash == _hash_of(steps[0]) for line in lines):
+        return False  # another route's copy of the same history
+    return any(line.source == PROJECT or files.project.has_task(line.source) for line in lines)
+
+
+def _edited_finding(step: FileStep) -> Finding:
+    where = Position(str(step.file.path))
+    return Finding(where, "this file was edited after it was applied", "restore it, and put the change in a new file")
+
+
+def _removed_finding(line: LedgerLine, where: Position) -> Finding:
+    message = f"ver/{line.file} has been applied, but is removed or renumbered here"
+    return Finding(where, message, "update this checkout, or restore the file and undo it in a new one")

@@ -1,17 +1,27 @@
-"""The connection of `haulwork run` and `haulwork deploy` to the real database."""
+"""The connection of `haulwork run` and `haulwork deploy` to the real database, with its settings and its locks."""
 
+import hashlib
+import math
+import os
+import re
 import select
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 
 import psycopg
+from psycopg.pq import TransactionStatus
 
 from pytest_haulwork import HaulworkError
-from pytest_haulwork.database.sql.database import Connection, Database, connect, reason_of
+from pytest_haulwork.core.sqltext import Statement, without_comments
+from pytest_haulwork.database.sql.database import READING_SETTINGS, Connection, Database, connect, reason_of
 from pytest_haulwork.database.sql.names import quoted, text_literal
+from pytest_haulwork.database.sql.scripts import read_script
 from pytest_haulwork.database.versions.applier import tasks_with_tables
+from pytest_haulwork.database.versions.plan import PROJECT
+from pytest_haulwork.database.warehouse.provider import Postgres
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.production.events import Emit, Waiting
 from pytest_haulwork.rules.dapu.meta import meta_schema_of
 
 _REGISTRY = "SELECT FROM pg_tables WHERE schemaname = %s AND tablename = %s"
@@ -27,6 +37,19 @@ _SESSION_SETTINGS = {
 _PROCESS = b"SELECT pg_catalog.pg_backend_pid()"
 _TRIES = 3  # a busy pool may hide it once
 _SECONDS_TO_ANSWER = 1
+
+_NAMES_A_SETTING = re.compile(r"(?<!with )(?<!without )time\s*zone|datestyle|intervalstyle", re.IGNORECASE)
+
+LEDGER_LOCK = "the ledger"  # held while files are applied; always taken before a table's lock
+
+_OURS = int.from_bytes(b"haul")  # the first half of each key, which keeps ours apart from other programs'
+_TRY_MILLISECONDS = 800  # under the default `deadlock_timeout`
+_OWN_LIMIT = """SELECT min(nullif(setting::int, 0)) FROM pg_catalog.pg_settings
+    WHERE name IN ('lock_timeout', 'statement_timeout')"""
+_HOLDER = """SELECT pid, usename, application_name, host(client_addr)
+    FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND granted AND (classid, objid, objsubid) = (%s::oid, %s::oid, 2)
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
 
 class RealDatabase(Database):
@@ -73,11 +96,22 @@ class RealDatabase(Database):
 
 def open_real_database(url: str, program: str, settings: Mapping[str, str]) -> RealDatabase:
     """Connect to the database. Others who wait for its locks are told `program`. Raises HaulworkError."""
-    connection = connect(url, fallback_application_name=program, **_keepalives_for(url))
+    # A firewall forgets a silent connection long before libpq's usual two hours.
+    keepalives = {} if "keepalives" in url else {"keepalives_idle": 30}
+    connection = connect(url, fallback_application_name=program, **keepalives)
     try:
         with explaining_errors(program):
-            _refuse_transaction_pooling(connection, url)
-            return RealDatabase(connection, {**settings, **_apply_session_settings(connection)})
+            if _is_pooled_by_transaction(connection, url):
+                raise HaulworkError(
+                    "--db leads to a pooler in transaction mode, which would hand this command's locks to other "
+                    "clients: connect to PostgreSQL directly, or through a pool in session mode"
+                )
+            known = dict(settings)
+            for name, value in _SESSION_SETTINGS.items():  # an older server lacks some
+                with suppress(psycopg.errors.UndefinedObject, psycopg.errors.InvalidParameterValue):
+                    connection.execute("SELECT set_config(%s, %s, false)", (name, value))
+                    known[name] = value
+            return RealDatabase(connection, known)
     except BaseException:
         connection.close()
         raise
@@ -92,38 +126,14 @@ def explaining_errors(program: str) -> Iterator[None]:
         raise HaulworkError(f"PostgreSQL stopped `{program}`: {reason_of(error)}") from None
 
 
-def _keepalives_for(url: str) -> dict[str, int]:
-    """Return libpq's keepalive option. A firewall forgets a silent connection long before the usual two hours."""
-    return {} if "keepalives" in url else {"keepalives_idle": 30}
+def _is_pooled_by_transaction(connection: Connection, url: str) -> bool:
+    """Return whether the connection gets another server process, or a second connection gets this one.
 
-
-def _apply_session_settings(connection: Connection) -> dict[str, str]:
-    """Set those of the session's settings that this server knows, and return them."""
-    known = {}
-    for name, value in _SESSION_SETTINGS.items():
-        with suppress(psycopg.errors.UndefinedObject, psycopg.errors.InvalidParameterValue):
-            connection.execute("SELECT set_config(%s, %s, false)", (name, value))
-            known[name] = value
-    return known
-
-
-def _refuse_transaction_pooling(connection: Connection, url: str) -> None:
-    """Raise HaulworkError behind a pooler in transaction mode. Call it before anything is set or locked.
-
-    Such a pooler would hand this session's locks and settings to other clients.
+    Ask before anything is set or locked, since such a pooler would hand that to other clients.
     """
     process = _process_of(connection)
     if process == connection.info.backend_pid:  # a pooler makes that number up
-        return
-    if _shares_its_process(connection, process, url):
-        raise HaulworkError(
-            "--db leads to a pooler in transaction mode, which would hand this command's locks to other clients: "
-            "connect to PostgreSQL directly, or through a pool in session mode"
-        )
-
-
-def _shares_its_process(connection: Connection, process: int, url: str) -> bool:
-    """Return whether the connection gets another server process, or a second connection gets this one."""
+        return False
     if any(_process_of(connection) != process for _ in range(_TRIES)):
         return True
     try:
@@ -148,3 +158,97 @@ def _process_if_free(connection: Connection) -> int | None:
         raw.consume_input()
     result = raw.get_result()
     return int(result.get_value(0, 0) or 0) if result and result.ntuples else None
+
+
+def reading_settings(project: Project, postgres: Postgres, url: str) -> dict[str, str]:
+    """Return the settings for dates and times that the tests have after the project's `setup`.
+
+    The tests' warehouse is built and asked only if `setup` might change them by anything but a plain SET.
+    """
+    statements = []
+    for file in project.setup:
+        for statement in read_script(file, {}).statements:
+            if _NAMES_A_SETTING.search(without_comments(statement.text)):
+                statements.append(statement)
+    if not statements:
+        return READING_SETTINGS
+    plain = [statement for statement in statements if statement.verb == "set" and "local" not in statement.words]
+    if plain == statements:
+        return _settings_after(plain, url, READING_SETTINGS)
+    # `setup` stands for what was done in the real database. libpq would put these variables in place of that.
+    for name in ("PGTZ", "PGDATESTYLE"):
+        os.environ.pop(name, None)
+    return _settings_in_the_tests(project, postgres) or _settings_after(plain, url, {})
+
+
+def _settings_in_the_tests(project: Project, postgres: Postgres) -> dict[str, str] | None:
+    """Return the settings of the tests' warehouse.
+
+    Return None if `setup` cannot be tried there, as with an extension that only the real server has.
+    """
+    if not postgres.is_available:
+        return None
+    try:
+        built = postgres.warehouse(project).built
+    finally:
+        postgres.close()
+    fault = built.faults.get(PROJECT)
+    if fault and fault.findings[0].where.file in {str(file.path) for file in project.setup}:
+        return None
+    return {name: built.settings[name] for name in READING_SETTINGS}
+
+
+def _settings_after(statements: list[Statement], url: str, start: dict[str, str]) -> dict[str, str]:
+    """Return what these SET statements make of the settings in the real database. They are rolled back."""
+    with closing(connect(url)) as connection, connection.transaction(force_rollback=True):
+        for name, value in start.items():
+            connection.execute("SELECT set_config(%s, %s, true)", (name, value))
+        for statement in statements:
+            with suppress(psycopg.Error), connection.transaction():  # the tests report it
+                connection.execute(statement.text.encode())
+        query = "SELECT name, current_setting(name) FROM unnest(%s::text[]) name"
+        return dict(connection.execute(query, (list(READING_SETTINGS),)).fetchall())
+
+
+@contextmanager
+def holding_lock(connection: Connection, name: str, emit: Emit) -> Iterator[None]:
+    """Hold a table's lock or the ledger's. It belongs to the connection, so a kill releases it."""
+    key = (_OURS, int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) >> 1)
+    if connection.execute("SELECT pg_try_advisory_lock(%s, %s)", key).fetchone() != (True,):
+        if holder := connection.execute(_HOLDER, key).fetchone():
+            process, user, program, address = holder
+            origin = f" from {address}" if address else ""
+            emit(Waiting(name, f"`{program}` (user {user}{origin}, server process {process})", process))
+        try:
+            _wait_for_lock(connection, key)
+        except psycopg.Error as error:
+            raise HaulworkError(f"gave up waiting for {name}: {reason_of(error)}") from None
+    try:
+        yield
+    finally:
+        with suppress(psycopg.Error):  # a connection that is lost holds nothing
+            connection.execute("SELECT pg_advisory_unlock(%s, %s)", key)
+
+
+def _wait_for_lock(connection: Connection, key: tuple[int, int]) -> None:
+    """Wait for the lock, for as long as the user's `lock_timeout` allows.
+
+    The holder may be creating an index concurrently, which waits for every older query. One long wait here would
+    be a deadlock with that, so this is many short ones.
+    """
+    take = "SELECT pg_advisory_lock(%s, %s)"
+    if connection.info.transaction_status != TransactionStatus.IDLE:  # it holds locks, so a deadlock would be real
+        connection.execute(take, key)
+        return
+    [(limit,)] = connection.execute(_OWN_LIMIT).fetchall()
+    milliseconds_left = limit or math.inf
+    while True:
+        try:
+            with connection.transaction():
+                connection.execute(f"SET LOCAL lock_timeout = {min(milliseconds_left, _TRY_MILLISECONDS)}".encode())
+                connection.execute(take, key)
+            return
+        except psycopg.errors.LockNotAvailable:
+            milliseconds_left -= _TRY_MILLISECONDS
+            if milliseconds_left <= 0:
+                raise

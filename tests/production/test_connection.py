@@ -16,7 +16,7 @@ from windowkit import day, days_ago, one_record_a_day, windowed
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.database.sql.database import connect
-from pytest_haulwork.production.run import connection
+from pytest_haulwork.production.run import taskrunner
 
 PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
 
@@ -73,7 +73,7 @@ def test_the_session_outlives_the_servers_idle_timeout(api, run, sql):
 
 
 def test_the_session_outlives_a_poolers_idle_timeout(api, run, pooler, monkeypatch):
-    monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr(taskrunner, "HEARTBEAT_SECONDS", 0.1)
     api.routes["/items"] = slowly(3)
     ends(run(url=pooler(pool_mode="session", client_idle_timeout=2)), 0)
 

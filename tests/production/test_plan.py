@@ -10,11 +10,20 @@ from windowkit import APPEND, DATES, TIMES, windowed
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.window import Window
-from pytest_haulwork.production.run.plan import plan, plan_marks
-from pytest_haulwork.production.run.steps import LoadWindow, Mark, Part, Prepare, Refuse, Resume, RunOnce, Skip
+from pytest_haulwork.production.run.plan import (
+    LoadWindow,
+    Mark,
+    Part,
+    Prepare,
+    Refuse,
+    Resume,
+    RunOnce,
+    Skip,
+    plan,
+    plan_marks,
+)
 from pytest_haulwork.production.windows.coverage import Coverage
-from pytest_haulwork.production.windows.record import recorded_actions
-from pytest_haulwork.production.windows.table import WindowLine
+from pytest_haulwork.production.windows.record import WindowLine, recorded_actions
 
 LINES = "shop.public.lines"
 MART = "shop.public.mart"

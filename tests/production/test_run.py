@@ -9,7 +9,7 @@ from clikit import ITEMS, ends, other_task
 from kit import DDL, SIMPLE, TASK, TWO, col, fetch, load, repeat, reply, task, wait_for
 
 from pytest_haulwork.database.sql.database import connect
-from pytest_haulwork.production.locks import holding_lock
+from pytest_haulwork.production.realdatabase import holding_lock
 
 BY_PARAM = (col("id", "int", "n", "params"), col("name"))
 EXPORT = {"do": "export", "file": "q.sql", "cols": ["id"], "to": "direct"}

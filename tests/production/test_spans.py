@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_haulwork.definitions.window import Length, Window
-from pytest_haulwork.production.windows.spans import Spans
+from pytest_haulwork.production.windows.coverage import Spans
 
 FIRST = datetime(2026, 1, 1, tzinfo=UTC)
 PAIRS = st.tuples(st.integers(0, 12), st.integers(0, 12))

@@ -11,8 +11,8 @@ from psycopg import errors
 from pytest_haulwork.actions.engine import as_fault
 from pytest_haulwork.actions.hiding import hide_stored_values, secrets_for
 from pytest_haulwork.actions.outcome import Outcome
-from pytest_haulwork.checks.audit.production import production_of
-from pytest_haulwork.checks.audit.registry import read_record
+from pytest_haulwork.checks.audit.registry import DapuTables, check_ledger, check_windows
+from pytest_haulwork.checks.audit.server import production_of
 from pytest_haulwork.checks.audit.structure import Observed, compare_with_warehouse, has_warehouse
 from pytest_haulwork.contracts.rows.cells import SAMPLE
 from pytest_haulwork.contracts.table.checker import ContractChecker
@@ -25,7 +25,6 @@ from pytest_haulwork.database.sql.readonly import ReadOnlyDatabase
 from pytest_haulwork.database.tables.postgres import PostgresTable
 from pytest_haulwork.definitions.analysis.references import references_of
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.production.windows.status import check_windows
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
@@ -53,12 +52,12 @@ def run_audit(sandbox: Sandbox, files: TaskFiles) -> Outcome:
     audit = _Audit(session, files, secrets)
     with secrets.active():
         of_rows = audit.gather(audit.read_production)
-        of_ddl = audit.gather(partial(audit.compare, sandbox))
+        of_ddl = audit.gather(partial(compare_with_warehouse, sandbox, files, audit.observed)) if audit.observed else []
     return audit.outcome.add(*of_ddl, *of_rows)
 
 
 class _Audit:
-    """The audit of one task, in two steps: `read_production`, and then `compare` with the scratch warehouse."""
+    """Reads one task's table in production: its rows are checked there, and its structure is kept as `observed`."""
 
     def __init__(self, session: Session, files: TaskFiles, secrets: Secrets) -> None:
         self._production = production_of(session)
@@ -66,7 +65,7 @@ class _Audit:
         self._files = files
         self._task = files.task
         self._contract = files.tests.contract
-        self._observed: Observed | None = None
+        self.observed: Observed | None = None
         self.outcome = Outcome("audit")
 
     def gather(self, work: Callable[[], Iterable[Finding]]) -> list[Finding]:
@@ -86,25 +85,25 @@ class _Audit:
         return findings
 
     def read_production(self) -> list[Finding]:
-        """Read the table's structure from production, and check its rows there."""
         __tracebackhide__ = True
         with self._production.reading() as database:
             findings = self.gather(partial(self._check_production, database))
             hide_stored_values(self._secrets, self._files, database, findings)
         return findings
 
-    def compare(self, sandbox: Sandbox) -> Iterable[Finding]:
-        """Compare the structure that was read with the one that the project's files build."""
-        return compare_with_warehouse(sandbox, self._files, self._observed) if self._observed else ()
-
     def _check_production(self, database: ReadOnlyDatabase) -> Iterator[Finding]:
         with database.trial():  # so that the connection outlives an error
             snapshot = take_snapshot(database.connection, [(self._task.schema, self._task.table)])
-            record = read_record(database, self._files, table_exists=bool(snapshot.tables))
-            self._observed = Observed(snapshot, self._production.server(database), record.version)
-            yield from record.findings
+            version = None
+            if self._task.is_under_dapu:
+                dapu = DapuTables(database, self._files)
+                yield from dapu.check()
+                version = dapu.version
+            else:
+                yield from check_ledger(database, self._files, table_exists=bool(snapshot.tables))
+            self.observed = Observed(snapshot, self._production.server(database), version)
             yield from check_windows(database.connection, self._files)
-            yield from self._check_contract(database, self._observed.table)
+            yield from self._check_contract(database, self.observed.table)
 
     def _check_contract(self, database: ReadOnlyDatabase, described: CatalogTable | None) -> Iterator[Finding]:
         table = PostgresTable(database, self._task)
@@ -117,7 +116,11 @@ class _Audit:
             key=described.unique_keys[0].columns if described and described.unique_keys else (),
         )
         if described:
-            yield from self._hidden_rows(database, described)
+            ((is_filtered,),) = database.execute("SELECT pg_catalog.row_security_active(%s::oid)", (described.oid,))
+            if is_filtered:
+                name = described.full_name
+                message = f"row security may hide rows of {name} from this user, and those are not checked"
+                yield rule("unchecked", self._task.where, message, "audit as a user with BYPASSRLS")
             yield from self._check_rows(database, table, checker)
         if described or not (self._task.loads or self._contract.needs_table):
             yield from checker.check_sql_files()
@@ -136,12 +139,6 @@ class _Audit:
         if not has_minimum and table.is_empty():
             remedy = "find out why the task loads nothing, or set `contract.min_rows: 0`"
             yield rule("emptied-table", self._task.where, f"{self._task.table_name} is empty in production", remedy)
-
-    def _hidden_rows(self, database: ReadOnlyDatabase, table: CatalogTable) -> Iterator[Finding]:
-        ((is_filtered,),) = database.execute("SELECT pg_catalog.row_security_active(%s::oid)", (table.oid,))
-        if is_filtered:
-            message = f"row security may hide rows of {table.full_name} from this user, and those are not checked"
-            yield rule("unchecked", self._task.where, message, "audit as a user with BYPASSRLS")
 
 
 def in_an_audit(fault: Fault) -> list[Finding]:

@@ -1,14 +1,18 @@
-"""Whether production's server is like the one that tests run on."""
+"""_Production's server: the audit's one connection to it, and whether it is like the one that tests run on."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
+import psycopg
 from msgspec import Struct
 
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.database.sql.database import READING_SETTINGS, Connection
+from pytest_haulwork.database.sql.readonly import ReadOnlyDatabase, connect_to_read
 from pytest_haulwork.database.warehouse.cluster import major_version
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.scenarios.session import Session
 
 # Words whose order tells languages apart. Punctuation is left out, as the libraries of one language disagree on it.
 _ASCII_WORDS = ["apple", "Zebra", "Apple", "zebra", "aa", "ab", "ch", "cz", "d", "i", "j", "t", "y", "10", "9"]
@@ -47,6 +51,50 @@ def read_server(connection: Connection) -> Server:
     return Server(major_version(connection), locale, sorted_words, Zone(zone, set(offsets)))
 
 
+class _Production:
+    """The audited database, which is only read."""
+
+    def __init__(self, session: Session) -> None:
+        self._options = session.options
+        self._last: ReadOnlyDatabase | None = None
+        self._server: Server | None = None
+
+    @contextmanager
+    def reading(self, *, one_snapshot: bool = False) -> Iterator[ReadOnlyDatabase]:
+        """Open a read-only transaction. Raises HaulworkError if the server cannot be reached."""
+        __tracebackhide__ = True
+        database = self._last = self._begin(one_snapshot)
+        try:
+            yield database
+        finally:
+            with suppress(psycopg.Error):
+                database.execute("ROLLBACK")
+
+    def server(self, database: ReadOnlyDatabase) -> Server:
+        """Return the server's version, sort order and time zone, which are read once."""
+        self._server = self._server or read_server(database.connection)
+        return self._server
+
+    def close(self) -> None:
+        if self._last:
+            self._last.connection.close()
+
+    def _begin(self, one_snapshot: bool) -> ReadOnlyDatabase:
+        __tracebackhide__ = True
+        timeout = self._options.sql_timeout
+        if self._last and self._last.is_idle:
+            with suppress(psycopg.Error):  # the server has closed it meanwhile
+                return ReadOnlyDatabase(self._last.connection, timeout, one_snapshot)
+        self.close()
+        assert self._options.audit
+        return ReadOnlyDatabase(connect_to_read(self._options.audit), timeout, one_snapshot)
+
+
+def production_of(session: Session) -> _Production:
+    """Return the run's one connection to the audited database."""
+    return session.once("production", lambda: _Production(session))
+
+
 def other_server(files: TaskFiles, production: Server, tested: Server | None) -> Iterator[Finding]:
     """Warn if production has another version or sort order than the tests' server.
 
@@ -79,12 +127,9 @@ def other_zone(files: TaskFiles, production: Zone, tested: Zone) -> Iterator[Fin
 
 
 def _first_swap(real: list[str], tested: list[str]) -> tuple[str, str] | None:
-    """Two words that the lists have in opposite orders."""
-    shared = [word for word in tested if word in real]
-    for real_word, tested_word in zip((word for word in real if word in shared), shared, strict=True):
-        if real_word != tested_word:
-            return real_word, tested_word
-    return None
+    """Return two words that the lists have in opposite orders."""
+    pairs = zip([word for word in real if word in tested], [word for word in tested if word in real], strict=True)
+    return next((pair for pair in pairs if pair[0] != pair[1]), None)
 
 
 def _settings_line(files: TaskFiles, key: str) -> Position:

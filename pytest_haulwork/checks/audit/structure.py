@@ -7,19 +7,19 @@ from itertools import chain
 
 from msgspec import Struct
 
-from pytest_haulwork.checks.audit.production import production_of
-from pytest_haulwork.checks.audit.provenance import Provenance, line_of
-from pytest_haulwork.checks.audit.server import USUAL_ZONE, Server, other_server, other_zone, read_server
-from pytest_haulwork.checks.audit.severity import as_finding, is_worth_reporting
-from pytest_haulwork.checks.audit.spelling import is_respelling
+from pytest_haulwork.checks.audit.differences import as_finding, is_respelling, is_worth_reporting
+from pytest_haulwork.checks.audit.server import USUAL_ZONE, Server, other_server, other_zone, production_of, read_server
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.database.catalog.diff import Difference, diff_snapshots
 from pytest_haulwork.database.catalog.model import CatalogTable, Snapshot
-from pytest_haulwork.database.catalog.snapshot import take_snapshot
-from pytest_haulwork.database.sql.database import Database
+from pytest_haulwork.database.catalog.snapshot import take_changes, take_snapshot
+from pytest_haulwork.database.sql.database import FIRST_USER_OID, Database
+from pytest_haulwork.database.sql.nameindex import NameIndex
 from pytest_haulwork.database.versions.plan import PROJECT, FileStep, queues_of, readable_scripts
+from pytest_haulwork.database.warehouse.build import FileWatcher
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.meta import meta_tables
 from pytest_haulwork.scenarios.runner import start_scenario
@@ -27,8 +27,79 @@ from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 from pytest_haulwork.scenarios.store import ScratchStore
 
+_NOW = "SELECT (pg_catalog.txid_snapshot_xmin(pg_catalog.txid_current_snapshot()) % 4294967296)::text"
+_CHANGED_SINCE = f"""SELECT nspname, relname
+    FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+    WHERE c.oid IN (
+        SELECT oid FROM (
+            SELECT oid, xmin FROM pg_catalog.pg_class
+            UNION ALL SELECT attrelid, xmin FROM pg_catalog.pg_attribute
+            UNION ALL SELECT conrelid, xmin FROM pg_catalog.pg_constraint
+            UNION ALL SELECT indrelid, xmin FROM pg_catalog.pg_index
+            UNION ALL SELECT tgrelid, xmin FROM pg_catalog.pg_trigger
+            UNION ALL SELECT ev_class, xmin FROM pg_catalog.pg_rewrite
+            UNION ALL SELECT polrelid, xmin FROM pg_catalog.pg_policy
+            UNION ALL SELECT attrelid, e.xmin FROM pg_catalog.pg_enum e
+                JOIN pg_catalog.pg_attribute ON atttypid = enumtypid
+        ) AS catalog_rows (oid, written)
+        WHERE oid >= {FIRST_USER_OID} AND age(written) <= age(%s::text::xid))"""
+_CHANGED_ALONE = ("type", "labels", "nullable", "default", "row security")
 
-class ExpectedWarehouse:
+
+class _Provenance(FileWatcher):
+    """Records which ver/ file last changed each table, column, constraint and grant while the warehouse is built."""
+
+    def __init__(self) -> None:
+        self._known: Snapshot | None = None
+        self._since = ""
+        self._steps: list[FileStep] = []
+        self._last_changes: dict[tuple[str, ...], int] = {}  # as indexes of `_steps`
+
+    def before(self, step: FileStep, database: Database) -> None:
+        if self._known is None:  # what is there now comes from `setup`
+            self._known = take_snapshot(database.connection)
+            ((self._since,),) = database.execute(_NOW)
+
+    def after(self, step: FileStep, database: Database) -> None:
+        """Note what the file has changed.
+
+        Only tables with new catalog rows are read, and the task's own table, which may have lost some.
+        """
+        assert self._known
+        changed = set(database.execute(_CHANGED_SINCE, (self._since,)))
+        if step.task_id != PROJECT:
+            task = TaskId.parse(step.task_id)
+            changed.add((task.schema, task.table))
+        new = take_changes(database.connection, changed, self._since)
+        ((self._since,),) = database.execute(_NOW)
+        known = self._known
+        old_objects = {name: known.objects[name] for name in new.objects if name in known.objects}
+        for difference in diff_snapshots(Snapshot(known.only(changed).tables, old_objects), new):
+            self._last_changes[_key_of(difference)] = len(self._steps)
+        self._steps.append(step)
+        for name in changed:
+            known.tables.pop(name, None)
+        known.tables.update(new.tables)
+        known.objects.update(new.objects)
+
+    def step_of(self, difference: Difference) -> FileStep | None:
+        """Return the last file that changed what a difference is about, or None if no file did."""
+        key = _key_of(difference)
+        keys = [key, key[:3]]
+        if difference.old is not None:
+            keys.append((key[0], "", ""))
+        found = [self._last_changes[one] for one in keys if one in self._last_changes]
+        return self._steps[max(found)] if found else None
+
+
+def _key_of(difference: Difference) -> tuple[str, ...]:
+    """The subject and the part, and the aspect where a file can change that alone."""
+    key = (difference.subject.full_name, difference.part, difference.name if difference.part else "")
+    is_alone = difference.aspect in _CHANGED_ALONE or (difference.aspect == "definition" and not difference.part)
+    return (*key, difference.aspect) if is_alone else key
+
+
+class _ExpectedWarehouse:
     """The tables and other objects that a project's files make. No task may have run in `database`."""
 
     def __init__(self, sandbox: Sandbox, database: Database) -> None:
@@ -45,9 +116,9 @@ class ExpectedWarehouse:
             self.snapshot.tables.update({name: table for name, table in found.items() if table.is_partition})
 
     @cached_property
-    def provenance(self) -> Provenance:
+    def provenance(self) -> _Provenance:
         """Which file made what. Finding out takes a second build, so ask only to explain a difference."""
-        provenance = Provenance()
+        provenance = _Provenance()
         self._warehouse.replay(provenance)
         return provenance
 
@@ -114,13 +185,6 @@ class Observed(Struct, frozen=True):
         return next(iter(self.snapshot.tables.values()), None)
 
 
-class _AfterARun(Struct, frozen=True):
-    """How production's table differs from the one that the task's usual scenario leaves."""
-
-    differences: list[Difference] | None  # None where the scenario leaves no table
-    stopped_at: str | None
-
-
 def has_warehouse(files: TaskFiles) -> bool:
     """Return whether any SQL of the project may describe the task's table."""
     return files.project.has_ddl(files.task) or files.project.has_sql or bool(files.task.sql_actions)
@@ -135,8 +199,8 @@ def compare_with_warehouse(sandbox: Sandbox, files: TaskFiles, observed: Observe
         return
     try:
         database = ScratchStore(sandbox, files, setup=(), needs_sql=True).database()
-        read = partial(ExpectedWarehouse, sandbox, database)
-        expected = sandbox.session.once((ExpectedWarehouse, sandbox.warehouse), read)
+        read = partial(_ExpectedWarehouse, sandbox, database)
+        expected = sandbox.session.once((_ExpectedWarehouse, sandbox.warehouse), read)
         has_ddl = sandbox.warehouse.built.has_real_table(task)
         own = _own_differences(expected, task, observed, database) if has_ddl else []
         others = expected.others_of(task.id, database)
@@ -164,7 +228,7 @@ def _compare_servers(session: Session, files: TaskFiles, real: Server, tested: S
 
 
 def _own_differences(
-    expected: ExpectedWarehouse, task: Task, observed: Observed, database: Database
+    expected: _ExpectedWarehouse, task: Task, observed: Observed, database: Database
 ) -> list[Difference]:
     """Return how production differs in the task's own table.
 
@@ -188,14 +252,15 @@ def _not_by_own_sql(
     doubtful = [difference for difference in found if difference.aspect in ("added", "definition")]
     if not (doubtful and files.task.sql_actions):
         return found
-    remaining = _run_and_compare(sandbox, files, observed).differences
+    remaining, _ = _run_and_compare(sandbox, files, observed)
     if remaining is None:
         return found
     names = {(difference.part, difference.name, difference.aspect) for difference in remaining}
     return [one for one in found if one not in doubtful or (one.part, one.name, one.aspect) in names]
 
 
-def _run_and_compare(sandbox: Sandbox, files: TaskFiles, observed: Observed) -> _AfterARun:
+def _run_and_compare(sandbox: Sandbox, files: TaskFiles, observed: Observed) -> tuple[list[Difference] | None, str]:
+    """Return how production differs from the table that the usual scenario leaves, if any, and where that stops."""
     task = files.task
     with closing(start_scenario(sandbox, files, files.tests.usual)) as run:
         stopped = [outcome.name for outcome in run.run_actions() if outcome.status in ("failed", "skipped")]
@@ -205,21 +270,21 @@ def _run_and_compare(sandbox: Sandbox, files: TaskFiles, observed: Observed) -> 
     days = [value[:10] for value in run.context.settings.window.values().values()]
     if any(day in (table.query or "") for table in made.tables.values() for day in days):  # each night has its own
         differences = [one for one in differences if one.part or one.aspect != "definition"]
-    return _AfterARun(differences if made.tables else None, next(iter(stopped), None))
+    return differences if made.tables else None, next(iter(stopped), "")
 
 
 def _compare_with_run(sandbox: Sandbox, files: TaskFiles, observed: Observed) -> Iterator[Finding]:
     """Compare production with the table or view that the task's usual scenario creates."""
     task = files.task
-    after = _run_and_compare(sandbox, files, observed)
-    for difference in after.differences or ():
+    differences, stopped_at = _run_and_compare(sandbox, files, observed)
+    for difference in differences or ():
         if difference.part != "grant" or difference.aspect == "dropped":
             remedy = "the task's own SQL makes this table: find out whether it has run, and what has changed it since"
             yield as_finding(difference, task, task.sql_actions[0].where, remedy)
-    if after.differences is None:
+    if differences is None:
         yield from _compare_with_cols(files, observed.table)
-    if after.differences is None and after.stopped_at:
-        message = f"{task.table_name} is not compared, because the task's usual scenario stops at {after.stopped_at}"
+    if differences is None and stopped_at:
+        message = f"{task.table_name} is not compared, because the task's usual scenario stops at {stopped_at}"
         yield rule("unchecked", task.where, message, "make that scenario pass, or add the table's DDL in ver/")
 
 
@@ -246,10 +311,13 @@ def _compare_with_cols(files: TaskFiles, real: CatalogTable | None) -> Iterator[
 def _explained(
     difference: Difference, task: Task | None, step: FileStep | None, files: TaskFiles, version: int | None
 ) -> Finding:
+    """Return a difference as a finding, at the line on which `step` first names what it is about."""
     if step is None:
         where = Position(str(files.versions[-1].path)) if files.versions else files.task.where
         return as_finding(difference, task, where, "add the same change in a new ver/ file, or undo it in production")
-    where = line_of(step, difference)
+    name = (difference.old or difference.new).role if difference.part == "grant" else difference.name
+    names = NameIndex(readable_scripts([step]))
+    where = names.first_mention(name) or names.first_mention(difference.subject.name) or Position(str(step.file.path))
     number = next((one.number for one in files.versions if one.path == step.file.path), None)
     if version is None or number is None or number > version:
         remedy = "deploy this file; if it has been applied already, make the change there by hand"

@@ -1,46 +1,93 @@
-"""Taking the steps of a run. What depends on how earlier steps have gone is decided here, and not in the plan."""
+"""`haulwork run`: planning the steps, and taking them.
 
+What depends on how earlier steps have gone is decided here, and not in the plan.
+"""
+
+from contextlib import closing
 from datetime import datetime
 from functools import partial
+from itertools import chain
 
 from pytest_haulwork.actions.replies.runs import describe_read
-from pytest_haulwork.core.findings import Fault
+from pytest_haulwork.core.findings import Fault, counted, listing
 from pytest_haulwork.definitions.actions import JsonLoad
-from pytest_haulwork.definitions.project import Project
-from pytest_haulwork.definitions.window import Window, midnight_before
-from pytest_haulwork.production.run.connection import RunConnection
-from pytest_haulwork.production.run.events import (
-    AlreadyAppended,
-    KeptReadNotice,
-    RunEnded,
-    StepStarted,
-    TaskPrepared,
-    WindowsInDoubt,
-    WindowsMissing,
-    WouldResume,
-    WouldTake,
+from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.window import Window, midnight_before, utc_now
+from pytest_haulwork.production.events import ActionsStarted, Emit, Found, Notice, Remark, RunEnded
+from pytest_haulwork.production.gate import pass_gate
+from pytest_haulwork.production.realdatabase import explaining_errors, reading_settings
+from pytest_haulwork.production.run.jobs import PROGRAM, Jobs, RunConnection, StepQueue, related_tasks
+from pytest_haulwork.production.run.plan import (
+    LoadWindow,
+    Mark,
+    Prepare,
+    Refuse,
+    Resume,
+    RunOnce,
+    Skip,
+    Step,
+    loaders_by_fetcher,
+    plan,
+    plan_marks,
+    why_not_caught_up,
 )
-from pytest_haulwork.production.run.jobs import Jobs
-from pytest_haulwork.production.run.plan import loaders_by_fetcher, why_not_caught_up
-from pytest_haulwork.production.run.queue import StepQueue, related_tasks
-from pytest_haulwork.production.run.steps import LoadWindow, Prepare, Refuse, Resume, RunOnce, Skip, Step
-from pytest_haulwork.production.run.taskrunner import TaskRunner
-from pytest_haulwork.production.windows.coverage import Coverage
+from pytest_haulwork.production.run.taskrunner import RunOptions, TaskRunner
+from pytest_haulwork.production.windows.coverage import Coverage, Spans
 from pytest_haulwork.production.windows.record import WindowRecord
-from pytest_haulwork.production.windows.spans import Spans
+from pytest_haulwork.scenarios.session import Session
 
 _FAILURES_IN_A_ROW = 3
+_SETTLE_DOUBT = "mark the days that the table holds with --assume-loaded, and load the rest with --start and --end"
 
 
-class Executor:
+def run_tasks(session: Session, tasks: list[TaskFiles], options: RunOptions, emit: Emit) -> bool:
+    """Run these tasks, one project after another, and return whether all have completed. Raises HaulworkError."""
+    skipped = pass_gate(session, tasks, emit, with_warnings=True)
+    if skipped is None:
+        return False
+    by_project: dict[Project, list[str]] = {}
+    for files in tasks:
+        by_project.setdefault(files.project, []).append(files.task.id)
+    results = []
+    for project, task_ids in by_project.items():
+        in_order = [project.files(task_id) for task_id in project.in_dependency_order(task_ids)]
+        settings = reading_settings(project, session.postgres, options.url)
+        with closing(RunConnection(options.url, settings)) as connection, explaining_errors(PROGRAM):
+            jobs = Jobs(options.jobs, connection, session.network, emit)
+            runners = {files.task.id: TaskRunner(session, files, jobs, options) for files in in_order}
+            results.append(_run_project(runners, skipped, jobs, options))
+    return all(results)
+
+
+def _run_project(runners: dict[str, TaskRunner], skipped: dict[str, str], jobs: Jobs, options: RunOptions) -> bool:
+    coverage = {task_id: runner.record.coverage for task_id, runner in runners.items() if runner.record}
+    now = utc_now()
+    if options.mark and options.span:
+        for mark in plan_marks(coverage, now, options.span, options.mark):
+            _take_mark(mark, runners[mark.task_id], jobs.emit, is_dry_run=options.dry_run)
+        return not any(runner.result.problem for runner in runners.values())
+    tasks = [runner.files for runner in runners.values()]
+    steps = plan(tasks, coverage, now, span=options.span, resume=options.resume, skipped=skipped)
+    executor = _Executor(tasks[0].project, runners, jobs, now)
+    return executor.preview(steps) if options.dry_run else executor.execute(steps)
+
+
+def _take_mark(mark: Mark, runner: TaskRunner, emit: Emit, *, is_dry_run: bool) -> None:
+    state = "loaded" if mark.state == "assumed" else "missing"
+    if is_dry_run:
+        emit(Notice(f"would record {mark.window} as {state} for {mark.task_id}"))
+    elif runner.mark(mark):
+        emit(Notice(f"recorded {mark.window} as {state} for {mark.task_id}"))
+        if mark.state == "forgotten" and runner.record and runner.record.coverage.appends:
+            emit(Notice(f"delete that time's rows from {runner.task.table_name}, or the next run appends them again"))
+
+
+class _Executor:
     """Hands each step to its task's runner, unless the task must wait for a dependency."""
 
-    def __init__(
-        self, project: Project, runners: dict[str, TaskRunner], connection: RunConnection, now: datetime, jobs: Jobs
-    ) -> None:
+    def __init__(self, project: Project, runners: dict[str, TaskRunner], jobs: Jobs, now: datetime) -> None:
         self._project = project
         self._runners = runners
-        self._connection = connection
         self._today = midnight_before(now)
         self._jobs = jobs
         self._emit = jobs.emit
@@ -58,27 +105,38 @@ class Executor:
         """
         tasks = [runner.files for runner in self._runners.values()]
         queue = StepQueue(steps, related_tasks(tasks) if self._jobs.count > 1 else {})
+        lacking = []
         try:
             self._jobs.run(queue, self._take, partial(self._review, queue))
-            self._connection.renew()
-            self._report_what_is_left(steps, is_dry_run=False)
+            self._jobs.connection.renew()
+            lacking = self._report_what_is_left(steps, is_dry_run=False)
         finally:
             begun = dict.fromkeys(step.task_id for step in steps if step in self._taken)
             for task_id in begun:
                 if not queue.is_done(task_id):
                     self._runners[task_id].add_problem("interrupted")
             results = [self._runners[task_id].result for task_id in begun]
-            self._emit(RunEnded(results))
-        return not any(result.problem for result in results)
+            self._emit(RunEnded(results, lacking))
+        return not any(result.failure for result in results)
 
     def preview(self, steps: list[Step]) -> bool:
         """Emit the steps without taking them, and return whether every task could start."""
         for step in steps:
-            if isinstance(step, Resume):
-                for read in self._runners[step.task_id].replies.kept():
-                    self._emit(WouldResume(step.task_id, describe_read(read)))
-            else:
-                self._emit(WouldTake(step))
+            match step:
+                case Skip(task_id, reason):
+                    self._emit(Notice(f"would not run {task_id}: skipped: {reason}"))
+                case Refuse(task_id, errors):
+                    self._emit(Found(list(errors)))
+                    self._emit(Notice(f"would not run {task_id}: failed at start"))
+                case RunOnce(task_id):
+                    self._emit(Notice(f"would run {task_id}"))
+                case LoadWindow(task_id, parts=parts):
+                    for part in parts:
+                        note = ", without appending it again" if part.is_appended else ""
+                        self._emit(Notice(f"would run {task_id} for {part.window}{note}"))
+                case Resume(task_id):
+                    for read in self._runners[task_id].replies.kept():
+                        self._emit(Notice(f"would resume {task_id} with {describe_read(read)}"))
         self._report_what_is_left(steps, is_dry_run=True)
         return not any(isinstance(step, Refuse) or (isinstance(step, Skip) and step.is_problem) for step in steps)
 
@@ -100,7 +158,7 @@ class Executor:
             case Prepare():
                 self._prepare(step, runner)
             case RunOnce():
-                self._emit(StepStarted(step))
+                self._emit(ActionsStarted(step.task_id))
                 runner.run(step.window)
             case LoadWindow():
                 self._load_window(step, runner)
@@ -160,8 +218,8 @@ class Executor:
             runner.record_as_tried(Window(step.windows[0].start, step.windows[-1].end))
         if not runner.is_stopped:
             runner.prepare()
-        if not runner.is_stopped:
-            self._emit(TaskPrepared(step.task_id, step.windows))
+        if not runner.is_stopped and len(step.windows) > 1:
+            self._emit(Notice(f"{step.task_id}: {counted(len(step.windows), 'window')}, {Spans(step.windows)}"))
 
     def _note_tried_before(self, step: Prepare) -> None:
         """Remember which failures would not be new. This is the first to read the dependencies' records."""
@@ -171,13 +229,13 @@ class Executor:
         self._tried_before[step.task_id] = tried
 
     def _load_window(self, step: LoadWindow, runner: TaskRunner) -> None:
-        self._emit(StepStarted(step))
+        self._emit(ActionsStarted(step.task_id, step.window, step.number, step.count))
         awaited, why_partial = self._awaited_by(runner, step.window)
         if awaited is None:
             runner.run(step.window, why_partial=why_partial, is_last=step.number == step.count)
             return
         # An old gap is no problem where nobody has asked this run to close it.
-        has_failed_now = awaited in self._runners and bool(self._runners[awaited].problem)
+        has_failed_now = awaited in self._runners and bool(self._runners[awaited].result.problem)
         runner.postpone(step.window, awaited, is_problem=step.is_asked or has_failed_now)
 
     def _resume(self, step: Resume, runner: TaskRunner) -> None:
@@ -189,7 +247,7 @@ class Executor:
         runner.prepare()
         if runner.is_stopped:
             return
-        self._emit(StepStarted(step))
+        self._emit(ActionsStarted(step.task_id))
         for read in runner.replies.kept():
             awaited, why_partial = self._awaited_by(runner, read.window) if read.window else (None, None)
             if awaited:
@@ -206,7 +264,7 @@ class Executor:
         return False
 
     def _blocks(self, dependency: TaskRunner, dependent: TaskRunner) -> bool:
-        if not dependency.problem:
+        if not dependency.result.problem:
             return False
         if dependency.is_stopped or not dependency.record:
             return True
@@ -235,45 +293,46 @@ class Executor:
         seen = set(names)
         while names:
             name = names.pop(0)
-            if record := self._record_of(name):
+            if name not in self._records:
+                connection = self._jobs.connection.renew().connection
+                self._records[name] = WindowRecord.read_for(connection, self._project.files(name))
+            if record := self._records[name]:
                 found[name] = record.coverage
             else:
                 names += [further for further in self._project.depends(name) if further not in seen]
                 seen.update(names)
         return found
 
-    def _record_of(self, task_id: str) -> WindowRecord | None:
-        if task_id not in self._records:
-            connection = self._connection.renew().connection
-            self._records[task_id] = WindowRecord.read_for(connection, self._project.files(task_id))
-        return self._records[task_id]
-
-    def _report_what_is_left(self, steps: list[Step], *, is_dry_run: bool) -> None:
-        """Emit the windows and the reads that are still not loaded. A dry run counts its windows as loaded."""
+    def _report_what_is_left(self, steps: list[Step], *, is_dry_run: bool) -> list[str]:
+        """Emit what is still not loaded, and return the tasks that lack windows. A dry run counts its own as done."""
         preparations = {step.task_id: step for step in steps if isinstance(step, Prepare)}
         lacking: dict[tuple[tuple[Window, ...], str], list[str]] = {}  # tasks, by their windows and the reason
         for task_id, runner in self._runners.items():
             if not runner.task.is_active:
                 continue
             if runner.appended_before:
-                self._emit(AlreadyAppended(task_id, runner.appended_before))
+                self._emit(Notice(f"{task_id}: already appended, so not appended again: {runner.appended_before}"))
             if runner.record:
                 coverage = runner.record.coverage
                 prepared = preparations.get(task_id, Prepare(task_id))
                 planned = Spans(prepared.windows if is_dry_run else ())
                 missing = coverage.missing(self._today)
                 if in_doubt := coverage.in_doubt(missing) - planned:
-                    self._emit(WindowsInDoubt(task_id, in_doubt))
+                    doubt = f"{task_id} may have appended {in_doubt} before its windows were recorded"
+                    self._emit(Remark(f"{doubt}: {_SETTLE_DOUBT}"))
                 if left := missing - in_doubt - planned:
                     why = self._why_it_stays_missing(coverage, missing, prepared)
                     lacking.setdefault((tuple(left), why), []).append(task_id)
             for text in runner.replies.notices():
-                self._emit(KeptReadNotice(text))
+                self._emit(Remark(text))
         for (windows, why), task_ids in lacking.items():
-            self._emit(WindowsMissing(task_ids, Spans(windows), why))
+            subject = task_ids[0] if len(task_ids) == 1 else f"each of {listing(task_ids)}"
+            self._emit(Remark(f"{subject} still lacks {Spans(windows)}; {why}"))
+        return list(chain(*lacking.values()))
 
     def _why_it_stays_missing(self, coverage: Coverage, missing: Spans, prepared: Prepare) -> str:
         if fetcher := next((name for name in coverage.fetching_tasks if name not in self._runners), None):
             return f"run it together with {fetcher}, which fetches for it"
         has_loaders = coverage.task.id in self._loaders
-        return prepared.why_not_all or why_not_caught_up(coverage, missing, is_loaded_by_others=has_loaders)
+        why = prepared.why_not_all or why_not_caught_up(coverage, missing, is_loaded_by_others=has_loaders)
+        return why or "the next run without --start and --end tries to load it"

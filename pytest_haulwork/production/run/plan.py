@@ -1,39 +1,90 @@
-"""Planning `haulwork run`: which windows each task gets, and in which order. Nothing here touches a database."""
+"""Planning `haulwork run`: the steps that each task gets, and their order. Nothing here touches a database."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from operator import attrgetter
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.engine import as_fault
-from pytest_haulwork.core.findings import Fault
+from pytest_haulwork.core.findings import Fault, Finding
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.window import DAY, Length, Window, midnight_before
-from pytest_haulwork.production.run.steps import (
-    LoadWindow,
-    Mark,
-    MarkState,
-    Part,
-    Prepare,
-    Refuse,
-    Resume,
-    RunOnce,
-    Skip,
-    Step,
-)
-from pytest_haulwork.production.windows.coverage import Coverage, assume_loaded_remedy
-from pytest_haulwork.production.windows.spans import Spans
+from pytest_haulwork.production.windows.coverage import Coverage, Spans, assume_loaded_remedy
 
-MOST_CAUGHT_UP = timedelta(days=31)  # without the key `window`
+MarkState = Literal["assumed", "forgotten"]
+
+_MOST_CAUGHT_UP = timedelta(days=31)  # without the key `window`
 
 # Steps are sorted by slot: a stage, and the end of a window. A task that runs once after a windowed one opens a stage.
 _Slot = tuple[int, datetime]
 _FIRST = datetime.min.replace(tzinfo=UTC)
+
+
+class Step(Struct, frozen=True):
+    """One thing to do for one task. It needs only the earlier steps of that task and of its dependencies."""
+
+    task_id: str
+
+
+class Skip(Step, frozen=True):
+    """Leave out a task that the gate has skipped."""
+
+    reason: str
+    is_problem: bool  # the task is active, so it should have run
+
+
+class Refuse(Step, frozen=True):
+    """Leave out a task whose windows cannot be loaded as asked."""
+
+    errors: tuple[Finding, ...]
+
+
+class Prepare(Step, frozen=True):
+    """Check that a task can run, and create its table if that is missing."""
+
+    windows: tuple[Window, ...] = ()  # those that its later steps load
+    tried_before: tuple[Window, ...] = ()  # the time that earlier runs have tried, and this one was not asked for
+    why_not_all: str = ""  # why missing windows are left out, and what to do about that
+
+
+class RunOnce(Step, frozen=True):
+    """Run a task that records no windows."""
+
+    window: Window  # what its templates see
+
+
+class Part(Struct, frozen=True):
+    """A part of a window, of which each appending action has either everything or nothing."""
+
+    window: Window
+    is_appended: bool
+
+
+class LoadWindow(Step, frozen=True):
+    """Run a task for one of its windows."""
+
+    window: Window
+    parts: tuple[Part, ...]  # as far as the plan knows: another run may append some of them first
+    number: int  # among the task's windows, from 1
+    count: int
+    is_asked: bool  # by --start and --end, or as the previous day. The others only catch up.
+
+
+class Resume(Step, frozen=True):
+    """Load the reads that failed runs of a task have kept, in place of fetching."""
+
+
+class Mark(Step, frozen=True):
+    """Record a window as loaded or as missing, without loading anything."""
+
+    window: Window
+    state: MarkState
 
 
 class _Schedule(Struct, frozen=True):
@@ -68,7 +119,7 @@ def plan(
         elif resume and (task.fetches or task.loads):  # other tasks run as usual, on what these have resumed
             other_steps[task.id] = [Resume(task.id)]
         elif task.id not in coverage:
-            other_steps[task.id] = [Prepare(task.id), RunOnce(task.id, span or _previous_day(now))]
+            other_steps[task.id] = [Prepare(task.id), RunOnce(task.id, span or Window.previous_day(now))]
         else:
             try:
                 schedules[task.id] = _schedule(coverage[task.id], loaders.get(task.id, []), schedules, span, now)
@@ -149,7 +200,7 @@ def _schedule_span(coverage: Coverage, span: Window, now: datetime) -> _Schedule
 
 def _schedule_night(coverage: Coverage, loaders: list[Coverage], now: datetime) -> _Schedule:
     """Return the windows of a plain run: the previous day, and whatever the task or its loaders lack."""
-    previous_day = _previous_day(now)
+    previous_day = Window.previous_day(now)
     today = previous_day.end
     since = coverage.task.windowing.since
     wanted = Spans([Window(max(previous_day.start, since or previous_day.start), today)])
@@ -165,11 +216,6 @@ def _schedule_night(coverage: Coverage, loaders: list[Coverage], now: datetime) 
     return _Schedule([window for span in wanted for window in _split(span, step)], previous_day, why_not_all)
 
 
-def _previous_day(now: datetime) -> Window:
-    today = midnight_before(now)
-    return Window(today - DAY, today)
-
-
 def why_not_caught_up(coverage: Coverage, missing: Spans, *, is_loaded_by_others: bool) -> str:
     """Return why a plain run leaves these windows missing, and what to do. It is empty if such a run loads them."""
     task = coverage.task
@@ -178,8 +224,8 @@ def why_not_caught_up(coverage: Coverage, missing: Spans, *, is_loaded_by_others
     allow = "add `window: {}` to haulwork.yaml, or load them with --start and --end"
     if any(fetch.request.is_write for fetch in task.fetches):
         return f"a task that sends anything but GET is not caught up by itself: {allow}"
-    if missing.length > MOST_CAUGHT_UP:
-        return f"more than {MOST_CAUGHT_UP.days} days are not caught up by themselves: {allow}"
+    if missing.length > _MOST_CAUGHT_UP:
+        return f"more than {_MOST_CAUGHT_UP.days} days are not caught up by themselves: {allow}"
     leaves_replies = any(isinstance(action.action, RestApi) and action.action.output for action in coverage.actions)
     if leaves_replies and not is_loaded_by_others:
         return f"each reply would replace the last before anything has loaded it: {allow}"
@@ -209,8 +255,7 @@ def _refuse_since_over_earlier_rows(coverage: Coverage) -> None:
 def _longest_window(coverage: Coverage) -> Length | None:
     """Return the longest window that the task may read at once, or None if nothing limits it."""
     step = coverage.task.windowing.step
-    is_under_a_day = bool(step and not step.months and step.time < DAY)
-    if step and is_under_a_day:
+    if step and not step.months and step.time < DAY:
         return Length(DAY) if coverage.needs_whole_days else step
     if any(action.may_read_one_day for action in coverage.actions):
         return Length(DAY)
@@ -252,11 +297,8 @@ def _in_run_order(project: Project, windows: Mapping[str, list[Window]]) -> list
         if task_id not in windows:
             continue
         stage = max((slots[parent][-1][0] for parent in parents[task_id]), default=0)
-        if not windows[task_id]:
-            follows_windows = any(windows[parent] for parent in parents[task_id])
-            slots[task_id] = [(stage + follows_windows, _FIRST)]
-        else:
-            slots[task_id] = []
+        follows_windows = any(windows[parent] for parent in parents[task_id])
+        slots[task_id] = [] if windows[task_id] else [(stage + follows_windows, _FIRST)]
         for window in windows[task_id]:
             needed = [_last_needed(window, windows[parent], slots[parent]) for parent in parents[task_id]]
             slots[task_id].append(max([(stage, window.end), *needed]))

@@ -1,5 +1,6 @@
 """Making a task's table ready for `haulwork run`: checking it against the ledger, and creating it if it is missing."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -15,29 +16,33 @@ from pytest_haulwork.database.versions.plan import PROJECT, FileStep, Queues, pr
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE
 from pytest_haulwork.definitions.taskid import TaskId
-from pytest_haulwork.production.events import Emit, TableWasDropped
+from pytest_haulwork.production.events import Emit, Notice
 from pytest_haulwork.production.filerunner import (
     LOCK_WAIT_SECONDS,
     FileRunner,
     blaming_file,
+    dropped_notice,
     needs_a_commit,
     tasks_lacked_by,
 )
-from pytest_haulwork.production.filestate import FileState, is_older_than_the_ledger, state_of_project, state_of_task
 from pytest_haulwork.production.ledger import (
     GRANT_READING,
+    FileState,
     Ledger,
     LedgerLine,
     delete_lines,
+    is_older_than_the_ledger,
     open_for_writing,
     read_ledger,
+    state_of_project,
+    state_of_task,
     write_line,
 )
-from pytest_haulwork.production.locks import LEDGER_LOCK, holding_lock
-from pytest_haulwork.production.realdatabase import RealDatabase
-from pytest_haulwork.production.run.events import TableCreated
+from pytest_haulwork.production.realdatabase import LEDGER_LOCK, RealDatabase, holding_lock
 
 _DUPLICATES = (errors.DuplicateTable.sqlstate, errors.DuplicateObject.sqlstate, errors.DuplicateColumn.sqlstate)
+# Any other fault might be cured by another file's object, key or row.
+_INCURABLE = (errors.SyntaxError.sqlstate, errors.InsufficientPrivilege.sqlstate, *_DUPLICATES)
 _TO_DEPLOY = "if a pending ver/ file creates what is missing, run `haulwork deploy` on the whole project first"
 
 
@@ -46,9 +51,8 @@ def make_ready(database: RealDatabase, files: TaskFiles, emit: Emit) -> list[Fin
     try:
         return _make_ready(database, files, emit)
     except psycopg.Error as error:
-        raise fault_from(
-            error, files.task.where, "PostgreSQL refuses to prepare the table", remedy_for(error)
-        ) from None
+        lead = "PostgreSQL refuses to prepare the table"
+        raise fault_from(error, files.task.where, lead, remedy_for(error)) from None
 
 
 def _make_ready(database: RealDatabase, files: TaskFiles, emit: Emit) -> list[Finding]:
@@ -64,11 +68,11 @@ def _make_ready(database: RealDatabase, files: TaskFiles, emit: Emit) -> list[Fi
             return findings
         ledger = read_ledger(database.connection, files.task.id)
         if state_of_task(files, ledger, table_exists=False).is_dropped:
-            emit(TableWasDropped(files.task.table_name))
+            emit(dropped_notice(files.task))
         creation = _Creation(database, files)
         creation.create()
     for table in dict.fromkeys(table for line in creation.applied for table in line.tables):
-        emit(TableCreated(table))
+        emit(Notice(f"created {table}"))
     return findings + creation.warnings
 
 
@@ -160,7 +164,7 @@ class _Creation:
         self._add_files_that_create_it()
         while faults := self._apply():
             if not self._add_what_is_lacking(faults):
-                raise self._combine_faults(faults)
+                raise Fault.of(_findings_of(faults.values()))
         if self._task.makes_table and not self._project.files(self._task.id).versions:
             # Without this line, the table would later pass for one that has had the task's first files.
             self._record([LedgerLine(self._task.id, DEFINITION_FILE, None, "", (), "run")])
@@ -214,39 +218,39 @@ class _Creation:
         for name, fault in faults.items():
             named += tasks_lacked_by(self._project, fault)
             if fault.sqlstate == errors.InvalidSchemaName.sqlstate:  # PostgreSQL names only the table's schema then
-                named += self._tasks_named_in(self._queues[name], fault.missing)
+                text = " ".join(step.script().text.lower() for step in self._queues[name])
+                named += [other for other in self._tasks_in(fault.missing) if TaskId.parse(other).table in text]
         if self._add_queues(named):
             return True
-        if not any(_lacks_something(fault) for fault in faults.values()):
+        if all(fault.sqlstate in _INCURABLE for fault in faults.values()):
             return False
         tasks = [name for name in self._queues if name != PROJECT]
         return self._add_queues([PROJECT, *self._project.with_dependencies(tasks)])
-
-    def _tasks_named_in(self, steps: list[FileStep], schema: str) -> list[str]:
-        text = " ".join(step.script().text.lower() for step in steps)
-        return [name for name in self._tasks_in(schema) if TaskId.parse(name).table in text]
 
     def _tasks_in(self, schema: str) -> list[str]:
         return [name for name in self._project.task_ids if TaskId.parse(name).schema == schema]
 
     def _apply(self) -> dict[str, Fault]:
         """Commit the queued files, or else return their faults."""
-        while True:
-            self._lines = {}
-            with self._database.transaction():
-                faults = self._try_queues()
-                is_halfway = bool(self._lines) and any(map(needs_a_commit, faults.values()))
-                if not (is_halfway or self._is_done(faults)):
-                    raise psycopg.Rollback
-                self._record(list(self._lines.values()))
-                self.applied += self._lines.values()
-                for name, steps in self._queues.items():
-                    self._queues[name] = [step for step in steps if step not in self._lines]
-                if not is_halfway:
-                    self._warn_of_files_left_out(faults)
-                    return {}
-            if not is_halfway:
-                return faults
+        self._lines = {}
+        with self._database.transaction():
+            faults = self._try_queues()
+            is_halfway = bool(self._lines) and any(map(needs_a_commit, faults.values()))
+            is_kept = is_halfway or self._is_done(faults)
+            if not is_kept:
+                raise psycopg.Rollback
+            self._record(list(self._lines.values()))
+        if not is_kept:
+            return faults
+        self.applied += self._lines.values()
+        for name, steps in self._queues.items():
+            self._queues[name] = [step for step in steps if step not in self._lines]
+        if is_halfway:
+            return self._apply()
+        if PROJECT in faults:
+            remedy = "this file and the project's later ones are left for `haulwork deploy`"
+            self.warnings += faults[PROJECT].amend(remedy=remedy, warning=True).findings
+        return {}
 
     def _try_queues(self) -> dict[str, Fault]:
         task_ids = self._project.in_dependency_order(name for name in self._queues if name != PROJECT)
@@ -276,11 +280,6 @@ class _Creation:
                 return False
         return True
 
-    def _warn_of_files_left_out(self, faults: dict[str, Fault]) -> None:
-        if PROJECT in faults:
-            remedy = "this file and the project's later ones are left for `haulwork deploy`"
-            self.warnings += [replace(finding, remedy=remedy, warning=True) for finding in faults[PROJECT].findings]
-
     def _record(self, lines: list[LedgerLine]) -> None:
         if not lines:
             return
@@ -297,16 +296,8 @@ class _Creation:
         remedy = "before adding a ver/ file, run `haulwork deploy --assume-applied` as a user who may"
         self.warnings.append(Finding(self._task.where, message, remedy, warning=True))
 
-    def _combine_faults(self, faults: dict[str, Fault]) -> Fault:
-        findings: list[Finding] = []
-        for fault in faults.values():
-            if fault.sqlstate in UNDEFINED:
-                findings += [replace(finding, remedy=f"{finding.remedy}; {_TO_DEPLOY}") for finding in fault.findings]
-            else:
-                findings += fault.findings
-        return Fault.of(findings)
 
-
-def _lacks_something(fault: Fault) -> bool:
-    """Return whether another file might cure the fault, with an object, a key or a row."""
-    return fault.sqlstate not in (errors.SyntaxError.sqlstate, errors.InsufficientPrivilege.sqlstate, *_DUPLICATES)
+def _findings_of(faults: Iterable[Fault]) -> Iterator[Finding]:
+    for fault in faults:
+        hint = f"; {_TO_DEPLOY}" if fault.sqlstate in UNDEFINED else ""
+        yield from (replace(finding, remedy=finding.remedy + hint) for finding in fault.findings)

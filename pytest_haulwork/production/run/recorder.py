@@ -99,8 +99,10 @@ class WindowRecorder(Observer, OutcomePolicy):
     def after(self, context: ActionContext, action: Action) -> None:
         if isinstance(action, JsonLoad) or action.number not in self._by_number:
             return
-        if isinstance(action, RestApi):
-            self._note_partial(_why_fetch_is_partial(context, action))
+        if isinstance(action, RestApi) and context.state.outcome.tolerated:
+            self._note_partial("lacks the requests that failed")
+        elif isinstance(action, RestApi) and action.output is not None:
+            self._note_partial(partial_reason(context.workspace, context.workspace.path_of(action.output.place)))
         with self._transaction:
             self._write(self._by_number[action.number])
 
@@ -126,14 +128,6 @@ class WindowRecorder(Observer, OutcomePolicy):
             self._record.write(connection, self._window, "partial", windowed.name)
         if not self._why_partial and whole.start < whole.end:
             self._record.write(connection, whole, "loaded", windowed.name)
-
-
-def _why_fetch_is_partial(context: ActionContext, fetch: RestApi) -> str | None:
-    if context.state.outcome.tolerated:
-        return "lacks the requests that failed"
-    if fetch.output is None:
-        return None
-    return partial_reason(context.workspace, context.workspace.path_of(fetch.output.place))
 
 
 def _refuse_doubled_rows(connection: Connection, task: Task, load: JsonLoad, window: Window) -> None:

@@ -1,13 +1,16 @@
 """One task in a run: its preparation, and then its actions for one window after another."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 import psycopg
+from msgspec import Struct
 
+from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.builtin import can_run
 from pytest_haulwork.actions.context import ActionContext, Observer, RunSettings
 from pytest_haulwork.actions.engine import OutcomePolicy, attempt, run_task
@@ -26,77 +29,77 @@ from pytest_haulwork.core.locks import locked_folder
 from pytest_haulwork.database.sql.database import Connection, Database
 from pytest_haulwork.database.tables.postgres import PostgresTable
 from pytest_haulwork.database.versions.plan import cols_steps
+from pytest_haulwork.definitions.actions import Action
 from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.window import Window, utc_now
-from pytest_haulwork.production.events import Found, Waiting
-from pytest_haulwork.production.locks import holding_lock
-from pytest_haulwork.production.run.connection import Heartbeat, RunConnection
-from pytest_haulwork.production.run.events import Counts, Marked, Progress, TaskResult, WindowFailed
+from pytest_haulwork.production.events import Found, Progress, TaskResult, Waiting, WindowFailed
+from pytest_haulwork.production.realdatabase import holding_lock
 from pytest_haulwork.production.run.jobs import Jobs
+from pytest_haulwork.production.run.plan import Mark, MarkState
 from pytest_haulwork.production.run.readiness import make_ready
 from pytest_haulwork.production.run.recorder import WindowRecorder
-from pytest_haulwork.production.run.steps import Mark
+from pytest_haulwork.production.windows.coverage import Spans, WindowState
 from pytest_haulwork.production.windows.record import WindowRecord
-from pytest_haulwork.production.windows.spans import Spans
-from pytest_haulwork.production.windows.table import WindowState
 from pytest_haulwork.scenarios.session import Session
+
+HEARTBEAT_SECONDS = 10
+
+
+class RunOptions(Struct, frozen=True, kw_only=True):
+    """What the command line asks of a run."""
+
+    url: str
+    span: Window | None  # None for a plain run, which catches up
+    concurrency: int | None = None
+    jobs: int = 1
+    dry_run: bool = False
+    resume: bool = False
+    mark: MarkState | None = None  # what to record for the span, in place of loading it
+    with_progress: bool = False  # whether actions tell how many requests and records they have done
+
+    def __post_init__(self) -> None:
+        if self.resume and self.span:
+            raise HaulworkError("--resume loads each kept read for its own window: leave out --start and --end")
+        if self.mark and not self.span:
+            raise HaulworkError("--assume-loaded and --forget need a span: give --start and --end")
 
 
 class TaskRunner:
     """Does one task's work on the real API and database, and remembers how it has gone.
 
-    Whatever goes wrong is emitted as findings and becomes the task's `problem`. It is not raised.
+    Whatever goes wrong is emitted as findings and becomes the `problem` of its `result`. It is not raised.
     """
 
-    def __init__(
-        self,
-        session: Session,
-        files: TaskFiles,
-        connection: RunConnection,
-        jobs: Jobs,
-        *,
-        concurrency: int | None,
-        with_progress: bool,
-    ) -> None:
+    def __init__(self, session: Session, files: TaskFiles, jobs: Jobs, options: RunOptions) -> None:
         self.files = files
         self.task = files.task
-        self.record = WindowRecord.read_for(connection.database.connection, files)
-        self.replies = TaskReplies(files, lambda: connection.database, self._is_loaded)
-        self.problem = ""  # the first reason why the task has not completed
+        self.result = TaskResult(self.task.id)
+        self.record = WindowRecord.read_for(jobs.connection.database.connection, files)
+        self.replies = TaskReplies(files, lambda: jobs.connection.database, self._is_loaded)
         self.is_stopped = False  # none of its later steps is taken
         self.failed = Spans()  # the windows that it has not completed in this run
         self.appended_before = Spans()  # the windows that an earlier run has appended, and this one has not again
         self.tries: list[tuple[Window, str | None]] = []  # each window that has run, and the cause of its failure
-        self._note = ""
-        self._was_cut_short = False  # this fails the run, but holds no dependent task back
-        self._counts = Counts()
-        self._rows: int | None = None
         self._windows_run: set[Window] = set()
         self._cause: str | None = None  # of the last failure
         self._session = session
-        self._connection = connection
+        self._connection = jobs.connection
         self._jobs = jobs
         self._emit = jobs.emit
-        self._concurrency = concurrency
-        self._with_progress = with_progress
+        self._options = options
         self._drift: DriftWatcher | None = None
         self._folders = shared_folders(files)
-
-    @property
-    def result(self) -> TaskResult:
-        """What the task has done so far."""
-        problem = self.problem or ("incomplete: a read was cut short" if self._was_cut_short else "")
-        return TaskResult(self.task.id, problem, self._note, self._counts, self._rows)
 
     def stop(self, *, problem: str = "", note: str = "") -> None:
         """Leave the task out of the rest of the run. A `note` stands in place of "ok", and is no failure."""
         self.is_stopped = True
-        self.problem = problem or self.problem
-        self._note = note
+        self.result.problem = problem or self.result.problem
+        self.result.note = note
 
     def add_problem(self, problem: str) -> None:
         """Count the task as not completed. It goes on with its other windows."""
-        self.problem = self.problem or problem
+        self.result.problem = self.result.problem or problem
 
     def attempt(self, work: Callable[[ActionContext], object]) -> bool:
         """Do work that comes before the actions, and return whether it has succeeded."""
@@ -116,7 +119,13 @@ class TaskRunner:
         """Make the table ready. Stop the task now, before any request, if something would stop it halfway."""
 
         def work(context: ActionContext) -> None:
-            _check_that_it_can_run(context)
+            findings = context.variables.missing(self.task.fetches)
+            for action in self.task.actions:
+                if not can_run(context, action):
+                    message = f"`haulwork run` cannot run `{action.do}`"
+                    findings.append(Finding(action.where, message, "use dapu, or a plugin that supplies it"))
+            if findings:
+                raise Fault.of(findings)
             self._drift = production_watcher(self.files)
             self._make_ready(context)
 
@@ -132,7 +141,7 @@ class TaskRunner:
             parts = self.record.coverage.split_into_parts(window) if self.record else [window]
             for part in parts:
                 # The actions after an append run at least once, since they may be what failed.
-                is_last_chance = is_last and part.end == window.end and not self._counts.windows
+                is_last_chance = is_last and part.end == window.end and not self.result.windows
                 if self._has_more_than_appended(part) or is_last_chance:
                     self._run_actions(part, why_partial=why_partial)
                     if part != parts[-1]:
@@ -156,13 +165,10 @@ class TaskRunner:
 
         self._under_lock(window, work)
 
-    def mark(self, mark: Mark) -> None:
-        """Record a window as loaded or as missing."""
-        assert self.record
+    def mark(self, mark: Mark) -> bool:
+        """Record a window as loaded or as missing, and return whether that has succeeded."""
         self._connection.renew()
-        write = partial(self._write, mark.window, mark.state)
-        if self.attempt(self._make_ready) and self._under_lock(mark.window, write):
-            self._emit(Marked(mark, self.task.table_name, appends=self.record.coverage.appends))
+        return self.attempt(self._make_ready) and self._record_as(mark.window, mark.state)
 
     def record_as_tried(self, window: Window) -> None:
         """Record a window that could not start, so that it counts as missing also before the task's first night."""
@@ -172,33 +178,35 @@ class TaskRunner:
         if start is None or window.start < start:
             with suppress(Fault):  # the task is refused for that when it starts
                 self.record.check_rights(self._connection.renew().connection, self._emit)
-                self._under_lock(window, partial(self._write, window, "tried"))
+                self._record_as(window, "tried")
 
     def postpone(self, window: Window, awaited: str, *, is_problem: bool) -> None:
         """Leave a window for a later run, because the task `awaited` has not completed it."""
         self.record_as_tried(window)
-        self._counts += Counts(windows=1)
+        self.result.windows += 1
         self._count_as_failed(window)
         if is_problem:
             self.add_problem(f"not run: {awaited} did not complete {window}")
         else:
-            self._note = f"ok, but older windows wait for {awaited}"
+            self.result.note = f"ok, but older windows wait for {awaited}"
 
     def give_up(self, windows: list[Window]) -> None:
         """Leave these missing windows for a later run, without trying them."""
         for window in windows:
             self._count_as_failed(window)
-        self._counts += Counts(windows=len(windows), left_windows=len(windows))
+        self.result.windows += len(windows)
+        self.result.left_windows += len(windows)
         for span in Spans(windows):
-            self._under_lock(span, partial(self._write, span, "tried"))
+            self._record_as(span, "tried")
 
     def _count_as_failed(self, window: Window) -> None:
         self.failed.add(window)
-        self._counts += Counts(failed_windows=1)
+        self.result.failed_windows += 1
 
-    def _write(self, window: Window, state: WindowState) -> None:
-        assert self.record
-        self.record.write(self._connection.database.connection, window, state)
+    def _record_as(self, window: Window, state: WindowState) -> bool:
+        record = self.record
+        assert record
+        return self._under_lock(window, lambda: record.write(self._connection.database.connection, window, state))
 
     def _has_more_than_appended(self, part: Window) -> bool:
         """Return whether any action has work in this window, other than an append that has it."""
@@ -221,7 +229,7 @@ class TaskRunner:
         try:
             yield
         finally:
-            self._counts += Counts(seconds=time.monotonic() - started)
+            self.result.seconds += time.monotonic() - started
 
     def _under_lock(self, window: Window, work: Callable[[], None]) -> bool:
         """Do work under the task's locks, and return whether it has raised nothing.
@@ -262,12 +270,12 @@ class TaskRunner:
         database = self._connection.database
         record = None if kept and kept.window is None else self.record  # such a read is of no known window
         if kept or window not in self._windows_run:
-            self._counts += Counts(windows=1)
+            self.result.windows += 1
         self._windows_run.add(window)
         with ExitStack() as stack:
             opening = self.replies.resume(kept) if kept else self.replies.new_run(window if record else None)
             run = stack.enter_context(opening)
-            observers: list[Observer] = [stack.enter_context(closing(Heartbeat(database.connection)))]
+            observers: list[Observer] = [stack.enter_context(closing(_Heartbeat(database.connection)))]
             observers += [SunsetWatcher(), *self._session.reply_checks(self.files)]
             self._drift = self._drift or production_watcher(self.files)
             if self._drift:
@@ -297,10 +305,9 @@ class TaskRunner:
             if outcome.warnings or outcome.tolerated or outcome.errors:
                 outcome.mask(context.secrets)
                 findings += [*outcome.warnings, *one_for_each_cause(outcome.tolerated), *outcome.errors]
-            self._counts += Counts.of(outcome)
-            if outcome.records is None and outcome.rows is not None:
-                self._rows = outcome.rows
-        self._was_cut_short |= any(map(_is_cut_short, findings))
+            self.result.add_work(outcome)
+        if any(finding.code == "paging-cut-short" and finding.cause != MAX_PAGES_REACHED for finding in findings):
+            self.result.was_cut_short = True
         if findings:
             self._emit(Found(findings, self.task.id))
         blocker = next((outcome for outcome in outcomes if outcome.status != "passed"), None)
@@ -313,8 +320,8 @@ class TaskRunner:
         settings = RunSettings(
             window=window,
             environment=os.environ.get,
-            concurrency=self._concurrency,
-            progress=(lambda done: self._emit(Progress(done))) if self._with_progress else None,
+            concurrency=self._options.concurrency,
+            progress=(lambda done: self._emit(Progress(done))) if self._options.with_progress else None,
             check_written=check_written,
         )
         return ActionContext(
@@ -323,7 +330,7 @@ class TaskRunner:
             plugins=self._session.plugins,
             transport=self._jobs,
             workspace=workspace,
-            store=RealStore(self._connection.database, self.files),
+            store=_RealStore(self._connection.database, self.files),
             observers=observers,
         )
 
@@ -331,41 +338,50 @@ class TaskRunner:
         return self.record is not None and not self.record.coverage.gaps_in(window)
 
 
-class RealStore:
-    """The engine's store in `haulwork run`: the task's table in the real database."""
+class _RealStore(Struct, frozen=True):
+    """The engine's store in `haulwork run`: the task's table in the real database, which is always open."""
 
-    def __init__(self, database: Database, files: TaskFiles) -> None:
-        self._database = database
-        self._files = files
+    real: Database
+    files: TaskFiles
 
     @property
     def knows_table(self) -> bool:
-        """Whether ver/ files describe the table, and not only the task's `cols`."""
-        return not cols_steps(self._files)
+        return not cols_steps(self.files)
 
     def table(self) -> PostgresTable:
-        """Return the table that the task loads."""
-        return PostgresTable(self._database, self._files.task)
-
-    def open_database(self) -> Database:
-        """Return the real database, which is always open."""
-        return self._database
+        return PostgresTable(self.real, self.files.task)
 
     def database(self) -> Database:
-        """Return the real database."""
-        return self._database
+        return self.real
+
+    open_database = database
 
 
-def _is_cut_short(finding: Finding) -> bool:
-    return finding.code == "paging-cut-short" and finding.cause != MAX_PAGES_REACHED
+class _Heartbeat(Observer):
+    """Keeps the connection in use during requests, since a proxy or a pooler may end one that is idle."""
 
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._has_ended = threading.Event()
+        self._thread: threading.Thread | None = None
 
-def _check_that_it_can_run(context: ActionContext) -> None:
-    task = context.task
-    findings = context.variables.missing(task.fetches)
-    for action in task.actions:
-        if not can_run(context, action):
-            message = f"`haulwork run` cannot run `{action.do}`"
-            findings.append(Finding(action.where, message, "use dapu, or a plugin that supplies it"))
-    if findings:
-        raise Fault.of(findings)
+    def before(self, context: ActionContext, action: Action) -> None:
+        if isinstance(action, RestApi):
+            self._has_ended.clear()
+            self._thread = threading.Thread(target=self._beat, daemon=True)
+            self._thread.start()
+
+    def after(self, context: ActionContext, action: Action) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop the heartbeat. The engine does not call `after` for an action that has failed."""
+        if self._thread:
+            self._has_ended.set()
+            self._thread.join()
+            self._thread = None
+
+    def _beat(self) -> None:
+        with suppress(psycopg.Error):  # the load reports a connection that is lost
+            while not self._has_ended.wait(HEARTBEAT_SECONDS):
+                self._connection.execute("")  # which changes nothing, also within the transaction of `repeat_sql`

@@ -1,14 +1,20 @@
-"""One task's record of windows, which follows the task through renames and ends with its table's rows."""
+"""The table in the real database that records windows. The manual describes its format.
+
+A task's record follows the task through renames, and ends with its table's rows.
+"""
 
 import hashlib
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 
 import psycopg
+from msgspec import Struct
 from msgspec.structs import replace
 
+from pytest_haulwork import HaulworkError
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.core.textfiles import read_text
@@ -18,12 +24,121 @@ from pytest_haulwork.definitions.analysis.windowuse import WindowedAction, windo
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.window import Window, midnight_before, utc_now
 from pytest_haulwork.production.events import Emit
-from pytest_haulwork.production.locks import LEDGER_LOCK, holding_lock
-from pytest_haulwork.production.windows import table
-from pytest_haulwork.production.windows.coverage import Coverage
-from pytest_haulwork.production.windows.table import WINDOWS, Access, WindowLine, WindowState
+from pytest_haulwork.production.ledger import CREATE_SCHEMA, check_format
+from pytest_haulwork.production.realdatabase import LEDGER_LOCK, holding_lock
+from pytest_haulwork.production.windows.coverage import Coverage, WindowLine, WindowState
+
+FORMAT = 1
+WINDOWS = "_haulwork.windows"
+
+
+_RIGHTS = ("SELECT", "INSERT", "UPDATE", "DELETE")
+_ACCESS = f"""SELECT quote_ident(current_user), quote_ident(current_database()), n.oid IS NOT NULL, c.oid IS NOT NULL,
+        has_schema_privilege(n.oid, 'USAGE'),
+        ARRAY(SELECT name FROM unnest('{{{",".join(_RIGHTS)}}}'::text[]) name WHERE has_table_privilege(c.oid, name))
+    FROM (SELECT) one LEFT JOIN pg_catalog.pg_namespace n ON nspname = '_haulwork'
+        LEFT JOIN pg_catalog.pg_class c ON relnamespace = n.oid AND relname = 'windows'"""
+
+# Everybody may read it, so that the audit's user needs no further right.
+_CREATE = f"""CREATE TABLE {WINDOWS} (
+        id bigint GENERATED ALWAYS AS IDENTITY,
+        task text NOT NULL,
+        action text NOT NULL,
+        start_at timestamptz NOT NULL,
+        end_at timestamptz NOT NULL,
+        state text NOT NULL,
+        request text NOT NULL,
+        relation oid,
+        format smallint NOT NULL,
+        recorded_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+        recorded_by text NOT NULL DEFAULT session_user,
+        PRIMARY KEY (task, id));
+    COMMENT ON TABLE {WINDOWS} IS 'The windows that pytest-haulwork has tried and loaded';
+    GRANT SELECT ON {WINDOWS} TO PUBLIC"""
+
+_AS_TEXT = """to_char({} AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US')"""  # whatever DateStyle says
+_SELECT = f"""SELECT format, id, action, {_AS_TEXT.format("start_at")}, {_AS_TEXT.format("end_at")}, state, relation
+    FROM {WINDOWS} WHERE task = %s AND id > %s ORDER BY id"""
+# From the catalog's rows, because `to_regclass` fails in a schema that this user may not use.
+_RELATION = """SELECT c.oid FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+    WHERE nspname = %s AND relname = %s"""
+_INSERT = f"""INSERT INTO {WINDOWS} (task, action, start_at, end_at, state, request, relation, format)
+    VALUES (%s, %s, %s, %s, %s, %s, ({_RELATION}), {FORMAT})"""
+# A crash that loses such a line loses the load after it too, so it need not wait for the disk.
+_INSERT_TRIED = f"{_INSERT} RETURNING set_config('synchronous_commit', 'off', true)"
+_OF_TABLE = "substr(task, strpos(task, '.') + 1) = %s"
+# Of each task that has lines for a table, even of a removed task.
+_LAST_REQUESTS = f"SELECT DISTINCT ON (task) task, request FROM {WINDOWS} WHERE {_OF_TABLE} ORDER BY task, id DESC"
+# A task that has only tried has lost nothing, and keeps the start of its count.
+_FORGET = f"""DELETE FROM {WINDOWS}
+    WHERE task IN (SELECT task FROM {WINDOWS} WHERE {_OF_TABLE} AND state <> 'tried')"""
 
 _BEGINNING = datetime(1, 1, 1, tzinfo=UTC)
+
+
+class Access(Struct, frozen=True):
+    """What the connected user may do with the table."""
+
+    user: str
+    database: str
+    has_schema: bool
+    exists: bool
+    may_use_schema: bool | None
+    rights: list[str]
+
+    @staticmethod
+    def of(connection: Connection) -> "Access":
+        return Access(*connection.execute(_ACCESS).fetchall()[0])
+
+    @property
+    def may_read(self) -> bool:
+        """Whether the table exists, and this user may select from it."""
+        return bool(self.may_use_schema) and "SELECT" in self.rights
+
+    @property
+    def may_write(self) -> bool:
+        """Whether this user has every right that `haulwork run` needs on the table."""
+        return self.may_read and len(self.rights) == len(_RIGHTS)
+
+    def grant(self, rights: Iterable[str] = _RIGHTS) -> str:
+        """Return the statements that would give this user these rights, or let it create the table."""
+        if not self.has_schema:
+            return f"GRANT CREATE ON DATABASE {self.database} TO {self.user}"
+        if not self.exists:
+            return f"GRANT USAGE, CREATE ON SCHEMA _haulwork TO {self.user}"
+        on_table = f"GRANT {', '.join(rights)} ON {WINDOWS} TO {self.user}"
+        return on_table if self.may_use_schema else f"GRANT USAGE ON SCHEMA _haulwork TO {self.user}; {on_table}"
+
+
+def create_if_missing(connection: Connection) -> None:
+    """Create the table, unless it exists or this user may not. Call it under the ledger's lock."""
+    with suppress(psycopg.errors.InsufficientPrivilege), connection.transaction():
+        access = Access.of(connection)
+        if not access.has_schema:
+            connection.execute(CREATE_SCHEMA)
+        if not access.exists:
+            connection.execute(_CREATE)
+
+
+def _select_lines(connection: Connection, task_id: str, after: int = 0) -> list[WindowLine]:
+    """Return a task's lines with an id above `after`, in the order in which they were written."""
+    lines = []
+    for number, line_id, action, start, end, state, relation in connection.execute(_SELECT, (task_id, after)):
+        check_format(WINDOWS, number, FORMAT)
+        try:
+            lines.append(WindowLine(line_id, action, Window.parse(start or "", end or ""), state, relation))
+        except ValueError as error:
+            raise HaulworkError(f"line {line_id} of {WINDOWS} cannot be read: {error}; correct or delete it") from None
+    return lines
+
+
+def forget_table(connection: Connection, table_name: str) -> None:
+    """Delete the lines of a table whose rows are gone.
+
+    If this user may not, the next run sees by itself that the table is another, empty one.
+    """
+    if Access.of(connection).may_write:
+        connection.execute(_FORGET, (table_name,))
 
 
 def recorded_actions(files: TaskFiles) -> list[WindowedAction]:
@@ -39,7 +154,7 @@ class WindowRecord:
     """
 
     def __init__(self, files: TaskFiles, actions: list[WindowedAction]) -> None:
-        self.files = files
+        self._project = files.project
         self.task = files.task
         self.actions = actions
         self.coverage = Coverage(self.task, actions)
@@ -71,7 +186,7 @@ class WindowRecord:
         access = Access.of(connection)
         if not access.exists:
             with holding_lock(connection, LEDGER_LOCK, emit):
-                table.create_if_missing(connection)
+                create_if_missing(connection)
             access = Access.of(connection)
         if not access.may_write:
             message = f"this user may not write {WINDOWS}, which records the windows that the task has loaded"
@@ -81,12 +196,14 @@ class WindowRecord:
         """Take in the lines that have been written since the last time, by this run or another."""
         if not self._has_stored_corrections:
             self._store_corrections(connection)
-        for line in table.read_lines(connection, self.task.id, self._last_id):
+        for line in _select_lines(connection, self.task.id, self._last_id):
             self._add_line(line)
 
     def write(self, connection: Connection, window: Window, state: WindowState, action: str = "") -> None:
         """Add a line about one action, or about the whole task. `coverage` shows it after the next `refresh`."""
-        table.write_line(connection, self.task, action, window, state, self._request_hash)
+        task = self.task
+        values = (task.id, action, window.start, window.end, state, self._request_hash, task.schema, task.table)
+        connection.execute(_INSERT_TRIED if state == "tried" else _INSERT, values)
 
     @cached_property
     def _request_hash(self) -> str:
@@ -115,11 +232,12 @@ class WindowRecord:
         self._read(connection)
         with connection.transaction():
             if self._old_task_id:
-                table.rename_task(connection, self._old_task_id, self.task.id)
+                connection.execute(f"UPDATE {WINDOWS} SET task = %s WHERE task = %s", (self.task.id, self._old_task_id))
             for old, new in self._new_names.items():
-                table.rename_action(connection, self.task.id, old, new)
+                renaming = f"UPDATE {WINDOWS} SET action = %s WHERE task = %s AND action = %s"
+                connection.execute(renaming, (new, self.task.id, old))
             if self._is_outdated:
-                table.forget_table(connection, self.task.table_name)
+                forget_table(connection, self.task.table_name)
             if self._rows_from_before and self.coverage.is_empty:
                 self.write(connection, self._rows_from_before.window, "unrecorded")
         self._has_stored_corrections = True
@@ -127,12 +245,12 @@ class WindowRecord:
     def _read_lines(self, connection: Connection) -> list[WindowLine]:
         """Return the task's own lines, or else those that it got under an earlier name of its route."""
         self._old_task_id = None
-        if lines := table.read_lines(connection, self.task.id):
+        if lines := _select_lines(connection, self.task.id):
             return lines
-        for task_id, request in table.last_requests(connection, self.task.table_name).items():
-            if request == self._request_hash and not self.files.project.has_task(task_id):
+        for task_id, request in connection.execute(_LAST_REQUESTS, (self.task.table_name,)).fetchall():
+            if request == self._request_hash and not self._project.has_task(task_id):
                 self._old_task_id = task_id
-                return table.read_lines(connection, task_id)
+                return _select_lines(connection, task_id)
         return []
 
     def _renamed_actions(self, lines: list[WindowLine]) -> dict[str, str]:
@@ -173,7 +291,7 @@ class WindowRecord:
         return self.task.makes_table
 
     def _relation(self, connection: Connection) -> int | None:
-        found = connection.execute(table.RELATION, (self.task.schema, self.task.table)).fetchone()
+        found = connection.execute(_RELATION, (self.task.schema, self.task.table)).fetchone()
         return found[0] if found else None
 
     def _has_rows(self, connection: Connection) -> bool:

@@ -1,16 +1,17 @@
-"""Whether two definitions mean the same, though two servers or a dump have spelt them differently.
-
-Each is created in the scratch warehouse, and the trees that PostgreSQL has parsed are compared.
-"""
+"""Which differences between production and the warehouse matter, how much, and which are only another spelling."""
 
 import re
 
 import psycopg
 
-from pytest_haulwork.database.catalog.diff import Difference, Subject, definition_of
+from pytest_haulwork.core.findings import Finding, Position
+from pytest_haulwork.database.catalog.diff import Difference, definition_of, mismatch
+from pytest_haulwork.database.catalog.model import CatalogColumn, CatalogObject, CatalogTable
 from pytest_haulwork.database.catalog.snapshot import DISABLED, SAME_SPELLING
 from pytest_haulwork.database.sql.database import Database
 from pytest_haulwork.database.sql.names import quoted
+from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.rules.codes import rule
 
 _NAME = "haulwork_spelling"
 _STATEMENTS = {
@@ -44,8 +45,64 @@ _FLOAT = "::double precision"
 _LINE_END = re.compile(r"[ \t\r]+$", re.MULTILINE)
 
 
+def is_worth_reporting(difference: Difference) -> bool:
+    """Return whether the audit reports a difference.
+
+    Production may have functions of its own. A sequence, type or schema shows in the tables that use it.
+    """
+    subject = difference.subject
+    if isinstance(subject, CatalogTable):
+        return True
+    if difference.part == "grant":
+        # Every new function has this right, unless the DBA has taken it away.
+        return not (difference.old and difference.old.role == "PUBLIC" and subject.kind == "function")
+    return subject.kind == "function" and difference.aspect != "added"
+
+
+def as_finding(difference: Difference, task: Task | None, where: Position, remedy: str, *details: str) -> Finding:
+    """Turn a difference into an error, or into a warning if it cannot change which rows are stored.
+
+    `task` is the one that loads the table, if any does.
+    """
+    subject = difference.subject
+    text = mismatch(difference, "production")
+    is_refusing = difference.part == "column" and difference.new and _refuses_rows(difference.new, task)
+    if is_refusing and difference.aspect == "added":
+        text = f"only production has `{difference.name}`, and as NOT NULL it refuses every new row"
+    if task is None and subject.full_name not in text:
+        text = f"{subject.full_name}: {text}"
+    is_mild = _is_mild(difference) and not (is_refusing and difference.aspect in ("added", "default"))
+    return rule("production-differs" if is_mild else "table-differs", where, text, remedy, *details)
+
+
+def _is_mild(difference: Difference) -> bool:
+    old = difference.old
+    new = difference.new
+    if difference.aspect == "added":
+        return difference.part != "grant"  # a file has revoked it
+    if difference.aspect == "default":
+        return not (old.is_generated or new.is_generated)
+    if difference.aspect == "labels":
+        return set(old.labels) <= set(new.labels)
+    if isinstance(old, CatalogObject):
+        return False
+    if isinstance(old, CatalogTable):
+        return old.is_partition  # production may drop old ones
+    return difference.part == "index" and old.kind == "index"
+
+
+def _refuses_rows(column: CatalogColumn, task: Task | None) -> bool:
+    """Whether the column needs a value that a load of the task does not give."""
+    if task is None or column.nullable or column.default is not None:
+        return False
+    return any(column.name not in {loaded.name for loaded in load.columns} for load in task.loads)
+
+
 def is_respelling(warehouse: Database, difference: Difference) -> bool:
-    """Return whether both sides of a difference mean the same. Its old side must exist in `warehouse`."""
+    """Return whether both sides of a difference mean the same. Its old side must exist in `warehouse`.
+
+    Two servers or a dump may spell them differently, so each is created there, and the parsed trees are compared.
+    """
     if not difference.part:
         texts = [definition_of(difference.old), definition_of(difference.new)]
     elif difference.part == "column" and difference.old.is_generated == difference.new.is_generated:
@@ -88,14 +145,11 @@ def _in_one_dialect(texts: list[str]) -> list[str]:
 def _parsed(warehouse: Database, difference: Difference, text: str) -> list[str]:
     subject = difference.subject
     table = f"{quoted(subject.schema)}.{quoted(subject.name)}"
-    statement = _STATEMENTS[difference.part or _noun(subject, text)].format(text=text, table=table)
+    noun = difference.part or "view"
+    if not difference.part and subject.kind == "function":
+        noun = "function" if "\n RETURNS " in text else "procedure"
+    statement = _STATEMENTS[noun].format(text=text, table=table)
     with warehouse.trial():
         warehouse.execute(SAME_SPELLING)
         warehouse.connection.execute(statement.encode(), binary=True)  # this protocol takes only one statement
         return [_HOW_IT_WAS_WRITTEN.sub("", row) for (row,) in warehouse.execute(_PARSED)]
-
-
-def _noun(subject: Subject, text: str) -> str:
-    if subject.kind != "function":
-        return "view"
-    return "function" if "\n RETURNS " in text else "procedure"
