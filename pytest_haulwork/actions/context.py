@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
-from logging import INFO
+from logging import DEBUG, INFO
 from typing import TYPE_CHECKING, Any, Final, Protocol
 
 from msgspec import Struct, field
@@ -11,29 +11,33 @@ from msgspec.structs import replace
 from pytest_haulwork.actions.hiding import secrets_for
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.actions.workspace import Workspace
-from pytest_haulwork.core.findings import DataFault, Fault, Finding, Position
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import DataFault, Fault, Finding, Position, counted, printable
 from pytest_haulwork.core.log import LOGGER
+from pytest_haulwork.core.masking import Secrets, excerpt, show
 from pytest_haulwork.database.tables.table import Table
 from pytest_haulwork.definitions.actions import Action, Column, JsonLoad
 from pytest_haulwork.definitions.expressions.reads import FieldSearch, keys_of
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
+from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.http.auth import AuthFactory
 from pytest_haulwork.http.client import Exchange
-from pytest_haulwork.http.messages import Transport
+from pytest_haulwork.http.messages import Reply, Request, Transport
 from pytest_haulwork.http.variables import Variables
 from pytest_haulwork.rules.codes import applies_to
 from pytest_haulwork.rules.ignoring import is_ignored
 
 if TYPE_CHECKING:
     from pytest_haulwork.actions.exportsource import ExportSource
-    from pytest_haulwork.actions.runlog import RunLog
     from pytest_haulwork.database.sql.database import Database
     from pytest_haulwork.database.tables.table import Markers, Staged
 
 Progress = Callable[[str], None]
 SourceOf = Callable[[str, int], Any]  # what a row of a batch has for a column's `from`
+
+_SHOWN_OF_A_BODY = 10_000
 
 
 class Store(Protocol):
@@ -178,12 +182,8 @@ class ActionContext:
         self.secrets: Final = secrets_for(files, settings.environment, has_real_values=settings.has_real_values)
         self.variables: Final = Variables(files.task, settings.environment, self.secrets)
         self.state: Final = RunState()
+        self.log: Final = RunLog(self.task, self.secrets) if LOGGER.isEnabledFor(INFO) else None
         self._ignored = files.ignored | settings.ignored
-        self.log: RunLog | None = None
-        if LOGGER.isEnabledFor(INFO):
-            from pytest_haulwork.actions import runlog
-
-            self.log = runlog.RunLog(self.task, self.secrets)
 
     @property
     def may_load_nothing(self) -> bool:
@@ -220,9 +220,7 @@ class ActionContext:
         try:
             self.report(finding, once=True, is_strict=is_strict)
         except Fault as error:
-            fault = DataFault.of(error.findings)
-            fault.columns = tuple(columns)
-            raise fault from None
+            raise DataFault.of(error.findings).in_columns(columns) from None
 
     def report_all(self, findings: Findings) -> None:
         """Report what a check gives, once for each rule and line."""
@@ -236,3 +234,67 @@ class ActionContext:
 
 
 ActionRunner = Callable[[ActionContext, Any], None]
+
+
+class RunLog:
+    """Logs one run of a task, with its values hidden: actions and requests at INFO, and bodies at DEBUG."""
+
+    def __init__(self, task: Task, secrets: Secrets) -> None:
+        self._task = task
+        self._secrets = secrets
+        # Showing a value teaches the active secrets what it hides, and that must not change a recording.
+        self._seen_in_bodies = Secrets()
+        if secrets.has_real_values:
+            self._seen_in_bodies.hide_fields(lambda: secrets.hidden_fields)
+        # Only the tables tell which params of `repeat_sql` are hidden, and they are asked when the action has ended.
+        self._holds_back = secrets.has_real_values and any(fetch.repeat_sql for fetch in task.fetches)
+        self.held: list[tuple[int, str]] = []
+
+    def exchanged(self, action_name: str, exchange: Exchange) -> None:
+        """Log a request, with its body and its reply's."""
+        request = exchange.request
+        reply = exchange.reply
+        lead = f"{self._task.id} {action_name}:"
+        status = reply.status if isinstance(reply, Reply) else reply.kind
+        self._add(INFO, f"{lead} {request} -> {status} in {exchange.seconds * 1000:.0f} ms")
+        if request.is_login or not LOGGER.isEnabledFor(DEBUG):  # a login's bodies hold secrets that are not known yet
+            return
+        with self._seen_in_bodies.active():
+            if request.body:
+                self._add(DEBUG, f"{lead} sent {_shown_request(request)}")
+            if isinstance(reply, Reply) and reply.body:
+                self._add(DEBUG, f"{lead} reply {_shown_reply(reply)}")
+
+    def ended(self, outcome: Outcome) -> None:
+        """Log the lines that were held back, and then how an action has ended."""
+        for level, text in self.held:
+            self._write(level, text)
+        self.held.clear()
+        parts: list[str] = [outcome.status]
+        if outcome.requests:
+            parts.append(counted(outcome.requests, "request"))
+        if outcome.rows is not None:
+            parts.append(counted(outcome.rows, "row"))
+        self._write(INFO, f"{self._task.id} {outcome.name}: {', '.join(parts)}")
+
+    def _add(self, level: int, text: str) -> None:
+        if self._holds_back:
+            self.held.append((level, text))
+        else:
+            self._write(level, text)
+
+    def _write(self, level: int, text: str) -> None:
+        LOGGER.log(level, "%s", printable(self._secrets.mask(text)))
+
+
+def _shown_request(request: Request) -> str:
+    if (value := request.json) is not None:
+        return show(value, _SHOWN_OF_A_BODY)
+    return excerpt((request.body or b"").decode(errors="replace"), _SHOWN_OF_A_BODY)
+
+
+def _shown_reply(reply: Reply) -> str:
+    try:
+        return show(reply.json, _SHOWN_OF_A_BODY)
+    except jsontext.NotJson:
+        return reply.start(_SHOWN_OF_A_BODY)

@@ -92,6 +92,11 @@ class DataFault(Fault):
     columns: tuple[str, ...] = ()
     tables_read: set[int] | None = None  # by the SQL that failed, as OIDs; None where that is not known
 
+    def in_columns(self, columns: Iterable[str]) -> Self:
+        """Note the columns whose values have caused it, and return the fault."""
+        self.columns = tuple(columns)
+        return self
+
 
 class NothingToDo(DataFault):
     """An action got no params, or loaded no row."""

@@ -145,8 +145,9 @@ def _load_replies(
             for observer in context.observers:
                 observer.deleting(context, staged.reading.removals.markers)
                 observer.before_commit(context, action)
-        count_in_outcome(context, stored, staged.reading.reader.rows_and_markers)
-        if missing := staged.reading.reader.missing_from_deleted():
+        reader = staged.reading.reader
+        count_in_outcome(context, stored, records=reader.rows + reader.marked)
+        if missing := reader.missing_from_deleted():
             context.state.unseen_deleted[action.number] = missing
 
     try:
@@ -160,7 +161,7 @@ def load_single_reply(context: ActionContext, action: JsonLoad, table: Table, en
     """Load one made-up reply, and return how many rows it gave and what was stored. It may raise Doubt."""
     new_reader = partial(RowReader, context, action, [entry])
     with checked_load(context, table, load_of(action), new_reader, SINGLE_REPLY_CHECKS) as (staged, stored):
-        return staged.reading.reader.rows_and_markers, stored
+        return staged.reading.reader.rows + staged.reading.reader.marked, stored
 
 
 def load_of(action: JsonLoad, *, is_late: bool = False, needs_written_sql: bool = False) -> Load:

@@ -1,27 +1,30 @@
-"""Which checks a load runs, and when. To add one, write a function that yields findings, and list it at the end.
+"""The checks of a load, and when each runs. To add one, write a function that yields findings, and list it at the end.
 
 A check may ask `staged.match()` which rows share a key. The first to ask also gets the table's refusal of a bad value,
 so the checks that need only the records stand before it.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import groupby
 from typing import Any, Generic, NamedTuple
 
 from pytest_haulwork.actions.context import ActionContext, DataFinding, Findings
-from pytest_haulwork.actions.load import keychecks
-from pytest_haulwork.actions.load.losses import dropped_offset
+from pytest_haulwork.actions.load.losses import drops_offset
 from pytest_haulwork.actions.load.records import RowReader
-from pytest_haulwork.core.findings import DataFault, NothingToDo, counted, listing
+from pytest_haulwork.core import jsontext
+from pytest_haulwork.core.findings import DataFault, Fault, NothingToDo, counted, listing
 from pytest_haulwork.core.masking import show_value
-from pytest_haulwork.database.tables.table import Doubt, Matches, Merged, R, Reader, Staged
+from pytest_haulwork.database.tables.table import Doubt, Matches, Merged, R, Reader, Row, Staged
 from pytest_haulwork.definitions.columns.moments import read_moment
 from pytest_haulwork.definitions.expressions.reads import first_missing
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.wording import with_own_runner
+
+_Collision = tuple[int, int]  # two rows of one page that share a key and differ
 
 _IF_NONE_IS_FINE = "If no rows are fine, set `contract.min_rows: 0` in haulwork.test.yaml."
 _CHANGE = "(updated?|modified|changed|edited)"
@@ -37,11 +40,154 @@ class Checks(NamedTuple, Generic[R]):
     after_merge: Sequence[Callable[[ActionContext, Staged[R], Merged], Findings]]
 
 
+def missing_key_constraint(context: ActionContext, staged: Staged[Reader]) -> Findings:
+    """Find a table that lacks the unique constraint on which dapu merges."""
+    if context.store.knows_table and not staged.layout.has_constraint:
+        from pytest_haulwork.rules.dapu.table import missing_constraint
+
+        yield missing_constraint(context.task, staged.load.keys, staged.load.source.at("pkcols"))
+
+
+def pkcols_outside_key(context: ActionContext, staged: Staged[Reader]) -> Findings:
+    """Find columns of `pkcols` that the table's key lacks. A merge never updates them."""
+    key = staged.layout.key
+    constraint = context.task.constraint
+    if key and (outside := [name for name in staged.load.keys if name not in key]):
+        message = (
+            f"`pkcols` holds {_listed(outside)}, which {constraint} ({', '.join(key)}) lacks, "
+            "so a row that is merged would keep its old value there"
+        )
+        remedy = f"take it out of `pkcols`, or add it to {constraint} in a new ver/ file"
+        yield rule("key-mismatch", staged.load.source.at("pkcols"), message, remedy)
+
+
+def unfilled_key_columns(context: ActionContext, staged: Staged[Reader]) -> Findings:
+    """Find key columns that `cols` leaves NULL in every row."""
+    load = staged.load
+    filled = {column.name for column in load.columns if column.expression is not None or not column.type.is_raw}
+    for name in staged.nullable_keys:
+        if name not in filled and not staged.layout.columns[name].has_default:
+            message = f"`cols` leaves the key column `{name}` NULL, so each run would add every row again"
+            remedy = f"give it a value in `cols`, or take it out of {context.task.constraint} in a new ver/ file"
+            yield rule("null-key", load.source.at("cols"), message, remedy)
+
+
 def dropped_offsets(context: ActionContext, staged: Staged[Reader]) -> Findings:
     """Find columns of instants that the table would store without their offset."""
+    remedy = "make the column timestamptz in a new ver/ file; or use `type: timestamp` if all values have one offset"
     for column in staged.load.value_columns:
-        if finding := dropped_offset(column, staged.layout.columns[column.name]):
-            yield finding
+        name = column.name
+        if drops_offset(column, staged.layout.columns[name]):
+            message = f"column `{name}` has `type: timestamptz`, but the table's timestamp drops each value's offset"
+            yield rule("lossy-value", column.type_where, message, remedy)
+
+
+def options_without_key(context: ActionContext, staged: Staged[Reader]) -> Findings:
+    """Find a `deleted` or `newest` that cannot find its rows, because `cols` lacks a part of the key."""
+    load = staged.load
+    filled = {column.name for column in load.columns}
+    unfilled = [name for name in staged.layout.key if name not in filled]
+    for option in ("deleted", "newest"):
+        if unfilled and option in load.source:
+            message = f"`{option}` finds rows by their key, but `cols` lacks the key column `{unfilled[0]}`"
+            yield Fault(load.source.at(option), message, "add it to `cols`")
+
+
+def null_keys(context: ActionContext, staged: Staged[Reader]) -> Findings:
+    """Find the first NULL in each key column."""
+    reading = staged.reading
+    for column in staged.load.value_columns:
+        name = column.name
+        if name in reading.first_nulls:
+            message = f"the key column `{name}` is NULL, so each run would add that row again"
+            default = "`0`" if staged.layout.columns[name].kind.is_number else "'none'"
+            remedy = f'correct the path, choose another key, or give a default in `data`, as in "{name} || {default}"'
+            origin = f"in {reading.origins.describe(reading.first_nulls[name])}"
+            yield DataFinding(rule("null-key", column.where, message, remedy, origin), [name])
+
+
+def null_keys_of_markers(context: ActionContext, staged: Staged[Reader]) -> Findings:
+    """Find deletion markers that delete nothing, because their key is NULL."""
+    if staged.layout.merges_nulls:
+        return
+    for markers in staged.reading.removals.markers:
+        for column, values in zip(markers.columns, markers.batch.columns, strict=True):
+            name = column.name
+            if name in staged.layout.key and None in values:
+                message = f"a record is marked as deleted, but its key column `{name}` is NULL, so no row is deleted"
+                remedy = 'make the path find the key in such records too, as in "id || deleted_id"'
+                origin = f"in {markers.batch.origins.describe(values.index(None))}"
+                yield DataFinding(rule("null-key", column.where, message, remedy, origin), [name])
+
+
+def key_collisions(context: ActionContext, staged: Staged[Reader]) -> Findings:
+    """Find records of one reply that share a key and differ, so that one is lost."""
+    return _collisions_among(context, staged, staged.match().repeated_keys)
+
+
+def key_collisions_in_table(context: ActionContext, staged: Staged[Reader], merged: Merged) -> Findings:
+    """Find the key collisions that show only after the table's triggers and defaults."""
+    return _collisions_among(context, staged, merged.repeated_keys)
+
+
+def _collisions_among(context: ActionContext, staged: Staged[Reader], groups: list[list[int]]) -> Findings:
+    """Compare rows only within a page. Across pages a record may have changed meanwhile, and the last wins."""
+    if not context.applies("key-collision"):
+        return
+    suspects = []
+    for group in groups:
+        pages = (list(rows) for _, rows in groupby(group, staged.reading.origins.page_of))
+        suspects += [page for page in pages if len(page) > 1]
+    if not suspects:
+        return
+    names = [column.name for column in staged.load.value_columns]
+    rows = staged.match().read_incoming([row for group in suspects for row in group], names)
+    compared = [index for index, name in enumerate(names) if name not in staged.layout.key]
+    collisions = []
+    for first, *others in suspects:
+        kept = _comparable(rows[first], compared)
+        differing = next((row for row in others if _comparable(rows[row], compared) != kept), None)
+        if differing is not None:
+            collisions.append((first, differing))
+    if collisions:
+        yield _collision_finding(context, staged, collisions, rows)
+
+
+def _collision_finding(
+    context: ActionContext, staged: Staged[Reader], collisions: list[_Collision], rows: Mapping[int, Row]
+) -> DataFinding:
+    load = staged.load
+    names = [column.name for column in load.value_columns]
+
+    def show_cells(row: Row, indexes: list[int]) -> str:
+        return ", ".join(f"{names[index]} = {show_value(row[index], names[index])}" for index in indexes)
+
+    pair = min(collisions, key=lambda pair: pair[1])
+    one, other = (rows[number] for number in pair)
+    key = [index for index, name in enumerate(names) if name in staged.layout.key]
+    differing = [index for index in range(len(names)) if _comparable(one, [index]) != _comparable(other, [index])]
+    shared = show_cells(one, key) or _listed(staged.layout.key)
+    message = f"records of one reply differ but share the key {shared}, so only the last would be kept"
+    origins = staged.reading.origins
+    details = [f"{origins.describe(number)} has {show_cells(rows[number], differing[:3])}" for number in pair]
+    if len(collisions) > 1:
+        details.append(f"and the same for {counted(len(collisions) - 1, 'more key')}")
+    remedy = "add the column that tells them apart to `pkcols`"
+    if staged.layout.has_constraint and context.store.knows_table:
+        remedy += f", and to {context.task.constraint} in a new ver/ file"
+    else:
+        remedy += "; or " + with_own_runner(context.task.runner, "keep every record with `strategy: append`")
+    where = load.source.at("pkcols") if load.keys else load.where
+    finding = rule("key-collision", where, message, remedy, *details)
+    return DataFinding(finding, [names[index] for index in (*key, *differing)])
+
+
+def _comparable(row: Row, indexes: list[int]) -> object:
+    return jsontext.frozen([row[index] for index in indexes])
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def nothing_loaded(context: ActionContext, staged: Staged[RowReader]) -> Findings:
@@ -78,9 +224,7 @@ def drifted_fields(context: ActionContext, staged: Staged[RowReader]) -> Finding
         # A night of only deletion markers lacks its fields too, and `empty-record` has the better remedy for that.
         with suppress(DataFault, Doubt):
             yield from empty_records(context, staged)
-    fault = DataFault.of(errors)
-    fault.columns = tuple(required)
-    yield fault
+    yield DataFault.of(errors).in_columns(required)
 
 
 def empty_records(context: ActionContext, staged: Staged[RowReader]) -> Findings:
@@ -90,7 +234,8 @@ def empty_records(context: ActionContext, staged: Staged[RowReader]) -> Findings
     if not empty.rows:
         return
     names = [column.name for column in empty.columns.values() if column.name not in reader.optional_columns]
-    if not (names and (blanking := sorted(set(_blanking_rows(staged.match(), set(empty.rows), names))))):
+    blanking = sorted(set(_blanking_rows(staged.match(), set(empty.rows), names))) if names else []
+    if not blanking:
         return
     message = f"a record has its key but nothing for {listing(names)}, so it would blank the stored row"
     details = [f"in {staged.reading.origins.describe(blanking[0])}"]
@@ -207,38 +352,33 @@ def vanished_rows(context: ActionContext, staged: Staged[RowReader], merged: Mer
         yield NothingToDo(staged.load.where, message, "check the table's triggers, or set `contract.min_rows: 0`")
 
 
-_OF_THE_TABLE = (
-    keychecks.missing_key_constraint,
-    keychecks.pkcols_outside_key,
-    keychecks.unfilled_key_columns,
-    dropped_offsets,
-)
+_OF_THE_TABLE = (missing_key_constraint, pkcols_outside_key, unfilled_key_columns, dropped_offsets)
 
 # For all that the API has sent.
 JSON_CHECKS: Checks[RowReader] = Checks(
-    before_reading=(*_OF_THE_TABLE, keychecks.options_without_key),
+    before_reading=(*_OF_THE_TABLE, options_without_key),
     before_merge=(
-        keychecks.null_keys_of_markers,
+        null_keys_of_markers,
         nothing_loaded,
         drifted_fields,  # before the NULL keys, which a wrong path explains
-        keychecks.null_keys,
-        keychecks.key_collisions,
+        null_keys,
+        key_collisions,
         empty_records,
         older_versions,
     ),
-    after_merge=(keychecks.key_collisions_in_table, child_before_parent, broken_contract, lost_children, vanished_rows),
+    after_merge=(key_collisions_in_table, child_before_parent, broken_contract, lost_children, vanished_rows),
 )
 
 # For the rows of a query.
 EXPORT_CHECKS: Checks[Reader] = Checks(
     before_reading=_OF_THE_TABLE,
-    before_merge=(keychecks.null_keys, keychecks.key_collisions),
-    after_merge=(keychecks.key_collisions_in_table, child_before_parent),
+    before_merge=(null_keys, key_collisions),
+    after_merge=(key_collisions_in_table, child_before_parent),
 )
 
 # For one made-up reply, which need not have any record or field.
 SINGLE_REPLY_CHECKS: Checks[RowReader] = Checks(
     before_reading=JSON_CHECKS.before_reading,
-    before_merge=(keychecks.null_keys_of_markers, *EXPORT_CHECKS.before_merge, empty_records),
+    before_merge=(null_keys_of_markers, *EXPORT_CHECKS.before_merge, empty_records),
     after_merge=EXPORT_CHECKS.after_merge,
 )

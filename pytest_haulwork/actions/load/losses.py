@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.core.masking import hide_value, show_value
 from pytest_haulwork.core.sqltext import code_of
 from pytest_haulwork.database.tables.table import Batch, LoadColumn, RowOrigins, TableColumn, cannot_hold
@@ -28,13 +27,9 @@ _DAY_AND_MONTH = r"\s*(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)(?!\d)"
 _RECENT_SECONDS = range(10**9, 4 * 10**9)  # as milliseconds, these are five weeks of 1970
 
 
-def dropped_offset(column: LoadColumn, target: TableColumn) -> Finding | None:
-    """Return the finding for `type: timestamptz` on a timestamp column, or None."""
-    if not (column.type.kind is TIMESTAMPTZ and target.kind is TIMESTAMP):
-        return None
-    message = f"column `{column.name}` has `type: timestamptz`, but the table's timestamp drops each value's offset"
-    remedy = "make the column timestamptz in a new ver/ file; or use `type: timestamp` if all values have one offset"
-    return rule("lossy-value", column.type_where, message, remedy)
+def drops_offset(column: LoadColumn, target: TableColumn) -> bool:
+    """Whether `type: timestamptz` fills a timestamp column."""
+    return column.type.kind is TIMESTAMPTZ and target.kind is TIMESTAMP
 
 
 class ColumnConverter:
@@ -133,7 +128,7 @@ def _checks_for(column: LoadColumn, target: TableColumn, *, is_version: bool) ->
     if declared.format and declared.format.text == "epoch_ms":
         checks.append(_SecondsForMilliseconds)
     # An export's offsets are those of the warehouse's own zone.
-    if isinstance(column, Column) and target.kind in (TIME, TIMESTAMP) and dropped_offset(column, target) is None:
+    if isinstance(column, Column) and target.kind in (TIME, TIMESTAMP) and not drops_offset(column, target):
         checks.append(_MixedOffsets)
     if target.kind in (DATE, TIMESTAMP, TIMESTAMPTZ) and target.reads_month_first and not declared.format:
         checks.append(_DayForMonth)

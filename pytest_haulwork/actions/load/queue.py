@@ -20,7 +20,7 @@ from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.texts import TEXT
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
-from pytest_haulwork.definitions.expressions.reads import FieldSearch, as_jmespath, first_missing, keys_of
+from pytest_haulwork.definitions.expressions.reads import FieldSearch, Read, as_jmespath, first_missing, keys_of
 from pytest_haulwork.rules.codes import rule
 
 _SCALAR = str | int | float | bool | None
@@ -104,7 +104,7 @@ class ColumnReader:
         self.column = column
         self._context = context
         self._target = target
-        self._searches = searches_for(column.path)
+        self._searches = list(map(FieldSearch, reads_of(column.path)))
         self.converter = ColumnConverter(context, column, target, is_version=column.name == load.newest)
 
     @property
@@ -118,7 +118,10 @@ class ColumnReader:
         if column.origin == "const":
             return [column.data] * batch.size
         if column.path is None:
-            self._check_whole_is_meant(sources[0])
+            if column.type.converter is TEXT and isinstance(sources[0], dict) and column.name in sources[0]:
+                message = f"column `{column.name}` has no `data`, so it gets the whole object as text"
+                remedy = f'add `data: {column.name}`, or `data: "@"` if the whole is meant'
+                self._context.report(rule("whole-record", column.where, message, remedy), once=True)
             return sources
         try:
             values = json_path(column.path).search_each(sources)
@@ -129,13 +132,12 @@ class ColumnReader:
 
     def convert(self, values: list[Any], batch: Batch, *, may_round: bool) -> list[Any]:
         """Return the values as the table takes them. `may_round` says that some number has more digits than a float."""
-        context = self._context
         column = self.column
         converted = self.converter.convert(values, batch)
-        if context.task.is_under_dapu and (converted is not values or may_round or column.origin == "const"):
+        if self._context.task.is_under_dapu and (converted is not values or may_round or column.origin == "const"):
             from pytest_haulwork.rules.dapu.values import check_values
 
-            context.report_all(check_values(column, self._target, values, may_round, batch.describe))
+            self._context.report_all(check_values(column, self._target, values, may_round, batch.describe))
         return converted
 
     def absence(self, rows: int) -> Finding | None:
@@ -144,12 +146,10 @@ class ColumnReader:
         missing = first_missing(self._searches)
         if missing is None:
             return None
-        return rule(
-            "field-drift",
-            column.source.at("data"),
-            f"column `{column.name}` reads `{column.path}`, which is absent from every record ({counted(rows, 'row')})",
-            f"{missing.hint()} If it may be absent, list `{column.name}` in `contract.optional`.",
-        )
+        count = counted(rows, "row")
+        message = f"column `{column.name}` reads `{column.path}`, which is absent from every record ({count})"
+        remedy = f"{missing.hint()} If it may be absent, list `{column.name}` in `contract.optional`."
+        return rule("field-drift", column.source.at("data"), message, remedy)
 
     def _look_for_fields(self, sources: list[Any], results: list[Any]) -> None:
         """Note which fields are there. The path's results often prove it, which saves walking the sources."""
@@ -165,13 +165,6 @@ class ColumnReader:
             search.found = is_proven
             search.look(sources)
 
-    def _check_whole_is_meant(self, source: Any) -> None:
-        column = self.column
-        if column.type.converter is TEXT and isinstance(source, dict) and column.name in source:
-            message = f"column `{column.name}` has no `data`, so it gets the whole object as text"
-            remedy = f'add `data: {column.name}`, or `data: "@"` if the whole is meant'
-            self._context.report(rule("whole-record", column.where, message, remedy), once=True)
-
     def _search_fault(self, sources: list[Any], batch: Batch) -> DataFault:
         column = self.column
         for index, source in enumerate(sources):
@@ -180,15 +173,14 @@ class ColumnReader:
             except SEARCH_ERRORS as error:
                 message = f"the path of column `{column.name}` fails: {excerpt(str(error))}"
                 remedy = "give the function a default, as in length(tags || `[]`)"
-                fault = DataFault(column.source.at("data"), message, remedy, f"in {batch.describe(index)}")
-                fault.columns = (column.name,)
-                return fault
+                origin = f"in {batch.describe(index)}"
+                return DataFault(column.source.at("data"), message, remedy, origin).in_columns([column.name])
         raise AssertionError("a search that failed has passed")
 
 
-def searches_for(path: str | None) -> list[FieldSearch]:
-    """Return a new search for each field that a path reads."""
-    return [FieldSearch(read) for read in json_path(path).reads] if path else []
+def reads_of(path: str | None) -> tuple[Read, ...]:
+    """Return the fields that a path reads."""
+    return json_path(path).reads if path else ()
 
 
 def can_project(load: JsonLoad) -> bool:
@@ -249,7 +241,7 @@ def _from_records(load: JsonLoad) -> list[Column]:
 
 def _plain_path(column: Column) -> list[str]:
     """Return the keys of a plain path such as `a.b`, and none for any other."""
-    reads = json_path(column.path).reads if column.path else ()
+    reads = reads_of(column.path)
     if len(reads) != 1 or as_jmespath(reads[0].steps) != column.path or "*" in column.path:
         return []
     keys = list(keys_of(reads[0].steps))

@@ -1,28 +1,26 @@
-"""From saved replies to batches of converted rows, as `extract` and `cols` say."""
+"""From saved replies to the rows that `extract` and `cols` give, and to those that `deleted` and `within` delete."""
 
 import os
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import Any
 
 from pytest_haulwork.actions.context import ActionContext, SourceOf
-from pytest_haulwork.actions.load.queue import Projection, RecordQueue, can_project, searches_for
+from pytest_haulwork.actions.load.queue import Projection, RecordQueue, can_project, reads_of
 from pytest_haulwork.actions.replies.datafiles import PART_SIZE, DataReader
 from pytest_haulwork.actions.replies.index import Entry
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, counted, short_path
 from pytest_haulwork.core.masking import excerpt, show, show_value
-from pytest_haulwork.database.tables.table import Batch, Layout, Removals
+from pytest_haulwork.database.tables.table import Batch, Layout, Markers, Removals
 from pytest_haulwork.definitions.actions import Column, JsonLoad
-from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
-from pytest_haulwork.definitions.expressions.reads import FieldSearch, Read, Steps, first_missing
+from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, Deletion, json_path
+from pytest_haulwork.definitions.expressions.reads import FieldSearch, Steps, first_missing
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.dapu.wording import with_own_runner
 
-if TYPE_CHECKING:
-    from pytest_haulwork.actions.load.removals import RemovalReader
-
 _FEW_PARENTS = 10  # up to this many parents may all lack children by chance
+_ONCE = (None,)  # stands for the children where a record, or its params, gives a single row
 
 
 class RowReader:
@@ -35,19 +33,14 @@ class RowReader:
         self._context = context
         self._entries = entries
         self._targets = layout.columns
-        self._reader = DataReader()
         self._queue = RecordQueue(context, load, load.value_columns, layout.columns)
+        self._reader = DataReader(self._queue.origins.start_page)
         watchers = (observer.watch_records(context, load) for observer in context.observers)
         self.watcher = self._queue.watcher = next(filter(None, watchers), None)
-        self._page = 0
-        self.extract_fields = searches_for(load.extract)
-        self._deleted_fields = searches_for(load.deleted)
+        self.extract_fields = list(map(FieldSearch, reads_of(load.extract)))
+        self._deleted_fields = list(map(FieldSearch, reads_of(load.deleted)))
         self._has_another_list = False
-        self._removals: RemovalReader | None = None
-        if load.deleted or load.within:
-            from pytest_haulwork.actions.load import removals
-
-            self._removals = removals.RemovalReader(context, load, layout)
+        self._removals = _RemovalReader(context, load, layout) if load.deleted or load.within else None
 
     @property
     def rows(self) -> int:
@@ -58,11 +51,6 @@ class RowReader:
     def marked(self) -> int:
         """How many records delete their row."""
         return self._removals.marked if self._removals else 0
-
-    @property
-    def rows_and_markers(self) -> int:
-        """How many rows and deletion markers were read, which the outcome reports as records."""
-        return self.rows + self.marked
 
     @cached_property
     def optional_columns(self) -> set[str]:
@@ -101,7 +89,6 @@ class RowReader:
 
     def _project_when_safe(self) -> None:
         """Decode only the needed fields once each path has been found. Until then, the others give the hints."""
-
         if self._queue.projection or self._removals or not can_project(self.action):
             return
         for column in (reader.column for reader in self._queue.readers if not reader.is_found):
@@ -119,9 +106,6 @@ class RowReader:
         try:
             with self._context.workspace.open(entry.file) as file:
                 for part in self._reader.parts(file):
-                    if self._page != self._reader.page:
-                        self._page = self._reader.page
-                        self._queue.origins.start_page()
                     records = self._records_in(part, entry, first)
                     self._add_records(entry, records, first)
                     first += len(records)
@@ -250,14 +234,14 @@ class EmptyRecords:
             return
         left_out = {*key, *load.keys, *context.files.tests.contract.optional_columns}
         for index, column in enumerate(load.value_columns):
-            if column.origin in ("data", "extract") and column.name not in left_out and _reads_of(column):
+            if column.origin in ("data", "extract") and column.name not in left_out and reads_of(column.path):
                 self.columns[index] = column
 
     def note(self, batch: Batch, source_of: SourceOf) -> None:
         """Add the empty records of a batch to `rows`."""
         suspects: Sequence[int] = range(batch.size) if self.columns else ()
         for column_index, column in self.columns.items():
-            first, *others = _reads_of(column)
+            first, *others = reads_of(column.path)
             # The quick test: one field, without a default or a function, is absent only where its value is NULL.
             if first.is_result and not (first.optional or others):
                 values = batch.columns[column_index]
@@ -265,7 +249,7 @@ class EmptyRecords:
             if not suspects:
                 return
         for column in self.columns.values():
-            for read in _reads_of(column):
+            for read in reads_of(column.path):
                 suspects = [index for index in suspects if lacks(source_of(column.origin, index), read.steps)]
         self.rows += [batch.first_row + index for index in suspects]
 
@@ -281,5 +265,90 @@ def lacks(value: Any, steps: Steps) -> bool:
     return False
 
 
-def _reads_of(column: Column) -> tuple[Read, ...]:
-    return json_path(column.path).reads if column.path else ()
+class _RemovalReader:
+    """Separates the records that delete rows from those that bring them, and notes which parents have come."""
+
+    def __init__(self, context: ActionContext, load: JsonLoad, layout: Layout) -> None:
+        queue_of = partial(_SelectorQueue, context, load, layout)
+        self._deletion = Deletion(load.deleted) if load.deleted else None
+        self._has_children = load.extract is not None
+        marker_columns = [column for column in load.value_columns if column.name in (*layout.key, load.newest)]
+        parent_columns = [column for column in marker_columns if column.origin != "extract"]
+        parent_key = {column.name for column in parent_columns if column.origin == "data" and column.name in layout.key}
+        self._parent_has_key = bool(parent_key)
+        self._markers = queue_of(marker_columns)
+        self._parent_markers = queue_of(parent_columns)
+        scope_columns = [column for column in load.value_columns if column.name in load.within]
+        self._scope_origins = {column.origin for column in scope_columns}
+        if self._has_children and "data" in self._scope_origins and "extract" not in self._scope_origins:
+            version = [column for column in parent_columns if column.name == load.newest]
+            scope_columns += [column for column in version if column not in scope_columns]
+        self._scopes = queue_of(scope_columns) if load.within else None
+        self._scope_is_one_parent = parent_key <= set(load.within)
+
+    @property
+    def marked(self) -> int:
+        return self._markers.total + self._parent_markers.total
+
+    def start_file(self, entry: Entry) -> None:
+        """Note the parent where only the request names it, since a reply without a record then counts too."""
+        if self._scopes and self._scope_origins.isdisjoint(["data", "extract"]):
+            self._scopes.add_rows(entry, 1, None, _ONCE)
+
+    def take_markers(self, entry: Entry, number: int, record: Any, children: list[Any], rows_before: int) -> list[Any]:
+        """Keep a record's markers and scope, and return the children that are rows. Raises one of SEARCH_ERRORS."""
+        if self._scopes and "extract" in self._scope_origins:
+            self._scopes.add_rows(entry, number, record, children)
+        elif self._scopes and "data" in self._scope_origins:
+            self._scopes.add_rows(entry, number, record, _ONCE)
+        deletion = self._deletion
+        if deletion is None:
+            return children
+        if self._has_children and deletion.applies_to(record):
+            if not deletion.marks_deleted(record):
+                return children
+            if self._parent_has_key:
+                self._parent_markers.add_rows(entry, number, record, _ONCE, rows_before)
+            else:
+                self._markers.add_rows(entry, number, record, children, rows_before)
+            return []
+        rows: list[Any] = []
+        for child in children:
+            if deletion.marks_deleted(child):
+                self._markers.add_rows(entry, number, record, [child], rows_before + len(rows))
+            else:
+                rows.append(child)
+        return rows
+
+    def removals(self) -> Removals:
+        """Return the markers and the scopes. Call it once, after the last record."""
+        markers = [queue.finish() for queue in (self._markers, self._parent_markers) if queue.total]
+        scopes = self._scopes.finish() if self._scopes and self._scopes.total else None
+        return Removals(markers, scopes, self._scope_is_one_parent)
+
+
+class _SelectorQueue(RecordQueue):
+    """Keeps the values of a few columns for all the records that it is given."""
+
+    def __init__(self, context: ActionContext, load: JsonLoad, layout: Layout, columns: list[Column]) -> None:
+        super().__init__(context, load, columns, layout.columns)
+        self._selectors = Markers(tuple(columns), Batch.empty(len(columns)), rows_before=[])
+
+    def add_rows(self, entry: Entry, number: int, record: Any, children: Sequence[Any], rows_before: int = 0) -> None:
+        """Add a row for each of `children`."""
+        count = len(children)
+        self.add(entry, [number] * count, [record] * count, children)
+        self._selectors.rows_before += [rows_before] * count
+        if self.waiting >= PART_SIZE:
+            self._convert()
+
+    def finish(self) -> Markers:
+        """Return the converted values. Call it after the last record."""
+        self._convert()
+        self.report_losses()
+        return self._selectors
+
+    def _convert(self) -> None:
+        if self.waiting:
+            self._selectors.batch.extend(self.batch())
+            self.clear()

@@ -1,7 +1,7 @@
 """Writing and reading reply files a part at a time, so that memory follows the part and not the file."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any, BinaryIO
 
@@ -37,10 +37,11 @@ def write_parts(file: BinaryIO, parts: Iterable[bytes]) -> None:
 class DataReader:
     """Decodes reply files, and notes what dapu would read differently: long fractions and a byte order mark."""
 
-    def __init__(self) -> None:
+    def __init__(self, start_page: Callable[[], None] = lambda: None) -> None:
+        """`start_page` is called before each reply or page. A large one comes in several parts."""
+        self._start_page = start_page
         self.has_long_fraction = False
         self.has_bom = False
-        self.page = 0  # counts the replies and pages so far; a large one comes in several parts
         # Between parts, a load may put in a decoder that skips the fields which no column reads.
         self.decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(float_hook=self.fraction)
 
@@ -64,7 +65,7 @@ class DataReader:
         yield from self._decode_page(data.removeprefix(jsontext.BOM))
 
     def _decode_page(self, data: bytes) -> Iterator[Any]:
-        self.page += 1
+        self._start_page()
         if len(data) > MEGABYTE and data[:100].lstrip().startswith(b"["):
             items = jsontext.split_list(data)
             for start in range(0, len(items), PART_SIZE):
