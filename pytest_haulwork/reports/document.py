@@ -227,6 +227,7 @@ def _audit(task: Json, item: Json) -> Json:
 
 
 def render_page(report: dict[str, Any]) -> str:
+    """Return the HTML for what `build_report` has returned."""
     from jinja2 import Environment
 
     source = Path(__file__).with_name("page.html").read_text("utf-8")

@@ -18,6 +18,7 @@ _MOST_IN_MARKDOWN = 2000  # GitHub drops a step summary of more than 1 MB
 
 
 def summary_lines(results: list[ItemResult]) -> Iterator[str]:
+    """Yield the lines of the closing summary."""
     outcomes = [result.outcome for result in results]
     versions = sorted({result.server_version for result in results} - {""})
     failing = {result.task for result in results if result.outcome.status == "failed"}

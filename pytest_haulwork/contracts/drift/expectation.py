@@ -55,7 +55,6 @@ class Expectation(Struct, frozen=True):
 
     @property
     def facts(self) -> dict[ReadField, FieldFacts]:
-        """What is known of each field that the task reads."""
         parts: list[ExpectedReplies | Summary] = [*self.replies.values(), *self.records.values()]
         return {field: facts for part in parts for field, facts in part.facts.items()}
 
@@ -77,7 +76,7 @@ def read_expectation(task: Task, scenario: Scenario) -> Expectation:
     records = {}
     for fetch, fakes in _fakes_by_action(task, scenario):
         loads = task.loads_of(fetch)
-        answers = list(_answers(fetch, fakes, scenario)) if loads else []
+        answers = [answer for fake in fakes for answer in _answers(fetch, fake, scenario)] if loads else []
         bodies = [body for body, _ in answers]
         facts = {field: facts_of(field.read, bodies) for field in fields_of_reply(fetch, loads, task.table_name)}
         replies[fetch.number] = ExpectedReplies(facts, list(map(envelope_of, bodies[:SAMPLE_SIZE])))
@@ -194,17 +193,12 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def _answers(fetch: RestApi, fakes: list[Fake], scenario: Scenario) -> Iterator[tuple[Any, dict[str, str]]]:
-    """Yield each reply's body with its params. A param that failed is left out, even if its error came as a 200."""
-    failed = scenario.expected.failed_params or []
-    for fake in fakes:
-        params = _params(fetch, fake)
-        if not (params and params in ({name: str(one.get(name)) for name in params} for one in failed)):
-            yield from ((body, params) for body in _bodies(fake, fetch, scenario))
-
-
-def _bodies(fake: Fake, fetch: RestApi, scenario: Scenario) -> Iterator[Any]:
-    """Yield the decoded bodies of a fake's successful replies."""
+def _answers(fetch: RestApi, fake: Fake, scenario: Scenario) -> Iterator[tuple[Any, dict[str, str]]]:
+    """Yield the decoded body of each of a fake's successful replies, with its params."""
+    params = _params(fetch, fake)
+    failed = ({name: str(one.get(name)) for name in params} for one in scenario.expected.failed_params or [])
+    if params and params in failed:  # its error may have come as a 200
+        return
     for listed in fake.replies:
         if listed.error or listed.status == HTTPStatus.ACCEPTED:
             continue
@@ -213,7 +207,7 @@ def _bodies(fake: Fake, fetch: RestApi, scenario: Scenario) -> Iterator[Any]:
             reply.declared_format = fetch.request.format
         try:
             if reply.ok and reply.body:
-                yield reply.json
+                yield reply.json, params
         except jsontext.NotJson as reason:
             if scenario.kind == "recorded":
                 message = f"the recorded reply {f'in {listed.file} ' if listed.file else ''}cannot be read: {reason}"

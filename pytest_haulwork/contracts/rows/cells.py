@@ -33,6 +33,7 @@ def named_column(columns: dict[str, TableColumn], name: str, where: Position) ->
 
 
 def as_json_value(value: Any) -> Any:
+    """Return a stored value as a JSON value."""
     if isinstance(value, datetime | date | time):
         return value.isoformat()
     if isinstance(value, Decimal) and not value.is_finite():
@@ -82,6 +83,7 @@ def comparable_stored(column: TableColumn, values: Iterable[Any]) -> Iterable[An
 
 
 def comparable_rows(columns: list[TableColumn], rows: list[Row]) -> list[Row]:
+    """Return stored rows in a hashable form."""
     if not (rows and columns):
         return rows
     cells = zip(*rows, strict=True)

@@ -39,7 +39,7 @@ from pytest_haulwork.definitions.analysis.feeds import (
 from pytest_haulwork.definitions.columns.moments import TIMESTAMPTZ
 from pytest_haulwork.definitions.columns.numbers import parse_number
 from pytest_haulwork.definitions.columns.texts import TEXT
-from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
+from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, Deletion, json_path
 from pytest_haulwork.definitions.expressions.reads import PAIRS, Read, Steps
 from pytest_haulwork.definitions.pagination import Mark
 from pytest_haulwork.definitions.project import TaskFiles
@@ -121,6 +121,7 @@ class TargetColumns:
 
 
 def wanted_by(feeds: Iterable[Feed], targets: TargetColumns, number: int) -> WantedTree:
+    """Return the tree of the fields that these feeds read."""
     root = WantedTree()
     for feed in feeds:
         node = root.at(feed.steps)
@@ -156,8 +157,6 @@ def wanted_reply(
 
 def _keep_the_row(path: str, record: WantedTree) -> None:
     """Prefer values for which `deleted` is false. A record that deleted its row would leave the columns untried."""
-    from pytest_haulwork.definitions.expressions.paths import Deletion
-
     deletion = Deletion(path)
 
     def keeps(steps: Steps, value: Any) -> bool:
@@ -249,7 +248,7 @@ class ValueMaker(Struct, frozen=True):
         """Return a value for the first of the schema's alternatives that has what is wanted and turns out valid."""
         steps: Steps = (*wanted.fields, ITEM) if wanted.item else tuple(wanted.fields)
         forms = sorted(self.schema.forms(part), key=is_null)
-        forms.sort(key=lambda form: sum(part_of(form, step) is False for step in steps))
+        forms.sort(key=lambda form: sum(part_of(form, step) is False for step in steps))  # by what each lacks
         is_wanted = wanted.fields or wanted.item or wanted.values
         if not is_wanted and depth > _MAX_DEPTH // 2:
             forms.sort(key=lambda form: not is_null(form))  # ends a recursive schema
@@ -264,6 +263,7 @@ class ValueMaker(Struct, frozen=True):
         return invalid[0] if invalid else None
 
     def of_form(self, form: Schema, wanted: WantedTree, depth: int = 0) -> Any:
+        """Return a value for one alternative of the schema."""
         kind = type_of(form)
         if not form or depth > 2 * _MAX_DEPTH:
             return make_up(wanted, None, self.number)

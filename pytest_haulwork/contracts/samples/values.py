@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
 _LONGEST_TEXT = 100_000
-
+_LONGEST_RANDOM_TEXT = 200
 _WHOLE_NUMBERS = {
     "int32": (-(2**31), 2**31 - 1),
     "int64": (-(2**63), 2**63 - 1),
@@ -40,7 +40,6 @@ _TEMPLATES = {
 _LONGEST = {"ipv4": "192.168.100.200", "ipv6": "2001:db8:aaaa:bbbb:cccc:dddd:eeee:ffff"}
 
 _FEW_VALUES: dict[str | None, list[Any]] = {"null": [None], "boolean": [True, False], "array": [[]]}
-_LONGEST_RANDOM_TEXT = 200
 
 
 def fitting_values(declared: ColumnType, target: TableColumn | None, limits: str, number: int) -> list[Any]:
@@ -155,12 +154,14 @@ def allowed_scalars(form: Schema, kind: str | None, number: int) -> Iterator[Any
     elif kind in ("integer", "number"):
         low, high = number_range(form)
         yield number
-        yield from () if low is None else (low + number, low)
-        yield from () if high is None else (high,)
+        if low is not None:
+            yield from (low + number, low)
+        if high is not None:
+            yield high
         step = form.get("multipleOf", 1)
         yield from (math.ceil((low or 0) / step + extra) * step for extra in (number, 0))
     elif kind in ("boolean", "null"):
-        yield _FEW_VALUES[kind][0]
+        yield True if kind == "boolean" else None
     else:
         yield from _allowed_texts(form, number)
 

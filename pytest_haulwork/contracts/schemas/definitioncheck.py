@@ -30,6 +30,7 @@ from pytest_haulwork.rules.ignoring import with_ignore_hint
 
 _JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 _FILLED = "{{ value }}"
+_SAVE_THE_FILES = "save the document and the files that it refers to in the project"
 # OpenAPI says to pass over the first three; the HTTP library sends the others.
 IMPLIED_HEADERS = ("accept", "content-type", "authorization", "user-agent", "host", "content-length", "cookie")
 
@@ -74,7 +75,7 @@ def _check_openapi(contracts: Contracts, files: TaskFiles, fetch: RestApi) -> It
     if has_moved(operation, fetch, fetch.request.url.value):
         yield moved_operation(api, operation, fetch)
     if operation.node.get("deprecated") is True:
-        yield deprecated(fetch.request.where, f"{api.name} marks {operation}")
+        yield _deprecated(fetch.request.where, f"{api.name} marks {operation}")
     try:
         yield from RequestCheck(api, operation, fetch).check_definition()
     except Unchecked as reason:
@@ -99,7 +100,7 @@ def _deprecated_fields(files: TaskFiles, fetch: RestApi, schema: ReplySchema, na
         for depth in range(feed.origin_depth + 1, len(feed.steps) + 1):
             if schema.is_deprecated(feed.steps[:depth]):
                 field = as_jmespath(feed.steps[feed.origin_depth : depth])
-                yield deprecated(reader.where, f"{reader.name} reads `{field}`, which {name} marks")
+                yield _deprecated(reader.where, f"{reader.name} reads `{field}`, which {name} marks")
                 break
 
 
@@ -194,7 +195,9 @@ class RequestCheck:
             if parameter.is_required and knows_every_name and not self._is_supplied(parameter):
                 yield self._missing_parameter(parameter, self._fetch.request.where)
             if parameter.is_deprecated and (where := self._sent_at(parameter)):
-                yield deprecated(where, f"{self._api.name} marks the parameter `{parameter.name}` of {self._operation}")
+                yield _deprecated(
+                    where, f"{self._api.name} marks the parameter `{parameter.name}` of {self._operation}"
+                )
 
     def check_sent(self, request: Request, set_variables: Container[str]) -> Iterator[Finding]:
         """Yield the mismatches in what templates put in a request. A value with an unset variable is not checked."""
@@ -296,7 +299,7 @@ def with_severity(finding: Finding, fetch: RestApi) -> Finding:
     return replace(finding, warning=fetch.validation != "error")
 
 
-def deprecated(where: Position, who_marks_what: str) -> Finding:
+def _deprecated(where: Position, who_marks_what: str) -> Finding:
     """Return the warning that a schema has `deprecated: true` on something that the task uses."""
     finding = rule("deprecated", where, f"{who_marks_what} as deprecated", "move the task to what replaces it")
     return with_ignore_hint(finding, "if that can wait")
@@ -310,7 +313,6 @@ def moved_operation(api: OpenApi, operation: Operation, fetch: RestApi) -> Findi
     return with_severity(rule("unknown-operation", fetch.request.where, message, remedy), fetch)
 
 
-def unchecked(
-    where: Position, reason: object, remedy: str = "save the document and the files that it refers to in the project"
-) -> Finding:
+def unchecked(where: Position, reason: object, remedy: str = _SAVE_THE_FILES) -> Finding:
+    """Return the warning that replies are not fully checked, and why."""
     return rule("unchecked", where, f"replies are not fully checked: {reason}", remedy)

@@ -171,6 +171,7 @@ class References:
         return self._named_at
 
     def document(self, uri: str) -> Any:
+        """Return the document at an absolute address."""
         if uri == self.uri:
             return self.root
         if urlsplit(uri).hostname == "json-schema.org":

@@ -319,6 +319,7 @@ def _server_url(server: dict[str, Any], *, keeps_segments: bool = False) -> str:
 
 
 def url_path(url: str) -> str:
+    """Return the path of a URL, or an empty text if the URL is invalid."""
     try:
         return urlsplit(url).path
     except ValueError:

@@ -87,7 +87,8 @@ class ReplyChecker(Observer):
         """Return what a sent request calls. A value in its path may select another operation than the files suggest."""
         assert fetch.document
         if fetch.number not in self._usual:
-            api, usual = self._usual[fetch.number] = self._contracts.operation(fetch)
+            api, usual = self._contracts.operation(fetch)
+            self._usual[fetch.number] = api, usual
             # The gate cannot see a move under a prefix, since a variable in `url` might hold that.
             moved = usual and context.transport.is_real and has_moved(usual, fetch, request.base)
             if usual and moved and not has_moved(usual, fetch, fetch.request.url.value):

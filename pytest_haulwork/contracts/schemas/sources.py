@@ -62,6 +62,7 @@ class Contracts:
         self._apis: dict[str, OpenApi] = {}
 
     def response_schema(self, files: TaskFiles, fetch: RestApi) -> ReplySchema | None:
+        """Return the `response_schema` for a restapi action, or None."""
         schemas = files.tests.contract.response_schema
         schema = schemas.of_fetch(files.task.fetches.index(fetch)) if schemas else None
         if schema is None:
