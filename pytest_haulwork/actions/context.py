@@ -15,8 +15,8 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, Position, counted, printable
 from pytest_haulwork.core.log import LOGGER
 from pytest_haulwork.core.masking import Secrets, excerpt, show
-from pytest_haulwork.database.tables.table import Table
-from pytest_haulwork.definitions.actions import Action, Column, JsonLoad
+from pytest_haulwork.database.tables.table import Markers, Staged, Table
+from pytest_haulwork.definitions.actions import Action, Column, Export, JsonLoad
 from pytest_haulwork.definitions.expressions.reads import FieldSearch, keys_of
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
@@ -30,9 +30,8 @@ from pytest_haulwork.rules.codes import applies_to
 from pytest_haulwork.rules.ignoring import is_ignored
 
 if TYPE_CHECKING:
-    from pytest_haulwork.actions.exportsource import ExportSource
     from pytest_haulwork.database.sql.database import Database
-    from pytest_haulwork.database.tables.table import Markers, Staged
+    from pytest_haulwork.database.sql.scripts import Script
 
 Progress = Callable[[str], None]
 SourceOf = Callable[[str, int], Any]  # what a row of a batch has for a column's `from`
@@ -69,7 +68,7 @@ class RecordWatcher(Protocol):
     def changed_types(self) -> list[Finding]:
         """Return the changes of type so far, which explain why a value does not fit its column."""
 
-    def findings(self, staged: "Staged[Any]", absent: Collection[str]) -> list[Finding]:
+    def findings(self, staged: Staged[Any], absent: Collection[str]) -> list[Finding]:
         """Return what the whole load shows. `absent` are the columns whose path no record has."""
 
 
@@ -85,7 +84,7 @@ class Observer:
     def before_commit(self, context: "ActionContext", action: Action) -> None:
         """Called when a load's rows are written, and its transaction is still open."""
 
-    def deleting(self, context: "ActionContext", markers: "list[Markers]") -> None:
+    def deleting(self, context: "ActionContext", markers: list[Markers]) -> None:
         """Called with the records of a load that delete rows."""
 
     def exchanged(self, context: "ActionContext", fetch: RestApi, exchange: Exchange) -> None:
@@ -114,6 +113,39 @@ class PluginLookup(Protocol):
         """Return what makes the authenticator of an auth method, if a plugin has one."""
 
 
+class ExportedRows(Struct, frozen=True):
+    """The rows that an export's query returns, as a list for each column.
+
+    A value is text, a number, a boolean, a list, a mapping or None.
+    """
+
+    columns: list[list[Any]]
+    label: str  # what a finding calls them
+    where: Position
+    names: Sequence[str] = ()  # of the query's columns; none where the rows are written in a scenario
+    types: Sequence[int] = ()  # PostgreSQL's OIDs, likewise
+
+    @property
+    def size(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    @property
+    def is_from_query(self) -> bool:
+        """Whether PostgreSQL has run the query, as opposed to the rows being written in a scenario."""
+        return bool(self.types)
+
+
+class ExportSource(Protocol):
+    """A scenario's stand-in for the database that an export reads."""
+
+    @property
+    def exists(self) -> bool:
+        """Whether the scenario has anything to read from."""
+
+    def read(self, export: Export, query: "Script") -> ExportedRows:
+        """Return the rows of the export's query. Raises Fault."""
+
+
 class RunSettings(Struct, frozen=True, kw_only=True):
     """The options of one run of a task."""
 
@@ -128,7 +160,7 @@ class RunSettings(Struct, frozen=True, kw_only=True):
     redacted: Collection[tuple[str, ...]] = ()  # the fields that hold a recording's stand-ins
     ignored: frozenset[str] = frozenset()  # rules that are off, beside those in the task's `ignore`
     lenient: frozenset[str] = frozenset()  # errors that only warn, because the scenario states their outcome
-    export_source: "ExportSource | None" = None  # only a test has one
+    export_source: ExportSource | None = None  # only a test has one
     check_written: Callable[["ActionContext", str], None] | None = None  # gets the rows that a load has written, as SQL
 
 
@@ -187,7 +219,6 @@ class ActionContext:
 
     @property
     def may_load_nothing(self) -> bool:
-        """Whether a load without rows counts as a success."""
         return self.settings.may_load_nothing or self.files.tests.contract.may_be_empty
 
     def holds_stand_in(self, steps: Iterable[str | int]) -> bool:

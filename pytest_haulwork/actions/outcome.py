@@ -58,7 +58,6 @@ class Outcome(Struct, omit_defaults=True):
 
     @property
     def stops_others(self) -> bool:
-        """Whether the steps after this one cannot run."""
         return self.status in ("failed", "skipped") and not self.lets_others_run
 
     @property
@@ -78,7 +77,6 @@ class Outcome(Struct, omit_defaults=True):
         return self
 
     def skip(self, reason: str) -> "Outcome":
-        """Mark the outcome as skipped, and return it."""
         self.status = "skipped"
         self.reason = reason
         return self
@@ -109,7 +107,6 @@ def blocker_among(outcomes: Iterable[Outcome]) -> Outcome | None:
 
 
 def last_requests(outcomes: Iterable[Outcome]) -> list[LoggedRequest]:
-    """Return the last few requests of these steps."""
     return [request for outcome in outcomes for request in outcome.last_requests][-LAST_REQUESTS:]
 
 

@@ -26,7 +26,6 @@ class Plugins:
         self._auth_factories: dict[str, Callable[[AuthContext], object] | None] = {}
 
     def register(self, plugin: object) -> None:
-        """Add a plugin, unless it is there already."""
         if not self._manager.is_registered(plugin):
             self._manager.register(plugin, name=str(id(plugin)))
             self._runners.clear()
@@ -49,11 +48,9 @@ class Plugins:
 
     @property
     def has_checks(self) -> bool:
-        """Whether any plugin implements `haulwork_check`."""
         return bool(self._manager.hook.haulwork_check.get_hookimpls())
 
     def check(self, task: Task, table: Table) -> list[Finding]:
-        """Return what the plugins' `haulwork_check` hooks find in the table."""
         return [finding for found in self._manager.hook.haulwork_check(task=task, table=table) for finding in found]
 
 

@@ -4,5 +4,4 @@ import os
 
 
 def is_in_ci() -> bool:
-    """Return whether the variable `CI` is set to anything but false."""
     return os.environ.get("CI", "").lower() not in ("", "0", "false")

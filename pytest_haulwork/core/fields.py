@@ -56,7 +56,6 @@ class Field:
         return list(dict.fromkeys(chain.from_iterable(self.of_type(dict))))
 
     def put(self, index: int, value: Any) -> None:
-        """Replace `values[index]` in the tree."""
         self._holders[index][self.slots[index]] = value
 
     def rename_keys(self, new_names: Mapping[str, str]) -> None:

@@ -1,17 +1,21 @@
-"""Keeping secrets out of everything that is shown or stored."""
+"""Keeping secrets out of all that is shown or stored, and the one filter that reports, logs and streams pass."""
 
+import logging
+import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from contextvars import ContextVar
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from traceback import format_exc
+from typing import TYPE_CHECKING, Any, TextIO
 from urllib.parse import unquote
 
 from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.escapes import Edit, fold_case, rewrite, unescape
+from pytest_haulwork.core.escapes import Edit, ValueIndex, fold_case, rewrite, unescape
 from pytest_haulwork.core.findings import Finding, printable
 from pytest_haulwork.core.secretnames import names_a_secret
 from pytest_haulwork.core.sensitive import (
@@ -22,7 +26,6 @@ from pytest_haulwork.core.sensitive import (
     named_values,
     passwords_in,
 )
-from pytest_haulwork.core.valueindex import ValueIndex
 
 if TYPE_CHECKING:
     from pytest_haulwork.core.fields import Field
@@ -30,14 +33,19 @@ if TYPE_CHECKING:
 
 MASK = "***"
 LONG_ENOUGH = 8  # shorter values of ordinary variables are left alone; shorter secrets are masked as whole words
-
 SHORTEST_HIDDEN = 3  # a shorter value is hidden in its own place, but would be found elsewhere by chance
+
 _SHORTEST_REMNANT = 4
 _BEYOND_THE_CUT = 20_000  # characters, in which a secret that starts before the cut may end
 _MOST_SHOWN_PARTS = 1000  # of a large value, which is cut long before that
 _ELLIPSIS = re.compile(r"\.\.\.|…")
 _MOMENT = r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d).*"
 _SCHEME = re.compile(r"^(?:bearer|basic|token|apikey) +", re.IGNORECASE)
+# PostgreSQL cuts each value here at 64 bytes, and psycopg logs it.
+_FAILING_ROW = re.compile(r"(?<=Failing row contains \().*(?=\)\.)", re.DOTALL)
+# urllib3 logs it before the tables have told which of its params are hidden.
+_REQUEST_TARGET = re.compile(r"\S+(?= HTTP/)")
+_LOOSE_URL_PASSWORD = re.compile(r"://[^/:@]*:(.+)@")
 
 SpanFinder = Callable[[str], Iterable[Span]]
 
@@ -135,11 +143,11 @@ class Secrets:
     def mask(self, text: str) -> str:
         """Return a text without the known secrets and without any password."""
         is_clean = self.is_empty and not may_hold_a_password(text)
-        return text if is_clean else mask_text(text, [self])
+        return text if is_clean else _mask_text(text, [self])
 
     def mask_foreign(self, text: str) -> str:
         """Mask a text from an API or a table, where names and shapes also show what to hide."""
-        return mask_text(text, [self], self._foreign_spans)
+        return _mask_text(text, [self], self._foreign_spans)
 
     def _foreign_spans(self, text: str) -> Iterator[Span]:
         yield from credentials_in(text)
@@ -153,8 +161,8 @@ class Secrets:
     @contextmanager
     def active(self) -> Iterator[None]:
         """Make these the secrets that `excerpt`, `show_value` and the output filter mask."""
-        if watchers:
-            watchers[-1](self)
+        if _watchers:
+            _watchers[-1](self)
         token = _active.set(self)
         try:
             yield
@@ -163,14 +171,14 @@ class Secrets:
 
 
 _active: ContextVar[Secrets | None] = ContextVar("secrets", default=None)
-watchers: list[Callable[[Secrets], None]] = []  # a list, because one pytest run may start another
+_watchers: list[Callable[[Secrets], None]] = []  # a list, because one pytest run may start another
 
 
 @contextmanager
 def secrets_in_use() -> Iterator[list[Secrets]]:
     """Collect the secrets that become active inside the block, in that order."""
     used: list[Secrets] = []
-    outer = watchers[-1:]
+    outer = _watchers[-1:]
 
     def collect(secrets: Secrets) -> None:
         if secrets not in used:
@@ -178,14 +186,14 @@ def secrets_in_use() -> Iterator[list[Secrets]]:
         for watcher in outer:
             watcher(secrets)
 
-    watchers.append(collect)
+    _watchers.append(collect)
     try:
         yield used
     finally:
-        watchers.remove(collect)
+        _watchers.remove(collect)
 
 
-def mask_text(text: str, known: Iterable[Secrets], find_unknown: SpanFinder = passwords_in) -> str:
+def _mask_text(text: str, known: Iterable[Secrets], find_unknown: SpanFinder = passwords_in) -> str:
     """Return a text without the known secrets, and without what `find_unknown` finds."""
 
     def find(level: str) -> Iterator[Edit]:
@@ -217,7 +225,7 @@ def show_value(value: Any, *names: str, most: int = 160) -> str:
     """Return a value of a reply or a table for any output. `names` are its column and the fields that feed it."""
     secrets = _active.get() or Secrets()
     text = jsontext.one_line(hide_value(value, *names))[: most + _BEYOND_THE_CUT]
-    return _cut(mask_text(text, [secrets], credentials_in), most)
+    return _cut(_mask_text(text, [secrets], credentials_in), most)
 
 
 def hide_value(value: Any, *names: str) -> Any:
@@ -253,8 +261,8 @@ def _mask_inside_texts(field: "Field", find: SpanFinder) -> None:
     """Mask what `find` finds in a field's texts, and in the keys of its objects."""
     for index, value in enumerate(field.values):
         if isinstance(value, str):
-            field.put(index, mask_text(value[:_BEYOND_THE_CUT], [], find))
-    field.rename_keys({key: mask_text(key[:_BEYOND_THE_CUT], [], find) for key in field.inner_keys})
+            field.put(index, _mask_text(value[:_BEYOND_THE_CUT], [], find))
+    field.rename_keys({key: _mask_text(key[:_BEYOND_THE_CUT], [], find) for key in field.inner_keys})
 
 
 def _is_named_credential(names: Iterable[str], value: object) -> bool:
@@ -275,3 +283,122 @@ def _remnants(form: str, text: str, cut: re.Match[str]) -> Iterator[Edit]:
         yield Edit(cut.start() - size, cut.start(), MASK)
     if form[-_SHORTEST_REMNANT:] in after and (size := next((n for n in sizes if after.startswith(form[-n:])), 0)):
         yield Edit(cut.end(), cut.end() + size, MASK)
+
+
+class OutputFilter:
+    """Masks the databases' passwords, and the secrets of each task that has run since `forget_tasks`."""
+
+    def __init__(self, database_urls: Iterable[str | None]) -> None:
+        self._passwords = [os.environ.get("PGPASSWORD", "")]
+        for url in filter(None, database_urls):
+            self._passwords += [unquote(url[start:end]) for start, end in passwords_in(url)]
+            self._passwords += _LOOSE_URL_PASSWORD.findall(url)  # one with a / that should have been encoded
+        self._known = [_distinctive_secrets(self._passwords)]
+        self._log_filter = ExitStack()
+
+    def __enter__(self) -> "OutputFilter":
+        _watchers.append(self.learn)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _watchers.remove(self.learn)
+        self.forget_tasks()
+
+    def mask(self, text: str) -> str:
+        """Return a text without those passwords and secrets."""
+        has_no_secret = all(secrets.is_empty for secrets in self._known) and not may_hold_a_password(text)
+        if has_no_secret or len(text) == 1:  # such as the dot of each test that passes
+            return text
+        return _mask_text(text, self._known, self._password_spans)
+
+    def forget_tasks(self) -> None:
+        """Stop masking the tasks' secrets and filtering logs. One scenario's `abc` is no secret in the next test."""
+        del self._known[1:]
+        self._log_filter.close()
+
+    def learn(self, secrets: Secrets) -> None:
+        """Mask the secrets of a task that begins to run, also in logs."""
+        if not self._has_tasks:
+            # Each log record is masked as it is made, because a filter would be needed on each logger or handler.
+            make_record = logging.getLogRecordFactory()
+            logging.setLogRecordFactory(lambda *arguments, **named: self._mask_record(make_record(*arguments, **named)))
+            self._log_filter.callback(logging.setLogRecordFactory, make_record)
+        if secrets not in self._known:
+            self._known.append(secrets)
+
+    @property
+    def _has_tasks(self) -> bool:
+        return len(self._known) > 1
+
+    def _password_spans(self, text: str) -> Iterator[Span]:
+        """Yield where passwords stand. Outside a task only ours count, as another test may compare its own."""
+        for start, end in passwords_in(text):
+            if self._has_tasks or text[start:end] in self._passwords:
+                yield start, end
+
+    def _mask_record(self, record: logging.LogRecord) -> logging.LogRecord:
+        try:
+            message = record.getMessage()
+        except (TypeError, ValueError, KeyError):  # logging would print the arguments that do not fit
+            message = f"{record.msg} {record.args}"
+        clean = self._mask_log(message)
+        if record.name.startswith("urllib3") and any(secrets.has_real_values for secrets in self._known):
+            clean = _REQUEST_TARGET.sub(MASK, clean)
+        if clean != message:
+            record.msg = clean
+            record.args = ()
+        if record.exc_info:
+            traceback = logging.Formatter().formatException(record.exc_info)
+            record.exc_text = self._mask_log(traceback)
+            if record.exc_text != traceback:
+                record.exc_info = None
+        return record
+
+    def _mask_log(self, text: str) -> str:
+        return _mask_text(_FAILING_ROW.sub(MASK, text), self._known, credentials_in)
+
+    @contextmanager
+    def on_streams(self) -> Iterator[None]:
+        """Mask whatever is printed."""
+        with redirect_stdout(_MaskedStream(sys.stdout, self)), redirect_stderr(_MaskedStream(sys.stderr, self)):
+            yield
+
+
+@contextmanager
+def filtered_output(*database_urls: str | None) -> Iterator[OutputFilter]:
+    """Mask all the output of a command. A crash's traceback is printed here, while it can still be masked."""
+    with OutputFilter(database_urls) as output, output.on_streams():
+        output.learn(Secrets())  # all that a command prints is ours
+        try:
+            yield output
+        except Exception:
+            print(format_exc(), end="", file=sys.stderr)
+            raise SystemExit(1) from None
+
+
+class _MaskedStream:
+    """A text stream that masks what is written to it."""
+
+    def __init__(self, stream: TextIO, output: OutputFilter) -> None:
+        self._stream = stream
+        self._output = output
+
+    def write(self, text: str) -> int:
+        self._stream.write(self._output.mask(text))
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _distinctive_secrets(passwords: list[str]) -> Secrets:
+    """Return the passwords that can be masked anywhere. Masking one such as `postgres` would garble the output."""
+    secrets = Secrets()
+    for password in passwords:
+        is_a_word = len(password) <= LONG_ENOUGH and (password.isdecimal() or re.fullmatch("[a-z]*", password))
+        if not is_a_word:
+            secrets.add(password)
+    return secrets

@@ -105,7 +105,6 @@ def credentials_in(text: str) -> Iterator[Span]:
 
 
 def addresses_in(text: str) -> Iterator[Span]:
-    """Yield where an e-mail address stands."""
     if "@" in text:
         yield from (match.span() for match in re.finditer(_EMAIL, text))
 

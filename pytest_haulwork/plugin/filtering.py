@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from pytest_haulwork.core.output import OutputFilter
+from pytest_haulwork.core.masking import OutputFilter
 from pytest_haulwork.definitions.task import DEFINITION_FILE
 
 

@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pytest_haulwork.core.escapes import ValueIndex
 from pytest_haulwork.core.masking import Secrets
-from pytest_haulwork.core.valueindex import ValueIndex
 
 TEXTS = st.text("ab12 -õ", max_size=10)
 

@@ -12,8 +12,7 @@ from typing import Any
 import psycopg
 from msgspec import Struct
 
-from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.exportsource import ExportedRows, ExportSource
+from pytest_haulwork.actions.context import ActionContext, ExportedRows, ExportSource
 from pytest_haulwork.actions.imports.values import lost_values
 from pytest_haulwork.actions.imports.watermark import FIRST_WATERMARK, as_watermarks, set_watermark, stored_watermark
 from pytest_haulwork.actions.load.action import checked_load, count_in_outcome

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from pytest_haulwork.actions.exportsource import ExportedRows
+from pytest_haulwork.actions.context import ExportedRows
 from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.core.masking import show_value
 from pytest_haulwork.database.tables.table import TableColumn

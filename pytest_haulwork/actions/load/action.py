@@ -17,7 +17,7 @@ from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.rules.codes import rule
 
 if TYPE_CHECKING:
-    from pytest_haulwork.actions.replies.reads import Read
+    from pytest_haulwork.actions.replies.inbox import Read
 
 # Where no ver/ file creates the table, its types come from `cols`.
 _REMEDIES_WITHOUT_DDL = {
@@ -71,8 +71,7 @@ def run_json(context: ActionContext, load: JsonLoad) -> None:
 
 def _load_from_inbox(context: ActionContext, load: JsonLoad) -> None:
     """Load the reads that wait. A bad one that an earlier run left is kept aside, so that it blocks no other."""
-    from pytest_haulwork.actions.replies.inbox import Inbox
-    from pytest_haulwork.actions.replies.reads import Selection, entries_in, select_reads
+    from pytest_haulwork.actions.replies.inbox import Inbox, Selection, entries_in, select_reads
 
     workspace = context.workspace
     inbox = Inbox(context.files, context.store.database, workspace if workspace.is_scratch else None)

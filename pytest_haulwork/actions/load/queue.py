@@ -179,7 +179,6 @@ class ColumnReader:
 
 
 def reads_of(path: str | None) -> tuple[Read, ...]:
-    """Return the fields that a path reads."""
     return json_path(path).reads if path else ()
 
 

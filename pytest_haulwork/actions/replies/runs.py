@@ -9,10 +9,18 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext, Observer
-from pytest_haulwork.actions.replies.inbox import Inbox, gather_replies_of_0_2, is_copy
+from pytest_haulwork.actions.replies.inbox import (
+    Inbox,
+    Read,
+    ReplyName,
+    ReplyNamer,
+    check_window,
+    gather_replies_of_0_2,
+    have_same_content,
+    is_copy,
+)
 from pytest_haulwork.actions.replies.index import PARTIAL, partial_reason, read_index
 from pytest_haulwork.actions.replies.pointers import leaves_a_receipt, loader_of, loads_fed_by
-from pytest_haulwork.actions.replies.reads import Read, ReplyName, ReplyNamer, check_window, have_same_content
 from pytest_haulwork.actions.replies.statefolder import (
     COPY,
     KEPT_FOR,

@@ -12,9 +12,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext, RunState
+from pytest_haulwork.actions.replies.inbox import ReplyNamer, superseded_files
 from pytest_haulwork.actions.replies.index import Entry, IndexWriter, mark_partial, read_index, write_index
 from pytest_haulwork.actions.replies.pointers import loads_fed_by
-from pytest_haulwork.actions.replies.reads import ReplyNamer, superseded_files
 from pytest_haulwork.actions.restapi.fetching import Fetched, Fetcher
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core.causes import cause_of
@@ -272,7 +272,6 @@ def _check_no_params_allowed(context: ActionContext, fetch: RestApi) -> None:
 
 
 def _query_repeats(context: ActionContext, fetch: RestApi, file: SqlFile) -> list[Repeat]:
-    """Run `repeat_sql`, and return a set of params for each row."""
     script = read_task_script(file, context.task.id, window=context.settings.window)
     result = context.store.database().queries(script.at_time(context.settings.now))[-1]
     for name, position in fetch.mapping.items():

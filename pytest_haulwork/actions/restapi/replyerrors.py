@@ -138,7 +138,6 @@ class ReplyErrors:
         return [index for index, fields in enumerate(replies) if fields and fields.isdisjoint(known)]
 
     def odd_reply_finding(self, request: Request, fields: Fields) -> Finding:
-        """Return the finding about a reply that `find_odd_replies` has named."""
         message = f"the reply to {request} shares no field with the other replies, so it looks like an error"
         remedy = self._remedy(as_jmespath((min(fields),)), "if it is data, let a column read one of its fields")
         return rule("error-reply", self._fetch.request.where, message, remedy, f"its fields: {listing(sorted(fields))}")

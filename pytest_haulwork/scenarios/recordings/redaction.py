@@ -11,14 +11,13 @@ from typing import Any
 from msgspec import Struct
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.escapes import Edit, fold_case, rewrite, unescape
+from pytest_haulwork.core.escapes import Edit, ValueIndex, fold_case, rewrite, unescape
 from pytest_haulwork.core.fields import Field, Keys, fields_in
 from pytest_haulwork.core.findings import Fault, Finding, Position, nearest
 from pytest_haulwork.core.hiding import HiddenFields, ValueTest, any_of, passes_through
 from pytest_haulwork.core.masking import LONG_ENOUGH, without_scheme
 from pytest_haulwork.core.secretnames import Holds, held_by
 from pytest_haulwork.core.sensitive import Span, credentials_in
-from pytest_haulwork.core.valueindex import ValueIndex
 from pytest_haulwork.definitions.analysis.secrets import column_feeds
 from pytest_haulwork.definitions.expressions.reads import keys_of
 from pytest_haulwork.definitions.task import Task
