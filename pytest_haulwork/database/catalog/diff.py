@@ -52,7 +52,7 @@ def diff_snapshots(
 
     Use `follow_renames` if both are of one database, where a renamed thing is still known by its OID.
     """
-    comparer = _Comparer(follow_renames, {old.owner, new.owner}, is_respelling)
+    comparer = _Comparer(follow_renames, {old.owner, new.owner}, is_respelling or (lambda difference: False))
     return [
         *comparer.subjects(old.tables.values(), new.tables.values()),
         *comparer.subjects(old.objects.values(), new.objects.values()),
@@ -61,7 +61,7 @@ def diff_snapshots(
 
 def _pair_up(
     old: Iterable[_Thing], new: Iterable[_Thing], *identities: Callable[[_Thing], Hashable]
-) -> list[tuple[_Thing | None, _Thing | None]]:
+) -> Iterator[tuple[_Thing | None, _Thing | None]]:
     """Pair each old thing with a new one, by the first identity that they share. What is left pairs with None."""
     olds = list(old)
     spare = dict(enumerate(new))
@@ -71,46 +71,44 @@ def _pair_up(
         for number, thing in enumerate(olds):
             if number not in partners and identity(thing) in indexes:
                 partners[number] = spare.pop(indexes.pop(identity(thing)))
-    pairs: list[tuple[_Thing | None, _Thing | None]] = []
-    pairs += [(thing, partners.get(number)) for number, thing in enumerate(olds)]
-    pairs += [(None, thing) for thing in spare.values()]
-    return pairs
+    yield from ((thing, partners.get(number)) for number, thing in enumerate(olds))
+    yield from ((None, thing) for thing in spare.values())
 
 
-def _added_or_dropped(subject: Subject, part: str, old: Any, new: Any) -> Difference:
-    return Difference(subject, part, "added" if old is None else "dropped", old, new)
+def _fate(old: object) -> str:
+    return "added" if old is None else "dropped"
 
 
-class _Comparer:
+class _Comparer(Struct, frozen=True):
     """Pairs the things of two snapshots, and yields how each pair differs."""
 
-    def __init__(self, follows_renames: bool, owners: set[str], is_respelling: IsRespelling | None) -> None:
-        self._follows_renames = follows_renames
-        self._owners = owners
-        self._is_respelling = is_respelling or (lambda difference: False)
+    follows_renames: bool
+    owners: set[str]
+    is_respelling: IsRespelling
 
     def subjects(self, olds: Iterable[Subject], news: Iterable[Subject]) -> Iterator[Difference]:
         identities: list[Callable[[Subject], Hashable]] = [_unique_name]
-        if self._follows_renames:
+        if self.follows_renames:
             identities.insert(0, lambda subject: subject.oid)
         for old, new in _pair_up(olds, news, *identities):
             if old is None or new is None:
-                yield from (_added_or_dropped(subject, "", old, new) for subject in (old, new) if subject)
+                yield from (Difference(subject, "", _fate(old), old, new) for subject in (old, new) if subject)
             elif old != new:
                 yield from self._subject(old, new)
 
     def _subject(self, old: Subject, new: Subject) -> Iterator[Difference]:
-        is_same_thing = self._follows_renames and old.oid == new.oid
+        is_same_thing = self.follows_renames and old.oid == new.oid
         if (old.schema, old.name) != (new.schema, new.name):
             yield Difference(new, "", "renamed", old, new)
         elif old.kind != new.kind:
             yield Difference(new, "", "kind", old, new)
-        elif self._follows_renames and not is_same_thing:
+        elif self.follows_renames and not is_same_thing:
             yield Difference(new, "", "recreated", old, new)
         # A rename of what a view reads changes its text, but not its stamp.
         is_untouched = is_same_thing and old.stamp == new.stamp
-        if old.kind == new.kind and not is_untouched and definition_of(old) != definition_of(new):
-            yield from self._unless_respelt(Difference(new, "", "definition", old, new))
+        is_redefined = old.kind == new.kind and not is_untouched and definition_of(old) != definition_of(new)
+        if is_redefined and not self.is_respelling(changed := Difference(new, "", "definition", old, new)):
+            yield changed
         if isinstance(old, CatalogTable) and isinstance(new, CatalogTable):
             if old.row_security != new.row_security:
                 yield Difference(new, "", "row security", old, new)
@@ -124,7 +122,7 @@ class _Comparer:
             identities.insert(0, lambda column: column.number)
         for old, new in _pair_up(old_table.columns.values(), table.columns.values(), *identities):
             if old is None or new is None:
-                yield _added_or_dropped(table, "column", old, new)
+                yield Difference(table, "column", _fate(old), old, new)
                 continue
             aspects = {
                 "renamed": old.name != new.name,
@@ -134,8 +132,11 @@ class _Comparer:
                 "nullable": old.nullable != new.nullable,
             }
             yield from (Difference(table, "column", aspect, old, new) for aspect in aspects if aspects[aspect])
-            if (old.default, old.is_generated) != (new.default, new.is_generated):
-                yield from self._unless_respelt(Difference(table, "column", "default", old, new))
+            has_other_default = (old.default, old.is_generated) != (new.default, new.is_generated)
+            if has_other_default and not self.is_respelling(
+                changed := Difference(table, "column", "default", old, new)
+            ):
+                yield changed
 
     def _rules(self, old_table: CatalogTable, table: CatalogTable, is_same_table: bool) -> Iterator[Difference]:
         """PostgreSQL makes up names by what is taken already, so equal rules under two names are one."""
@@ -147,33 +148,29 @@ class _Comparer:
         ]
         if is_same_table:
             identities.insert(0, lambda rule: (rule.kind, rule.stamp))
-        for old, new in _pair_up(_rules_of(old_table), _rules_of(table), *identities):
+        for old, new in _pair_up(old_table.rules, table.rules, *identities):
             if old is None or new is None:
-                yield from (_added_or_dropped(table, rule.part, old, new) for rule in (old, new) if rule)
+                yield from (Difference(table, rule.part, _fate(old), old, new) for rule in (old, new) if rule)
                 continue
             changed = Difference(table, new.part, "definition", old, new)
             is_untouched = is_same_table and (old.stamp == new.stamp or _follows_columns(old, new))
             is_equal = (old.kind, old.definition) == (new.kind, new.definition)
-            if is_untouched or is_equal or self._is_respelling(changed):
+            if is_untouched or is_equal or self.is_respelling(changed):
                 if is_same_table and old.name != new.name:
                     yield Difference(table, new.part, "renamed", old, new)
             elif old.name == new.name:
                 yield changed
             else:
-                yield _added_or_dropped(table, old.part, old, None)
-                yield _added_or_dropped(table, new.part, None, new)
+                yield Difference(table, old.part, "dropped", old, None)
+                yield Difference(table, new.part, "added", None, new)
 
     def _grants(self, old: Subject, new: Subject) -> Iterator[Difference]:
         """An owner needs no grant, and has another name in each database."""
-        owners = {old.owner, new.owner, *self._owners}
+        owners = {old.owner, new.owner, *self.owners}
         old_grants = {grant for grant in old.grants if grant.role not in owners}
         new_grants = {grant for grant in new.grants if grant.role not in owners}
-        yield from (_added_or_dropped(new, "grant", grant, None) for grant in sorted(old_grants - new_grants))
-        yield from (_added_or_dropped(new, "grant", None, grant) for grant in sorted(new_grants - old_grants))
-
-    def _unless_respelt(self, difference: Difference) -> Iterator[Difference]:
-        if not self._is_respelling(difference):
-            yield difference
+        yield from (Difference(new, "grant", "dropped", grant, None) for grant in sorted(old_grants - new_grants))
+        yield from (Difference(new, "grant", "added", None, grant) for grant in sorted(new_grants - old_grants))
 
 
 def definition_of(subject: Subject) -> str | None:
@@ -193,19 +190,14 @@ def _follows_columns(old: CatalogConstraint, new: CatalogConstraint) -> bool:
     return old.kind != "check" and old.numbers == new.numbers
 
 
-def _rules_of(table: CatalogTable) -> list[CatalogConstraint]:
-    return [*table.constraints.values(), *table.indexes.values(), *table.triggers.values()]
-
-
 def mismatch(difference: Difference, database: str) -> str:
     """Describe a difference of `diff_snapshots(expected, real)`. `database` is a name such as "production"."""
     subject = difference.subject
     if difference.aspect == "added":
         return f"only {database} has the {_describe_part(difference)}"
-    if difference.aspect == "dropped" and not difference.part:
-        return f"{database} has no {_describe_part(difference)}"
     if difference.aspect == "dropped":
-        return f"{database} lacks the {_describe_part(difference)}"
+        lacks = "lacks the" if difference.part else "has no"
+        return f"{database} {lacks} {_describe_part(difference)}"
     if difference.aspect == "kind":
         return f"{subject.full_name} is a {subject.kind} in {database}, not a {difference.old.kind}"
     if difference.aspect == "row security":
@@ -217,11 +209,11 @@ def mismatch(difference: Difference, database: str) -> str:
         real, expected = excerpt(difference.new.definition), excerpt(difference.old.definition)
         return f"`{difference.name}` is {real} in {database}, not {expected}"
     noun = "definition" if subject.kind == "function" else "query"
-    expected, real = first_change(definition_of(difference.old) or "", definition_of(difference.new) or "")
+    expected, real = _first_change(definition_of(difference.old) or "", definition_of(difference.new) or "")
     return f"the {subject.kind} {subject.full_name} has another {noun} in {database}: `{real}`, not `{expected}`"
 
 
-def first_change(old: str, new: str) -> tuple[str, str]:
+def _first_change(old: str, new: str) -> tuple[str, str]:
     """Return the few words of each long text around their first difference."""
     old_words = old.split()
     new_words = new.split()

@@ -35,7 +35,6 @@ class CatalogColumn(Struct, frozen=True):
 
     @property
     def nullable(self) -> bool:
-        """Whether both the column and its domain, if it has one, allow NULL."""
         return not (self.not_null or self.is_type_not_null)
 
     @property
@@ -75,7 +74,6 @@ class CatalogConstraint(Struct, frozen=True):
 
     @property
     def is_unique(self) -> bool:
-        """Whether it refuses two rows with the same values in its columns."""
         return self.kind in ("primary key", "unique", "unique index")
 
 
@@ -129,8 +127,11 @@ class CatalogTable(Struct, frozen=True):
 
     @property
     def full_name(self) -> str:
-        """The name with its schema, unquoted."""
         return f"{self.schema}.{self.name}"
+
+    @property
+    def rules(self) -> list[CatalogConstraint]:
+        return [*self.constraints.values(), *self.indexes.values(), *self.triggers.values()]
 
     @property
     def row_security(self) -> str:
@@ -142,10 +143,7 @@ class CatalogTable(Struct, frozen=True):
     @property
     def unique_keys(self) -> list[CatalogConstraint]:
         """The constraints and indexes that keep plain columns unique in all rows, a primary key first."""
-        keys = []
-        for key in (*self.constraints.values(), *self.indexes.values()):
-            if key.is_unique and not key.is_partial and all(key.columns):
-                keys.append(key)
+        keys = [key for key in self.rules if key.is_unique and not key.is_partial and all(key.columns)]
         return sorted(keys, key=lambda key: key.kind != "primary key")
 
     @property
@@ -174,7 +172,6 @@ class CatalogObject(Struct, frozen=True):
 
     @property
     def full_name(self) -> str:
-        """The name with its schema and, for a function, its arguments."""
         return f"{self.schema}.{self.name}{self.arguments}" if self.schema else self.name
 
 
@@ -190,6 +187,5 @@ class Snapshot(Struct, frozen=True):
         return Snapshot({name: self.tables[name] for name in names if name in self.tables}, {}, self.owner)
 
     def without(self, names: Collection[TableName]) -> "Snapshot":
-        """Return a snapshot of everything but these tables."""
         tables = {name: table for name, table in self.tables.items() if name not in names}
         return Snapshot(tables, self.objects, self.owner)

@@ -121,7 +121,7 @@ _USERS_SCHEMA = "nspname !~ '^pg_' AND nspname <> 'information_schema'"
 _OUTSIDE_EXTENSIONS = """NOT EXISTS (
     SELECT FROM pg_depend WHERE classid = {catalog}::regclass AND objid = {oid} AND deptype IN ({kinds}))"""
 _USERS_TABLE = _OUTSIDE_EXTENSIONS.format(catalog="'pg_class'", oid="c.oid", kinds="'e'")
-USERS_TABLES = f"{_USERS_SCHEMA} AND NOT relispartition AND {_USERS_TABLE}"
+_USERS_TABLES = f"{_USERS_SCHEMA} AND NOT relispartition AND {_USERS_TABLE}"
 
 # A function's text is without its name and arguments. An aggregate has none. What is internal goes with its owner,
 # as the sequence of an identity does.
@@ -143,33 +143,6 @@ _OBJECTS = f"""SELECT o.oid::int8 AS oid, CASE kind WHEN 'schema' THEN '' ELSE n
     JOIN pg_namespace n ON n.oid = namespace
     WHERE {_USERS_SCHEMA} AND {_OUTSIDE_EXTENSIONS.format(catalog="catalog", oid="o.oid", kinds="'e', 'i'")}"""
 
-OWNER = "SELECT pg_get_userbyid(datdba) FROM pg_database WHERE datname = current_database()"
-
-
-def outline_of(table: str) -> str:
-    """Return the query for the outline of one table, which is quoted as in SQL."""
-    return f"SELECT {_OUTLINE} FROM pg_class c WHERE c.oid = to_regclass({text_literal(table)})"
-
-
-def columns_of(table: str) -> str:
-    """Return the query for the outline of one table's columns."""
-    return _COLUMNS.format("", "").replace("c.oid", f"to_regclass({text_literal(table)})")
-
-
-def tables_where(condition: str) -> str:
-    """Return the query for the full description of each table and view that meets the condition."""
-    return f"{_TABLES} AND {condition} ORDER BY nspname, relname"
-
-
-def objects_where(condition: str) -> str:
-    """Return the query for the other objects that meet the condition, which may test the xid `written`."""
-    return f"{_OBJECTS} AND {condition} ORDER BY kind, nspname, name, arguments"
-
-
-def as_json(query: str) -> str:
-    """Return an SQL expression that gives the query's rows as one JSON array."""
-    return f"(SELECT coalesce(json_agg(found), '[]')::text FROM ({query}) AS found)"
-
 
 def take_snapshot(
     connection: Connection, names: Iterable[TableName] | None = None, *, with_objects: bool = False
@@ -178,26 +151,12 @@ def take_snapshot(
 
     It works inside a transaction and outside one, and leaves no setting or lock behind.
     """
-    if names is None:
-        return _snapshot_where(connection, USERS_TABLES, "true")
-    return _snapshot_where(connection, _is_among(list(names)), "true" if with_objects else None)
+    return _read(connection, names, "true" if names is None or with_objects else None)
 
 
 def take_changes(connection: Connection, names: Iterable[TableName], since: str) -> Snapshot:
     """Read the named tables, and the other objects that the transaction `since` or a later one has written."""
-    is_new = f"age(written) <= age({text_literal(since)}::xid)"
-    return _snapshot_where(connection, _is_among(list(names)), is_new)
-
-
-def _snapshot_where(connection: Connection, table_test: str, object_test: str | None) -> Snapshot:
-    of_tables = as_json(tables_where(table_test))
-    of_objects = as_json(objects_where(object_test)) if object_test else "'[]'"
-    tables, objects, owner = _in_same_spelling(connection, f"SELECT {of_tables}, {of_objects}, ({OWNER})")
-    return Snapshot(
-        tables={(table.schema, table.name): table for table in _tables.decode(tables)},
-        objects={(found.kind, found.full_name): found for found in _objects.decode(objects)},
-        owner=owner,
-    )
+    return _read(connection, names, f"age(written) <= age({text_literal(since)}::xid)")
 
 
 def describe_table(connection: Connection, schema: str, name: str) -> CatalogTable | None:
@@ -210,19 +169,15 @@ def outline_table(database: Database, table: str) -> CatalogTable | None:
 
     `table` is quoted as in SQL. Types are spelt as this session spells them.
     """
-    ((found,),) = database.execute(f"SELECT {as_json(outline_of(table))}")
+    query = f"SELECT {_OUTLINE} FROM pg_class c WHERE c.oid = to_regclass({text_literal(table)})"
+    ((found,),) = database.execute(f"SELECT {_as_json(query)}")
     return next(iter(_tables.decode(found)), None)
 
 
 def outline_columns(database: Database, table: str) -> list[CatalogColumn]:
     """Read only the columns of a table's outline. The list is empty if the table does not exist."""
-    return [CatalogColumn(*row) for row in database.execute(columns_of(table))]
-
-
-def _is_among(names: list[TableName]) -> str:
-    schemas = ", ".join(text_literal(schema) for schema, _ in names)
-    tables = ", ".join(text_literal(table) for _, table in names)
-    return f"(nspname, relname) IN (SELECT * FROM unnest(ARRAY[{schemas}]::name[], ARRAY[{tables}]::name[]))"
+    query = _COLUMNS.format("", "").replace("c.oid", f"to_regclass({text_literal(table)})")
+    return [CatalogColumn(*row) for row in database.execute(query)]
 
 
 def _in_same_spelling(connection: Connection, query: str) -> tuple[Any, ...]:
@@ -241,3 +196,27 @@ def _in_same_spelling(connection: Connection, query: str) -> tuple[Any, ...]:
     while cursor.description is None:
         cursor.nextset()
     return cursor.fetchall()[0]
+
+
+def _read(connection: Connection, names: Iterable[TableName] | None, object_test: str | None) -> Snapshot:
+    table_test = _USERS_TABLES
+    if names is not None:
+        names = list(names)
+        schemas = ", ".join(text_literal(schema) for schema, _ in names)
+        tables = ", ".join(text_literal(table) for _, table in names)
+        table_test = f"(nspname, relname) IN (SELECT * FROM unnest(ARRAY[{schemas}]::name[], ARRAY[{tables}]::name[]))"
+    of_tables = _as_json(f"{_TABLES} AND {table_test} ORDER BY nspname, relname")
+    of_objects = _as_json(f"{_OBJECTS} AND {object_test} ORDER BY kind, nspname, name, arguments")
+    of_owner = "(SELECT pg_get_userbyid(datdba) FROM pg_database WHERE datname = current_database())"
+    selected = ", ".join([of_tables, of_objects if object_test else "'[]'", of_owner])
+    tables, objects, owner = _in_same_spelling(connection, f"SELECT {selected}")
+    return Snapshot(
+        tables={(table.schema, table.name): table for table in _tables.decode(tables)},
+        objects={(found.kind, found.full_name): found for found in _objects.decode(objects)},
+        owner=owner,
+    )
+
+
+def _as_json(query: str) -> str:
+    """Return an SQL expression that gives the query's rows as one JSON array."""
+    return f"(SELECT coalesce(json_agg(found), '[]')::text FROM ({query}) AS found)"

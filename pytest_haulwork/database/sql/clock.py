@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from msgspec import Struct
-
 from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.sqltext import Statement, Token
 
@@ -20,12 +18,7 @@ _DAYS = {"'yesterday'": -1, "'today'": 0, "'tomorrow'": 1}
 _TIME_TYPES = ("date", "timestamp", "timestamptz")
 
 
-class _Edit(Struct, frozen=True):
-    """The text that replaces a part of the SQL."""
-
-    start: int
-    end: int
-    text: str
+_Edit = tuple[int, int, str]  # the start and end of a part of the SQL, and the text that replaces it
 
 
 def with_fixed_clock(sql: str, now: datetime) -> str:
@@ -33,15 +26,17 @@ def with_fixed_clock(sql: str, now: datetime) -> str:
     parts = []
     position = 0
     for statement in sqltext.statements(sql):
-        for edit in _edits_of(statement, now):
-            lost_lines = sql.count("\n", edit.start, edit.end) - edit.text.count("\n")
-            parts += [sql[position : edit.start], edit.text, "\n" * lost_lines]
-            position = edit.end
+        for start, end, text in _edits_of(statement, now):
+            lost_lines = sql.count("\n", start, end) - text.count("\n")
+            parts += [sql[position:start], text, "\n" * lost_lines]
+            position = end
     return "".join([*parts, sql[position:]])
 
 
 def _edits_of(statement: Statement, now: datetime) -> Iterator[_Edit]:
     moment = f"'{now.isoformat()}'::timestamptz"
+    # The expression for a literal such as 'today', should it be read as a time.
+    specials = {"'now'": moment} | {literal: f"({moment}::date + {days})" for literal, days in _DAYS.items()}
     tokens = statement.tokens
     words = statement.words
     has_code = statement.verb == "do" or (statement.verb == "create" and {"function", "procedure"} & set(words[:4]))
@@ -59,18 +54,18 @@ def _edits_of(statement: Statement, now: datetime) -> Iterator[_Edit]:
             value = f"{moment}::{cast}"
             # A subquery gives its column the name that the function would. A DEFAULT may not hold one.
             text = f'(SELECT {value} AS "{token.word}")' if is_in_query else f"({value})"
-            yield _Edit(start, tokens[index + length].end, text)
+            yield start, tokens[index + length].end, text
         elif token.word == "age" and after[:1] == ["("] and _has_one_argument(tokens, index + 1):
-            yield _Edit(tokens[index + 1].end, tokens[index + 1].end, f"{moment}::date, ")
-        elif special := _special_value(token.text.lower(), moment):
+            yield tokens[index + 1].end, tokens[index + 1].end, f"{moment}::date, "
+        elif special := specials.get(token.text.lower()):
             if before[-1:] and before[-1] in _TIME_TYPES:
-                yield _Edit(tokens[index - 1].offset, token.end, f"({special}::{before[-1]})")
+                yield tokens[index - 1].offset, token.end, f"({special}::{before[-1]})"
             elif after[-1:] and after[-1] in _TIME_TYPES and after[:2] == [":", ":"]:
-                yield _Edit(token.offset, token.end, special)
+                yield token.offset, token.end, special
         elif has_code and token.kind == "string" and token.text.startswith("$"):
             tag = token.text[: token.text.index("$", 1) + 1]
             body = token.text.removeprefix(tag).removesuffix(tag)
-            yield _Edit(token.offset + len(tag), token.offset + len(tag) + len(body), with_fixed_clock(body, now))
+            yield token.offset + len(tag), token.offset + len(tag) + len(body), with_fixed_clock(body, now)
 
 
 def _reading(word: str, after: list[str]) -> tuple[str, int] | None:
@@ -82,13 +77,6 @@ def _reading(word: str, after: list[str]) -> tuple[str, int] | None:
     if after[::2] == ["(", ")"]:
         return f"{_KEY_WORDS[word]}({after[1]})", 3
     return _KEY_WORDS[word], 0
-
-
-def _special_value(text: str, moment: str) -> str | None:
-    """Return the expression for a literal such as 'today', should it be read as a time."""
-    if text in _DAYS:
-        return f"({moment}::date + {_DAYS[text]})"
-    return moment if text == "'now'" else None
 
 
 def _has_one_argument(tokens: Sequence[Token], opening: int) -> bool:

@@ -1,8 +1,7 @@
 """A connection that runs users' SQL files as production does, and reports PostgreSQL's errors at their line."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from logging import DEBUG
 from typing import Any
 
@@ -31,8 +30,6 @@ _LOGGED_OF_A_STATEMENT = 10_000
 READING_SETTINGS = {"TimeZone": "UTC", "DateStyle": "ISO, MDY", "IntervalStyle": "postgres"}
 
 _READ_AS_TEXT = ("date", "time", "timetz", "timestamp", "timestamptz", "interval", "inet", "bytea")
-LOCKS_QUERY = f"""SELECT relation, mode FROM pg_catalog.pg_lock_status()
-    WHERE pid = pg_catalog.pg_backend_pid() AND relation >= {FIRST_USER_OID}"""
 
 _DATA_CLASSES = ("21", "22", "23", "44", "54", "P0")  # SQLSTATE classes that depend on the rows
 UNDEFINED = (
@@ -94,8 +91,7 @@ class Lock(Struct, frozen=True):
 
     @property
     def is_read(self) -> bool:
-        """Whether the lock is the one that a plain SELECT takes."""
-        return self.mode == "AccessShareLock"
+        return self.mode == "AccessShareLock"  # that of a plain SELECT
 
     @property
     def may_change_rows(self) -> bool:
@@ -142,24 +138,12 @@ def connect(url: str, **overrides: Any) -> Connection:
 
 
 class Database:
-    """A connection that runs SQL files.
-
-    A subclass can follow each transaction through `after_begin`, `before_commit` and `after_rollback`.
-    """
+    """A connection that runs SQL files."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.name = connection.info.dbname
         self.logs_sql = True
-
-    def after_begin(self) -> None:
-        """Do a subclass's work at the start of an outermost transaction."""
-
-    def before_commit(self) -> None:
-        """Do a subclass's work before each commit, also a COMMIT in a file. Raising undoes the transaction."""
-
-    def after_rollback(self) -> None:
-        """Do a subclass's work after a transaction or a savepoint has been rolled back."""
 
     @property
     def is_idle(self) -> bool:
@@ -172,31 +156,16 @@ class Database:
 
     def locks(self) -> list[Lock]:
         """Return the locks that the open transaction holds on users' relations."""
-        return [Lock(*row) for row in self.execute(LOCKS_QUERY)]
+        query = "SELECT relation, mode FROM pg_catalog.pg_lock_status() WHERE pid = pg_catalog.pg_backend_pid()"
+        return [Lock(*row) for row in self.execute(f"{query} AND relation >= {FIRST_USER_OID}")]
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, *, is_kept: bool = True) -> AbstractContextManager[object]:
         """Open a transaction, or a savepoint inside another. Everything that commits goes through here."""
-        is_outermost = self.is_idle
-        try:
-            with self.connection.transaction():
-                if is_outermost:
-                    self.after_begin()
-                yield
-                if is_outermost:
-                    self.before_commit()
-        except BaseException:
-            self.after_rollback()
-            raise
+        return self.connection.transaction(force_rollback=not is_kept)
 
-    @contextmanager
-    def trial(self) -> Iterator[None]:
+    def trial(self) -> AbstractContextManager[object]:
         """Open a transaction that is always rolled back."""
-        try:
-            with self.connection.transaction(force_rollback=True):
-                yield
-        finally:
-            self.after_rollback()
+        return self.transaction(is_kept=False)
 
     def run(self, script: Script) -> list[Cursor]:
         """Run a file as one transaction, as dapu does, and give its queries' results.
@@ -248,10 +217,11 @@ class Database:
         cursors = []
         running = None
         try:
-            with self.transaction() if is_kept else self.trial():
+            with self.transaction(is_kept=is_kept):
                 for running in statements:
                     if LOGGER.isEnabledFor(DEBUG) and self.logs_sql:
-                        _log_statement(script, running)
+                        text = excerpt(" ".join(without_comments(running.text).split()), _LOGGED_OF_A_STATEMENT)
+                        LOGGER.debug("%s: %s", script.position(running.offset), text)
                     cursor = self.run_statement(script, running)
                     if cursor.description is not None:  # a file may have many thousands of other statements
                         cursors.append(cursor)
@@ -274,11 +244,6 @@ class Database:
         """Return the fault that reports PostgreSQL's error at its line of the file."""
         offset = refusal.statement.offset if refusal.statement else len(script.text)
         return _fault_at(refusal.error, script, offset)
-
-
-def _log_statement(script: Script, statement: Statement) -> None:
-    text = excerpt(" ".join(without_comments(statement.text).split()), _LOGGED_OF_A_STATEMENT)
-    LOGGER.debug("%s: %s", script.position(statement.offset), text)
 
 
 def _fault_at(error: psycopg.Error, script: Script, offset: int) -> Fault:
@@ -343,7 +308,6 @@ def is_about_data(error: psycopg.Error) -> bool:
 
 
 def reason_of(error: psycopg.Error) -> str:
-    """Return PostgreSQL's message as one short line."""
     return excerpt(error.diag.message_primary or " ".join(str(error).split()), 300)
 
 

@@ -17,7 +17,6 @@ from pytest_haulwork.database.sql.scripts import Script
 _BEFORE_THE_KIND = ("create", "or", "replace", "unlogged", "foreign", "materialized", "constraint")
 _BEFORE_A_REMOVED_NAME = ("", "column", "if", "exists")
 _LONGEST_HEAD = 12  # tokens, up to the end of the created name
-_ROUTINES = ("function", "procedure")
 
 
 class Creation(Struct, frozen=True):
@@ -32,15 +31,7 @@ class Creation(Struct, frozen=True):
 
     @property
     def where(self) -> Position:
-        """The statement's first line."""
         return self.script.position(self.statement.offset)
-
-    @property
-    def function(self) -> str:
-        """The name of the function or procedure that the statement defines, or that its trigger calls."""
-        if self.kind in _ROUTINES:
-            return self.name
-        return _called_function(self.statement) if self.kind == "trigger" else ""
 
 
 class NameIndex:
@@ -55,7 +46,6 @@ class NameIndex:
             yield from (script.position(token.offset) for token in statement.scan() if token.identifier == name)
 
     def first_mention(self, name: str) -> Position | None:
-        """Return the first line on which the name stands, if any."""
         return next(self.mentions(name), None)
 
     def creations(self, containing: str = "create") -> Iterator[Creation]:
@@ -69,12 +59,8 @@ class NameIndex:
         tables = (creation for creation in self.creations() if creation.kind in ("table", "view"))
         return {(table.schema or "public", table.name) for table in tables}
 
-    def removals(self, name: str) -> list[Position]:
-        """Return the statements that drop or rename something of that name."""
-        return self._removals.get(name, [])
-
     @cached_property
-    def _removals(self) -> dict[str, list[Position]]:
+    def removals(self) -> dict[str, list[Position]]:
         """Where each name is dropped or renamed. Many waiting files ask, so it is gathered only once."""
         removals: dict[str, list[Position]] = {}
         for verb in ("drop", "rename"):
@@ -103,18 +89,6 @@ def _read_creation(script: Script, statement: Statement) -> Creation | None:
         case [kind, name, *_]:
             return Creation(kind, "", name, may_exist, script, statement)
     return None
-
-
-def _called_function(trigger: Statement) -> str:
-    """Return the name after FUNCTION or PROCEDURE, without its schema."""
-    name = ""
-    is_in_name = False
-    for token in trigger.scan():
-        if is_in_name and token.text == "(":
-            return name
-        name = token.identifier
-        is_in_name = is_in_name or token.word in _ROUTINES
-    return ""
 
 
 def _removed_names(statement: Statement) -> Iterator[str]:

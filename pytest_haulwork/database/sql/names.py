@@ -4,7 +4,6 @@ from pytest_haulwork.definitions.task import Task
 
 
 def quoted(name: str) -> str:
-    """Return the name as a quoted identifier."""
     return '"' + name.replace('"', '""') + '"'
 
 

@@ -17,6 +17,8 @@ _QUERY_VERBS = ("select", "with", "values", "table", "")  # the last for a query
 _SETTINGS = "SET LOCAL cursor_tuple_fraction = 1; SET LOCAL DateStyle = 'ISO'; SET LOCAL jit = off"
 _CURSOR = "haulwork_check"
 
+_FirstRows = tuple[list[str], list[tuple[object, ...]], int]
+
 
 def is_query(statement: Statement) -> bool:
     """Return whether the statement starts as a query does. PostgreSQL judges the rest of it."""
@@ -35,7 +37,7 @@ class ReadOnlyDatabase(Database):
         # After a first query, PostgreSQL refuses to make the transaction writable.
         self.execute(f"BEGIN ISOLATION LEVEL {level} READ ONLY; {self._guard}; {_SETTINGS}; SELECT 1")
 
-    def first_rows(self, script: Script, most: int) -> list[tuple[list[str], list[tuple[object, ...]], int]]:
+    def first_rows(self, script: Script, most: int) -> list[_FirstRows]:
         """Run a file of queries, and return the column names, first rows and number of rows of each.
 
         Apart from queries, the file may hold only SET statements.
@@ -56,26 +58,20 @@ class ReadOnlyDatabase(Database):
             raise Fault(script.position(0), "the file holds no query", "write a SELECT")
         return results
 
-    def _first_rows_of(
-        self, script: Script, statement: Statement, most: int
-    ) -> tuple[list[str], list[tuple[object, ...]], int]:
+    def _first_rows_of(self, script: Script, statement: Statement, most: int) -> _FirstRows:
         if not is_query(statement):
             message = f"an audit runs only queries, not {statement.verb.upper()}"
-            raise Fault(
-                script.position(statement.offset),
-                message,
-                "write the check as a SELECT, and use WITH in place of temporary tables",
-            )
+            remedy = "write the check as a SELECT, and use WITH in place of temporary tables"
+            raise Fault(script.position(statement.offset), message, remedy)
         declaration = f"DECLARE {_CURSOR} NO SCROLL CURSOR FOR "
         try:
             # A cursor takes only a query that writes nothing. With `binary`, the text is sent in the protocol
             # that takes a single statement, so no COMMIT can hide in it, wherever we took it to end.
             self.connection.execute((declaration + statement.text).encode(), binary=True)
         except psycopg.Error as error:
-            shifted = replace(statement, offset=statement.offset - len(declaration))
-            raise self.fault_for(
-                script, Refused(error, shifted if error.diag.statement_position else statement)
-            ) from None
+            if error.diag.statement_position:
+                statement = replace(statement, offset=statement.offset - len(declaration))
+            raise self.fault_for(script, Refused(error, statement)) from None
         fetched = self.run_statement(script, replace(statement, text=f"FETCH {most} FROM {_CURSOR}", offset=0))
         rows = fetched.fetchall()
         others = self.execute(f"MOVE ALL IN {_CURSOR}").rowcount

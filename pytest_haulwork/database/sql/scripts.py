@@ -37,12 +37,10 @@ class Script:
         return Script(where.file, text, (where.line,) * (text.count("\n") + 1))
 
     def position(self, offset: int) -> Position:
-        """Return the file and line of an offset in the text."""
         index = self.text.count("\n", 0, offset)
         return Position(self.file, self._lines[index] if self._lines else index + 1)
 
     def line_at(self, offset: int) -> str:
-        """Return the text of the line that holds the offset."""
         index = self.text.count("\n", 0, offset)
         return (self._as_written or self.text).split("\n")[index].strip()
 
@@ -58,22 +56,18 @@ class Script:
 
     @cached_property
     def statements(self) -> list[Statement]:
-        """The file's statements, in order."""
         return list(sqltext.statements(self.text))
 
     def transactions(self) -> list[Transaction]:
         """Split the file at its own COMMITs and ROLLBACKs."""
         parts = [Transaction([])]
         for statement in self.statements:
-            if statement.verb in ("begin", "start"):
-                continue
-            if statement.verb in ("rollback", "abort") and "to" not in statement.words:
-                parts[-1].is_kept = False
+            rolls_back = statement.verb in ("rollback", "abort") and "to" not in statement.words
+            if rolls_back or statement.verb in ("commit", "end"):
+                parts[-1].is_kept = not rolls_back
                 parts.append(Transaction([]))
-            elif statement.verb not in ("commit", "end"):
+            elif statement.verb not in ("begin", "start"):
                 parts[-1].statements.append(statement)
-            else:
-                parts.append(Transaction([]))
         return [part for part in parts if part.statements]
 
 

@@ -18,7 +18,7 @@ class TableTraits:
         self.oid = table.oid
         self.columns = columns
         self.constraints = table.constraints
-        rules = [*table.constraints.values(), *table.indexes.values(), *table.triggers.values()]
+        rules = table.rules
         self.indexes = [rule for rule in rules if rule.has_index and not rule.is_partial]
         self.unique_indexes = [index for index in self.indexes if index.is_unique and not index.is_deferrable]
         self.has_deferrable_checks = any(rule.is_deferrable for rule in rules)

@@ -8,6 +8,7 @@ has been applied. After the first round, a task gets the schema and the table fr
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import chain
 
 import psycopg
 from msgspec import Struct
@@ -69,7 +70,10 @@ class Applier:
         self._complete(tasks)
         for number in range(1, max(lengths, default=1) + 1):
             self._apply_round(number)
-        self._explain_missing_schemas(tasks)
+        for task in tasks:
+            fault = self._faults.get(task.id)
+            if fault and fault.sqlstate == errors.InvalidSchemaName.sqlstate:
+                self._faults[task.id] = self._schemas.get(task.schema) or fault
         return self._faults
 
     def _apply_round(self, number: int) -> None:
@@ -77,21 +81,17 @@ class Applier:
 
         Those that wait are tried again before the next round, which might rename what they need.
         """
-        names = list(self._queues)
-        while self._sweep(names, number):
-            names = [name for name in self._queues if name in self._faults]
-
-    def _sweep(self, names: list[str], number: int) -> bool:
-        """Try each of these queues, and return whether any file was applied."""
+        pending = deque(self._queues)
         has_progressed = False
-        pending = deque(names)
         while pending:
             name = pending.popleft()
             if self._advance(name, number):
                 has_progressed = True
                 if name != PROJECT:  # without this, a chain of keys in the wrong order would gain one table a sweep
                     pending.extendleft(self._waiting_for.pop(TaskId.parse(name).table, []))
-        return has_progressed
+            if has_progressed and not pending:  # another sweep, of those that wait
+                pending.extend(name for name in self._queues if name in self._faults)
+                has_progressed = False
 
     def _advance(self, name: str, number: int) -> bool:
         """Apply one queue's files up to this round, and return whether any was applied."""
@@ -133,7 +133,9 @@ class Applier:
         if step.is_from_cols:
             if step in self._failed_after and tasks_with_tables(self._database, [task.id]):
                 return
-            self._wait_for_file_that_creates(task)
+            for fault, waiting in self._waiting_files():
+                if (task.schema, task.table) in waiting.created_tables():  # then `cols` must not create it
+                    raise Fault.of(fault.findings)
         else:
             self._wait_for_a_copy_of_rows(step)
         if task.is_under_dapu:  # dapu registers no task whose schema is missing
@@ -142,9 +144,7 @@ class Applier:
 
     def _complete(self, tasks: list[Task]) -> None:
         """Create the schemas, and the tables from `cols`, that the first round of files has not created."""
-        promised: set[str] = set()
-        for _, step in self._waiting_files():
-            promised |= step.created_schemas()
+        promised = set().union(*(step.created_schemas() for _, step in self._waiting_files()))
         for task in tasks:
             if task.schema not in promised:  # the file would fail on it, even once it has been corrected
                 self._provide_schema(task)
@@ -168,12 +168,6 @@ class Applier:
                 left = left[:1]
             waiting += [(fault, step) for step in left if not step.is_from_cols]
         return waiting
-
-    def _wait_for_file_that_creates(self, task: Task) -> None:
-        """Raise the fault of a failing file that is meant to create the table, so that `cols` do not."""
-        for fault, step in self._waiting_files():
-            if (task.schema, task.table) in step.created_tables():
-                raise Fault.of(fault.findings)
 
     def _wait_for_a_copy_of_rows(self, step: FileStep) -> None:
         """Hold back a file that deletes rows while a file of the project fails to read some.
@@ -201,13 +195,6 @@ class Applier:
         except Fault as fault:  # the task's SQL may well not use its schema
             self._schemas[task.schema] = fault
 
-    def _explain_missing_schemas(self, tasks: list[Task]) -> None:
-        for task in tasks:
-            fault = self._faults.get(task.id)
-            refusal = self._schemas.get(task.schema)
-            if fault and refusal and fault.sqlstate == errors.InvalidSchemaName.sqlstate:
-                self._faults[task.id] = refusal
-
 
 def heeds_commits(project: Project, step: FileStep) -> bool:
     """Return whether the file is one of dapu's, which commits wherever a file says so."""
@@ -222,15 +209,11 @@ def as_one_transaction(script: Script) -> list[Transaction]:
     """
     if index := ConcurrentIndex.of(script):
         return [Transaction(index.in_a_transaction())]
-    kept = []
-    for part in script.transactions():
-        if part.is_kept:
-            kept += part.statements
+    kept = list(chain.from_iterable(part.statements for part in script.transactions() if part.is_kept))
     return [Transaction(kept)] if kept else []
 
 
 def tasks_with_tables(database: Database, task_ids: Iterable[str]) -> set[str]:
-    """Return those of the tasks whose table exists."""
     task_ids = list(task_ids)
     parts = list(map(TaskId.parse, task_ids))
     schemas = [part.schema for part in parts]

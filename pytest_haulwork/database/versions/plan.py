@@ -29,7 +29,6 @@ class FileStep(Struct, frozen=True):
 
     @property
     def is_from_cols(self) -> bool:
-        """Whether the step creates a table from a task's `cols`, in place of a file."""
         return self.from_cols is not None
 
     def __str__(self) -> str:
@@ -77,7 +76,6 @@ def readable_scripts(steps: Iterable[FileStep]) -> Iterator[Script]:
 
 
 def names_in(queues: Queues) -> NameIndex:
-    """Return the index of the names in all these ver/ files."""
     return NameIndex(readable_scripts(step for steps in queues.values() for step in steps))
 
 
@@ -99,9 +97,7 @@ def task_steps(files: TaskFiles) -> list[FileStep]:
 def cols_steps(files: TaskFiles) -> list[FileStep]:
     """Return the one step that makes the table from `cols`, or none if a route has files for that table."""
     task = files.task
-    if files.project.has_ddl(task):
-        return []
-    script = table_from_cols(task)
+    script = None if files.project.has_ddl(task) else table_from_cols(task)
     if script is None:
         return []
     return [FileStep(task.id, DEFINITION_FILE, SqlFile(task.folder / DEFINITION_FILE, task.where), from_cols=script)]

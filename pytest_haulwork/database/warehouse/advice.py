@@ -4,27 +4,137 @@ Names are looked for in the text of files here. That only words a message, and n
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import dropwhile, islice, takewhile
 
 from msgspec.structs import replace
 from psycopg import errors
 
 from pytest_haulwork.core.findings import Fault, Finding, Position, listing, nearest, short_path
+from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.database.sql.database import IN_FUNCTION, UNDEFINED, Refused, name_in
 from pytest_haulwork.database.sql.nameindex import NameIndex
 from pytest_haulwork.database.sql.scripts import Script, read_script, read_task_script
 from pytest_haulwork.database.versions.plan import Queues, names_in, queues_of, readable_scripts
 from pytest_haulwork.definitions.project import Project
 
-SETUP_REMEDY = (
+_SETUP_REMEDY = (
     "only a DBA may do this: put it, or the GRANT that allows it, in a file under `setup` in routes/haulwork.test.yaml"
 )
 
+_ROUTINES = ("function", "procedure")
 _LONGEST_NAME = 7  # tokens, as in database.schema.table.column
-_DUPLICATES = (errors.DuplicateTable.sqlstate, errors.DuplicateObject.sqlstate, errors.DuplicateFunction.sqlstate)
+
+
+def correct_first(cause: Fault) -> str:
+    """Return the remedy for a fault that may follow from that of another file."""
+    return f"correct {short_path(cause.findings[0].where.file)}, which fails and may be meant to create what is missing"
+
+
+class Adviser:
+    """Gives a fault about a missing or duplicate name a remedy that says which file to correct."""
+
+    def __init__(self, project: Project, faults: dict[str, Fault]) -> None:
+        """`faults` are those of the project's DDL."""
+        self._project = project
+        self._faults = faults
+
+    def __call__(self, fault: Fault, script: Script, refusal: Refused) -> None:
+        if remedy := self._remedy(fault, script, refusal):
+            fault.findings = (replace(fault.findings[0], remedy=remedy), *fault.findings[1:])
+
+    @cached_property
+    def _queues(self) -> Queues:
+        return queues_of(self._project, "owner", self._project.built_task_ids)
+
+    @cached_property
+    def _names(self) -> NameIndex:
+        return names_in(self._queues)
+
+    def _remedy(self, fault: Fault, script: Script, refusal: Refused) -> str | None:
+        error = refusal.error
+        name = name_in(error)
+        if isinstance(error, errors.InsufficientPrivilege):
+            return _SETUP_REMEDY
+        if isinstance(error, errors.DuplicateSchema):
+            return "remove the statement, or write IF NOT EXISTS: dapu needs a task's schema before its first file"
+        if isinstance(error, errors.DuplicateTable | errors.DuplicateObject | errors.DuplicateFunction):
+            if any(table == name and len(tasks) > 1 for (_, table), tasks in self._project.tasks_by_table.items()):
+                return "several routes load this table: create it in one of them, or write IF NOT EXISTS in each"
+            other = _first_outside(script, self._names.mentions(name))
+            return f"{other} has that name too: rename one of them" if other else None
+        if fault.sqlstate not in UNDEFINED:
+            return None
+        owners = self._owners(name, refusal)
+        name = name or _called_name(refusal)
+        # Any file may name a column of that name.
+        mentioned = "" if isinstance(error, errors.UndefinedColumn) else name.rpartition(".")[2]
+        if broken := next(self._broken_files(owners, mentioned, script), None):
+            fault.findings = (fault.findings[0], *broken.findings)
+            return correct_first(broken)
+        return self._for_missing(error, name, owners, script)
+
+    def _owners(self, name: str, refusal: Refused) -> list[str]:
+        """Return the tasks of the missing table, or else those of the tables that the statement names."""
+        tables = self._project.tasks_by_table
+        if isinstance(refusal.error, errors.UndefinedTable):
+            schema, _, table = name.rpartition(".")
+            return tables.get((schema or "public", table), [])
+        named = {token.identifier for token in refusal.statement.scan()} if refusal.statement else set()
+        return [task_id for (_, table), tasks in tables.items() if table in named for task_id in tasks]
+
+    def _broken_files(self, owners: list[str], name: str, script: Script) -> Iterator[Fault]:
+        """Yield the faults of the owners' files, and then those of the other files that mention the name."""
+        files = {task_id: fault.findings[0].where.file for task_id, fault in self._faults.items()}
+        files = {task_id: file for task_id, file in files.items() if file != script.file}
+        yield from (self._faults[task_id] for task_id in owners if task_id in files)
+        for task_id, file in files.items():
+            steps = [step for step in self._queues.get(task_id, []) if str(step.file.path) == file]
+            if name and names_in({task_id: steps}).first_mention(name):
+                yield self._faults[task_id]
+
+    def _for_missing(self, error: errors.Error, name: str, owners: list[str], script: Script) -> str | None:
+        if isinstance(error, errors.UndefinedTable | errors.UndefinedColumn):
+            removals = self._names.removals.get(name.rpartition(".")[2], [])
+            if remover := _first_outside(script, removals):
+                return f"{remover} renames or drops `{name}`: change this statement to match"
+        if isinstance(error, errors.UndefinedTable):
+            return self._for_table(name, owners)
+        if isinstance(error, errors.UndefinedColumn) and owners and not error.diag.message_hint:
+            folders = [short_path(self._project.folder_of(task_id) / "ver") for task_id in owners]
+            return f"no file in {listing(folders, 3)} adds that column before this runs: add it, or correct the name"
+        if isinstance(error, errors.UndefinedFunction) and name and not self._names.first_mention(name):
+            return (
+                f"check the name and the arguments' types. No ver/ file creates `{name}`, or an extension that has it"
+            )
+        if isinstance(error, errors.InvalidSchemaName):
+            match = nearest(name, {schema for schema, _ in self._project.tasks_by_table} - {name})
+            otherwise = "no file creates it: do that in the project's ver/, or in a `setup` file if a DBA does it"
+            return f"did you mean `{match}`?" if match else otherwise
+        return None
+
+    def _for_table(self, name: str, owners: list[str]) -> str:
+        if not owners:
+            tables = [f"{schema}.{table}" for schema, table in self._project.tasks_by_table]
+            match = next((table for table in tables if table.endswith(f".{name}")), None) or nearest(name, tables, 0.8)
+            otherwise = f"no ver/ file creates `{name}`: add one, or correct the name"
+            return f"did you mean `{match}`?" if match else otherwise
+        files = self._project.files(owners[0])
+        folder = short_path(files.task.folder / "ver")
+        if files.task.id not in self._project.built_task_ids:
+            return f"its task, {files.task.id}, is not active, so the files in {folder} are not applied"
+        if files.versions:
+            return f"a file in {folder} should have made it, as {{{{target_schema}}}}.{{{{target_table}}}}"
+        return (
+            f"no file in {folder} creates it. If {files.task.id} makes it when it runs, "
+            "list that task in `depends`, and in a scenario's `given`"
+        )
+
+
+def _first_outside(script: Script, positions: Iterable[Position]) -> Position | None:
+    return next((where for where in positions if where.file != script.file), None)
 
 
 def _called_name(refusal: Refused) -> str:
@@ -38,118 +148,6 @@ def _called_name(refusal: Refused) -> str:
     while len(following) > 2 and following[1].text == ".":
         del following[:2]
     return following[0].identifier if following else ""
-
-
-class Adviser:
-    """Gives a fault about a missing or duplicate name a remedy that says which file to correct."""
-
-    def __init__(self, project: Project, faults: dict[str, Fault]) -> None:
-        """`faults` are those of the project's DDL."""
-        self._project = project
-        self._faults = faults
-
-    def __call__(self, fault: Fault, script: Script, refusal: Refused) -> None:
-        remedy = self._remedy(fault, script, refusal)
-        if remedy:
-            fault.findings = (replace(fault.findings[0], remedy=remedy), *fault.findings[1:])
-
-    @cached_property
-    def _queues(self) -> Queues:
-        return queues_of(self._project, "owner", self._project.built_task_ids)
-
-    @cached_property
-    def _names(self) -> NameIndex:
-        return names_in(self._queues)
-
-    def _remedy(self, fault: Fault, script: Script, refusal: Refused) -> str | None:
-        error = refusal.error
-        if isinstance(error, errors.InsufficientPrivilege):
-            return SETUP_REMEDY
-        name = name_in(error)
-        if fault.sqlstate in _DUPLICATES:
-            return self._for_duplicate(name, fault.findings[0].where)
-        if isinstance(error, errors.DuplicateSchema):
-            return "remove the statement, or write IF NOT EXISTS: dapu needs a task's schema before its first file"
-        if fault.sqlstate not in UNDEFINED:
-            return None
-        named = {token.identifier for token in refusal.statement.scan()} if refusal.statement else set()
-        owners = self._owners(name) if isinstance(error, errors.UndefinedTable) else self._owners_among(named)
-        name = name or _called_name(refusal)
-        if broken := self._broken(owners, script) or self._broken_file_naming(fault, name, script):
-            fault.findings = (fault.findings[0], *broken.findings)
-            file = short_path(broken.findings[0].where.file)
-            return f"correct {file}, which fails and may be meant to create what is missing"
-        lacks_a_name = isinstance(error, errors.UndefinedTable | errors.UndefinedColumn)
-        if lacks_a_name and (remover := self._remover(name.rpartition(".")[2], script)):
-            return f"{remover} renames or drops `{name}`: change this statement to match"
-        if isinstance(error, errors.UndefinedTable):
-            return self._for_table(name, owners)
-        if isinstance(error, errors.UndefinedColumn) and owners and not error.diag.message_hint:
-            return self._for_column(owners)
-        if isinstance(error, errors.UndefinedFunction) and name and not self._names.first_mention(name):
-            return (
-                f"check the name and the arguments' types. No ver/ file creates `{name}`, or an extension that has it"
-            )
-        if isinstance(error, errors.InvalidSchemaName):
-            schemas = {schema for schema, _ in self._project.tasks_by_table}
-            match = nearest(name, schemas - {name})
-            otherwise = "no file creates it: do that in the project's ver/, or in a `setup` file if a DBA does it"
-            return f"did you mean `{match}`?" if match else otherwise
-        return None
-
-    def _owners(self, table: str) -> list[str]:
-        schema, _, name = table.rpartition(".")
-        return self._project.tasks_by_table.get((schema or "public", name), [])
-
-    def _owners_among(self, names: set[str]) -> list[str]:
-        tables = self._project.tasks_by_table.items()
-        return [task_id for (_, table), tasks in tables if table in names for task_id in tasks]
-
-    def _broken(self, owners: list[str], script: Script) -> Fault | None:
-        faults = (self._faults[task_id] for task_id in owners if task_id in self._faults)
-        return next((fault for fault in faults if fault.findings[0].where.file != script.file), None)
-
-    def _broken_file_naming(self, failure: Fault, name: str, script: Script) -> Fault | None:
-        """Return the fault of a failed file that mentions a missing name, such as a function's or a type's."""
-        if failure.sqlstate == errors.UndefinedColumn.sqlstate:  # any file may name a column of that name
-            return None
-        for task_id, fault in self._faults.items():
-            file = fault.findings[0].where.file
-            steps = [step for step in self._queues.get(task_id, []) if str(step.file.path) == file]
-            if name and file != script.file and names_in({task_id: steps}).first_mention(name.rpartition(".")[2]):
-                return fault
-        return None
-
-    def _remover(self, name: str, script: Script) -> Position | None:
-        return next((where for where in self._names.removals(name) if where.file != script.file), None)
-
-    def _for_table(self, name: str, owners: list[str]) -> str:
-        if not owners:
-            tables = [f"{schema}.{table}" for schema, table in self._project.tasks_by_table]
-            match = next((table for table in tables if table.endswith(f".{name}")), None) or nearest(name, tables, 0.8)
-            return (
-                f"did you mean `{match}`?" if match else f"no ver/ file creates `{name}`: add one, or correct the name"
-            )
-        files = self._project.files(owners[0])
-        folder = short_path(files.task.folder / "ver")
-        if files.task.id not in self._project.built_task_ids:
-            return f"its task, {files.task.id}, is not active, so the files in {folder} are not applied"
-        if files.versions:
-            return f"a file in {folder} should have made it, as {{{{target_schema}}}}.{{{{target_table}}}}"
-        return (
-            f"no file in {folder} creates it. If {files.task.id} makes it when it runs, "
-            "list that task in `depends`, and in a scenario's `given`"
-        )
-
-    def _for_column(self, owners: list[str]) -> str:
-        folders = [short_path(self._project.folder_of(task_id) / "ver") for task_id in owners]
-        return f"no file in {listing(folders, 3)} adds that column before this runs: add it, or correct the name"
-
-    def _for_duplicate(self, name: str, where: Position) -> str | None:
-        if any(table == name and len(tasks) > 1 for (_, table), tasks in self._project.tasks_by_table.items()):
-            return "several routes load this table: create it in one of them, or write IF NOT EXISTS in each"
-        other = next((mention for mention in self._names.mentions(name) if mention.file != where.file), None)
-        return f"{other} has that name too: rename one of them" if other else None
 
 
 def with_function_file(project: Project, finding: Finding) -> Finding:
@@ -171,15 +169,20 @@ def _whereabouts(project: Project, name: str, folder: str) -> str:
     definition = ""
     triggers: list[tuple[str, Position]] = []
     for creation in NameIndex(_scripts(project)).creations(containing=name):
-        if creation.function != name:
-            continue
-        if creation.kind == "trigger":
+        if creation.kind == "trigger" and _called_function(creation.statement) == name:
             triggers.append((creation.name, creation.where))
-        else:
+        elif creation.kind in _ROUTINES and creation.name == name:
             definition = f", which {creation.where} defines"
     own = [(trigger, where) for trigger, where in triggers if where.file.startswith(folder + os.sep)]
     callers = [f"the trigger {trigger} of {where}" for trigger, where in own[-1:] or triggers]
     return f"{definition}, and which {listing(callers, 3)} calls" if callers else definition
+
+
+def _called_function(trigger: Statement) -> str:
+    """Return the name after FUNCTION or PROCEDURE, without its schema."""
+    following = dropwhile(lambda token: token.word not in _ROUTINES, trigger.scan())
+    name = list(takewhile(lambda token: token.text != "(", following))
+    return name[-1].identifier if name else ""
 
 
 def _scripts(project: Project) -> Iterator[Script]:

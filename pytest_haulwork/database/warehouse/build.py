@@ -6,11 +6,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 from psycopg.errors import UndefinedTable
 
-from pytest_haulwork.core.findings import Fault, Finding, Position, short_path
-from pytest_haulwork.database.sql.database import FIRST_USER_OID, READING_SETTINGS, UNDEFINED, Connection, Database
+from pytest_haulwork.core.findings import Fault, Finding, Position
+from pytest_haulwork.database.sql.database import FIRST_USER_OID, READING_SETTINGS, UNDEFINED, Database
 from pytest_haulwork.database.sql.scripts import Script, Transaction, read_script
 from pytest_haulwork.database.versions.applier import Applier, as_one_transaction, heeds_commits
 from pytest_haulwork.database.versions.plan import PROJECT, FileStep, Queues, names_in, queues_of
+from pytest_haulwork.database.warehouse.advice import Adviser, correct_first
 from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.task import Task
@@ -23,8 +24,9 @@ _SESSION_START = """SELECT split_part(setting, '=', 1), substr(setting, strpos(s
     AND setdatabase IN (0, (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()))
     AND split_part(setting, '=', 1) NOT IN (SELECT name FROM pg_catalog.pg_settings WHERE context <> 'user')
     ORDER BY setrole <> 0, setdatabase <> 0"""
-_DEFAULTS = """SELECT nspname, relname, pg_catalog.pg_get_expr(adbin, adrelid) FROM pg_catalog.pg_attrdef
-    JOIN pg_catalog.pg_class c ON c.oid = adrelid JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace"""
+_RELATIONS = f"""SELECT nspname, relname, pg_catalog.pg_get_expr(adbin, adrelid) FROM pg_catalog.pg_class c
+    JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace LEFT JOIN pg_catalog.pg_attrdef ON adrelid = c.oid
+    WHERE c.oid >= {FIRST_USER_OID} AND relkind IN ('r', 'p', 'v', 'm', 'f')"""
 
 
 class BuildResult(Struct):
@@ -59,17 +61,14 @@ class BuildResult(Struct):
             cause = project
         if cause is None:
             return list(own.findings)
-        file = short_path(cause.findings[0].where.file)
-        remedy = f"correct {file}, which fails and may be meant to create what is missing"
-        return [replace(own.findings[0], remedy=remedy, structural=False), *cause.findings]
+        return [replace(own.findings[0], remedy=correct_first(cause), structural=False), *cause.findings]
 
     def _cause_of(self, fault: Fault) -> Fault | None:
         """Return the first fault in a chain of tasks that each lack the table of the next."""
         chain = [fault]
         while chain[-1].sqlstate == UndefinedTable.sqlstate:
             table = f".{chain[-1].missing}"
-            causes = (other for task_id, other in self.faults.items() if task_id.endswith(table))
-            cause = next(causes, None)
+            cause = next((other for task_id, other in self.faults.items() if task_id.endswith(table)), None)
             if cause is None or cause is chain[-1]:
                 break
             if cause in chain:
@@ -104,6 +103,7 @@ class Builder:
         self._uncommitted: dict[FileStep, list[Transaction]] = {}  # of the files that wait
         self._is_registered = self._under_dapu.isdisjoint(project.active_task_ids)
         self.built = BuildResult(settings=dict(READING_SETTINGS), has_dapu=bool(self._under_dapu))
+        database.advice = Adviser(project, self.built.faults)
 
     def build(self, dba: ScratchDatabase) -> BuildResult:
         """Build the warehouse in an empty database. `dba` is a superuser's connection to it."""
@@ -134,10 +134,11 @@ class Builder:
         try:
             faults = Applier(self._project, self._database, self._commit).apply(queues, self._task_ids)
             self._register()
-            self.built.relations = self._relations()
-            self.built.defaults = self._database.execute(_DEFAULTS).fetchall()
+            found = self._database.execute(_RELATIONS).fetchall()
         finally:
             self._database.end_build()
+        self.built.relations = {(schema, name) for schema, name, _ in found}
+        self.built.defaults = [(schema, name, default) for schema, name, default in found if default]
         self.built.faults |= {task_id: fault.amend(structural=True) for task_id, fault in faults.items()}
         return self.built.faults
 
@@ -151,7 +152,7 @@ class Builder:
         self._start_session()
 
     def _start_session(self) -> None:
-        connection: Connection = self._database.connection
+        connection = self._database.connection
         self._database.roles.were_changed = False
         self.built.settings |= dict(connection.execute(_SESSION_START, (self._database.roles.owner,)).fetchall())
         self._database.start_with(self.built.settings)
@@ -161,7 +162,7 @@ class Builder:
             return
         for role in DAPU_ROLES:
             self._database.roles.make_up(role, None)
-        self._run_generated(meta_ddl(meta_schema_of(self._project)), self._project.conf.file.content.at())
+        self._database.run(Script.at(self._project.conf.file.content.at(), meta_ddl(meta_schema_of(self._project))))
 
     def _register(self) -> None:
         if not self._is_registered:
@@ -169,7 +170,7 @@ class Builder:
             task_ids = sorted(self._under_dapu.intersection(self._project.active_task_ids))
             sql = registration_sql(meta_schema_of(self._project), task_ids)
             try:
-                self._run_generated(sql, self._project.changes.content.at())
+                self._database.run(Script.at(self._project.changes.content.at(), sql))
             except Fault as fault:
                 self.built.faults[PROJECT] = fault.amend(structural=True)
 
@@ -205,14 +206,6 @@ class Builder:
         while parts:
             self._database.run_parts(script, parts[:1])
             del parts[0]
-
-    def _relations(self) -> set[tuple[str, str]]:
-        query = f"""SELECT nspname, relname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n
-            ON n.oid = relnamespace WHERE c.oid >= {FIRST_USER_OID} AND relkind IN ('r', 'p', 'v', 'm', 'f')"""
-        return set(self._database.execute(query))
-
-    def _run_generated(self, sql: str, where: Position) -> None:
-        self._database.run(Script.at(where, sql))
 
 
 def run_setup(project: Project, dba: Database, owner: str, run_file: Callable[[Script], object]) -> None:

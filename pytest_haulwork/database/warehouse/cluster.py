@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 
 import psycopg
 from msgspec.structs import replace
@@ -16,14 +17,13 @@ from pytest_haulwork.database.sql.names import quoted, text_literal
 from pytest_haulwork.definitions.project import ServerSpec
 from pytest_haulwork.rules.codes import rule
 
-PREFIX = "haulwork_run_"
-ROLE_MARK = "created by pytest-haulwork"  # the comment on a role that a project's SQL has caused
-MARKED_ROLES = f"SELECT rolname FROM pg_catalog.pg_roles WHERE shobj_description(oid, 'pg_authid') = '{ROLE_MARK}'"
+_PREFIX = "haulwork_run_"
+_ROLE_MARK = "created by pytest-haulwork"  # the comment on a role that a project's SQL has caused
+MARKED_ROLES = f"SELECT rolname FROM pg_catalog.pg_roles WHERE shobj_description(oid, 'pg_authid') = '{_ROLE_MARK}'"
 
-_RUN_NAME = f"^{PREFIX}[0-9a-f]{{12}}"
+_RUN_NAME = f"^{_PREFIX}[0-9a-f]{{12}}"
 _OPTIONS = "-c synchronous_commit=off -c track_counts=on"
 
-_FIRST_WITH_ICU_DATABASES = 150000
 _SYSTEM_LOCALE = """SELECT collcollate FROM pg_catalog.pg_collation
     WHERE collprovider = 'c' AND collname = %s AND collencoding IN (-1, pg_char_to_encoding('UTF8'))"""
 _ICU_LOCALE = "SELECT FROM pg_catalog.pg_collation WHERE collprovider = 'i' AND lower(collname) = lower(%s) || '-x-icu'"
@@ -36,7 +36,7 @@ _STATE = """
     UNION ALL SELECT 'setting', CASE WHEN setrole = 0 THEN 'ALL' ELSE pg_get_userbyid(setrole) END,
         coalesce(datname, ''), setconfig::text
         FROM pg_catalog.pg_db_role_setting LEFT JOIN pg_catalog.pg_database d ON d.oid = setdatabase"""
-REFERRED_ROLES = f"""{MARKED_ROLES} AND oid IN (SELECT refobjid FROM pg_catalog.pg_shdepend
+_REFERRED_ROLES = f"""{MARKED_ROLES} AND oid IN (SELECT refobjid FROM pg_catalog.pg_shdepend
     WHERE dbid = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()))"""
 
 
@@ -48,8 +48,7 @@ def major_version(connection: Connection) -> int:
 class Cluster:
     """A PostgreSQL server, and the databases and roles that this run creates on it.
 
-    Their names start with the run's. The admin connection has that name too, so other runs can see that it is
-    alive.
+    Their names start with the run's. The admin connection has that name too, so other runs can see that it is alive.
     """
 
     def __init__(self, url: str, settings: dict[str, str], is_private: bool) -> None:
@@ -57,10 +56,10 @@ class Cluster:
         self._url = url
         self._settings = settings
         self.is_private = is_private
-        self._run = PREFIX + os.urandom(6).hex()
+        self._run = _PREFIX + os.urandom(6).hex()
         self._numbers = itertools.count()
         self._discarded: list[str] = []
-        self._locales: dict[str, bool] = {}  # whether the server has each
+        self._locale_clause = cache(self._find_locale_clause)
         self.admin = self._connect(application_name=self._run)
         if self.admin.info.parameter_status("is_superuser") != "on":
             self.admin.close()
@@ -73,16 +72,13 @@ class Cluster:
         return f"{self._run}_{next(self._numbers)}"
 
     def create_database(self, owner: str, template: str | None = None, locale: str | None = None) -> str:
-        """Create a database and return its name.
-
-        A copy has its template's locale. A locale that the server lacks is ignored.
-        """
+        """Create a database and return its name. `locale` is ignored for a copy, or if the server lacks it."""
         self.drop_discarded()
         name = self.new_name()
         source = template or "template0 ENCODING 'UTF8'"
         try:
             if locale and not template:
-                source += f" {_locale_clause(self.admin, locale) or ''}"
+                source += f" {self._locale_clause(locale) or ''}"
             self.admin.execute(f"CREATE DATABASE {name} OWNER {owner} TEMPLATE {source}".encode())
         except psycopg.Error as error:
             remedy = "check that the server runs and has disk left"
@@ -98,7 +94,7 @@ class Cluster:
             if not self.is_private:
                 remedy = f"give --haulwork-db a server of version {stated.version}"
             yield replace(rule("unchecked", stated.source.at("version"), message, remedy), structural=True)
-        if stated.locale and not self._has_locale(stated.locale):
+        if stated.locale and self._locale_clause(stated.locale) is None:
             message = f"the test server has no locale `{stated.locale}`, so text is not sorted as in production"
             remedy = "correct the name, install the locale, or use PostgreSQL 15 or later with ICU"
             yield replace(rule("unchecked", stated.source.at("locale"), message, remedy), structural=True)
@@ -108,17 +104,21 @@ class Cluster:
         self._discarded.append(name)
 
     def drop_discarded(self) -> None:
-        """Drop the databases that were discarded."""
         while self._discarded:
-            self._drop("DATABASE", self._discarded.pop())
+            self.drop("DATABASE", self._discarded.pop())
 
-    def drop_roles(self, names: list[str]) -> None:
-        """Drop these roles, apart from those that another run's database still uses."""
-        for name in names:
-            self._drop("ROLE", name)
+    def drop(self, kind: str, name: str) -> None:
+        """Drop a DATABASE, or a ROLE unless another run's database still uses it."""
+        with suppress(psycopg.Error):
+            if kind == "ROLE" and name.startswith(_PREFIX):  # from PostgreSQL 16 on, what it has granted would keep it
+                self.admin.execute(f"DROP OWNED BY {quoted(name)}".encode())
+            force = "WITH (FORCE)" if kind == "DATABASE" else ""
+            self.admin.execute(f"DROP {kind} IF EXISTS {quoted(name)} {force}".encode())
+
+    def marked_roles(self) -> set[str]:
+        return {name for (name,) in self.admin.execute(MARKED_ROLES)}
 
     def as_superuser(self, database: str) -> Connection:
-        """Connect to a database as the superuser."""
         return self._connect(dbname=database, options=_OPTIONS)
 
     def as_role(self, database: str, role: str, password: str) -> Connection:
@@ -143,10 +143,25 @@ class Cluster:
                 self._remove_leftovers()
         self.admin.close()
 
-    def _has_locale(self, locale: str) -> bool:
-        if locale not in self._locales:
-            self._locales[locale] = _locale_clause(self.admin, locale) is not None
-        return self._locales[locale]
+    def _find_locale_clause(self, locale: str) -> str | None:
+        """Return the clause of CREATE DATABASE for a locale, or None where the server has nothing like it.
+
+        `en-US` is ICU's name and `en_US.UTF-8` the system's. Each stands in for the other, since they sort words alike.
+        """
+        name = locale.partition(".")[0]
+        has_providers = major_version(self.admin) >= 15
+        libc = "LOCALE_PROVIDER libc " if has_providers else ""
+        if name.upper() in ("C", "POSIX"):
+            is_sorted_so = self.admin.execute("SELECT 'a' > 'B' AND 'é' > 'z'").fetchone() == (True,)
+            return "" if is_sorted_so else f"{libc}LC_COLLATE 'C'"
+        tag = name.replace("_", "-")
+        language = tag.partition("-u-")[0].partition("@")[0]
+        # ICU accepts any name, so it is looked for among the collations.
+        is_in_icu = has_providers and self.admin.execute(_ICU_LOCALE, (language,)).rowcount
+        of_icu = f"LOCALE_PROVIDER icu ICU_LOCALE {text_literal(tag)}" if is_in_icu else None
+        found = self.admin.execute(_SYSTEM_LOCALE, (name.replace("-", "_"),)).fetchone()
+        of_system = f"{libc}LOCALE {text_literal(found[0])}" if found else None
+        return (of_system or of_icu) if "_" in name else (of_icu or of_system)
 
     def _connect(self, **overrides: str) -> Connection:
         __tracebackhide__ = True
@@ -163,53 +178,16 @@ class Cluster:
             alive = {name for (name,) in self.admin.execute(running, {"run": _RUN_NAME})} - {self._run}
             for kind, name in objects:
                 if name.rpartition("_")[0] not in alive:
-                    self._drop(kind, name)
-            if not alive:
-                self.drop_roles([name for (name,) in self.admin.execute(MARKED_ROLES)])
-
-    def _drop(self, kind: str, name: str) -> None:
-        with suppress(psycopg.Error):
-            if kind == "DATABASE":
-                self.admin.execute(f"DROP DATABASE IF EXISTS {quoted(name)} WITH (FORCE)".encode())
-                return
-            if name.startswith(PREFIX):  # from PostgreSQL 16 on, what an owner has granted would keep it
-                self.admin.execute(f"DROP OWNED BY {quoted(name)}".encode())
-            self.admin.execute(f"DROP ROLE IF EXISTS {quoted(name)}".encode())
-
-
-def _locale_clause(admin: Connection, locale: str) -> str | None:
-    """Return the clause of CREATE DATABASE for a locale, or None where the server has nothing like it.
-
-    `en-US` is ICU's name and `en_US.UTF-8` the system's. Each stands in for the other, since they sort words
-    alike.
-    """
-    name = locale.partition(".")[0]
-    if name.upper() in ("C", "POSIX"):
-        is_sorted_so = admin.execute("SELECT 'a' > 'B' AND 'é' > 'z'").fetchone() == (True,)
-        return "" if is_sorted_so else _system_locale_clause("C", admin, "LC_COLLATE")
-    of_icu = _icu_locale_clause(name.replace("_", "-"), admin)
-    found = admin.execute(_SYSTEM_LOCALE, (name.replace("-", "_"),)).fetchone()
-    of_system = _system_locale_clause(found[0], admin) if found else None
-    return (of_system or of_icu) if "_" in name else (of_icu or of_system)
-
-
-def _system_locale_clause(name: str, admin: Connection, option: str = "LOCALE") -> str:
-    provider = "LOCALE_PROVIDER libc " if admin.info.server_version >= _FIRST_WITH_ICU_DATABASES else ""
-    return f"{provider}{option} {text_literal(name)}"
-
-
-def _icu_locale_clause(tag: str, admin: Connection) -> str | None:
-    """Return the clause for an ICU locale. ICU accepts any name, so it is looked for among the collations."""
-    if admin.info.server_version < _FIRST_WITH_ICU_DATABASES:
-        return None
-    language = tag.partition("-u-")[0].partition("@")[0]
-    if not admin.execute(_ICU_LOCALE, (language,)).rowcount:
-        return None
-    return f"LOCALE_PROVIDER icu ICU_LOCALE {text_literal(tag)}"
+                    self.drop(kind, name)
+            for name in () if alive else self.marked_roles():
+                self.drop("ROLE", name)
 
 
 class Roles:
-    """The role that owns a warehouse, those that its SQL creates, and those made up because its SQL uses them."""
+    """The role that owns a warehouse, those that its SQL creates, and those made up because its SQL uses them.
+
+    Roles are server-wide, so other runs and other warehouses may have made the same ones.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -233,7 +211,8 @@ class Roles:
 
     def drop(self) -> None:
         """Drop the owner, and the roles that were created for this warehouse."""
-        self._cluster.drop_roles([self.owner, *sorted(self.created.union(self.made_up) & self._marked_roles())])
+        for name in [self.owner, *sorted(self.created.union(self.made_up) & self._cluster.marked_roles())]:
+            self._cluster.drop("ROLE", name)
 
     def missing_role(self, error: psycopg.Error) -> str | None:
         """Return the role that an error says is missing, or that another run has made up and the owner cannot use."""
@@ -241,7 +220,7 @@ class Roles:
         if not name or name in self.made_up:
             return None
         if isinstance(error, errors.InsufficientPrivilege):
-            return name if name in self._marked_roles() - self.created else None
+            return name if name in self._cluster.marked_roles() - self.created else None
         if not isinstance(error, errors.UndefinedObject | errors.InvalidParameterValue):
             return None
         is_role = error.diag.source_function in ("get_role_oid", "get_rolespec_tuple")
@@ -271,21 +250,17 @@ class Roles:
         """Note what an open transaction does to roles. Raises Fault if it changes one that the server had before."""
         before = set(self._cluster.admin.execute(_STATE))
         after = set(connection.execute(_STATE))
-        marked = self._marked_roles()
+        marked = self._cluster.marked_roles()
         known = {row[1] for row in before if row[0] == "role"}
         present = {row[1] for row in after if row[0] == "role"}
-        new = present - known - marked
-        new = {name for name in new if not name.startswith(PREFIX)}
+        new = {name for name in present - known - marked if not name.startswith(_PREFIX)}
         ours = marked | new | self.created.intersection(self.made_up)
         is_superuser = connection.info.parameter_status("is_superuser") == "on"
         for kind, name, other, _ in before ^ after:
             if kind == "member" and other in _REACH_OUTSIDE and name == self.owner and not is_superuser:
-                raise Fault(
-                    where,
-                    f"the role {other} gives access to the server's files or programs",
-                    "grant it in a `setup` file of routes/haulwork.test.yaml",
-                )
-            if not any(part in ours or part.startswith(PREFIX) for part in (name, other)):
+                message = f"the role {other} gives access to the server's files or programs"
+                raise Fault(where, message, "grant it in a `setup` file of routes/haulwork.test.yaml")
+            if not any(part in ours or part.startswith(_PREFIX) for part in (name, other)):
                 message = f"this would change the role {name}, which was on the test server before"
                 raise Fault(where, message, "give --haulwork-db a server without that role, or use the private one")
         self.created = (self.created - (known - present)) | new
@@ -297,19 +272,16 @@ class Roles:
         """Return the roles that the database refers to and the project does not create, if it creates any."""
         if not self.created:
             return {}
-        roles: dict[str, Position | None] = {name: None for (name,) in connection.execute(REFERRED_ROLES)}
+        roles: dict[str, Position | None] = {name: None for (name,) in connection.execute(_REFERRED_ROLES)}
         roles |= self.made_up
         expected = {name for name, where in self.made_up.items() if where is None} | self.created
         return {name: where for name, where in roles.items() if name not in expected}
 
-    def _marked_roles(self) -> set[str]:
-        return {name for (name,) in self._cluster.admin.execute(MARKED_ROLES)}
-
     def _let_owner_use(self, name: str) -> None:
-        if name in self._marked_roles():
+        if name in self._cluster.marked_roles():
             with suppress(errors.InvalidGrantOperation):
                 self._cluster.admin.execute(f"GRANT {quoted(name)} TO {self.owner} WITH ADMIN OPTION".encode())
 
 
 def _marking_sql(name: str) -> bytes:
-    return f"COMMENT ON ROLE {quoted(name)} IS '{ROLE_MARK}'".encode()
+    return f"COMMENT ON ROLE {quoted(name)} IS '{_ROLE_MARK}'".encode()

@@ -10,13 +10,16 @@ from pytest_haulwork.core.findings import Finding, suggest
 from pytest_haulwork.database.sql.database import READING_SETTINGS, Connection
 from pytest_haulwork.database.versions.plan import cols_steps, task_steps
 from pytest_haulwork.database.warehouse.advice import Adviser
-from pytest_haulwork.database.warehouse.borrowed import FIRST_WITH_PROMPT_STATISTICS, BorrowedDatabase
 from pytest_haulwork.database.warehouse.build import Builder, BuildResult, FileWatcher
 from pytest_haulwork.database.warehouse.cluster import Cluster, Roles, major_version
 from pytest_haulwork.database.warehouse.images import Name
-from pytest_haulwork.database.warehouse.layers import LayeredDatabase
+from pytest_haulwork.database.warehouse.layers import (
+    FIRST_WITH_PROMPT_STATISTICS,
+    BorrowedDatabase,
+    LayeredDatabase,
+    SharedDatabase,
+)
 from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
-from pytest_haulwork.database.warehouse.sharing import SharedDatabase
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.rules.codes import rule
 
@@ -43,10 +46,8 @@ class Warehouse:
         self._project = project
         self._timeout = timeout
         self._template: str | None = None
-        self._free: SharedDatabase | None = None
-        self._second: SharedDatabase | None = None  # for scenarios that would undo the usual rows of many
-        self._lent: dict[SharedDatabase, bool] = {}  # with whether it is the second one
-        self._custom_settings: set[str] = set()
+        self._free: dict[str, SharedDatabase] = {}  # the `first` one, and a `second` one that spares its rows
+        self._lent: dict[LayeredDatabase, str] = {}
         self._start()
 
     def lend(self, *, can_share: bool = True) -> SharedDatabase:
@@ -56,14 +57,11 @@ class Warehouse:
         database.
         """
         self._start_again_if_roles_changed()
-        is_second = not can_share and self._free is not None and len(self._free.layers) > _FEW_LAYERS
-        if is_second:
-            shared, self._second = self._second, None
-        else:
-            shared, self._free = self._free, None
-        shared = shared or self._as_shared(self._copy_of(self._template_name()))
+        has_many = "first" in self._free and len(self._free["first"].layers) > _FEW_LAYERS
+        which = "second" if has_many and not can_share else "first"
+        shared = self._free.pop(which, None) or self._as_shared(self._copy_of(self._template_name()))
         shared.start_scenario()
-        self._lent[shared] = is_second
+        self._lent[shared] = which
         return shared
 
     def borrow(self) -> LayeredDatabase:
@@ -76,11 +74,10 @@ class Warehouse:
 
     def take(self) -> LayeredDatabase:
         """Return a database like `copy`, but give away the built one if it is unused. For a warehouse used once."""
-        unused = self._free
+        unused = self._free.get("first")
         if unused is None or unused.layers or self.roles.were_changed:
             return self.copy()
-        self._free = None
-        unused.disconnect()
+        self._free.pop("first").disconnect()
         return LayeredDatabase(self.cluster, self._open(unused.database.name))
 
     def copy(self, original: LayeredDatabase | None = None) -> LayeredDatabase:
@@ -120,8 +117,10 @@ class Warehouse:
         may_have_changed_roles = not isinstance(layered, SharedDatabase) or layered.has_untracked_changes
         if isinstance(layered, BorrowedDatabase):
             layered = layered.give_back()
-        if isinstance(layered, SharedDatabase):
-            self._keep(layered)
+        which = self._lent.pop(layered, "first")
+        is_wanted = which not in self._free and layered.database.is_idle
+        if is_wanted and isinstance(layered, SharedDatabase) and not layered.is_unusable:
+            self._free[which] = layered
         else:
             layered.close()
         if may_have_changed_roles and not self.cluster.admin.closed and self.roles.state() != self._role_state:
@@ -134,26 +133,16 @@ class Warehouse:
         self.cluster.discard(database.name)
 
     def close(self) -> None:
-        """Discard the shared databases."""
-        for layered in filter(None, (self._free, self._second, *self._lent)):
+        for layered in (*self._free.values(), *self._lent):
             layered.close()
-        self._free = self._second = None
-
-    def _keep(self, shared: SharedDatabase) -> None:
-        is_second = self._lent.pop(shared, False)
-        if shared.is_unusable or not shared.database.is_idle or (self._second if is_second else self._free):
-            shared.close()
-        elif is_second:
-            self._second = shared
-        else:
-            self._free = shared
+        self._free.clear()
 
     def _start(self) -> None:
         self.roles = Roles(self.cluster)
         database, self.built = self._build(self.roles)
         self._role_state = self.roles.state()
         self._custom_settings = database.custom_settings
-        self._free = self._as_shared(database)
+        self._free["first"] = self._as_shared(database)
 
     def _start_again_if_roles_changed(self) -> None:
         """Build anew if a scenario has changed a role, which no copy of a database undoes."""
@@ -172,12 +161,10 @@ class Warehouse:
         connection = self.cluster.as_role(name, roles.owner, roles.password)
         database = ScratchDatabase(connection, roles, READING_SETTINGS, self._timeout)
         try:
-            builder = Builder(self._project, database, *watchers)
-            database.advice = Adviser(self._project, builder.built.faults)
             with closing(self.cluster.as_superuser(name)) as superuser:
                 dba = ScratchDatabase(superuser, roles, READING_SETTINGS, self._timeout)
                 database.logs_sql = dba.logs_sql = False  # a whole project's DDL would drown the task's own SQL
-                built = builder.build(dba)
+                built = Builder(self._project, database, *watchers).build(dba)
                 database.logs_sql = True
         except BaseException:
             connection.close()
@@ -190,9 +177,9 @@ class Warehouse:
     def _template_name(self) -> str:
         if self._template is not None:
             return self._template
-        shared = self._free
+        shared = self._free.get("first")
         if shared and len(shared.layers) <= _FEW_LAYERS:
-            self._free = None
+            del self._free["first"]
             if shared.undo_all():
                 shared.disconnect()
                 self._template = shared.database.name

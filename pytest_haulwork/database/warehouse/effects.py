@@ -5,13 +5,17 @@ Digests of what the catalogs hold prove that its DDL has been undone.
 
 import re
 from collections.abc import Callable, Collection, Iterable
+from itertools import chain
 
 import psycopg
 from msgspec import Struct
+from psycopg.sql import SQL
 
-from pytest_haulwork.database.sql.database import FIRST_USER_OID
+from pytest_haulwork.database.sql.database import FIRST_USER_OID, Lock, results_of
 from pytest_haulwork.database.warehouse.images import Image, Name, Relation, Restorer
-from pytest_haulwork.database.warehouse.scratch import LEAVES_NO_LOCK, Changes
+from pytest_haulwork.database.warehouse.scratch import LEAVES_NO_LOCK, LOCKS_WITH_CATALOGS, Changes, ScratchDatabase
+
+CreateAgain = Callable[[ScratchDatabase, Collection[Name]], None]  # applies the ver/ files of these tables' tasks
 
 # In the order in which they can be dropped.
 _KINDS = {
@@ -72,6 +76,15 @@ _DIGESTS = {
     "pg_namespace": "pg_namespace WHERE nspname !~ '^pg_(toast_)?temp_'",
     "pg_database": "pg_database WHERE datname = current_database()",
 }
+_HOLDING_ANYTHING = f"""SELECT oid FROM pg_class WHERE oid >= {FIRST_USER_OID} AND relpersistence <> 't'
+    AND (relkind IN ('S', 'm') OR (relkind = 'r' AND pg_relation_size(oid) > 0))"""
+_SEQUENCE_VALUES = """SELECT seqrelid, pg_sequence_last_value(seqrelid) FROM pg_sequence
+    JOIN pg_class c ON c.oid = seqrelid WHERE relpersistence <> 't'"""
+_FUNCTIONS = f"""SELECT proname, pg_get_functiondef(oid) FROM pg_proc p
+    WHERE oid >= {FIRST_USER_OID} AND prokind IN ('f', 'p')
+    AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = p.tableoid AND objid = p.oid AND deptype = 'e')"""
+# The index of a constraint can be dropped only with its table.
+_IS_INTERNAL = "SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = {} AND deptype = 'i'"
 _NEWEST = """SELECT greatest((SELECT max(oid) FROM pg_type), (SELECT max(oid) FROM pg_proc),
     (SELECT max(oid) FROM pg_namespace))"""
 _NEWER_OBJECTS = """SELECT format('DROP %s IF EXISTS %s CASCADE', type, identity) FROM (
@@ -92,24 +105,37 @@ class Effect(Struct):
     is_global: bool = False  # it may affect SQL that locks none of `written`
 
 
+class _Structure(Struct, frozen=True):
+    """Everything about a relation except its rows."""
+
+    digest: str
+    query: str  # of a view
+    options: str
+    pages: int  # and `rows`: what the planner takes its size to be
+    rows: float
+    statistics: str | None  # a digest of what ANALYZE has found
+
+    def is_like(self, other: "_Structure") -> bool:
+        """Whether both are the same, apart from the planner's sizes."""
+        return (self.digest, self.query, self.statistics) == (other.digest, other.query, other.statistics)
+
+
 class WarehouseState:
     """The relations of a shared database as it was built and as it is now. It finds effects and undoes them."""
 
-    def __init__(
-        self, restorer: Restorer, catalogs: Iterable[str], create_again: Callable[[Collection[Name]], Changes]
-    ) -> None:
-        """`create_again` applies the ver/ files of the tasks that own these tables."""
+    def __init__(self, database: ScratchDatabase, restorer: Restorer, create_again: CreateAgain) -> None:
+        self._database = database
         self._restorer = restorer
         self._create_again = create_again
-        self.by_oid: dict[int, Relation] = {}
+        self._by_oid: dict[int, Relation] = {}
         self._by_name: dict[Name, Relation] = {}
         self._learn(restorer.relations())
         self._built_names = set(self._by_name)
-        self._built_structures = _read_structures(restorer, self.by_oid.values())
-        self._built_images = restorer.save(self._with_oids(restorer.nonempty_relations()))
-        self._digests = _digests_of_other_objects(restorer, catalogs)
-        self._newest_object = _newest_other_object(restorer)
-        self._sequence_values: dict[Name, int | None] = {}
+        self._built_structures = self._structures(self._built_names)
+        self._built_images = restorer.save(self.with_oids(oid for (oid,) in restorer.run(_HOLDING_ANYTHING)))
+        self._digests = self._digests_of_other_objects(database.local_catalogs)
+        [(self._newest_object,)] = restorer.run(_NEWEST)
+        self._sequence_values: dict[Name, int | None] = {}  # None for one that has given no value
         self._note_sequences(self._built_images)
 
     def effect_of(self, changes: Changes, tables: Iterable[Name]) -> Effect:
@@ -117,9 +143,7 @@ class WarehouseState:
 
         `tables` count as used, since they may be read outside a transaction.
         """
-        effect = Effect(used=set(tables))
-        effect.used |= self._names(changes.used)
-        effect.written = self._names(changes.written)
+        effect = Effect(used={*tables, *self._names(changes.used)}, written=self._names(changes.written))
         if changes.altered or changes.catalogs:
             self._note_definitions(changes, effect)
         if changes.catalogs:
@@ -127,8 +151,10 @@ class WarehouseState:
         for view in self._named(tables):
             if view.kind == "v":
                 effect.used |= self._under_view(view, changes)
-        if changes.rolled_back:
-            effect.written |= self._moved_sequences()
+        if changes.rolled_back and self._sequence_values:
+            values = dict(self._restorer.run(_SEQUENCE_VALUES).fetchall())
+            moved = (one for one in self.with_oids(values) if values[one.oid] != self._sequence_values.get(one.key))
+            effect.written.update(sequence.key for sequence in moved)
         sequences = [relation for relation in self._named(effect.written) if relation.kind == "S"]
         self._note_sequences(self._restorer.save(sequences))
         effect.used |= effect.written
@@ -137,7 +163,7 @@ class WarehouseState:
     def untraceable_names(self) -> set[str]:
         """Return the functions and views that may use a relation without locking it, and their callers."""
         views = [(name, one.query) for (_, name), one in self._built_structures.items() if one.query]
-        bodies = [(name.lower(), body.lower()) for name, body in (*views, *_read_functions(self._restorer))]
+        bodies = [(name.lower(), body.lower()) for name, body in (*views, *self._restorer.run(_FUNCTIONS))]
         names: set[str] = set()
         found = {name for name, body in bodies if LEAVES_NO_LOCK.search(body)}
         while found:
@@ -170,16 +196,18 @@ class WarehouseState:
             if relation.kind in ("r", "m", "S"):
                 below = images_below(relation.key)
                 images[relation] = (self._built_images if below is None else below).get(relation.key, [])
-        self._restorer.restore(list(images.items()))
+        self._restorer.restore(images)
         self._note_sequences({relation.key: image for relation, image in images.items()})
         return True
 
     def _under_view(self, view: Relation, changes: Changes) -> set[Name]:
+        """Return what a view is made from, as the locks of reading it tell."""
         try:
-            locks = self._restorer.locks_of_reading(view)
+            cursor = self._restorer.run(f"SELECT FROM {view.sql_name} LIMIT 0; {LOCKS_WITH_CATALOGS}")
         except psycopg.Error:  # as for one on a materialized view that was never filled
             changes.may_have_used_all = True
             return set()
+        locks = [Lock(*row) for row in results_of(cursor)[-1]]
         changes.note_catalog_reads(locks)
         return self._names(lock.relation for lock in locks)
 
@@ -191,7 +219,7 @@ class WarehouseState:
         earlier_names = self._names(oids, with_indexes=True)
         self._forget(oids)
         self._learn(changed)
-        self._learn(self._restorer.relations(oids.difference(self.by_oid)))
+        self._learn(self._restorer.relations(oids.difference(self._by_oid)))
         effect.defined = earlier_names | self._names(oids, with_indexes=True)
         effect.written |= effect.defined
         has_removed_a_name = any(name in self._built_structures for name in earlier_names.difference(self._by_name))
@@ -199,14 +227,14 @@ class WarehouseState:
         effect.is_global = has_removed_a_name or has_made_a_type
 
     def _note_other_objects(self, changes: Changes, effect: Effect) -> None:
-        for catalog, digest in _digests_of_other_objects(self._restorer, changes.catalogs).items():
+        for catalog, digest in self._digests_of_other_objects(changes.catalogs).items():
             if digest != self._digests[catalog]:
                 effect.earlier_digests[catalog] = self._digests[catalog]
                 self._digests[catalog] = digest
         if effect.earlier_digests:
             effect.is_global = True
             effect.earlier_object = self._newest_object
-            self._newest_object = _newest_other_object(self._restorer)
+            [(self._newest_object,)] = self._restorer.run(_NEWEST)
 
     def _undo_other_objects(self, effects: list[Effect]) -> bool:
         """Drop new functions, types and schemas. Return False if an old one was changed, which cannot be undone."""
@@ -217,58 +245,60 @@ class WarehouseState:
         for effect in reversed(makers):
             expected |= effect.earlier_digests
         self._newest_object = makers[0].earlier_object
-        _drop_other_objects(self._restorer, self._newest_object)
+        for (statement,) in self._restorer.run(_NEWER_OBJECTS.format(self._newest_object)):
+            self._restorer.run(statement)
         self._digests |= expected
         self._refresh(set().union(*(effect.defined for effect in effects)))
-        return _digests_of_other_objects(self._restorer, expected) == expected
+        return self._digests_of_other_objects(expected) == expected
 
     def _drop(self, names: Collection[Name], behaviour: str) -> None:
         relations = self._named(names)
         tables = {relation.oid for relation in relations}
         drops = []
         for kind, word in _KINDS.items():
-            listed = [one.sql_name for one in relations if one.kind == kind and one.table not in tables]
+            listed = [one for one in relations if one.kind == kind and one.table not in tables]
             if word == "INDEX":
-                listed = self._without_constraints(listed)
+                listed = [one for one in listed if not self._restorer.run(_IS_INTERNAL.format(one.oid)).rowcount]
             if listed:
-                drops.append(f"DROP {word} IF EXISTS {', '.join(listed)} {behaviour}")
-        if drops:
-            self._restorer.run_ddl("; ".join(drops))
+                drops.append(f"DROP {word} IF EXISTS {', '.join(one.sql_name for one in listed)} {behaviour}")
+        if drops:  # in a DO block, since psycopg would forget its prepared queries if it saw a DROP
+            self._restorer.connection.execute(SQL("DO {}").format(f"BEGIN {'; '.join(drops)}; END"))
             self._refresh(names)
-
-    def _without_constraints(self, indexes: list[str]) -> list[str]:
-        """Leave out the indexes of constraints, which can be dropped only with their table."""
-        query = (
-            "SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = to_regclass(%s) AND deptype = 'i'"
-        )
-        return [index for index in indexes if not self._restorer.connection.execute(query, (index,)).rowcount]
 
     def _mend_and_find_damaged(self, names: Collection[Name]) -> set[Name]:
         """Mend what is easy, and return the built relations that are still missing or different."""
         wanted = {name: self._built_structures[name] for name in names if name in self._built_structures}
-        found = _read_structures(self._restorer, self._named(wanted))
-        mended = [
-            name for name in found if _mend_in_place(self._restorer, self._by_name[name], found[name], wanted[name])
-        ]
-        found |= _read_structures(self._restorer, self._named(mended))
+        found = self._structures(wanted)
+        steps = {name: _mending_sql(self._by_name[name], found[name], wanted[name]) for name in found}
+        for step in chain(*steps.values()):
+            self._restorer.run(step)
+        found |= self._structures(name for name in steps if steps[name])
         return {name for name in wanted if name not in found or not found[name].is_like(wanted[name])}
+
+    def _structures(self, names: Iterable[Name]) -> dict[Name, _Structure]:
+        """Return the structures of these relations. An index has none, since it is part of its table's."""
+        oids = [relation.oid for relation in self._named(names) if not relation.table]
+        rows = self._restorer.run_prepared(_STRUCTURES, oids) if oids else []
+        return {self._by_oid[oid].key: _Structure(*parts) for oid, *parts in rows}
+
+    def _digests_of_other_objects(self, catalogs: Iterable[str]) -> dict[str, str]:
+        """Return a digest of each catalog's objects that belong to no relation: functions, types and so on."""
+        digest = "concat(count(*), ' ', sum(xmin::text::bigint))"
+        names = sorted(set(catalogs) - _OF_RELATIONS)
+        queries = [f"SELECT '{name}', {digest} FROM {_DIGESTS.get(name, name)}" for name in names]
+        return dict(self._restorer.run_prepared(" UNION ALL ".join(queries))) if queries else {}
 
     def _repair(self, damaged: set[Name], defined: set[Name]) -> Effect | None:
         """Create the relations again from their files. Return the effect, if they are then as they were built."""
         views = {relation.key for relation in self._named(defined) if relation.kind in ("v", "m")}
         self._drop(damaged | views, "RESTRICT")
         self._refresh(defined)
-        changes = self._create_again(damaged | views)
+        changes = self._database.changes = Changes()
+        self._create_again(self._database, damaged | views)
         effect = self.effect_of(changes, ())
         if changes.is_untracked or effect.earlier_digests or self._named(effect.defined - self._built_names):
             return None
         return None if self._mend_and_find_damaged(defined | effect.defined) else effect
-
-    def _moved_sequences(self) -> set[Name]:
-        if not self._sequence_values:
-            return set()
-        values = self._restorer.sequence_values()
-        return {one.key for one in self._with_oids(values) if values[one.oid] != self._sequence_values.get(one.key)}
 
     def _note_sequences(self, images: dict[Name, Image]) -> None:
         for name, image in images.items():
@@ -279,15 +309,15 @@ class WarehouseState:
     def _names(self, oids: Iterable[int], with_indexes: bool = False) -> set[Name]:
         """Return the names of these relations. Indexes are left out, or else come with their tables."""
         names = set()
-        for relation in self._with_oids(oids):
+        for relation in self.with_oids(oids):
             if with_indexes or not relation.table:
                 names.add(relation.key)
-            if with_indexes and relation.table in self.by_oid:
-                names.add(self.by_oid[relation.table].key)
+            if with_indexes and relation.table in self._by_oid:
+                names.add(self._by_oid[relation.table].key)
         return names
 
-    def _with_oids(self, oids: Iterable[int]) -> list[Relation]:
-        return [self.by_oid[oid] for oid in oids if oid in self.by_oid]
+    def with_oids(self, oids: Iterable[int]) -> list[Relation]:
+        return [self._by_oid[oid] for oid in oids if oid in self._by_oid]
 
     def _named(self, names: Iterable[Name]) -> list[Relation]:
         return [self._by_name[name] for name in names if name in self._by_name]
@@ -299,79 +329,25 @@ class WarehouseState:
 
     def _learn(self, relations: Iterable[Relation]) -> None:
         for relation in relations:
-            self.by_oid[relation.oid] = relation
+            self._by_oid[relation.oid] = relation
             self._by_name[relation.key] = relation
 
     def _forget(self, oids: Iterable[int]) -> None:
-        for relation in self._with_oids(oids):
-            del self.by_oid[relation.oid]
+        for relation in self.with_oids(oids):
+            del self._by_oid[relation.oid]
             if self._by_name.get(relation.key) is relation:
                 del self._by_name[relation.key]
 
 
-class _Structure(Struct, frozen=True):
-    """Everything about a relation except its rows."""
-
-    digest: str
-    query: str  # of a view
-    options: str
-    pages: int  # and `rows`: what the planner takes its size to be
-    rows: float
-    statistics: str | None  # a digest of what ANALYZE has found
-
-    def is_like(self, other: "_Structure") -> bool:
-        """Whether both have the same definition and statistics. The planner's sizes may differ."""
-        return (self.digest, self.query, self.statistics) == (other.digest, other.query, other.statistics)
-
-
-def _read_structures(restorer: Restorer, relations: Collection[Relation]) -> dict[Name, _Structure]:
-    """Return the structures of these relations. An index has none, since it is part of its table's."""
-    names = {relation.oid: relation.key for relation in relations if not relation.table}
-    rows = restorer.run_prepared(_STRUCTURES, list(names)) if names else []
-    return {names[oid]: _Structure(*parts) for oid, *parts in rows}
-
-
-def _read_functions(restorer: Restorer) -> list[tuple[str, str]]:
-    """Return the name and the definition of each function or procedure that is not an extension's."""
-    query = f"""SELECT proname, pg_get_functiondef(oid) FROM pg_proc p
-        WHERE oid >= {FIRST_USER_OID} AND prokind IN ('f', 'p')
-        AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = p.tableoid AND objid = p.oid AND deptype = 'e')"""
-    return restorer.run(query).fetchall()
-
-
-def _mend_in_place(restorer: Restorer, relation: Relation, found: _Structure, wanted: _Structure) -> bool:
-    """Put back what ANALYZE or CREATE OR REPLACE VIEW has changed. Return whether anything was done."""
+def _mending_sql(relation: Relation, found: _Structure, wanted: _Structure) -> list[str]:
+    """Return the statements that put back what ANALYZE or CREATE OR REPLACE VIEW has changed."""
     steps = []
     if found.statistics and not wanted.statistics:
         steps.append(_FORGET_STATISTICS.format(f"{relation.oid}::oid"))
     if (found.pages, found.rows) != (wanted.pages, wanted.rows):
-        steps.append(
-            f"UPDATE pg_class SET relpages = {wanted.pages}, reltuples = {wanted.rows} WHERE oid = {relation.oid}"
-        )
+        sizes = f"relpages = {wanted.pages}, reltuples = {wanted.rows}"
+        steps.append(f"UPDATE pg_class SET {sizes} WHERE oid = {relation.oid}")
     if relation.kind == "v" and found.digest == wanted.digest and found.query != wanted.query:
         options = f"WITH ({wanted.options})" if wanted.options else ""
         steps.append(f"CREATE OR REPLACE VIEW {relation.sql_name} {options} AS {wanted.query}")
-    for step in steps:
-        restorer.run(step)
-    return bool(steps)
-
-
-def _digests_of_other_objects(restorer: Restorer, catalogs: Iterable[str]) -> dict[str, str]:
-    """Return a digest of each catalog's objects that belong to no relation: functions, types and so on."""
-    queries = []
-    for name in sorted(set(catalogs) - _OF_RELATIONS):
-        queries.append(
-            f"SELECT '{name}', concat(count(*), ' ', sum(xmin::text::bigint)) FROM {_DIGESTS.get(name, name)}"
-        )
-    return dict(restorer.run_prepared(" UNION ALL ".join(queries))) if queries else {}
-
-
-def _newest_other_object(restorer: Restorer) -> int:
-    """Return the highest OID of any type, function or schema."""
-    return int(restorer.run(_NEWEST).fetchall()[0][0])
-
-
-def _drop_other_objects(restorer: Restorer, newer_than: int) -> None:
-    """Drop the schemas, types and functions whose OID is higher than this one."""
-    for (statement,) in restorer.run(_NEWER_OBJECTS.format(newer_than)).fetchall():
-        restorer.run(statement)
+    return steps

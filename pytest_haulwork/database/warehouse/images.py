@@ -7,10 +7,8 @@ from typing import Any
 
 import psycopg
 from msgspec import Struct
-from psycopg.sql import SQL
 
-from pytest_haulwork.database.sql.database import FIRST_USER_OID, Connection, Lock, results_of
-from pytest_haulwork.database.warehouse.scratch import LOCKS_WITH_CATALOGS
+from pytest_haulwork.database.sql.database import FIRST_USER_OID, Connection, Cursor, results_of
 
 Name = tuple[str, str]  # a relation's schema, and its own name
 # A sequence's state, or rows as COPY gives them; None for a materialized view that was never filled.
@@ -22,8 +20,6 @@ _RELATIONS = """SELECT oid, relkind, oid::regclass::text, (SELECT nspname FROM p
 _EVERY_RELATION = _RELATIONS.format(f"oid >= {FIRST_USER_OID}")
 _SOME_RELATIONS = _RELATIONS.format("oid = ANY(%s::oid[])")
 _CHANGED_RELATIONS = _RELATIONS.format(f"oid >= {FIRST_USER_OID} AND age(xmin) <= age(%s::text::xid)")
-_HOLDING_ANYTHING = f"""SELECT oid FROM pg_class WHERE oid >= {FIRST_USER_OID} AND relpersistence <> 't'
-    AND (relkind IN ('S', 'm') OR (relkind = 'r' AND pg_relation_size(oid) > 0))"""
 _PARENT_KEYS = """SELECT child.attname,
         format('SELECT to_jsonb(%%1$I) FROM %%2$s WHERE %%1$I IS NOT NULL LIMIT 1', parent.attname, confrelid::regclass)
     FROM pg_constraint, unnest(conkey, confkey) AS pair (own, other), pg_attribute child, pg_attribute parent
@@ -63,13 +59,8 @@ class Restorer:
         )
         connection.prepare_threshold = sys.maxsize  # only `run_prepared` prepares
 
-    def run(self, sql: str) -> psycopg.Cursor[tuple[Any, ...]]:
-        """Run SQL that has no parameters."""
+    def run(self, sql: str) -> Cursor:
         return self.connection.execute(sql.encode())
-
-    def run_ddl(self, sql: str) -> None:
-        """Run DDL inside a DO block. psycopg would forget its prepared queries if it saw a DROP."""
-        self.connection.execute(SQL("DO {}").format(f"BEGIN {sql}; END"))
 
     def run_prepared(self, query: str, *params: object) -> list[tuple[Any, ...]]:
         """Return the rows of a query that is run often, and that takes longer to plan than to run."""
@@ -84,15 +75,6 @@ class Restorer:
     def changed_since(self, transaction: int) -> list[Relation]:
         """Return the relations that were created, renamed or granted from that transaction on."""
         return [Relation(*row) for row in self.run_prepared(_CHANGED_RELATIONS, transaction % 2**32)]
-
-    def locks_of_reading(self, view: Relation) -> list[Lock]:
-        """Return the locks that reading a view takes, which tell what it is made from."""
-        cursor = self.run(f"SELECT FROM {view.sql_name} LIMIT 0; {LOCKS_WITH_CATALOGS}")
-        return [Lock(*row) for row in results_of(cursor)[-1]]
-
-    def nonempty_relations(self) -> list[int]:
-        """Return the OIDs of the sequences, the materialized views, and the tables that may hold rows."""
-        return [oid for (oid,) in self.run(_HOLDING_ANYTHING)]
 
     def has_rows(self, table: str, since: int | None = None) -> bool:
         """Whether a table or view can be read and has a row. With `since`, only rows from that transaction on count."""
@@ -110,12 +92,6 @@ class Restorer:
                 keys[name] = found
         return keys
 
-    def sequence_values(self) -> dict[int, int | None]:
-        """Return the last value of each sequence, or None for one that has given none."""
-        query = """SELECT seqrelid, pg_sequence_last_value(seqrelid) FROM pg_sequence
-            JOIN pg_class c ON c.oid = seqrelid WHERE relpersistence <> 't'"""
-        return dict(self.run(query).fetchall())
-
     def save(self, relations: Iterable[Relation]) -> dict[Name, Image]:
         """Return the images of the tables, materialized views and sequences among these relations."""
         images: dict[Name, Image] = {}
@@ -131,30 +107,34 @@ class Restorer:
                 images[sequence.key] = rows[0]
         return images
 
-    def restore(self, images: list[tuple[Relation, Image]], *, vacuum: bool = False) -> None:
+    def restore(self, images: dict[Relation, Image], *, vacuum: bool = False) -> None:
         """Replace the contents of each relation with its image."""
-        others = []
-        for relation, image in images:
-            if relation.kind == "m":
+        tables = []
+        settings = []
+        for relation, image in images.items():
+            if isinstance(image, tuple):
+                settings.append(f"SELECT setval({relation.oid}, {image[0]}, {image[1]})")
+            elif relation.kind == "m":
                 self._restore_materialized_view(relation, image)
             else:
-                others.append((relation, image))
-        if not others:
+                tables.append((relation, image))
+        if not (tables or settings):
             return
-        cursor = self.run("; ".join(_clearing_sql(*pair) for pair in others))
-        for relation, image in others:
+        cursor = self.run("; ".join([*(f"DELETE FROM ONLY {table.sql_name}" for table, _ in tables), *settings]))
+        for table, image in tables:
             if vacuum or cursor.rowcount > _MANY_ROWS:  # later scenarios would wade through so many
-                self._vacuum(relation)
-            elif relation.kind == "r":
-                self._with_gaps.add(relation.oid)
-            self._copy_in(relation, image)
+                self._vacuum(table)
+            else:
+                self._with_gaps.add(table.oid)
+            if image:
+                _copy_in(self.connection, table.sql_name, image)
             cursor.nextset()
 
     def compact(self) -> None:
         """Close the gaps that `restore` has left, so that new rows are read in their order, as from a new table."""
         tables = self.relations(self._with_gaps)
         images = self.save(tables)
-        self.restore([(table, images[table.key]) for table in tables], vacuum=True)
+        self.restore({table: images[table.key] for table in tables}, vacuum=True)
         self._with_gaps.clear()
 
     def _rows_of(self, relation: Relation) -> list[bytes] | None:
@@ -163,11 +143,7 @@ class Restorer:
             if self.run(f"SELECT FROM pg_class WHERE oid = {relation.oid} AND NOT relispopulated").rowcount:
                 return None
             source = f"(TABLE {source})"
-        return list(copy_out(self.connection, source))
-
-    def _copy_in(self, relation: Relation, image: Image) -> None:
-        if image and isinstance(image, list):
-            copy_in(self.connection, relation.sql_name, image)
+        return list(_copy_out(self.connection, source))
 
     def _vacuum(self, table: Relation) -> None:
         """Vacuum a table, but keep the size that the planner knows, so that no later scenario notices."""
@@ -175,28 +151,23 @@ class Restorer:
         self.run(f"VACUUM {table.sql_name}")
         self.run(f"UPDATE pg_class SET relpages = {pages}, reltuples = {rows} WHERE oid = {table.oid}")
 
-    def _restore_materialized_view(self, view: Relation, image: Image) -> None:
+    def _restore_materialized_view(self, view: Relation, image: list[bytes] | None) -> None:
         """Restore a materialized view. No statement puts rows into one, so it is made a table for a moment."""
         change = f"UPDATE pg_class SET relkind = '{{}}', relispopulated = {{}} WHERE oid = {view.oid}"
         with self.connection.transaction():
             self.run(f"{change.format('r', True)}; TRUNCATE {view.sql_name}")
-            self._copy_in(view, image)
+            if image:
+                _copy_in(self.connection, view.sql_name, image)
             self.run(change.format("m", image is not None))
-
-
-def _clearing_sql(relation: Relation, image: Image) -> str:
-    if isinstance(image, tuple):
-        return f"SELECT setval({relation.oid}, {image[0]}, {image[1]})"
-    return f"DELETE FROM ONLY {relation.sql_name}"
 
 
 def copy_rows(source: Connection, query: str, target: Connection, table: str) -> None:
     """Stream a query's rows into a table, whose name may be followed by a list of its columns."""
-    with closing(copy_out(source, f"({query})")) as chunks:
-        copy_in(target, table, chunks)
+    with closing(_copy_out(source, f"({query})")) as chunks:
+        _copy_in(target, table, chunks)
 
 
-def copy_out(connection: Connection, source: str) -> Generator[bytes, None, None]:
+def _copy_out(connection: Connection, source: str) -> Generator[bytes, None, None]:
     """Yield, in chunks, the rows of a table or of a query in parentheses."""
     chunk = bytearray()
     with connection.cursor().copy(f"COPY {source} TO STDOUT".encode()) as copy:
@@ -209,8 +180,7 @@ def copy_out(connection: Connection, source: str) -> Generator[bytes, None, None
         yield bytes(chunk)
 
 
-def copy_in(connection: Connection, table: str, chunks: Iterable[bytes]) -> None:
-    """Add the rows that `copy_out` has given to a table."""
+def _copy_in(connection: Connection, table: str, chunks: Iterable[bytes]) -> None:
     with connection.cursor().copy(f"COPY {table} FROM STDIN".encode()) as copy:
         for chunk in chunks:
             copy.write(chunk)

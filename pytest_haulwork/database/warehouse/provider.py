@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from pytest_haulwork.database.warehouse.cluster import Cluster
     from pytest_haulwork.database.warehouse.databases import Warehouse
     from pytest_haulwork.database.warehouse.images import Name
+    from pytest_haulwork.database.warehouse.layers import SharedDatabase
     from pytest_haulwork.database.warehouse.scratch import Changes
     from pytest_haulwork.database.warehouse.server import PrivateServer
-    from pytest_haulwork.database.warehouse.sharing import SharedDatabase
 
 _Result = TypeVar("_Result")
 _ATTEMPTS_AMONG_OTHERS = 2
@@ -52,8 +52,7 @@ class Postgres:
         from pytest_haulwork.database.warehouse.server import PrivateServer, find_programs
 
         if self._server and find_programs(version) != self._server.programs:
-            self._disconnect()
-            self._stop_server()
+            self._shut_down()
         try:
             self._server = self._server or PrivateServer(version)
         except NoDatabase as failure:
@@ -103,15 +102,13 @@ class Postgres:
         try:
             if self._preparing:
                 self._preparing.join()
-            self._disconnect()
         finally:
-            self._stop_server()
+            self._shut_down()
 
     def _build_once(self, project: Project) -> "Warehouse":
         __tracebackhide__ = True
         if self._cluster and self._cluster.admin.closed:  # the server has died; a private one is started again
-            self._disconnect()
-            self._stop_server()
+            self._shut_down()
         if project not in self._warehouses:
             self.start(project)
             project.read_definitions()  # while the server starts
@@ -138,17 +135,16 @@ class Postgres:
                 raise
         return self._cluster
 
-    def _disconnect(self) -> None:
-        while self._warehouses:
-            self._warehouses.popitem()[1].close()
-        if self._cluster:
-            self._cluster.close()
-            self._cluster = None
-
-    def _stop_server(self) -> None:
-        if self._server:
-            self._server.stop()
-            self._server = None
+    def _shut_down(self) -> None:
+        try:
+            while self._warehouses:
+                self._warehouses.popitem()[1].close()
+            if self._cluster:
+                self._cluster.close()
+        finally:
+            if self._server:
+                self._server.stop()
+            self._cluster = self._server = None
 
 
 class _GivenRowsLost(HaulworkError):
@@ -165,7 +161,9 @@ class _Attempt(Struct):
 class Lease:
     """One test's use of the shared database, which is borrowed when it is first needed.
 
-    Work outside `run` is not repeated, so it has the database to itself.
+    A test first runs without undoing what other tests have left, since it seldom reads any of that. If it has, it runs
+    again. Its last attempt has the database to itself, as has work outside `run`. So each verdict is what it would be
+    on a database of its own.
     """
 
     def __init__(self, warehouse: Callable[[], "Warehouse"], on_release: Callable[[], None]) -> None:
@@ -262,7 +260,7 @@ class Lease:
         """Interference is only noted here, since the work may be cleaning up, or may turn errors into findings."""
         if self._shared is None:
             return
-        from pytest_haulwork.database.warehouse.sharing import Interference
+        from pytest_haulwork.database.warehouse.layers import Interference
 
         try:
             self._shared.finish()

@@ -34,10 +34,11 @@ LOCKS_WITH_CATALOGS = f"""SELECT relation, mode FROM pg_catalog.pg_lock_status()
 
 _LOCKS_FOR_ROWS = ("AccessShareLock", "RowShareLock", "RowExclusiveLock")
 _TESTS_A_NAME = re.compile(r"to_reg|regclass|if\s+not\s+exists|_privilege|_size\s*\(", re.IGNORECASE)
-_NAMES_A_CATALOG = re.compile(r"information_schema|\bpg_(class|tables|views|matviews|indexes|stat)", re.IGNORECASE)
+_MAY_USE_ANY = re.compile(
+    r"information_schema|\bpg_(class|tables|views|matviews|indexes|stat)|exception\s+when", re.IGNORECASE
+)
 # `to_regclass` takes no lock, and a caught error releases the locks of its block.
 LEAVES_NO_LOCK = re.compile(r"to_regclass|exception\s+when", re.IGNORECASE)
-_CATCHES_ERRORS = re.compile(r"exception\s+when", re.IGNORECASE)
 
 Advice = Callable[[Fault, Script, Refused], None]
 
@@ -83,10 +84,6 @@ class Changes(Struct):
     may_have_used_all: bool = False  # its locks do not show all that it has depended on
     is_untracked: bool = False  # something may have been committed that is not noted here
 
-    def note_use(self, locks: list[Lock]) -> None:
-        """Note the user's relations among these locks as used."""
-        self.used.update(lock.relation for lock in locks if lock.relation >= FIRST_USER_OID)
-
     def note_catalog_reads(self, locks: list[Lock]) -> None:
         """Note whether a catalog that lists tables was read. Pass only the locks of the user's SQL."""
         if any(lock.is_read and lock.relation < FIRST_USER_OID for lock in locks):
@@ -94,7 +91,7 @@ class Changes(Struct):
 
     def note_commit(self, locks: list[Lock], catalogs: set[str], transaction: int | None) -> None:
         """Note the locks and the written catalogs of a transaction that is about to commit."""
-        self.note_use(locks)
+        self.used.update(lock.relation for lock in locks)
         written = {lock.relation for lock in locks if lock.may_change_rows}
         self.read.update(lock.relation for lock in locks if lock.is_read)
         self.written |= written
@@ -107,26 +104,15 @@ class Changes(Struct):
         """Note what a statement may use or change without its locks showing that."""
         if _TESTS_A_NAME.search(statement.text):
             self.note_words(statement)
-        if _NAMES_A_CATALOG.search(statement.text) or _CATCHES_ERRORS.search(statement.text):
+        if _MAY_USE_ANY.search(statement.text):
             self.may_have_used_all = True
-        if statement.verb in ("grant", "revoke") and _grants_columns(statement):
-            self.is_untracked = True
+        if statement.verb in ("grant", "revoke"):
+            privileges = re.split(r"(?i)\son\s", statement.text, maxsplit=1)[0]
+            self.is_untracked |= "(" in privileges  # on columns
 
     def note_words(self, statement: Statement) -> None:
         """Note each word of a statement as the name of a relation that it may have used."""
         self.words.update(re.findall(r"\w+", statement.text.lower()))
-
-    def note_error(self, error: psycopg.Error) -> None:
-        """Note an error that a relation outside the statement may have caused. Its locks are gone by now."""
-        if isinstance(error, errors.ForeignKeyViolation | errors.DuplicateTable | errors.DuplicateObject) or not (
-            is_about_data(error) or isinstance(error, psycopg.ProgrammingError | errors.QueryCanceled)
-        ):
-            self.may_have_used_all = True
-
-
-def _grants_columns(statement: Statement) -> bool:
-    privileges = re.split(r"\son\s", statement.text, maxsplit=1, flags=re.IGNORECASE)[0]
-    return "(" in privileges
 
 
 class ScratchDatabase(Database):
@@ -147,6 +133,7 @@ class ScratchDatabase(Database):
         self.refused: tuple[Script, Statement] | None = None  # the last statement that has failed on some value
         self._timeout = f"{timeout}s"
         self._catalogs: dict[int, str] = dict(connection.execute(_CATALOGS, (list(_ROLE_CATALOGS),)).fetchall())
+        self.local_catalogs = set(self._catalogs.values()) - _ROLE_CATALOGS  # those of roles are the whole server's
         self._catalog_writes = _CATALOG_WRITES.format(",".join(map(str, self._catalogs)))
         role_catalogs = (str(oid) for oid, name in self._catalogs.items() if name in _ROLE_CATALOGS)
         self._role_writes = _CATALOG_WRITES.format(",".join(role_catalogs))
@@ -155,11 +142,6 @@ class ScratchDatabase(Database):
         self._has_read_catalogs = False  # by a query of ours, in the open transaction
         self.needs_new_session = False  # for something that no RESET undoes, such as a seed
         self.start_with(settings)
-
-    @property
-    def local_catalogs(self) -> set[str]:
-        """The names of the watched catalogs, without those of roles, which belong to the whole server."""
-        return set(self._catalogs.values()) - _ROLE_CATALOGS
 
     @property
     def _watched_writes(self) -> str:
@@ -205,49 +187,32 @@ class ScratchDatabase(Database):
         return cursor
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        with self._noting_errors(), super().transaction():
-            try:
-                yield
-            except Exception:
-                self._note_use()
-                raise
-
-    @contextmanager
-    def trial(self) -> Iterator[None]:
-        with self._noting_errors(), super().trial():
-            try:
-                yield
-            finally:
-                self._note_use()
-
-    def after_begin(self) -> None:
-        if self._earlier_writes != {}:
-            self._earlier_writes = dict(self.execute(self._watched_writes).fetchall())
-        self._has_read_catalogs = False
-
-    def before_commit(self) -> None:
-        # Deferred triggers may write too.
-        locks_query = "SELECT WHERE false" if self.is_building and not self.on_locks else LOCKS_WITH_CATALOGS
-        questions = f"{locks_query}; {self._watched_writes}; SELECT pg_catalog.txid_current_if_assigned()"
-        cursor = self.connection.execute(f"SET CONSTRAINTS ALL IMMEDIATE; {questions}".encode())
-        cursor.nextset()
-        locked, counts, [(transaction,)] = results_of(cursor)
-        locks = [Lock(*row) for row in locked if row[0] >= FIRST_USER_OID]
-        earlier = self._earlier_writes or {}
-        self._earlier_writes = dict(counts)
-        catalogs = {self._catalogs[oid] for oid, count in self._earlier_writes.items() if count != earlier.get(oid)}
-        if catalogs & _ROLE_CATALOGS:
-            self.roles.check(self.connection, self._running)
-        if self.on_locks:
-            self.on_locks(locks)
-        if not self._has_read_catalogs:
-            self.changes.note_catalog_reads([Lock(*row) for row in locked])
-        self.changes.note_commit(locks, catalogs - _ROLE_CATALOGS, transaction)
-
-    def after_rollback(self) -> None:
-        self.changes.rolled_back = True
-        self._earlier_writes = None
+    def transaction(self, *, is_kept: bool = True) -> Iterator[None]:
+        commits = is_kept and self.is_idle
+        is_undone = True
+        try:
+            with super().transaction(is_kept=is_kept):
+                if commits:
+                    if self._earlier_writes != {}:
+                        self._earlier_writes = dict(self.execute(self._watched_writes).fetchall())
+                    self._has_read_catalogs = False
+                try:
+                    yield
+                except Exception:
+                    self._note_use()
+                    raise
+                if commits:
+                    self._note_commit()
+                elif not is_kept:
+                    self._note_use()
+            is_undone = not is_kept
+        except psycopg.Error as error:
+            self.changes.may_have_used_all |= _may_stem_from_elsewhere(error)
+            raise
+        finally:
+            if is_undone:
+                self.changes.rolled_back = True
+                self._earlier_writes = None
 
     def run_transaction(self, script: Script, statements: list[Statement], is_kept: bool) -> list[Cursor]:
         """Run a transaction, and try again if it has failed only because the test server's roles differ."""
@@ -275,7 +240,12 @@ class ScratchDatabase(Database):
 
     def run_statement(self, script: Script, statement: Statement) -> Cursor:
         self._is_session_new = False
-        self._note_statement(statement)
+        if not self.is_building:
+            self.changes.note_statement(statement)
+        text = statement.text.lower()
+        if self.untraceable_names and not self.untraceable_names.isdisjoint(re.findall(r"\w+", text)):
+            self.changes.may_have_used_all = True
+        self.note_settings(text)
         with self.around_statement(script, statement) if self.around_statement else nullcontext():
             cursor = super().run_statement(script, self._on_this_database(statement))
         if statement.verb in ("set", "reset"):  # pg_dump's files start by switching the limit off
@@ -303,35 +273,36 @@ class ScratchDatabase(Database):
         """Run plain DDL in one round trip instead of five. If this returns False, run it in the usual way."""
         if not self.is_building or self.on_locks or not self.is_idle:
             return False
-        for statement in statements:
-            if not _PLAIN_DDL.match(statement.text) or _MAY_BE_MORE.search(statement.text):
-                return False
-        try:
-            self.connection.execute("\n;".join(statement.text for statement in statements).encode())
-        except psycopg.Error:
-            return False
-        return True
+        texts = [statement.text for statement in statements]
+        if all(_PLAIN_DDL.match(text) and not _MAY_BE_MORE.search(text) for text in texts):
+            with suppress(psycopg.Error):
+                self.connection.execute("\n;".join(texts).encode())
+                return True
+        return False
 
-    def _note_statement(self, statement: Statement) -> None:
-        if not self.is_building:
-            self.changes.note_statement(statement)
-        text = statement.text.lower()
-        if self.untraceable_names and not self.untraceable_names.isdisjoint(re.findall(r"\w+", text)):
-            self.changes.may_have_used_all = True
-        self.note_settings(text)
+    def _note_commit(self) -> None:
+        """Note what the transaction has done, with its deferred triggers. Raising undoes it."""
+        locks_query = "SELECT WHERE false" if self.is_building and not self.on_locks else LOCKS_WITH_CATALOGS
+        questions = f"{locks_query}; {self._watched_writes}; SELECT pg_catalog.txid_current_if_assigned()"
+        cursor = self.connection.execute(f"SET CONSTRAINTS ALL IMMEDIATE; {questions}".encode())
+        cursor.nextset()
+        locked, counts, [(transaction,)] = results_of(cursor)
+        locks = [Lock(*row) for row in locked if row[0] >= FIRST_USER_OID]
+        earlier = self._earlier_writes or {}
+        self._earlier_writes = dict(counts)
+        catalogs = {self._catalogs[oid] for oid, count in self._earlier_writes.items() if count != earlier.get(oid)}
+        if catalogs & _ROLE_CATALOGS:
+            self.roles.check(self.connection, self._running)
+        if self.on_locks:
+            self.on_locks(locks)
+        if not self._has_read_catalogs:
+            self.changes.note_catalog_reads([Lock(*row) for row in locked])
+        self.changes.note_commit(locks, catalogs - _ROLE_CATALOGS, transaction)
 
     def _note_use(self) -> None:
         """Note what a transaction has used, before it is undone."""
         if not self.is_building and self.connection.info.transaction_status == TransactionStatus.INTRANS:
-            self.changes.note_use(self.locks())
-
-    @contextmanager
-    def _noting_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except psycopg.Error as error:
-            self.changes.note_error(error)
-            raise
+            self.changes.used.update(lock.relation for lock in self.locks())
 
     def _differs_from_a_new_session(self) -> bool:
         names = sorted(self.custom_settings - self._settings)
@@ -364,9 +335,8 @@ class ScratchDatabase(Database):
             if words[index] == "database" and follows and words[index + 1] not in ("to", "is", "from"):
                 name = statement.tokens[index + 1]
                 start = name.offset - statement.offset
-                return replace(
-                    statement, text=statement.text[:start] + self.name + statement.text[start + len(name.text) :]
-                )
+                text = statement.text[:start] + self.name + statement.text[start + len(name.text) :]
+                return replace(statement, text=text)
         return statement
 
     def _read_up_to(self, script: Script, failing: Statement, cause: psycopg.Error) -> set[int] | None:
@@ -384,6 +354,13 @@ class ScratchDatabase(Database):
         except psycopg.Error as error:
             # What fails while it is planned fails on any rows.
             return set() if (error.sqlstate or "").startswith("22") else None
+
+
+def _may_stem_from_elsewhere(error: psycopg.Error) -> bool:
+    """Whether a relation outside the statement may have caused the error. Its locks are gone by now."""
+    if isinstance(error, errors.ForeignKeyViolation | errors.DuplicateTable | errors.DuplicateObject):
+        return True
+    return not (is_about_data(error) or isinstance(error, psycopg.ProgrammingError | errors.QueryCanceled))
 
 
 def _is_race(error: psycopg.Error) -> bool:

@@ -9,7 +9,6 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -20,11 +19,11 @@ from pytest_haulwork.core.findings import NoDatabase
 from pytest_haulwork.core.locks import locked_folder
 from pytest_haulwork.core.userfolders import make_private, user_folder
 
-HOW_TO_INSTALL = (
+_HOW_TO_INSTALL = (
     "install PostgreSQL (`apt-get install postgresql`, `dnf install postgresql-server postgresql-contrib` or "
     "`brew install postgresql@17`), or name a disposable server with --haulwork-db=URL"
 )
-SUPERUSER = "haulwork"
+_SUPERUSER = "haulwork"
 
 _USUAL_PLACES = (
     "/usr/lib/postgresql/*/bin",
@@ -75,14 +74,11 @@ def find_programs(version: int | None = None) -> Path | None:
         folders = sorted(found, key=lambda folder: [int(n) for n in re.findall(r"\d+", folder)], reverse=True)
         on_path = filter(None, (shutil.which("initdb", path=folder) for folder in os.get_exec_path()))
         folders[:0] = [os.path.dirname(os.path.realpath(initdb)) for initdb in on_path]
-    complete = [Path(folder).absolute() for folder in dict.fromkeys(folders) if _has_programs(folder)]
+    with_initdb = [folder for folder in dict.fromkeys(folders) if shutil.which("initdb", path=folder)]
+    complete = [Path(folder).absolute() for folder in with_initdb if shutil.which("postgres", path=folder)]
     if version and len(complete) > 1:
         return next((folder for folder in complete if _version_of(folder) == version), complete[0])
     return next(iter(complete), None)
-
-
-def _has_programs(folder: str) -> bool:
-    return all(shutil.which(name, path=folder) for name in ("initdb", "postgres"))
 
 
 @cache
@@ -100,21 +96,24 @@ class PrivateServer:
     def __init__(self, version: int | None = None) -> None:
         programs = find_programs(version)
         if programs is None or os.name != "posix":
-            raise NoDatabase(f"SQL needs PostgreSQL, and none was found: {HOW_TO_INSTALL}")
+            raise NoDatabase(f"SQL needs PostgreSQL, and none was found: {_HOW_TO_INSTALL}")
         self.programs = programs
         self._options = f"-A trust -E UTF8 --locale=C {_unicode_option()} --no-sync"
-        self._cache = _InitCache(programs, f"{SUPERUSER} {self._options}")
-        self._start(self._cache.open())
+        self._cache = _cache_path(programs, f"{_SUPERUSER} {self._options}")
+        cached = None
+        with suppress(OSError):
+            cached = self._cache.open("rb") if self._cache else None
+        self._start(cached)
 
     def _start(self, cached: IO[bytes] | None) -> None:
         user = _unprivileged_user()
         self.folder = tempfile.mkdtemp(prefix="haulwork-pg-", dir=_temp_root(bool(user)))
         if user:
             os.chown(self.folder, user["user"], user["group"])
-        self._use_of_archive = "unpack" if cached else "pack" if self._cache.is_usable else ""
+        self._use_of_archive = "unpack" if cached else "pack" if self._cache else ""
         self._archive = cached or tempfile.TemporaryFile()  # noqa: SIM115 - open until stop()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        arguments = [str(self.programs), self.folder, SUPERUSER, self._options, self._use_of_archive]
+        arguments = [str(self.programs), self.folder, _SUPERUSER, self._options, self._use_of_archive]
         self._process = subprocess.Popen(
             ["/bin/sh", "-c", _SUPERVISOR, "haulwork", *arguments],
             stdin=subprocess.PIPE,
@@ -131,7 +130,7 @@ class PrivateServer:
     def settings(self) -> dict[str, str]:
         """The connection settings, which override any PG variables."""
         plain = {"hostaddr": "", "sslmode": "disable", "gssencmode": "disable", "target_session_attrs": "any"}
-        return {"host": self.folder, "port": "5432", "user": SUPERUSER, "dbname": "postgres", **plain}
+        return {"host": self.folder, "port": "5432", "user": _SUPERUSER, "dbname": "postgres", **plain}
 
     def wait_until_ready(self) -> None:
         """Wait until the server accepts connections. Raises HaulworkError if it does not start."""
@@ -141,9 +140,10 @@ class PrivateServer:
                 if "\nready" in Path(self.folder, "data", "postmaster.pid").read_text():
                     return
             time.sleep(0.003)
-        if self._use_of_archive == "unpack":  # it may be damaged
+        if self._cache and self._use_of_archive == "unpack":  # it may be damaged
             self.stop()
-            self._cache.forget()
+            with suppress(OSError):
+                self._cache.unlink()
             self._start(None)
             self.wait_until_ready()
             return
@@ -158,8 +158,8 @@ class PrivateServer:
         self._process.communicate()
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)  # the supervisor's last `sleep`
-        if self._use_of_archive == "pack" and "the archive is whole" in self._logged():
-            self._cache.keep(self._archive)
+        if self._cache and self._use_of_archive == "pack" and "the archive is whole" in self._logged():
+            _keep(self._archive, self._cache)
         self._archive.close()
         self._log.close()
 
@@ -198,60 +198,38 @@ def _unicode_option() -> str:
     return ""
 
 
-class _InitCache:
-    """The result of initdb, kept as an archive in the user's cache, since unpacking it is ten times as fast.
+def _cache_path(programs: Path, options: str) -> Path | None:
+    """Return where the result of initdb is kept as an archive, since unpacking it is ten times as fast.
 
-    A cache that cannot be used only costs time, so nothing here raises.
+    A cache that cannot be used only costs time, so that gives None.
     """
-
-    def __init__(self, programs: Path, options: str) -> None:
-        self._folder = user_folder("XDG_CACHE_HOME", "~/.cache")
-        self._prefix = f"initdb-{_digest([programs, options])}"
-        states = map(_state_of, [programs / "initdb", programs / "postgres", *map(Path, _SYSTEM_FILES)])
-        self._path = self._folder / f"{self._prefix}-{_digest(states)}.tar"
-        self.is_usable = False
-        with suppress(OSError):
-            self.is_usable = not _is_in_anothers_home(self._folder) and make_private(self._folder)
-
-    def open(self) -> IO[bytes] | None:
-        with suppress(OSError):
-            if self.is_usable:
-                return self._path.open("rb")
-        return None
-
-    def keep(self, archive: IO[bytes]) -> None:
-        """Store the archive in place of those of older programs. Other runs see all of it or none."""
-        with suppress(OSError), locked_folder(self._folder):
-            if self._path.exists():
-                return
-            for outdated in self._folder.glob(f"{self._prefix}-*"):
-                outdated.unlink()
-            partial = self._path.with_suffix(".part")
-            try:
-                with partial.open("wb") as copy:
-                    archive.seek(0)
-                    shutil.copyfileobj(archive, copy)
-                partial.replace(self._path)
-            finally:
-                partial.unlink(missing_ok=True)
-
-    def forget(self) -> None:
-        with suppress(OSError):
-            self._path.unlink()
-
-
-def _is_in_anothers_home(folder: Path) -> bool:
-    """Whether another user owns the folder, as under `sudo -E`. Root's files there would be in their way."""
-    nearest = next(parent for parent in folder.absolute().parents if parent.exists())
-    return nearest.stat().st_uid not in (0, os.geteuid())
-
-
-def _state_of(path: Path) -> tuple[int, int] | None:
+    folder = user_folder("XDG_CACHE_HOME", "~/.cache")
     with suppress(OSError):
-        status = path.stat()
-        return status.st_size, status.st_mtime_ns
+        nearest = next(parent for parent in folder.absolute().parents if parent.exists())
+        # Another user owns it under `sudo -E`. Root's files there would be in their way.
+        if nearest.stat().st_uid in (0, os.geteuid()) and make_private(folder):
+            files = filter(os.path.exists, [programs / "initdb", programs / "postgres", *map(Path, _SYSTEM_FILES)])
+            states = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, files)]
+            return folder / f"initdb-{_digest([programs, options])}-{_digest(states)}.tar"
     return None
 
 
-def _digest(parts: Iterable[object]) -> str:
-    return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:16]
+def _keep(archive: IO[bytes], path: Path) -> None:
+    """Store the archive in place of those of older programs. Other runs see all of it or none."""
+    with suppress(OSError), locked_folder(path.parent):
+        if path.exists():
+            return
+        for outdated in path.parent.glob(f"{path.name.rpartition('-')[0]}-*"):
+            outdated.unlink()
+        partial = path.with_suffix(".part")
+        try:
+            with partial.open("wb") as copy:
+                archive.seek(0)
+                shutil.copyfileobj(archive, copy)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
 import psycopg
-from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Fault, Finding, Position, SetupFault
@@ -25,13 +24,6 @@ _SEQUENCES = """SELECT format('SELECT pg_catalog.setval(%L, %s, %L)',
     FROM pg_catalog.pg_sequences WHERE sequenceowner = current_user"""
 
 _DATABASE_SETTING = re.compile(r"(?is)alter\s+database\s+\S+\s+(set\s+(?!tablespace).*)")
-
-
-class _Change(Struct, frozen=True):
-    """A scenario's file that has run, under a savepoint."""
-
-    path: Path
-    sequences_before: str  # the SQL that puts them back, which a rollback does not
 
 
 class SourceDatabase:
@@ -53,11 +45,12 @@ class SourceDatabase:
                 connection.execute(f"ALTER SCHEMA public OWNER TO {self.user}".encode())
         self._database = Database(cluster.as_role(self.name, self.user, self.password))
         self._settings = [f"SET {name} = {text_literal(value)}" for name, value in settings.items()]
-        self._changes: list[_Change] = []
+        # Each file that has run under a savepoint, with the SQL that puts the sequences back, as a rollback does not.
+        self._changes: list[tuple[Path, str]] = []
         self._database.execute("; ".join(self._settings))
         try:
             for file in files:
-                self._run(_DumpRunner(self._database, self._create_extension), file)
+                self._run(file)
             for setting in self._settings:  # for whoever else connects
                 self._database.run(Script.at(Position(self.name), f"ALTER DATABASE {self.name} {setting}"))
         except BaseException:
@@ -66,7 +59,6 @@ class SourceDatabase:
 
     @property
     def is_open(self) -> bool:
-        """Whether its connection is still open."""
         return not self._database.connection.closed
 
     def query(self, changes: Sequence[SqlFile], script: Script) -> QueryResult:
@@ -87,14 +79,13 @@ class SourceDatabase:
         return QueryResult([column.name for column in columns], [column.type_code for column in columns], rows)
 
     def close(self) -> None:
-        """Disconnect and discard the database."""
         self._database.connection.close()
         self._cluster.discard(self.name)
 
     def bring_to(self, files: Sequence[SqlFile]) -> None:
         """Roll back and run files until the database holds the changes of exactly these."""
         kept = 0
-        while kept < min(len(files), len(self._changes)) and self._changes[kept].path == files[kept].path:
+        while kept < min(len(files), len(self._changes)) and self._changes[kept][0] == files[kept].path:
             kept += 1
         self._rewind(kept)
         for file in files[kept:]:
@@ -102,9 +93,9 @@ class SourceDatabase:
                 self._database.execute("BEGIN")
             sequences = "; ".join(sql for (sql,) in self._database.execute(_SEQUENCES))
             self._database.execute(f"SAVEPOINT change_{len(self._changes)}")
-            self._changes.append(_Change(file.path, sequences))
+            self._changes.append((file.path, sequences))
             try:
-                self._run(_DumpRunner(self._database), file)
+                self._run(file)
             except Fault:
                 self._rewind(len(self._changes) - 1)
                 raise
@@ -112,77 +103,45 @@ class SourceDatabase:
     def _rewind(self, depth: int) -> None:
         if depth == len(self._changes):
             return
-        undo = f"ROLLBACK TO change_{depth}" if depth else "ROLLBACK"
-        self._database.execute(undo)
-        self._database.execute(self._changes[depth].sequences_before or "SELECT")
+        _, sequences = self._changes[depth]
+        self._database.execute(f"ROLLBACK TO change_{depth}" if depth else "ROLLBACK")
+        self._database.execute(sequences or "SELECT")
         del self._changes[depth:]
 
-    def _run(self, runner: "_DumpRunner", file: SqlFile) -> None:
-        """Run a file and reset the session, since pg_dump's files leave an empty search path."""
+    def _run(self, file: SqlFile) -> None:
+        """Run a file, which may be pg_dump's output. That leaves an empty search path, so the session is reset."""
+        settings: list[str] = []
         try:
-            runner.run(file)
+            text = read_text(file.path, file.named_at, MAX_DATA_BYTES).replace("\r\n", "\n")
+            for script, rows in _split_dump(str(file.path), text):
+                if rows is None:
+                    settings += self._run_statements(script)
+                else:
+                    self._copy(script, rows)
         except Fault as fault:
-            raise SetupFault.of(
-                _reworded_for_source(fault, "correct the file, or dump the source again with all that it needs")
-            ) from None
-        if runner.settings:  # dapu's driver has dates printed in ISO 8601, whatever the database says
-            self._settings += [*runner.settings, "SET DateStyle = 'ISO'"]
+            remedy = "correct the file, or dump the source again with all that it needs"
+            raise SetupFault.of(_reworded_for_source(fault, remedy)) from None
+        if settings:  # dapu's driver has dates printed in ISO 8601, whatever the database says
+            self._settings += [*settings, "SET DateStyle = 'ISO'"]
         self._database.run(Script.at(file.named_at, ";\n".join(["RESET ALL", *self._settings])))
 
-    def _create_extension(self, script: Script, statement: Statement) -> None:
-        with closing(self._cluster.as_superuser(self.name)) as connection:
-            Database(connection).run_parts(script, [Transaction([statement])])
-
-
-def _text(data: bytes | None) -> str | None:
-    return None if data is None else data.decode()
-
-
-def _reworded_for_source(fault: Fault, remedy: str) -> list[Finding]:
-    """Return the findings in words that fit a source. The usual remedies speak of ver/ files."""
-    if not fault.sqlstate:
-        return list(fault.findings)
-    findings = []
-    for finding in fault.findings:
-        message = finding.message.replace("PostgreSQL refuses", "the source database refuses")
-        findings.append(
-            replace(finding, message=message, remedy=remedy if "ver/" in finding.remedy else finding.remedy)
-        )
-    return findings
-
-
-class _DumpRunner:
-    """Runs the files that build a source database. They may be pg_dump's output, which is written for psql.
-
-    `as_dba` creates an extension, where there is a way to.
-    """
-
-    def __init__(self, database: Database, as_dba: Callable[[Script, Statement], None] | None = None) -> None:
-        self.settings: list[str] = []  # a SET for each setting that the files give the database
-        self._database = database
-        self._as_dba = as_dba
-
-    def run(self, file: SqlFile) -> None:
-        """Run a file, without the statements that no row depends on. Raises Fault."""
-        text = read_text(file.path, file.named_at, MAX_DATA_BYTES).replace("\r\n", "\n")
-        for script, rows in _split_dump(str(file.path), text):
-            if rows is None:
-                self._run_statements(script)
-            else:
-                self._copy(script, rows)
-
-    def _run_statements(self, script: Script) -> None:
+    def _run_statements(self, script: Script) -> list[str]:
+        """Run the statements that some row may depend on. Return a SET for each setting that they give the database."""
+        settings = []
         waiting: list[Statement] = []
+        is_building = not self._changes
         for statement in script.statements:
             if setting := _DATABASE_SETTING.match(statement.text):
-                self.settings.append(setting[1])
-            elif self._as_dba and statement.verb == "create" and statement.words[1:2] == ["extension"]:
+                settings.append(setting[1])
+            elif is_building and statement.verb == "create" and statement.words[1:2] == ["extension"]:
                 self._database.run_parts(script, [Transaction(waiting)] if waiting else [])
                 waiting = []
-                self._as_dba(script, statement)
+                with closing(self._cluster.as_superuser(self.name)) as connection:
+                    Database(connection).run_parts(script, [Transaction([statement])])
             elif not is_of_the_real_server(statement):
                 waiting.append(statement)
         self._database.run_parts(script, [Transaction(waiting)] if waiting else [])
+        return settings
 
     def _copy(self, script: Script, rows: str) -> None:
         try:
@@ -190,6 +149,18 @@ class _DumpRunner:
                 copy.write(rows)
         except psycopg.Error as error:
             raise fault_from(error, script.position(0), "PostgreSQL refuses these rows", "correct them") from None
+
+
+def _text(data: bytes | None) -> str | None:
+    return None if data is None else data.decode()
+
+
+def _reworded_for_source(fault: Fault, remedy: str) -> Iterator[Finding]:
+    """Yield the findings in words that fit a source. The usual remedies speak of ver/ files."""
+    for finding in fault.findings:
+        message = finding.message.replace("PostgreSQL refuses", "the source database refuses")
+        is_unfit = fault.sqlstate and "ver/" in finding.remedy
+        yield replace(finding, message=message, remedy=remedy if is_unfit else finding.remedy)
 
 
 def _split_dump(file: str, text: str) -> Iterator[tuple[Script, str | None]]:
