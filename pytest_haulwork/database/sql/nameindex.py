@@ -6,7 +6,7 @@ and orders work, and never decides a verdict. The audit asks the catalog instead
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import dropwhile, islice, takewhile
 
 from msgspec import Struct
 
@@ -16,6 +16,7 @@ from pytest_haulwork.database.sql.scripts import Script
 
 _BEFORE_THE_KIND = ("create", "or", "replace", "unlogged", "foreign", "materialized", "constraint")
 _BEFORE_A_REMOVED_NAME = ("", "column", "if", "exists")
+_ROUTINES = ("function", "procedure")
 _LONGEST_HEAD = 12  # tokens, up to the end of the created name
 
 
@@ -32,6 +33,15 @@ class Creation(Struct, frozen=True):
     @property
     def where(self) -> Position:
         return self.script.position(self.statement.offset)
+
+    @property
+    def function(self) -> str:
+        """The name of the function or procedure that the statement defines, or that its trigger calls."""
+        if self.kind != "trigger":
+            return self.name if self.kind in _ROUTINES else ""
+        call = dropwhile(lambda token: token.word not in _ROUTINES, self.statement.scan())
+        name = list(takewhile(lambda token: token.text != "(", call))
+        return name[-1].identifier if name else ""
 
 
 class NameIndex:
@@ -59,8 +69,12 @@ class NameIndex:
         tables = (creation for creation in self.creations() if creation.kind in ("table", "view"))
         return {(table.schema or "public", table.name) for table in tables}
 
+    def removals(self, name: str) -> list[Position]:
+        """Return the statements that drop or rename something of that name."""
+        return self._removals.get(name, [])
+
     @cached_property
-    def removals(self) -> dict[str, list[Position]]:
+    def _removals(self) -> dict[str, list[Position]]:
         """Where each name is dropped or renamed. Many waiting files ask, so it is gathered only once."""
         removals: dict[str, list[Position]] = {}
         for verb in ("drop", "rename"):

@@ -4,8 +4,9 @@ A few rows travel inside the statement that merges them. Many are copied: straig
 another, else into a temporary table. They merge in bulk, or row by row where the table would notice the difference.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
+from itertools import chain, islice
 
 import psycopg
 from msgspec.structs import replace
@@ -70,14 +71,17 @@ class PostgresLoad(Staged[R]):
     def read(self) -> None:
         """Keep a few rows for the merging statement, or send many by COPY."""
         self.reading = self._start_reading()
-        first = self.reading.peek(2)
+        first = list(islice(self.reading, 2))
         removals = self.reading.removals
         self._is_copied = len(first) > 1 or self.reading.size > FEW_ROWS
         if self._is_copied:
-            first.clear()  # so that each batch is freed once it is sent
             self._empty_table_for_replace()
-            if not self._may_copy_straight() or try_in_savepoint(self._database, self._copy_straight):
-                self._copy_to_temporary_table()
+            batches = chain(first, self.reading)
+            if not self._may_copy_straight():
+                self._copy_to_temporary_table(batches)
+            elif try_in_savepoint(self._database, partial(self._copy_straight, batches)):
+                self.reading = self._start_reading()
+                self._copy_to_temporary_table(self.reading)
         elif first or removals.markers or removals.scopes:
             self._unchecked = first or [Batch.empty(len(self.load.value_columns))]
             self._source = inline_source(self.load.value_columns, self.layout.columns, self._unchecked[0])
@@ -127,19 +131,17 @@ class PostgresLoad(Staged[R]):
         needs_empty_table = self._sql.key or load.within or load.needs_written_sql
         return not (needs_empty_table and self._database.execute(f"SELECT FROM {self._sql.table} LIMIT 1").rowcount)
 
-    def _copy_straight(self) -> None:
+    def _copy_straight(self, batches: Iterable[Batch]) -> None:
         target = f"{self._sql.table} ({', '.join(map(quoted, self._sql.fields))})"
-        copy_batches(self._database, target, self.load.value_columns, self.reading, numbered=False)
+        copy_batches(self._database, target, self.load.value_columns, batches, numbered=False)
         self._database.execute(_CHECK_CONSTRAINTS)
 
-    def _copy_to_temporary_table(self) -> None:
-        if self.reading.is_spent:
-            self.reading = self._start_reading()
+    def _copy_to_temporary_table(self, batches: Iterable[Batch]) -> None:
         sql = self._sql
         selected = ", ".join([f"0 AS {NUMBER}", *(f"{quoted(name)} AS {field}" for name, field in sql.fields.items())])
         self._database.execute(f"CREATE TEMP TABLE {_TEMPORARY} AS SELECT {selected} FROM {sql.table} WITH NO DATA")
         self._has_temporary_table = True
-        fill = partial(copy_batches, self._database, _TEMPORARY, self.load.value_columns, self.reading, numbered=True)
+        fill = partial(copy_batches, self._database, _TEMPORARY, self.load.value_columns, batches, numbered=True)
         self._copy_error = try_in_savepoint(self._database, fill)
         if self._copy_error:
             for _ in self.reading:  # the checks before the merge speak of all the rows
@@ -150,14 +152,15 @@ class PostgresLoad(Staged[R]):
         self._source = f"{_TEMPORARY} {ALIAS}"
 
     def _find_matches(self) -> Matches:
-        """Delete the rows that are marked as deleted, leave out the outdated ones, and find those that share a key."""
         if self._copy_error:
             self._explainer.check_values(self._start_reading(), self.load.value_columns)
             raise self._copy_error
         if not self._is_copied:
             self._empty_table_for_replace()
-        if not self._source:
-            return Matches()
+        return Matches(self._match_source() if self._source else [], self._read_incoming, self._read_stored)
+
+    def _match_source(self) -> list[list[int]]:
+        """Delete the rows that are marked as deleted, leave out the outdated ones, and return the repeated keys."""
         if self._table.has_deferrable_checks and self._commits_each_row:
             self._database.execute(_CHECK_CONSTRAINTS)
         removals = self.reading.removals
@@ -166,14 +169,14 @@ class PostgresLoad(Staged[R]):
         for markers in removals.markers:
             self._delete(self._removal_sql.delete_marked_sql(markers), "deleted")
         if not self._sql.knows_keys:
-            return Matches([], self._read_incoming, self._read_stored)
+            return []
         self._leave_out(self._removal_sql.superseded_rows_sql(self._source, removals))
         self._brought = self._source  # so that `replace` deletes what only a superseded parent brings
         self._leave_out(self._removal_sql.outdated_rows_sql(self._source, removals))
         groups = self._repeated_keys()
         overwritten = [row for group in groups for row in group[:-1]]
         [(self._matched, self._changed)] = self._query(self._sql.count_matches_sql(self._source, _all_but(overwritten)))
-        return Matches(groups, self._read_incoming, self._read_stored)
+        return groups
 
     def _check_values(self) -> None:
         self._explainer.check_values(self._unchecked, self.load.value_columns)
@@ -218,6 +221,8 @@ class PostgresLoad(Staged[R]):
         return self._select(rows, {name: f"t.{quoted(name)}" for name in names}, joined)
 
     def _select(self, rows: Sequence[int], values: dict[str, str], source: str) -> dict[int, Row]:
+        if not (rows and self._source):
+            return {}
         targets = [self._table.columns[name] for name in values]
         selected = ", ".join(target.select_sql(values[target.name]) for target in targets)
         found = self._query(f"SELECT {selected}, {NUMBER} FROM {source} WHERE {is_among(rows)}")

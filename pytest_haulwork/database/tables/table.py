@@ -6,7 +6,6 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, tzinfo
-from itertools import islice
 from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct
@@ -238,22 +237,12 @@ class Reading(Generic[R]):
         self.origins = RowOrigins()
         self.removals = Removals()
         self.first_nulls: dict[str, int] = {}  # the first row with a NULL in each of `nullable_keys`
-        self.is_spent = False  # whether batches have been handed out, and so cannot be had again
         names = [column.name for column in load.value_columns]
         self._key_indexes = {name: index for index, name in enumerate(names) if name in nullable_keys}
-        self._peeked: list[Batch] = []
         self._unread = self._read()
 
-    def peek(self, count: int) -> list[Batch]:
-        """Return the first batches, and keep them for iteration. If there are fewer, the reading is complete."""
-        self._peeked = list(islice(self._unread, count))
-        return self._peeked.copy()
-
     def __iter__(self) -> Iterator[Batch]:
-        self.is_spent = True
-        while self._peeked:
-            yield self._peeked.pop(0)
-        yield from self._unread
+        return self._unread
 
     def _read(self) -> Iterator[Batch]:
         for batch in self.reader.batches():
@@ -266,16 +255,12 @@ class Reading(Generic[R]):
         self.removals = self.reader.removals()
 
 
-def _no_rows(rows: Sequence[int], names: Sequence[str]) -> dict[int, Row]:
-    return {}
-
-
 class Matches(Struct, frozen=True):
     """Which of a load's rows share a key, with each other or with a stored row. Outdated rows are left out."""
 
-    repeated_keys: list[list[int]] = []  # for each key that comes more than once, the numbers of its rows in order
-    read_incoming: ReadRows = _no_rows  # for rows that share a key
-    read_stored: ReadRows = _no_rows  # the table's row for each incoming one that has it; only before the merge
+    repeated_keys: list[list[int]]  # for each key that comes more than once, the numbers of its rows in order
+    read_incoming: ReadRows  # for rows that share a key
+    read_stored: ReadRows  # the table's row for each incoming one that has it; only before the merge
 
 
 class EarlyChild(Struct, frozen=True):

@@ -7,13 +7,12 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import dropwhile, islice, takewhile
+from itertools import islice
 
 from msgspec.structs import replace
 from psycopg import errors
 
 from pytest_haulwork.core.findings import Fault, Finding, Position, listing, nearest, short_path
-from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.database.sql.database import IN_FUNCTION, UNDEFINED, Refused, name_in
 from pytest_haulwork.database.sql.nameindex import NameIndex
 from pytest_haulwork.database.sql.scripts import Script, read_script, read_task_script
@@ -24,7 +23,6 @@ _SETUP_REMEDY = (
     "only a DBA may do this: put it, or the GRANT that allows it, in a file under `setup` in routes/haulwork.test.yaml"
 )
 
-_ROUTINES = ("function", "procedure")
 _LONGEST_NAME = 7  # tokens, as in database.schema.table.column
 
 
@@ -96,10 +94,9 @@ class Adviser:
                 yield self._faults[task_id]
 
     def _for_missing(self, error: errors.Error, name: str, owners: list[str], script: Script) -> str | None:
-        if isinstance(error, errors.UndefinedTable | errors.UndefinedColumn):
-            removals = self._names.removals.get(name.rpartition(".")[2], [])
-            if remover := _first_outside(script, removals):
-                return f"{remover} renames or drops `{name}`: change this statement to match"
+        lacks_a_name = isinstance(error, errors.UndefinedTable | errors.UndefinedColumn)
+        if lacks_a_name and (remover := _first_outside(script, self._names.removals(name.rpartition(".")[2]))):
+            return f"{remover} renames or drops `{name}`: change this statement to match"
         if isinstance(error, errors.UndefinedTable):
             return self._for_table(name, owners)
         if isinstance(error, errors.UndefinedColumn) and owners and not error.diag.message_hint:
@@ -169,20 +166,13 @@ def _whereabouts(project: Project, name: str, folder: str) -> str:
     definition = ""
     triggers: list[tuple[str, Position]] = []
     for creation in NameIndex(_scripts(project)).creations(containing=name):
-        if creation.kind == "trigger" and _called_function(creation.statement) == name:
+        if creation.function == name and creation.kind == "trigger":
             triggers.append((creation.name, creation.where))
-        elif creation.kind in _ROUTINES and creation.name == name:
+        elif creation.function == name:
             definition = f", which {creation.where} defines"
     own = [(trigger, where) for trigger, where in triggers if where.file.startswith(folder + os.sep)]
     callers = [f"the trigger {trigger} of {where}" for trigger, where in own[-1:] or triggers]
     return f"{definition}, and which {listing(callers, 3)} calls" if callers else definition
-
-
-def _called_function(trigger: Statement) -> str:
-    """Return the name after FUNCTION or PROCEDURE, without its schema."""
-    following = dropwhile(lambda token: token.word not in _ROUTINES, trigger.scan())
-    name = list(takewhile(lambda token: token.text != "(", following))
-    return name[-1].identifier if name else ""
 
 
 def _scripts(project: Project) -> Iterator[Script]:

@@ -152,7 +152,7 @@ class WarehouseState:
             if view.kind == "v":
                 effect.used |= self._under_view(view, changes)
         if changes.rolled_back and self._sequence_values:
-            values = dict(self._restorer.run(_SEQUENCE_VALUES).fetchall())
+            values: dict[int, int | None] = dict(self._restorer.run(_SEQUENCE_VALUES).fetchall())
             moved = (one for one in self.with_oids(values) if values[one.oid] != self._sequence_values.get(one.key))
             effect.written.update(sequence.key for sequence in moved)
         sequences = [relation for relation in self._named(effect.written) if relation.kind == "S"]

@@ -193,9 +193,7 @@ class ScratchDatabase(Database):
         try:
             with super().transaction(is_kept=is_kept):
                 if commits:
-                    if self._earlier_writes != {}:
-                        self._earlier_writes = dict(self.execute(self._watched_writes).fetchall())
-                    self._has_read_catalogs = False
+                    self._note_begin()
                 try:
                     yield
                 except Exception:
@@ -279,6 +277,11 @@ class ScratchDatabase(Database):
                 self.connection.execute("\n;".join(texts).encode())
                 return True
         return False
+
+    def _note_begin(self) -> None:
+        if self._earlier_writes != {}:
+            self._earlier_writes = dict(self.execute(self._watched_writes).fetchall())
+        self._has_read_catalogs = False
 
     def _note_commit(self) -> None:
         """Note what the transaction has done, with its deferred triggers. Raising undoes it."""
