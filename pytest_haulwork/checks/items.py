@@ -6,6 +6,7 @@ To add an item, add it to `_TASK_CHECKS`. Its module is imported only if the ite
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from pkgutil import resolve_name
 
 from msgspec import Struct
 
@@ -15,6 +16,7 @@ from pytest_haulwork.checks.upgrade.bases import needs_upgrade
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.scenarios.checking import run_check
+from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
@@ -24,12 +26,8 @@ class _TaskCheck(Struct, frozen=True):
     """A kind of item that belongs to no scenario: whether a task gets it, and the function that runs it."""
 
     applies: Callable[[Session, TaskFiles], bool]
-    run: Callable[[Sandbox, TaskFiles], Outcome]
+    run: str  # the name of a function of a sandbox and a task's files, as `module:function`
     in_audit: bool = False  # an audit has these items and no others
-
-
-def _always(session: Session, files: TaskFiles) -> bool:
-    return True
 
 
 def _can_be_fuzzed(session: Session, files: TaskFiles) -> bool:
@@ -52,57 +50,29 @@ def _needs_ver(session: Session, files: TaskFiles) -> bool:
     return not users or min(users) > max(reached)
 
 
-def _ver(sandbox: Sandbox, files: TaskFiles) -> Outcome:
-    return sandbox.run_isolated(lambda: _apply_versions(sandbox, files))
+def run_ver(sandbox: Sandbox, files: TaskFiles) -> Outcome:
+    """Apply the task's ver/ files."""
+
+    def apply_versions() -> Outcome:
+        with closing(start_scenario(sandbox, files, files.tests.synthetic)) as run:
+            return run.check("ver", lambda: _open_database(run))
+
+    return sandbox.run_isolated(apply_versions)
 
 
-def _apply_versions(sandbox: Sandbox, files: TaskFiles) -> Outcome:
-    def check() -> None:
-        run.store.database()
-        for finding in run.store.server_warnings():
-            run.context.report(finding)
-
-    with closing(start_scenario(sandbox, files, files.tests.synthetic)) as run:
-        return run.check("ver", check)
-
-
-def _upgrade(sandbox: Sandbox, files: TaskFiles) -> Outcome:
-    from pytest_haulwork.checks.upgrade.item import run_upgrade
-
-    return run_upgrade(sandbox, files)
-
-
-def _fuzz(sandbox: Sandbox, files: TaskFiles) -> Outcome:
-    from pytest_haulwork.checks.fuzz.item import run_fuzz
-
-    return run_fuzz(sandbox, files)
-
-
-def _dapu(sandbox: Sandbox, files: TaskFiles) -> Outcome:
-    from pytest_haulwork.checks.dapu.item import run_dapu
-
-    return run_dapu(sandbox, files)
-
-
-def _audit(sandbox: Sandbox, files: TaskFiles) -> Outcome:
-    from pytest_haulwork.checks.audit.item import run_audit
-
-    return run_audit(sandbox, files)
-
-
-def _reconcile(sandbox: Sandbox, files: TaskFiles) -> Outcome:
-    from pytest_haulwork.checks.audit.reconcile import run_reconcile
-
-    return run_reconcile(sandbox, files)
+def _open_database(run: ScenarioRun) -> None:
+    run.store.database()
+    for finding in run.store.server_warnings():
+        run.context.report(finding)
 
 
 _TASK_CHECKS = {
-    "ver": _TaskCheck(_needs_ver, _ver),
-    "upgrade": _TaskCheck(needs_upgrade, _upgrade),
-    "fuzz": _TaskCheck(_can_be_fuzzed, _fuzz),
-    "dapu": _TaskCheck(has_dapu_item, _dapu),
-    "audit": _TaskCheck(_always, _audit, in_audit=True),
-    "reconcile": _TaskCheck(_can_be_reconciled, _reconcile, in_audit=True),
+    "ver": _TaskCheck(_needs_ver, "pytest_haulwork.checks.items:run_ver"),
+    "upgrade": _TaskCheck(needs_upgrade, "pytest_haulwork.checks.upgrade.item:run_upgrade"),
+    "fuzz": _TaskCheck(_can_be_fuzzed, "pytest_haulwork.checks.fuzz.item:run_fuzz"),
+    "dapu": _TaskCheck(has_dapu_item, "pytest_haulwork.checks.dapu.item:run_dapu"),
+    "audit": _TaskCheck(lambda *_: True, "pytest_haulwork.checks.audit.item:run_audit", in_audit=True),
+    "reconcile": _TaskCheck(_can_be_reconciled, "pytest_haulwork.checks.audit.reconcile:run_reconcile", in_audit=True),
 }
 
 
@@ -116,13 +86,12 @@ def task_check_names(session: Session, files: TaskFiles) -> list[str]:
 
 def run_task_check(sandbox: Sandbox, files: TaskFiles, name: str) -> Outcome:
     """Run one of the items that `task_check_names` lists."""
-    return run_check(name, files, partial(_TASK_CHECKS[name].run, sandbox, files))
+    return run_check(name, files, lambda: resolve_name(_TASK_CHECKS[name].run)(sandbox, files))
 
 
 def run_probe(sandbox: Sandbox, files: TaskFiles, scenario: Scenario, name: str) -> Outcome:
     """Run a scenario's `rerun` or `faults`."""
-    from pytest_haulwork.checks.faults.item import run_faults
-    from pytest_haulwork.checks.faults.rerun import run_rerun
+    from pytest_haulwork.checks.faults.item import run_faults, run_rerun
 
     work = partial(run_rerun if name == "rerun" else run_faults, sandbox, files, scenario)
     return run_check(name, files, partial(sandbox.run_isolated, work))

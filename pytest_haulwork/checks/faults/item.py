@@ -1,19 +1,19 @@
-"""The item `faults`: a scenario is run again while the API fails."""
+"""The items `rerun` and `faults`: a scenario is run again, as it is or while the API fails, and its rows compared."""
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 
 from msgspec import Struct
 
+from pytest_haulwork.actions.builtin import can_run
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.outcome import Outcome
-from pytest_haulwork.checks.faults.rerun import ScenarioRepeater
 from pytest_haulwork.contracts.rows.cells import comparable_rows, sample_lines
-from pytest_haulwork.contracts.rows.diff import RowPart, compare_rows
-from pytest_haulwork.core.findings import Fault, Finding, NotRun, Position, counted
-from pytest_haulwork.database.tables.table import Row
+from pytest_haulwork.contracts.rows.diff import RowPart, compare_rows, diff_stored
+from pytest_haulwork.core.findings import Fault, Finding, NoDatabase, NothingToDo, NotRun, Position, counted
+from pytest_haulwork.database.tables.table import Row, TableColumn
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
@@ -21,9 +21,105 @@ from pytest_haulwork.http.client import Exchange, is_transient
 from pytest_haulwork.http.fakes.api import fake_error
 from pytest_haulwork.http.messages import Reply, Request, Transport
 from pytest_haulwork.scenarios.run import ScenarioRun
+from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
+from pytest_haulwork.scenarios.stablecolumns import stable_columns
 
 _KINDS = {"503": "503", "429": "429", "timeout": "timeout", "connection": "dropped connection"}
+
+
+def run_rerun(sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> Outcome:
+    """Run the scenario twice, and check that the second run passes and leaves the same rows."""
+    repeater = _ScenarioRepeater(sandbox, files, scenario)
+    with repeater.fresh_run() as run:
+        return run.check("rerun", lambda: repeater.compare_two_runs(run))
+
+
+def run_faults(sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> Outcome:
+    """Check that one failed request does not stop the task, and that an outage loses no rows."""
+    injector = _FaultInjector(sandbox, files, scenario)
+    attempts = _AttemptLog()
+    with injector.fresh_run(attempts) as run:
+        return run.check("faults", lambda: injector.inject_faults(run, attempts))
+
+
+class _ScenarioRepeater:
+    """Runs one scenario several times, and compares the rows that the runs leave."""
+
+    def __init__(self, sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> None:
+        self._sandbox = sandbox
+        self._files = files
+        self._scenario = scenario
+        self.task = files.task
+        self.appends = any(load.strategy == "append" for load in self.task.loads)
+        self.columns: list[TableColumn] = []  # those that are compared
+
+    @contextmanager
+    def fresh_run(self, *observers: Observer) -> Iterator[ScenarioRun]:
+        """Start the scenario in a copy of the sandbox, which is closed after the block."""
+        with (
+            closing(self._sandbox.fresh_copy()) as sandbox,
+            closing(start_scenario(sandbox, self._files, self._scenario, observers=observers)) as run,
+        ):
+            yield run
+
+    def run_first(self, run: ScenarioRun) -> list[Row]:
+        """Run the scenario as it is, and return its rows. Raises Fault or NotRun if it does not pass."""
+        last_load = max((load.number for load in self.task.loads), default=0)
+        outcomes = run.run_actions()
+        for action, outcome in zip(self.task.actions, outcomes, strict=True):
+            if action.number > last_load > 0 and not can_run(run.context, action):
+                break  # what only dapu can run comes after all that is compared
+            if outcome.status == "failed":
+                reason = Finding(self.task.where, f"the scenario itself fails at {outcome.name}")
+                raise Fault.of([reason, *outcome.errors])
+            if outcome.needs_database:
+                raise NoDatabase(f"{outcome.name} is skipped: {outcome.reason}")
+            if outcome.status == "skipped" and not outcome.lets_others_run:
+                raise NotRun(f"{outcome.name} is skipped: {outcome.reason}")
+        if all(outcome.status == "skipped" for outcome in outcomes):
+            raise NotRun(f"{outcomes[0].name} is skipped: {outcomes[0].reason}")
+        self.columns = stable_columns(run)
+        return self.rows_of(run)
+
+    def run_again(self, run: ScenarioRun, wrap: Callable[[Transport], Transport] = lambda same: same) -> list[Finding]:
+        """Run the task again on its table, and return the errors. An incremental task that finds no work has none."""
+        run.start_over(wrap)
+        errors = [finding for outcome in run.run_actions() for finding in outcome.errors]
+        return [] if isinstance(run.fault, NothingToDo) else errors
+
+    def rows_of(self, run: ScenarioRun) -> list[Row]:
+        """Return the table's rows, without the columns that differ between any two runs."""
+        if not self.columns:
+            return []
+        try:
+            return run.store.table().rows([column.name for column in self.columns])
+        except Fault:  # the run has stopped before it made its table
+            return []
+
+    def diff_lines(self, before: list[Row], after: list[Row]) -> list[str]:
+        """Return the lines that show how two sets of rows differ, or none if they are equal."""
+        return diff_stored(self.columns, before, after, self.task.keys)
+
+    def compare_two_runs(self, run: ScenarioRun) -> None:
+        """Raise Fault if a second run fails, or changes the rows."""
+        task = self.task
+        once = self.run_first(run)
+        if errors := self.run_again(run):
+            raise Fault.of([Finding(task.where, "the second run fails", "make the task safe to repeat"), *errors])
+        lines = [] if self.appends else self.diff_lines(once, self.rows_of(run))
+        if not lines:
+            return
+        if keyless := next((load for load in task.loads if not load.keys), None):
+            where = keyless.where
+            remedy = "add `pkcols`" if task.is_under_dapu else "add `pkcols`, or say `strategy: append`"
+        elif task.sql_actions:
+            where = task.sql_actions[-1].where
+            remedy = "make the SQL safe to repeat: delete the old rows first, or merge with ON CONFLICT"
+        else:
+            where = [*task.loads, *task.imports][0].where
+            remedy = "check the table's triggers, and keep NULL out of `pkcols`"
+        raise Fault(where, "a second run changes the rows", remedy, *lines)
 
 
 class _FailingTransport:
@@ -56,12 +152,7 @@ class _Attempt(Struct, frozen=True):
     fetch: RestApi
     request: Request
     is_undisturbed: bool  # the scenario itself does not make it fail for a while
-    reply: object  # its status, headers and body, or the error
-
-    @property
-    def content(self) -> object:
-        """What was asked and answered, for comparing two runs."""
-        return self.request.url, self.request.body, self.reply
+    content: object  # what was asked and answered, for comparing two runs
 
 
 class _AttemptLog(Observer):
@@ -74,13 +165,11 @@ class _AttemptLog(Observer):
         is_undisturbed = not is_transient(exchange.reply, fetch.request)
         reply = exchange.reply
         answer = (reply.status, reply.headers, reply.body) if isinstance(reply, Reply) else str(reply)
-        self.seen.append(_Attempt(len(self.seen), fetch, exchange.request, is_undisturbed, answer))
+        content = (exchange.request.url, exchange.request.body, answer)
+        self.seen.append(_Attempt(len(self.seen), fetch, exchange.request, is_undisturbed, content))
 
     def attempts_to_fail(self) -> Iterator[_Attempt]:
-        """Yield the first, a middle and the last attempt of each action.
-
-        A request that the scenario itself makes fail for a while is left alone.
-        """
+        """Yield the first, a middle and the last attempt of each action, among its undisturbed requests."""
         disturbed = {(one.request.url, one.request.body) for one in self.seen if not one.is_undisturbed}
         by_action: dict[int, list[_Attempt]] = {}
         for attempt in self.seen:
@@ -91,15 +180,7 @@ class _AttemptLog(Observer):
             yield from (attempts[index] for index in sorted({0, last // 2, last}))
 
 
-def run_faults(sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> Outcome:
-    """Check that one failed request does not stop the task, and that an outage loses no rows."""
-    injector = _FaultInjector(sandbox, files, scenario)
-    attempts = _AttemptLog()
-    with injector.fresh_run(attempts) as run:
-        return run.check("faults", lambda: injector.inject_faults(run, attempts))
-
-
-class _FaultInjector(ScenarioRepeater):
+class _FaultInjector(_ScenarioRepeater):
     """Runs a scenario with chosen attempts failing, and compares its rows with those of a run without faults."""
 
     def inject_faults(self, run: ScenarioRun, attempts: _AttemptLog) -> None:

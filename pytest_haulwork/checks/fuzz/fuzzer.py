@@ -1,7 +1,4 @@
-"""Fuzzing one record: the baseline reply, with a few fields changed.
-
-Each field's edge values are tried in turn, which finds most faults in their smallest form. Where they may not show
-every fault, Hypothesis then combines changes and adds random values.
+"""Looking for replies that break the table: one record with a few fields changed, and two records that collide.
 
 A value that the schema states is an error. One that it merely fails to rule out is a warning.
 """
@@ -11,31 +8,34 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
-from itertools import combinations, islice, product
+from itertools import chain, combinations, islice, product
 from typing import Any
 
 from hypothesis import HealthCheck, Phase, given, seed, settings, strategies
 from hypothesis.errors import HypothesisException
+from msgspec import Struct
+from msgspec.structs import replace
 
-from pytest_haulwork.checks.fuzz.batches import try_in_batches
-from pytest_haulwork.checks.fuzz.counterexamples import Counterexample, Gap
-from pytest_haulwork.checks.fuzz.fields import Edit, ReplyField, apply_edits
-from pytest_haulwork.checks.fuzz.searched import fields_to_search
-from pytest_haulwork.checks.fuzz.subject import FuzzSubject
+from pytest_haulwork.checks.fuzz.shortcuts import fields_to_search, try_in_batches
+from pytest_haulwork.checks.fuzz.subject import Edit, FuzzSubject, ReplyField
 from pytest_haulwork.checks.fuzz.trials import Failure
-from pytest_haulwork.contracts.samples.replies import ABSENT, value_at
+from pytest_haulwork.contracts.samples.replies import ABSENT, value_at, with_value
 from pytest_haulwork.contracts.samples.values import (
+    format_of,
     has_fixed_length,
     is_free_text,
     is_numeric,
+    is_open,
     number_range,
     random_values,
 )
 from pytest_haulwork.contracts.schemas.forms import Schema, listed_values, type_of
+from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.core.sqlstates import FAILS_CHECK, OUT_OF_RANGE, TOO_LARGE_FOR_INDEX, TOO_LONG
 from pytest_haulwork.database.tables.table import TableColumn
 from pytest_haulwork.definitions.columns.kind import Kind
 from pytest_haulwork.definitions.columns.numbers import DECIMAL, INT, parse_number
+from pytest_haulwork.definitions.expressions.reads import Steps
 
 _MAX_SEARCHES = 5
 _MOST_PAIRS = 200  # of the edge values of linked fields
@@ -43,23 +43,56 @@ _MOST_EDITS = 4  # in one example
 _MOST_TRIED_ALONE = 12  # fields; in a wider table, edges are tried together and halved where they fail
 _NUMBER_FORMATS: dict[Kind, str] = {INT: "int64", DECIMAL: "decimal"}
 
+_NOON = "T12:00:00"
+
+
+class Gap(Struct, frozen=True):
+    """Something that the table assumes and the schema leaves unsaid."""
+
+    words: str
+    remedy: str
+
+
+class Counterexample(Struct, frozen=True):
+    """A reply that the schema allows, with the failure that loading it has caused."""
+
+    failure: Failure
+    reply: Any
+    gap: Gap | None = None  # with one, it only warns
+    is_of_pair: bool = False
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """What tells one counterexample from another, so that each kind is reported once."""
+        return self.failure.kind, self.gap is None
+
+
+def find_counterexamples(subject: FuzzSubject, random_seed: str | int) -> list[Counterexample]:
+    """Return one counterexample for each kind of failure."""
+    found = _RecordFuzzer(subject, random_seed).counterexamples()
+    for row in subject.row_lists if subject.passes(subject.baseline) else ():
+        for example in _PairFuzzer(subject, row).counterexamples():
+            found.setdefault(example.kind, example)
+    return list(found.values())
+
 
 class _NewFault(Exception):
     """Tells Hypothesis that an example has found a new kind of fault."""
 
-    pass
 
+class _RecordFuzzer:
+    """Looks for replies of one record that break the table.
 
-class RecordFuzzer:
-    """Looks for replies of one record that break the table."""
+    Each field's edge values are tried in turn, which finds most faults in their smallest form. Where they may not
+    show every fault, Hypothesis then combines changes and adds random values.
+    """
 
     def __init__(self, subject: FuzzSubject, random_seed: str | int) -> None:
         self._subject = subject
         self._seed = random_seed
         self._found: dict[object, Counterexample] = {}
 
-    def counterexamples(self) -> list[Counterexample]:
-        """Return one counterexample for each kind of failure."""
+    def counterexamples(self) -> dict[object, Counterexample]:
         self._try([])
         subject = self._subject
         groups = list(self._edge_groups())
@@ -68,7 +101,7 @@ class RecordFuzzer:
         drawn: list[list[Edit]] = []
         if searched:
             self._for_each_example(searched, drawn.append)
-        try_in_batches(subject, [apply_edits(subject.baseline, edits) for edits in (*groups, *pairs, *drawn)])
+        try_in_batches(subject, [subject.edited(*edits) for edits in (*groups, *pairs, *drawn)])
         for edits in groups:
             self._try_together(edits)
         for edits in pairs:
@@ -79,15 +112,14 @@ class RecordFuzzer:
                 self._shrink_new_fault(searched)
         for edits in faulty:  # what shrinking has not reached is reported as it was drawn
             self._try(edits)
-        return list(self._found.values())
+        return self._found
 
     def _edge_groups(self) -> Iterator[list[Edit]]:
         """Yield lists of edits that can be tried together, since no field in one lies inside another."""
         subject = self._subject
         groups: dict[object, list[Edit]] = defaultdict(list)
         for field in subject.fields:
-            edits = filter(subject.allows, ((field, value) for value in field.edges))
-            valid = [edit for edit in edits if subject.is_valid(apply_edits(subject.baseline, [edit]))]
+            valid = [edit for edit in subject.edge_edits(field) if subject.is_valid(subject.edited(edit))]
             level = None if field.is_leaf else len(field.steps)
             group = level if len(subject.fields) > _MOST_TRIED_ALONE else field
             for number, edit in enumerate(valid):
@@ -101,25 +133,21 @@ class RecordFuzzer:
         for holder in unions:
             kinds = [(holder, value) for value in holder.edges if isinstance(value, dict)]
             inner = (field for field in subject.fields if field is not holder and field.lies_in(holder.steps))
-            for edit in ((field, value) for field in inner for value in field.edges):
-                if subject.allows(edit) and not subject.is_valid(apply_edits(subject.baseline, [edit])):
+            for edit in chain(*map(subject.edge_edits, inner)):
+                if not subject.is_valid(subject.edited(edit)):
                     yield from ([kind, edit] for kind in kinds)
 
     def _edges_of_linked_fields(self) -> Iterator[list[Edit]]:
         """Yield each pair of edge values of two fields that SQL reads together."""
         subject = self._subject
-        edits = [
-            [(field, value) for value in field.edges if subject.allows((field, value))]
-            for field in subject.fields
-            if field.columns & subject.rules.linked
-        ]
+        edits = [subject.edge_edits(field) for field in subject.fields if field.columns & subject.rules.linked]
         for first, second in combinations(edits, 2):
             yield from map(list, product(first, second))
 
     def _try_together(self, edits: list[Edit]) -> None:
         if len(edits) == 1:
             self._try(edits)
-        elif not self._subject.passes(apply_edits(self._subject.baseline, edits)):
+        elif not self._subject.passes(self._subject.edited(*edits)):
             middle = len(edits) // 2
             self._try_together(edits[:middle])
             self._try_together(edits[middle:])
@@ -131,14 +159,14 @@ class RecordFuzzer:
     def _counterexamples_for(self, edits: list[Edit]) -> Iterator[Counterexample]:
         """Yield what the edited reply proves: nothing if it is invalid or loads."""
         subject = self._subject
-        reply = apply_edits(subject.baseline, edits)
+        reply = subject.edited(*edits)
         for failure in subject.failures(reply):
             field = self._unstated_field(reply, failure)
             if field is None:
                 yield Counterexample(failure, reply)
                 continue
             others = [edit for edit in edits if edit[0] is not field]
-            if 0 < len(others) < len(edits) and subject.fails_alike(apply_edits(subject.baseline, others), failure):
+            if 0 < len(others) < len(edits) and subject.fails_alike(subject.edited(*others), failure):
                 yield from self._counterexamples_for(others)  # that field was changed too, but is not to blame
                 continue
             column = next((subject.targets.columns.get(name) for name in failure.columns or field.columns), None)
@@ -151,14 +179,10 @@ class RecordFuzzer:
         subject = self._subject
         leaves = [field for field in subject.fields if field.is_leaf]
         feeding = [field for field in leaves if field.columns.intersection(failure.columns)] or leaves
-        changed = [
-            field for field in feeding if value_at(reply, field.steps) != value_at(subject.baseline, field.steps)
-        ]
+        changed = [field for field in feeding if value_at(reply, field.steps) != subject.usual(field)]
         for field in changed or feeding:
             limits = " ".join(subject.targets.limits.get(name, "") for name in field.columns)
-            if not _is_stated(
-                field, value_at(reply, field.steps), value_at(subject.baseline, field.steps), failure, limits
-            ):
+            if not _is_stated(field, value_at(reply, field.steps), subject.usual(field), failure, limits):
                 return field
         return None
 
@@ -285,3 +309,106 @@ def _gap_and_remedy(field: ReplyField, failure: Failure, column: TableColumn | N
     name = _NUMBER_FORMATS.get(column.kind, column.kind.string_format) if column else ""
     stated = f"`format: {name}`" if name else "its `pattern` or `enum`"
     return "no format", f"state {stated}, or load it as text"
+
+
+class _PairFuzzer:
+    """Looks for two rows that each load alone, and fail together.
+
+    The second is a copy of the baseline's row at the steps `row`, with a few fields changed.
+    """
+
+    def __init__(self, subject: FuzzSubject, row: Steps) -> None:
+        self._subject = subject
+        self._row = row
+        self._another = subject.make_up_reply(2)
+        inside = [field for field in subject.fields if field.is_leaf and field.columns and field.lies_in(row)]
+        keys = set(subject.load.keys)
+        self._keys = [field for field in inside if field.columns & keys]
+        self._others = [field for field in inside if not field.columns & keys]
+
+    def counterexamples(self) -> Iterator[Counterexample]:
+        """Yield the pairs that fail, first with different keys and then with the same key."""
+        identifying = self._keys or [field for field in self._others if field.is_identity]
+        changes = [edit for field in identifying if (edit := self._change(field))]
+        for change in changes:
+            yield from self._with_other_key(change)
+        if changes:
+            yield from self._with_other_offsets(changes[0])
+        if self._knows_key():
+            yield from self._with_same_key()
+
+    def _knows_key(self) -> bool:
+        """Whether all of the key that comes from the reply is in fields that fuzz can change. A map's key is not."""
+        load = self._subject.load
+        fed = {name for field in self._subject.fields for name in field.columns}
+        from_replies = {column.name for column in load.columns if column.origin in ("data", "extract")}
+        return bool(load.keys) and load.strategy != "append" and from_replies.intersection(load.keys) <= fed
+
+    def _with_other_key(self, change: Edit) -> Iterator[Counterexample]:
+        for example in self._try_pair([change]):
+            shared = [field for field in self._others if field.columns.intersection(example.failure.columns)]
+            if any(field.is_identity or _has_format(field, "uuid") for field in shared):
+                names = ", ".join(map(self._subject.name_of, shared))
+                yield replace(
+                    example, gap=Gap(f"the schema cannot say that `{names}` is unique", "make sure that it is")
+                )
+            else:
+                yield example
+
+    def _with_other_offsets(self, change: Edit) -> Iterator[Counterexample]:
+        shifts = [self._replace_text(field, "Z", "+02:00") for field in self._others if _has_format(field, "date-time")]
+        for example in self._try_pair([change, *shifts]) if shifts else ():
+            if example.failure.finding.code == "lossy-value":
+                yield replace(example, gap=Gap("a `date-time` may have any offset", "make the column timestamptz"))
+
+    def _with_same_key(self) -> Iterator[Counterexample]:
+        """Yield the pairs that share a key. No schema says what is unique, so a key is doubted only for a reason."""
+        identities = [field for field in self._others if field.is_identity and len(field.steps) == len(self._row) + 1]
+        change = next(filter(None, map(self._change, [*identities, *self._others])), None)
+        if change is None:
+            return
+        for field in self._keys:
+            if _has_format(field, "date-time"):  # the column may keep only the day
+                yield from self._try_pair([change, self._replace_text(field, _NOON, "T13:00:00")])
+        is_doubted = change[0] in identities and not any(field.is_identity for field in self._keys)
+        has_few_values = all(field.forms and not any(map(is_open, field.forms)) for field in self._keys)
+        if not self._keys or (is_doubted and has_few_values):
+            yield from self._try_pair([change])
+        elif is_doubted:
+            name = self._subject.name_of(change[0])
+            remedy = f"add `{name}` to the key, unless they never do"
+            gap = Gap(f"rows may differ in `{name}` and share the key", remedy)
+            yield from (replace(example, gap=gap) for example in self._try_pair([change]))
+
+    def _change(self, field: ReplyField) -> Edit | None:
+        """Return an edit that gives the field another value, with which the row still loads alone."""
+        for value in (value_at(self._another, field.steps), *reversed(field.edges)):
+            is_other = value not in (ABSENT, None, self._subject.usual(field))
+            edit = (field, value)
+            is_allowed = value == value_at(self._another, field.steps) or self._subject.allows(edit)
+            if is_other and is_allowed and self._subject.passes(self._subject.edited(edit)):
+                return edit
+        return None
+
+    def _replace_text(self, field: ReplyField, old: str, new: str) -> Edit:
+        value = self._subject.usual(field)
+        return field, value.replace(old, new) if isinstance(value, str) else value
+
+    def _try_pair(self, edits: list[Edit]) -> Iterator[Counterexample]:
+        subject = self._subject
+        changed = subject.edited(*edits)
+        if not subject.passes(changed):
+            return
+        rows = self._row[:-1]
+        reply = with_value(subject.baseline, rows, [*value_at(subject.baseline, rows), value_at(changed, self._row)])
+        failures = subject.failures(reply)
+        result = subject.trials.result(reply) if not failures and subject.is_valid(reply) else None
+        if result and result.rows == 2 and result.stored == 1:  # the table has rounded a key, or dropped its time
+            message = "two rows differ and share their key, so one of them is lost"
+            remedy = "add what tells them apart to `pkcols` and to the table's constraint"
+            failures = [Failure(Finding(subject.load.source.at("pkcols"), message, remedy), subject.load.keys)]
+        yield from (Counterexample(failure, reply, is_of_pair=True) for failure in failures)
+
+
+def _has_format(field: ReplyField, name: str) -> bool:
+    return any(format_of(form) == name for form in field.forms)

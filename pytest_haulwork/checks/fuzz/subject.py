@@ -1,30 +1,139 @@
-"""What fuzz works with for one json action."""
+"""What fuzz works with for one json action: a reply that loads, its fields, and what the schema says of each."""
 
+import re
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from pytest_haulwork.checks.fuzz.fields import Edit, ReplyField, apply_edits, find_fields
-from pytest_haulwork.checks.fuzz.tablerules import read_table_rules
+from msgspec import Struct
+
 from pytest_haulwork.checks.fuzz.trials import Failure, Trials
 from pytest_haulwork.contracts.samples.replies import (
     ABSENT,
     TargetColumns,
     ValueMaker,
+    WantedTree,
     made_up_params,
     make_up,
     sample_feeds,
+    value_at,
     wanted_by,
     wanted_reply,
+    with_value,
 )
+from pytest_haulwork.contracts.samples.values import edge_values, is_open
+from pytest_haulwork.contracts.schemas.forms import Schema, part_of, type_of
 from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
 from pytest_haulwork.contracts.schemas.sources import SchemaShape
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import NotRun
 from pytest_haulwork.definitions.actions import JsonLoad
-from pytest_haulwork.definitions.analysis.feeds import child_steps, record_steps
+from pytest_haulwork.definitions.analysis.feeds import Feed, child_steps, record_steps
 from pytest_haulwork.definitions.expressions.reads import Steps, as_jmespath
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.scenarios.run import ScenarioRun
+
+_NAMES_AN_IDENTITY = re.compile(r"_?(id|uuid|guid|pk)", re.IGNORECASE)
+
+
+class ReplyField(Struct, frozen=True, eq=False):
+    """One value in a reply, with the edge values to try in its place."""
+
+    steps: Steps
+    forms: list[Schema]  # whose values are tried
+    columns: frozenset[str]  # that it feeds
+    edges: list[Any]  # the last is the usual value
+    is_leaf: bool  # no other field lies inside it
+    is_required: bool  # by each alternative of the object around it
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether its name says that no two records share a value."""
+        return bool(self.steps) and _NAMES_AN_IDENTITY.fullmatch(str(self.steps[-1])) is not None
+
+    def lies_in(self, steps: Steps) -> bool:
+        """Whether the field is at these steps, or inside what is there."""
+        return self.steps[: len(steps)] == steps
+
+
+Edit = tuple[ReplyField, Any]
+
+
+def apply_edits(reply: Any, edits: Iterable[Edit]) -> Any:
+    """Return the reply with these fields changed. A field that it lacks stays absent."""
+    for field, value in edits:
+        if value_at(reply, field.steps) is not ABSENT:
+            reply = with_value(reply, field.steps, value)
+    return reply
+
+
+def _find_fields(
+    schema: ReplySchema, feeds: list[Feed], record: Steps, reply: Any, targets: TargetColumns
+) -> list[ReplyField]:
+    """Return the fields that the feeds read, and the objects and lists between the record and those fields."""
+    fed = _feeds_by_steps(feeds, record, reply)
+    holders = {steps[:-1] for steps in fed if steps}
+    fields = []
+    for steps, own_feeds in fed.items():
+        forms, depth = schema.forms_at(steps)
+        usual = value_at(reply, steps)
+        if depth < len(steps) or usual is ABSENT:  # of a field that the schema lacks, the gate speaks
+            continue
+        if any(type_of(form) == "object" for form in forms):  # then `items` without a type means no list
+            forms = [form for form in forms if "type" in form or "items" not in form]
+        columns = [feed.column for feed in own_feeds if feed.column]
+        if any(column.type.format for column in columns):  # which says more of the values than a schema can
+            forms = [form for form in forms if not is_open(form)]
+        names = frozenset(column.name for column in columns)
+        edges = [*_edges(schema, steps, forms, names, targets, usual), usual]
+        around = [form for form in schema.forms_at(steps[:-1])[0] if type_of(form) != "null"]
+        is_required = bool(steps and around) and all(steps[-1] in form.get("required", []) for form in around)
+        fields.append(ReplyField(steps, forms, names, edges, is_leaf=steps not in holders, is_required=is_required))
+    return fields
+
+
+def _feeds_by_steps(feeds: list[Feed], record: Steps, reply: Any) -> dict[Steps, list[Feed]]:
+    fed: dict[Steps, list[Feed]] = {}
+    for feed in feeds:
+        is_list = isinstance(value_at(reply, feed.steps), list)
+        steps = (*feed.steps, 0) if is_list else feed.steps
+        for depth in range(len(record), len(steps) + 1):
+            own = fed.setdefault(steps[:depth], [])
+            if depth >= len(feed.steps):
+                own.append(feed)
+    return fed
+
+
+def _edges(
+    schema: ReplySchema, steps: Steps, forms: list[Schema], columns: frozenset[str], targets: TargetColumns, usual: Any
+) -> Iterator[Any]:
+    if steps and isinstance(steps[-1], str):
+        yield ABSENT
+    for form in forms:
+        for name in sorted(columns) or [""]:
+            yield from edge_values(form, targets.columns.get(name), targets.limits.get(name, ""))
+        if type_of(form) == "object":
+            yield from _objects(schema, form, usual if isinstance(usual, dict) else {})
+    if steps and forms == [{}]:  # of any type
+        around, _ = schema.forms_at(steps[:-1])
+        if any(steps[-1] in form.get("properties", {}) for form in around):
+            yield from (None, "a")
+
+
+def _objects(schema: ReplySchema, form: Schema, usual: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield an object of this form with its required fields only, and one that also has the fields that are read.
+
+    The usual values stay wherever the form allows them, since they are known to fit.
+    """
+
+    def value_of(name: str) -> Any:
+        part = part_of(form, name) or True
+        is_kept = name in usual and schema.allows(part, usual[name])
+        return usual[name] if is_kept else ValueMaker(schema, 1).value(part, WantedTree())
+
+    bare = {name: value_of(name) for name in form.get("required", [])}
+    yield bare
+    yield bare | {name: value_of(name) for name in usual if part_of(form, name) is not False}
 
 
 class FuzzSubject:
@@ -44,13 +153,14 @@ class FuzzSubject:
         self.record = self._record or ()
         params = fetch.repeats[0].params if fetch.repeats else made_up_params([load], fetch.mapping, self.targets)
         self.trials = Trials(run, fetch, load, params)
-        self.rules = read_table_rules(run, with_contract=self.trials.checks_contract)
-        self._passed_in_batch: set[bytes] = set()
+        self.rules = self.trials.rules
+        self.passed_in_batch: set[bytes] = set()  # the replies that need not be loaded alone
         self._feeds = sample_feeds(fetch, [load], self._shape, self.targets, 1)
         self.baseline = self.make_up_reply(1)
         if self.baseline is ABSENT:
             raise NotRun(self._why_none_is_valid())
-        self.fields = self._find_fields()
+        in_records = [feed for feed in self._feeds if feed.steps[: len(self.record)] == self.record]
+        self.fields = _find_fields(schemas[0], in_records, self.record, self.baseline, self.targets)
         self._find_reply_that_loads()
         result = self.trials.result(self.baseline)
         if not (result.rows or result.failures):
@@ -76,14 +186,17 @@ class FuzzSubject:
         form = next((form for form in field.forms if form.get("type") != "null"), {})
         return ValueMaker(self._schemas[0], number).of_form(form, wanted.at(field.steps))
 
-    def not_yet_tried(self, replies: list[Any]) -> list[Any]:
-        """Return the valid replies that have not passed in a batch, each once."""
-        distinct = {jsontext.dumps(reply): reply for reply in replies if self.is_valid(reply)}
-        return [reply for data, reply in distinct.items() if data not in self._passed_in_batch]
+    def edited(self, *edits: Edit) -> Any:
+        """Return the baseline with these fields changed."""
+        return apply_edits(self.baseline, edits)
 
-    def note_passing(self, replies: list[Any]) -> None:
-        """Note that these replies have passed in a batch, so that none is loaded alone."""
-        self._passed_in_batch.update(map(jsontext.dumps, replies))
+    def usual(self, field: ReplyField) -> Any:
+        """Return the field's value in the baseline."""
+        return value_at(self.baseline, field.steps)
+
+    def edge_edits(self, field: ReplyField) -> list[Edit]:
+        """Return the edits that give the field each edge value that its own schema allows."""
+        return [(field, value) for value in field.edges if self.allows((field, value))]
 
     def is_valid(self, reply: Any) -> bool:
         """Whether every schema of the request allows the reply."""
@@ -109,17 +222,15 @@ class FuzzSubject:
         return self._failures_of_valid(reply) if self.is_valid(reply) else []
 
     def _failures_of_valid(self, reply: Any) -> list[Failure]:
-        if jsontext.dumps(reply) in self._passed_in_batch:
+        if jsontext.dumps(reply) in self.passed_in_batch:
             return []
         untried = {failure.kind for failure in self.untried}
         return [failure for failure in self.trials.result(reply).failures if failure.kind not in untried]
 
     def fails_alike(self, reply: Any, failure: Failure) -> bool:
-        """Whether the reply has a failure of the same kind as this one."""
         return any(other.kind == failure.kind for other in self.failures(reply))
 
     def passes(self, reply: Any) -> bool:
-        """Whether the reply is valid and loads without a failure."""
         return self.is_valid(reply) and not self._failures_of_valid(reply)
 
     def name_of(self, field: ReplyField) -> str:
@@ -135,10 +246,6 @@ class FuzzSubject:
         problems = [problem for schema in self._schemas for problem in schema.mismatches(reply, 1)]
         lead = f"no valid reply could be made from the schema at {self._schemas[0].where}"
         return f"{lead}, so give it an `example` there: {problems[0]}" if problems else lead
-
-    def _find_fields(self) -> list[ReplyField]:
-        in_records = [feed for feed in self._feeds if feed.steps[: len(self.record)] == self.record]
-        return find_fields(self._schemas[0], in_records, self.record, self.baseline, self.targets)
 
     def _find_reply_that_loads(self) -> None:
         """Change a baseline that fails until it loads, since one fault hides the others."""
@@ -156,9 +263,8 @@ class FuzzSubject:
         for field in self.fields:
             if not field.is_leaf or (named and not named & field.columns):
                 continue
-            for value in reversed(field.edges):
-                reply = apply_edits(self.baseline, [(field, value)])
-                if self.allows((field, value)) and self.is_valid(reply) and self._is_better(reply, failure):
+            for reply in map(self.edited, reversed(self.edge_edits(field))):
+                if self.is_valid(reply) and self._is_better(reply, failure):
                     self.baseline = reply
                     return True
         return False

@@ -1,8 +1,7 @@
-"""Loading replies into the empty table, and undoing that."""
+"""The table under fuzz: loading replies into it and undoing that, and the rules by which it may refuse a row."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -19,6 +18,9 @@ from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_pa
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.scenarios.run import ScenarioRun
+
+_TRIGGER_CODE = "SELECT pg_get_functiondef(tgfoid) FROM pg_trigger WHERE tgrelid = %s::oid AND NOT tgisinternal"
+_ABOUT_ANY_VALUE = ("nullValues", "duplicateValues", "rowCount")
 
 
 class Failure(Struct, frozen=True):
@@ -57,7 +59,8 @@ class Trials:
         self._results: dict[bytes, TrialResult] = {}
         self._real_table = run.store.table() if run.store.in_postgres else None
         # What a later action does to the rows is not tried, and the contract speaks of the table after it.
-        self.checks_contract = load is run.files.task.actions[-1] and len(run.files.task.loads) == 1
+        self._checks_contract = load is run.files.task.actions[-1] and len(run.files.task.loads) == 1
+        self.rules = _read_table_rules(run, with_contract=self._checks_contract)
 
     def result(self, reply: Any) -> TrialResult:
         """Return what comes of loading this reply. Each distinct reply is loaded once."""
@@ -90,13 +93,24 @@ class Trials:
         with context.workspace.create(self._entry.file, is_small=True) as file:
             file.write(jsontext.dumps(records))
         try:
-            with self._empty_table() as table:
-                rows, stored = load_single_reply(context, self._load, table, self._entry)
-                return TrialResult(tuple(self._contract_failures(table)), rows, stored.rows)
+            if self._real_table is None:
+                return self._load_into(MemoryTable(self._run.files.task))
+            with self._run.store.database().trial():
+                return self._load_into(self._real_table)
         except Doubt as doubt:
             return self._try_in_postgres(records, doubt)
         except DataFault as fault:
             return TrialResult((Failure(fault.findings[0], fault.columns, fault.sqlstate),))
+
+    def _load_into(self, table: Table) -> TrialResult:
+        context = self._run.context
+        rows, stored = load_single_reply(context, self._load, table, self._entry)
+        failures = []
+        if self._checks_contract:
+            for finding, requirement in ScenarioTableChecks(context, table).breaches():
+                columns = tuple(map(sql_name, requirement.columns)) if requirement else ()
+                failures.append(Failure(finding, columns, is_of_contract=True))
+        return TrialResult(tuple(failures), rows, stored.rows)
 
     def _try_in_postgres(self, records: Any, doubt: Doubt) -> TrialResult:
         try:
@@ -106,16 +120,71 @@ class Trials:
         self._real_table = self._run.store.table()
         return self._try(records)
 
-    @contextmanager
-    def _empty_table(self) -> Iterator[Table]:
-        if self._real_table is None:
-            yield MemoryTable(self._run.files.task)
-            return
-        with self._run.store.database().trial():
-            yield self._real_table
 
-    def _contract_failures(self, table: Table) -> Iterator[Failure]:
-        if self.checks_contract:
-            for finding, requirement in ScenarioTableChecks(self._run.context, table).breaches():
-                columns = tuple(map(sql_name, requirement.columns)) if requirement else ()
-                yield Failure(finding, columns, is_of_contract=True)
+class TableRules(Struct):
+    """What may refuse a row, apart from each column's own type, NOT NULL and CHECK."""
+
+    unique_keys: list[set[str]]
+    linked: set[str] = set()  # columns that SQL reads beside others, or computes with
+    contracted: set[str] = set()  # columns whose values the contract limits
+    has_trigger: bool = False
+    may_read_anything: bool = False  # some SQL may read any column or row, as a file of `contract.sql` does
+
+
+def _read_table_rules(run: ScenarioRun, *, with_contract: bool) -> TableRules:
+    """Return the rules of the task's table, from the catalog and from the contract."""
+    rules = _rules_in_catalog(run) if run.store.in_postgres else TableRules([])
+    if not with_contract:
+        return rules
+    contract = run.files.tests.contract
+    rules.may_read_anything |= bool(contract.sql)
+    requirements = list(contract.requirements)
+    if contract.odcs:
+        from pytest_haulwork.definitions.odcs.table import read_odcs
+
+        requirements += read_odcs(contract.odcs, run.files.task).requirements
+    for requirement in requirements:
+        columns = set(map(sql_name, requirement.columns))
+        if requirement.measure == "sql":
+            rules.may_read_anything = True
+        elif requirement.measure == "duplicateValues":
+            rules.unique_keys.append(columns)
+        elif requirement.measure not in _ABOUT_ANY_VALUE:
+            rules.contracted |= columns
+    return rules
+
+
+def _rules_in_catalog(run: ScenarioRun) -> TableRules:
+    from pytest_haulwork.database.catalog.snapshot import describe_table
+
+    database = run.store.database()
+    task = run.files.task
+    table = describe_table(database.connection, task.schema, task.table)
+    if table is None or table.kind != "table":
+        return TableRules([], may_read_anything=True)
+    unique_keys = []
+    linking_sql = [column.default or "" for column in table.columns.values() if column.is_generated]
+    for rule in (*table.constraints.values(), *table.indexes.values()):
+        if rule.is_unique:
+            unique_keys.append(_named_in(rule.definition, table.columns))
+        has_expression = rule.is_partial or not all(rule.columns)
+        if has_expression or (rule.kind in ("check", "exclusion") and len(rule.columns) > 1):
+            linking_sql.append(rule.definition)
+    triggers = [trigger for trigger in table.triggers.values() if trigger.fires_for]
+    code = " ".join(text for (text,) in database.execute(_TRIGGER_CODE, (table.oid,))) if triggers else ""
+    linking_sql += [code, *(trigger.definition for trigger in triggers)]
+    sees_other_rows = any(trigger.fires_for == "statement" for trigger in triggers) or _named_in(code, [table.name])
+    checks_whole_row = any(not all(rule.columns) for rule in table.constraints.values())
+    moves_rows = table.has_children or table.is_partition or table.has_rules or table.has_row_security
+    return TableRules(
+        unique_keys,
+        linked=_named_in(" ".join(linking_sql), table.columns),
+        has_trigger=bool(triggers),
+        may_read_anything=bool(sees_other_rows or checks_whole_row or moves_rows),
+    )
+
+
+def _named_in(sql: str, names: Iterable[str]) -> set[str]:
+    """Return those of the names that stand in the SQL. One too many only costs time."""
+    sql = sql.replace('""', '"')
+    return {name for name in names if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", sql)}
