@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from pytest_haulwork.core.causes import cause_of
-from pytest_haulwork.core.findings import Finding, counted, listing
+from pytest_haulwork.core.findings import Finding, cause_of, counted, listing
 
 
 def one_for_each_cause(tolerated: Iterable[Finding]) -> list[Finding]:

@@ -7,8 +7,7 @@ from argparse import Namespace
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.cli.output import print_findings, remark, say
 from pytest_haulwork.cli.selection import select_tasks
-from pytest_haulwork.core.causes import cause_of
-from pytest_haulwork.core.findings import counted, listing
+from pytest_haulwork.core.findings import cause_of, counted, listing
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.production.events import (
     ActionsStarted,

@@ -10,6 +10,10 @@ from msgspec.structs import replace
 
 from pytest_haulwork import HaulworkError
 
+MAX_PAGES_REACHED = "max_pages"  # a read is cut short, but the user has asked for that
+
+_URL_OR_NUMBER = r"(?:https?://|%\w+%)\S*|\b[\w-]*\d[\w-]*"  # a variable may stand for the start of a URL
+
 
 class Position(Struct, frozen=True, order=True):
     """A line of a user's file."""
@@ -172,3 +176,13 @@ def listing(names: Iterable[str], most: int = 8) -> str:
 def counted(number: int, noun: str) -> str:
     """Return a number with its noun, as in `1 row` or `2,000 rows`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def cause_of(finding: Finding) -> str:
+    """Return the cause that a finding states, or else its line and the lasting part of its message."""
+    return finding.cause or f"{finding.where} {without_urls_and_numbers(finding.message)}"
+
+
+def without_urls_and_numbers(text: str) -> str:
+    """Return a text without the parts that change from one request to the next, such as dates and ids."""
+    return re.sub(_URL_OR_NUMBER, "", text)

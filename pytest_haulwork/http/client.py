@@ -13,8 +13,7 @@ from urllib.parse import urljoin
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_haulwork.core.causes import without_urls_and_numbers
-from pytest_haulwork.core.findings import Fault, Position, RequestFault
+from pytest_haulwork.core.findings import Fault, Position, RequestFault, without_urls_and_numbers
 from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets, excerpt
 from pytest_haulwork.core.secretnames import names_a_secret
 from pytest_haulwork.definitions.restapi import RequestSpec

@@ -17,8 +17,7 @@ from pytest_haulwork.actions.replies.index import Entry, IndexWriter, mark_parti
 from pytest_haulwork.actions.replies.pointers import loads_fed_by
 from pytest_haulwork.actions.restapi.fetching import Fetched, Fetcher
 from pytest_haulwork.actions.workspace import Workspace
-from pytest_haulwork.core.causes import cause_of
-from pytest_haulwork.core.findings import Fault, Finding, NothingToDo, RequestFault, counted
+from pytest_haulwork.core.findings import Fault, Finding, NothingToDo, RequestFault, cause_of, counted
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.database.sql.scripts import read_task_script
 from pytest_haulwork.definitions.actions import SqlFile

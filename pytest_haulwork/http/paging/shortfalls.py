@@ -10,8 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.causes import MAX_PAGES_REACHED
-from pytest_haulwork.core.findings import Finding, Position, RequestFault, counted, listing
+from pytest_haulwork.core.findings import MAX_PAGES_REACHED, Finding, Position, RequestFault, counted, listing
 from pytest_haulwork.core.masking import show, show_value
 from pytest_haulwork.definitions.analysis.feeds import paging_reads
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
