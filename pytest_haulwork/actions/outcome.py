@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from pytest_haulwork.core.findings import Finding, printable
+from pytest_haulwork.core.findings import Finding, cause_of, counted, listing, printable
 from pytest_haulwork.core.masking import MASK, Secrets
 from pytest_haulwork.core.sensitive import is_credential
 
@@ -116,3 +117,15 @@ def requests_section(outcomes: Collection[Outcome]) -> str:
     sent = sum(outcome.requests for outcome in outcomes)
     heading = [f"the last {len(last)} of {sent:,} requests:"] if sent > len(last) > 0 else []
     return "\n".join([*heading, *(printable(str(request)) for request in last)])
+
+
+def one_for_each_cause(tolerated: Iterable[Finding]) -> list[Finding]:
+    """Return the first of the tolerated failures of each cause, with a line that names the other params."""
+    by_cause: dict[str, list[Finding]] = {}
+    for finding in tolerated:
+        by_cause.setdefault(cause_of(finding), []).append(finding)
+    findings = []
+    for first, *others in by_cause.values():
+        line = f"{counted(len(others), 'more param')} failed in the same way: {listing(one.params for one in others)}"
+        findings.append(replace(first, details=(*first.details, line)) if others else first)
+    return findings

@@ -14,8 +14,7 @@ from msgspec.structs import replace
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.engine import skipped_after
-from pytest_haulwork.actions.outcome import Outcome, last_requests, requests_section
-from pytest_haulwork.actions.tolerated import one_for_each_cause
+from pytest_haulwork.actions.outcome import Outcome, last_requests, one_for_each_cause, requests_section
 from pytest_haulwork.checks import items
 from pytest_haulwork.checks.dapu.scope import is_judged_by_dapu
 from pytest_haulwork.core.findings import Finding, Position

@@ -7,8 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork import HaulworkWarning
-from pytest_haulwork.actions.outcome import Outcome
-from pytest_haulwork.actions.tolerated import one_for_each_cause
+from pytest_haulwork.actions.outcome import Outcome, one_for_each_cause
 from pytest_haulwork.core.findings import Finding, Position
 
 
