@@ -1,6 +1,6 @@
 """YAML as plain values whose mappings and lists remember their lines.
 
-Values are built from the parser's events, so that limits apply before anything is expanded or recursed into.
+Values are built from the parser's events, so that limits apply before anything is expanded.
 """
 
 import re
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 from msgspec import Struct
@@ -19,6 +19,7 @@ from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.core.textfiles import read_text
 
 YamlPath = tuple[str | int, ...]
+_Role = Literal["value", "key", "merged"]  # `merged` is the value of `<<`
 
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
@@ -32,8 +33,7 @@ _WORDS = {
 }
 _SPECIAL_WORDS = frozenset(["null", "true", "false", "yes", "no", "on", "off"])
 _NUMBER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,999})(\.[0-9]+)?([eE][-+]?[0-9]{1,6})?")
-_MERGE = object()
-_NO_KEY = object()
+_TOO_DEEP = f"nesting is deeper than the limit of {MAX_DEPTH} levels"
 
 
 class Map(dict[str, Any]):
@@ -150,7 +150,7 @@ def parse_yaml(text: str, file: str, *, as_dapu: bool = False) -> Document:
     With `as_dapu`, read scalars by YAML 1.1 as dapu does, and note those that surprise.
     """
     try:
-        return _Builder(file, as_dapu=as_dapu).build(_Parser(text))
+        return _Builder(text, file, as_dapu=as_dapu).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_fault(error, text, file) from None
     except yaml.reader.ReaderError as error:
@@ -164,7 +164,7 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str, file: str) -> Fault:
     line = lines[number - 1]
     began = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
     if "nesting depth" in str(error.problem):  # the scanner reads ahead, and has a higher limit of its own
-        return Fault(Position(file, number), f"nesting is deeper than the limit of {MAX_DEPTH} levels", "flatten it")
+        return Fault(Position(file, number), _TOO_DEEP, "flatten it")
     if "\t" in line:
         remedy = "indent with spaces, not tabs"
     elif line.startswith("```"):
@@ -205,181 +205,136 @@ def _dapu_scalar(text: str) -> tuple[Any, str]:
     return value, "" if looks_the_same else kind
 
 
-class _OpenCollection(Struct):
-    """A mapping or list whose end has not been reached."""
-
-    value: Map | Seq
-    anchor: str | None
-    first_surprise: int
-    key: Any = _NO_KEY
-    key_line: int = 0
-    depth: int = 0
-    size: int = 1
-    merges: list[Any] = []
-
-
-class _Anchored(Struct, frozen=True):
-    """A value that has an anchor, with what an alias to it counts towards the limits."""
-
-    value: Any
-    size: int
-    depth: int
-    surprises: list[Surprise]  # with paths from the value
-
-
 class _Builder:
-    """Builds a `Document` from the parser's events."""
+    """Builds a `Document` from the parser's events. Each method gets the path and the depth of what it reads."""
 
-    def __init__(self, file: str, *, as_dapu: bool) -> None:
+    def __init__(self, text: str, file: str, *, as_dapu: bool) -> None:
+        self.next_event = _Parser(text).get_event
         self.file = file
         self.as_dapu = as_dapu
-        self.document = Document(None, [], [])
-        self.stack: list[_OpenCollection] = []
-        self.anchors: dict[str, _Anchored] = {}
+        self.duplicates: list[Finding] = []
+        self.surprises: list[Surprise] = []
+        self.anchors: dict[str, tuple[Any, list[Surprise]]] = {}  # the surprises have paths from the value
         self.aliased = 0
 
-    def build(self, parser: Any) -> Document:
-        surprises = self.document.surprises
-        while event := parser.get_event():
-            kind = type(event)
-            line = event.start_mark.line + 1
-            if kind is yaml.ScalarEvent:
-                text = event.value
-                is_word = text[:1].isalpha() and text.lower() not in _SPECIAL_WORDS
-                if is_word and event.tag is None and event.anchor is None:  # most scalars, and text in either dialect
-                    self.add_value(text, line)
-                    continue
-                first_surprise = len(surprises)
-                value = self.scalar(event, line)
-                if event.anchor:
-                    self.anchor(event.anchor, _Anchored(value, 1, 0, surprises[first_surprise:]))
-                self.add_value(value, line)
-            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
-                self.open(event, line)
-            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
-                self.close()
-            elif kind is yaml.AliasEvent:
-                self.alias(event.anchor, line)
-        self.document.surprises = [surprise for surprise in surprises if not self.is_overridden(surprise)]
-        return self.document
+    def document(self) -> Document:
+        root = None
+        while event := self.next_event():
+            if isinstance(event, yaml.NodeEvent):
+                value = self.node(event, (), 0)
+                if root is None:
+                    root = value
+                elif value is not None or self.as_dapu:
+                    raise self.fault(event, "the file holds a second YAML document", "remove the `---` line")
+        # A later key may have overridden a surprising value.
+        surprises = [one for one in self.surprises if one.path[-1:] == ("",) or value_at(root, one.path) is one.value]
+        return Document(root, self.duplicates, surprises)
 
-    def fault(self, line: int, message: str, remedy: str) -> Fault:
-        return Fault(Position(self.file, line), message, remedy)
+    def position(self, event: Any) -> Position:
+        return Position(self.file, event.start_mark.line + 1)
 
-    def next_path(self) -> YamlPath:
-        """Return the path that the next value will have. What `<<` merges lies in the mapping itself."""
-        path: list[str | int] = []
-        is_merged = False
-        for level in self.stack:
-            if type(level.value) is Seq:
-                if not is_merged:
-                    path.append(len(level.value))
-            elif level.key is not _MERGE:
-                path.append("" if level.key is _NO_KEY else level.key)
-            is_merged = level.key is _MERGE
-        return tuple(path)
+    def fault(self, event: Any, message: str, remedy: str) -> Fault:
+        return Fault(self.position(event), message, remedy)
 
-    def is_overridden(self, surprise: Surprise) -> bool:
-        is_key = surprise.path[-1:] == ("",)
-        return not is_key and value_at(self.document.value, surprise.path) is not surprise.value
+    def node(self, event: Any, path: YamlPath, depth: int, role: _Role = "value") -> Any:
+        """Return the value that starts with this event."""
+        kind = type(event)
+        if kind is yaml.AliasEvent:
+            return self.alias(event, path, depth)
+        first_surprise = len(self.surprises)
+        if kind is yaml.ScalarEvent:
+            value = self.scalar(event, path, role)
+        elif depth >= MAX_DEPTH:
+            raise self.fault(event, _TOO_DEEP, "flatten it")
+        elif kind is yaml.MappingStartEvent:
+            value = self.mapping(event, path, depth + 1)
+        else:
+            value = self.sequence(event, path, depth + 1, role)
+        if event.anchor:
+            inside = [replace(one, path=one.path[len(path) :]) for one in self.surprises[first_surprise:]]
+            self.anchors[event.anchor] = (value, inside)
+        return value
 
-    def scalar(self, event: Any, line: int) -> Any:
+    def scalar(self, event: Any, path: YamlPath, role: _Role) -> Any:
         text = event.value
         if event.tag not in (None, "!"):
             if event.tag == _TAG + "str":
                 return text
             if event.tag.removeprefix(_TAG) not in ("int", "float", "bool", "null"):
-                raise self.fault(line, "YAML tags are not supported", "put quotes around a value that starts with !")
+                raise self.fault(event, "YAML tags are not supported", "put quotes around a value that starts with !")
         elif not event.implicit[0]:
             return text
-        is_key = self.stack and self.stack[-1].key is _NO_KEY and type(self.stack[-1].value) is Map
-        if is_key and text == "<<":
-            return _MERGE
         if not self.as_dapu:
-            return text if is_key else _json_scalar(text)
+            return text if role == "key" else _json_scalar(text)
         value, kind = _dapu_scalar(text)
         if kind:
-            surprise = Surprise(self.next_path(), Position(self.file, line), text, value, is_date=kind == "date")
-            self.document.surprises.append(surprise)
+            self.surprises.append(Surprise(path, self.position(event), text, value, is_date=kind == "date"))
         return value
 
-    def open(self, event: Any, line: int) -> None:
-        if len(self.stack) >= MAX_DEPTH:
-            raise self.fault(line, f"nesting is deeper than the limit of {MAX_DEPTH} levels", "flatten it")
-        where = Position(self.file, line)
-        value = empty_map(where) if type(event) is yaml.MappingStartEvent else _empty_seq(where)
-        self.stack.append(_OpenCollection(value, event.anchor, len(self.document.surprises)))
+    def sequence(self, start: Any, path: YamlPath, depth: int, role: _Role) -> Seq:
+        items = _empty_seq(self.position(start))
+        while type(event := self.next_event()) is not yaml.SequenceEndEvent:
+            items.append(self.node(event, path if role == "merged" else (*path, len(items)), depth))
+            items.lines.append(event.start_mark.line + 1)
+        return items
 
-    def close(self) -> None:
-        level = self.stack.pop()
-        value: Any = level.value
-        for merged in level.merges:
+    def mapping(self, start: Any, path: YamlPath, depth: int) -> Map:
+        mapping = empty_map(self.position(start))
+        merges: list[Any] = []
+        while type(event := self.next_event()) is not yaml.MappingEndEvent:
+            key = event.value if _is_word(event) else self.key(event, path, depth)
+            following = self.next_event()
+            if key == "<<" and type(event) is yaml.ScalarEvent and event.implicit[0]:
+                merged = self.node(following, path, depth, "merged")  # what it merges lies in the mapping itself
+                merges += merged if isinstance(merged, Seq) else [merged]
+                continue
+            value = following.value if _is_word(following) else self.node(following, (*path, key), depth)
+            if key in mapping:
+                message = f"duplicate key `{key}`: it silently replaces the one on line {mapping.lines[key]}"
+                self.duplicates.append(Finding(self.position(event), message, "keep one of them", code="duplicate-key"))
+            mapping[key] = value
+            mapping.lines[key] = event.start_mark.line + 1
+        for merged in merges:
             if not isinstance(merged, Map):
-                raise self.fault(value.line, "`<<` merges only mappings", "point it at an anchored mapping")
+                raise self.fault(start, "`<<` merges only mappings", "point it at an anchored mapping")
             for key in merged:
-                if key not in value:
-                    value[key] = merged[key]
-                    value.lines[key] = merged.lines[key]
-        depth = level.depth + 1
-        if level.anchor:
-            surprises = self.document.surprises[level.first_surprise :]
-            self.anchor(level.anchor, _Anchored(value, level.size, depth, surprises))
-        self.add_value(value, value.line, level.size, depth)
+                mapping.setdefault(key, merged[key])
+                mapping.lines.setdefault(key, merged.lines[key])
+        return mapping
 
-    def anchor(self, name: str, anchored: _Anchored) -> None:
-        start = len(self.next_path())
-        surprises = [replace(surprise, path=surprise.path[start:]) for surprise in anchored.surprises]
-        self.anchors[name] = replace(anchored, surprises=surprises)
+    def key(self, event: Any, path: YamlPath, depth: int) -> str:
+        key = self.node(event, (*path, ""), depth, "key")
+        if isinstance(key, Map | Seq):
+            raise self.fault(event, "a mapping or list stands where a key should", "put quotes around {{ }}")
+        return jsontext.as_text(key)
 
-    def alias(self, name: str, line: int) -> None:
-        if name not in self.anchors:
+    def alias(self, event: Any, path: YamlPath, depth: int) -> Any:
+        if event.anchor not in self.anchors:
             message = "invalid YAML: a value that starts with * is an alias, and this one has no anchor"
             remedy = (
                 "define the &anchor above its use, and not around it; or put quotes around a value that starts with *"
             )
-            raise self.fault(line, message, remedy)
-        anchored = self.anchors[name]
-        self.aliased += anchored.size
-        if self.aliased > MAX_ALIASED_VALUES or len(self.stack) + anchored.depth > MAX_DEPTH:
+            raise self.fault(event, message, remedy)
+        value, surprises = self.anchors[event.anchor]
+        if not self.is_within_limits(value, depth):
             message = f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values or {MAX_DEPTH} levels"
-            raise self.fault(line, message, "use fewer aliases inside aliases")
+            raise self.fault(event, message, "use fewer aliases inside aliases")
         # Whether a surprise matters depends on where the value is used.
-        path = self.next_path()
-        self.document.surprises += [replace(surprise, path=path + surprise.path) for surprise in anchored.surprises]
-        self.add_value(anchored.value, line, anchored.size, anchored.depth)
+        self.surprises += [replace(surprise, path=path + surprise.path) for surprise in surprises]
+        return value
 
-    def add_value(self, value: Any, line: int, size: int = 1, depth: int = 0) -> None:
-        if not self.stack:
-            if self.document.value is None:
-                self.document.value = value
-            elif value is not None or self.as_dapu:
-                raise self.fault(line, "the file holds a second YAML document", "remove the `---` line")
-            return
-        level = self.stack[-1]
-        level.size += size
-        if depth > level.depth:
-            level.depth = depth
-        parent = level.value
-        key = level.key
-        if isinstance(parent, Seq):
-            parent.append(value)
-            parent.lines.append(line)
-        elif key is _NO_KEY:
-            level.key = value if type(value) is str else self.key_from_non_text(value, line)
-            level.key_line = line
-        elif key is _MERGE:
-            level.key = _NO_KEY
-            level.merges += value if isinstance(value, Seq) else [value]
-        else:
-            level.key = _NO_KEY
-            if key in parent:
-                message = f"duplicate key `{key}`: it silently replaces the one on line {parent.lines[key]}"
-                where = Position(self.file, level.key_line)
-                self.document.duplicates.append(Finding(where, message, "keep one of them", code="duplicate-key"))
-            parent[key] = value
-            parent.lines[key] = level.key_line
+    def is_within_limits(self, value: Any, depth: int) -> bool:
+        """Count what an alias stands for, and return whether the file may have that much."""
+        self.aliased += 1
+        if self.aliased > MAX_ALIASED_VALUES or not isinstance(value, Map | Seq):
+            return self.aliased <= MAX_ALIASED_VALUES
+        members = (*value, *value.values()) if isinstance(value, Map) else value
+        return depth < MAX_DEPTH and all(self.is_within_limits(member, depth + 1) for member in members)
 
-    def key_from_non_text(self, value: Any, line: int) -> Any:
-        if isinstance(value, Map | Seq):
-            raise self.fault(line, "a mapping or list stands where a key should", "put quotes around {{ }}")
-        return value if value is _MERGE else jsontext.as_text(value)
+
+def _is_word(event: Any) -> bool:
+    """Return whether an event is a scalar that is text in either dialect. Most are, and they need no closer look."""
+    if type(event) is not yaml.ScalarEvent or event.tag is not None or event.anchor is not None:
+        return False
+    text: str = event.value
+    return text[:1].isalpha() and text.lower() not in _SPECIAL_WORDS
