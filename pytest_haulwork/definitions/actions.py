@@ -37,7 +37,6 @@ class Pointer(Struct, frozen=True):
 
     @property
     def where(self) -> Position:
-        """The line of the pointer's `file`."""
         return self.source.at("file")
 
 

@@ -70,7 +70,6 @@ class Pagination:
 
     @property
     def paths(self) -> list[Mark]:
-        """The marks that are read from a page's body."""
         return [mark for mark in self.marks if not mark.is_header]
 
     @property

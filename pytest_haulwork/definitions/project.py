@@ -3,7 +3,7 @@
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -187,7 +187,6 @@ class Project:
 
     @cached_property
     def settings(self) -> CheckedFile:
-        """The project's own test file, routes/haulwork.test.yaml."""
         return check_if_present(self.routes / TEST_FILE, "project")
 
     @cached_property
@@ -269,7 +268,6 @@ class Project:
 
     @cached_property
     def built_task_ids(self) -> list[str]:
-        """The tasks whose tables the warehouse has."""
         return [task_id for task_id in self.task_ids if self.files(task_id).task.is_built]
 
     @cached_property
@@ -288,22 +286,24 @@ class Project:
 
     def with_dependencies(self, task_ids: Iterable[str]) -> list[str]:
         """Return these tasks and all that they depend on, in dependency order."""
-        ordered = []
-        seen = set()
-        pending = [(task_id, False) for task_id in reversed(list(task_ids))]
-        while pending:
-            task_id, is_ready = pending.pop()
-            if is_ready:
-                ordered.append(task_id)
-            elif task_id not in seen:
-                seen.add(task_id)
-                pending.append((task_id, True))
-                pending += [(other, False) for other in reversed(self.depends(task_id))]
-        return ordered
+        return list(depth_first(task_ids, self.depends))
 
     def cycle_through(self, task_id: str) -> list[str] | None:
-        """Return the shortest way through `depends` from a task back to itself, or None."""
         return shortest_cycle(task_id, self.depends, self._outside_cycles)
+
+
+def depth_first(starts: Iterable[Node], needs: Callable[[Node], list[Node]]) -> Iterator[Node]:
+    """Yield the nodes and all that they need, each once and after what it needs. A cycle is cut."""
+    seen = set()
+    pending = [(node, False) for node in reversed(list(starts))]
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            pending += [(other, False) for other in reversed(needs(node))]
 
 
 def shortest_cycle(start: Node, needs: Callable[[Node], list[Node]], outside: set[Node]) -> list[Node] | None:

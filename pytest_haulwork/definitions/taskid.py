@@ -12,10 +12,8 @@ class TaskId(NamedTuple):
 
     @classmethod
     def parse(cls, task_id: str) -> "TaskId":
-        """Split an id that is written as `route.schema.table`."""
         return cls(*task_id.split("."))
 
     @property
     def table_name(self) -> str:
-        """The task's table as `schema.table`."""
         return f"{self.schema}.{self.table}"

@@ -121,7 +121,6 @@ class Windowing:
 
 
 def utc_now() -> datetime:
-    """Return the current time in UTC."""
     return datetime.now(UTC)
 
 
@@ -145,7 +144,6 @@ def timestamp_text(moment: datetime) -> str:
 
 
 def midnight_before(moment: datetime) -> datetime:
-    """Return the start of a moment's day."""
     return moment.replace(hour=0, minute=0, second=0, microsecond=0)
 
 
@@ -158,7 +156,6 @@ def months_later(moment: datetime, months: int) -> datetime:
 
 
 def _as_option(moment: datetime) -> str:
-    """Return a time as --start and --end take it."""
     if moment == midnight_before(moment):
         return moment.date().isoformat()
     return moment.isoformat().replace("+00:00", "Z")

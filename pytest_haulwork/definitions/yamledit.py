@@ -33,7 +33,6 @@ class ListEdit(Struct):
     added: list[dict[str, Any]] = []
 
     def applied_to(self, items: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Return the new list."""
         kept = (item | self.changed.get(index, {}) for index, item in enumerate(items) if index not in self.removed)
         return [*kept, *self.added]
 

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kit import ROOT
+from kit import ROOT, SIMPLE
 from mutation import outcomes_of, places
 
 from pytest_haulwork.scenarios.session import Options, Session
@@ -93,3 +93,9 @@ def test_mutated_files(tmp_path, server_url, name):
                     assert finding.where.line >= 1
 
         check()
+
+
+def test_a_scenarios_key_under_live_is_only_unknown(project):
+    run = project.run(task=SIMPLE, test={"live": {"given": 5, "expect": {"error": {"action": "x"}}}})
+    run.fails("definition", "unknown key `given` in `live`", "unknown key `expect` in `live`")
+    assert "unexpected" not in run.output

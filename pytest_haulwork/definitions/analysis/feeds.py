@@ -35,7 +35,6 @@ class Shape:
         return usually
 
     def reads(self, path: str) -> tuple[Read, ...]:
-        """Return the fields that a JMESPath reads."""
         return json_path(path).reads
 
 

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 from msgspec import Struct
 
 from pytest_haulwork.definitions.actions import Pointer
-from pytest_haulwork.definitions.project import Project, TaskFiles, shortest_cycle
+from pytest_haulwork.definitions.project import Project, TaskFiles, depth_first, shortest_cycle
 from pytest_haulwork.definitions.testfiles.testfile import Given, Scenario
 
 _KEPT_PLANS = 16  # enough for a task to find its parent's, since tasks run in dependency order
@@ -22,7 +22,6 @@ class Source(Struct, frozen=True, dict=True):
 
     @cached_property
     def key(self) -> str:
-        """The scenario's full name, `task::scenario`."""
         return f"{self.files.task.id}::{self.scenario.name}"
 
     @cached_property
@@ -74,14 +73,13 @@ class Planner:
     @staticmethod
     @lru_cache(maxsize=4)
     def of(project: Project) -> "Planner":
-        """Return the project's shared planner."""
         return Planner(project)
 
     def __init__(self, project: Project) -> None:
         self._project = project
         self.outside_circles: set[Source] = set()
         self._recent: dict[str, Plan] = {}
-        self._sources: dict[str, list[Source]] = {}
+        self._sources: dict[Source, list[Source]] = {}
 
     @cached_property
     def passes_files(self) -> bool:
@@ -101,27 +99,18 @@ class Planner:
 
     def _walk(self, start: Source) -> Plan:
         plan: Plan = {}
-        entered = set()
-        pending = [(start, False)]
-        while pending:
-            source, is_ready = pending.pop()
-            if source.key in plan:
-                continue
-            if is_ready:
-                plan[source.key] = source
-            elif source.key in self._recent:
-                plan |= self._recent[source.key]
-            elif source.key not in entered:
-                entered.add(source.key)
-                pending.append((source, True))
-                pending += [(other, False) for other in reversed(self._sources_of(source))]
-        return plan
 
-    def _sources_of(self, source: Source) -> list[Source]:
-        key = f"{source.key}::{source.scenario.kind}"
-        if key not in self._sources:
-            self._sources[key] = sources_of(source.files, source.scenario)
-        return self._sources[key]
+        def still_needs(source: Source) -> list[Source]:
+            if source.key in plan or source.key in self._recent:
+                return []
+            if source not in self._sources:
+                self._sources[source] = sources_of(source.files, source.scenario)
+            return self._sources[source]
+
+        for source in depth_first([start], still_needs):
+            if source.key not in plan:
+                plan.update(self._recent.get(source.key) or {source.key: source})
+        return plan
 
 
 def circle_through(start: Source, outside: set[Source]) -> list[str] | None:

@@ -328,7 +328,6 @@ class Instant(Moment):
 
 @lru_cache(maxsize=4096)
 def _value_of(kind: Moment, text: str) -> date | time | str | None:
-    """Return the stored value for a text; None where that is no such value in ISO 8601."""
     reading = kind.read(text)
     return None if reading is None else kind.stored_value(reading)
 

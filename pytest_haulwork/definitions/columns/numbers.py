@@ -32,7 +32,6 @@ _WRITTEN_TRUTH = {"true": True, "t": True, "false": False, "f": False}
 
 
 def parse_number(text: str) -> Decimal | None:
-    """Return the number that a text spells, or None."""
     text = text.strip()
     return Decimal(text) if re.fullmatch(_NUMBER, text) else None
 

@@ -186,7 +186,6 @@ class JsonPath:
 
     @cached_property
     def functions(self) -> frozenset[str]:
-        """The names of the functions that the path calls."""
         calls = (node for node in _nodes(self._tree) if node["type"] == "function_expression")
         return frozenset(call["value"] for call in calls)
 

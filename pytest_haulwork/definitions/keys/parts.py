@@ -23,7 +23,6 @@ def typed(types: str, about: str, **more: Any) -> Schema:
 
 
 def text(about: str, **more: Any) -> Schema:
-    """Describe a text that is not empty."""
     return typed("string", about, minLength=1, **more)
 
 
@@ -36,12 +35,10 @@ def plain_name(about: str, *, or_empty: bool = False) -> Schema:
 
 
 def count(about: str, minimum: int = 0) -> Schema:
-    """Describe a whole number from `minimum` up."""
     return typed("integer", about, minimum=minimum)
 
 
 def choice(about: str, *values: Any) -> Schema:
-    """Describe a value that is one of `values`."""
     return {"description": about, "enum": list(values)}
 
 
@@ -51,7 +48,6 @@ def list_of(about: str, items: Schema, **more: Any) -> Schema:
 
 
 def names(about: str) -> Schema:
-    """Describe a list of texts."""
     return list_of(about, {"type": "string", "minLength": 1})
 
 
@@ -74,7 +70,6 @@ def any_case(*words: str) -> list[str]:
 
 
 def document(title: str, schema: Schema) -> Schema:
-    """Return a schema as a whole file of draft 7, with a title."""
     return {"$schema": "http://json-schema.org/draft-07/schema#", "title": title, **schema}
 
 

@@ -16,7 +16,7 @@ from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.findings import Fault, Finding, Position, suggest
 from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.schemacheck.schemafaults import UNKNOWN_KEY_KEYWORDS, SchemaFault, Validator
-from pytest_haulwork.definitions.schemacheck.yamlfaults import CheckedValue
+from pytest_haulwork.definitions.schemacheck.validation import CheckedValue
 from pytest_haulwork.definitions.testfiles.contract import COMPARISONS, OdcsFile, UncheckedPart
 from pytest_haulwork.definitions.yamlfile import Map, YamlPath, empty_map, parse_yaml
 

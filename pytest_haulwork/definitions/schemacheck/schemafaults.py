@@ -84,7 +84,6 @@ class Validator:
         self.is_valid: Callable[[Any], bool] = self._compiled.is_valid
 
     def faults(self, value: Any) -> Iterator[SchemaFault]:
-        """Yield every fault in a value."""
         for error in self._compiled.iter_errors(value):
             yield _fault_of(error, value)
 
@@ -135,8 +134,9 @@ def _fault_of(error: jsonschema_rs.ValidationError, root: Any) -> SchemaFault:
     value = root
     path = []
     for step in error.instance_path:
-        if isinstance(value, dict) and isinstance(step, int):
-            step = _key_of_digits(value, step)
+        if isinstance(value, dict) and isinstance(step, int):  # the library reports "7" and "007" as a number
+            spellings = (key for key in value if re.fullmatch(rf"\+?0*{step}", key))
+            step = str(step) if str(step) in value else next(spellings)
         path.append(step)
         value = value[step]
     keyword = error.kind.name
@@ -148,13 +148,6 @@ def _fault_of(error: jsonschema_rs.ValidationError, root: Any) -> SchemaFault:
     context = getattr(error.kind, "context", ())
     branches = [[_fault_of(cause, root) for cause in branch] for branch in context] if all(context) else []
     return SchemaFault(tuple(path), value, keyword, tuple(error.schema_path), tuple(keys), error.message, branches)
-
-
-def _key_of_digits(mapping: dict[str, Any], number: int) -> str:
-    """Return the key, such as "7" or "007", that jsonschema-rs has reported as a number."""
-    if str(number) in mapping:
-        return str(number)
-    return next(key for key in mapping if re.fullmatch(rf"\+?0*{number}", key))
 
 
 @cache

@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Callable
+from copy import copy
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from msgspec import UNSET, Struct
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
-from pytest_haulwork.definitions.actions import SqlFile, sql_files
+from pytest_haulwork.definitions.actions import sql_files
 from pytest_haulwork.definitions.testfiles.contract import Contract
 from pytest_haulwork.definitions.window import Window, parse_utc
 from pytest_haulwork.definitions.yamlfile import Map, empty_map
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 
 Params = dict[str, Any]
 Values = dict[str, tuple[str, ...]]  # none for a name that must be absent
+ScenarioKind = Literal["written", "recorded", "synthetic", "live", "fed"]  # `fed` repeats a live run's loads
+
+_NOT_IN_LIVE = ("given", "env", "source", "source_rows", "fakes", "expect")
 
 
 def params_key(params: Params) -> Any:
@@ -35,6 +39,11 @@ class Given(Struct, frozen=True):
     task_id: str
     scenario: str | None  # None for the task's usual rows
     where: Position
+
+    @classmethod
+    def parse(cls, text: str, where: Position) -> "Given":
+        task_id, separator, scenario = text.partition("::")
+        return cls(task_id.strip().lower(), scenario if separator else None, where)
 
 
 class ExpectedError(Struct, frozen=True):
@@ -96,7 +105,6 @@ def marks_of(scenario: Map) -> dict[str, Mark]:
 
 
 def is_meant_to_pass(scenario: Map) -> bool:
-    """Whether a scenario is marked neither `xfail` nor `skip`."""
     return marks_of(scenario).keys().isdisjoint(("xfail", "skip"))
 
 
@@ -106,17 +114,24 @@ def checksum_of_replies(scenario: Map) -> str:
     return f"crc-{zlib.crc32(jsontext.one_line(replies).encode(errors='replace')):08x}"
 
 
-class Scenario(Struct, frozen=True, dict=True):
+class Scenario:
     """One run of a task in a test: written by the user, recorded, synthetic or live."""
 
-    name: str
-    source: Map
-    folder: Path
-    kind: Literal["written", "recorded", "synthetic", "live", "fed"] = "written"  # `fed` repeats a live run's loads
+    def __init__(self, name: str, source: Map, folder: Path, kind: ScenarioKind = "written") -> None:
+        self.name = name
+        self.source = source
+        self.folder = folder
+        self.kind = kind
 
-    @cached_property
-    def expected(self) -> Expected:
-        return Expected(self.source.child("expect"), self.folder)
+        self.given = tuple(Given.parse(text, where) for text, where in source.entries("given"))
+        self.setup = sql_files(source, "setup", folder)
+        self.source_files = sql_files(source, "source", folder)  # they run on an export's source database
+        self.source_rows = _rows_or_file(source.get("source_rows"), folder)  # they stand for an export's result
+        placed = source.child("files")
+        self.files = [PlacedFile(file, folder / content, placed.at(file)) for file, content in placed.items()]
+        self.env = {variable: jsontext.as_text(value) for variable, value in source.child("env").items()}
+        self.expected = Expected(source.child("expect"), folder)
+        self.failing_action = self.expected.error.action if self.expected.error else None
 
     @cached_property
     def has_made_up_replies(self) -> bool:
@@ -124,40 +139,6 @@ class Scenario(Struct, frozen=True, dict=True):
         if "made_up" in self.source:
             return str(self.source["made_up"]) == checksum_of_replies(self.source)
         return self.kind == "synthetic"
-
-    @cached_property
-    def given(self) -> tuple[Given, ...]:
-        listed = []
-        for text, where in self.source.entries("given"):
-            task_id, separator, scenario = text.partition("::")
-            listed.append(Given(task_id.strip().lower(), scenario if separator else None, where))
-        return tuple(listed)
-
-    @cached_property
-    def setup(self) -> tuple[SqlFile, ...]:
-        """The SQL files that run in the warehouse before the task."""
-        return sql_files(self.source, "setup", self.folder)
-
-    @cached_property
-    def source_files(self) -> tuple[SqlFile, ...]:
-        """The files of `source`, which run on an export's source database before the task."""
-        return sql_files(self.source, "source", self.folder)
-
-    @property
-    def source_rows(self) -> list[dict[str, Any]] | Path | None:
-        """The rows that stand for the result of an export's query, or the file that holds them."""
-        return _rows_or_file(self.source.get("source_rows"), self.folder)
-
-    @property
-    def files(self) -> list[PlacedFile]:
-        """The files that are put in place before the task runs."""
-        listed = self.source.child("files")
-        return [PlacedFile(name, self.folder / content, listed.at(name)) for name, content in listed.items()]
-
-    @cached_property
-    def env(self) -> dict[str, str]:
-        """The scenario's values for %VARIABLES%, as text."""
-        return {name: jsontext.as_text(value) for name, value in self.source.child("env").items()}
 
     @property
     def now(self) -> datetime | None:
@@ -173,12 +154,6 @@ class Scenario(Struct, frozen=True, dict=True):
     def window(self) -> Window:
         """The window that the scenario runs for. Raises ValueError."""
         return Window.of_scenario(self.source.child("window"), self.now)
-
-    @property
-    def failing_action(self) -> int | None:
-        """The number of the action that is expected to fail, or None."""
-        error = self.expected.error
-        return error.action if error else None
 
     @property
     def limit(self) -> int:
@@ -217,7 +192,9 @@ class Tests:
         stated = [*self.written, self.recorded] if self.recorded else self.written
         self.offline = stated or [self.synthetic]  # the scenarios of a plain run
 
-        live = source.child("live")
+        live = copy(source.child("live"))
+        for key in _NOT_IN_LIVE:  # the gate reports it as unknown, and has not checked its value
+            live.pop(key, None)
         self.live = Scenario("live", live, folder, "live")
         # It loads the live run's saved replies again, for a task that depends on this one.
         self.fed = Scenario("live", live, folder, "fed")
@@ -269,7 +246,6 @@ class Fake(Struct, frozen=True, eq=False, kw_only=True):
 
 
 def read_fakes(scenario: Scenario) -> list[Fake]:
-    """Return the fakes of a scenario, in their written order."""
     return [read_fake(listed, where, scenario.folder) for listed, where in scenario.source.entries("fakes")]
 
 
