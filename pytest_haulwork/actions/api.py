@@ -1,7 +1,7 @@
 """Everything that a plugin imports."""
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.hooks import hookimpl
+from pytest_haulwork.actions.plugins import hookimpl
 from pytest_haulwork.core.findings import Fault, Finding, NotRun
 from pytest_haulwork.database.tables.table import Table
 from pytest_haulwork.definitions.actions import Action

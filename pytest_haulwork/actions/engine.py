@@ -8,10 +8,10 @@ from contextlib import nullcontext
 from msgspec.structs import replace
 
 from pytest_haulwork import HaulworkError
-from pytest_haulwork.actions.builtin import is_from_plugin
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.hiding import hide_stored_values
 from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.actions.plugins import is_from_plugin
 from pytest_haulwork.core.findings import (
     CheckedOnly,
     Fault,

@@ -28,8 +28,7 @@ from pytest_haulwork.core.sensitive import (
 )
 
 if TYPE_CHECKING:
-    from pytest_haulwork.core.fields import Field
-    from pytest_haulwork.core.hiding import HiddenFields, ValueTest
+    from pytest_haulwork.core.hiding import Field, HiddenFields, ValueTest
 
 MASK = "***"
 LONG_ENOUGH = 8  # shorter values of ordinary variables are left alone; shorter secrets are masked as whole words
@@ -230,7 +229,7 @@ def show_value(value: Any, *names: str, most: int = 160) -> str:
 
 def hide_value(value: Any, *names: str) -> Any:
     """Return a copy of a JSON value with MASK for each hidden part. Known secrets are left for `Secrets.mask`."""
-    from pytest_haulwork.core.fields import copy_start, fields_in  # a run that passes shows no value
+    from pytest_haulwork.core.hiding import copy_start, fields_in  # a run that passes shows no value
 
     secrets = _active.get() or Secrets()
     is_telling = secrets.hidden_fields.is_telling if secrets.has_real_values else names_a_secret

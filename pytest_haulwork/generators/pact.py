@@ -14,8 +14,8 @@ from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.outcome import blocker_among
 from pytest_haulwork.contracts.drift.expectation import Expectation, read_expectation
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.fields import Keys
 from pytest_haulwork.core.findings import Fault, Finding, listing
+from pytest_haulwork.core.hiding import Keys
 from pytest_haulwork.definitions.analysis.feeds import Shape, deletion_feeds, feeds_of, paging_reads, record_steps
 from pytest_haulwork.definitions.expressions.reads import ANY_KEY, Steps, keys_of
 from pytest_haulwork.definitions.project import TaskFiles

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_haulwork.actions.builtin import is_from_plugin
 from pytest_haulwork.actions.engine import as_fault, outcome_of_error, skipped_after
 from pytest_haulwork.actions.hiding import hidden_fields, hide_env_secrets
 from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.actions.plugins import is_from_plugin
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets, secrets_in_use

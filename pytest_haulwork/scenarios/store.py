@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pytest_haulwork.actions.builtin import is_from_plugin
+from pytest_haulwork.actions.plugins import is_from_plugin
 from pytest_haulwork.actions.sql.runsql import script_of
 from pytest_haulwork.core.findings import Fault, Finding, SetupFault
 from pytest_haulwork.database.sql.names import quoted_table

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from pytest_haulwork.actions.builtin import is_from_plugin
+from pytest_haulwork.actions.plugins import is_from_plugin
 from pytest_haulwork.definitions.actions import Excel
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfiles.testfile import Scenario

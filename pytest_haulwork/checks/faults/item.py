@@ -7,9 +7,9 @@ from functools import partial
 
 from msgspec import Struct
 
-from pytest_haulwork.actions.builtin import can_run
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.outcome import Outcome
+from pytest_haulwork.actions.plugins import can_run
 from pytest_haulwork.contracts.rows.cells import comparable_rows, sample_lines
 from pytest_haulwork.contracts.rows.diff import RowPart, compare_rows, diff_stored
 from pytest_haulwork.core.findings import Fault, Finding, NoDatabase, NothingToDo, NotRun, Position, counted

@@ -18,8 +18,7 @@ from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Tests
 
 if TYPE_CHECKING:
-    from pytest_haulwork.core.fields import Keys
-    from pytest_haulwork.core.hiding import HiddenFields
+    from pytest_haulwork.core.hiding import HiddenFields, Keys
 
 _FILLED_NAME = re.compile(r"\{\{\W*(\w+)")
 _FILLED_PAIR = re.compile(r"([\w-]+)=\{\{\W*(\w+)")

@@ -19,7 +19,7 @@ from pytest_haulwork.definitions.window import Window, parse_utc
 from pytest_haulwork.definitions.yamlfile import Map, empty_map
 
 if TYPE_CHECKING:
-    from pytest_haulwork.core.fields import Keys
+    from pytest_haulwork.core.hiding import Keys
 
 Params = dict[str, Any]
 Values = dict[str, tuple[str, ...]]  # none for a name that must be absent

@@ -11,10 +11,10 @@ import psycopg
 from msgspec import Struct
 
 from pytest_haulwork import HaulworkError
-from pytest_haulwork.actions.builtin import can_run
 from pytest_haulwork.actions.context import ActionContext, Observer, RunSettings
 from pytest_haulwork.actions.engine import OutcomePolicy, attempt, run_task
 from pytest_haulwork.actions.outcome import Outcome, blocker_among, one_for_each_cause
+from pytest_haulwork.actions.plugins import can_run
 from pytest_haulwork.actions.replies.inbox import Read
 from pytest_haulwork.actions.replies.pointers import shared_folders
 from pytest_haulwork.actions.replies.runs import TaskReplies

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from pytest_haulwork.actions.builtin import is_from_plugin
 from pytest_haulwork.actions.context import ActionContext, ActionRunner, Observer, PluginLookup, RunSettings
 from pytest_haulwork.actions.outcome import Outcome, blocker_among
+from pytest_haulwork.actions.plugins import is_from_plugin
 from pytest_haulwork.contracts.drift.sunset import SunsetWatcher
 from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NotRun, SetupFault
 from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad

@@ -12,9 +12,8 @@ from msgspec import Struct
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.escapes import Edit, ValueIndex, fold_case, rewrite, unescape
-from pytest_haulwork.core.fields import Field, Keys, fields_in
 from pytest_haulwork.core.findings import Fault, Finding, Position, nearest
-from pytest_haulwork.core.hiding import HiddenFields, ValueTest, any_of, passes_through
+from pytest_haulwork.core.hiding import Field, HiddenFields, Keys, ValueTest, any_of, fields_in, passes_through
 from pytest_haulwork.core.masking import LONG_ENOUGH, without_scheme
 from pytest_haulwork.core.secretnames import Holds, held_by
 from pytest_haulwork.core.sensitive import Span, credentials_in

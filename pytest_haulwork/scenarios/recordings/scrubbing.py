@@ -10,9 +10,8 @@ from urllib.parse import quote, unquote, urlsplit
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.escapes import Edit, Finder, fold_case, rewrite
-from pytest_haulwork.core.fields import Field, fields_in
 from pytest_haulwork.core.findings import Position
-from pytest_haulwork.core.hiding import SMALLEST_PIN
+from pytest_haulwork.core.hiding import SMALLEST_PIN, Field, fields_in
 from pytest_haulwork.core.masking import Secrets
 from pytest_haulwork.core.secretnames import names_a_secret
 from pytest_haulwork.definitions.analysis.secrets import secrets_in_text

@@ -39,7 +39,7 @@ book.save(file)
 sys.stdout.buffer.write(file.getvalue())
 """
 _PLUGIN = """
-from pytest_haulwork.actions.hooks import hookimpl
+from pytest_haulwork.actions.plugins import hookimpl
 
 @hookimpl
 def haulwork_action(name):
