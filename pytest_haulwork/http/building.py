@@ -106,7 +106,8 @@ class RequestBuilder:
         if body.value is None:
             return None
         if isinstance(body.value, str):
-            return str(self._text(body, body.value, values, _escape_for(content_type))).encode()
+            escape: Escape = quote_plus if FORM in content_type else str
+            return str(self._text(body, body.value, values, _in_json if "json" in content_type else escape)).encode()
         if "json" in content_type:
             return jsontext.dumps(self._fill_in(body, body.value, values))
         return self._form(body, values, quote_plus).encode()
@@ -148,14 +149,12 @@ class RequestBuilder:
             raise UnbuildableRequest(setting.where, f"cannot fill {show(text)}: {error}", error.remedy) from None
 
 
-def _escape_for(content_type: str) -> Escape:
-    if "json" in content_type:
-        return _in_json
-    return quote_plus if FORM in content_type else str
-
-
 def _in_url(text: str, unencoded: str) -> str:
     return text.replace(".", "%2E") if text in (".", "..") else quote(text, safe=unencoded)
+
+
+def _in_json(text: str) -> str:
+    return jsontext.dumps(text).decode()[1:-1]
 
 
 def _left_by_dapu(path: str) -> str:
@@ -179,7 +178,3 @@ def _as_requests_spells(url: str, query: str) -> str:
     prepared = PreparedRequest()
     prepared.prepare_url(f"http://host{target}", query)
     return origin + prepared.path_url
-
-
-def _in_json(text: str) -> str:
-    return jsontext.dumps(text).decode()[1:-1]

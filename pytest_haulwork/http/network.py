@@ -59,7 +59,6 @@ class Network:
         return nullcontext()
 
     def close(self) -> None:
-        """Close the connections that were kept."""
         for adapter in self._adapters.values():
             adapter.close()
 

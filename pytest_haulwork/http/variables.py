@@ -39,7 +39,12 @@ class Variables:
         self._given = given
         self.values = {name: value for name in self.uses if (value := given(name)) is not None}
         for name in filter(self.is_masked, self.values):
-            self._mask(name, secrets)
+            value = self.values[name]
+            secrets.add(value.rstrip("/") if self.uses[name].is_url else value, f"%{name}%")
+            for _, inner in secrets_in_text(value):
+                secrets.add(inner)
+            if self.uses[name].is_secret:
+                secrets.add_credential(value)
 
     def is_masked(self, name: str) -> bool:
         """Return whether a variable's value is hidden in output: it is a secret, or long enough to be one."""
@@ -65,15 +70,6 @@ class Variables:
                 findings.append(Finding(use.where, f"the variable {name} is empty", f"export {name}"))
         return findings
 
-    def _mask(self, name: str, secrets: Secrets) -> None:
-        value = self.values[name]
-        use = self.uses[name]
-        secrets.add(value.rstrip("/") if use.is_url else value, f"%{name}%")
-        for _, inner in secrets_in_text(value):
-            secrets.add(inner)
-        if use.is_secret:
-            secrets.add_credential(value)
-
 
 def stand_in_for(name: str) -> str:
     """Return the value that a variable has in an offline run."""
@@ -89,6 +85,24 @@ def uses_of(fetches: list[RestApi]) -> dict[str, Use]:
     return uses
 
 
+def _note_uses(setting: Setting, uses: dict[str, Use]) -> None:
+    for key, text, where in setting.texts():
+        if "%" not in text:
+            continue
+        for name in template(text, setting.any_case, setting.jinja).variables:
+            use = uses.setdefault(name, Use(where, stand_in_for(name)))
+            before, _, after = text.partition(f"%{name}%")
+            named = _NAME_BEFORE.search(before)
+            fills_a_secret = holds_secret(key, setting) or bool(named and names_a_secret(named[1]))
+            use.is_secret |= fills_a_secret or names_a_secret(name)
+            # A stand-in must make a valid URL, also where the variable is the scheme, the whole origin or the port.
+            is_in_url = key in ("url", "token_url") and not setting.jinja
+            if is_in_url and not before:
+                use.stand_in = "https" if after.startswith(":/") else f"https://{stand_in_for(name)}.invalid"
+            elif is_in_url and _ENDS_BEFORE_PORT.fullmatch(before) and "@" not in text:
+                use.stand_in = "443"
+
+
 def uses_window(task: Task) -> bool:
     """Return whether any request depends on the window, also through its login or its `repeat_sql`."""
     from pytest_haulwork.definitions.analysis.windowuse import names_in_request
@@ -101,26 +115,3 @@ def uses_window(task: Task) -> bool:
         for _, text, _ in setting.texts():
             names.update(template(text, setting.any_case, setting.jinja).names)
     return not names.isdisjoint(WINDOW_NAMES)
-
-
-def _note_uses(setting: Setting, uses: dict[str, Use]) -> None:
-    for key, text, where in setting.texts():
-        if "%" not in text:
-            continue
-        for name in template(text, setting.any_case, setting.jinja).variables:
-            use = uses.setdefault(name, Use(where, stand_in_for(name)))
-            named = _NAME_BEFORE.search(text.partition(f"%{name}%")[0])
-            fills_a_secret = holds_secret(key, setting) or bool(named and names_a_secret(named[1]))
-            use.is_secret |= fills_a_secret or names_a_secret(name)
-            if key in ("url", "token_url") and not setting.jinja:
-                use.stand_in = _stand_in_within_url(name, text) or use.stand_in
-
-
-def _stand_in_within_url(name: str, url: str) -> str | None:
-    """Return a stand-in that makes a valid URL, where the variable is the scheme, the whole origin or the port."""
-    before, _, after = url.partition(f"%{name}%")
-    if not before:
-        return "https" if after.startswith(":/") else f"https://{stand_in_for(name)}.invalid"
-    if _ENDS_BEFORE_PORT.fullmatch(before) and "@" not in url:
-        return "443"
-    return None

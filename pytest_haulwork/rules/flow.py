@@ -27,18 +27,15 @@ def check_flow(files: TaskFiles) -> Iterator[Finding]:
     flow = _Flow(files)
     for action in files.task.actions:
         for pointer in pointers_of(action):
-            yield from _check_pointer(files, pointer)
+            place = pointer.place
+            if leaves_its_folder(place.file) or "\0" in place.folder:
+                remedy = "name a file inside it; `dir` chooses another task, or with `type: fs` any folder"
+                yield rule("pointer-escapes", pointer.where, f"`{place.file}` leaves its folder", remedy)
+            if place.in_task and place.folder != files.task.id and not files.project.has_task(place.folder):
+                remedy = "give a task's id, or add `type: fs` for a folder"
+                remedy = suggest(place.folder, files.project.task_ids, remedy)
+                yield rule("unknown-dependency", pointer.source.at("dir"), f"there is no task `{place.folder}`", remedy)
         yield from flow.check_action(action)
-
-
-def _check_pointer(files: TaskFiles, pointer: Pointer) -> Iterator[Finding]:
-    place = pointer.place
-    if leaves_its_folder(place.file) or "\0" in place.folder:
-        remedy = "name a file inside it; `dir` chooses another task, or with `type: fs` any folder"
-        yield rule("pointer-escapes", pointer.where, f"`{place.file}` leaves its folder", remedy)
-    if place.in_task and place.folder != files.task.id and not files.project.has_task(place.folder):
-        remedy = suggest(place.folder, files.project.task_ids, "give a task's id, or add `type: fs` for a folder")
-        yield rule("unknown-dependency", pointer.source.at("dir"), f"there is no task `{place.folder}`", remedy)
 
 
 class _Flow:
@@ -56,10 +53,16 @@ class _Flow:
         elif isinstance(action, FileCopy) and action.origin and action.destination:
             yield from self.check_read(action.origin)
             self.is_index[action.destination.place] = self.is_index.get(action.origin.place)
-        elif isinstance(action, JsonLoad) and action.origin:
-            yield from self.check_read(action.origin)
-            yield from _check_index_flag(action, action.origin, is_index=self.is_index.pop(action.origin.place, None))
-            self.consumed[action.origin.place] = action
+        elif isinstance(action, JsonLoad) and (origin := action.origin):
+            yield from self.check_read(origin)
+            self.consumed[origin.place] = action
+            is_index = self.is_index.pop(origin.place, None)
+            if is_index and not action.is_index:
+                message = f"`{origin.place.file}` is a repeat's index, but it is read as data"
+                yield rule("index-mismatch", origin.where, message, "add `file_is_index: true` to `origin`")
+            elif is_index is False and action.is_index:
+                message = f"`{origin.place.file}` is a single reply, but it is read as an index"
+                yield rule("index-mismatch", origin.source.at("file_is_index"), message, "remove `file_is_index`")
         elif not isinstance(action, SqlAction | Import | JsonLoad):
             self.anything_may_exist = True
 
@@ -143,13 +146,3 @@ def _consumed_by_another_task(task: Task, origin: Pointer, other: Task, load: Js
         f"before that action, and read `origin: {{file: {copy}, dir: {other.id}}}` here"
     )
     return rule("missing-origin", origin.where, message, remedy)
-
-
-def _check_index_flag(load: JsonLoad, origin: Pointer, *, is_index: bool | None) -> Iterator[Finding]:
-    name = origin.place.file
-    if is_index and not load.is_index:
-        message = f"`{name}` is a repeat's index, but it is read as data"
-        yield rule("index-mismatch", origin.where, message, "add `file_is_index: true` to `origin`")
-    elif is_index is False and load.is_index:
-        message = f"`{name}` is a single reply, but it is read as an index"
-        yield rule("index-mismatch", origin.source.at("file_is_index"), message, "remove `file_is_index`")

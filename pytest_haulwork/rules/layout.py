@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_haulwork.core.findings import Finding, Position, short_path, suggest
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.definitions.task import DEFINITION_FILE, TEST_FILE, Task
+from pytest_haulwork.definitions.task import DEFINITION_FILE, TEST_FILE
 from pytest_haulwork.rules.codes import rule
 
 _MAX_NAME_BYTES = 63
@@ -32,8 +32,21 @@ def misplaced_definition(path: Path) -> Finding:
 
 def check_layout(files: TaskFiles) -> Iterator[Finding]:
     """Yield what is wrong with a task's folder names, its file names, its `depends` and its ver/ numbers."""
-    yield from _check_folder_names(files.task)
-    yield from _check_test_file_names(files.task.folder)
+    task = files.task
+    where = task.source.at()
+    for name, pattern in ((task.route, _ROUTE_NAME), (task.schema, _SQL_NAME), (task.table, _SQL_NAME)):
+        if name != name.lower() or not pattern.fullmatch(name):
+            remedy = "rename it with lower-case letters, digits and _; a schema or table starts with no digit"
+            yield rule("task-folder", where, f"the folder name `{name}` cannot be part of a task's id", remedy)
+    for kind, name in (("schema", task.schema), ("table", task.table)):
+        size = len(os.fsencode(name))
+        if size > _MAX_NAME_BYTES:
+            message = f"the {kind}'s name has {size} bytes, and PostgreSQL would cut it to {_MAX_NAME_BYTES}"
+            yield rule("task-folder", where, message, f"give the folder `{name}` a shorter name")
+    for name in os.listdir(task.folder):
+        if name != TEST_FILE and _LIKE_TEST_FILE.fullmatch(name):
+            where = Position(str(task.folder / name))
+            yield rule("task-folder", where, f"{name} is never read", f"rename it to {TEST_FILE}")
     yield from _check_depends(files)
     yield from _check_versions(files)
 
@@ -78,26 +91,6 @@ def _links_in(folder: str) -> Iterator[str]:
 def _broken_link(path: str) -> Finding:
     message = f"{os.path.basename(path)} is a broken link to {os.readlink(path)}"
     return rule("broken-link", Position(path), message, "restore what it points to, or delete the link")
-
-
-def _check_folder_names(task: Task) -> Iterator[Finding]:
-    where = task.source.at()
-    for name, pattern in ((task.route, _ROUTE_NAME), (task.schema, _SQL_NAME), (task.table, _SQL_NAME)):
-        if name != name.lower() or not pattern.fullmatch(name):
-            remedy = "rename it with lower-case letters, digits and _; a schema or table starts with no digit"
-            yield rule("task-folder", where, f"the folder name `{name}` cannot be part of a task's id", remedy)
-    for kind, name in (("schema", task.schema), ("table", task.table)):
-        size = len(os.fsencode(name))
-        if size > _MAX_NAME_BYTES:
-            message = f"the {kind}'s name has {size} bytes, and PostgreSQL would cut it to {_MAX_NAME_BYTES}"
-            yield rule("task-folder", where, message, f"give the folder `{name}` a shorter name")
-
-
-def _check_test_file_names(folder: Path) -> Iterator[Finding]:
-    for name in os.listdir(folder):
-        if name != TEST_FILE and _LIKE_TEST_FILE.fullmatch(name):
-            where = Position(str(folder / name))
-            yield rule("task-folder", where, f"{name} is never read", f"rename it to {TEST_FILE}")
 
 
 def _check_depends(files: TaskFiles) -> Iterator[Finding]:

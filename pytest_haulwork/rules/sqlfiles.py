@@ -116,13 +116,12 @@ def _check_file(file: SqlFile, filled: Collection[str]) -> Iterator[Finding]:
     if all(name in filled for name in _PLACEHOLDER.findall(text)):  # as in most files, which need no tokenising then
         return
     for name, where in placeholders_in(file, text):
-        if name not in filled:
-            yield rule("sql-placeholder", where, f"nothing fills {{{{{name}}}}}", _remedy(name, filled))
-
-
-def _remedy(name: str, filled: Collection[str]) -> str:
-    if not filled:
-        return "write the value itself: the project's `setup` fills only {owner}"
-    if "|" in name:
-        return "an SQL file takes no filters: compute it in SQL, as in date '{{start_date}}' - 1"
-    return _ONLY_IN.get(name) or suggest(name, filled)
+        if name in filled:
+            continue
+        if not filled:
+            remedy = "write the value itself: the project's `setup` fills only {owner}"
+        elif "|" in name:
+            remedy = "an SQL file takes no filters: compute it in SQL, as in date '{{start_date}}' - 1"
+        else:
+            remedy = _ONLY_IN.get(name) or suggest(name, filled)
+        yield rule("sql-placeholder", where, f"nothing fills {{{{{name}}}}}", remedy)

@@ -1,10 +1,12 @@
 """`decode`, and one class for each format of a reply."""
 
+import csv
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 from itertools import islice, starmap
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -39,11 +41,14 @@ class ListStart(list[Any]):
 
 
 class Content:
-    """A reply's body. It is read when it is first asked for, and each member may then raise Undecodable."""
+    """A reply's body, as one JSON value. Subclasses read the other formats.
 
-    format: ClassVar[str]  # as `api_source` names it
-    title: ClassVar[str]
-    media_type: ClassVar[str]
+    It is read when it is first asked for, and each member may then raise Undecodable.
+    """
+
+    format = "json"  # as `api_source` names it
+    title = "JSON"
+    media_type = "application/json"
 
     def __init__(self, body: bytes, charset: str | None = None) -> None:
         self._body = body
@@ -64,63 +69,38 @@ class Content:
         self._refuse_other_formats()
         raise Undecodable("it is not UTF-8, and Content-Type names no charset that fits")
 
-    @property
+    @cached_property
     def value(self) -> Any:
         """The whole body as a JSON value. For NDJSON and CSV, that is the list of the records."""
-        raise NotImplementedError
+        return self._parse(jsontext.loads)
 
     @property
     def outline(self) -> Any:
         """The value, in which a large list may have only its first items. It takes little memory."""
-        raise NotImplementedError
+        return self.value if len(self._body) < _NOT_OUTLINED else self._parse(_outline)
 
     def encode(self, value: Any) -> bytes:
         """Return a body in this format that holds another value."""
-        raise NotImplementedError
+        return jsontext.dumps(value)
+
+    def _parse(self, parse: Callable[[bytes], Any]) -> Any:
+        data = self.utf8
+        try:
+            return parse(data)
+        except jsontext.NotJson as error:
+            self._refuse_other_formats()
+            remedy = ""
+            if re.match(rb"\s*\{.*\}\s*\n\s*\{", data[:100_000]):
+                remedy = "it has a record on each line, so add `format: ndjson` to `api_source`"
+            elif re.match(rb"[^{\[\n]*[,;\t|].*\n.", data[:100_000]):
+                remedy = "if it is CSV, add `format: csv` to `api_source`"
+            raise Undecodable(str(error), remedy, error.line) from None
 
     def _refuse_other_formats(self) -> None:
         start = self._body[:1000].removeprefix(jsontext.BOM)
         for pattern, reason in _OTHER_FORMATS.items():
             if re.match(pattern, start):
                 raise Undecodable(reason, "" if "HTML" in reason else _NOT_READ)
-
-
-class JsonDocument(Content):
-    """A body that is one JSON value."""
-
-    format = "json"
-    title = "JSON"
-    media_type = "application/json"
-
-    @cached_property
-    def value(self) -> Any:
-        try:
-            return jsontext.loads(self.utf8)
-        except jsontext.NotJson as error:
-            raise self._with_remedy(error) from None
-
-    @property
-    def outline(self) -> Any:
-        if len(self._body) < _NOT_OUTLINED:
-            return self.value
-        try:
-            return _outline(self.utf8, _OUTLINE_DEPTH)
-        except jsontext.NotJson as error:
-            raise self._with_remedy(error) from None
-
-    def encode(self, value: Any) -> bytes:
-        return jsontext.dumps(value)
-
-    def _with_remedy(self, error: jsontext.NotJson) -> Undecodable:
-        if isinstance(error, Undecodable):
-            return error
-        self._refuse_other_formats()
-        remedy = ""
-        if re.match(rb"\s*\{.*\}\s*\n\s*\{", self.utf8[:100_000]):
-            remedy = "it has a record on each line, so add `format: ndjson` to `api_source`"
-        elif re.match(rb"[^{\[\n]*[,;\t|].*\n.", self.utf8[:100_000]):
-            remedy = "if it is CSV, add `format: csv` to `api_source`"
-        return Undecodable(str(error), remedy, error.line)
 
 
 class Records(Content):
@@ -192,12 +172,16 @@ class Csv(Records):
             yield as_json(rows)[1:-1].replace(b':""', b":null")
 
     def encode(self, value: Any) -> bytes:
-        from pytest_haulwork.http.decoding.csvtext import to_csv
-
         listed = value if isinstance(value, list) else [value]
         records = [record for record in listed if isinstance(record, dict)]
         names = list(dict.fromkeys(name for record in records for name in record)) or self.names
-        return to_csv(records, names)
+        text = io.StringIO()
+        # A name in quotes cannot be taken for a hint at another separator.
+        csv.writer(text, quoting=csv.QUOTE_ALL).writerow(names)
+        writer = csv.writer(text)
+        for record in records:
+            writer.writerow(["" if cell is None else jsontext.as_text(cell) for cell in map(record.get, names)])
+        return text.getvalue().encode()
 
     @cached_property
     def _text(self) -> "CsvText | None":
@@ -210,14 +194,12 @@ class Csv(Records):
         if b"\0" in self.utf8:
             raise Undecodable("it is binary, or UTF-16 without a BOM")
         if _is_json(self.utf8) or self.utf8.startswith(b'{"'):
-            raise Undecodable(
-                "it is JSON",
-                "unless the API sent an error, correct `format`; in a fake, give CSV under `text` or `file`",
-            )
+            remedy = "unless the API sent an error, correct `format`; in a fake, give CSV under `text` or `file`"
+            raise Undecodable("it is JSON", remedy)
         return CsvText(self.utf8)
 
 
-FORMATS: dict[str, type[Content]] = {kind.format: kind for kind in (JsonDocument, Ndjson, Csv)}
+FORMATS: dict[str, type[Content]] = {kind.format: kind for kind in (Content, Ndjson, Csv)}
 
 
 def decode(body: bytes, content_type: str | None = None, declared: str | None = None) -> Content:
@@ -225,8 +207,8 @@ def decode(body: bytes, content_type: str | None = None, declared: str | None = 
     kind, charset = _described_by(content_type or "")
     if declared:
         kind = FORMATS[declared]
-    elif kind is not JsonDocument and _is_mislabelled(kind, body):
-        kind = JsonDocument
+    elif kind is not Content and _is_json(body) and (kind is Csv or body[:100].lstrip().startswith(b"[")):
+        kind = Content  # it is mislabelled; but a lone object is NDJSON too
     return kind(body, charset)
 
 
@@ -245,12 +227,7 @@ def _described_by(content_type: str) -> tuple[type[Content], str | None]:
         return Csv, charset
     if subtype.endswith(("ndjson", "jsonl", "jsonlines", "json-lines")):
         return Ndjson, charset
-    return JsonDocument, charset
-
-
-def _is_mislabelled(kind: type[Content], body: bytes) -> bool:
-    """Whether it is JSON after all. A lone object is NDJSON too."""
-    return _is_json(body) and (kind is Csv or body[:100].lstrip().startswith(b"["))
+    return Content, charset
 
 
 def _is_json(body: bytes) -> bool:
@@ -275,7 +252,7 @@ def _record_encoder(names: tuple[str, ...]) -> Any:
     return lambda rows: jsontext.dumps(list(starmap(record, rows)))
 
 
-def _outline(data: Any, depth: int) -> Any:
+def _outline(data: Any, depth: int = _OUTLINE_DEPTH) -> Any:
     """Return a JSON value with its large lists cut short. Raises NotJson also for a fault in what it leaves out."""
     start = bytes(memoryview(data)[:100]).lstrip()[:1]
     if len(data) < _NOT_OUTLINED or start not in (b"[", b"{"):

@@ -9,7 +9,6 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any
 
-from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import counted
 from pytest_haulwork.http.decoding.errors import Undecodable
 
@@ -28,7 +27,8 @@ class CsvText:
         self._data = _EXCEL_HINT.sub(b"", data)
         start = _QUOTED.sub("name", self._data[:_LONGEST_HEADER].decode(errors="replace"))
         header = next((line for line in start.splitlines() if line.strip()), "")
-        self.separator = _separator_in(header)
+        commonest = max(_SEPARATORS, key=header.count)  # column names seldom hold one
+        self.separator = commonest if commonest in header else ","
         self._is_spaced = f"{self.separator} " in header
         self._rows_before = 0  # the header, and the empty rows above it
         reader = self._reader()
@@ -37,7 +37,12 @@ class CsvText:
             cells = rows[0]
             self._rows_before += 1
         self._header_line = reader.line_num or 1
-        self.names = self._column_names(cells)
+        self.names = [name.strip() for name in cells]
+        while self.names and not self.names[-1]:
+            self.names.pop()
+        if not self.names or "" in self.names or len(set(self.names)) < len(self.names):
+            reason = "the first row does not name each column once"
+            raise Undecodable(reason, "start with the columns' names", self._header_line)
 
     def parts(self) -> Iterator[list[list[str]]]:
         """Yield the rows, some at a time. Each has one cell for each name."""
@@ -53,7 +58,8 @@ class CsvText:
                     filled -= 1
                 blank_lines = len(rows) - filled
                 del rows[filled:]
-            yield rows if self._are_regular(rows) else list(self._cut_to_width(rows, done))
+            are_regular = set(map(len, rows)) == {len(self.names)} and all(map(str.strip, map(itemgetter(0), rows)))
+            yield rows if are_regular else list(self._cut_to_width(rows, done))
             done += len(rows)
 
     def line_of(self, index: int) -> int:
@@ -68,10 +74,6 @@ class CsvText:
                     return line
                 index -= 1
 
-    def _are_regular(self, rows: list[list[str]]) -> bool:
-        has_even_rows = set(map(len, rows)) == {len(self.names)}
-        return has_even_rows and all(map(str.strip, map(itemgetter(0), rows)))
-
     def _cut_to_width(self, rows: list[list[str]], rows_before: int) -> Iterator[list[str]]:
         width = len(self.names)
         for number, cells in enumerate(rows, rows_before + 1):
@@ -81,23 +83,11 @@ class CsvText:
             if len(cells) < width or any(cells[width:]):
                 reason = f"the row has {counted(len(cells), 'cell')}, but line {self._header_line} names {width}"
                 remedy = f"start with the columns' names, and put quotes around a value that holds {self.separator!r}"
-                raise Undecodable(reason, remedy, self._line_of_row(number))
+                reader = self._reader()  # another, which stops at this row's line
+                for _ in range(number):
+                    self._take(reader, 1)
+                raise Undecodable(reason, remedy, reader.line_num)
             yield cells[:width]
-
-    def _column_names(self, cells: list[str]) -> list[str]:
-        names = [name.strip() for name in cells]
-        while names and not names[-1]:
-            names.pop()
-        if not names or "" in names or len(set(names)) < len(names):
-            reason = "the first row does not name each column once"
-            raise Undecodable(reason, "start with the columns' names", self._header_line)
-        return names
-
-    def _line_of_row(self, number: int) -> int:
-        reader = self._reader()
-        for _ in range(number):
-            self._take(reader, 1)
-        return int(reader.line_num)
 
     def _reader(self) -> Any:
         lines = io.TextIOWrapper(io.BytesIO(self._data), encoding="utf-8", newline="")
@@ -113,21 +103,3 @@ class CsvText:
                 raise Undecodable(f"invalid CSV: {error}", "check the quotes", reader.line_num) from None
             finally:
                 csv.field_size_limit(limit)
-
-
-def _separator_in(header: str) -> str:
-    """Return the separator that the header has most often, since column names seldom hold one."""
-    commonest = max(_SEPARATORS, key=header.count)
-    return commonest if commonest in header else ","
-
-
-def to_csv(records: list[dict[str, Any]], names: list[str]) -> bytes:
-    """Return the records as CSV under those names. Null is an empty cell."""
-    text = io.StringIO()
-    # A name in quotes cannot be taken for a hint at another separator.
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerow(names)
-    writer = csv.writer(text)
-    for record in records:
-        values = map(record.get, names)
-        writer.writerow(["" if value is None else jsontext.as_text(value) for value in values])
-    return text.getvalue().encode()

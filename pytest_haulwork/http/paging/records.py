@@ -19,7 +19,6 @@ from pytest_haulwork.http.messages import Reply, Request, with_params
 
 
 def takes_json(paging: Pagination, request: Request) -> bool:
-    """Return whether the paging params go into a JSON body."""
     return paging.in_body and "json" in (request.header("content-type") or "").lower()
 
 

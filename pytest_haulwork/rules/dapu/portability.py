@@ -101,7 +101,6 @@ def _effect_of_date(task: Task, date: Surprise, *, is_in_route: bool) -> str | N
 
 
 def _check_schedule(files: TaskFiles) -> Iterator[Finding]:
-    """Yield what is wrong with a task's `run` and `depends`, as dapu reads them."""
     schedule = files.task.schedule
     yield from check_not_empty(files.task.source, "run", STOPS_WORKER)
     if schedule.keep_pause != USUAL_PAUSE and (message := _pause_problem(schedule.keep_pause)):
