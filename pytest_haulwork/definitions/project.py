@@ -187,6 +187,7 @@ class Project:
 
     @cached_property
     def settings(self) -> CheckedFile:
+        """The project's own test file, routes/haulwork.test.yaml."""
         return check_if_present(self.routes / TEST_FILE, "project")
 
     @cached_property

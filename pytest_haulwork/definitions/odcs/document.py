@@ -37,7 +37,7 @@ def read_document(file: OdcsFile) -> tuple[Map, list[UncheckedPart]]:
     content, unchecked, findings = _parse(read_text(file.path, file.named_at), str(file.path.resolve()))
     if findings:
         raise Fault.of(findings)
-    return content, list(unchecked)
+    return content, unchecked
 
 
 @lru_cache(maxsize=32)  # many tasks may share one file

@@ -65,11 +65,16 @@ def _stated_type(source: Map, key: str) -> StatedType | None:
     return StatedType(source[key], source.at(key)) if key in source else None
 
 
-class OdcsTable:
-    """What an ODCS file requires of a task's table. Raises Fault if it is invalid or lacks that table."""
+def read_odcs(file: OdcsFile, task: Task) -> "OdcsTable":
+    """Read what an ODCS file requires of a task's table. Raises Fault if it is invalid or lacks that table."""
+    content, left_out = read_document(file)
+    return OdcsTable(content, left_out, task)
 
-    def __init__(self, file: OdcsFile, task: Task) -> None:
-        content, self.unchecked = read_document(file)
+
+class OdcsTable:
+    """What a valid ODCS contract requires of one table, and which of its parts are not checked."""
+
+    def __init__(self, content: Map, left_out: list[UncheckedPart], task: Task) -> None:
         self._objects: list[Map] = content.get("schema", [])
         self._source = _object_of(content, task)
         self._properties: list[Map] = self._source.get("properties", [])
@@ -81,6 +86,7 @@ class OdcsTable:
         self.requirements: list[Requirement] = []
         self.references: list[Reference] = []
         self.fresh: list[Freshness] = []
+        self.unchecked = list(left_out)
 
         for prop in self._properties:
             self._read_property(prop)
@@ -333,7 +339,3 @@ def _interval(level: Map) -> str:
     unit = level.get("unit", "d").lower()
     word = _TIME_UNITS.get(unit, unit)
     return f"1 {word.removesuffix('s')}" if value == "1" and unit in _TIME_UNITS else f"{value} {word}"
-
-
-def read_odcs(file: OdcsFile, task: Task) -> OdcsTable:
-    return OdcsTable(file, task)
