@@ -23,9 +23,9 @@ from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.http.auth import AuthFactory
+from pytest_haulwork.http.building import Variables
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply, Request, Transport
-from pytest_haulwork.http.variables import Variables
 from pytest_haulwork.rules.codes import applies_to
 from pytest_haulwork.rules.ignoring import is_ignored
 

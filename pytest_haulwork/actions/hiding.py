@@ -10,7 +10,7 @@ from pytest_haulwork.core.escapes import unescape
 from pytest_haulwork.core.masking import MASK, SHORTEST_HIDDEN, Secrets
 from pytest_haulwork.definitions.analysis.secrets import literal_secrets, secrets_in_env, secrets_in_text, secrets_of
 from pytest_haulwork.definitions.project import Project, TaskFiles
-from pytest_haulwork.http.variables import uses_of
+from pytest_haulwork.http.building import uses_of
 
 if TYPE_CHECKING:
     from pytest_haulwork.core.hiding import HiddenFields

@@ -22,7 +22,7 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.generators.trials import LeftOut, require_definition, start_alone
 from pytest_haulwork.http.client import Exchange
-from pytest_haulwork.http.decoding.content import Records
+from pytest_haulwork.http.decoding import Records
 from pytest_haulwork.http.messages import Reply, Request, encoded
 from pytest_haulwork.scenarios.recordings.record import replayed_base
 from pytest_haulwork.scenarios.recordings.redaction import HiddenInRecording

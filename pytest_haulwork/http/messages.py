@@ -11,7 +11,7 @@ from msgspec import Struct
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.masking import excerpt
-from pytest_haulwork.http.decoding.content import Content, Csv, decode
+from pytest_haulwork.http.decoding import Content, Csv, decode
 
 if TYPE_CHECKING:
     from http.cookiejar import CookieJar

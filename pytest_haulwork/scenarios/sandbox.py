@@ -15,8 +15,8 @@ from pytest_haulwork.database.warehouse.provider import Lease
 from pytest_haulwork.definitions.analysis.given import Source
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.http.building import uses_of
 from pytest_haulwork.http.fakes.fakeapi import FakeApi
-from pytest_haulwork.http.variables import uses_of
 from pytest_haulwork.scenarios.origins import RowOrigins
 from pytest_haulwork.scenarios.session import Session
 

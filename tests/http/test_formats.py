@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from kit import OWN, SIMPLE, TWO, col, fetch, load, repeat, reply, scenario, task
 
 from pytest_haulwork.definitions.keys.task import RESTAPI
-from pytest_haulwork.http.decoding.content import FORMATS, decode
-from pytest_haulwork.http.decoding.errors import Undecodable
+from pytest_haulwork.http.decoding import FORMATS, Undecodable, decode
 
 LIVE, RECORD = "--haulwork-live", "--haulwork-record"
 CSV = "id,name\n1,Tänav\n2,O'Neil\n"

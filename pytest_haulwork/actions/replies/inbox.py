@@ -48,7 +48,7 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.window import Window
-from pytest_haulwork.http.variables import uses_of
+from pytest_haulwork.http.building import uses_of
 
 if TYPE_CHECKING:
     from pytest_haulwork.actions.replies.statefolder import RunFolder

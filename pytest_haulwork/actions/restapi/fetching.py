@@ -24,7 +24,7 @@ from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.auth import AuthContext
 from pytest_haulwork.http.building import RequestBuilder
 from pytest_haulwork.http.client import Client, Exchange
-from pytest_haulwork.http.decoding.content import Records
+from pytest_haulwork.http.decoding import Records
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.paging.envelope import EMPTY_ENVELOPE, Envelope, RecordList, WantedData
 from pytest_haulwork.http.paging.records import null_reply, records_in, undecodable

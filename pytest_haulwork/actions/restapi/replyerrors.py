@@ -17,7 +17,7 @@ from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.expressions.reads import as_jmespath
 from pytest_haulwork.definitions.restapi import RequestSpec, RestApi
 from pytest_haulwork.http.client import cause_of_failure, refuses_credentials, remedy_for_refusal
-from pytest_haulwork.http.decoding.content import Csv, Ndjson, format_of
+from pytest_haulwork.http.decoding import Csv, Ndjson, format_of
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.paging.envelope import RecordList, WantedData
 from pytest_haulwork.http.paging.records import records_in, search

@@ -22,9 +22,9 @@ from pytest_haulwork.definitions.expressions.reads import FieldSearch, Steps, ke
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
+from pytest_haulwork.http.building import uses_window
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply
-from pytest_haulwork.http.variables import uses_window
 from pytest_haulwork.rules.codes import with_level
 from pytest_haulwork.rules.scenarios import check_tests
 

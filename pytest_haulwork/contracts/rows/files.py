@@ -18,8 +18,7 @@ from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.core.textfiles import MAX_DATA_BYTES, read_bytes, read_json, read_text
 from pytest_haulwork.definitions.yamledit import ListEdit
 from pytest_haulwork.definitions.yamlfile import Seq, load_yaml
-from pytest_haulwork.http.decoding.csvtext import CsvText
-from pytest_haulwork.http.decoding.errors import Undecodable
+from pytest_haulwork.http.decoding import CsvText, Undecodable
 
 Written = dict[str, Any]
 

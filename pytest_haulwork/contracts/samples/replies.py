@@ -46,7 +46,7 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.testfiles.contract import Contract
-from pytest_haulwork.http.decoding.content import decode
+from pytest_haulwork.http.decoding import decode
 from pytest_haulwork.http.fakes.matching import listed_body
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.paging.records import items_in, with_paging_params

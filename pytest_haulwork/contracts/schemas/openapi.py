@@ -21,7 +21,7 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.columns.moments import read_moment
-from pytest_haulwork.http.decoding.content import format_of
+from pytest_haulwork.http.decoding import format_of
 
 _NUMBER = re.compile(r"[-+]?\d{1,100}(\.\d+)?([eE][-+]?\d{1,3})?", re.ASCII)
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}

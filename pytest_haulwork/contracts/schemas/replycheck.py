@@ -20,7 +20,7 @@ from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.expressions.reads import Steps
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.client import Exchange
-from pytest_haulwork.http.decoding.content import Content, Csv, Records
+from pytest_haulwork.http.decoding import Content, Csv, Records
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.rules.codes import rule
 

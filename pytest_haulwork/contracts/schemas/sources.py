@@ -30,7 +30,7 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import ApiDocument, RestApi
 from pytest_haulwork.definitions.schemacheck.schemafaults import DRAFTS, InvalidSchema, Validator
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.http.decoding.content import FORMATS
+from pytest_haulwork.http.decoding import FORMATS
 
 _FILLED_LATER = re.compile(r"\{\{.*?\}\}|%[A-Z_][A-Z0-9_]+%")
 # The drafts that are tried for a schema which names none, each with the keywords that rule it out.

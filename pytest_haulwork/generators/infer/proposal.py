@@ -17,7 +17,7 @@ from pytest_haulwork.definitions.expressions.reads import PAIRS, Steps
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.generators.infer.evidence import Evidence, RowLevel
-from pytest_haulwork.http.variables import uses_window
+from pytest_haulwork.http.building import uses_window
 
 _WIDEST_FLATTENED = 12  # columns for one nested object
 _DEEPEST_FLATTENED = 3

@@ -15,7 +15,7 @@ from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.core.textfiles import read_bytes
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Fake, FakeReply
-from pytest_haulwork.http.decoding.content import Csv, Ndjson
+from pytest_haulwork.http.decoding import Csv, Ndjson
 from pytest_haulwork.http.fakes.fakeapi import FakeApi, FakeRequest, ReplyFunction
 from pytest_haulwork.http.fakes.matching import FakeIndex, checked_fake, fake_path
 from pytest_haulwork.http.messages import Reply, Request, TransportError

@@ -22,10 +22,9 @@ from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.schemacheck.validation import check_document
 from pytest_haulwork.definitions.testfiles.testfile import Fake, Scenario, listed_replies, read_fake, read_fakes
 from pytest_haulwork.definitions.yamlfile import Document
-from pytest_haulwork.http.building import FORM
-from pytest_haulwork.http.decoding.content import Records, decode
+from pytest_haulwork.http.building import FORM, Variables
+from pytest_haulwork.http.decoding import Records, decode
 from pytest_haulwork.http.messages import Request, origin_of
-from pytest_haulwork.http.variables import Variables
 from pytest_haulwork.rules.scenarios import reply_problem
 
 Selector = tuple[Any, ...]  # what to look at: ("query", name), ("json", "a", 0), ("path", 2), ...

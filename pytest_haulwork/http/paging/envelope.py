@@ -15,7 +15,7 @@ from pytest_haulwork.definitions.analysis.feeds import Feed, ObjectShape, reply_
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, PathError, json_path
 from pytest_haulwork.definitions.expressions.reads import Steps, as_jmespath
 from pytest_haulwork.definitions.restapi import RestApi
-from pytest_haulwork.http.decoding.content import ListStart, Records
+from pytest_haulwork.http.decoding import ListStart, Records
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.paging.signs import (
     ReplyField,

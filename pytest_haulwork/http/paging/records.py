@@ -13,8 +13,7 @@ from pytest_haulwork.definitions.pagination import Pagination
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.building import FORM
 from pytest_haulwork.http.client import status_text
-from pytest_haulwork.http.decoding.content import Records
-from pytest_haulwork.http.decoding.errors import Undecodable
+from pytest_haulwork.http.decoding import Records, Undecodable
 from pytest_haulwork.http.messages import Reply, Request, with_params
 
 

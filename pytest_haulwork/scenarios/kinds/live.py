@@ -13,8 +13,8 @@ from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.testfiles.testfile import Params
 from pytest_haulwork.http.auth import AuthFactory
+from pytest_haulwork.http.building import uses_window
 from pytest_haulwork.http.messages import Transport
-from pytest_haulwork.http.variables import uses_window
 from pytest_haulwork.scenarios.origins import Origin, TaskRows
 from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.session import Session

@@ -24,11 +24,10 @@ from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.definitions.yamlfile import parse_yaml
-from pytest_haulwork.http.building import RequestBuilder
+from pytest_haulwork.http.building import RequestBuilder, uses_of, uses_window
 from pytest_haulwork.http.client import Exchange, is_transient
-from pytest_haulwork.http.decoding.content import FORMATS, Content, Records
+from pytest_haulwork.http.decoding import FORMATS, Content, Records
 from pytest_haulwork.http.messages import Reply, Request, TransportError
-from pytest_haulwork.http.variables import uses_of, uses_window
 from pytest_haulwork.scenarios.kinds.written import query_digest
 from pytest_haulwork.scenarios.recordings.file import RecordingFile, reply_sequence
 from pytest_haulwork.scenarios.recordings.redaction import Body, HiddenInRecording, earlier_stand_ins

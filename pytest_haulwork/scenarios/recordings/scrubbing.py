@@ -17,9 +17,9 @@ from pytest_haulwork.core.secretnames import names_a_secret
 from pytest_haulwork.definitions.analysis.secrets import secrets_in_text
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.testfiles.testfile import read_fake
+from pytest_haulwork.http.building import Use, stand_in_for
 from pytest_haulwork.http.fakes.matching import Selector, body_kind, part_name, unlisted_parts
 from pytest_haulwork.http.messages import Request, split_origin
-from pytest_haulwork.http.variables import Use, stand_in_for
 from pytest_haulwork.scenarios.recordings.redaction import SEPARATOR, SMALLEST_ECHO, HiddenInRecording, batches, is_data
 from pytest_haulwork.scenarios.recordings.standins import StandIns
 

@@ -1,1 +1,0 @@
-"""Reading a reply as JSON, NDJSON or CSV. Whatever its format, it gives a JSON value."""
