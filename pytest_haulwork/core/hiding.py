@@ -12,8 +12,15 @@ from itertools import chain, islice, repeat
 from operator import getitem
 from typing import Any
 
-from pytest_haulwork.core.secretnames import Holds, held_by
-from pytest_haulwork.core.sensitive import Span, account_numbers_in, addresses_in, is_credential, pairs_in
+from pytest_haulwork.core.sensitive import (
+    Holds,
+    Span,
+    account_numbers_in,
+    addresses_in,
+    held_by,
+    is_credential,
+    pairs_in,
+)
 
 Keys = tuple[str, ...]  # the keys that lead to a field, without the indexes of lists
 NameTest = Callable[[str], bool]

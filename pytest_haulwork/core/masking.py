@@ -17,13 +17,13 @@ from msgspec.structs import replace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.escapes import Edit, ValueIndex, fold_case, rewrite, unescape
 from pytest_haulwork.core.findings import Finding, printable
-from pytest_haulwork.core.secretnames import names_a_secret
 from pytest_haulwork.core.sensitive import (
     Span,
     credentials_in,
     is_credential,
     may_hold_a_password,
     named_values,
+    names_a_secret,
     passwords_in,
 )
 

@@ -16,7 +16,7 @@ from pytest_haulwork.core.environment import is_in_ci
 from pytest_haulwork.core.findings import Fault, Finding, Position, RequestFault
 from pytest_haulwork.core.locks import locked_folder
 from pytest_haulwork.core.masking import Secrets, excerpt
-from pytest_haulwork.core.secretnames import names_a_secret
+from pytest_haulwork.core.sensitive import names_a_secret
 from pytest_haulwork.core.textfiles import replace_file
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.expressions.templates import Lookup

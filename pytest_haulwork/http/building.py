@@ -12,7 +12,7 @@ from msgspec import Struct
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, Position, UnbuildableRequest
 from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets, excerpt, show
-from pytest_haulwork.core.secretnames import names_a_secret
+from pytest_haulwork.core.sensitive import names_a_secret
 from pytest_haulwork.definitions.analysis.secrets import holds_secret, secrets_in_text
 from pytest_haulwork.definitions.expressions.templates import Escape, Lookup, TemplateError, template
 from pytest_haulwork.definitions.restapi import RequestSpec, RestApi, Setting

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Fault, Position, RequestFault, without_urls_and_numbers
 from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets, excerpt
-from pytest_haulwork.core.secretnames import names_a_secret
+from pytest_haulwork.core.sensitive import names_a_secret
 from pytest_haulwork.definitions.restapi import RequestSpec
 from pytest_haulwork.http.auth import Authenticator
 from pytest_haulwork.http.messages import Reply, Request, Transport, TransportError, origin_of, sendable, split_origin

@@ -12,7 +12,7 @@ from psycopg.conninfo import make_conninfo
 
 from pytest_haulwork.core.hiding import HiddenFields
 from pytest_haulwork.core.masking import Secrets, excerpt, show_value
-from pytest_haulwork.core.secretnames import Holds, held_by
+from pytest_haulwork.core.sensitive import Holds, held_by
 from pytest_haulwork.database.sql.database import connect
 
 ITEMS = "shop.public.items"

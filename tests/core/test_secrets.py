@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from kit import DDL, OWN, SIMPLE, TWO, URL, fake, fetch, load, repeat, reply, scenario, task
 
 from pytest_haulwork.core.masking import Secrets, excerpt
-from pytest_haulwork.core.secretnames import Holds, held_by
+from pytest_haulwork.core.sensitive import Holds, held_by
 
 MARK = "zq7x"
 ENCODERS = {

@@ -16,7 +16,7 @@ from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
 from pytest_haulwork.contracts.schemas.sources import Contracts, has_moved, readers_of
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, Position, listing, nearest, suggest
-from pytest_haulwork.core.secretnames import names_a_secret
+from pytest_haulwork.core.sensitive import names_a_secret
 from pytest_haulwork.definitions.analysis.feeds import Feed
 from pytest_haulwork.definitions.expressions.paths import PathError
 from pytest_haulwork.definitions.expressions.reads import as_jmespath, missing_reads

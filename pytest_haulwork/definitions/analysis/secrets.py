@@ -7,8 +7,7 @@ from urllib.parse import unquote
 
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.masking import LONG_ENOUGH, SHORTEST_HIDDEN, Secrets, without_scheme
-from pytest_haulwork.core.secretnames import names_a_secret
-from pytest_haulwork.core.sensitive import looks_like_a_secret, named_values
+from pytest_haulwork.core.sensitive import looks_like_a_secret, named_values, names_a_secret
 from pytest_haulwork.definitions.analysis.feeds import Feed, Shape, feeds_of, load_feeds
 from pytest_haulwork.definitions.expressions.reads import keys_of
 from pytest_haulwork.definitions.expressions.templates import template

@@ -13,8 +13,7 @@ from pytest_haulwork.contracts.schemas.fields import snake_case
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import short_path
 from pytest_haulwork.core.masking import LONG_ENOUGH, without_scheme
-from pytest_haulwork.core.secretnames import names_a_secret
-from pytest_haulwork.core.sensitive import credentials_in
+from pytest_haulwork.core.sensitive import credentials_in, names_a_secret
 from pytest_haulwork.core.textfiles import read_bytes
 from pytest_haulwork.definitions.expressions.templates import template
 from pytest_haulwork.definitions.keys.task import ROUTE_SCALARS

@@ -16,7 +16,7 @@ from pytest_haulwork.contracts.schemas.replyschema import ReplySchema
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position, listing, suggest
 from pytest_haulwork.core.masking import Secrets
-from pytest_haulwork.core.secretnames import names_a_secret
+from pytest_haulwork.core.sensitive import names_a_secret
 from pytest_haulwork.definitions.expressions.reads import Steps
 from pytest_haulwork.definitions.task import TEST_FILE
 from pytest_haulwork.generators.infer import spelling

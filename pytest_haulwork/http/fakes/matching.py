@@ -16,7 +16,7 @@ from pytest_haulwork import HaulworkError
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.core.masking import MASK, excerpt, show_value
-from pytest_haulwork.core.secretnames import names_a_secret
+from pytest_haulwork.core.sensitive import names_a_secret
 from pytest_haulwork.definitions.expressions.templates import template
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.schemacheck.validation import check_document

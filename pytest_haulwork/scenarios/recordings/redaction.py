@@ -15,8 +15,7 @@ from pytest_haulwork.core.escapes import Edit, ValueIndex, fold_case, rewrite, u
 from pytest_haulwork.core.findings import Fault, Finding, Position, nearest
 from pytest_haulwork.core.hiding import Field, HiddenFields, Keys, ValueTest, any_of, fields_in, passes_through
 from pytest_haulwork.core.masking import LONG_ENOUGH, without_scheme
-from pytest_haulwork.core.secretnames import Holds, held_by
-from pytest_haulwork.core.sensitive import Span, credentials_in
+from pytest_haulwork.core.sensitive import Holds, Span, credentials_in, held_by
 from pytest_haulwork.definitions.analysis.secrets import column_feeds
 from pytest_haulwork.definitions.expressions.reads import keys_of
 from pytest_haulwork.definitions.task import Task

@@ -13,7 +13,7 @@ from pytest_haulwork.core.escapes import Edit, Finder, fold_case, rewrite
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.hiding import SMALLEST_PIN, Field, fields_in
 from pytest_haulwork.core.masking import Secrets
-from pytest_haulwork.core.secretnames import names_a_secret
+from pytest_haulwork.core.sensitive import names_a_secret
 from pytest_haulwork.definitions.analysis.secrets import secrets_in_text
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.testfiles.testfile import read_fake
