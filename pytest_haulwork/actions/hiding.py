@@ -8,12 +8,17 @@ from weakref import WeakKeyDictionary
 
 from pytest_haulwork.core.escapes import unescape
 from pytest_haulwork.core.masking import MASK, SHORTEST_HIDDEN, Secrets
-from pytest_haulwork.definitions.analysis.secrets import literal_secrets, secrets_in_env, secrets_in_text, secrets_of
+from pytest_haulwork.definitions.analysis.secrets import (
+    hidden_fields_of,
+    literal_secrets,
+    secrets_in_env,
+    secrets_in_text,
+    secrets_of,
+)
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.http.building import uses_of
 
 if TYPE_CHECKING:
-    from pytest_haulwork.core.hiding import HiddenFields
     from pytest_haulwork.database.sql.database import Database
 
 Environment = Callable[[str], str | None]
@@ -44,7 +49,7 @@ def secrets_for(files: TaskFiles, environment: Environment, *, has_real_values: 
     """Return what a task's output must not show: its secrets, those of the tasks that feed it, and personal data."""
     secrets = secrets_of(files.task)
     if has_real_values:
-        secrets.hide_fields(partial(hidden_fields, files))
+        secrets.hide_fields(partial(hidden_fields_of, files))
     else:
         hide_env_secrets(secrets, files)
     own_variables = uses_of(files.task.fetches) if files.task.depends else {}
@@ -90,15 +95,8 @@ def stored_hidden_values(files: TaskFiles, database: "Database", text: str, *, i
     except (psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName):
         return []
     except psycopg.Error:  # it is closed to this user, or too large, so any quoted value may be one of its own
-        return quotes if any(map(hidden_fields(files).test_for_column, files.task.loaded_columns)) else []
+        return quotes if any(map(hidden_fields_of(files).test_for_column, files.task.loaded_columns)) else []
     return [form for value in values for form in _spellings(value, text, "\n".join(quotes))]
-
-
-def hidden_fields(files: TaskFiles) -> "HiddenFields":
-    """Return which values a task's output hides. The code for that is imported only once a value must be judged."""
-    from pytest_haulwork.definitions.analysis.secrets import hidden_fields_of
-
-    return hidden_fields_of(files)
 
 
 def _mentioned_values(
@@ -107,7 +105,7 @@ def _mentioned_values(
     """Yield the hidden values, in columns and inside JSON documents, that the text seems to mention."""
     from pytest_haulwork.database.sql.names import quoted, quoted_table, text_literal
 
-    hidden = hidden_fields(files)
+    hidden = hidden_fields_of(files)
     table = quoted_table(files.task)
     parts = {"table": table, "text": text_literal(text), "quotes": text_literal(quotes)}
     for column in database.execute(f"SELECT * FROM {table} LIMIT 0").description or []:

@@ -1,7 +1,7 @@
 """Reading and writing JSON with every digit kept: fractions are Decimal, never float."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -27,10 +27,10 @@ class NotJson(ValueError):
     line = 1
 
 
-def loads(data: bytes | str | msgspec.Raw, decoder: msgspec.json.Decoder[Any] = _decoder) -> Any:
+def loads(data: bytes | str | msgspec.Raw, decode: Callable[[Any], Any] = _decoder.decode) -> Any:
     """Return the value of a JSON text. Raises NotJson."""
     try:
-        return decoder.decode(data)
+        return decode(data)
     except RecursionError:
         raise NotJson(TOO_DEEP) from None
     except ArithmeticError:
@@ -48,29 +48,25 @@ def loads_each(texts: Iterable[str | None]) -> list[Any]:
 
 def check(data: bytes) -> None:
     """Raise NotJson as `loads` would, without building the value."""
-    loads(data, _checker)
+    loads(data, _checker.decode)
 
 
 def split_list(data: bytes | msgspec.Raw) -> list[msgspec.Raw]:
     """Return the items of a JSON list, each still as text. Raises NotJson, also for what is no list."""
-    items: list[msgspec.Raw] = loads(data, _list_splitter)
+    items: list[msgspec.Raw] = loads(data, _list_splitter.decode)
     return items
 
 
 def split_object(data: bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:
     """Return the fields of a JSON object, each still as text. Raises NotJson, also for what is no object."""
-    fields: dict[str, msgspec.Raw] = loads(data, _object_splitter)
+    fields: dict[str, msgspec.Raw] = loads(data, _object_splitter.decode)
     return fields
 
 
 def split_lines(data: bytes) -> list[msgspec.Raw]:
     """Return the JSON value on each line, still as text. Raises NotJson."""
-    try:
-        return _checker.decode_lines(data)
-    except RecursionError:
-        raise NotJson(TOO_DEEP) from None
-    except msgspec.DecodeError as error:
-        raise _explain_error(str(error), data) from None
+    lines: list[msgspec.Raw] = loads(data, _checker.decode_lines)
+    return lines
 
 
 def one_line(value: Any) -> str:

@@ -8,13 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.engine import as_fault, outcome_of_error, skipped_after
-from pytest_haulwork.actions.hiding import hidden_fields, hide_env_secrets
+from pytest_haulwork.actions.hiding import hide_env_secrets
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.actions.plugins import is_from_plugin
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets, secrets_in_use
-from pytest_haulwork.definitions.analysis.secrets import secrets_of
+from pytest_haulwork.definitions.analysis.secrets import hidden_fields_of, secrets_of
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.rules.codes import is_fatal
 from pytest_haulwork.rules.gate import check_status, check_task
@@ -45,7 +45,7 @@ def run_check_in_steps(names: Sequence[str], files: TaskFiles, work: Callable[[]
             outcomes = {first.name: first} | {name: skipped_after(first, name) for name in names[1:]}
     _add_secrets(secrets, used)
     if any(other.has_real_values for other in used):
-        secrets.hide_fields(partial(hidden_fields, files))
+        secrets.hide_fields(partial(hidden_fields_of, files))
     else:
         hide_env_secrets(secrets, files)
     for outcome in outcomes.values():

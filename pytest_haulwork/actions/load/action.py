@@ -1,7 +1,7 @@
 """The json action, which puts saved replies into the table in one transaction, and the steps of any load."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
@@ -106,9 +106,8 @@ def _is_refused(context: ActionContext, load: JsonLoad, read: "Read") -> bool:
         raise _TrialOver
 
     try:
-        _load_replies(context, load, read.entries, before_commit=undo)
-    except (_TrialOver, NothingToDo):
-        pass
+        with suppress(_TrialOver, NothingToDo):
+            _load_replies(context, load, read.entries, before_commit=undo)
     except Fault:
         return True
     return False

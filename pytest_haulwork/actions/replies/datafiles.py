@@ -69,9 +69,9 @@ class DataReader:
         if len(data) > MEGABYTE and data[:100].lstrip().startswith(b"["):
             items = jsontext.split_list(data)
             for start in range(0, len(items), PART_SIZE):
-                yield jsontext.loads(b"[%b]" % b",".join(items[start : start + PART_SIZE]), self.decoder)
+                yield jsontext.loads(b"[%b]" % b",".join(items[start : start + PART_SIZE]), self.decoder.decode)
         else:
-            yield jsontext.loads(data, self.decoder)
+            yield jsontext.loads(data, self.decoder.decode)
 
     def fraction(self, text: str) -> Decimal:
         """Return a fraction with all its digits, and note if a float might lose some of them."""

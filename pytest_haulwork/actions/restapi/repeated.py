@@ -2,8 +2,7 @@
 
 import contextvars
 import os
-import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from decimal import Decimal
 from typing import Any
@@ -79,21 +78,32 @@ class RepeatedFetch:
         self._finish(results)
 
     def _fetch_all(self, repeats: list[Repeat], earlier: list[Entry]) -> list[_Result]:
-        context = self._context
-        threads = 1
-        if context.transport.is_real:
-            threads = min(context.settings.concurrency or self._fetch.concurrency, len(repeats) or 1)
         writer = IndexWriter(self._workspace, self._index, earlier)
-        attempts = _map_in_threads(self._fetch_one, repeats, threads, self._fetcher.client.stopping)
         results = []
-        with closing(writer), closing(attempts):
+        with closing(writer), closing(self._attempts(repeats)) as attempts:
             for result in attempts:
                 results.append(result)
                 if result.file and self._is_shared:  # then a kill must leave no file that is not listed
                     writer.add(self._entry(result))
                 elif result.fault and self._tolerates(result.fault):
-                    _note_tolerated(context.state, result.repeat, result.fault)
+                    _note_tolerated(self._context.state, result.repeat, result.fault)
         return results
+
+    def _attempts(self, repeats: list[Repeat]) -> Generator[_Result, None, None]:
+        """Yield the results in the order of the repeats. A real API may have several requests in flight."""
+        threads = min(self._context.settings.concurrency or self._fetch.concurrency, len(repeats))
+        if threads <= 1 or not self._context.transport.is_real:
+            yield from map(self._fetch_one, repeats)
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        variables = contextvars.copy_context()
+        pool = ThreadPoolExecutor(threads)
+        try:
+            yield from pool.map(lambda repeat: variables.copy().run(self._fetch_one, repeat), repeats)
+        finally:
+            self._fetcher.client.stopping.set()
+            pool.shutdown(cancel_futures=True)
 
     def _fetch_one(self, repeat: Repeat) -> _Result:
         result = _Result(repeat)
@@ -207,24 +217,6 @@ class RepeatedFetch:
 
     def _tolerates(self, fault: Fault) -> bool:
         return self._fetch.continue_on_error and isinstance(fault, RequestFault)
-
-
-def _map_in_threads(
-    work: Callable[[Repeat], _Result], repeats: list[Repeat], threads: int, stopping: threading.Event
-) -> Generator[_Result, None, None]:
-    """Yield the results of `work` in the order of the repeats, with several requests in flight."""
-    if threads == 1:
-        yield from map(work, repeats)
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    context = contextvars.copy_context()
-    pool = ThreadPoolExecutor(threads)
-    try:
-        yield from pool.map(lambda repeat: context.copy().run(work, repeat), repeats)
-    finally:
-        stopping.set()
-        pool.shutdown(cancel_futures=True)
 
 
 def _note_tolerated(state: RunState, repeat: Repeat, fault: Fault) -> None:
