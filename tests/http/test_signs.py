@@ -7,7 +7,7 @@ from kit import CURSOR, OWN, URL, col, fake, fetch, load, repeat, scenario, task
 
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.paging.envelope import envelope_at
-from pytest_haulwork.http.paging.proposal import KnownParams, is_complete, propose_pagination
+from pytest_haulwork.http.paging.unpaged import KnownParams, is_complete, propose_pagination
 
 ROWS = [{"id": 1}, {"id": 2}]
 MERGE = load(col("id", "int"))

@@ -26,8 +26,8 @@ from pytest_haulwork.generators.new.draft import Draft, Keys, bearer, document_u
 from pytest_haulwork.generators.new.records import FoundRecords, find_records, take_records, write_load, write_table
 from pytest_haulwork.generators.trials import reopen_task
 from pytest_haulwork.http.paging.envelope import Envelope
-from pytest_haulwork.http.paging.proposal import KnownParams, in_yaml, is_complete, propose_pagination
 from pytest_haulwork.http.paging.signs import ReplyField, Sign, means
+from pytest_haulwork.http.paging.unpaged import KnownParams, in_yaml, is_complete, propose_pagination
 from pytest_haulwork.rules.dapu.names import spelled_for_sql
 from pytest_haulwork.scenarios.session import Session
 

@@ -24,16 +24,16 @@ from pytest_haulwork.generators.trials import (
 )
 from pytest_haulwork.http.messages import Reply, Request, Transport, TransportError
 from pytest_haulwork.http.paging.envelope import Envelope, envelope_at, params_in
-from pytest_haulwork.http.paging.proposal import (
+from pytest_haulwork.http.paging.records import with_paging_params
+from pytest_haulwork.http.paging.shortfalls import identities_of
+from pytest_haulwork.http.paging.signs import Sign, possible_pointers
+from pytest_haulwork.http.paging.unpaged import (
     KnownParams,
     guess_paginations,
     in_yaml,
     is_complete,
     propose_pagination,
 )
-from pytest_haulwork.http.paging.records import with_paging_params
-from pytest_haulwork.http.paging.shortfalls import identities_of
-from pytest_haulwork.http.paging.signs import Sign, possible_pointers
 from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.session import Options, Session
 
