@@ -2,16 +2,46 @@
 
 from collections.abc import Iterator
 
-from pytest_haulwork.checks.upgrade.revisions.base import Bases
+from pytest_haulwork.checks.upgrade.revisions.base import Base
+from pytest_haulwork.checks.upgrade.revisions.git import NoBase
 from pytest_haulwork.core.environment import is_in_ci
-from pytest_haulwork.core.findings import Finding, Position
+from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.scenarios.session import Session
 
 
+class Bases:
+    """The base of each project in a run. Where --haulwork-base names none, production's branch is searched for."""
+
+    def __init__(self, session: Session) -> None:
+        self._ref = session.options.base
+        self._new_folder = session.folders.new_path
+        self._found: dict[Project, Base] = {}
+        self.missing: dict[Project, str] = {}  # with the reason
+
+    def of(self, project: Project) -> Base | None:
+        """Return the project's base. If it has none, return None and keep the reason in `missing`."""
+        if self._ref == "none":
+            self.missing[project] = "--haulwork-base is `none`"
+        elif project not in self._found and project not in self.missing:
+            try:
+                self._found[project] = Base(project, self._ref, self._new_folder)
+            except NoBase as reason:
+                self.missing[project] = str(reason)
+        return self._found.get(project)
+
+    def require(self, project: Project) -> None:
+        """Raise HaulworkError if the project has no base, or its base cannot be read."""
+        base = self.of(project)
+        if base is None:
+            raise NoBase(self.missing[project])
+        if base.changed:
+            _ = base.old  # which reads its files
+
+
 def bases_of(session: Session) -> Bases:
     """Return the bases of this run's projects, which are looked for only once."""
-    return session.once("bases", lambda: Bases(session.options.base, session.folders.new_path))
+    return session.once("bases", lambda: Bases(session))
 
 
 def check_against_base(session: Session, files: TaskFiles) -> Iterator[Finding]:
@@ -48,14 +78,6 @@ def requires_base(session: Session, project: Project) -> bool:
     if session.options.rows_from or session.options.base:
         return True
     return is_in_ci() and bool(project.sql_files or any(map(project.versions, project.task_ids)))
-
-
-def missing_base(session: Session, project: Project) -> Finding:
-    """Return the error for a project that needs a base and has none."""
-    lead = "there is no base (the git revision that production runs), so new ver/ files are not tried on its tables"
-    message = f"{lead}: {bases_of(session).missing[project]}"
-    remedy = "do that, or pass --haulwork-base=none to go without this check"
-    return Finding(Position(str(project.routes)), message, remedy, structural=True)
 
 
 def _is_offline(session: Session) -> bool:

@@ -104,7 +104,7 @@ def _of_files(table: TableHistory) -> Iterator[Change]:
             effect = _EFFECTS.get(write.verb, f"hits {hit}")
             yield Change(table.full_name, f"the {write.verb} at {file.step.name}:{write.where.line} {effect}")
     is_truncated = any(write.verb == "TRUNCATE" for _, write in table.writes_to(ROWS))  # which takes no time
-    if table.new and table.new.oid == old.oid and table.new.file != old.file and not is_truncated:
+    if table.is_same_table and table.is_rewritten and not is_truncated:
         names = [file.step.name for file in table.files if old.oid in file.relations("AccessExclusiveLock")]
         yield Change(table.full_name, f"the table is rewritten under an exclusive lock, by {listing(names, 3)}")
 

@@ -1,7 +1,7 @@
 """Which checks of its contract a task's table breaks, before an upgrade or after it."""
 
-from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct
 
@@ -25,33 +25,29 @@ class Breach(Struct, frozen=True):
 
 def breaches_of(database: Database, files: TaskFiles) -> list[Breach]:
     """Return the checks of values that the task's table breaks."""
+    task = files.task
+    contract = files.tests.contract
+    if not contract.has_table_checks:
+        return []
     found = []
-    if files.tests.contract.has_table_checks:
-        with suppress(Fault), database.trial():  # a check that cannot run at all fails the task's own `result`
-            for breach in _breaches(database, files):
-                found.append(breach)
+    with suppress(Fault), database.trial():  # a check that cannot run at all fails the task's own `result`
+        table = PostgresTable(database, task)
+        run = partial(_run_queries, database)
+        checker = ContractChecker(task=task, contract=contract, table=table, database=lambda: database, run_script=run)
+        wanted = [one for one in checker.requirements if one.measure != "rowCount"]
+        # All are counted in one pass over the table, which is usually the end of it.
+        for check in wanted if any(checker.check_rows(wanted)) else ():
+            key = (check.measure, *check.columns, *map(str, (check.argument, check.pattern, check.tolerance)))
+            found += [Breach(key, check, finding) for finding in checker.check_rows([check])]
+        for finding in checker.check_sql_files():
+            found.append(Breach((finding.message.partition(" ")[0],), None, finding))
     return found
 
 
-def _breaches(database: Database, files: TaskFiles) -> Iterator[Breach]:
-    def run_script(script: Script) -> list[QueryResult]:
-        with database.trial():
-            results = []
-            for cursor in database.run(script):
-                names = [column.name for column in cursor.description or ()]
-                results.append((names, cursor.fetchmany(SAMPLE), cursor.rowcount))
-            return results
-
-    task = files.task
-    table = PostgresTable(database, task)
-    checker = ContractChecker(
-        task=task, contract=files.tests.contract, table=table, database=lambda: database, run_script=run_script
-    )
-    wanted = [one for one in checker.requirements if one.measure != "rowCount"]
-    # All are counted in one pass over the table, which is usually the end of it.
-    for check in wanted if any(checker.check_rows(wanted)) else ():
-        for finding in checker.check_rows([check]):
-            facts = (check.argument, check.pattern, check.tolerance)
-            yield Breach((check.measure, *check.columns, *map(str, facts)), check, finding)
-    for finding in checker.check_sql_files():
-        yield Breach((finding.message.partition(" ")[0],), None, finding)
+def _run_queries(database: Database, script: Script) -> list[QueryResult]:
+    results = []
+    with database.trial():
+        for cursor in database.run(script):
+            names = [column.name for column in cursor.description or ()]
+            results.append((names, cursor.fetchmany(SAMPLE), cursor.rowcount))
+    return results

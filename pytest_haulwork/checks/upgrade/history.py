@@ -62,6 +62,19 @@ class TableHistory(Struct, frozen=True, kw_only=True):
         return ".".join(self.name)
 
     @property
+    def columns(self) -> dict[str, CatalogColumn]:
+        return self.new.columns if self.new else {}
+
+    @property
+    def is_same_table(self) -> bool:
+        """Whether the files have neither dropped it nor made it anew."""
+        return self.new is not None and self.new.oid == self.old.oid
+
+    @property
+    def is_rewritten(self) -> bool:
+        return self.new is not None and self.new.file != self.old.file
+
+    @property
     def has_real_rows(self) -> bool:
         return self.origin is Origin.REAL
 

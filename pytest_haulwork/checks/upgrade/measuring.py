@@ -297,17 +297,15 @@ def _keys_of(table: TableHistory, new: CatalogTable) -> list[Sequence[str]]:
 
 def _stamped_columns(table: TableHistory) -> set[str]:
     """Return the times that only a trigger can have changed, as `updated_at` is when a file fills another column."""
-    if not (table.new and table.new.oid == table.old.oid and table.old.triggers):
+    if not (table.is_same_table and table.old.triggers):
         return set()
-    untouched = [name for name, old in table.sources.items() if old == table.new.columns[name] and is_moment(old)]
+    untouched = [name for name, old in table.sources.items() if old == table.columns[name] and is_moment(old)]
     return {name for name in untouched if name not in table.loaded and not table.writes_to(table.sources[name].number)}
 
 
 def _copies_of(table: TableHistory) -> dict[str, Collection[str]]:
     """Return each dropped column that an UPDATE has read, with the new columns that it has filled."""
-    if table.new is None:
-        return {}
-    added = [column for name, column in table.new.columns.items() if name not in table.sources]
+    added = [column for name, column in table.columns.items() if name not in table.sources]
     copies: dict[str, Collection[str]] = {}
     for name in table.old.columns.keys() - {column.name for column in table.sources.values()}:
         filled = [one.name for one in added if any(name in write.names for _, write in table.writes_to(one.number))]

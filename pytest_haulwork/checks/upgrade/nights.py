@@ -125,10 +125,10 @@ class Night:
         """Run a task with a scenario's replies."""
         if with_seeds:
             run_seeds(self._sandbox.database(), source)
-        run = self._run_noting(source)
+        run = self._run(source, source.files.task.actions)
         # Among other tasks' rows, a task may ask for what its own fakes do not know.
         if run.lacks_fakes and source.scenario.kind != "synthetic":
-            again = self._run_noting(Source(source.files, source.files.tests.synthetic))
+            again = self._run(Source(source.files, source.files.tests.synthetic), source.files.task.actions)
             run = run if again.lacks_fakes else again
         known = self.runs.get(source.files.task.id)
         if not (known and known.has_failed):
@@ -136,14 +136,13 @@ class Night:
 
     def replay(self, files: TaskFiles, earlier: NightlyRun) -> bool:
         """Run a task with the replies that its base got. Return whether it could load them."""
-        source = Source(files, earlier.source.scenario)
-        # The replies were not meant for this task, so no rule may stop it: only the rows count.
-        run = self._run(source, files.task.actions, earlier.replies.replaying, frozenset(LEVELS))
+        run = self._run(Source(files, earlier.source.scenario), files.task.actions, earlier.replies)
         if run.is_complete:
             self.runs[files.task.id] = run
         return run.is_complete
 
     def run_sql(self, files: TaskFiles) -> None:
+        """Run only a task's SQL actions."""
         self.runs[files.task.id] = self._run(Source(files, files.tests.synthetic), files.task.sql_actions)
 
     def refuse(self, source: Source, findings: Sequence[Finding]) -> None:
@@ -154,30 +153,19 @@ class Night:
     def has_completed(self, task_id: str) -> bool:
         return task_id in self.runs and self.runs[task_id].is_complete
 
-    def _run_noting(self, source: Source) -> NightlyRun:
-        replies = ReplyLog()
-        return replace(self._run(source, source.files.task.actions, replies.noting), replies=replies)
-
-    def _run(
-        self,
-        source: Source,
-        actions: Sequence[Action],
-        wrap: Callable[[Transport], Transport] = lambda same: same,
-        ignored: frozenset[str] = frozenset(),
-    ) -> NightlyRun:
+    def _run(self, source: Source, actions: Sequence[Action], replayed: ReplyLog | None = None) -> NightlyRun:
         actions = [one.changed(keys=()) if isinstance(one, Shadow) else one for one in actions]
         try:
             with self._sandbox.hiding_requests():
-                return self._try(source, actions[: source.scenario.failing_action], wrap, ignored)
+                return self._try(source, actions[: source.scenario.failing_action], replayed)
         except Exception as error:
             task = source.files.task
             fault = as_fault(error, task.where)
             return NightlyRun(source, Outcome("").add(*fault.findings).mask(secrets_of(task)), fault)
 
-    def _try(
-        self, source: Source, actions: Sequence[Action], wrap: Callable[[Transport], Transport], ignored: frozenset[str]
-    ) -> NightlyRun:
+    def _try(self, source: Source, actions: Sequence[Action], replayed: ReplyLog | None) -> NightlyRun:
         origins = self._sandbox.origins
+        replies = ReplyLog()
         run = start_scenario(
             self._sandbox,
             source.files,
@@ -185,8 +173,8 @@ class Night:
             with_given=False,
             with_setup=False,
             may_load_nothing=True,
-            ignored=ignored,
-            wrap=wrap,
+            ignored=frozenset(LEVELS if replayed else ()),  # those replies were not meant for it: only the rows count
+            wrap=replayed.replaying if replayed else replies.noting,
         )
         outcomes = [outcome.mask(run.context.secrets) for outcome in run_task(run.context, actions, run)]
         for secret, label in run.context.secrets.labels_by_secret().items():
@@ -196,10 +184,10 @@ class Night:
         if isinstance(fault, NothingToDo):  # a task that fetches only what it lacks
             rows = run.leave_rows([])
             origins.add(rows)
-            return NightlyRun(source, is_complete=True, read=read, written=rows.tables)
+            return NightlyRun(source, is_complete=True, read=read, written=rows.tables, replies=replies)
         rows = run.leave_rows(outcomes)
         is_complete = all(outcome.status in ("passed", "xfailed") for outcome in outcomes)
-        result = NightlyRun(source, rows.blocker, fault, Blame.TASK, is_complete, read, rows.tables)
+        result = NightlyRun(source, rows.blocker, fault, Blame.TASK, is_complete, read, rows.tables, replies)
         for action, outcome in zip(actions, outcomes, strict=False):
             if outcome.errors:
                 blame = judge_fault(fault, origins_involved(run, action, fault), origins) if fault else Blame.TASK
@@ -207,6 +195,6 @@ class Night:
                 break
         if run.is_unjudged and not result.has_failed:
             result = replace(result, blame=Blame.ROWS)
-        if not result.lacks_fakes and (is_complete or not ignored):
+        if not result.lacks_fakes and (is_complete or not replayed):
             origins.add(rows)
         return result

@@ -63,21 +63,19 @@ def columns_as_loaded(table: TableHistory) -> set[str]:
 
 def _lost(table: TableHistory, state: TableState, excused: Collection[str]) -> Counter[str]:
     """Count the rows and values that a state lacks."""
-    assert table.new
     lost = Counter({_ALL: state.tally.removed}) + state.uncopied
     for name, altered in state.tally.altered.items():
-        if name not in excused and not (name in table.new.columns and table.new.columns[name].is_generated):
+        if name not in excused and not (name in table.columns and table.columns[name].is_generated):
             lost[name] = altered - (state.tally.as_new[name] if table.in_new_warehouse.counts.values[name] else 0)
     return +lost
 
 
 def _still_gone(table: TableHistory, damaged: Counter[str], excused: Collection[str]) -> Counter[str]:
     """Count what the next run has not brought back. Where it cannot be tried, the definition tells."""
-    assert table.new
     at_stake = damaged.copy()
     if damaged[_ALL]:  # rows may come back without some of their values
         for name, old in table.sources.items():
-            if table.new.columns[name].default is None:
+            if table.columns[name].default is None:
                 at_stake[name] += min(table.before.values[old.name], damaged[_ALL])
     if table.after_next_run:
         return at_stake & _lost(table, table.after_next_run, excused)
@@ -91,7 +89,6 @@ def _still_gone(table: TableHistory, damaged: Counter[str], excused: Collection[
 
 def _is_lost_on_any_rows(table: TableHistory, name: str) -> bool:
     """Whether real rows would fare as the made-up ones have."""
-    assert table.new
     tally = table.after_files.tally
     if name == _ALL:
         return tally.removed == table.before.rows and not any(write.picks_rows for _, write in table.writes_to(ROWS))
@@ -100,7 +97,7 @@ def _is_lost_on_any_rows(table: TableHistory, name: str) -> bool:
         return False
     if any(write.picks_rows for _, write in table.writes_to(old.number)):
         return False
-    new = table.new.columns[name]
+    new = table.columns[name]
     return old.type == new.type or tally.emptied[name] == tally.altered[name] or (is_moment(old) and is_moment(new))
 
 
@@ -114,9 +111,8 @@ def _culprits(table: TableHistory, name: str) -> list[tuple[AppliedFile, Positio
         writes = table.writes_to(old.number) if old else []
         writes = [(file, write) for file, write in writes if write.rows_hit and not write.fills_nulls]
     culprits = [(file, write.where) for file, write in writes]
-    assert table.new
-    new = table.new.columns.get(name)
-    is_made_anew = table.new.oid != table.old.oid or (old and new and (old.number, old.type) != (new.number, new.type))
+    new = table.columns.get(name)
+    is_made_anew = not table.is_same_table or (old and new and (old.number, old.type) != (new.number, new.type))
     if is_made_anew or not culprits:
         culprits.append(_last_mention(table, name, old.name if old else "", table.old.name))
     return culprits
@@ -134,32 +130,31 @@ def _possible_losses(
     table: TableHistory, damaged: Counter[str], excused: Collection[str]
 ) -> Iterator[tuple[AppliedFile, Position, str]]:
     """Yield what has hit the trial's rows, and what may hit others. Production's own rows leave no others."""
-    assert table.new
     for name in damaged:
         for file, where in _culprits(table, name):
             yield file, where, _deed(table, [name], damaged[name])
     if table.is_production:
         return
     for file, write in table.writes_to(ROWS) if _ALL not in damaged else ():
-        if write.verb != "DROP" or table.new.oid == table.old.oid:
+        if write.verb != "DROP" or table.is_same_table:
             deed = "takes a partition" if write.verb == "DROP" else "deletes"
             yield file, write.where, f"{deed} from {table.full_name}"
-    if table.new.oid != table.old.oid and not table.before.rows:
+    if not table.is_same_table and not table.before.rows:
         yield *_last_mention(table, table.old.name), f"drops {table.full_name} and creates it again"
     for name, old in table.sources.items():
-        new = table.new.columns[name]
+        new = table.columns[name]
         if name in damaged or new.is_generated:
             continue
         if not holds_every_value(old, new):
             yield *_last_mention(table, name), f"narrows `{name}` of {table.full_name} to {new.type}"
-        if name in excused or table.new.oid != table.old.oid:
+        if name in excused or not table.is_same_table:
             continue
         if old.number != new.number and not table.writes_to(new.number):
             yield *_last_mention(table, name), f"drops `{name}` of {table.full_name} and adds it again"
         for file, write in table.writes_to(old.number):
             if not write.fills_nulls:
                 yield file, write.where, f"updates `{name}` in {table.full_name}"
-        for file in table.files if table.new.file != table.old.file else ():
+        for file in table.files if table.is_rewritten else ():
             if re.search(_CONVERSION.format(re.escape(name)), file.step.script().text.strip(), re.IGNORECASE):
                 yield file, file.place_of(name), f"converts `{name}` in {table.full_name}"
 
@@ -253,10 +248,9 @@ def needs_backfill(trial: Trial, table: TableHistory) -> Iterator[tuple[str, Fin
 
 def _own_columns(table: TableHistory) -> list[str]:
     """Return the columns that the task fills, without those of a default, the clock or a history's bookkeeping."""
-    assert table.new
     new = table.in_new_warehouse
     own = []
-    for name, column in table.new.columns.items():
+    for name, column in table.columns.items():
         is_filled_by_sql = new.counts.values[name] and not (table.keeps_history or column.default)
         if (name in table.loaded or is_filled_by_sql) and name not in new.unstable:
             own.append(name)
@@ -264,8 +258,7 @@ def _own_columns(table: TableHistory) -> list[str]:
 
 
 def _is_lacking(table: TableHistory, state: TableState, name: str) -> bool:
-    assert table.new
-    column = table.new.columns[name]
+    column = table.columns[name]
     if state.tally.lacking[name]:
         return True
     # The base's replies may lack a new field, and made-up ones always do.

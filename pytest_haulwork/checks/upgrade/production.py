@@ -56,7 +56,8 @@ class TablesAtStake(Struct, frozen=True):
         used = migration.used_tables
         stuck = [TaskId.parse(task_id) for task_id in migration.built.faults if task_id != PROJECT]
         names = used.union((task.schema, task.table) for task in stuck)
-        before, after = start.catalog.tables, migration.catalog.tables
+        before = start.catalog.tables
+        after = migration.catalog.tables
         changing = {name for name in used if migration.may_have_changed_rows(before[name], after.get(name))}
         return TablesAtStake(self.needed | names, self.used_by_files | names, self.changing | changing)
 

@@ -63,7 +63,7 @@ class UpgradeScope:
         self.widen([], [_ANY_WORD, *(TaskId.parse(task_id).table for task_id in self.affected)])
 
     def widen(self, owners: Iterable[str], names: Iterable[str]) -> bool:
-        """Take in the owners of more tables, and the tasks whose SQL has any of the names. Tell whether any is new."""
+        """Take in more tables' owners, and the tasks whose SQL has one of the names. Return whether any is new."""
         base = self.base
         self.owners.update(task_id for task_id in owners if active_task(base.project, task_id))
         self.readers |= self.owners

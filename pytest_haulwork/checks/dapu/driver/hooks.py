@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from io import BytesIO
 from typing import Any
+from unittest.mock import patch
 
 from pytest_haulwork.checks.dapu.driver.messages import HttpReply, HttpRequest, Refusal
 
@@ -32,9 +33,7 @@ def wrapped(owner: type, **wrappers: Callable[..., Any]) -> Iterator[None]:
     """Replace methods of a class inside the block. Each wrapper gets the bound original, and then its arguments."""
     with ExitStack() as undoing:
         for name, wrapper in wrappers.items():
-            original = getattr(owner, name)
-            undoing.callback(setattr, owner, name, original)
-            setattr(owner, name, _calling(wrapper, original))
+            undoing.enter_context(patch.object(owner, name, _calling(wrapper, getattr(owner, name))))
         yield
 
 

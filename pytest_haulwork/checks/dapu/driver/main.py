@@ -15,19 +15,7 @@ from unittest.mock import patch
 from pytest_haulwork.checks.dapu.driver import messages
 from pytest_haulwork.checks.dapu.driver.deploying import DapuDeployment, FirstDeployment
 from pytest_haulwork.checks.dapu.driver.hooks import Databases, ErrorLog, Guards, forward_http, wrapped
-from pytest_haulwork.checks.dapu.driver.messages import (
-    Deploy,
-    HttpReply,
-    HttpRequest,
-    JobEnded,
-    JobInputs,
-    JobStarts,
-    NightEnded,
-    Refusal,
-    Setup,
-    receive,
-    send,
-)
+from pytest_haulwork.checks.dapu.driver.messages import HttpReply, HttpRequest, JobInputs, Refusal, Setup, receive, send
 
 _Ask = Callable[[Any], dict[str, Any]]  # sends a message, and gives the fields of the answer
 
@@ -60,7 +48,7 @@ class _Workers:
         self._has_failed = False
         self.action = 0  # the number of the one that is running
 
-    def run(self) -> NightEnded:
+    def run(self) -> messages.NightEnded:
         """Run every task that is due, and return how each has ended."""
         from dapu.agents import agent, agent_restapi
         from dapu.job import DapuJob
@@ -73,7 +61,7 @@ class _Workers:
             wrapped(Hub, get_executed_cursor=self._cursor),
         ):
             self._work()
-        return NightEnded(self._endings)
+        return messages.NightEnded(self._endings)
 
     def _work(self) -> None:
         from dapu.manager import DapuManager
@@ -102,14 +90,16 @@ class _Workers:
         self._guards.blocked_accesses.clear()
         self._refusals = []
         self.action = 0
-        self._job = JobInputs(**self._ask(JobStarts(task_id)))
+        self._job = JobInputs(**self._ask(messages.JobStarts(task_id)))
         with patch.dict(os.environ, self._job.variables), _sources(context.hub, self._job.sources):
             goes_on: bool = run()
         is_success = goes_on and not self._has_failed
         self._note_refusals()
         self._endings[task_id] = messages.SUCCESS if is_success else messages.FAILURE
         blocked_accesses = list(self._guards.blocked_accesses)
-        self._ask(JobEnded(task_id, is_success, self.action, self._refusals, blocked_accesses, self._log.take()))
+        self._ask(
+            messages.JobEnded(task_id, is_success, self.action, self._refusals, blocked_accesses, self._log.take())
+        )
         agenda = context.find_registry_table_full_name("agenda")
         if any(agenda in refusal.sql for refusal in self._refusals):  # the other tasks would all fail for the same
             context.target("RESET ROLE; SET SESSION CHARACTERISTICS AS TRANSACTION READ WRITE", False)
@@ -248,7 +238,7 @@ class _Driver:
             while True:
                 name, fields = receive(self._input)
                 if name == "Deploy":
-                    deploy = Deploy(**fields)
+                    deploy = messages.Deploy(**fields)
                     kind = FirstDeployment if deploy.is_history else DapuDeployment
                     deployed = kind(setup.project, deploy, databases, log, applied).run()
                     databases.close_all()

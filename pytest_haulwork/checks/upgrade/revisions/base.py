@@ -206,35 +206,6 @@ class _OldProject(Project):
         return super()._read(task_id)
 
 
-class Bases:
-    """The base of each project in a run. Where --haulwork-base gives no `ref`, production's branch is searched for."""
-
-    def __init__(self, ref: str, new_folder: Callable[[], Path]) -> None:
-        self._ref = ref
-        self._new_folder = new_folder
-        self._found: dict[Project, Base] = {}
-        self.missing: dict[Project, str] = {}  # with the reason
-
-    def of(self, project: Project) -> Base | None:
-        """Return the project's base. If it has none, return None and keep the reason in `missing`."""
-        if self._ref == "none":
-            self.missing[project] = "--haulwork-base is `none`"
-        elif project not in self._found and project not in self.missing:
-            try:
-                self._found[project] = Base(project, self._ref, self._new_folder)
-            except NoBase as reason:
-                self.missing[project] = str(reason)
-        return self._found.get(project)
-
-    def require(self, project: Project) -> None:
-        """Raise HaulworkError if the project has no base, or its base cannot be read."""
-        base = self.of(project)
-        if base is None:
-            raise NoBase(self.missing[project])
-        if base.changed:
-            _ = base.old  # which reads its files
-
-
 def active_task(project: Project, task_id: str) -> TaskFiles | None:
     if project.has_task(task_id) and project.files(task_id).task.is_active:
         return project.files(task_id)

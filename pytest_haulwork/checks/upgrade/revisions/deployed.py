@@ -76,15 +76,11 @@ def _last_applied(base: Base, files: TaskFiles) -> int:
     deployed = earlier_self(base, files)
     if deployed is None:
         return _NONE_APPLIED
-    last = _last_number(deployed.versions)
+    last = max((version.number for version in deployed.versions), default=_NONE_APPLIED)
     starts_over = task.is_under_dapu and deployed.task.id != task.id  # dapu knows a task only by its id
     if starts_over or base.repeats_versions(files):
         return min(last, task.upgrade_after or 0)
     return last
-
-
-def _last_number(versions: list[Version]) -> int:
-    return max((version.number for version in versions), default=_NONE_APPLIED)
 
 
 def _check_task(base: Base, files: TaskFiles, deployed: TaskFiles) -> Iterator[Finding]:
@@ -96,7 +92,7 @@ def _check_task(base: Base, files: TaskFiles, deployed: TaskFiles) -> Iterator[F
     by_name = {version.path.name: version for version in present}
     folder = files.task.folder / "ver"
     meanwhile = versions_among(folder, base.added_meanwhile(folder))  # production will have these first
-    free_number = max(last, _last_number([*present, *meanwhile])) + 1
+    free_number = max([last, *(version.number for version in (*present, *meanwhile))]) + 1
     for old in applied:
         free_name = f"ver/{free_number:0{len(_digits(old))}}.sql"
         same_number = (new for new in unmatched if new.number == old.number)

@@ -278,7 +278,8 @@ class _Search:
         self._repository = repository
         self._ref = ref
         self._job = job = _current_job()
-        self._names = [ref, f"origin/{ref}"] if ref else _remote_first(job.default_branch) or list(_USUAL_BRANCHES)
+        defaults = _remote_first(job.default_branch) or list(_USUAL_BRANCHES)
+        self._names = [ref, f"origin/{ref}"] if ref else defaults
         others = [*_remote_first(job.target), *job.target_commits, job.before, "HEAD", "MERGE_HEAD"]
         self._commits = repository.commits(filter(None, [*self._names, *others]))
         # While a merge is being committed, the working tree holds the work of both sides.
@@ -298,14 +299,12 @@ class _Search:
         if branch == "origin/HEAD":
             self._commits[branch := self._repository.branch_of(branch)] = self._commits["origin/HEAD"]
         stated = self._stated_target(branch)
-        if not branch:
-            if stated is None:
-                raise NoBase(self._why_no_branch())
-            return stated
-        tip = self._commits[branch]
+        tip = self._commits.get(branch)
         # A fork has a branch of that name too, which may be far behind.
-        if stated and self._repository.merge_base(tip, stated.commit) != stated.commit:
+        if stated and (tip is None or self._repository.merge_base(tip, stated.commit) != stated.commit):
             return stated
+        if tip is None:
+            raise NoBase(self._why_no_branch())
         return self._merge_base(branch, tip)
 
     def _stated_target(self, branch: str) -> Revision | None:

@@ -83,10 +83,12 @@ def _without_old_secrets(base: Base, changes: list[Change]) -> list[Change]:
 
 def _changes_to_tasks(base: Base) -> Iterator[Change]:
     """The tasks that production runs and the project no longer has, and the tables that they leave."""
+    if not base.retired:
+        return
+    from pytest_haulwork.rules.dapu.project import listed_for_deletion
+
     project = base.project
     for deployed in base.retired:
-        from pytest_haulwork.rules.dapu.project import listed_for_deletion  # most runs have no such task
-
         task = deployed.task
         text = "the task is no longer active" if project.has_task(task.id) else "the task is removed"
         if task.is_under_dapu and task.id not in listed_for_deletion(project):
