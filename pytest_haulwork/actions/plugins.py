@@ -68,7 +68,7 @@ def _run_replaceable(context: ActionContext, action: Action) -> None:
     if _has_agent(context, action):
         raise OnlyInProduction(f"conf/agents.yaml replaces `{action.do}`, so only dapu or a plugin can run it")
     # These are imported late, because most projects have none of these actions.
-    from pytest_haulwork.actions.imports.export import run_import
+    from pytest_haulwork.actions.exports import run_import
     from pytest_haulwork.actions.sql import history, shadow
 
     if isinstance(action, Shadow):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ExportedRows
-from pytest_haulwork.actions.imports.values import as_dapu_reads
+from pytest_haulwork.actions.exports import as_dapu_reads
 from pytest_haulwork.core.findings import Fault, SetupFault, suggest
 from pytest_haulwork.database.sql.scripts import Script
 from pytest_haulwork.definitions.actions import Export, SqlFile

@@ -9,7 +9,7 @@ import psycopg
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_haulwork.actions.imports.watermark import set_watermark, stored_watermark
+from pytest_haulwork.actions.exports import set_watermark, stored_watermark
 from pytest_haulwork.checks.upgrade.contract import Breach, breaches_of
 from pytest_haulwork.checks.upgrade.madeup import MadeUpRowsCheck, filled_columns
 from pytest_haulwork.checks.upgrade.revisions.base import Base

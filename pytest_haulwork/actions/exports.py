@@ -1,10 +1,12 @@
 """The export and excel actions in a test. Without a source, only the table that they fill is checked.
 
-An export runs as dapu runs it, but where dapu would pass over a row, it fails.
+An export runs as dapu runs it, but where dapu would pass over a row, it fails. dapu writes each value into an INSERT as
+Python prints it. The watermark lies in dapu's registry, where a ver/ file or `setup` can reset it.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 from itertools import groupby, pairwise
 from typing import Any
@@ -13,26 +15,44 @@ import psycopg
 from msgspec import Struct
 
 from pytest_haulwork.actions.context import ActionContext, ExportedRows, ExportSource
-from pytest_haulwork.actions.imports.values import lost_values
-from pytest_haulwork.actions.imports.watermark import FIRST_WATERMARK, as_watermarks, set_watermark, stored_watermark
 from pytest_haulwork.actions.load.action import checked_load, count_in_outcome
 from pytest_haulwork.actions.load.checks import EXPORT_CHECKS
 from pytest_haulwork.actions.load.losses import ColumnConverter
 from pytest_haulwork.actions.replies.datafiles import PART_SIZE
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NoDatabase, Position, counted, suggest
-from pytest_haulwork.database.sql.database import reason_of
+from pytest_haulwork.core.masking import show_value
+from pytest_haulwork.database.sql.database import Database, reason_of
 from pytest_haulwork.database.sql.scripts import Script, read_task_script
-from pytest_haulwork.database.tables.table import Batch, Layout, Load, Removals, RowOrigins, Stored, Table
+from pytest_haulwork.database.tables.table import Batch, Layout, Load, Removals, RowOrigins, Stored, Table, TableColumn
 from pytest_haulwork.definitions.actions import Export, Import
 from pytest_haulwork.definitions.analysis.exportquery import WATERMARK, ExportQuery
+from pytest_haulwork.definitions.columns.documents import JSON
+from pytest_haulwork.definitions.columns.kind import convert_each
+from pytest_haulwork.definitions.columns.numbers import BOOL, DECIMAL, INT, not_finite
+from pytest_haulwork.definitions.columns.texts import TEXT
 from pytest_haulwork.definitions.columns.types import ColumnType, column_type
+from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.sqlnames import WrittenName
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.actions import ORDER_MATTERS, check_columns
+from pytest_haulwork.rules.dapu.meta import meta_schema_of
 from pytest_haulwork.rules.dapu.table import all_keys
 
 _FULL_RESULT = 3000  # after so many rows, dapu asks again at once
+
+# PostgreSQL's types by OID, as psycopg2 treats them under dapu.
+_FLOATS = frozenset([700, 701])
+_NUMERIC = 1700
+_NUMBERS = _FLOATS | {20, 21, 23, 26, _NUMERIC}
+_BYTEA = 17
+_WHOLE_NUMBER_ARRAYS = frozenset([1005, 1007, 1016])  # which Python prints as JSON does
+_ARRAYS = _WHOLE_NUMBER_ARRAYS | {651, 1000, 1001, 1002, 1003, 1006, 1009, 1013, 1014, 1015, 1021, 1022, 1028, 1040}
+
+FIRST_WATERMARK = "1990-01-01 00:00:00"
+
+_IN_SECONDS = "to_char({}, 'YYYY-MM-DD HH24:MI:SS')"  # as dapu writes it into the query
 
 
 def run_import(context: ActionContext, action: Import) -> None:
@@ -238,3 +258,107 @@ class _ExportReader(Struct, frozen=True):
             first = len(origins.record_numbers) + 1
             origins.record_numbers.extend(range(first, first + size))
         return origins
+
+
+_ARRAYS |= {1041, 1115, 1182, 1183, 1185, 1187, 1231, 1270}
+_AS_A_LIST = str.maketrans({"{": "[", "}": "]", ",": ", "})
+_TAKE_A_NUMBER = ("citext", "money", "oid")
+
+_DROP = "drop the row and report success"
+_AS_TEXT = "select it as text, as with ::text"
+
+
+def as_dapu_reads(texts: list[str | None], source_type: int) -> list[Any]:
+    """Return a column of a query's result as dapu's driver gives it. Most types stay PostgreSQL's text."""
+    if source_type in _FLOATS:
+        return convert_each(lambda text: not_finite(text) or Decimal(repr(float(text))), texts)
+    if source_type == _NUMERIC:  # 3.0 then fits an integer column
+        return convert_each(lambda text: not_finite(text) or Decimal(text), texts)
+    if source_type in _WHOLE_NUMBER_ARRAYS:
+        return convert_each(lambda text: text.translate(_AS_A_LIST).replace("NULL", "None"), texts)
+    return texts
+
+
+def lost_values(column: WrittenName, target: TableColumn, rows: ExportedRows, index: int) -> Iterator[Finding]:
+    """Yield at most one finding for the column at `index`. A source's type shows some even without a row."""
+    source_type = rows.types[index] if rows.is_from_query else None
+    if source_type and (problem := _problem_of_type(source_type, target)):
+        yield _finding(column, *problem)
+        return
+    if source_type and source_type not in _NUMBERS:
+        return
+    for number, value in enumerate(rows.columns[index], 1):
+        if value is not None and (problem := _problem_of_value(value, target, rows.is_from_query)):
+            yield _finding(column, *problem, f"{show_value(value, column.name)} in row {number} of {rows.label}")
+            return
+
+
+def _problem_of_type(source_type: int, target: TableColumn) -> tuple[str, str] | None:
+    if source_type == _BYTEA:
+        return "store the address of a bytea value in memory, and not its bytes", _AS_TEXT
+    if source_type in _WHOLE_NUMBER_ARRAYS and target.kind is JSON and not target.is_array:
+        return None
+    if source_type in _ARRAYS:
+        return _array_problem(target)
+    return _unquoted_number(target) if source_type in _NUMBERS else None
+
+
+def _problem_of_value(value: Any, target: TableColumn, is_from_query: bool) -> tuple[str, str] | None:
+    if isinstance(value, list):
+        return None if target.kind is JSON and not target.is_array else _array_problem(target)
+    if isinstance(value, bool):
+        fits = target.kind in (BOOL, TEXT) and not target.is_array
+        return None if fits else (f"write a boolean, which {target.declared} refuses, {_DROP}", "cast it in the query")
+    if isinstance(value, int | Decimal):
+        return _unquoted_number(target)
+    if (is_from_query or target.kind is DECIMAL) and (spelling := not_finite(value)):
+        return f"write {spelling} without quotes, {_DROP}", _AS_TEXT
+    return None
+
+
+def _array_problem(target: TableColumn) -> tuple[str, str]:
+    if target.kind is TEXT and not target.is_array:
+        return "store an array as Python prints a list", _AS_TEXT
+    remedy = "select it with to_json()" if target.kind is JSON else _AS_TEXT
+    return f"write an array as Python prints a list, {_DROP}", remedy
+
+
+def _unquoted_number(target: TableColumn) -> tuple[str, str] | None:
+    if (target.kind in (TEXT, INT, DECIMAL) or target.base in _TAKE_A_NUMBER) and not target.is_array:
+        return None
+    return f"write a number, which {target.declared} refuses, {_DROP}", f"cast it in the query, or {_AS_TEXT}"
+
+
+def _finding(column: WrittenName, effect: str, remedy: str, *details: str) -> Finding:
+    return rule("dapu-export", column.where, f"for column `{column.name}`, dapu would {effect}", remedy, *details)
+
+
+def stored_watermark(database: Database, files: TaskFiles) -> str | None:
+    """Return the watermark in whole seconds of the session's zone; None where the next run reads everything."""
+    registry = _registry(database, files)
+    if registry is None:
+        return None
+    query = f"SELECT {_IN_SECONDS.format('synced_until_ts')} FROM {registry} WHERE task_id = %s"
+    row = database.execute(query, (files.task.id,)).fetchone()
+    return row[0] if row else None
+
+
+def set_watermark(database: Database, files: TaskFiles, time: str | None) -> None:
+    """Store the watermark, if dapu's registry exists. None resets it."""
+    if registry := _registry(database, files):
+        with database.transaction():
+            database.execute(f"UPDATE {registry} SET synced_until_ts = %s WHERE task_id = %s", (time, files.task.id))
+
+
+def as_watermarks(database: Database, times: list[str]) -> list[str]:
+    """Return the watermark that the next query would be given after each of these times."""
+    listed = "unnest(%s::text[]) WITH ORDINALITY AS listed(at, place)"
+    query = f"SELECT {_IN_SECONDS.format('at::timestamptz')} FROM {listed} ORDER BY place"
+    with database.transaction():
+        return [text for (text,) in database.execute(query, (times,))]
+
+
+def _registry(database: Database, files: TaskFiles) -> str | None:
+    name = meta_schema_of(files.project).table("registry")
+    exists = database.execute("SELECT to_regclass(%s) IS NOT NULL", (name,)).fetchall()[0][0]
+    return name if exists else None

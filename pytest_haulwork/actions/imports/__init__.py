@@ -1,1 +1,0 @@
-"""The export and excel actions."""
