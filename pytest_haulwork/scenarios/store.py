@@ -188,9 +188,7 @@ class ScratchStore:
         if not self.in_postgres:
             return
         self.database()
-        for parent, checks in self._layered().foreign_keys(quoted_table(self.files.task)).items():
-            if not is_whole(parent):
-                self._layered().switch_off(checks)
+        self._layered().switch_off_foreign_keys(quoted_table(self.files.task), unless=is_whole)
 
     def server_warnings(self) -> list[Finding]:
         """Return warnings on how the server differs from production's, and on unknown roles in the task's SQL."""

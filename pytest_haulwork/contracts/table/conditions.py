@@ -357,7 +357,7 @@ def _as_json(names: list[str]) -> str:
 
 def target_columns(database: "Database", reference: Reference, target: Task) -> list[TableColumn]:
     """Return the columns that a reference names in the target's table. Raises Fault if one is missing."""
-    from pytest_haulwork.database.tables.traits import read_columns
+    from pytest_haulwork.database.tables.postgres import read_columns
 
     known = read_columns(database, quoted_table(target))
     if not known:

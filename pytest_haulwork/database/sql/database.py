@@ -117,10 +117,7 @@ class Refused(Exception):
 
 
 def connect(url: str, **overrides: Any) -> Connection:
-    """Open a connection in autocommit mode.
-
-    A failure raises HaulworkError, whose text never holds the URL's password.
-    """
+    """Open a connection in autocommit mode. A failure raises HaulworkError, whose text never holds the password."""
     __tracebackhide__ = True  # the frame holds the password
     try:
         settings = {"connect_timeout": 15, **conninfo_to_dict(url), **overrides, "client_encoding": "utf8"}
@@ -147,7 +144,6 @@ class Database:
 
     @property
     def is_idle(self) -> bool:
-        """Whether no transaction is open."""
         return self.connection.pgconn.transaction_status == TransactionStatus.IDLE
 
     def execute(self, sql: str, params: tuple[Any, ...] | None = None) -> Cursor:
@@ -268,9 +264,8 @@ def fault_from(error: psycopg.Error, where: Position, lead: str, remedy: str, *d
         details = (*details, excerpt(error.diag.message_detail, 300))
     if function := _FUNCTION.search(error.diag.context or ""):
         details = (*details, f"{IN_FUNCTION}{function[1] or function[2]}")
-    message = f"{lead}: {reason_of(error)}"
     kind = DataFault if is_about_data(error) else Fault
-    fault = kind(where, message, error.diag.message_hint or remedy, *details)
+    fault = kind(where, f"{lead}: {reason_of(error)}", error.diag.message_hint or remedy, *details)
     fault.sqlstate = sqlstate
     if sqlstate in UNDEFINED:
         fault.missing = name_in(error)
@@ -291,7 +286,6 @@ def remedy_for(error: psycopg.Error) -> str:
 
 
 def is_lost_connection(error: psycopg.Error) -> bool:
-    """Return whether the server has gone away or is shutting down."""
     if error.sqlstate is None:
         return isinstance(error, psycopg.OperationalError)
     return error.sqlstate.startswith(_SHUTDOWNS)

@@ -15,9 +15,8 @@ from pytest_haulwork.database.catalog.model import CatalogConstraint
 from pytest_haulwork.database.sql.database import Database, fault_from, is_about_data, is_lost_connection, reason_of
 from pytest_haulwork.database.sql.names import quoted, text_literal
 from pytest_haulwork.database.tables.incoming import ALIAS, NUMBER, inline_source, is_among
-from pytest_haulwork.database.tables.mergesql import MergeSql, expression_of
+from pytest_haulwork.database.tables.mergesql import MergeSql, TableTraits, expression_of
 from pytest_haulwork.database.tables.table import Batch, Load, LoadColumn, MissingParent, RowOrigins, cannot_hold
-from pytest_haulwork.database.tables.traits import TableTraits
 from pytest_haulwork.definitions.columns.kind import EMPTY_AS_NULL, BadValue
 from pytest_haulwork.definitions.columns.texts import TEXT
 from pytest_haulwork.definitions.task import Task

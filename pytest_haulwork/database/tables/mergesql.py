@@ -1,9 +1,9 @@
 """The SQL that merges incoming rows into a table, and that finds the rows to delete or to leave out."""
 
+from pytest_haulwork.database.catalog.model import CatalogTable
 from pytest_haulwork.database.sql.names import quoted, quoted_table, text_literal
 from pytest_haulwork.database.tables.incoming import ALIAS, NUMBER, field_of, inline_source
-from pytest_haulwork.database.tables.table import Layout, Load, LoadColumn, Markers, Removals, Selectors
-from pytest_haulwork.database.tables.traits import TableTraits
+from pytest_haulwork.database.tables.table import Layout, Load, LoadColumn, Markers, Removals, Selectors, TableColumn
 from pytest_haulwork.definitions.columns.texts import OTHER, TEXT
 from pytest_haulwork.definitions.task import Task
 
@@ -39,6 +39,25 @@ ALL_ROWS = "true"
 def expression_of(column: LoadColumn) -> str:
     """Return a raw column's SQL. The line break in it ends a trailing comment."""
     return "NULL" if column.expression is None else f"({column.expression}\n)"
+
+
+class TableTraits:
+    """What decides how rows are put into a table: its indexes, triggers and so on. A rule counts as a trigger."""
+
+    def __init__(self, table: CatalogTable, columns: dict[str, TableColumn]) -> None:
+        self.oid = table.oid
+        self.columns = columns
+        self.constraints = table.constraints
+        rules = table.rules
+        self.indexes = [rule for rule in rules if rule.has_index and not rule.is_partial]
+        self.unique_indexes = [index for index in self.indexes if index.is_unique and not index.is_deferrable]
+        self.has_deferrable_checks = any(rule.is_deferrable for rule in rules)
+        self.refers_to_itself = any(rule.parent == table.oid for rule in rules)
+        self.has_triggers = table.has_rules or any(rule.fires_for for rule in rules)
+        self.has_row_triggers = table.has_rules or any(rule.fires_for == "row" for rule in rules)
+        self.is_table = table.kind == "table" and not table.is_foreign
+        may_send_rows_elsewhere = self.has_triggers or table.has_children or table.has_row_security
+        self.stores_all = self.is_table and not may_send_rows_elsewhere
 
 
 class MergeSql:

@@ -16,7 +16,7 @@ from pytest_haulwork.database.sql.database import Database
 from pytest_haulwork.database.sql.names import quoted
 from pytest_haulwork.database.tables.explaining import RefusalExplainer, find_refused_row, try_in_savepoint
 from pytest_haulwork.database.tables.incoming import ALIAS, NUMBER, copy_batches, filtered, inline_source, is_among
-from pytest_haulwork.database.tables.mergesql import ALL_ROWS, LOOP_RESULT, MergeSql, RemovalSql
+from pytest_haulwork.database.tables.mergesql import ALL_ROWS, LOOP_RESULT, MergeSql, RemovalSql, TableTraits
 from pytest_haulwork.database.tables.table import (
     Batch,
     EarlyChild,
@@ -30,7 +30,6 @@ from pytest_haulwork.database.tables.table import (
     Stored,
     parse_rows,
 )
-from pytest_haulwork.database.tables.traits import TableTraits
 from pytest_haulwork.definitions.columns.numbers import INT
 from pytest_haulwork.definitions.task import Task
 

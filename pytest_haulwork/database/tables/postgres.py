@@ -1,14 +1,17 @@
 """A task's table in PostgreSQL."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import psycopg
 from psycopg import errors
 
 from pytest_haulwork.core.findings import Fault, listing
+from pytest_haulwork.database.catalog.model import CatalogColumn
+from pytest_haulwork.database.catalog.snapshot import outline_columns, outline_table
 from pytest_haulwork.database.sql.database import Database, fault_from
 from pytest_haulwork.database.sql.names import quoted, quoted_table
+from pytest_haulwork.database.tables.mergesql import TableTraits
 from pytest_haulwork.database.tables.merging import PostgresLoad
 from pytest_haulwork.database.tables.table import (
     ROWS_IN_A_PART,
@@ -21,7 +24,7 @@ from pytest_haulwork.database.tables.table import (
     TableColumn,
     parse_rows,
 )
-from pytest_haulwork.database.tables.traits import read_columns, read_traits
+from pytest_haulwork.definitions.columns.types import column_type
 from pytest_haulwork.definitions.task import Task
 
 _LIMITS = """SELECT attname, concat_ws(' ',
@@ -63,9 +66,10 @@ class PostgresTable(Table):
     def stage(self, load: Load, new_reader: Callable[[Layout], R]) -> Iterator[Staged[R]]:
         try:
             with self.database.transaction():
-                traits = read_traits(self.database, self.sql_name)
-                if traits is None:
+                found = outline_table(self.database, self.sql_name)
+                if not (found and found.columns):
                     raise self._missing()
+                traits = TableTraits(found, _columns(self.database, self.sql_name, found.columns.values()))
                 staged = PostgresLoad(self.database, self.task, load, traits, new_reader)
                 yield staged
                 staged.close()
@@ -99,9 +103,42 @@ class PostgresTable(Table):
             ORDER BY tablename <> %s, schemaname <> %s, 1"""
         tables = [name for (name,) in self.database.execute(query, (self.task.table, self.task.schema))]
         details = [f"the database has {listing(tables)}"] if tables else []
-        return Fault(
-            self.task.loads[0].where if self.task.loads else self.task.where,
-            f"the table {self.task.table_name} does not exist",
-            "create it in ver/001.sql, as {{target_schema}}.{{target_table}}",
-            *details,
+        where = self.task.loads[0].where if self.task.loads else self.task.where
+        remedy = "create it in ver/001.sql, as {{target_schema}}.{{target_table}}"
+        return Fault(where, f"the table {self.task.table_name} does not exist", remedy, *details)
+
+
+def read_columns(database: Database, table: str) -> dict[str, TableColumn]:
+    """Return the columns of a table that is named as in SQL; none where it does not exist."""
+    return _columns(database, table, outline_columns(database, table))
+
+
+def _columns(database: Database, table: str, attributes: Iterable[CatalogColumn]) -> dict[str, TableColumn]:
+    built_in = database.connection.adapters.types
+    described: list[psycopg.Column] = []
+    session = database.connection.info
+    columns = {}
+    for index, column in enumerate(attributes):
+        oid = column.type_oid
+        declared = underneath = column.type
+        if built_in.get(oid) is None:
+            # A result's description names the type under a domain.
+            described = described or database.execute(f"SELECT * FROM {table} LIMIT 0").description or []
+            oid = described[index].type_code
+            underneath = described[index].type_display
+        known = built_in.get(oid)
+        sized = column_type(underneath if known else "")
+        columns[column.name] = TableColumn(
+            name=column.name,
+            declared=declared,
+            base=known.name if known else declared.removesuffix("[]"),
+            is_array=oid == known.array_oid if known else declared.endswith("[]"),
+            length=sized.length,
+            precision=sized.precision,
+            scale=sized.scale,
+            not_null=column.not_null,
+            has_default=column.has_default,
+            zone=session.timezone,
+            reads_month_first="MDY" in (session.parameter_status("DateStyle") or ""),
         )
+    return columns

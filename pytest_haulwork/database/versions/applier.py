@@ -5,6 +5,7 @@ first one, the second every task's second one, and so on. A file that fails wait
 has been applied. After the first round, a task gets the schema and the table from `cols` that no file has made.
 """
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -98,7 +99,7 @@ class Applier:
         first = self._applied[name]
         last = None if name == PROJECT else number
         for step in self._queues[name][first:last]:
-            if not self._is_worth_trying(step):
+            if self._failed_after.get(step, -1) >= self._changes:  # it may rewrite a large table before it fails again
                 break
             try:
                 self._try(step)
@@ -106,24 +107,14 @@ class Applier:
                 raise
             except Fault as fault:
                 self._faults[name] = fault
-                self._failed_after[step] = self._changes
+                is_final = fault.sqlstate == errors.LockNotAvailable.sqlstate  # no other file will free that lock
+                self._failed_after[step] = sys.maxsize if is_final else self._changes
                 self._waiting_for.setdefault(fault.missing.rpartition(".")[2], []).append(name)
                 break
             self._faults.pop(name, None)
             self._applied[name] += 1
             self._changes += 1
         return self._applied[name] > first
-
-    def _is_worth_trying(self, step: FileStep) -> bool:
-        """Return whether the file is untried, or the database has changed since it failed.
-
-        A file may rewrite a large table before it fails, so it is not tried twice in vain.
-        """
-        if step not in self._failed_after:
-            return True
-        if self._faults[step.task_id].sqlstate == errors.LockNotAvailable.sqlstate:
-            return False
-        return self._failed_after[step] < self._changes
 
     def _try(self, step: FileStep) -> None:
         if step.task_id == PROJECT:

@@ -33,7 +33,7 @@ class BuildResult(Struct):
     """The result of applying a project's files to a scratch database."""
 
     faults: dict[str, Fault] = {}  # by task, or under PROJECT
-    unknown_roles: dict[str, Position] = {}  # each with its first use
+    unknown_roles: dict[str, Position] = {}  # those that another run has made up, each with its first use
     relations: set[tuple[str, str]] = set()
     from_cols: set[tuple[str, str]] = set()  # the tables that no SQL has made, so that the real one is unknown
     defaults: list[tuple[str, str, str]] = []  # each column's default, after its schema and table
@@ -98,11 +98,10 @@ class Builder:
         self._database = database
         self._watchers = watchers
         self._task_ids = project.built_task_ids
-        tasks = [project.files(task_id).task for task_id in self._task_ids]
-        self._under_dapu = {task.id for task in tasks if task.is_under_dapu}
+        under_dapu = {task_id for task_id in self._task_ids if project.files(task_id).task.is_under_dapu}
         self._uncommitted: dict[FileStep, list[Transaction]] = {}  # of the files that wait
-        self._is_registered = self._under_dapu.isdisjoint(project.active_task_ids)
-        self.built = BuildResult(settings=dict(READING_SETTINGS), has_dapu=bool(self._under_dapu))
+        self._unregistered = sorted(under_dapu.intersection(project.active_task_ids))
+        self.built = BuildResult(settings=dict(READING_SETTINGS), has_dapu=bool(under_dapu))
         database.advice = Adviser(project, self.built.faults)
 
     def build(self, dba: ScratchDatabase) -> BuildResult:
@@ -115,9 +114,10 @@ class Builder:
             self.built.faults[PROJECT] = fault.amend(structural=True)
             return self.built
         self.apply(queues)
-        unknown = self._database.roles.unknown(self._database.connection)
-        first_uses = {name: used_at or names_in(queues).first_mention(name) for name, used_at in unknown.items()}
-        self.built.unknown_roles = {name: where for name, where in first_uses.items() if where}
+        if self._database.roles.created:
+            for name in sorted(self._database.roles.made_up_elsewhere(self._database.connection)):
+                if where := names_in(queues).first_mention(name):
+                    self.built.unknown_roles[name] = where
         return self.built
 
     def take_over(self, earlier: BuildResult) -> None:
@@ -127,20 +127,19 @@ class Builder:
         if not earlier.has_dapu:
             self._install_dapu()
 
-    def apply(self, queues: Queues) -> dict[str, Fault]:
+    def apply(self, queues: Queues) -> None:
         """Apply these files, and give each task that is still without one its schema and its table."""
-        self._database.is_building = True
+        self._database.set_building(is_building=True)
         self._uncommitted.clear()
         try:
             faults = Applier(self._project, self._database, self._commit).apply(queues, self._task_ids)
             self._register()
             found = self._database.execute(_RELATIONS).fetchall()
         finally:
-            self._database.end_build()
+            self._database.set_building(is_building=False)
         self.built.relations = {(schema, name) for schema, name, _ in found}
         self.built.defaults = [(schema, name, default) for schema, name, default in found if default]
         self.built.faults |= {task_id: fault.amend(structural=True) for task_id, fault in faults.items()}
-        return self.built.faults
 
     def _set_up(self, dba: ScratchDatabase) -> None:
         def run_file(script: Script) -> None:
@@ -158,17 +157,16 @@ class Builder:
         self._database.start_with(self.built.settings)
 
     def _install_dapu(self) -> None:
-        if not self._under_dapu:
+        if not self.built.has_dapu:
             return
         for role in DAPU_ROLES:
             self._database.roles.make_up(role, None)
         self._database.run(Script.at(self._project.conf.file.content.at(), meta_ddl(meta_schema_of(self._project))))
 
     def _register(self) -> None:
-        if not self._is_registered:
-            self._is_registered = True
-            task_ids = sorted(self._under_dapu.intersection(self._project.active_task_ids))
-            sql = registration_sql(meta_schema_of(self._project), task_ids)
+        if self._unregistered:
+            sql = registration_sql(meta_schema_of(self._project), self._unregistered)
+            self._unregistered = []
             try:
                 self._database.run(Script.at(self._project.changes.content.at(), sql))
             except Fault as fault:

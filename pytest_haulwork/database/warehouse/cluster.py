@@ -179,8 +179,9 @@ class Cluster:
             for kind, name in objects:
                 if name.rpartition("_")[0] not in alive:
                     self.drop(kind, name)
-            for name in () if alive else self.marked_roles():
-                self.drop("ROLE", name)
+            if not alive:
+                for name in self.marked_roles():
+                    self.drop("ROLE", name)
 
 
 class Roles:
@@ -268,14 +269,9 @@ class Roles:
         for name in (new | (marked & self.created & present)) - {name for (name,) in connection.execute(MARKED_ROLES)}:
             connection.execute(_marking_sql(name))
 
-    def unknown(self, connection: Connection) -> dict[str, Position | None]:
-        """Return the roles that the database refers to and the project does not create, if it creates any."""
-        if not self.created:
-            return {}
-        roles: dict[str, Position | None] = {name: None for (name,) in connection.execute(_REFERRED_ROLES)}
-        roles |= self.made_up
-        expected = {name for name, where in self.made_up.items() if where is None} | self.created
-        return {name: where for name, where in roles.items() if name not in expected}
+    def made_up_elsewhere(self, connection: Connection) -> set[str]:
+        """Return the roles that the database refers to, and that another run had made up before."""
+        return {name for (name,) in connection.execute(_REFERRED_ROLES)} - self.created - self.made_up.keys()
 
     def _let_owner_use(self, name: str) -> None:
         if name in self._cluster.marked_roles():

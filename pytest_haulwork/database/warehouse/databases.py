@@ -1,6 +1,6 @@
 """A project's warehouse: built once, lent to one scenario after another, and copied where that will not do."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from functools import partial
 
@@ -14,7 +14,7 @@ from pytest_haulwork.database.warehouse.build import Builder, BuildResult, FileW
 from pytest_haulwork.database.warehouse.cluster import Cluster, Roles, major_version
 from pytest_haulwork.database.warehouse.images import Name
 from pytest_haulwork.database.warehouse.layers import (
-    FIRST_WITH_PROMPT_STATISTICS,
+    REPORT_STATISTICS,
     BorrowedDatabase,
     LayeredDatabase,
     SharedDatabase,
@@ -45,6 +45,7 @@ class Warehouse:
         self.cluster = cluster
         self._project = project
         self._timeout = timeout
+        self._has_prompt_statistics = major_version(cluster.admin) >= 15  # earlier, another process collects them
         self._template: str | None = None
         self._free: dict[str, SharedDatabase] = {}  # the `first` one, and a `second` one that spares its rows
         self._lent: dict[LayeredDatabase, str] = {}
@@ -53,8 +54,7 @@ class Warehouse:
     def lend(self, *, can_share: bool = True) -> SharedDatabase:
         """Lend a shared database, with the layers that earlier scenarios have left. `Lease` is its borrower.
 
-        Without `can_share`, the scenario would undo other tasks' usual rows. If there are many, it gets a second
-        database.
+        Without `can_share`, the scenario would undo other tasks' usual rows. If there are many, it gets a second one.
         """
         self._start_again_if_roles_changed()
         has_many = "first" in self._free and len(self._free["first"].layers) > _FEW_LAYERS
@@ -66,7 +66,7 @@ class Warehouse:
 
     def borrow(self) -> LayeredDatabase:
         """Return a database like `copy`, but by undoing the layers of a shared one, which is much quicker."""
-        if major_version(self.cluster.admin) < FIRST_WITH_PROMPT_STATISTICS:
+        if not self._has_prompt_statistics:
             return self.copy()
         while not (shared := self.lend(can_share=False)).undo_all():
             self.take_back(shared)
@@ -99,18 +99,15 @@ class Warehouse:
         """Open a superuser's connection to a scratch database. The caller closes it."""
         return self.cluster.as_superuser(database.name)
 
-    def unknown_roles(self) -> list[Finding]:
-        """Return a finding for each made-up role, if the project creates roles itself. It is probably misspelt."""
-        roles = self.roles
-        if not roles.created:
-            return []
-        findings = []
-        for name, where in (roles.made_up | self.built.unknown_roles).items():
-            if where and name not in roles.created:
-                remedy = suggest(name, sorted(roles.created), "create it in a ver/ file, or in a `setup` file")
-                finding = rule("unknown-role", where, f"nothing creates the role `{name}`", remedy)
-                findings.append(replace(finding, structural=True))
-        return findings
+    def unknown_roles(self) -> Iterator[Finding]:
+        """Yield a finding for each made-up role, if the project creates roles itself. It is probably misspelt."""
+        created = self.roles.created
+        for name, where in (self.roles.made_up | self.built.unknown_roles).items():
+            if created and where and name not in created:
+                remedy = suggest(name, sorted(created), "create it in a ver/ file, or in a `setup` file")
+                yield replace(
+                    rule("unknown-role", where, f"nothing creates the role `{name}`", remedy), structural=True
+                )
 
     def take_back(self, layered: LayeredDatabase) -> None:
         """Take back a database. A shared one is kept if it is still usable, and any other is dropped."""
@@ -140,6 +137,8 @@ class Warehouse:
     def _start(self) -> None:
         self.roles = Roles(self.cluster)
         database, self.built = self._build(self.roles)
+        if self._has_prompt_statistics:  # else the build's counts would cost each transaction a query, for a second
+            database.execute(REPORT_STATISTICS)
         self._role_state = self.roles.state()
         self._custom_settings = database.custom_settings
         self._free["first"] = self._as_shared(database)

@@ -14,7 +14,7 @@ from itertools import count
 from typing import Any, Self
 
 import psycopg
-from msgspec import Struct
+from msgspec import Struct, field
 from psycopg.sql import Composable
 
 from pytest_haulwork.core.findings import Fault
@@ -24,17 +24,14 @@ from pytest_haulwork.database.warehouse.effects import CreateAgain, Effect, Ware
 from pytest_haulwork.database.warehouse.images import Image, Name, Relation, Restorer
 from pytest_haulwork.database.warehouse.scratch import Changes, ScratchDatabase
 
-_KEY_CHECKS = """SELECT format('ALTER TABLE %%s %%%%s TRIGGER %%I', tgrelid::regclass, tgname), confrelid
+_KEY_CHECKS = """SELECT tgrelid::regclass::text, quote_ident(tgname), confrelid
     FROM pg_constraint c JOIN pg_trigger t ON tgconstraint = c.oid AND tgrelid = conrelid
     WHERE conrelid = to_regclass(%s) AND contype = 'f'
     AND tgfoid::regproc::text ~ 'RI_FKey_check' AND tgenabled = 'O'"""
 
-_numbers = count()
-
-FIRST_WITH_PROMPT_STATISTICS = 15  # earlier versions send them to another process, which takes its time
 
 _OUR_CONNECTIONS = 2
-_REPORT_STATISTICS = "SELECT pg_catalog.pg_stat_force_next_flush() WHERE current_setting('track_counts')::bool"
+REPORT_STATISTICS = "SELECT pg_catalog.pg_stat_force_next_flush() WHERE current_setting('track_counts')::bool"
 _DATABASE = """SELECT pg_stat_get_db_numbackends(oid), pg_snapshot_xmax(pg_current_snapshot())::xid::text,
         pg_stat_get_tuples_updated('pg_attribute'::regclass),
         concat(xmin, shobj_description(oid, 'pg_database'),
@@ -72,7 +69,7 @@ class LayeredDatabase:
     def __init__(self, cluster: Cluster, database: ScratchDatabase) -> None:
         self.database = database
         self._cluster = cluster
-        self._switched_off: list[str] = []
+        self._switching_on: list[str] = []  # the SQL that checks foreign keys again
         self._has_layers = False
 
     @cached_property
@@ -95,16 +92,14 @@ class LayeredDatabase:
         self.database.changes = Changes(is_untracked=has_plugin)
         return self.database.changes
 
-    def foreign_keys(self, table: str) -> dict[Relation, list[str]]:
-        """Return the triggers that check a table's foreign keys, by parent table, in the form for `switch_off`."""
-        rows = self.restorer.connection.execute(_KEY_CHECKS, (table,)).fetchall()
-        parents = self.relations({oid for _, oid in rows})
-        return {parent: [check for check, oid in rows if oid == parent.oid] for parent in parents}
-
-    def switch_off(self, checks: list[str]) -> None:
-        """Disable these checks of foreign keys until the layer ends."""
-        self._switch(checks, "DISABLE")
-        self._switched_off += checks
+    def switch_off_foreign_keys(self, table: str, unless: Callable[[Relation], bool]) -> None:
+        """Stop checking a table's foreign keys until the layer ends. `unless` is asked about each parent table."""
+        checks = self.restorer.connection.execute(_KEY_CHECKS, (table,)).fetchall()
+        excused = {parent.oid for parent in self.relations({oid for _, _, oid in checks}) if not unless(parent)}
+        for child, trigger, parent in checks:
+            if parent in excused:
+                self.restorer.run(f"ALTER TABLE {child} DISABLE TRIGGER {trigger}")
+                self._switching_on.append(f"ALTER TABLE {child} ENABLE TRIGGER {trigger}")
 
     def disconnect(self) -> None:
         """Close both connections, and keep the database."""
@@ -120,36 +115,30 @@ class LayeredDatabase:
         self.disconnect()
         self._cluster.discard(self.database.name)
 
-    def _switch(self, checks: list[str], verb: str) -> None:
-        for check in checks:
-            head, _, tail = check.rpartition("%s")
-            with suppress(psycopg.errors.UndefinedObject, psycopg.errors.UndefinedTable):  # dropped meanwhile
-                self.restorer.run(f"{head}{verb}{tail}")
-
     def _end_session(self) -> None:
         self.database.reset_session()
-        self._switch(self._switched_off, "ENABLE")
-        self._switched_off = []
+        while self._switching_on:
+            with suppress(psycopg.errors.UndefinedObject, psycopg.errors.UndefinedTable):  # dropped meanwhile
+                self.restorer.run(self._switching_on.pop())
 
 
 class Interference(Exception):
     """A layer has read another test's rows, or cannot be shown not to have. Its work must be done again."""
 
 
-class _Layer:
+class _Layer(Struct, eq=False):
     """What one scenario has done to the database, and how that relates to other layers."""
 
-    def __init__(self, tables: Collection[Name]) -> None:
-        self.number = next(_numbers)
-        self.tables = tables  # its task's own comes first
-        self.changes = Changes()
-        self.effect = Effect()
-        self.key: Hashable = None
-        self.result: Any = None  # of the work that made it, for the test that reuses it
-        self.images: dict[Name, Image] | None = None  # of what it has written; taken when another is laid on it
-        self.inputs: set[_Layer] = set()  # the layers whose work it has read
-        self.readers: set[_Layer] = set()  # the layers that have read its work
-        self.later_writers: set[_Layer] = set()  # the layers that have since written what it has used
+    tables: Collection[Name]  # its task's own comes first
+    changes: Changes
+    number: int = field(default_factory=count().__next__)
+    effect: Effect = field(default_factory=Effect)
+    key: Hashable = None
+    result: Any = None  # of the work that made it, for the test that reuses it
+    images: dict[Name, Image] | None = None  # of what it has written; taken when another is laid on it
+    inputs: "set[_Layer]" = set()  # the layers whose work it has read
+    readers: "set[_Layer]" = set()  # the layers that have read its work
+    later_writers: "set[_Layer]" = set()  # the layers that have since written what it has used
 
     @property
     def may_have_read_all(self) -> bool:
@@ -197,11 +186,8 @@ class SharedDatabase(LayeredDatabase):
 
         Return whether the visible layers are still whole. If not, the scenario needs another database.
         """
-        if is_alone:
-            unwanted = self.layers
-        else:
-            unwanted = self._likely_to_interfere.union(*(self._writers.get(table, ()) for table in tables))
-        self._undo(unwanted - self._visible)
+        likely = self._likely_to_interfere.union(*(self._writers.get(table, ()) for table in tables))
+        self._undo((self.layers if is_alone else likely) - self._visible)
         return not (self.is_unusable or self._has_lost_a_layer)
 
     def push(self, tables: Collection[Name], *, has_plugin: bool) -> Changes:
@@ -210,10 +196,9 @@ class SharedDatabase(LayeredDatabase):
         for layer in self._lacking_images:
             layer.images = state.save_images(layer.effect)
         self._lacking_images = []
-        self._top = _Layer(tables)
-        self._top.changes.is_untracked = has_plugin
-        self.database.changes = self._top.changes
-        return self._top.changes
+        self.database.changes = Changes(is_untracked=has_plugin)
+        self._top = _Layer(tables, self.database.changes)
+        return self.database.changes
 
     def keep(self, key: Hashable, result: object) -> None:
         """Let later scenarios reuse the top layer under this key."""
@@ -413,7 +398,7 @@ class BorrowedDatabase(LayeredDatabase):
 
     def _note_changes(self) -> bool:
         """Note what has changed since the start. Return False if that cannot be told, or cannot be undone."""
-        is_counted = self.database.connection.execute(_REPORT_STATISTICS).rowcount > 0
+        is_counted = self.database.connection.execute(REPORT_STATISTICS).rowcount > 0
         before = self._status
         after = self._read_status()
         if not is_counted or after.connections > _OUR_CONNECTIONS or after.properties != before.properties:

@@ -8,7 +8,7 @@ from typing import Any
 import psycopg
 from msgspec import Struct
 from msgspec.structs import replace
-from psycopg import errors, sql
+from psycopg import errors
 from psycopg.pq import TransactionStatus
 
 from pytest_haulwork.core.findings import DataFault, Fault, Position
@@ -40,7 +40,6 @@ _MAY_USE_ANY = re.compile(
 # `to_regclass` takes no lock, and a caught error releases the locks of its block.
 LEAVES_NO_LOCK = re.compile(r"to_regclass|exception\s+when", re.IGNORECASE)
 
-Advice = Callable[[Fault, Script, Refused], None]
 
 _ROLE_CATALOGS = frozenset({"pg_authid", "pg_auth_members", "pg_db_role_setting", "pg_shdescription"})
 _CATALOGS = """SELECT oid::int, relname FROM pg_catalog.pg_class
@@ -51,6 +50,8 @@ _CATALOG_WRITES = """SELECT * FROM (
         + pg_catalog.pg_stat_get_xact_tuples_deleted(o) AS n FROM pg_catalog.unnest('{{{}}}'::oid[]) o) c WHERE n > 0"""
 _RESET = """RESET ROLE; RESET ALL; CLOSE ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES;
     SELECT pg_catalog.pg_advisory_unlock_all()"""
+_SETTING_CALLS = """SELECT format('SELECT pg_catalog.set_config(%%L, %%L, false)', name, value)
+    FROM unnest(%s::text[], %s::text[]) w (name, value) WHERE current_setting(name, true) IS DISTINCT FROM value"""
 # A custom setting has a dot in its name. Once set, it is '' and no longer NULL, until the session ends.
 _CUSTOM_SETTING = re.compile(
     r"""(?:\bset\s+(?:local\s+|session\s+)?|\b(?:set_config|current_setting)\s*\(\s*'+)"?(\w+(?:"?\."?\w+)+)""",
@@ -126,40 +127,31 @@ class ScratchDatabase(Database):
         self.log_in_again: Callable[[], Connection] | None = None  # for what only a new session forgets
         self.custom_settings: set[str] = set()  # the names that any SQL so far has used, also in a function's body
         self.untraceable_names: set[str] = set()  # of the functions and views whose locks do not tell all
-        self.advice: Advice | None = None
-        self.is_building = False
+        self.advice: Callable[[Fault, Script, Refused], None] | None = None
         self.on_locks: Callable[[list[Lock]], None] | None = None  # told what each transaction has used
         self.around_statement: Callable[[Script, Statement], AbstractContextManager[None]] | None = None
         self.refused: tuple[Script, Statement] | None = None  # the last statement that has failed on some value
         self._timeout = f"{timeout}s"
         self._catalogs: dict[int, str] = dict(connection.execute(_CATALOGS, (list(_ROLE_CATALOGS),)).fetchall())
         self.local_catalogs = set(self._catalogs.values()) - _ROLE_CATALOGS  # those of roles are the whole server's
-        self._catalog_writes = _CATALOG_WRITES.format(",".join(map(str, self._catalogs)))
-        role_catalogs = (str(oid) for oid, name in self._catalogs.items() if name in _ROLE_CATALOGS)
-        self._role_writes = _CATALOG_WRITES.format(",".join(role_catalogs))
-        self._earlier_writes: dict[int, int] | None = None  # counts go on until the server reports them
         self._running = Position("")
         self._has_read_catalogs = False  # by a query of ours, in the open transaction
         self.needs_new_session = False  # for something that no RESET undoes, such as a seed
+        self.set_building(is_building=False)
         self.start_with(settings)
 
-    @property
-    def _watched_writes(self) -> str:
-        """The query for writes to catalogs. A build is never undone, so then only roles are watched."""
-        return self._role_writes if self.is_building else self._catalog_writes
-
-    def end_build(self) -> None:
-        """Begin to track changes in full, now that the ver/ files are applied."""
-        self.is_building = False
-        self._earlier_writes = None
+    def set_building(self, *, is_building: bool) -> None:
+        """Say whether ver/ files are being applied. A build is never undone, so then only roles are watched."""
+        self._is_building = is_building
+        watched = (str(oid) for oid, name in self._catalogs.items() if name in _ROLE_CATALOGS or not is_building)
+        self._watched_writes = _CATALOG_WRITES.format(",".join(watched))
+        self._earlier_writes: dict[int, int] | None = None  # counts go on until the server reports them
 
     def start_with(self, settings: dict[str, str]) -> None:
         """Make these the settings that each session starts with, and reset the session."""
         self.connection.execute(_RESET)
-        calls = []
-        for name, value in (settings | {"statement_timeout": self._timeout}).items():
-            if self.execute("SELECT current_setting(%s, true)", (name,)).fetchall() != [(value,)]:
-                calls.append(f"SELECT pg_catalog.set_config({sql.quote(name)}, {sql.quote(value)}, false)")
+        wanted = settings | {"statement_timeout": self._timeout}
+        calls = [call for (call,) in self.execute(_SETTING_CALLS, (list(wanted), list(wanted.values())))]
         self._settings = {name.lower() for name in settings}
         self._reset = "; ".join([_RESET, *calls])
         self._is_session_new = False
@@ -167,7 +159,7 @@ class ScratchDatabase(Database):
 
     def reset_session(self) -> None:
         """Make the session like a new one. If RESET cannot do that, log in again."""
-        if self.is_building and self._is_session_new:
+        if self._is_building and self._is_session_new:
             return
         self._is_session_new = True
         self.connection.execute(self._reset.encode())
@@ -238,7 +230,7 @@ class ScratchDatabase(Database):
 
     def run_statement(self, script: Script, statement: Statement) -> Cursor:
         self._is_session_new = False
-        if not self.is_building:
+        if not self._is_building:
             self.changes.note_statement(statement)
         text = statement.text.lower()
         if self.untraceable_names and not self.untraceable_names.isdisjoint(re.findall(r"\w+", text)):
@@ -252,7 +244,7 @@ class ScratchDatabase(Database):
 
     def fault_for(self, script: Script, refusal: Refused) -> Fault:
         fault = super().fault_for(script, refusal)
-        if isinstance(fault, DataFault) and refusal.statement and not self.is_building:
+        if isinstance(fault, DataFault) and refusal.statement and not self._is_building:
             self.refused = script, refusal.statement
             fault.tables_read = self._read_up_to(script, refusal.statement, refusal.error)
             self.changes.may_have_used_all |= fault.tables_read is None
@@ -269,7 +261,7 @@ class ScratchDatabase(Database):
 
     def _build_in_one_trip(self, statements: list[Statement]) -> bool:
         """Run plain DDL in one round trip instead of five. If this returns False, run it in the usual way."""
-        if not self.is_building or self.on_locks or not self.is_idle:
+        if not self._is_building or self.on_locks or not self.is_idle:
             return False
         texts = [statement.text for statement in statements]
         if all(_PLAIN_DDL.match(text) and not _MAY_BE_MORE.search(text) for text in texts):
@@ -285,7 +277,7 @@ class ScratchDatabase(Database):
 
     def _note_commit(self) -> None:
         """Note what the transaction has done, with its deferred triggers. Raising undoes it."""
-        locks_query = "SELECT WHERE false" if self.is_building and not self.on_locks else LOCKS_WITH_CATALOGS
+        locks_query = "SELECT WHERE false" if self._is_building and not self.on_locks else LOCKS_WITH_CATALOGS
         questions = f"{locks_query}; {self._watched_writes}; SELECT pg_catalog.txid_current_if_assigned()"
         cursor = self.connection.execute(f"SET CONSTRAINTS ALL IMMEDIATE; {questions}".encode())
         cursor.nextset()
@@ -304,7 +296,7 @@ class ScratchDatabase(Database):
 
     def _note_use(self) -> None:
         """Note what a transaction has used, before it is undone."""
-        if not self.is_building and self.connection.info.transaction_status == TransactionStatus.INTRANS:
+        if not self._is_building and self.connection.info.transaction_status == TransactionStatus.INTRANS:
             self.changes.used.update(lock.relation for lock in self.locks())
 
     def _differs_from_a_new_session(self) -> bool:
@@ -319,7 +311,7 @@ class ScratchDatabase(Database):
         if not self.is_idle:  # an open transaction learns of the new role only when it takes a new lock
             with self.connection.transaction(force_rollback=True):
                 self.connection.execute("SELECT FROM pg_catalog.pg_roles LIMIT 0")
-        if not self.is_building:
+        if not self._is_building:
             return
         # A role needs this right to be given a table, and what a DBA has granted it is unknown.
         query = "SELECT nspname FROM pg_catalog.pg_namespace WHERE pg_has_role(nspowner, 'USAGE') AND nspname !~ '^pg_'"

@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import locale
 import os
 import re
 import shutil
@@ -187,8 +188,6 @@ def _temp_root(for_other_user: bool) -> str:
 
 def _unicode_option() -> str:
     """Return initdb's option for Unicode letters. In the C locale, upper('õ') would stay 'õ'."""
-    import locale
-
     before = locale.setlocale(locale.LC_CTYPE)
     for name in ("C.UTF-8", "en_US.UTF-8"):
         with suppress(locale.Error):
