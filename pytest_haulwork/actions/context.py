@@ -26,8 +26,7 @@ from pytest_haulwork.http.auth import AuthFactory
 from pytest_haulwork.http.building import Variables
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply, Request, Transport
-from pytest_haulwork.rules.codes import applies_to
-from pytest_haulwork.rules.ignoring import is_ignored
+from pytest_haulwork.rules.codes import applies_to, is_ignored
 
 if TYPE_CHECKING:
     from pytest_haulwork.database.sql.database import Database

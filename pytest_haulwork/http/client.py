@@ -19,7 +19,7 @@ from pytest_haulwork.core.sensitive import names_a_secret
 from pytest_haulwork.definitions.restapi import RequestSpec
 from pytest_haulwork.http.auth import Authenticator
 from pytest_haulwork.http.messages import Reply, Request, Transport, TransportError, origin_of, sendable, split_origin
-from pytest_haulwork.rules.dapu.wording import with_own_runner
+from pytest_haulwork.rules.codes import with_own_runner
 
 TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
 MAX_BACK_OFF_SECONDS = 60

@@ -25,7 +25,7 @@ from pytest_haulwork.plugin.startup import plain_imports
 from pytest_haulwork.plugin.state import ITEM_ID, RESULT, TASK, session_of, state_of
 from pytest_haulwork.plugin.verdicts import Reporter
 from pytest_haulwork.reports.results import item_result
-from pytest_haulwork.rules.layout import misplaced_definition
+from pytest_haulwork.rules.files import misplaced_definition
 from pytest_haulwork.scenarios import steps
 from pytest_haulwork.scenarios.checking import Outcomes
 from pytest_haulwork.scenarios.runner import definition_of

@@ -1,10 +1,25 @@
-"""Every rule's code and level. docs/reference/rules.md has a row for each."""
+"""Every rule's code and level, making its findings, and switching it off. docs/reference/rules.md lists the rules."""
 
+import re
+from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum, auto
 
 from msgspec.structs import replace
 
-from pytest_haulwork.core.findings import Finding, Position
+from pytest_haulwork.core import sqltext
+from pytest_haulwork.core.findings import Fault, Finding, Position, suggest
+from pytest_haulwork.core.textfiles import read_text
+from pytest_haulwork.definitions.project import TaskFiles
+
+OR_SWITCH = "or set `runner: haulwork` in route.yaml and load with `haulwork run`"
+LOADS_NOTHING = "load no row and report success"
+# A task that is registered without its actions is queued all the same, and the worker gives up at it.
+STOPS_WORKER = "fail to register the task's actions and stop its worker"
+
+_MARK = "haulwork:"
+_COMMENT = r"(?:--|/\*)\s*haulwork:\s*ignore\b:?([^*\n]*)"
+_YAML_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class Level(Enum):
@@ -159,3 +174,63 @@ def is_fatal(finding: Finding) -> bool:
 def applies_to(runner: str, code: str) -> bool:
     """Return whether a rule applies under a runner. The rules about dapu apply only where dapu runs the route."""
     return runner == "dapu" or not code.startswith("dapu-")
+
+
+def unsupported(where: Position, what: str, instead: str, remedy: str = "remove it") -> Finding:
+    """Return the finding for a key or a use that needs `runner: haulwork`. `instead` is what dapu would do."""
+    return rule("dapu-unsupported", where, f"dapu does not know {what}: it would {instead}", f"{remedy}, {OR_SWITCH}")
+
+
+def with_own_runner(runner: str, remedy: str) -> str:
+    """Return a remedy that names a key which dapu lacks. Under dapu, it starts with the change of runner."""
+    return f"set `runner: haulwork` and {remedy}" if runner == "dapu" else remedy
+
+
+def is_ignored(files: TaskFiles, finding: Finding) -> bool:
+    """Return whether the finding's rule is switched off for the task, or for the SQL file that it lies in."""
+    if not finding.code:
+        return False
+    if finding.code in files.ignored:
+        return True
+    if _lies_in_sql(finding):
+        with suppress(Fault):
+            return any(code == finding.code for code, _ in _codes_in(read_text(finding.where.file)))
+    return False
+
+
+def with_ignore_hint(finding: Finding, condition: str) -> Finding:
+    """Add to a finding's remedy how to ignore it. `condition` says when to, as in `if that is meant`."""
+    if _lies_in_sql(finding):
+        way_out = f"add the line `-- haulwork: ignore {finding.code}` to this file"
+    else:
+        way_out = f"add `ignore: [{finding.code}]` to the task's test file"
+    return replace(finding, remedy=f"{finding.remedy}; or, {condition}, {way_out}")
+
+
+def check_comments(file: str, text: str) -> Iterator[Finding]:
+    """Yield `unknown-rule` for each `haulwork: ignore` comment that names no rule, and so switches nothing off."""
+    for code, offset in _codes_in(text):
+        if code not in LEVELS:
+            where = Position(file, text.count("\n", 0, offset) + 1)
+            message = f"there is no rule `{code}`" if code else "this comment names no rule to ignore"
+            yield rule("unknown-rule", where, message, suggest(code, LEVELS, "write `-- haulwork: ignore CODE`"))
+
+
+def _lies_in_sql(finding: Finding) -> bool:
+    return not finding.where.file.endswith(_YAML_SUFFIXES)
+
+
+def _codes_in(text: str) -> Iterator[tuple[str, int]]:
+    """Yield each code that a comment names, with the comment's offset."""
+    if _MARK not in text:
+        return
+    for token in sqltext.tokens(text):
+        match = re.match(_COMMENT, token.text) if token.kind == "comment" else None
+        if match is None:
+            continue
+        first, *others = re.findall(r"[^\s,]+", match[1]) or [""]
+        yield first.rstrip(".:;"), token.offset
+        for word in others:
+            if word not in LEVELS and not re.fullmatch(r"[a-z]+(-[a-z]+)+", word):  # a reason may follow the codes
+                break
+            yield word, token.offset

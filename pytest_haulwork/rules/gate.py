@@ -16,10 +16,8 @@ from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.yamlfile import Surprise, value_at
 from pytest_haulwork.rules.actions import check_fetch, check_load
 from pytest_haulwork.rules.codes import rule, with_level
-from pytest_haulwork.rules.flow import check_flow
-from pytest_haulwork.rules.layout import check_layout, check_links
+from pytest_haulwork.rules.files import check_flow, check_layout, check_links, check_sql_files
 from pytest_haulwork.rules.scenarios import check_tests
-from pytest_haulwork.rules.sqlfiles import check_sql_files
 
 Knows = Callable[[str], bool]
 

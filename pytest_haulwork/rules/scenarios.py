@@ -17,8 +17,7 @@ from pytest_haulwork.definitions.testfiles.testfile import Scenario
 from pytest_haulwork.definitions.window import Length, Window, utc_now
 from pytest_haulwork.definitions.yamlfile import Map
 from pytest_haulwork.rules.codes import LEVELS, rule
-from pytest_haulwork.rules.flow import leaves_its_folder
-from pytest_haulwork.rules.layout import check_exists
+from pytest_haulwork.rules.files import check_exists, leaves_its_folder
 
 _RESERVED_NAMES = ("definition", "fuzz", "live", "recorded", "synthetic", "ver")
 

@@ -16,9 +16,8 @@ from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.core.masking import LONG_ENOUGH, Secrets, secrets_in_use
 from pytest_haulwork.definitions.analysis.secrets import hidden_fields_of, secrets_of
 from pytest_haulwork.definitions.project import Project, TaskFiles
-from pytest_haulwork.rules.codes import is_fatal
+from pytest_haulwork.rules.codes import is_fatal, is_ignored
 from pytest_haulwork.rules.gate import check_status, check_task
-from pytest_haulwork.rules.ignoring import is_ignored
 from pytest_haulwork.rules.scenarios import check_recording_age
 from pytest_haulwork.scenarios.session import Session
 

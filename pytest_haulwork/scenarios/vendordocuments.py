@@ -14,7 +14,7 @@ from pytest_haulwork.core.findings import Fault, short_path
 from pytest_haulwork.core.textfiles import replace_file
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import ApiDocument
-from pytest_haulwork.rules.ignoring import is_ignored
+from pytest_haulwork.rules.codes import is_ignored
 from pytest_haulwork.scenarios.session import Session
 
 _REMEDY = "adapt the path or the type, then record again with --haulwork-record, which refreshes `openapi.file`"

@@ -21,8 +21,7 @@ from pytest_haulwork.core.masking import show_value
 from pytest_haulwork.database.tables.table import Doubt, Matches, Merged, R, Reader, Row, Staged
 from pytest_haulwork.definitions.columns.moments import read_moment
 from pytest_haulwork.definitions.expressions.reads import first_missing
-from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.dapu.wording import with_own_runner
+from pytest_haulwork.rules.codes import rule, with_own_runner
 
 _Collision = tuple[int, int]  # two rows of one page that share a key and differ
 

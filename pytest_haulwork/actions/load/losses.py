@@ -18,8 +18,7 @@ from pytest_haulwork.definitions.columns.moments import DATE, TIME, TIMESTAMP, T
 from pytest_haulwork.definitions.columns.numbers import DECIMAL, as_number
 from pytest_haulwork.definitions.columns.texts import TEXT
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.dapu.wording import with_own_runner
+from pytest_haulwork.rules.codes import rule, with_own_runner
 
 _MAY_BE_THOUSANDS = r"\s*[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}\s*"
 _OFFSET = r"(?i)(?:\d:\d\d|T\d{4,6}|\d \d{4,6})(?:[.:]\d+)* ?(Z|UTC|GMT|([-+])(\d\d?)(?::?(\d\d))?)\s*$"

@@ -17,7 +17,7 @@ from pytest_haulwork.definitions.actions import Column, JsonLoad
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, Deletion, json_path
 from pytest_haulwork.definitions.expressions.reads import FieldSearch, Steps, first_missing
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.rules.dapu.wording import with_own_runner
+from pytest_haulwork.rules.codes import with_own_runner
 
 _FEW_PARENTS = 10  # up to this many parents may all lack children by chance
 _ONCE = (None,)  # stands for the children where a record, or its params, gives a single row

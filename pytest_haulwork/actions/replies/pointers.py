@@ -16,7 +16,7 @@ from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import DEFINITION_FILE, Task
-from pytest_haulwork.rules.flow import pointers_of
+from pytest_haulwork.rules.files import pointers_of
 
 
 def work_paths(files: TaskFiles) -> list[str]:

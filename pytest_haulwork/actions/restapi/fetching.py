@@ -28,8 +28,7 @@ from pytest_haulwork.http.decoding import Records
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.paging.envelope import EMPTY_ENVELOPE, Envelope, RecordList, WantedData
 from pytest_haulwork.http.paging.records import null_reply, records_in, undecodable
-from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.dapu.wording import with_own_runner
+from pytest_haulwork.rules.codes import rule, with_own_runner
 
 if TYPE_CHECKING:
     from pytest_haulwork.http.paging.shortfalls import Shortfall

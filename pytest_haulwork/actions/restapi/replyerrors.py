@@ -22,8 +22,7 @@ from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.paging.envelope import RecordList, WantedData
 from pytest_haulwork.http.paging.records import records_in, search
 from pytest_haulwork.http.paging.signs import ReplyField, means
-from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.dapu.wording import with_own_runner
+from pytest_haulwork.rules.codes import rule, with_own_runner
 
 Fields = frozenset[str]
 

@@ -19,7 +19,7 @@ from pytest_haulwork.definitions.keys.task import PARTS_OF_THE_DAY
 from pytest_haulwork.definitions.project import DATABASE_FILES, FOLDER_FILE, Project, TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE
 from pytest_haulwork.rules.dapu.project import listed_for_deletion
-from pytest_haulwork.rules.sqlfiles import files_of
+from pytest_haulwork.rules.files import files_of
 
 _NOT_COPIED = (*DATABASE_FILES, FOLDER_FILE, "drivers.yaml", "conf.yaml")
 _REACHING_OUTSIDE = ("REMOTE_LOG_HOST", "REMOTE_LOG_PORT", "APP_NAME")  # keys of conf.yaml; the last names a folder

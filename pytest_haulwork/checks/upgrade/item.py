@@ -27,8 +27,7 @@ from pytest_haulwork.database.sql.nameindex import NameIndex
 from pytest_haulwork.database.versions.plan import PROJECT
 from pytest_haulwork.database.warehouse.advice import with_function_file
 from pytest_haulwork.definitions.project import TaskFiles
-from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.ignoring import is_ignored, with_ignore_hint
+from pytest_haulwork.rules.codes import is_ignored, rule, with_ignore_hint
 from pytest_haulwork.scenarios.checking import Outcomes, run_check_of_project
 from pytest_haulwork.scenarios.origins import Blame, Origin, TestedOn
 from pytest_haulwork.scenarios.sandbox import Sandbox

@@ -24,7 +24,7 @@ from pytest_haulwork.database.sql.names import quoted_table
 from pytest_haulwork.definitions.analysis.given import Source
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.rules.codes import is_fatal
-from pytest_haulwork.rules.sqlfiles import files_of
+from pytest_haulwork.rules.files import files_of
 from pytest_haulwork.scenarios.checking import gate_findings
 from pytest_haulwork.scenarios.origins import Origin, TaskRows
 from pytest_haulwork.scenarios.sandbox import Sandbox

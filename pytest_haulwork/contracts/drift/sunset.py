@@ -8,8 +8,7 @@ from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.client import Exchange
 from pytest_haulwork.http.messages import Reply
 from pytest_haulwork.http.paging.signs import link_in
-from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.ignoring import with_ignore_hint
+from pytest_haulwork.rules.codes import rule, with_ignore_hint
 
 
 class SunsetWatcher(Observer):

@@ -24,8 +24,7 @@ from pytest_haulwork.definitions.expressions.reads import Steps, as_jmespath
 from pytest_haulwork.definitions.expressions.templates import TemplateError
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi
-from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.ignoring import with_ignore_hint
+from pytest_haulwork.rules.codes import rule, with_ignore_hint
 
 _EXAMPLES = {"string": "", "integer": 0, "number": 0, "boolean": True, "object": {}, "array": []}
 _NUMERALS = ["1.50", *("1" * length for length in range(1, 21))]

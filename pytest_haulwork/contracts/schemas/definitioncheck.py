@@ -25,8 +25,7 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi, Setting
 from pytest_haulwork.definitions.yamlfile import Map
 from pytest_haulwork.http.messages import Request
-from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.ignoring import with_ignore_hint
+from pytest_haulwork.rules.codes import rule, with_ignore_hint
 
 _JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 _FILLED = "{{ value }}"

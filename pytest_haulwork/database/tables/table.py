@@ -20,7 +20,7 @@ from pytest_haulwork.definitions.columns.types import ColumnType, kind_of_type
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.yamlfile import Map
-from pytest_haulwork.rules.dapu.wording import with_own_runner
+from pytest_haulwork.rules.codes import with_own_runner
 
 Row = tuple[Any, ...]
 # Takes the numbers of some of a load's rows, and the names of columns. Gives the values as the table would hold them.

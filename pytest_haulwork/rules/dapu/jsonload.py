@@ -6,10 +6,9 @@ from contextlib import suppress
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.expressions.paths import PathError, json_path
-from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.codes import OR_SWITCH, rule, unsupported
 from pytest_haulwork.rules.dapu.names import check_column_name
 from pytest_haulwork.rules.dapu.table import all_keys
-from pytest_haulwork.rules.dapu.wording import OR_SWITCH, unsupported
 
 ARRAY_TYPES = {"text", "varchar", "int", "integer", "dec", "decimal", "numeric", "float", "bool", "boolean"}
 # With what dapu would do instead.

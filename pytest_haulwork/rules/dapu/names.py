@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.definitions.sqlnames import sql_name
-from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.dapu.wording import LOADS_NOTHING
+from pytest_haulwork.rules.codes import LOADS_NOTHING, rule
 
 _PLAIN = re.compile(r"[^\W\d][\w$]*")
 # PostgreSQL's reserved key words, which no unquoted column can be named.

@@ -15,7 +15,7 @@ from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import USUAL_PAUSE, Schedule, Task
 from pytest_haulwork.definitions.yamlfile import Surprise
-from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.codes import OR_SWITCH, STOPS_WORKER, rule, unsupported
 from pytest_haulwork.rules.dapu.actions import check_import, check_not_empty
 from pytest_haulwork.rules.dapu.jsonload import check_load
 from pytest_haulwork.rules.dapu.meta import SMALLINTS
@@ -28,7 +28,6 @@ from pytest_haulwork.rules.dapu.project import (
 )
 from pytest_haulwork.rules.dapu.restapi import check_auth, check_request
 from pytest_haulwork.rules.dapu.session import Query
-from pytest_haulwork.rules.dapu.wording import OR_SWITCH, STOPS_WORKER, unsupported
 
 _MAY_NOT_BE_EMPTY = {"json": ("pkcols",), "export": ("pkcols",), "runsql": COLUMN_LISTS, "history": COLUMN_LISTS}
 _KINDS = """SELECT (SELECT relkind FROM pg_catalog.pg_class JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace

@@ -16,11 +16,10 @@ from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.schemacheck.validation import CheckedFile
 from pytest_haulwork.definitions.window import WINDOW_NAMES
 from pytest_haulwork.definitions.yamlfile import Map
-from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.codes import OR_SWITCH, rule, unsupported
 from pytest_haulwork.rules.dapu.actions import check_not_empty
 from pytest_haulwork.rules.dapu.meta import SMALLINTS
-from pytest_haulwork.rules.dapu.wording import OR_SWITCH, unsupported
-from pytest_haulwork.rules.sqlfiles import files_of, placeholders_in, version_files
+from pytest_haulwork.rules.files import files_of, placeholders_in, version_files
 
 _STOPS = "dapu would stop before any task"
 _UNREGISTERED = "dapu would register none of the route's tasks"

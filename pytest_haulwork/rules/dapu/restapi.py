@@ -19,8 +19,7 @@ from pytest_haulwork.definitions.restapi import Auth, Repeat, RequestSpec, RestA
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.window import WINDOW_NAMES
 from pytest_haulwork.definitions.yamlfile import Map
-from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.dapu.wording import OR_SWITCH, unsupported
+from pytest_haulwork.rules.codes import OR_SWITCH, rule, unsupported
 
 # With what dapu would do instead.
 _IGNORED_KEYS = {

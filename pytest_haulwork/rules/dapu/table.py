@@ -4,9 +4,8 @@ from collections.abc import Iterable
 
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.rules.codes import LOADS_NOTHING, OR_SWITCH, rule
 from pytest_haulwork.rules.dapu.names import spelled_for_sql
-from pytest_haulwork.rules.dapu.wording import LOADS_NOTHING, OR_SWITCH
 
 
 def missing_constraint(task: Task, keys: Iterable[str], where: Position) -> Finding:

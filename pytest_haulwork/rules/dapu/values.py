@@ -12,8 +12,7 @@ from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.kind import Kind, Target
 from pytest_haulwork.definitions.columns.numbers import BOOL, DECIMAL, INT, not_finite
 from pytest_haulwork.definitions.columns.texts import TEXT
-from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.dapu.wording import OR_SWITCH
+from pytest_haulwork.rules.codes import OR_SWITCH, rule
 
 # The rules that a single odd value can set off.
 ABOUT_VALUES = frozenset(["dapu-number-text", "dapu-rounding", "dapu-value-type", "dapu-differs", "dapu-may-differ"])

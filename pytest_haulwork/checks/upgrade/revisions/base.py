@@ -14,7 +14,7 @@ from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE, RECORDING_FILE, TEST_FILE
 from pytest_haulwork.definitions.taskid import TaskId
-from pytest_haulwork.rules.sqlfiles import files_of
+from pytest_haulwork.rules.files import files_of
 
 _TEST_FILES = (TEST_FILE, RECORDING_FILE)  # they decide nothing in production, and may be large
 
