@@ -2,8 +2,7 @@
 
 import pytest
 
-from pytest_haulwork.checks.upgrade.bases import bases_of, requires_base
-from pytest_haulwork.checks.upgrade.revisions.review import Review, changes_of, verdict_on
+from pytest_haulwork.checks.upgrade.bases import Review, bases_of, changes_of, requires_base, verdict_on
 from pytest_haulwork.core.findings import short_path
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.plugin.state import TASK, session_of

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from pytest_haulwork.actions.outcome import Outcome, Status
+from pytest_haulwork.checks.upgrade.bases import Review, merged
 from pytest_haulwork.checks.upgrade.revisions.git import NoBase, Repository
-from pytest_haulwork.checks.upgrade.revisions.review import Review, merged
 from pytest_haulwork.core.findings import Finding, Position, counted
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.definitions.project import locate_task

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from pytest_haulwork.checks.upgrade.revisions.review import Review
+from pytest_haulwork.checks.upgrade.bases import Review
 from pytest_haulwork.core.findings import Finding, counted, short_path
 from pytest_haulwork.core.textfiles import replace_file
 from pytest_haulwork.reports.results import (

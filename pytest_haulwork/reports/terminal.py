@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from pytest_haulwork.actions.outcome import one_for_each_cause
-from pytest_haulwork.checks.upgrade.revisions.review import Review
+from pytest_haulwork.checks.upgrade.bases import Review
 from pytest_haulwork.core.findings import Finding, counted, listing, printable
 from pytest_haulwork.reports.results import ItemResult, tasks_by_rows, tasks_tested_on, unknown_tables
 from pytest_haulwork.scenarios.origins import TestedOn

@@ -5,7 +5,7 @@ import pytest
 from gitkit import git
 from kit import DDL, OWN, SIMPLE, TASK, TWO, col, fake, load, repeat, scenario, task
 
-from pytest_haulwork.checks.upgrade.revisions.review import Change, Review
+from pytest_haulwork.checks.upgrade.bases import Change, Review
 from pytest_haulwork.reports.document import build_report, render_page
 from pytest_haulwork.reports.results import RunFacts
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from pytest_haulwork.checks.upgrade.bases import NOT_COMPARED
 from pytest_haulwork.checks.upgrade.history import TableHistory, TableState, Trial
 from pytest_haulwork.checks.upgrade.loadmode import LoadMode
 from pytest_haulwork.checks.upgrade.migration import ROWS
 from pytest_haulwork.checks.upgrade.nights import loads_from_outside
 from pytest_haulwork.checks.upgrade.revisions.base import Change
-from pytest_haulwork.checks.upgrade.revisions.review import NOT_COMPARED
 from pytest_haulwork.core.findings import counted, listing
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.database.catalog.diff import Difference, default_of, diff_snapshots
