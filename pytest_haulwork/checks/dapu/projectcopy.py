@@ -70,10 +70,7 @@ class ProjectCopy:
             elif files.task.id in stand_ins:
                 _stand_in_for(files, folder)
             else:
-                for file in (file for action in files.task.actions for file in files_of(action)):
-                    path = Path(os.path.normpath(file.path))
-                    if path.is_file() and not path.is_relative_to(project.routes):  # as one that routes share
-                        _copy_file(path, self.path_in(project, path))
+                self._copy_files_outside(files)
 
     def write_conf(self, project: Project, target: dict[str, Any], nowhere: dict[str, Any]) -> None:
         """Write conf/ with `target` as the warehouse. Every other database gets the profile `nowhere`."""
@@ -94,6 +91,14 @@ class ProjectCopy:
         _write(folder / "conf.yaml", settings)
         _write(folder / DATABASE_FILES[0], dict.fromkeys(databases, nowhere | share) | {"target": target})
         _write(folder / FOLDER_FILE, dict.fromkeys(set(folders) - {"target"}, share))
+
+    def _copy_files_outside(self, files: TaskFiles) -> None:
+        """Copy the SQL files that the task names outside routes/, such as those that several routes share."""
+        for action in files.task.actions:
+            for file in files_of(action):
+                path = Path(os.path.normpath(file.path))
+                if path.is_file() and not path.is_relative_to(files.project.routes):
+                    _copy_file(path, self.path_in(files.project, path))
 
 
 def _stand_in_for(files: TaskFiles, folder: Path) -> None:
