@@ -13,7 +13,7 @@ from pytest_haulwork.checks.dapu.scope import workbook_name
 from pytest_haulwork.core import jsontext, sqltext
 from pytest_haulwork.core.findings import SetupFault
 from pytest_haulwork.core.sqltext import Statement
-from pytest_haulwork.database.tables.fromcols import table_from_cols
+from pytest_haulwork.database.tables.memory import table_from_cols
 from pytest_haulwork.definitions.actions import Excel
 from pytest_haulwork.definitions.keys.task import PARTS_OF_THE_DAY
 from pytest_haulwork.definitions.project import DATABASE_FILES, FOLDER_FILE, Project, TaskFiles

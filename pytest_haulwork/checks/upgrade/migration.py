@@ -26,7 +26,7 @@ from pytest_haulwork.database.sql.database import Database, Lock
 from pytest_haulwork.database.sql.nameindex import NameIndex
 from pytest_haulwork.database.sql.names import quoted_table
 from pytest_haulwork.database.sql.scripts import Script
-from pytest_haulwork.database.tables.fromcols import table_from_cols
+from pytest_haulwork.database.tables.memory import table_from_cols
 from pytest_haulwork.database.versions.plan import (
     PROJECT,
     FileStep,

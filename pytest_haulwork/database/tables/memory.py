@@ -1,6 +1,6 @@
-"""The table of a task that has no SQL: held in the process, typed by `cols`.
+"""The table that only `cols` and `pkcols` describe: its DDL, and its stand-in in the process for a task without SQL.
 
-A load into it has the same result as `merging.py` has in PostgreSQL. It refuses no value: where it is not sure what
+A load into that has the same result as `merging.py` has in PostgreSQL. It refuses no value: where it is not sure what
 PostgreSQL would store, it raises Doubt.
 """
 
@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.database.tables.fromcols import columns_of, key_of
+from pytest_haulwork.database.sql.names import quoted, quoted_table
+from pytest_haulwork.database.sql.scripts import Script
 from pytest_haulwork.database.tables.table import (
     ROWS_IN_A_PART,
     Batch,
@@ -29,6 +30,7 @@ from pytest_haulwork.database.tables.table import (
     TableColumn,
     apply_to_items,
 )
+from pytest_haulwork.definitions.actions import Column
 from pytest_haulwork.definitions.columns.kind import DoubtfulValue
 from pytest_haulwork.definitions.columns.moments import TIMESTAMPTZ
 from pytest_haulwork.definitions.columns.numbers import DECIMAL
@@ -42,6 +44,35 @@ Version = tuple[Any, ...]  # the value of `newest`; empty for a NULL, which is e
 _FEW_COLUMNS = 300
 _FEW_KEY_COLUMNS = 32
 _SHORT_KEY = 500  # characters
+
+
+def key_of(task: Task) -> tuple[str, ...]:
+    """Return the table's unique key, which is the first `pkcols` that rows are merged on."""
+    return next((load.keys for load in task.loads if load.keys and load.strategy != "append"), ())
+
+
+def columns_of(task: Task) -> dict[str, Column]:
+    """Return the table's columns. Where several actions list one, the first decides."""
+    columns: dict[str, Column] = {}
+    for load in task.loads:
+        for column in load.columns:
+            columns.setdefault(column.name, column)
+    return columns
+
+
+def table_from_cols(task: Task) -> Script | None:
+    """Return the table's DDL, in which each line is blamed on the line of the definition that it comes from."""
+    columns = columns_of(task).values()
+    if not columns:
+        return None
+    action_line = task.loads[0].where.line
+    parts = [f"{quoted(column.name)} {column.type.sql}" for column in columns]
+    lines = [action_line, *(column.source.at("type").line for column in columns)]
+    if key := key_of(task):
+        parts.append(f"CONSTRAINT {quoted(task.constraint)} UNIQUE ({', '.join(map(quoted, key))})")
+        lines.append(action_line)
+    body = ",\n".join(part.replace("\n", " ") for part in parts)
+    return Script(task.source.file, f"CREATE TABLE IF NOT EXISTS {quoted_table(task)} (\n{body})", tuple(lines))
 
 
 def fits_in_memory(task: Task) -> bool:

@@ -9,7 +9,7 @@ from pytest_haulwork.core.findings import Fault, Position, short_path
 from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.database.sql.nameindex import NameIndex
 from pytest_haulwork.database.sql.scripts import Script, read_script, read_task_script
-from pytest_haulwork.database.tables.fromcols import table_from_cols
+from pytest_haulwork.database.tables.memory import table_from_cols
 from pytest_haulwork.definitions.actions import SqlFile
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE

@@ -15,8 +15,7 @@ from pytest_haulwork.contracts.rows.cells import UNLISTED, comparable_written
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault
 from pytest_haulwork.database.sql.database import Database, connect
-from pytest_haulwork.database.tables.fromcols import table_from_cols
-from pytest_haulwork.database.tables.memory import MemoryTable, fits_in_memory
+from pytest_haulwork.database.tables.memory import MemoryTable, fits_in_memory, table_from_cols
 from pytest_haulwork.database.tables.postgres import PostgresTable
 from pytest_haulwork.database.tables.table import Batch, Doubt, RowOrigins, TableColumn
 from pytest_haulwork.definitions.columns.kind import BadValue, convert_each

@@ -8,8 +8,7 @@ from kit import OWN, col, load, task
 
 from pytest_haulwork.actions.load.action import load_of
 from pytest_haulwork.database.sql.database import Database, connect
-from pytest_haulwork.database.tables.fromcols import table_from_cols
-from pytest_haulwork.database.tables.memory import MemoryTable
+from pytest_haulwork.database.tables.memory import MemoryTable, table_from_cols
 from pytest_haulwork.database.tables.postgres import PostgresTable
 from pytest_haulwork.database.tables.table import Batch, Markers, Removals, RowOrigins, Selectors
 from pytest_haulwork.definitions.project import Project
