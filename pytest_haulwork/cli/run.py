@@ -9,18 +9,7 @@ from pytest_haulwork.cli.output import print_findings, remark, say
 from pytest_haulwork.cli.selection import select_tasks
 from pytest_haulwork.core.findings import cause_of, counted, listing
 from pytest_haulwork.definitions.window import Window
-from pytest_haulwork.production.events import (
-    ActionsStarted,
-    Event,
-    Found,
-    Notice,
-    Progress,
-    Remark,
-    RunEnded,
-    TaskResult,
-    Waiting,
-    WindowFailed,
-)
+from pytest_haulwork.production import events
 from pytest_haulwork.reports.progress import ProgressLine
 from pytest_haulwork.scenarios.session import Session
 
@@ -90,30 +79,30 @@ class _Printer:
         self._same_as: dict[str, str] = {}  # for a task whose error was printed for another, that task
         self._with_new_error: set[str] = set()  # the tasks whose last findings held an error that was printed
         self._lacking: list[str] = []
-        self._results: list[TaskResult] = []
+        self._results: list[events.TaskResult] = []
 
-    def print_event(self, event: Event) -> None:
+    def print_event(self, event: events.Event) -> None:
         """Print an event, unless it only repeats a cause, or --quiet hides it."""
-        if not isinstance(event, Progress):
+        if not isinstance(event, events.Progress):
             self._progress.clear()
         match event:
-            case Progress(done):
+            case events.Progress(done):
                 self._progress(done)
-            case ActionsStarted() if not self._is_quiet:
+            case events.ActionsStarted() if not self._is_quiet:
                 self._start_progress(event)
-            case Notice(text, is_warning) if is_warning or not self._is_quiet:
+            case events.Notice(text, is_warning) if is_warning or not self._is_quiet:
                 say(text)
-            case Remark(text):
+            case events.Remark(text):
                 remark(text)
-            case Waiting(locked, holder) if not self._is_quiet:
+            case events.Waiting(locked, holder) if not self._is_quiet:
                 remark(f"waiting for {locked}, which {holder} is using")
-            case Found(_, task_id) if task_id:
+            case events.Found(_, task_id) if task_id:
                 self._print_new_causes(event)
-            case Found(findings):
+            case events.Found(findings):
                 print_findings(findings)
-            case WindowFailed(task_id, window) if task_id in self._with_new_error:
+            case events.WindowFailed(task_id, window) if task_id in self._with_new_error:
                 remark(f"{task_id} has failed for {window}")
-            case RunEnded(results, lacking):
+            case events.RunEnded(results, lacking):
                 self._results += results
                 self._lacking += lacking
                 self._print_results([result for result in results if result.failure or not self._is_quiet])
@@ -127,7 +116,7 @@ class _Printer:
             reservation = f", but windows are still missing in {listing(self._lacking, 3)}" if self._lacking else ""
             say(f"ok: {tasks} completed{reservation}")
 
-    def _print_new_causes(self, found: Found) -> None:
+    def _print_new_causes(self, found: events.Found) -> None:
         self._with_new_error.discard(found.task_id)
         known = dict(self._first_tasks)  # findings that come together are all printed, as they may differ in details
         for finding in dict.fromkeys(found.findings):
@@ -140,13 +129,13 @@ class _Printer:
             elif known[cause] != found.task_id and not finding.warning:
                 self._same_as.setdefault(found.task_id, known[cause])
 
-    def _print_results(self, results: list[TaskResult]) -> None:
+    def _print_results(self, results: list[events.TaskResult]) -> None:
         width = max((len(result.task_id) for result in results), default=0)
         for result in results:
             work = f"{counted(result.requests, 'request'):>15}  {result.seconds:6.1f} s"
             say(f"{result.task_id:<{width}}  {work}  {_describe_result(result, self._same_as.get(result.task_id))}")
 
-    def _start_progress(self, started: ActionsStarted) -> None:
+    def _start_progress(self, started: events.ActionsStarted) -> None:
         """Show which window is loading: on a terminal in a line that is written over, and in a log now and then."""
         if started.count == 1:
             self._progress.start(f"{started.task_id}:")
@@ -160,7 +149,7 @@ class _Printer:
             remark(f"{label} {started.window}")
 
 
-def _describe_result(result: TaskResult, same_as: str | None) -> str:
+def _describe_result(result: events.TaskResult, same_as: str | None) -> str:
     parts = [result.failure or result.note or "ok"]
     if same_as:
         parts.append(f"with the same error as {same_as}")

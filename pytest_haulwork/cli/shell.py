@@ -53,7 +53,6 @@ def _scenario_named(files: TaskFiles, name: str) -> Scenario:
 
 
 def _run_scenario(sandbox: Sandbox, files: TaskFiles, scenario: Scenario) -> None:
-    """Run the scenario, and say how it went."""
     label = f"{files.task.id}::{scenario.name}"
     outcomes = run_steps(sandbox, files, scenario, step_names(sandbox.session, files, scenario)).values()
     print_findings(finding for outcome in outcomes for finding in (*outcome.warnings, *outcome.errors))

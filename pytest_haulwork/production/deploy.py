@@ -7,38 +7,17 @@ from itertools import chain
 import psycopg
 
 from pytest_haulwork import HaulworkError
-from pytest_haulwork.core.findings import Fault, Finding, counted, listing
+from pytest_haulwork.core.findings import Fault, Finding, Position, counted, listing
 from pytest_haulwork.database.catalog.snapshot import describe_table
 from pytest_haulwork.database.sql.database import reason_of
-from pytest_haulwork.database.sql.lockwait import with_brief_lock_waits
 from pytest_haulwork.database.versions.applier import Applier, ConcurrentIndex, heeds_commits, tasks_with_tables
 from pytest_haulwork.database.versions.plan import PROJECT, FileStep, Queues, cols_steps, project_steps
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.taskid import TaskId
-from pytest_haulwork.production.events import Emit, Found, Notice, Remark
-from pytest_haulwork.production.filerunner import (
-    LOCK_WAIT_SECONDS,
-    ChangesOldTable,
-    FileRunner,
-    blaming_file,
-    dropped_notice,
-    needs_a_commit,
-    tasks_lacked_by,
-)
+from pytest_haulwork.production.events import Emit, Found, Notice, Remark, dropped_notice
+from pytest_haulwork.production.filerunner import ChangesOldTable, FileRunner, blaming, needs_a_commit
 from pytest_haulwork.production.gate import pass_gate
-from pytest_haulwork.production.ledger import (
-    GRANT_READING,
-    LEDGER,
-    How,
-    delete_lines,
-    is_older_than_the_ledger,
-    line_for,
-    open_for_writing,
-    read_ledger,
-    state_of_project,
-    state_of_task,
-    write_line,
-)
+from pytest_haulwork.production.ledger import GRANT_READING, LEDGER, How, Ledger, line_for
 from pytest_haulwork.production.realdatabase import (
     LEDGER_LOCK,
     RealDatabase,
@@ -106,11 +85,11 @@ class _Deployment:
         self._database = database
         self.project = project
         self._assume_applied = assume_applied
-        self._ledger = read_ledger(database.connection)
-        if self._ledger.is_unreadable:
+        self.ledger = Ledger(database.connection)
+        if self.ledger.is_unreadable:
             raise HaulworkError(f"this user may not read {LEDGER}: {GRANT_READING}")
         self._tasks_with_tables = tasks_with_tables(database, project.task_ids)
-        self._is_older_than_ledger = is_older_than_the_ledger(project, self._tasks_with_tables, self._ledger)
+        self._is_older_than_ledger = self.ledger.is_younger_than_tables(project, self._tasks_with_tables)
         self.refusals: list[Finding] = []
         self.notes: list[Notice] = []
         self.to_assume: list[FileStep] = []
@@ -128,7 +107,7 @@ class _Deployment:
             message = f"cannot tell which tasks dapu has registered: {reason_of(error)}"
             raise HaulworkError(f"{message}; let this user read {registry}") from None
         self._plan_project(is_used_by_dapu=bool(registered))
-        is_new = not (self._ledger.has_been_deployed or self._is_older_than_ledger)
+        is_new = not (self.ledger.has_been_deployed or self._is_older_than_ledger)
         for task_id in retired:
             if is_new and task_id not in self._tasks_with_tables and task_id not in registered:
                 self.task_ids.append(task_id)
@@ -149,7 +128,7 @@ class _Deployment:
             if steps:
                 self.notes.append(Notice("the project's own ver/ files are left to dapu, which runs on this database"))
             return
-        state = state_of_project(self.project, steps, self._ledger)
+        state = self.ledger.state_of_project(self.project, steps)
         self.refusals += state.edited + state.removed
         if not state.pending:
             return
@@ -166,14 +145,14 @@ class _Deployment:
     def _plan_task(self, files: TaskFiles) -> None:
         task = files.task
         table_exists = task.id in self._tasks_with_tables
-        state = state_of_task(files, self._ledger, table_exists)
+        state = self.ledger.state_of_task(files, table_exists=table_exists)
         self.refusals += state.edited + state.removed
         steps = state.pending
         if not (steps or table_exists):
             steps = cols_steps(files)
         if state.is_dropped and steps:
             self.dropped.add(task.id)
-            self.notes.append(dropped_notice(task))
+            self.notes.append(dropped_notice(task.table_name))
         if state.is_from_cols:
             self._plan_first_files(files, steps)
         elif state.is_unrecorded and steps:
@@ -236,6 +215,7 @@ class _Deployer:
         self._database = database
         self._deployment = deployment
         self._project = deployment.project
+        self._ledger = deployment.ledger
         self._emit = emit
         self._runner = FileRunner(database, deployment.project, "deploy")
         self._recorded_tasks: set[str] = set()
@@ -263,12 +243,11 @@ class _Deployer:
     def _apply_all(self) -> dict[str, Fault]:
         """Return the fault of each task, and of the project, that has a file left."""
         try:
-            open_for_writing(self._database.connection)
+            self._ledger.open_for_writing()
         except (psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction) as error:
             remedy = "it needs CREATE on the database or on the schema _haulwork, or the right to write that table"
-            raise HaulworkError(
-                f"this user cannot keep {LEDGER}, the list of applied files: {reason_of(error)}; {remedy}"
-            ) from None
+            message = f"this user cannot keep {LEDGER}, the list of applied files: {reason_of(error)}"
+            raise HaulworkError(f"{message}; {remedy}") from None
         with self._database.transaction():  # all or none, since any that a kill left out would count as pending
             for step in self._deployment.to_assume:
                 self._record_as(step, "assumed")
@@ -330,14 +309,14 @@ class _Deployer:
             if step.task_id != PROJECT:
                 table = TaskId.parse(step.task_id).table_name
                 stack.enter_context(holding_lock(self._database.connection, table, self._emit))
-            with blaming_file(step):
+            with blaming(Position(str(step.file.path))):
                 index = ConcurrentIndex.of(step.script())
                 if index and step.task_id not in self._deployment.dropped:
                     self._create_index(step, index)
                     return
                 if step in self._in_parts:
                     self._runner.commit_first_parts(step)
-                with_brief_lock_waits(self._database, lambda: self._run_and_record(step), LOCK_WAIT_SECONDS)
+                self._runner.in_transaction(lambda: self._run_and_record(step))
         self._recorded_tasks.add(step.task_id)
 
     def _create_index(self, step: FileStep, index: ConcurrentIndex) -> None:
@@ -356,21 +335,21 @@ class _Deployer:
     def _record_as(self, step: FileStep, how: How) -> None:
         """Write the ledger's line for a file that has created no table."""
         tables = [] if step.task_id == PROJECT else [TaskId.parse(step.task_id).table_name]
-        write_line(self._database.connection, line_for(self._project, step, tables, how))
+        self._ledger.write_line(line_for(self._project, step, tables, how))
 
     def _run_and_record(self, step: FileStep) -> None:
         starts_over = step.task_id in self._deployment.dropped
         # What such files did to other tables has been done once already.
         line = self._runner.run(step, may_change_old=not starts_over)
         if starts_over and step.task_id not in self._recorded_tasks:
-            delete_lines(self._database.connection, step.task_id)
-        write_line(self._database.connection, line)
+            self._ledger.delete_lines(step.task_id)
+        self._ledger.write_line(line)
 
     def _adjust_remedy(self, task_id: str, fault: Fault, failed: Collection[str]) -> None:
         if isinstance(fault, ChangesOldTable):
             restore = f"the table of {task_id} was dropped, so its files are applied again: restore that table"
             fault.amend(remedy=f"{restore}; or, to allow this change, delete {task_id} from {LEDGER}")
-        makers = tasks_lacked_by(self._project, fault)
+        makers = self._runner.tasks_lacked_by(fault)
         if not makers or task_id in makers or tasks_with_tables(self._database, makers):
             return
         if makers[0] in failed:

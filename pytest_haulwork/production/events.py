@@ -27,6 +27,11 @@ class Notice(Event, frozen=True):
     is_warning: bool = False  # it is shown also under --quiet
 
 
+def dropped_notice(table: str) -> Notice:
+    """Return the notice for a table that the ledger knows, and that is gone."""
+    return Notice(f"{table} has been dropped, so its files are applied again", is_warning=True)
+
+
 class Remark(Event, frozen=True):
     """A line about what the command has left undone."""
 

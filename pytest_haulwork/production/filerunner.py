@@ -1,7 +1,8 @@
 """Running one ver/ file on the real database, and finding out what it did there, for the ledger."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import psycopg
 from msgspec import Struct
@@ -16,12 +17,11 @@ from pytest_haulwork.database.versions.plan import PROJECT, FileStep
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.taskid import TaskId
-from pytest_haulwork.production.events import Notice
-from pytest_haulwork.production.ledger import LEDGER, How, LedgerLine, line_for, read_ledger
+from pytest_haulwork.production.ledger import LEDGER, How, Ledger, LedgerLine, line_for
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.windows.record import forget_table
 
-LOCK_WAIT_SECONDS = 30  # the seconds that a file waits for a table which others are using
+_LOCK_WAIT_SECONDS = 30  # the seconds that a file waits for a table which others are using
 
 _NO_FUNCTION_OR_TYPE = (errors.UndefinedFunction.sqlstate, errors.UndefinedObject.sqlstate)
 _DAPUS_EXTENSIONS = "create it; this database may lack dapu's roles or its extensions, pgcrypto and hstore"
@@ -34,6 +34,7 @@ _REMEDIES = {
     ),
 }
 
+_Result = TypeVar("_Result")
 _TABLE_KINDS = "rpfmv"
 
 # Only catalog rows, and no function that looks a name up: that would not heed an older snapshot.
@@ -92,6 +93,17 @@ class FileRunner:
         self._old_names: dict[int, str] = {}
         self._in_parts: dict[FileStep, _FileInParts] = {}
 
+    def in_transaction(self, work: Callable[[], _Result]) -> _Result:
+        """Do a file's work as one transaction, which starts over whenever it has waited too long for a lock."""
+        return with_brief_lock_waits(self._database, work, _LOCK_WAIT_SECONDS)
+
+    def tasks_lacked_by(self, fault: Fault) -> list[str]:
+        """Return the tasks that load the table which PostgreSQL did not find."""
+        if fault.sqlstate != errors.UndefinedTable.sqlstate:
+            return []
+        schema, _, table = fault.missing.rpartition(".")
+        return self._project.tasks_by_table.get((schema or "public", table), [])
+
     def commit_first_parts(self, step: FileStep) -> None:
         """Commit what comes before the file's last COMMIT, as dapu does. `run` then applies only the rest."""
         script = step.script()
@@ -103,11 +115,11 @@ class FileRunner:
             return footprint.new_tables
 
         while len(in_parts.parts) > 1:
-            in_parts.tables += with_brief_lock_waits(self._database, run_part, LOCK_WAIT_SECONDS)
+            in_parts.tables += self.in_transaction(run_part)
             del in_parts.parts[0]
 
     def run(self, step: FileStep, *, may_change_old: bool) -> LedgerLine:
-        """Run a file, and return its line for the ledger. Call it in a transaction, and roll back if it raises."""
+        """Run a file, and return its line for the ledger. Call it through `in_transaction`."""
         database = self._database
         task = None if step.task_id == PROJECT else self._project.files(step.task_id).task
         if task and step.is_from_cols:
@@ -160,7 +172,7 @@ class FileRunner:
             raise Fault(step.file.named_at, message, "write {{target_schema}}.{{target_table}}")
 
     def _check_that_no_file_made(self, task: Task) -> None:
-        for line in read_ledger(self._database.connection, task.id).lines_naming(task.table_name):
+        for line in Ledger(self._database.connection, task.id).lines_naming(task.table_name):
             if line.source == PROJECT:
                 message = f"{task.table_name} is gone, and it was the project's ver/{line.file} that created it"
                 remedy = f"restore the table, or delete that file's line in {LEDGER} to have it applied again"
@@ -168,31 +180,17 @@ class FileRunner:
 
 
 @contextmanager
-def blaming_file(step: FileStep) -> Iterator[None]:
-    """Turn what PostgreSQL refuses around a file, such as a deferred key, into a Fault of that file."""
+def blaming(where: Position, lead: str = "PostgreSQL refuses this file") -> Iterator[None]:
+    """Turn what PostgreSQL refuses around a file's statements, such as a deferred key, into a Fault."""
     try:
         yield
     except psycopg.Error as error:
-        where = Position(str(step.file.path))
-        raise fault_from(error, where, "PostgreSQL refuses this file", remedy_for(error)) from None
-
-
-def dropped_notice(task: Task) -> Notice:
-    """Return the notice for a table that the ledger knows, and that is gone."""
-    return Notice(f"{task.table_name} has been dropped, so its files are applied again", is_warning=True)
+        raise fault_from(error, where, lead, remedy_for(error)) from None
 
 
 def needs_a_commit(fault: Fault) -> bool:
     """Return whether an enum's new value was used in the transaction that added it."""
     return fault.sqlstate == errors.UnsafeNewEnumValueUsage.sqlstate
-
-
-def tasks_lacked_by(project: Project, fault: Fault) -> list[str]:
-    """Return the tasks that load the table which PostgreSQL did not find."""
-    if fault.sqlstate != errors.UndefinedTable.sqlstate:
-        return []
-    schema, _, table = fault.missing.rpartition(".")
-    return project.tasks_by_table.get((schema or "public", table), [])
 
 
 class _Footprint(Struct):

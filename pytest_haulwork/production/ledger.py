@@ -3,7 +3,7 @@
 The manual describes its format.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
@@ -65,20 +65,35 @@ class LedgerLine(Struct, frozen=True):
         return self.source != PROJECT and self.number is None and bool(self.tables)
 
 
-class Ledger:
-    """The ledger's lines, as they were when they were read."""
+class FileState(Struct):
+    """How the ver/ files of a task, or of the project, compare with the ledger."""
 
-    def __init__(self, lines: Iterable[LedgerLine] = (), is_unreadable: bool = False) -> None:
-        self.is_unreadable = is_unreadable  # it exists, but this user may not read it
+    pending: list[FileStep] = []
+    edited: list[Finding] = []  # applied files that have changed, and new ones among them
+    removed: list[Finding] = []  # applied files that this checkout lacks
+    is_begun: bool = False  # the database has had some of the files
+    is_from_cols: bool = False  # the table was made before the task had files
+    is_unrecorded: bool = False  # the table is there, and the ledger does not say that these files made it
+    is_dropped: bool = False  # the files made a table that is gone, so all of them are pending again
+
+
+class Ledger:
+    """The ledger's lines, as they were when they were read. Writing changes the table, and not these."""
+
+    def __init__(self, connection: Connection, task_id: str | None = None) -> None:
+        """Read every line, or only those about the project and one task's table."""
+        state = connection.execute(_STATE).fetchone()
+        self.is_unreadable = state == (True, False)  # it exists, but this user may not read it, so it seems empty
         self.has_been_deployed = False  # `haulwork deploy` has recorded a file, and not only `haulwork run`
+        self._connection = connection
         self._by_source: dict[str, list[LedgerLine]] = {}
         self._by_table: dict[str, list[LedgerLine]] = {}
-        for line in lines:
+        for line in _read_lines(connection, task_id) if state == (True, True) else ():
             self.has_been_deployed |= line.how != "run"
             self._by_source.setdefault(line.source, []).append(line)
             for table in line.tables:
                 self._by_table.setdefault(table, []).append(line)
-        self._routes: dict[str, list[str]] = {}
+        self._routes: dict[str, list[str]] = {}  # the tasks of each table, whether or not the project still has them
         for source in self._by_source:
             if source != PROJECT:
                 self._routes.setdefault(TaskId.parse(source).table_name, []).append(source)
@@ -87,23 +102,102 @@ class Ledger:
         """Return the lines of a task or of the project, oldest first."""
         return self._by_source.get(source, [])
 
-    def routes_of(self, table: str) -> list[str]:
-        """Return the tasks with lines that load this table, whether or not the project still has them."""
-        return self._routes.get(table, [])
-
     def lines_naming(self, table: str) -> list[LedgerLine]:
         """Return the lines that have this table among their `tables`."""
         return self._by_table.get(table, [])
 
+    def state_of_task(self, files: TaskFiles, *, table_exists: bool) -> FileState:
+        """Compare a task's files with its lines in the ledger."""
+        task = files.task
+        steps = task_steps(files)
+        lines = self._history(files, steps)
+        if lines and task.table_name in lines[-1].tables and not table_exists:
+            return FileState(steps, is_dropped=True)
+        applied = [line for line in lines if line.number is not None]
+        if not applied:
+            is_from_cols = table_exists and any(line.is_from_cols for line in lines)
+            is_accounted_for = not is_from_cols and (bool(lines) or self._is_made_by_others(files, steps))
+            return FileState(steps, is_from_cols=is_from_cols, is_unrecorded=table_exists and not is_accounted_for)
+        line_of, unmatched = _match_files_to_lines(files.project.versions(task.id), applied)
+        state = FileState(is_begun=True, removed=[_removed_finding(line, task.where) for line in unmatched])
+        latest = max(line.number or 0 for line in applied)
+        for version, step in zip(files.versions, steps, strict=True):
+            line = line_of.get(version)
+            if line is None and version.number < latest:
+                message = f"this file is new, but the database has already had number {latest}"
+                state.edited.append(Finding(step.file.named_at, message, f"give it a number above {latest}"))
+            elif line is None:
+                state.pending.append(step)
+            elif line.hash != _hash_of(step):
+                state.edited.append(_edited_finding(step))
+        return state
 
-def read_ledger(connection: Connection, task_id: str | None = None) -> Ledger:
-    """Read every line, or only those about the project and one task's table.
+    def state_of_project(self, project: Project, steps: list[FileStep]) -> FileState:
+        """Compare the project's own files with the ledger.
 
-    The result is empty if this user may not read the ledger.
-    """
-    state = connection.execute(_STATE).fetchone()
-    if state != (True, True):
-        return Ledger(is_unreadable=state == (True, False))
+        They are matched by name and not by order, because earlier releases of `haulwork run` have left gaps.
+        """
+        state = FileState()
+        applied = {line.file: line for line in self.of(PROJECT)}
+        for step in steps:
+            line = applied.pop(step.name, None)
+            if line is None:
+                state.pending.append(step)
+            elif line.hash != _hash_of(step):
+                state.edited.append(_edited_finding(step))
+        changes = Position(project.changes.content.file)
+        state.removed = [_removed_finding(line, changes) for line in applied.values()]
+        return state
+
+    def is_younger_than_tables(self, project: Project, tasks_with_tables: set[str]) -> bool:
+        """Return whether the database may have had the project's files unrecorded. A first deploy settles that."""
+        if self.has_been_deployed:
+            return False
+        tasks = (project.files(task_id).task for task_id in tasks_with_tables)
+        return any(not (task.makes_table or self.lines_naming(task.table_name)) for task in tasks)
+
+    def open_for_writing(self) -> None:
+        """Create the ledger if it is missing. Raises psycopg's error where this user may not read and write it."""
+        with self._connection.transaction():
+            state = self._connection.execute(_STATE).fetchone()
+            if state is None:
+                self._connection.execute(CREATE_SCHEMA)
+            if state is None or not state[0]:
+                self._connection.execute(_CREATE)
+            self._connection.execute(f"INSERT INTO {LEDGER} SELECT * FROM {LEDGER} WHERE false")
+
+    def write_line(self, line: LedgerLine) -> None:
+        self._connection.execute(_INSERT, (line.source, line.file, line.number, line.hash, list(line.tables), line.how))
+
+    def delete_lines(self, source: str) -> None:
+        """Delete a task's lines, which makes all its files pending."""
+        self._connection.execute(f"DELETE FROM {LEDGER} WHERE source = %s", (source,))
+
+    def _history(self, files: TaskFiles, steps: list[FileStep]) -> list[LedgerLine]:
+        """Return the task's lines, after those that it got under an earlier name of its route."""
+        own = self.of(files.task.id)
+        gone = [name for name in self._routes.get(files.task.table_name, []) if not files.project.has_task(name)]
+        if not (gone and steps) or any(line.file == steps[0].name for line in own):
+            return own
+        first = _hash_of(steps[0])
+        earlier = [line for name in gone for line in self.of(name)]
+        is_ours = any(line.hash == first or line.is_from_cols for line in earlier)
+        return earlier + own if is_ours else own
+
+    def _is_made_by_others(self, files: TaskFiles, steps: list[FileStep]) -> bool:
+        """Return whether recorded files of the project or of another task have made the task's table.
+
+        The task's own files are then pending, although the table exists.
+        """
+        lines = self.lines_naming(files.task.table_name)
+        if any(line.how == "assumed" or line.is_from_cols for line in lines):
+            return False
+        if steps and any(line.hash == _hash_of(steps[0]) for line in lines):
+            return False  # another route's copy of the same history
+        return any(line.source == PROJECT or files.project.has_task(line.source) for line in lines)
+
+
+def _read_lines(connection: Connection, task_id: str | None) -> Iterator[LedgerLine]:
     query = f"SELECT to_jsonb(line) FROM {LEDGER} line"
     if task_id is None:
         rows = connection.execute(f"{query} ORDER BY recorded_at")
@@ -111,14 +205,12 @@ def read_ledger(connection: Connection, task_id: str | None = None) -> Ledger:
         table = TaskId.parse(task_id).table_name
         query += " WHERE source = %s OR substr(source, strpos(source, '.') + 1) = %s OR %s = ANY(tables)"
         rows = connection.execute(f"{query} ORDER BY recorded_at", (PROJECT, table, table))
-    lines = []
     for (fields,) in rows:
         check_format(LEDGER, fields.get("format"), FORMAT)
         try:
-            lines.append(msgspec.convert(fields, LedgerLine))
+            yield msgspec.convert(fields, LedgerLine)
         except msgspec.ValidationError as error:
             raise HaulworkError(f"{LEDGER} has a line that cannot be read: {error}; correct or delete it") from None
-    return Ledger(lines)
 
 
 def check_format(table: str, found: object, known: int) -> None:
@@ -126,26 +218,6 @@ def check_format(table: str, found: object, known: int) -> None:
     if found != known:
         knows = f"this version of pytest-haulwork knows only format {known}"
         raise HaulworkError(f"{table} has format {found}, and {knows}: upgrade it")
-
-
-def open_for_writing(connection: Connection) -> None:
-    """Create the ledger if it is missing. Raises psycopg's error where this user may not read and write it."""
-    with connection.transaction():
-        state = connection.execute(_STATE).fetchone()
-        if state is None:
-            connection.execute(CREATE_SCHEMA)
-        if state is None or not state[0]:
-            connection.execute(_CREATE)
-        connection.execute(f"INSERT INTO {LEDGER} SELECT * FROM {LEDGER} WHERE false")
-
-
-def write_line(connection: Connection, line: LedgerLine) -> None:
-    connection.execute(_INSERT, (line.source, line.file, line.number, line.hash, list(line.tables), line.how))
-
-
-def delete_lines(connection: Connection, source: str) -> None:
-    """Delete a task's lines, which makes all its files pending."""
-    connection.execute(f"DELETE FROM {LEDGER} WHERE source = %s", (source,))
 
 
 def line_for(project: Project, step: FileStep, tables: list[str], how: How) -> LedgerLine:
@@ -162,57 +234,6 @@ def _hash_of(step: FileStep) -> str:
     return digest_of(read_text(step.file.path, step.file.named_at).replace("\r\n", "\n"))
 
 
-class FileState(Struct):
-    """How the ver/ files of a task, or of the project, compare with the ledger."""
-
-    pending: list[FileStep] = []
-    edited: list[Finding] = []  # applied files that have changed, and new ones among them
-    removed: list[Finding] = []  # applied files that this checkout lacks
-    is_begun: bool = False  # the database has had some of the files
-    is_from_cols: bool = False  # the table was made before the task had files
-    is_unrecorded: bool = False  # the table is there, and the ledger does not say that these files made it
-    is_dropped: bool = False  # the files made a table that is gone, so all of them are pending again
-
-
-def state_of_task(files: TaskFiles, ledger: Ledger, table_exists: bool) -> FileState:
-    """Compare a task's files with its lines in the ledger."""
-    task = files.task
-    steps = task_steps(files)
-    lines = _history(files, steps, ledger)
-    if lines and task.table_name in lines[-1].tables and not table_exists:
-        return FileState(steps, is_dropped=True)
-    applied = [line for line in lines if line.number is not None]
-    if not applied:
-        is_from_cols = table_exists and any(line.is_from_cols for line in lines)
-        is_accounted_for = not is_from_cols and (bool(lines) or _is_made_by_others(files, steps, ledger))
-        return FileState(steps, is_from_cols=is_from_cols, is_unrecorded=table_exists and not is_accounted_for)
-    line_of, unmatched = _match_files_to_lines(files.project.versions(task.id), applied)
-    state = FileState(is_begun=True, removed=[_removed_finding(line, task.where) for line in unmatched])
-    latest = max(line.number or 0 for line in applied)
-    for version, step in zip(files.versions, steps, strict=True):
-        line = line_of.get(version)
-        if line is None and version.number < latest:
-            message = f"this file is new, but the database has already had number {latest}"
-            state.edited.append(Finding(step.file.named_at, message, f"give it a number above {latest}"))
-        elif line is None:
-            state.pending.append(step)
-        elif line.hash != _hash_of(step):
-            state.edited.append(_edited_finding(step))
-    return state
-
-
-def _history(files: TaskFiles, steps: list[FileStep], ledger: Ledger) -> list[LedgerLine]:
-    """Return the task's lines, after those that it got under an earlier name of its route."""
-    own = ledger.of(files.task.id)
-    gone = [name for name in ledger.routes_of(files.task.table_name) if not files.project.has_task(name)]
-    if not (gone and steps) or any(line.file == steps[0].name for line in own):
-        return own
-    first = _hash_of(steps[0])
-    earlier = [line for name in gone for line in ledger.of(name)]
-    is_ours = any(line.hash == first or line.is_from_cols for line in earlier)
-    return earlier + own if is_ours else own
-
-
 def _match_files_to_lines(
     versions: list[Version], lines: list[LedgerLine]
 ) -> tuple[dict[Version, LedgerLine], list[LedgerLine]]:
@@ -227,45 +248,6 @@ def _match_files_to_lines(
         else:
             unmatched.append(line)
     return line_of, unmatched
-
-
-def state_of_project(project: Project, steps: list[FileStep], ledger: Ledger) -> FileState:
-    """Compare the project's own files with the ledger.
-
-    They are matched by name and not by order, because earlier releases of `haulwork run` have left gaps.
-    """
-    state = FileState()
-    applied = {line.file: line for line in ledger.of(PROJECT)}
-    for step in steps:
-        line = applied.pop(step.name, None)
-        if line is None:
-            state.pending.append(step)
-        elif line.hash != _hash_of(step):
-            state.edited.append(_edited_finding(step))
-    changes = Position(project.changes.content.file)
-    state.removed = [_removed_finding(line, changes) for line in applied.values()]
-    return state
-
-
-def is_older_than_the_ledger(project: Project, tasks_with_tables: set[str], ledger: Ledger) -> bool:
-    """Return whether the database may have had the project's files unrecorded. A first deploy settles that."""
-    if ledger.has_been_deployed:
-        return False
-    tasks = (project.files(task_id).task for task_id in tasks_with_tables)
-    return any(not (task.makes_table or ledger.lines_naming(task.table_name)) for task in tasks)
-
-
-def _is_made_by_others(files: TaskFiles, steps: list[FileStep], ledger: Ledger) -> bool:
-    """Return whether recorded files of the project or of another task have made the task's table.
-
-    The task's own files are then pending, although the table exists.
-    """
-    lines = ledger.lines_naming(files.task.table_name)
-    if any(line.how == "assumed" or line.is_from_cols for line in lines):
-        return False
-    if steps and any(line.hash == _hash_of(steps[0]) for line in lines):
-        return False  # another route's copy of the same history
-    return any(line.source == PROJECT or files.project.has_task(line.source) for line in lines)
 
 
 def _edited_finding(step: FileStep) -> Finding:

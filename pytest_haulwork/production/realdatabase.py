@@ -71,7 +71,6 @@ class RealDatabase(Database):
         self.execute(f"{self._reset}; {_REST_OF_DISCARD_ALL}")
 
     def close(self) -> None:
-        """Close the connection, which releases its locks."""
         self.connection.close()
 
     def has_table(self, task: Task) -> bool:

@@ -230,7 +230,6 @@ class _ProductionRows:
         return self._counted(f"EXISTS (SELECT FROM {self._relation(markers)} WHERE {test}) AND {self._is_not_in(kept)}")
 
     def without_keys(self, keys: _NamedRows) -> _CountedRows:
-        """Return the rows that have none of these keys."""
         return self._counted(self._is_not_in(keys))
 
     def _sides(self, records: _NamedRows, are_old: bool) -> Iterator[RowPart]:

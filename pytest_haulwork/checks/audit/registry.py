@@ -17,7 +17,7 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import USUAL_PAUSE, Task
 from pytest_haulwork.definitions.window import DAY, midnight_before, utc_now
-from pytest_haulwork.production.ledger import GRANT_READING, read_ledger, state_of_task
+from pytest_haulwork.production.ledger import GRANT_READING, Ledger
 from pytest_haulwork.production.windows.record import WINDOWS, Access, WindowRecord
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.meta import meta_schema_of, meta_tables
@@ -83,13 +83,13 @@ def check_windows(connection: Connection, files: TaskFiles) -> Iterator[Finding]
 
 def check_ledger(database: Database, files: TaskFiles, *, table_exists: bool) -> Iterator[Finding]:
     """Yield how the task's ver/ files differ from those that `haulwork deploy` has recorded."""
-    ledger = read_ledger(database.connection, files.task.id)
+    ledger = Ledger(database.connection, files.task.id)
     if ledger.is_unreadable:
         message = "this user may not read the ledger, so pending ver/ files go unseen"
         yield rule("unchecked", files.task.source.at(), message, GRANT_READING)
     if not ledger.of(files.task.id):
         return
-    state = state_of_task(files, ledger, table_exists)
+    state = ledger.state_of_task(files, table_exists=table_exists)
     if not state.is_unrecorded:
         for step in state.pending:
             remedy = f"run `haulwork deploy {files.task.id}`"

@@ -42,7 +42,6 @@ _MOST_PAIRS = 200  # of the edge values of linked fields
 _MOST_EDITS = 4  # in one example
 _MOST_TRIED_ALONE = 12  # fields; in a wider table, edges are tried together and halved where they fail
 _NUMBER_FORMATS: dict[Kind, str] = {INT: "int64", DECIMAL: "decimal"}
-
 _NOON = "T12:00:00"
 
 

@@ -132,7 +132,6 @@ class TableRules(Struct):
 
 
 def _read_table_rules(run: ScenarioRun, *, with_contract: bool) -> TableRules:
-    """Return the rules of the task's table, from the catalog and from the contract."""
     rules = _rules_in_catalog(run) if run.store.in_postgres else TableRules([])
     if not with_contract:
         return rules

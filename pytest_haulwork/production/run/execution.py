@@ -76,7 +76,9 @@ def _take_mark(mark: Mark, runner: TaskRunner, emit: Emit, *, is_dry_run: bool) 
     state = "loaded" if mark.state == "assumed" else "missing"
     if is_dry_run:
         emit(Notice(f"would record {mark.window} as {state} for {mark.task_id}"))
-    elif runner.mark(mark):
+        return
+    runner.mark(mark)
+    if not runner.result.problem:
         emit(Notice(f"recorded {mark.window} as {state} for {mark.task_id}"))
         if mark.state == "forgotten" and runner.record and runner.record.coverage.appends:
             emit(Notice(f"delete that time's rows from {runner.task.table_name}, or the next run appends them again"))

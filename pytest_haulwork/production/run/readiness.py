@@ -2,42 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 
 import psycopg
 from msgspec.structs import replace
 from psycopg import errors
 
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted
-from pytest_haulwork.database.sql.database import UNDEFINED, fault_from, remedy_for
-from pytest_haulwork.database.sql.lockwait import with_brief_lock_waits
+from pytest_haulwork.database.sql.database import UNDEFINED
 from pytest_haulwork.database.versions.applier import Applier, has_schema, tasks_with_tables
 from pytest_haulwork.database.versions.plan import PROJECT, FileStep, Queues, project_steps
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE
 from pytest_haulwork.definitions.taskid import TaskId
-from pytest_haulwork.production.events import Emit, Notice
-from pytest_haulwork.production.filerunner import (
-    LOCK_WAIT_SECONDS,
-    FileRunner,
-    blaming_file,
-    dropped_notice,
-    needs_a_commit,
-    tasks_lacked_by,
-)
-from pytest_haulwork.production.ledger import (
-    GRANT_READING,
-    FileState,
-    Ledger,
-    LedgerLine,
-    delete_lines,
-    is_older_than_the_ledger,
-    open_for_writing,
-    read_ledger,
-    state_of_project,
-    state_of_task,
-    write_line,
-)
+from pytest_haulwork.production.events import Emit, Notice, dropped_notice
+from pytest_haulwork.production.filerunner import FileRunner, blaming, needs_a_commit
+from pytest_haulwork.production.ledger import GRANT_READING, FileState, Ledger, LedgerLine
 from pytest_haulwork.production.realdatabase import LEDGER_LOCK, RealDatabase, holding_lock
 
 _DUPLICATES = (errors.DuplicateTable.sqlstate, errors.DuplicateObject.sqlstate, errors.DuplicateColumn.sqlstate)
@@ -48,41 +27,34 @@ _TO_DEPLOY = "if a pending ver/ file creates what is missing, run `haulwork depl
 
 def make_ready(database: RealDatabase, files: TaskFiles, emit: Emit) -> list[Finding]:
     """Create the table if it is missing, and return warnings. Raises Fault if files are pending or edited."""
-    try:
-        return _make_ready(database, files, emit)
-    except psycopg.Error as error:
-        lead = "PostgreSQL refuses to prepare the table"
-        raise fault_from(error, files.task.where, lead, remedy_for(error)) from None
-
-
-def _make_ready(database: RealDatabase, files: TaskFiles, emit: Emit) -> list[Finding]:
-    findings = _check_ledger(database, files)
-    if database.has_table(files.task) and all(finding.warning for finding in findings):
-        return findings
-    # A deploy may be under way, or another run may be creating the table.
-    with holding_lock(database.connection, LEDGER_LOCK, emit):
+    task = files.task
+    with blaming(task.where, "PostgreSQL refuses to prepare the table"):
         findings = _check_ledger(database, files)
-        if errors := [finding for finding in findings if not finding.warning]:
-            raise Fault.of(errors)
-        if database.has_table(files.task):
+        if database.has_table(task) and all(finding.warning for finding in findings):
             return findings
-        ledger = read_ledger(database.connection, files.task.id)
-        if state_of_task(files, ledger, table_exists=False).is_dropped:
-            emit(dropped_notice(files.task))
-        creation = _Creation(database, files)
-        creation.create()
+        # A deploy may be under way, or another run may be creating the table.
+        with holding_lock(database.connection, LEDGER_LOCK, emit):
+            findings = _check_ledger(database, files)
+            if refusals := [finding for finding in findings if not finding.warning]:
+                raise Fault.of(refusals)
+            if database.has_table(task):
+                return findings
+            if Ledger(database.connection, task.id).state_of_task(files, table_exists=False).is_dropped:
+                emit(dropped_notice(task.table_name))
+            creation = _Creation(database, files)
+            creation.create()
     for table in dict.fromkeys(table for line in creation.applied for table in line.tables):
         emit(Notice(f"created {table}"))
     return findings + creation.warnings
 
 
 def _check_ledger(database: RealDatabase, files: TaskFiles) -> list[Finding]:
-    ledger = read_ledger(database.connection, files.task.id)
+    ledger = Ledger(database.connection, files.task.id)
     if ledger.is_unreadable:
         message = "this user may not read the ledger, so pending ver/ files go unseen"
         return [Finding(files.task.where, message, GRANT_READING, warning=True)]
     findings = _check_table_files(database, files, ledger)
-    with suppress(psycopg.errors.InsufficientPrivilege):
+    with suppress(errors.InsufficientPrivilege):
         if findings and files.task.id in database.registered_by_dapu(files.project):
             return []  # dapu applies its files now, and keeps its own record
     return findings
@@ -95,7 +67,7 @@ def _check_table_files(database: RealDatabase, files: TaskFiles, ledger: Ledger)
     findings = []
     is_recorded = not table_exists
     for route in map(files.project.files, files.project.tasks_by_table[task.schema, task.table]):
-        state = state_of_task(route, ledger, table_exists)
+        state = ledger.state_of_task(route, table_exists=table_exists)
         if not route.task.is_active or (state.is_unrecorded and not state.is_from_cols):
             continue
         is_recorded = True
@@ -111,7 +83,7 @@ def _check_project_files(database: RealDatabase, files: TaskFiles, ledger: Ledge
     Until a first deploy they are applied only where a table needs them, so a pending one is no error.
     """
     steps = project_steps(files.project, database.owner)
-    state = state_of_project(files.project, steps, ledger)
+    state = ledger.state_of_project(files.project, steps)
     findings = _conflicts(state)
     if not state.pending:
         return findings
@@ -149,7 +121,7 @@ class _Creation:
         self._database = database
         self._project = files.project
         self._task = files.task
-        self._ledger = read_ledger(database.connection)
+        self._ledger = Ledger(database.connection)
         self._existing = tasks_with_tables(database, self._project.task_ids)
         self._runner = FileRunner(database, self._project, "run")
         self._routes = self._project.tasks_by_table[self._task.schema, self._task.table]
@@ -184,18 +156,18 @@ class _Creation:
         files = self._project.files(name)
         if name in self._existing or name not in self._project.built_task_ids:
             return None
-        state = state_of_task(files, self._ledger, table_exists=False)
+        state = self._ledger.state_of_task(files, table_exists=False)
         if state.is_begun:
             return [] if name == self._task.id else None
         return state.pending
 
     def _project_steps(self) -> list[FileStep]:
         steps = project_steps(self._project, self._database.owner)
-        if not steps or is_older_than_the_ledger(self._project, self._existing, self._ledger):
+        if not steps or self._ledger.is_younger_than_tables(self._project, self._existing):
             return []
         if self._database.is_used_by_dapu(self._project):
             return []
-        return state_of_project(self._project, steps, self._ledger).pending
+        return self._ledger.state_of_project(self._project, steps).pending
 
     def _add_files_that_create_it(self) -> None:
         """Add the files that create the task's table or schema. They would fail later if we made that up."""
@@ -216,7 +188,7 @@ class _Creation:
         """Add the files that might cure these faults, and return whether there is more to try."""
         named = []
         for name, fault in faults.items():
-            named += tasks_lacked_by(self._project, fault)
+            named += self._runner.tasks_lacked_by(fault)
             if fault.sqlstate == errors.InvalidSchemaName.sqlstate:  # PostgreSQL names only the table's schema then
                 text = " ".join(step.script().text.lower() for step in self._queues[name])
                 named += [other for other in self._tasks_in(fault.missing) if TaskId.parse(other).table in text]
@@ -264,9 +236,8 @@ class _Creation:
         return faults
 
     def _run(self, step: FileStep) -> None:
-        run = partial(self._runner.run, step, may_change_old=False)
-        with blaming_file(step):
-            self._lines[step] = with_brief_lock_waits(self._database, run, LOCK_WAIT_SECONDS)
+        with blaming(Position(str(step.file.path))):
+            self._lines[step] = self._runner.in_transaction(lambda: self._runner.run(step, may_change_old=False))
 
     def _is_done(self, faults: dict[str, Fault]) -> bool:
         """Return whether no table is left half made.
@@ -283,14 +254,13 @@ class _Creation:
     def _record(self, lines: list[LedgerLine]) -> None:
         if not lines:
             return
-        connection = self._database.connection
         begun = {line.source for line in self.applied}
         with suppress(errors.InsufficientPrivilege), self._database.transaction():
-            open_for_writing(connection)
+            self._ledger.open_for_writing()
             for source in {line.source for line in lines} - begun - {PROJECT}:
-                delete_lines(connection, source)  # the lines of a table that was dropped
+                self._ledger.delete_lines(source)  # the lines of a table that was dropped
             for line in lines:
-                write_line(connection, line)
+                self._ledger.write_line(line)
             return
         message = f"this user may not write the ledger, so {self._task.table_name} is not recorded there"
         remedy = "before adding a ver/ file, run `haulwork deploy --assume-applied` as a user who may"

@@ -134,8 +134,8 @@ class TaskRunner:
 
     def run(self, window: Window, *, why_partial: str | None = None, is_last: bool = True) -> None:
         """Run the actions for a window. `why_partial` says why the rows that it builds on are not whole."""
-
-        def work() -> None:
+        self._cause = None
+        with self._failing_alone(window), self._locked():
             parts = self.record.coverage.split_into_parts(window) if self.record else [window]
             for part in parts:
                 # The actions after an append run at least once, since they may be what failed.
@@ -144,9 +144,6 @@ class TaskRunner:
                     self._run_actions(part, why_partial=why_partial)
                     if part != parts[-1]:
                         self._connection.database.reset_session()
-
-        self._cause = None
-        self._under_lock(window, work)
         if is_last:
             self._drift = None  # it holds recorded records, and the run keeps every task's runner
         self.tries.append((window, self._cause))
@@ -154,19 +151,17 @@ class TaskRunner:
     def resume(self, read: Read, why_partial: str | None = None) -> None:
         """Run the actions that a kept read has yet to pass."""
         window = read.window or Window.previous_day()
-
-        def work() -> None:
+        with self._failing_alone(window), self._locked():
             if self.record and read.window and len(self.record.coverage.split_into_parts(window)) > 1:
                 message = f"the kept read of {window} is left, because a part of that window has been appended since"
                 raise Fault(self.task.where, message, "load the rest with --start and --end")
             self._run_actions(window, read, why_partial)
 
-        self._under_lock(window, work)
-
-    def mark(self, mark: Mark) -> bool:
-        """Record a window as loaded or as missing, and return whether that has succeeded."""
+    def mark(self, mark: Mark) -> None:
+        """Record a window as loaded or as missing."""
         self._connection.renew()
-        return self.attempt(self._make_ready) and self._record_as(mark.window, mark.state)
+        if self.attempt(self._make_ready):
+            self._record_as(mark.window, mark.state)
 
     def record_as_tried(self, window: Window) -> None:
         """Record a window that could not start, so that it counts as missing also before the task's first night."""
@@ -201,10 +196,10 @@ class TaskRunner:
         self.failed.add(window)
         self.result.failed_windows += 1
 
-    def _record_as(self, window: Window, state: WindowState) -> bool:
-        record = self.record
-        assert record
-        return self._under_lock(window, lambda: record.write(self._connection.database.connection, window, state))
+    def _record_as(self, window: Window, state: WindowState) -> None:
+        assert self.record
+        with self._failing_alone(window), self._locked():
+            self.record.write(self._connection.database.connection, window, state)
 
     def _has_more_than_appended(self, part: Window) -> bool:
         """Return whether any action has work in this window, other than an append that has it."""
@@ -229,31 +224,27 @@ class TaskRunner:
         finally:
             self.result.seconds += time.monotonic() - started
 
-    def _under_lock(self, window: Window, work: Callable[[], None]) -> bool:
-        """Do work under the task's locks, and return whether it has raised nothing.
-
-        What goes wrong around the actions fails this window, and no other.
-        """
-        connection = self._connection.renew().connection
+    @contextmanager
+    def _failing_alone(self, window: Window) -> Iterator[None]:
+        """Renew the connection for a window. An error around the actions then fails that window, and no other."""
+        self._connection.renew()
         try:
-            with self._timed(), self._locked(connection):
-                work()
+            with self._timed():
+                yield
         except BrokenPipeError:
             raise
         except Exception as error:
             self._count_as_failed(window)
             self.report_error(error)
-            return False
-        return True
 
     @contextmanager
-    def _locked(self, connection: Connection) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         """Hold the locks of the table and of the shared folders, and keep the record of windows up to date.
 
         Another run may have loaded windows until now, and the tasks after this one need what this one loads.
         """
-        with ExitStack() as stack:
-            stack.enter_context(holding_lock(connection, self.task.table_name, self._emit))
+        connection = self._connection.database.connection
+        with holding_lock(connection, self.task.table_name, self._emit), ExitStack() as stack:
             for folder in self._folders:
                 waiting = Waiting(f"the folder {short_path(folder)}", "another run")
                 stack.enter_context(locked_folder(folder, partial(self._emit, waiting)))

@@ -1,4 +1,4 @@
-"""A database that stands for production."""
+"""The table in production, and the ways to audit it."""
 
 import uuid
 
@@ -6,17 +6,13 @@ import pytest
 from kit import DDL, SIMPLE
 from psycopg.conninfo import make_conninfo
 
-from pytest_haulwork.database.sql.database import connect
-
 TABLE = DDL.replace("{{target_schema}}", "public").replace("{{target_table}}", "items")
 ROWS = "INSERT INTO items VALUES (1, 'a'), (2, 'b');"
 
 
 @pytest.fixture
-def production(database_url):
-    with connect(database_url) as connection:
-        connection.execute(TABLE + ROWS)
-        yield connection
+def production_sql():
+    return TABLE + ROWS
 
 
 @pytest.fixture

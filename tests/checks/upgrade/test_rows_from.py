@@ -5,8 +5,6 @@ from gitkit import deploy
 from kit import OWN, SIMPLE, col, fetch, load, task
 from psycopg.conninfo import make_conninfo
 
-from pytest_haulwork.database.sql.database import connect
-
 ITEMS = "items/haulwork.yaml::upgrade"
 MART = "mart/haulwork.yaml::upgrade"
 TABLE = "CREATE TABLE public.items (id int PRIMARY KEY, name text, email text);"
@@ -23,10 +21,8 @@ def mart(sql, action=None):
 
 
 @pytest.fixture
-def production(database_url):
-    with connect(database_url) as connection:
-        connection.execute(TABLE + ROWS)
-        yield connection
+def production_sql():
+    return TABLE + ROWS
 
 
 @pytest.fixture
