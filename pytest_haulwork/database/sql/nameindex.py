@@ -1,7 +1,7 @@
 """Which statement of the project's SQL files creates, removes or mentions a name.
 
 The index reads the files' text, so it also serves for a file that has failed or has not run yet. It words messages
-and orders work, and never decides a verdict. The audit asks the catalog instead, in `checks/audit/provenance.py`.
+and orders work, and never decides a verdict. The audit asks the catalog instead, in `checks/audit/structure.py`.
 """
 
 from collections.abc import Iterable, Iterator
