@@ -37,8 +37,8 @@ from pytest_haulwork.definitions.sqlnames import WrittenName
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.actions import ORDER_MATTERS, check_columns
+from pytest_haulwork.rules.dapu.load import all_keys
 from pytest_haulwork.rules.dapu.meta import meta_schema_of
-from pytest_haulwork.rules.dapu.table import all_keys
 
 _FULL_RESULT = 3000  # after so many rows, dapu asks again at once
 

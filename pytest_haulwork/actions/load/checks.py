@@ -42,7 +42,7 @@ class Checks(NamedTuple, Generic[R]):
 def missing_key_constraint(context: ActionContext, staged: Staged[Reader]) -> Findings:
     """Find a table that lacks the unique constraint on which dapu merges."""
     if context.store.knows_table and not staged.layout.has_constraint:
-        from pytest_haulwork.rules.dapu.table import missing_constraint
+        from pytest_haulwork.rules.dapu.load import missing_constraint
 
         yield missing_constraint(context.task, staged.load.keys, staged.load.source.at("pkcols"))
 
@@ -317,10 +317,10 @@ def _instant(text: str) -> datetime | str | None:
 def child_before_parent(context: ActionContext, staged: Staged[Reader], merged: Merged) -> Findings:
     """Find a row that came before the row that it refers to. dapu, which commits each row, would lose it."""
     if child := merged.early_child:
-        from pytest_haulwork.rules.dapu import table
+        from pytest_haulwork.rules.dapu.load import child_before_parent
 
         details = [] if child.row is None else [f"in {staged.reading.origins.describe(child.row)}"]
-        yield DataFinding(table.child_before_parent(staged.load.where, child.foreign_key, *details))
+        yield DataFinding(child_before_parent(staged.load.where, child.foreign_key, *details))
 
 
 def broken_contract(context: ActionContext, staged: Staged[Reader], merged: Merged) -> Findings:

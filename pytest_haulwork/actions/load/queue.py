@@ -135,7 +135,7 @@ class ColumnReader:
         column = self.column
         converted = self.converter.convert(values, batch)
         if self._context.task.is_under_dapu and (converted is not values or may_round or column.origin == "const"):
-            from pytest_haulwork.rules.dapu.values import check_values
+            from pytest_haulwork.rules.dapu.load import check_values
 
             self._context.report_all(check_values(column, self._target, values, may_round, batch.describe))
         return converted

@@ -114,7 +114,7 @@ class RowReader:
             message = f"{short_path(entry.file)} is not JSON: {reason}"
             raise Fault(self.action.source.at("origin"), message, "correct the file, or fetch it again") from None
         if self._reader.has_bom:
-            from pytest_haulwork.rules.dapu.values import file_with_bom
+            from pytest_haulwork.rules.dapu.load import file_with_bom
 
             self._context.report(file_with_bom(self.action, os.path.basename(entry.file)), once=True)
 

@@ -16,7 +16,7 @@ from pytest_haulwork.contracts.table.scenario import ScenarioTableChecks
 from pytest_haulwork.core.findings import Finding, NotRun
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.dapu.values import ABOUT_VALUES
+from pytest_haulwork.rules.dapu.load import ABOUT_VALUES
 from pytest_haulwork.scenarios.recordings.file import yaml_lines
 from pytest_haulwork.scenarios.run import ScenarioRun
 from pytest_haulwork.scenarios.runner import start_scenario

@@ -21,7 +21,7 @@ from pytest_haulwork.definitions.columns.kind import EMPTY_AS_NULL, BadValue
 from pytest_haulwork.definitions.columns.texts import TEXT
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import with_own_runner
-from pytest_haulwork.rules.dapu.jsonload import ARRAY_TYPES
+from pytest_haulwork.rules.dapu.load import ARRAY_TYPES
 
 _ROW_REMEDIES: dict[type[psycopg.Error], str] = {
     errors.StringDataRightTruncation: "widen the column in a new ver/ file, or make it text",

@@ -7,7 +7,7 @@ from typing import Any
 from pytest_haulwork.core.findings import listing
 from pytest_haulwork.definitions.yamledit import yaml_on_one_line
 from pytest_haulwork.generators.infer.proposal import LoadProposal, ProposedColumn
-from pytest_haulwork.rules.dapu.names import spelled_for_sql
+from pytest_haulwork.rules.dapu.load import spelled_for_sql
 
 TABLE = "{{target_schema}}.{{target_table}}"
 

@@ -28,7 +28,7 @@ from pytest_haulwork.generators.trials import reopen_task
 from pytest_haulwork.http.paging.envelope import Envelope
 from pytest_haulwork.http.paging.signs import ReplyField, Sign, means
 from pytest_haulwork.http.paging.unpaged import KnownParams, in_yaml, is_complete, propose_pagination
-from pytest_haulwork.rules.dapu.names import spelled_for_sql
+from pytest_haulwork.rules.dapu.load import spelled_for_sql
 from pytest_haulwork.scenarios.session import Session
 
 _DEEPEST = 4

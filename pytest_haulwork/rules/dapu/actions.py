@@ -10,7 +10,7 @@ from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.yamlfile import Map
 from pytest_haulwork.rules.actions import check_duplicates
 from pytest_haulwork.rules.codes import rule, with_level
-from pytest_haulwork.rules.dapu.names import check_column_name
+from pytest_haulwork.rules.dapu.load import check_column_name
 
 _ONE_FILE = {"shadow": "input", "export": "file"}
 _TRANSFORMS = ("to_date", "to_hash")

@@ -17,7 +17,7 @@ from pytest_haulwork.definitions.task import USUAL_PAUSE, Schedule, Task
 from pytest_haulwork.definitions.yamlfile import Surprise
 from pytest_haulwork.rules.codes import OR_SWITCH, STOPS_WORKER, rule, unsupported
 from pytest_haulwork.rules.dapu.actions import check_import, check_not_empty
-from pytest_haulwork.rules.dapu.jsonload import check_load
+from pytest_haulwork.rules.dapu.load import check_load
 from pytest_haulwork.rules.dapu.meta import SMALLINTS
 from pytest_haulwork.rules.dapu.project import (
     check_action_files,
