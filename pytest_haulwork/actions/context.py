@@ -13,8 +13,8 @@ from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, Position, counted, printable
-from pytest_haulwork.core.log import LOGGER
 from pytest_haulwork.core.masking import Secrets, excerpt, show
+from pytest_haulwork.core.process import LOGGER
 from pytest_haulwork.database.tables.table import Markers, Staged, Table
 from pytest_haulwork.definitions.actions import Action, Column, Export, JsonLoad
 from pytest_haulwork.definitions.expressions.reads import FieldSearch, keys_of

@@ -9,7 +9,7 @@ from importlib import import_module
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.masking import filtered_output
-from pytest_haulwork.core.signals import sigterm_as_interrupt
+from pytest_haulwork.core.process import sigterm_as_interrupt
 
 # The module that has each command's function, such as `deploy_command`. Only that one is imported.
 _MODULES = dict.fromkeys(["init", "infer", "odcs", "pact"], "generate")

@@ -12,10 +12,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.environment import is_in_ci
 from pytest_haulwork.core.findings import Fault, Finding, Position, RequestFault
-from pytest_haulwork.core.locks import locked_folder
+from pytest_haulwork.core.folders import locked_folder
 from pytest_haulwork.core.masking import Secrets, excerpt
+from pytest_haulwork.core.process import is_in_ci
 from pytest_haulwork.core.sensitive import names_a_secret
 from pytest_haulwork.core.textfiles import replace_file
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
@@ -276,7 +276,7 @@ class _KeptToken(Struct):
 def _token_file(configured: str) -> Path:
     import hashlib
 
-    from pytest_haulwork.core.userfolders import state_folder
+    from pytest_haulwork.core.folders import state_folder
 
     return state_folder() / "tokens" / hashlib.sha256(os.fsencode(configured)).hexdigest() / "token.json"
 

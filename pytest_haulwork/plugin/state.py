@@ -10,9 +10,8 @@ import pytest
 
 from pytest_haulwork import HaulworkWarning
 from pytest_haulwork.checks.upgrade.bases import check_against_base
-from pytest_haulwork.core.environment import is_in_ci
 from pytest_haulwork.core.findings import Finding
-from pytest_haulwork.core.signals import sigterm_as_interrupt
+from pytest_haulwork.core.process import is_in_ci, sigterm_as_interrupt
 from pytest_haulwork.definitions.project import TaskFiles, find_routes
 from pytest_haulwork.plugin.filtering import filter_output
 from pytest_haulwork.plugin.verdicts import VerdictPolicy

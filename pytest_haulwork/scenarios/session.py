@@ -17,7 +17,7 @@ from pytest_haulwork.actions.context import ActionContext, Observer, Progress
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.actions.plugins import Plugins
 from pytest_haulwork.core.findings import Finding
-from pytest_haulwork.core.locks import locked_folder
+from pytest_haulwork.core.folders import locked_folder
 from pytest_haulwork.database.warehouse.provider import Postgres
 from pytest_haulwork.definitions.actions import Place
 from pytest_haulwork.definitions.project import Project, TaskFiles

@@ -12,7 +12,7 @@ from pytest_haulwork.contracts.rows.diff import diff_rows
 from pytest_haulwork.contracts.rows.files import Written, as_cell, as_csv_file, as_json_file, csv_columns, edit_for
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, short_path
-from pytest_haulwork.core.locks import locked_folder
+from pytest_haulwork.core.folders import locked_folder
 from pytest_haulwork.core.masking import MASK, hide_value
 from pytest_haulwork.core.textfiles import read_bytes, replace_file
 from pytest_haulwork.definitions.yamledit import ListEdit, NotEditable, with_edit

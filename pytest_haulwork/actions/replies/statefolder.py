@@ -18,8 +18,8 @@ import msgspec
 from msgspec import Struct
 
 from pytest_haulwork.actions.replies.index import INDEX_START
+from pytest_haulwork.core.folders import state_folder
 from pytest_haulwork.core.textfiles import replace_file
-from pytest_haulwork.core.userfolders import state_folder
 from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from pytest_haulwork.actions.hiding import hide_env_secrets
 from pytest_haulwork.checks.upgrade.revisions.base import Base, Change, active_task
 from pytest_haulwork.checks.upgrade.revisions.git import NoBase
-from pytest_haulwork.core.environment import is_in_ci
 from pytest_haulwork.core.findings import Fault, Finding
 from pytest_haulwork.core.masking import Secrets
+from pytest_haulwork.core.process import is_in_ci
 from pytest_haulwork.definitions.project import Project, TaskFiles, locate_task
 from pytest_haulwork.definitions.task import TEST_FILE
 from pytest_haulwork.scenarios.session import Session

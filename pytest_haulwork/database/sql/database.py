@@ -16,8 +16,8 @@ from psycopg.types.string import TextLoader
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault, Fault, Position, SetupFault
-from pytest_haulwork.core.log import LOGGER
 from pytest_haulwork.core.masking import Secrets, excerpt
+from pytest_haulwork.core.process import LOGGER
 from pytest_haulwork.core.sqltext import Statement, without_comments
 from pytest_haulwork.database.sql.scripts import Script, Transaction
 

@@ -17,8 +17,7 @@ from typing import IO, Any
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.findings import NoDatabase
-from pytest_haulwork.core.locks import locked_folder
-from pytest_haulwork.core.userfolders import make_private, user_folder
+from pytest_haulwork.core.folders import locked_folder, make_private, user_folder
 
 _HOW_TO_INSTALL = (
     "install PostgreSQL (`apt-get install postgresql`, `dnf install postgresql-server postgresql-contrib` or "

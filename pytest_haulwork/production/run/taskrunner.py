@@ -23,7 +23,7 @@ from pytest_haulwork.contracts.drift.sunset import SunsetWatcher
 from pytest_haulwork.contracts.drift.watcher import DriftWatcher, production_watcher
 from pytest_haulwork.contracts.table.scenario import check_written
 from pytest_haulwork.core.findings import MAX_PAGES_REACHED, Fault, Finding, cause_of, short_path
-from pytest_haulwork.core.locks import locked_folder
+from pytest_haulwork.core.folders import locked_folder
 from pytest_haulwork.database.sql.database import Connection, Database
 from pytest_haulwork.database.tables.postgres import PostgresTable
 from pytest_haulwork.database.versions.plan import cols_steps

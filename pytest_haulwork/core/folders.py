@@ -1,9 +1,10 @@
-"""Folders that outlast a run, and that only their user may enter."""
+"""Folders that outlast a run: making them private to their user, and locking them between processes."""
 
 import os
 import stat
 import tempfile
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pytest_haulwork import HaulworkError
@@ -39,3 +40,21 @@ def state_folder() -> Path:
             if make_private(folder):
                 return folder
     raise HaulworkError(f"nothing can be saved in {usual} or {spare}; set XDG_STATE_HOME to a folder of your own")
+
+
+@contextmanager
+def locked_folder(folder: Path, before_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Create a folder and hold its lock. `before_waiting` is called if another process has the lock."""
+    import fcntl  # not on Windows, where offline tests still work
+
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            before_waiting()
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

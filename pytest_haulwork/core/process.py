@@ -1,9 +1,17 @@
-"""Letting SIGTERM clean up as Ctrl-C does."""
+"""How the process meets its surroundings: the logger `haulwork`, the variable `CI`, and SIGTERM."""
 
+import logging
+import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+LOGGER = logging.getLogger("haulwork")
+
+
+def is_in_ci() -> bool:
+    return os.environ.get("CI", "").lower() not in ("", "0", "false")
 
 
 @contextmanager
