@@ -27,10 +27,9 @@ from pytest_haulwork.database.sql.scripts import Script, read_task_script
 from pytest_haulwork.database.tables.table import Batch, Layout, Load, Removals, RowOrigins, Stored, Table, TableColumn
 from pytest_haulwork.definitions.actions import Export, Import
 from pytest_haulwork.definitions.analysis.exportquery import WATERMARK, ExportQuery
-from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.kind import convert_each
 from pytest_haulwork.definitions.columns.numbers import BOOL, DECIMAL, INT, not_finite
-from pytest_haulwork.definitions.columns.texts import TEXT
+from pytest_haulwork.definitions.columns.texts import JSON, TEXT
 from pytest_haulwork.definitions.columns.types import ColumnType, column_type
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.sqlnames import WrittenName

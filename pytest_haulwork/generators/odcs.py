@@ -24,7 +24,7 @@ from pytest_haulwork.database.sql.scripts import Script, read_task_script
 from pytest_haulwork.database.tables.postgres import PostgresTable
 from pytest_haulwork.database.tables.table import TableColumn, find_column
 from pytest_haulwork.definitions.analysis.references import references_of
-from pytest_haulwork.definitions.columns.documents import JSON
+from pytest_haulwork.definitions.columns.texts import JSON
 from pytest_haulwork.definitions.odcs.table import LIMITS, LISTED_VALUES
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.sqlnames import sql_name

@@ -17,8 +17,7 @@ from pytest_haulwork.core.findings import DataFault, Finding, counted
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.database.tables.table import Batch, RowOrigins, TableColumn
 from pytest_haulwork.definitions.actions import Column, JsonLoad
-from pytest_haulwork.definitions.columns.documents import JSON
-from pytest_haulwork.definitions.columns.texts import TEXT
+from pytest_haulwork.definitions.columns.texts import JSON, TEXT
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.expressions.reads import FieldSearch, Read, as_jmespath, first_missing, keys_of
 from pytest_haulwork.rules.codes import rule

@@ -16,9 +16,8 @@ from pytest_haulwork.contracts.schemas.forms import Schema, type_of
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.database.tables.table import TableColumn
 from pytest_haulwork.definitions.actions import Column
-from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.numbers import DECIMAL
-from pytest_haulwork.definitions.columns.texts import TEXT
+from pytest_haulwork.definitions.columns.texts import JSON, TEXT
 from pytest_haulwork.definitions.columns.types import kind_of_type
 from pytest_haulwork.definitions.expressions.paths import json_path
 

@@ -26,8 +26,8 @@ from pytest_haulwork.definitions.analysis.feeds import (
     reply_feeds,
     with_key,
 )
-from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.numbers import BOOL
+from pytest_haulwork.definitions.columns.texts import JSON
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.expressions.reads import ANY_KEY, PAIRS, Read, Steps, as_jmespath
 from pytest_haulwork.definitions.restapi import RestApi

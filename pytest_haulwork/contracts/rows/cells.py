@@ -10,8 +10,8 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, suggest
 from pytest_haulwork.core.masking import show_value
 from pytest_haulwork.database.tables.table import Row, Table, TableColumn, find_column
-from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.kind import never_equal, types_in
+from pytest_haulwork.definitions.columns.texts import JSON
 
 UNLISTED: Any = type("Unlisted", (), {})()  # a column that an expected row leaves out
 SAMPLE = 5  # the most rows that a finding shows

@@ -27,10 +27,10 @@ from pytest_haulwork.database.sql.names import quoted, quoted_table
 from pytest_haulwork.database.sql.scripts import Script, read_task_script
 from pytest_haulwork.database.tables.memory import MemoryTable
 from pytest_haulwork.database.tables.table import Table, TableColumn, find_column
-from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.kind import Kind
 from pytest_haulwork.definitions.columns.moments import DATE, TIME, TIMESTAMP, TIMESTAMPTZ, Moment
 from pytest_haulwork.definitions.columns.numbers import BOOL, DECIMAL, INT
+from pytest_haulwork.definitions.columns.texts import JSON
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.contract import NONE_ALLOWED, Contract, Freshness, Reference, Requirement

@@ -23,11 +23,10 @@ from pytest_haulwork.core.patterns import compile_portable
 from pytest_haulwork.database.sql.names import quoted, quoted_table, text_literal
 from pytest_haulwork.database.tables.table import Row, Table, TableColumn, find_column
 from pytest_haulwork.definitions.columns import moments
-from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.kind import Kind
 from pytest_haulwork.definitions.columns.moments import Moment
 from pytest_haulwork.definitions.columns.numbers import BOOL, DECIMAL, INT
-from pytest_haulwork.definitions.columns.texts import OTHER, TEXT, UUID
+from pytest_haulwork.definitions.columns.texts import JSON, OTHER, TEXT, UUID
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.contract import Reference, Requirement
 

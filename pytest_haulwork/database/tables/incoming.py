@@ -11,7 +11,7 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.database.sql.database import Database
 from pytest_haulwork.database.sql.names import text_literal
 from pytest_haulwork.database.tables.table import Batch, LoadColumn, TableColumn
-from pytest_haulwork.definitions.columns.documents import JSON
+from pytest_haulwork.definitions.columns.texts import JSON
 
 ALIAS = "haulwork"
 NUMBER = "haulwork_row"

@@ -7,13 +7,13 @@ from functools import lru_cache, partial
 from typing import Any
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.definitions.columns import documents, moments, numbers, texts
+from pytest_haulwork.definitions.columns import moments, numbers, texts
 from pytest_haulwork.definitions.columns.kind import BadValue, Kind, Target, convert_each, types_in
 from pytest_haulwork.definitions.columns.moments import Moment, TimeFormat
 from pytest_haulwork.definitions.columns.numbers import not_finite
 from pytest_haulwork.definitions.columns.texts import OTHER, RAW, TEXT
 
-KINDS: tuple[Kind, ...] = (*numbers.KINDS, *documents.KINDS, *moments.KINDS, *texts.KINDS)
+KINDS: tuple[Kind, ...] = (*numbers.KINDS, *moments.KINDS, *texts.KINDS)
 
 _BY_CONVERTED_TYPE = {name: kind for kind in KINDS for name in kind.converted_types}
 _BY_SQL_TYPE = {name: kind for kind in KINDS for name in kind.sql_types}

@@ -13,7 +13,7 @@ from pytest_haulwork.contracts.schemas.sources import Contracts
 from pytest_haulwork.core.findings import Fault, Finding, counted, listing, short_path, suggest
 from pytest_haulwork.core.textfiles import read_bytes
 from pytest_haulwork.definitions.actions import Column, JsonLoad
-from pytest_haulwork.definitions.columns.documents import JSON
+from pytest_haulwork.definitions.columns.texts import JSON
 from pytest_haulwork.definitions.columns.types import column_type
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, json_path
 from pytest_haulwork.definitions.expressions.reads import Read, missing_from

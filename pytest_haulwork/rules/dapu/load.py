@@ -10,10 +10,9 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.actions import Column, JsonLoad
-from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.kind import Kind, Target
 from pytest_haulwork.definitions.columns.numbers import BOOL, DECIMAL, INT, not_finite
-from pytest_haulwork.definitions.columns.texts import TEXT
+from pytest_haulwork.definitions.columns.texts import JSON, TEXT
 from pytest_haulwork.definitions.expressions.paths import PathError, json_path
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import Task

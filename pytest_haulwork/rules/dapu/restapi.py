@@ -11,8 +11,8 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.core.masking import show
 from pytest_haulwork.definitions.actions import Pointer
-from pytest_haulwork.definitions.columns.documents import JSON
 from pytest_haulwork.definitions.columns.numbers import BOOL
+from pytest_haulwork.definitions.columns.texts import JSON
 from pytest_haulwork.definitions.expressions.templates import OWN_FILTERS, TemplateError, template
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import Auth, Repeat, RequestSpec, RestApi, Setting
