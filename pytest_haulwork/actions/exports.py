@@ -18,7 +18,7 @@ from pytest_haulwork.actions.context import ActionContext, ExportedRows, ExportS
 from pytest_haulwork.actions.load.action import checked_load, count_in_outcome
 from pytest_haulwork.actions.load.checks import EXPORT_CHECKS
 from pytest_haulwork.actions.load.losses import ColumnConverter
-from pytest_haulwork.actions.replies.datafiles import PART_SIZE
+from pytest_haulwork.actions.replies.files import PART_SIZE
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NoDatabase, Position, counted, suggest
 from pytest_haulwork.core.masking import show_value

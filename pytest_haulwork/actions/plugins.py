@@ -8,7 +8,7 @@ import pluggy
 
 from pytest_haulwork.actions.context import ActionContext, ActionRunner
 from pytest_haulwork.actions.load.action import run_json
-from pytest_haulwork.actions.replies.index import mark_partial, partial_reason
+from pytest_haulwork.actions.replies.files import mark_partial, partial_reason
 from pytest_haulwork.actions.replies.pointers import missing_file
 from pytest_haulwork.actions.restapi.fetching import Fetcher
 from pytest_haulwork.actions.sql.runsql import run_runsql

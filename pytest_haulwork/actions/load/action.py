@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.load.checks import JSON_CHECKS, SINGLE_REPLY_CHECKS, Checks
 from pytest_haulwork.actions.load.records import RowReader
-from pytest_haulwork.actions.replies.index import Entry, mark_partial, partial_reason
+from pytest_haulwork.actions.replies.files import Entry, mark_partial, partial_reason
 from pytest_haulwork.actions.replies.pointers import missing_file
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, NoDatabase, NothingToDo
 from pytest_haulwork.core.sqlstates import OUT_OF_RANGE, TOO_LONG

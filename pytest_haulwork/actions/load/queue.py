@@ -11,7 +11,7 @@ import msgspec
 
 from pytest_haulwork.actions.context import ActionContext, RecordWatcher
 from pytest_haulwork.actions.load.losses import ColumnConverter
-from pytest_haulwork.actions.replies.index import Entry
+from pytest_haulwork.actions.replies.files import Entry
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault, Finding, counted
 from pytest_haulwork.core.masking import excerpt

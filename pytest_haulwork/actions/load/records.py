@@ -7,8 +7,7 @@ from typing import Any
 
 from pytest_haulwork.actions.context import ActionContext, SourceOf
 from pytest_haulwork.actions.load.queue import Projection, RecordQueue, can_project, reads_of
-from pytest_haulwork.actions.replies.datafiles import PART_SIZE, DataReader
-from pytest_haulwork.actions.replies.index import Entry
+from pytest_haulwork.actions.replies.files import PART_SIZE, DataReader, Entry
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, counted, short_path
 from pytest_haulwork.core.masking import excerpt, show, show_value

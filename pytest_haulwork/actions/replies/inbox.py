@@ -26,7 +26,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext
-from pytest_haulwork.actions.replies.index import Entry, mark_partial, partial_reason, read_index, write_index
+from pytest_haulwork.actions.replies.files import Entry, mark_partial, partial_reason, read_index, write_index
 from pytest_haulwork.actions.replies.pointers import leaves_a_receipt, missing_file, work_paths
 from pytest_haulwork.actions.replies.statefolder import (
     COPY,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext, Observer
+from pytest_haulwork.actions.replies.files import PARTIAL, partial_reason, read_index
 from pytest_haulwork.actions.replies.inbox import (
     Inbox,
     Read,
@@ -19,7 +20,6 @@ from pytest_haulwork.actions.replies.inbox import (
     have_same_content,
     is_copy,
 )
-from pytest_haulwork.actions.replies.index import PARTIAL, partial_reason, read_index
 from pytest_haulwork.actions.replies.pointers import leaves_a_receipt, loader_of, loads_fed_by
 from pytest_haulwork.actions.replies.statefolder import (
     COPY,

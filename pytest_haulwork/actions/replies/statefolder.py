@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from pytest_haulwork.actions.replies.index import INDEX_START
+from pytest_haulwork.actions.replies.files import INDEX_START
 from pytest_haulwork.core.folders import state_folder
 from pytest_haulwork.core.textfiles import replace_file
 from pytest_haulwork.definitions.actions import JsonLoad

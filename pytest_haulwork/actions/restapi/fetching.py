@@ -12,8 +12,7 @@ from msgspec import Struct
 
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.outcome import LAST_REQUESTS, MAX_LOGGED_REQUESTS, LoggedRequest
-from pytest_haulwork.actions.replies.datafiles import write_pages, write_parts
-from pytest_haulwork.actions.replies.index import mark_partial
+from pytest_haulwork.actions.replies.files import mark_partial, write_pages, write_parts
 from pytest_haulwork.actions.replies.pointers import loads_fed_by
 from pytest_haulwork.actions.restapi.replyerrors import Fields, ReplyErrors, check_error_path, fields_of
 from pytest_haulwork.core import jsontext

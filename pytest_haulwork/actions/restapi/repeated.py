@@ -11,8 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext, RunState
+from pytest_haulwork.actions.replies.files import Entry, IndexWriter, mark_partial, read_index, write_index
 from pytest_haulwork.actions.replies.inbox import ReplyNamer, superseded_files
-from pytest_haulwork.actions.replies.index import Entry, IndexWriter, mark_partial, read_index, write_index
 from pytest_haulwork.actions.replies.pointers import loads_fed_by
 from pytest_haulwork.actions.restapi.fetching import Fetched, Fetcher
 from pytest_haulwork.actions.workspace import Workspace

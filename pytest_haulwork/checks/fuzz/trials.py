@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from pytest_haulwork.actions.load.action import ask_postgres, load_single_reply
-from pytest_haulwork.actions.replies.index import Entry
+from pytest_haulwork.actions.replies.files import Entry
 from pytest_haulwork.contracts.table.scenario import ScenarioTableChecks
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, NoDatabase

@@ -9,7 +9,7 @@ from psycopg import errors
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.engine import OutcomePolicy
 from pytest_haulwork.actions.outcome import Outcome
-from pytest_haulwork.actions.replies.index import partial_reason, partial_reason_for_load
+from pytest_haulwork.actions.replies.files import partial_reason, partial_reason_for_load
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.database.sql.database import Connection, Database
 from pytest_haulwork.database.sql.names import quoted, quoted_table

@@ -3,7 +3,7 @@ import json
 import pytest
 from kit import DDL, OWN, SIMPLE, TWO, col, fake, fetch, load, repeat, scenario, task
 
-from pytest_haulwork.actions.replies.datafiles import PART_SIZE
+from pytest_haulwork.actions.replies.files import PART_SIZE
 
 IN_POSTGRES = {"setup": ["nothing.sql"]}
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from kit import OWN, col, load, task
 
 from pytest_haulwork.actions.load.action import load_of
-from pytest_haulwork.actions.replies.datafiles import DataReader, write_pages
+from pytest_haulwork.actions.replies.files import DataReader, write_pages
 from pytest_haulwork.contracts.rows.cells import UNLISTED, comparable_written
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import DataFault
