@@ -15,7 +15,7 @@ from pytest_haulwork.actions.sql.runsql import run_runsql
 from pytest_haulwork.core.findings import Finding, OnlyInProduction
 from pytest_haulwork.database.tables.table import Table
 from pytest_haulwork.definitions.actions import Action, FileCopy, History, Import, Shadow
-from pytest_haulwork.definitions.keys.task import REPLACEABLE_ACTIONS
+from pytest_haulwork.definitions.keys import REPLACEABLE_ACTIONS
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.http.auth import BUILT_IN, AuthContext, Authenticator, AuthFactory

@@ -139,7 +139,7 @@ def _dispatch(options: argparse.Namespace) -> int:
     if options.command == "schema":
         import json
 
-        from pytest_haulwork.definitions.keys.files import BY_NAME
+        from pytest_haulwork.definitions.keys import BY_NAME
 
         print(json.dumps(BY_NAME[options.file], indent=2))
         return 0

@@ -14,7 +14,7 @@ from msgspec import Struct
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.columns.types import column_type
-from pytest_haulwork.definitions.keys.task import SHADOW_STEPS
+from pytest_haulwork.definitions.keys import SHADOW_STEPS
 from pytest_haulwork.definitions.sqlnames import WrittenName, sql_name, written_names
 from pytest_haulwork.definitions.yamlfile import Map
 

@@ -20,7 +20,7 @@ from pytest_haulwork.definitions.actions import (
     SqlAction,
     SqlFile,
 )
-from pytest_haulwork.definitions.keys.task import PARTS_OF_THE_DAY, REPLACEABLE_ACTIONS
+from pytest_haulwork.definitions.keys import PARTS_OF_THE_DAY, REPLACEABLE_ACTIONS
 from pytest_haulwork.definitions.restapi import RestApi, runner_of
 from pytest_haulwork.definitions.schemacheck.validation import check_action
 from pytest_haulwork.definitions.sqlnames import sql_name

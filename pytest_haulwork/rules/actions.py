@@ -11,7 +11,7 @@ from pytest_haulwork.definitions.columns.texts import TEXT
 from pytest_haulwork.definitions.columns.types import COMMON_TYPES, KINDS, TYPE_SYNTAX
 from pytest_haulwork.definitions.expressions.paths import PathError, json_path
 from pytest_haulwork.definitions.expressions.templates import TemplateError, template
-from pytest_haulwork.definitions.keys.task import AUTH_KEYS
+from pytest_haulwork.definitions.keys import AUTH_KEYS
 from pytest_haulwork.definitions.pagination import TYPES, Pagination
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import RequestSpec, RestApi

@@ -9,7 +9,7 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, suggest
 from pytest_haulwork.definitions.actions import Action, JsonLoad
 from pytest_haulwork.definitions.columns.numbers import BOOL, DECIMAL
-from pytest_haulwork.definitions.keys.task import ACTIONS, REPLACEABLE_ACTIONS, STATUSES
+from pytest_haulwork.definitions.keys import ACTIONS, REPLACEABLE_ACTIONS, STATUSES
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task

@@ -8,7 +8,7 @@ from typing import Any
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted, suggest
 from pytest_haulwork.definitions.actions import Export
 from pytest_haulwork.definitions.analysis.given import Planner, Source, circle_through, source_named_by
-from pytest_haulwork.definitions.keys.files import RECORDING_FORMAT
+from pytest_haulwork.definitions.keys import RECORDING_FORMAT
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import Task

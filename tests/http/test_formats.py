@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kit import OWN, SIMPLE, TWO, col, fetch, load, repeat, reply, scenario, task
 
-from pytest_haulwork.definitions.keys.task import RESTAPI
+from pytest_haulwork.definitions.keys import RESTAPI
 from pytest_haulwork.http.decoding import FORMATS, Undecodable, decode
 
 LIVE, RECORD = "--haulwork-live", "--haulwork-record"

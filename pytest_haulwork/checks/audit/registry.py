@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pytest_haulwork.core.findings import Finding, Position, counted
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.database.sql.database import Connection, Database, reason_of
-from pytest_haulwork.definitions.keys.task import PARTS_OF_THE_DAY
+from pytest_haulwork.definitions.keys import PARTS_OF_THE_DAY
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import USUAL_PAUSE, Task

@@ -15,7 +15,7 @@ from pytest_haulwork.core.findings import SetupFault
 from pytest_haulwork.core.sqltext import Statement
 from pytest_haulwork.database.tables.memory import table_from_cols
 from pytest_haulwork.definitions.actions import Excel
-from pytest_haulwork.definitions.keys.task import PARTS_OF_THE_DAY
+from pytest_haulwork.definitions.keys import PARTS_OF_THE_DAY
 from pytest_haulwork.definitions.project import DATABASE_FILES, FOLDER_FILE, Project, TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE
 from pytest_haulwork.rules.dapu.project import listed_for_deletion

@@ -15,7 +15,7 @@ import jsonschema_rs
 from msgspec import Struct
 
 from pytest_haulwork.core.masking import show, show_value
-from pytest_haulwork.definitions.keys.parts import Schema
+from pytest_haulwork.definitions.keys import Schema
 from pytest_haulwork.definitions.yamlfile import YamlPath
 
 if TYPE_CHECKING:

@@ -17,13 +17,13 @@ from msgspec.structs import replace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, Position, nearest, suggest
 from pytest_haulwork.core.masking import excerpt
-from pytest_haulwork.definitions.keys.files import BY_NAME
-from pytest_haulwork.definitions.keys.parts import Schema
-from pytest_haulwork.definitions.keys.task import (
+from pytest_haulwork.definitions.keys import (
+    BY_NAME,
     DEFINITION_WITHOUT_REPLACEABLE,
     REPLACEABLE_ACTIONS,
     ROUTE,
     ROUTE_SCALARS,
+    Schema,
 )
 from pytest_haulwork.definitions.schemacheck.schemafaults import SchemaFault, Validator
 from pytest_haulwork.definitions.yamlfile import Document, Map, Seq, Surprise, YamlPath, empty_map, load_yaml, value_at

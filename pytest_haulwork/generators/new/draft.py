@@ -16,7 +16,7 @@ from pytest_haulwork.core.masking import LONG_ENOUGH, without_scheme
 from pytest_haulwork.core.sensitive import credentials_in, names_a_secret
 from pytest_haulwork.core.textfiles import read_bytes
 from pytest_haulwork.definitions.expressions.templates import template
-from pytest_haulwork.definitions.keys.task import ROUTE_SCALARS
+from pytest_haulwork.definitions.keys import ROUTE_SCALARS
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.restapi import runner_of
 from pytest_haulwork.definitions.schemacheck.validation import check_file

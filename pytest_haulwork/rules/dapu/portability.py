@@ -10,7 +10,7 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, listing
 from pytest_haulwork.definitions.actions import COLUMN_LISTS, Action, Import, JsonLoad
 from pytest_haulwork.definitions.expressions.intervals import Reading, read_interval
-from pytest_haulwork.definitions.keys.task import ACTIONS
+from pytest_haulwork.definitions.keys import ACTIONS
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import USUAL_PAUSE, Schedule, Task

@@ -19,7 +19,7 @@ from pytest_haulwork.core.findings import Fault, Finding, counted, listing, shor
 from pytest_haulwork.database.tables.table import Row
 from pytest_haulwork.definitions.analysis.feeds import paging_reads
 from pytest_haulwork.definitions.expressions.paths import json_path
-from pytest_haulwork.definitions.keys.files import RECORDING_FORMAT
+from pytest_haulwork.definitions.keys import RECORDING_FORMAT
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
