@@ -14,7 +14,6 @@ import msgspec
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import counted
-from pytest_haulwork.core.jsontext import NotJson
 
 _NOT_OUTLINED = 2**13
 _OUTLINE_DEPTH = 6
@@ -41,7 +40,7 @@ _ROWS_A_PART = 1000
 _field_limit_lock = threading.Lock()
 
 
-class Undecodable(NotJson):
+class Undecodable(jsontext.NotJson):
     """A reply cannot be read in its format. `remedy` is empty where no special one is known."""
 
     def __init__(self, reason: str, remedy: str = "", line: int = 1) -> None:

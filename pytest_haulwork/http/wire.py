@@ -102,7 +102,7 @@ def _header_as_utf8(value: str) -> str:
         return value
 
 
-class RequestsAuth(Authenticator):
+class _RequestsAuth(Authenticator):
     """An Authenticator that signs with an AuthBase of requests.
 
     Its response hooks may answer a challenge, as digest and NTLM do. Each of their requests is an attempt.
@@ -142,7 +142,7 @@ def adapted(given: Callable[[AuthContext], object], context: AuthContext) -> Aut
     if not callable(auth):
         message = f"the plugin gives {type(auth).__name__} for this auth method"
         raise SetupFault(context.fetch.auth.source.at("method"), message, "give an Authenticator or an AuthBase")
-    return RequestsAuth(context, auth)
+    return _RequestsAuth(context, auth)
 
 
 class _Resender(HTTPAdapter):

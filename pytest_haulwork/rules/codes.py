@@ -12,14 +12,13 @@ from pytest_haulwork.core.findings import Fault, Finding, Position, suggest
 from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.definitions.project import TaskFiles
 
+# Phrases that several findings about dapu share.
 OR_SWITCH = "or set `runner: haulwork` in route.yaml and load with `haulwork run`"
 LOADS_NOTHING = "load no row and report success"
 # A task that is registered without its actions is queued all the same, and the worker gives up at it.
 STOPS_WORKER = "fail to register the task's actions and stop its worker"
 
-_MARK = "haulwork:"
 _COMMENT = r"(?:--|/\*)\s*haulwork:\s*ignore\b:?([^*\n]*)"
-_YAML_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class Level(Enum):
@@ -217,12 +216,12 @@ def check_comments(file: str, text: str) -> Iterator[Finding]:
 
 
 def _lies_in_sql(finding: Finding) -> bool:
-    return not finding.where.file.endswith(_YAML_SUFFIXES)
+    return not finding.where.file.endswith((".yaml", ".yml", ".json"))
 
 
 def _codes_in(text: str) -> Iterator[tuple[str, int]]:
     """Yield each code that a comment names, with the comment's offset."""
-    if _MARK not in text:
+    if "haulwork:" not in text:
         return
     for token in sqltext.tokens(text):
         match = re.match(_COMMENT, token.text) if token.kind == "comment" else None

@@ -4,6 +4,5 @@ signs.py       the table of what the names in a reply mean, such as `next` or `t
 envelope.py    `Envelope`: what one reply says of the records that it does not hold
 reader.py      follows an action's `pagination`; `records.py` handles each page's params and records
 shortfalls.py  whether such a read was cut short
-unpaged.py     whether an action without `pagination` has left pages unread
-proposal.py    the `pagination` that would fetch the next page
+unpaged.py     whether an action without `pagination` has left pages unread, and the keys that would fetch them
 """

@@ -69,9 +69,10 @@ def check_load(load: JsonLoad) -> Iterator[Finding]:
 
 
 def _check_functions(path: str | None, where: Position, instead: str) -> Iterator[Finding]:
-    with suppress(PathError):  # bad-jmespath reports it
-        if isinstance(path, str) and "(" in path and "items" in json_path(path).functions:
-            yield unsupported(where, "the function items()", instead, "do without it")
+    if isinstance(path, str) and "(" in path:
+        with suppress(PathError):  # bad-jmespath reports it
+            if "items" in json_path(path).functions:
+                yield unsupported(where, "the function items()", instead, "do without it")
 
 
 def spelled_for_sql(name: str) -> str:
@@ -114,18 +115,18 @@ def child_before_parent(where: Position, constraint: str, *details: str) -> Find
     return rule("dapu-row-order", where, message, remedy, *details)
 
 
+def file_with_bom(load: JsonLoad, name: str) -> Finding:
+    """Return the finding for a JSON file that starts with a BOM."""
+    message = f"{name} starts with a BOM, so dapu would refuse it as not JSON"
+    return rule("dapu-bom", load.source.at("origin"), message, "save it without a BOM")
+
+
 class _Problem(NamedTuple):
     """What dapu would do wrong with one value."""
 
     code: str
     effect: str  # what dapu would do
     remedy: str
-
-
-def file_with_bom(load: JsonLoad, name: str) -> Finding:
-    """Return the finding for a JSON file that starts with a BOM."""
-    message = f"{name} starts with a BOM, so dapu would refuse it as not JSON"
-    return rule("dapu-bom", load.source.at("origin"), message, "save it without a BOM")
 
 
 def check_values(

@@ -185,19 +185,19 @@ def check_action_files(action: Action) -> Iterator[Finding]:
         if text is None:
             continue
         yield from _check_bom(file, text)
-        for name, where in placeholders_in(file, text):
-            if name in WINDOW_NAMES:
-                yield unsupported(where, f"{{{{{name}}}}}", "send it to the database as typed", "use `current_date`")
-        if isinstance(action, RestApi):
-            yield from _check_repeat_sql(file, text)
-        elif not text.strip() and file not in may_be_empty:
+        yield from _check_placeholders(file, text, is_repeat_sql=isinstance(action, RestApi))
+        if not (text.strip() or isinstance(action, RestApi) or file in may_be_empty):
             message = f"dapu would fail on the empty {file.path.name}"
             yield rule("dapu-differs", file.named_at, message, "put SQL in it, or take it off the list")
 
 
-def _check_repeat_sql(file: SqlFile, text: str) -> Iterator[Finding]:
-    for name, where in placeholders_in(file, text):
-        if name in ("target_schema", "target_table"):
+def _check_placeholders(file: SqlFile, text: str, *, is_repeat_sql: bool) -> Iterator[Finding]:
+    placeholders = list(placeholders_in(file, text))
+    for name, where in placeholders:
+        if name in WINDOW_NAMES:
+            yield unsupported(where, f"{{{{{name}}}}}", "send it to the database as typed", "use `current_date`")
+    for name, where in placeholders:
+        if is_repeat_sql and name in ("target_schema", "target_table"):
             message = f"dapu does not fill {{{{{name}}}}} in `repeat_sql`, so the query would give no params"
             yield rule("dapu-repeat-sql", where, message, f"write the value in place of the placeholder, {OR_SWITCH}")
             return
@@ -223,39 +223,29 @@ def _check_numbers(versions: list[Version]) -> Iterator[Finding]:
 
 def check_deploy(files: TaskFiles, base: Project) -> Iterator[Finding]:
     """Yield what dapu would get wrong in deploying an active task. `base` is the project as production runs it."""
-    yield from _check_alias_of_changes(files.project, base)
-    task_id = files.task.id
-    if base.has_task(task_id) and base.files(task_id).task.is_active:
-        yield from _check_skipped_versions(files, base.files(task_id))
-        yield from _check_alias_of_route(files, base.files(task_id))
-    else:
-        yield from _check_schema_exists(files, base)
-
-
-def _check_alias_of_changes(project: Project, base: Project) -> Iterator[Finding]:
-    changes = project.changes.content
+    changes = files.project.changes.content
     old = str(base.changes.content.get("alias", "")).strip()
     new = str(changes.get("alias", "")).strip()
     applied = {file.path.name for file in base.sql_files}
-    again = [file.path.name for file in project.sql_files if file.path.name in applied]
+    again = [file.path.name for file in files.project.sql_files if file.path.name in applied]
     if old and new and old != new and again:
         message = f"dapu remembers the applied files under `{old}`, so it would apply {listing(again, 3)} again"
         finding = rule("dapu-versions", changes.at("alias"), message, f"write `alias: {old}` again")
         yield replace(finding, structural=True)
+    task_id = files.task.id
+    if base.has_task(task_id) and base.files(task_id).task.is_active:
+        yield from _check_deployed_task(files, base.files(task_id))
+    else:
+        yield from _check_schema_exists(files, base)
 
 
-def _check_skipped_versions(files: TaskFiles, deployed: TaskFiles) -> Iterator[Finding]:
-    start = files.task.upgrade_after
+def _check_deployed_task(files: TaskFiles, deployed: TaskFiles) -> Iterator[Finding]:
+    start = files.task.upgrade_after or 0
     last = max((version.number for version in deployed.versions), default=0)
-    if start is None or not last:  # with no deployed file, the files describe a table that production has already
-        return
     passed = [version.path.name for version in files.versions if last < version.number <= start]
-    if passed:
+    if last and passed:  # with no deployed file, the files describe a table that production has already
         message = f"dapu starts after number {start}, so it would never apply the new {listing(passed, 3)}"
         yield rule("dapu-versions", files.task.source.at("upgrade_after"), message, "remove `upgrade_after`")
-
-
-def _check_alias_of_route(files: TaskFiles, deployed: TaskFiles) -> Iterator[Finding]:
     old = deployed.route.content.get("alias", "")
     new = files.route.content.get("alias", "")
     if not (files.task.imports and deployed.route.content and new != old):
@@ -271,10 +261,8 @@ def _check_schema_exists(files: TaskFiles, base: Project) -> Iterator[Finding]:
     """Check that something creates a new task's schema. A project with no SQL of its own leaves that to a DBA."""
     project = files.project
     schema = files.task.schema
-    if not project.sql_files or schema in ("public", project.conf.schema):
-        return
-    is_in_use = any(other == schema for other, _ in base.tasks_by_table)
-    if is_in_use or _is_created(files):
+    is_in_use = schema in ("public", project.conf.schema) or any(other == schema for other, _ in base.tasks_by_table)
+    if not project.sql_files or is_in_use or _is_created(files):
         return
     message = f"nothing creates the schema `{schema}` before this task, so dapu would not register it"
     remedy = f"add `CREATE SCHEMA {schema}` in a new file of the project's ver/, or in a `setup` file if a DBA does it"

@@ -52,7 +52,15 @@ _ARRAYS_AS_LISTS = (1000, 1002, 1003, 1005, 1007, 1009, 1014, 1015, 1016, 1021, 
 def check_request(files: TaskFiles, fetch: RestApi) -> Iterator[Finding]:
     """Yield what dapu would ignore, refuse or get wrong in a restapi action."""
     request = fetch.request
-    yield from _check_keys(request)
+    for key, instead in _IGNORED_KEYS.items():
+        if key in _holder(request, key):
+            yield unsupported(_holder(request, key).at(key), f"`{key}`", instead)
+    holder = _holder(request, "format")
+    if holder.get("format", "json") != "json":
+        yield unsupported(holder.at("format"), "`format`", "fail on a reply that is not JSON")
+    if request.retry and "retry" not in request.source:
+        message = "dapu ignores `retry` on an alias, and would try once"
+        yield rule("dapu-alias-retry", request.alias.at("retry"), message, "repeat it in the action's `api_source`")
     yield from _check_method_and_body(fetch)
     yield from _check_values(request)
     if fetch.output:
@@ -78,19 +86,6 @@ def check_auth(auth: Auth, knows_auth: Callable[[str], bool]) -> Iterator[Findin
 def _holder(request: RequestSpec, key: str) -> Map:
     """Return the mapping that a request takes a key from: the action's `api_source`, or else its alias."""
     return request.source if key in request.source else request.alias
-
-
-def _check_keys(request: RequestSpec) -> Iterator[Finding]:
-    for key, instead in _IGNORED_KEYS.items():
-        holder = _holder(request, key)
-        if key in holder:
-            yield unsupported(holder.at(key), f"`{key}`", instead)
-    holder = _holder(request, "format")
-    if holder.get("format", "json") != "json":
-        yield unsupported(holder.at("format"), "`format`", "fail on a reply that is not JSON")
-    if request.retry and "retry" not in request.source:
-        message = "dapu ignores `retry` on an alias, and would try once"
-        yield rule("dapu-alias-retry", request.alias.at("retry"), message, "repeat it in the action's `api_source`")
 
 
 def _check_method_and_body(fetch: RestApi) -> Iterator[Finding]:
