@@ -40,6 +40,8 @@ from pytest_haulwork.rules.dapu.load import all_keys
 from pytest_haulwork.rules.dapu.meta import meta_schema_of
 
 _FULL_RESULT = 3000  # after so many rows, dapu asks again at once
+_FIRST_WATERMARK = "1990-01-01 00:00:00"
+_IN_SECONDS = "to_char({}, 'YYYY-MM-DD HH24:MI:SS')"  # as dapu writes it into the query
 
 # PostgreSQL's types by OID, as psycopg2 treats them under dapu.
 _FLOATS = frozenset([700, 701])
@@ -48,10 +50,12 @@ _NUMBERS = _FLOATS | {20, 21, 23, 26, _NUMERIC}
 _BYTEA = 17
 _WHOLE_NUMBER_ARRAYS = frozenset([1005, 1007, 1016])  # which Python prints as JSON does
 _ARRAYS = _WHOLE_NUMBER_ARRAYS | {651, 1000, 1001, 1002, 1003, 1006, 1009, 1013, 1014, 1015, 1021, 1022, 1028, 1040}
+_ARRAYS |= {1041, 1115, 1182, 1183, 1185, 1187, 1231, 1270}
+_AS_A_LIST = str.maketrans({"{": "[", "}": "]", ",": ", "})
+_TAKE_A_NUMBER = ("citext", "money", "oid")
 
-FIRST_WATERMARK = "1990-01-01 00:00:00"
-
-_IN_SECONDS = "to_char({}, 'YYYY-MM-DD HH24:MI:SS')"  # as dapu writes it into the query
+_DROP = "drop the row and report success"
+_AS_TEXT = "select it as text, as with ::text"
 
 
 def run_import(context: ActionContext, action: Import) -> None:
@@ -102,21 +106,21 @@ def _check_columns(task: Task, action: Import, table: Table) -> Iterator[Finding
             yield Finding(action.source.at("cols"), message, "add it to `cols`, or give it a default")
 
 
-def _query_of(task: Task, export: Export, watermark: str = FIRST_WATERMARK) -> Script:
+def _query_of(task: Task, export: Export, watermark: str = _FIRST_WATERMARK) -> Script:
     assert export.query
     return read_task_script(export.query, task.id, {"{{ts_column}}": export.time_column or "", WATERMARK: watermark})
 
 
 def _run_export(context: ActionContext, export: Export, source: ExportSource) -> None:
     """Load the rows of the export's query. An incremental export asks again until it has caught up."""
-    watermark = FIRST_WATERMARK
+    watermark = _FIRST_WATERMARK
     if not context.store.knows_table:
         _read_rows(context, export, source, watermark)
         raise CheckedOnly(f"the export's rows cannot be stored, because no ver/ file creates {context.task.table_name}")
     _check_table(context, export)
     database = context.store.database()
     if export.is_incremental:
-        watermark = stored_watermark(database, context.files) or FIRST_WATERMARK
+        watermark = stored_watermark(database, context.files) or _FIRST_WATERMARK
     total = Stored()
     records = 0
     while True:
@@ -158,7 +162,7 @@ def _checked_seconds(context: ActionContext, export: Export, rows: ExportedRows,
         context.report_data_finding(rule("dapu-export", where, message, remedy, f"in row {gap} of {rows.label}"))
         return []
     try:
-        seconds = as_watermarks(context.store.database(), list(map(jsontext.as_text, times)))
+        seconds = _as_watermarks(context.store.database(), list(map(jsontext.as_text, times)))
     except psycopg.DataError as error:
         message = f"the query's column {export.time_index + 1} holds no time for the watermark"
         remedy = "name the time of a row's last change in `ts_col`"
@@ -236,7 +240,7 @@ class _ExportReader(Struct, frozen=True):
         rows = self.rows
         targets = self.layout.columns
         for index, written in enumerate(self.export.columns):
-            self.context.report_all(lost_values(written, targets[written.name], rows, index))
+            self.context.report_all(_lost_values(written, targets[written.name], rows, index))
         converters = [ColumnConverter(self.context, column, targets[column.name]) for column in self.columns]
         origins = self._origins()
         for start in range(0, rows.size, PART_SIZE):
@@ -259,14 +263,6 @@ class _ExportReader(Struct, frozen=True):
         return origins
 
 
-_ARRAYS |= {1041, 1115, 1182, 1183, 1185, 1187, 1231, 1270}
-_AS_A_LIST = str.maketrans({"{": "[", "}": "]", ",": ", "})
-_TAKE_A_NUMBER = ("citext", "money", "oid")
-
-_DROP = "drop the row and report success"
-_AS_TEXT = "select it as text, as with ::text"
-
-
 def as_dapu_reads(texts: list[str | None], source_type: int) -> list[Any]:
     """Return a column of a query's result as dapu's driver gives it. Most types stay PostgreSQL's text."""
     if source_type in _FLOATS:
@@ -278,7 +274,7 @@ def as_dapu_reads(texts: list[str | None], source_type: int) -> list[Any]:
     return texts
 
 
-def lost_values(column: WrittenName, target: TableColumn, rows: ExportedRows, index: int) -> Iterator[Finding]:
+def _lost_values(column: WrittenName, target: TableColumn, rows: ExportedRows, index: int) -> Iterator[Finding]:
     """Yield at most one finding for the column at `index`. A source's type shows some even without a row."""
     source_type = rows.types[index] if rows.is_from_query else None
     if source_type and (problem := _problem_of_type(source_type, target)):
@@ -349,7 +345,7 @@ def set_watermark(database: Database, files: TaskFiles, time: str | None) -> Non
             database.execute(f"UPDATE {registry} SET synced_until_ts = %s WHERE task_id = %s", (time, files.task.id))
 
 
-def as_watermarks(database: Database, times: list[str]) -> list[str]:
+def _as_watermarks(database: Database, times: list[str]) -> list[str]:
     """Return the watermark that the next query would be given after each of these times."""
     listed = "unnest(%s::text[]) WITH ORDINALITY AS listed(at, place)"
     query = f"SELECT {_IN_SECONDS.format('at::timestamptz')} FROM {listed} ORDER BY place"

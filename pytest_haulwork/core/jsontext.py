@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 BOM = b"\xef\xbb\xbf"
-TOO_DEEP = "it is nested too deeply"
 
 _HASHABLE = frozenset([str, int, Decimal, type(None)])
 _decoder = msgspec.json.Decoder(float_hook=Decimal)
@@ -32,7 +31,7 @@ def loads(data: bytes | str | msgspec.Raw, decode: Callable[[Any], Any] = _decod
     try:
         return decode(data)
     except RecursionError:
-        raise NotJson(TOO_DEEP) from None
+        raise NotJson("it is nested too deeply") from None
     except ArithmeticError:
         raise NotJson("it holds a number with an exponent out of range") from None
     except (msgspec.DecodeError, UnicodeError) as error:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-LOGGER = logging.getLogger("haulwork")
+LOGGER = logging.getLogger("haulwork")  # ask `isEnabledFor` first, so that a line costs nothing while it is off
 
 
 def is_in_ci() -> bool:

@@ -31,7 +31,7 @@ class RecordQueue:
     def __init__(
         self, context: ActionContext, load: JsonLoad, columns: Iterable[Column], targets: dict[str, TableColumn]
     ) -> None:
-        self.readers = [ColumnReader(context, load, column, targets[column.name]) for column in columns]
+        self.readers = [_ColumnReader(context, load, column, targets[column.name]) for column in columns]
         self.origins = RowOrigins()
         self.projection: Projection | None = None  # set once the records come as its structs, not as dicts
         self.watcher: RecordWatcher | None = None
@@ -96,7 +96,7 @@ class RecordQueue:
             reader.converter.report_losses(self.origins)
 
 
-class ColumnReader:
+class _ColumnReader:
     """Reads and converts the values of one column, batch by batch, and notes which fields it has found."""
 
     def __init__(self, context: ActionContext, load: JsonLoad, column: Column, target: TableColumn) -> None:
