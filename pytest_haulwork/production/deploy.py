@@ -10,8 +10,17 @@ from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted, listing
 from pytest_haulwork.database.catalog.snapshot import describe_table
 from pytest_haulwork.database.sql.database import reason_of
-from pytest_haulwork.database.versions.applier import Applier, ConcurrentIndex, heeds_commits, tasks_with_tables
-from pytest_haulwork.database.versions.plan import PROJECT, FileStep, Queues, cols_steps, project_steps
+from pytest_haulwork.database.versions import (
+    PROJECT,
+    Applier,
+    ConcurrentIndex,
+    FileStep,
+    Queues,
+    cols_steps,
+    heeds_commits,
+    project_steps,
+    tasks_with_tables,
+)
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.taskid import TaskId
 from pytest_haulwork.production.events import Emit, Found, Notice, Remark, dropped_notice

@@ -12,8 +12,7 @@ from pytest_haulwork.core.findings import Fault, Position, listing
 from pytest_haulwork.database.sql.database import FIRST_USER_OID, Connection, fault_from, remedy_for
 from pytest_haulwork.database.sql.lockwait import with_brief_lock_waits
 from pytest_haulwork.database.sql.scripts import Script, Transaction
-from pytest_haulwork.database.versions.applier import as_one_transaction, tasks_with_tables
-from pytest_haulwork.database.versions.plan import PROJECT, FileStep
+from pytest_haulwork.database.versions import PROJECT, FileStep, as_one_transaction, tasks_with_tables
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.taskid import TaskId

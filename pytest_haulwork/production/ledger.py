@@ -14,7 +14,7 @@ from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.core.sqltext import digest_of
 from pytest_haulwork.core.textfiles import read_text
 from pytest_haulwork.database.sql.database import Connection
-from pytest_haulwork.database.versions.plan import PROJECT, FileStep, task_steps
+from pytest_haulwork.database.versions import PROJECT, FileStep, task_steps
 from pytest_haulwork.definitions.project import Project, TaskFiles, Version
 from pytest_haulwork.definitions.taskid import TaskId
 

@@ -16,8 +16,7 @@ from pytest_haulwork.core.sqltext import Statement, without_comments
 from pytest_haulwork.database.sql.database import READING_SETTINGS, Connection, Database, connect, reason_of
 from pytest_haulwork.database.sql.names import quoted, text_literal
 from pytest_haulwork.database.sql.scripts import read_script
-from pytest_haulwork.database.versions.applier import tasks_with_tables
-from pytest_haulwork.database.versions.plan import PROJECT
+from pytest_haulwork.database.versions import PROJECT, tasks_with_tables
 from pytest_haulwork.database.warehouse.provider import Postgres
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task

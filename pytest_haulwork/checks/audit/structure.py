@@ -15,7 +15,7 @@ from pytest_haulwork.database.catalog.model import CatalogTable, Snapshot
 from pytest_haulwork.database.catalog.snapshot import take_changes, take_snapshot
 from pytest_haulwork.database.sql.database import FIRST_USER_OID, Database
 from pytest_haulwork.database.sql.nameindex import NameIndex
-from pytest_haulwork.database.versions.plan import PROJECT, FileStep, queues_of, readable_scripts
+from pytest_haulwork.database.versions import PROJECT, FileStep, queues_of, readable_scripts
 from pytest_haulwork.database.warehouse.build import FileWatcher
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import Task

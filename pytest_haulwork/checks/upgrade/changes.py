@@ -12,7 +12,7 @@ from pytest_haulwork.core.findings import counted, listing
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.database.catalog.diff import Difference, default_of, diff_snapshots
 from pytest_haulwork.database.catalog.model import CatalogColumn, CatalogConstraint, CatalogTable
-from pytest_haulwork.database.versions.plan import PROJECT
+from pytest_haulwork.database.versions import PROJECT
 from pytest_haulwork.definitions.actions import Shadow
 from pytest_haulwork.scenarios.origins import Origin
 

@@ -24,7 +24,7 @@ from pytest_haulwork.checks.upgrade.start import Start, load_usual_rows
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, Position, short_path
 from pytest_haulwork.database.sql.database import UNDEFINED
 from pytest_haulwork.database.sql.nameindex import NameIndex
-from pytest_haulwork.database.versions.plan import PROJECT
+from pytest_haulwork.database.versions import PROJECT
 from pytest_haulwork.database.warehouse.advice import with_function_file
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.rules.codes import is_ignored, rule, with_ignore_hint

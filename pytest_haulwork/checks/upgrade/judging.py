@@ -20,7 +20,7 @@ from pytest_haulwork.database.catalog.diff import Difference, diff_snapshots, mi
 from pytest_haulwork.database.catalog.model import CatalogConstraint, CatalogTable, Snapshot, TableName
 from pytest_haulwork.database.sql.nameindex import NameIndex
 from pytest_haulwork.database.sql.scripts import Script, read_script, read_task_script
-from pytest_haulwork.database.versions.plan import PROJECT, FileStep, readable_scripts, task_steps
+from pytest_haulwork.database.versions import PROJECT, FileStep, readable_scripts, task_steps
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.rules.codes import rule
 

@@ -27,7 +27,7 @@ from pytest_haulwork.database.sql.nameindex import NameIndex
 from pytest_haulwork.database.sql.names import quoted_table
 from pytest_haulwork.database.sql.scripts import Script
 from pytest_haulwork.database.tables.memory import table_from_cols
-from pytest_haulwork.database.versions.plan import (
+from pytest_haulwork.database.versions import (
     PROJECT,
     FileStep,
     Queues,
@@ -35,7 +35,6 @@ from pytest_haulwork.database.versions.plan import (
     readable_scripts,
     task_steps,
 )
-from pytest_haulwork.database.warehouse.advice import Adviser
 from pytest_haulwork.database.warehouse.build import Builder, BuildResult, FileWatcher
 from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
 from pytest_haulwork.definitions.actions import Export
@@ -203,7 +202,6 @@ def migrate(start: Start) -> Migration:
     recorder = _Recorder(start)
     builder = Builder(project, database, recorder)
     builder.take_over(start.sandbox.built)
-    database.advice = Adviser(project, builder.built.faults)
     queues, repeated = _plan(start, task_ids)
     watermarks = _set_watermarks(start, deployed)
     for task_id in task_ids:

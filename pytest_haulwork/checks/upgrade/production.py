@@ -26,7 +26,7 @@ from pytest_haulwork.database.catalog.snapshot import SAME_SPELLING, take_snapsh
 from pytest_haulwork.database.sql.database import Connection, is_lost_connection, reason_of
 from pytest_haulwork.database.sql.names import quoted, text_literal
 from pytest_haulwork.database.sql.readonly import ReadOnlyDatabase, open_production
-from pytest_haulwork.database.versions.plan import PROJECT
+from pytest_haulwork.database.versions import PROJECT
 from pytest_haulwork.database.warehouse.cluster import MARKED_ROLES
 from pytest_haulwork.database.warehouse.images import copy_rows
 from pytest_haulwork.definitions.analysis.given import Source

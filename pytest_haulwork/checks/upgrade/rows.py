@@ -84,7 +84,7 @@ class RowStore:
     """A superuser's session beside a sandbox's own, whose temporary tables no task can see. Close it first."""
 
     def __init__(self, sandbox: Sandbox) -> None:
-        self.connection = sandbox.warehouse.as_dba(sandbox.database())
+        self.connection = sandbox.warehouse.cluster.as_superuser(sandbox.database().name)
         self._numbers = itertools.count()
         limits = {"statement_timeout": f"{sandbox.session.options.sql_timeout}s", "jit": "off", "work_mem": "16MB"}
         wanted = sandbox.built.settings | _SPELLING | limits

@@ -16,7 +16,7 @@ from pytest_haulwork.core.findings import Fault, Finding, Position, listing, nea
 from pytest_haulwork.database.sql.database import IN_FUNCTION, UNDEFINED, Refused, name_in
 from pytest_haulwork.database.sql.nameindex import NameIndex
 from pytest_haulwork.database.sql.scripts import Script, read_script, read_task_script
-from pytest_haulwork.database.versions.plan import Queues, names_in, queues_of, readable_scripts
+from pytest_haulwork.database.versions import Queues, names_in, queues_of, readable_scripts
 from pytest_haulwork.definitions.project import Project
 
 _SETUP_REMEDY = (

@@ -9,8 +9,16 @@ from psycopg.errors import UndefinedTable
 from pytest_haulwork.core.findings import Fault, Finding, Position
 from pytest_haulwork.database.sql.database import FIRST_USER_OID, READING_SETTINGS, UNDEFINED, Database
 from pytest_haulwork.database.sql.scripts import Script, Transaction, read_script
-from pytest_haulwork.database.versions.applier import Applier, as_one_transaction, heeds_commits
-from pytest_haulwork.database.versions.plan import PROJECT, FileStep, Queues, names_in, queues_of
+from pytest_haulwork.database.versions import (
+    PROJECT,
+    Applier,
+    FileStep,
+    Queues,
+    as_one_transaction,
+    heeds_commits,
+    names_in,
+    queues_of,
+)
 from pytest_haulwork.database.warehouse.advice import Adviser, correct_first
 from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
 from pytest_haulwork.definitions.project import Project, TaskFiles

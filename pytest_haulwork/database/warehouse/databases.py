@@ -7,8 +7,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Finding, suggest
-from pytest_haulwork.database.sql.database import READING_SETTINGS, Connection
-from pytest_haulwork.database.versions.plan import cols_steps, task_steps
+from pytest_haulwork.database.sql.database import READING_SETTINGS
+from pytest_haulwork.database.versions import cols_steps, task_steps
 from pytest_haulwork.database.warehouse.advice import Adviser
 from pytest_haulwork.database.warehouse.build import Builder, BuildResult, FileWatcher
 from pytest_haulwork.database.warehouse.cluster import Cluster, Roles, major_version
@@ -94,10 +94,6 @@ class Warehouse:
     def reconnect(self, layered: LayeredDatabase) -> None:
         """Open a new connection for a copy whose connection was closed."""
         layered.database = self._open(layered.database.name)
-
-    def as_dba(self, database: ScratchDatabase) -> Connection:
-        """Open a superuser's connection to a scratch database. The caller closes it."""
-        return self.cluster.as_superuser(database.name)
 
     def unknown_roles(self) -> Iterator[Finding]:
         """Yield a finding for each made-up role, if the project creates roles itself. It is probably misspelt."""

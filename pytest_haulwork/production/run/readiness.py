@@ -9,8 +9,15 @@ from psycopg import errors
 
 from pytest_haulwork.core.findings import Fault, Finding, Position, counted
 from pytest_haulwork.database.sql.database import UNDEFINED
-from pytest_haulwork.database.versions.applier import Applier, has_schema, tasks_with_tables
-from pytest_haulwork.database.versions.plan import PROJECT, FileStep, Queues, project_steps
+from pytest_haulwork.database.versions import (
+    PROJECT,
+    Applier,
+    FileStep,
+    Queues,
+    has_schema,
+    project_steps,
+    tasks_with_tables,
+)
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE
 from pytest_haulwork.definitions.taskid import TaskId

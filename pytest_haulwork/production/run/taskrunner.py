@@ -26,7 +26,7 @@ from pytest_haulwork.core.findings import MAX_PAGES_REACHED, Fault, Finding, cau
 from pytest_haulwork.core.folders import locked_folder
 from pytest_haulwork.database.sql.database import Connection, Database
 from pytest_haulwork.database.tables.postgres import PostgresTable
-from pytest_haulwork.database.versions.plan import cols_steps
+from pytest_haulwork.database.versions import cols_steps
 from pytest_haulwork.definitions.actions import Action
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi

@@ -1,1 +1,0 @@
-"""The ver/ files, and applying them to any database."""
