@@ -1,1 +1,1 @@
-"""A project's YAML files, read into frozen models that know their file and line."""
+"""A project's YAML files as models that know their file and line. A run shares them, so nothing may change one."""

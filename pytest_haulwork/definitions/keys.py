@@ -10,6 +10,8 @@ from pytest_haulwork.definitions.window import LENGTH_FORM, LENGTH_PATTERN
 
 Schema = dict[str, Any]
 
+_DRAFT = "http://json-schema.org/draft-07/schema#"
+
 ROUTE_SCALARS = ("name", "type", "alias", "runner")
 AUTH_KEYS = {
     "public": (),
@@ -23,6 +25,8 @@ AUTH_KEYS = {
     "session": ("login",),
 }
 _SECONDS = {"exclusiveMinimum": 0, "maximum": 86_400}
+
+# haulwork.yaml
 
 _STATUS = {"type": "integer", "minimum": 200, "maximum": 599}
 
@@ -46,7 +50,6 @@ STATUSES = ("active", "draft", "old")
 PARTS_OF_THE_DAY = ("morning", "workhours", "evening")
 
 RECORDING_FORMAT = 4  # format 1 lacks `queried` and `redacted`, 2 a fake's `base`, and 3 `recorded_at`
-AGENTS = {"type": ["object", "null"]}
 
 
 def mapping_of(about: str, *required: str, **properties: Schema) -> Schema:
@@ -113,10 +116,6 @@ def any_case(*words: str) -> list[str]:
     return list(dict.fromkeys(forms))
 
 
-def document(title: str, schema: Schema) -> Schema:
-    return {"$schema": "http://json-schema.org/draft-07/schema#", "title": title, **schema}
-
-
 def pointer(about: str, *required: str, **more: Schema) -> Schema:
     """Describe a mapping that names a file by `type`, `dir` and `file`."""
     keys = mapping_of(
@@ -129,6 +128,8 @@ def pointer(about: str, *required: str, **more: Schema) -> Schema:
     )
     return keys | when("type", ["fs"], {"required": ["dir"]})
 
+
+# route.yaml, and what an alias shares with a request
 
 SCALAR = {"type": ["string", "number", "boolean", "null"]}
 
@@ -196,23 +197,22 @@ _ALIAS = mapping_of(
     openapi=OPENAPI,
     **REQUEST,
 )
-ROUTE = document(
-    "route.yaml",
-    {
-        "type": ["object", "null"],
-        "properties": {
-            name: {"if": {"type": "object"}, "then": _ALIAS, "else": scalar}
-            for name, scalar in {
-                "name": typed("string", "The route's name for people."),
-                "type": typed("string", "The kind of source, for dapu."),
-                "alias": typed("string", "The source database's profile, for dapu."),
-                "runner": choice("What loads this route in production; `dapu` by default.", "dapu", "haulwork"),
-            }.items()
-        },
-        "patternProperties": {"^x-": {}},
-        "additionalProperties": _ALIAS,
+ROUTE: Schema = {
+    "$schema": _DRAFT,
+    "title": "route.yaml",
+    "type": ["object", "null"],
+    "properties": {
+        name: {"if": {"type": "object"}, "then": _ALIAS, "else": scalar}
+        for name, scalar in {
+            "name": typed("string", "The route's name for people."),
+            "type": typed("string", "The kind of source, for dapu."),
+            "alias": typed("string", "The source database's profile, for dapu."),
+            "runner": choice("What loads this route in production; `dapu` by default.", "dapu", "haulwork"),
+        }.items()
     },
-)
+    "patternProperties": {"^x-": {}},
+    "additionalProperties": _ALIAS,
+}
 _KEYS_OF_TYPES = {
     name: count(key.about) if key.is_count else text(key.about)
     for kind in TYPES.values()
@@ -417,12 +417,14 @@ def _definition(actions: dict[str, Schema]) -> Schema:
         upgrade_after=count("The ver/ number that production's table already has."),
         upgrade_nondata=list_of("ver/ numbers that change no data.", {"type": "integer"}),
     )
-    return document("haulwork.yaml", task)
+    return {"$schema": _DRAFT, "title": "haulwork.yaml", **task}
 
 
 DEFINITION = _definition(ACTIONS)
 DEFINITION_WITHOUT_REPLACEABLE = _definition(_FIXED_ACTIONS)
 
+
+# Test files and recordings
 
 CONTRACT = mapping_of(
     "What must be true of the table and the replies, in every scenario and in live runs.",
@@ -527,23 +529,20 @@ _SCENARIO = mapping_of(
     **_STAGE,
 )
 _IGNORE = names("Codes of the rules to switch off.")
-TEST = document(
-    "haulwork.test.yaml",
-    mapping_of(
-        "A task's contract and scenarios.",
-        ignore=_IGNORE,
-        contract=CONTRACT,
-        live=mapping_of(
-            "Settings for tests against the real API.",
-            allow=list_of("Methods other than GET that may be sent.", METHOD),
-            redact=names("Fields that recordings replace with stand-ins."),
-            keep=names("Fields that recordings keep, though they look personal."),
-            max_age=text("How old the recording may be.", pattern=LENGTH_PATTERN, patternErrorMessage=LENGTH_FORM),
-            skip=typed("boolean", "Keep the task offline."),
-            **_STAGE,
-        ),
-        scenarios=typed("object null", "Scenarios by name.", additionalProperties=_SCENARIO),
+TEST = {"$schema": _DRAFT, "title": "haulwork.test.yaml"} | mapping_of(
+    "A task's contract and scenarios.",
+    ignore=_IGNORE,
+    contract=CONTRACT,
+    live=mapping_of(
+        "Settings for tests against the real API.",
+        allow=list_of("Methods other than GET that may be sent.", METHOD),
+        redact=names("Fields that recordings replace with stand-ins."),
+        keep=names("Fields that recordings keep, though they look personal."),
+        max_age=text("How old the recording may be.", pattern=LENGTH_PATTERN, patternErrorMessage=LENGTH_FORM),
+        skip=typed("boolean", "Keep the task offline."),
+        **_STAGE,
     ),
+    scenarios=typed("object null", "Scenarios by name.", additionalProperties=_SCENARIO),
 )
 RECORDING = mapping_of(
     "The scenario `recorded`.",
@@ -567,9 +566,11 @@ RECORDING = mapping_of(
     **_SCENARIO["properties"] | {"fakes": list_of("The replies.", RECORDED_FAKE)},
 )
 
+# The project's own files
+
 PROJECT_TEST = mapping_of(
     "Test settings for every task.",
-    ignore=names("Codes of the rules to switch off."),
+    ignore=_IGNORE,
     setup=file_names("SQL files that stand for what a DBA did. Only they run as a superuser.") | {"minItems": 0},
     sources=typed(
         "object null",
@@ -607,7 +608,7 @@ BY_NAME: dict[str, Schema] = {
     "project": PROJECT_TEST,
     "recording": RECORDING,
     "changes": CHANGES,
-    "agents": AGENTS,
+    "agents": {"type": ["object", "null"]},
     "conf": CONF,
     "fake": FAKE,
 }

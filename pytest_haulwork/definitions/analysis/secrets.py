@@ -44,7 +44,12 @@ def literal_secrets(fetch: RestApi) -> Iterator[tuple[str, str, Position]]:
 
 def secret_params(fetch: RestApi, repeats: Iterable[Repeat]) -> Iterator[tuple[str, str, Position]]:
     """Yield the params that are named like a credential, or fill one. A plain `key` is usually a record's."""
-    filling = _names_filling_secrets(fetch)
+    filling: set[str] = set()
+    for setting in fetch.request.settings:
+        for key, text, _ in setting.texts():
+            if names_a_secret(key):
+                filling.update(_FILLED_NAME.findall(text))
+            filling.update(name for inner_key, name in _FILLED_PAIR.findall(text) if names_a_secret(inner_key))
     for repeat in repeats:
         for name, value in repeat.params.items():
             if isinstance(value, str) and name != "key" and (name in filling or names_a_secret(name)):
@@ -91,16 +96,6 @@ def _is_written_out(value: str, setting: Setting) -> bool:
     if setting.jinja and ("{{" in value or "{%" in value):
         return False
     return not template(value, setting.any_case, jinja=False).variables
-
-
-def _names_filling_secrets(fetch: RestApi) -> set[str]:
-    names: set[str] = set()
-    for setting in fetch.request.settings:
-        for key, text, _ in setting.texts():
-            if names_a_secret(key):
-                names.update(_FILLED_NAME.findall(text))
-            names.update(name for inner_key, name in _FILLED_PAIR.findall(text) if names_a_secret(inner_key))
-    return names
 
 
 def hidden_fields_of(files: TaskFiles) -> "HiddenFields":
