@@ -92,7 +92,9 @@ class Action:
         self.where = source.at("do")
 
     def changed(self, **attributes: Any) -> Self:
-        """Return a copy with other values for some attributes. The task's own action is shared, so it never changes."""
+        """Return a copy with other values for some attributes, or the action itself if it has those values."""
+        if attributes.items() <= vars(self).items():
+            return self
         action = copy(self)
         vars(action).update(attributes)
         return action

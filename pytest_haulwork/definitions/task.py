@@ -149,5 +149,6 @@ def _read_action(number: int, source: Map, owner: ActionOwner) -> Action:
     name = source.get("do", "")
     if name in REPLACEABLE_ACTIONS:
         action = _MODELS[name](number, check_action(source).content, owner)
-        return action.changed(source=source)  # a plugin that replaces it gets every key
+        action.source = source  # a plugin that replaces it gets every key
+        return action
     return _MODELS[name](number, source, owner) if name in _MODELS else Action(number, source)
