@@ -24,7 +24,7 @@ ITEMS = {
     "1-restapi": ([], "scenarios.steps.start_scenario"),
     "result": ([], "scenarios.result.diff_rows"),
     "record": (["--haulwork-record"], "scenarios.recordings.record.Recorder.save"),
-    "rerun": (["--haulwork-faults"], "checks.faults.rerun.run_rerun"),
+    "rerun": (["--haulwork-faults"], "checks.faults.item.run_rerun"),
     "faults": (["--haulwork-faults"], "checks.faults.item.run_faults"),
     "fuzz": (["--haulwork-fuzz"], "checks.fuzz.item.run_fuzz"),
     "dapu": (["--haulwork-dapu"], "checks.dapu.item.DapuRun"),
