@@ -174,8 +174,8 @@ class RequestCheck:
         self._parameters = api.parameters(operation)
         self._in_query = {parameter.name: parameter for parameter in self._parameters if parameter.location == "query"}
         self._given = list(_query_of(fetch))
-        key_names = (str(setting.value) for setting in fetch.auth.settings if setting.key == "name")
-        self._key_name = next(key_names, "").lower()  # under which an API key is sent
+        # In another method's settings, such as a plugin's, `name` may mean anything.
+        self._key_name = str(fetch.auth.source.get("name", "")).lower() if fetch.auth.method == "api_key" else None
         self._allowed: set[tuple[str, ...]] = set()
 
     def check_definition(self) -> Iterator[Finding]:

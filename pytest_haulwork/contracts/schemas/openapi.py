@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from functools import cached_property, lru_cache
-from itertools import islice, product
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -25,7 +24,6 @@ from pytest_haulwork.http.decoding import format_of
 
 _NUMBER = re.compile(r"[-+]?\d{1,100}(\.\d+)?([eE][-+]?\d{1,3})?", re.ASCII)
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
-_MAX_READINGS = 64
 
 _METHODS = ("get", "post", "put", "patch", "delete")
 _SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|", "ssv": " ", "tsv": "\t", "pipes": "|"}
@@ -84,16 +82,14 @@ class Parameter(Struct, frozen=True):
     def _as_lists(self, texts: list[str]) -> list[Any]:
         forms, _ = self.schema.forms_at((0,))
 
-        def item_readings(text: str) -> list[Any]:
-            allowed = [one for one in _readings(text) if any(self.schema.allows(form, one) for form in forms)]
-            return allowed[:1] or _readings(text)
+        def as_item(text: str) -> Any:
+            readings = _readings(text)
+            allowed = (reading for reading in readings if any(self.schema.allows(form, reading) for form in forms))
+            return next(allowed, readings[1] if _NUMBER.fullmatch(text) else text)
 
         # Servers differ from their documents on whether a name is repeated or its values are joined.
         split = [item for text in texts for item in text.split(self.separator or ",")]
-        lists: list[Any] = []
-        for items in (split, texts):
-            lists += map(list, islice(product(*map(item_readings, items)), _MAX_READINGS))
-        return lists
+        return [list(map(as_item, items)) for items in (split, texts)]
 
 
 def _readings(text: str) -> list[Any]:
@@ -330,8 +326,7 @@ class _MediaType(Struct, frozen=True):
     """A media type from a Content-Type or an Accept header, or from a response's `content`."""
 
     name: str
-    parameters: dict[str, str]  # without those that choose no schema
-    quality: float
+    parameters: dict[str, str]  # without `charset`, which chooses no schema
     rank: int  # in _USUAL_ORDER, or beyond it for a type that is not JSON
 
     def agreement(self, other: "_MediaType") -> int:
@@ -350,12 +345,10 @@ def _best_media_type(listed: Iterable[str], content_type: str, accept: str) -> s
     sent = _parse_media_type(content_type)
     asked = [_parse_media_type(text) for text in accept.split(",")]
 
-    def preference(text: str) -> tuple[float, ...]:
+    def preference(text: str) -> tuple[int, ...]:
         media = _parse_media_type(text)
-        wishes = [(wish.quality, media.agreement(wish)) for wish in asked if media.agreement(wish)]
-        quality, as_asked = max(wishes, default=(0, 0))
-        as_sent = media.agreement(sent)
-        return quality > 0, as_sent, quality, as_asked, -media.rank, -len(media.parameters)
+        as_asked = max(map(media.agreement, asked))
+        return as_asked > 0, media.agreement(sent), as_asked, -media.rank, -len(media.parameters)
 
     if (sent_format := format_of(content_type)) != "json":
         return max((text for text in listed if format_of(text) == sent_format), key=preference, default=None)
@@ -371,9 +364,5 @@ def _parse_media_type(text: str) -> _MediaType:
         key, _, value = pair.partition("=")
         parameters[key.strip()] = value.strip().strip('"')
     parameters.pop("charset", None)
-    try:
-        quality = float(parameters.pop("q", 1))
-    except ValueError:
-        quality = 1
     ranks = (rank for rank, ending in enumerate(_USUAL_ORDER) if name.strip().endswith(ending))
-    return _MediaType(name.strip(), parameters, quality, next(ranks, len(_USUAL_ORDER)))
+    return _MediaType(name.strip(), parameters, next(ranks, len(_USUAL_ORDER)))

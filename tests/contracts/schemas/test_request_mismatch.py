@@ -71,6 +71,21 @@ def test_auth_supplies_a_required_credential(project):
     requested(project, fetch(), token, swagger=True, auth={"method": "bearer", "token": "%TOKEN%"}).is_quiet()
 
 
+def test_only_an_api_key_is_sent_under_its_name(project):
+    plugin = """from pytest_haulwork.actions.api import hookimpl
+
+@hookimpl
+def haulwork_auth(method):
+    return (lambda context: lambda request: request) if method == "mine" else None
+"""
+    project.write(files={"/conftest.py": plugin})
+    shop = {"name": "shop", "in": "query", "required": True}
+    auth = {"method": "api_key", "in": "query", "name": "shop", "value": "%SHOP_KEY%"}
+    requested(project, fetch(), shop, auth=auth).is_quiet()
+    run = requested(project, fetch(), shop, auth={"method": "mine", "name": "shop"})
+    run.fails("definition", "requires the query parameter `shop`")
+
+
 def test_in_swagger_a_parameter_is_its_own_schema(project):
     tags = {"name": "tags", "in": "query", "type": "array", "collectionFormat": "pipes", "items": {"enum": ["a", "b"]}}
     requested(project, fetch(params={"tags": "a|b"}), tags, swagger=True).is_quiet()
