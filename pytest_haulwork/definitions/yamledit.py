@@ -16,7 +16,7 @@ from pytest_haulwork.definitions.yamlfile import YamlPath, parse_yaml
 
 _UNFIT_FOR_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _COMMA = re.compile(r"\s*,(?:\s*(?=[^\s#\]]))?")  # with the space up to the next item
-_PLAIN = re.compile(r"(?!(?i:null|true|false|yes|no|on|off)$)[A-Za-z_](?:[\w .-]*\w)?")
+_PLAIN = re.compile(r"(?!(?i:null|true|false|yes|no|on|off)$)(?:[^\W\d]|/)(?:[\w ./-]*[\w/])?")
 
 _Replacement = tuple[int, int, str]  # from, to, and the new text
 
@@ -45,7 +45,7 @@ def yaml_on_one_line(value: Any) -> str:
 def with_edit(text: str, path: YamlPath, edit: ListEdit) -> str:
     """Return the text with the list of mappings at `path` edited. Every comment stays, and so does all else."""
     sequence = _sequence_at(text, path)
-    added = [_as_written(item) for item in edit.added]
+    added = [as_written(item) for item in edit.added]
     expected = _value(text, as_dapu=False)
     items = reduce(getitem, path, expected)
     items[:] = jsontext.loads(jsontext.dumps(edit.applied_to(items)))
@@ -100,10 +100,10 @@ def _replaced(text: str, replacements: list[_Replacement]) -> str:
     return "".join([*parts, text[position:]])
 
 
-def _as_written(value: Any) -> str:
+def as_written(value: Any) -> str:
     """Return a value on one line as a person would write it, without needless quotes."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_as_written(key)}: {_as_written(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{as_written(key)}: {as_written(item)}" for key, item in value.items()) + "}"
     return value if isinstance(value, str) and _PLAIN.fullmatch(value) else yaml_on_one_line(value)
 
 
@@ -121,7 +121,7 @@ def _new_values(text: str, sequence: Any, edit: ListEdit) -> Iterator[_Replaceme
     for index, values in edit.changed.items():
         for key, node in sequence.value[index].value:
             if key.value in values:
-                yield key.end_mark.index, _end_of(text, node), f": {_as_written(values[key.value])}"
+                yield key.end_mark.index, _end_of(text, node), f": {as_written(values[key.value])}"
 
 
 def _removals_in_brackets(text: str, nodes: list[Any], indexes: set[int]) -> Iterator[_Replacement]:

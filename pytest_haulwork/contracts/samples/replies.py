@@ -276,15 +276,8 @@ class ValueMaker(Struct, frozen=True):
         return next((value for value in candidates if self.schema.allows(form, value)), None)
 
     def _object(self, form: Schema, wanted: WantedTree, depth: int) -> dict[str, Any]:
-        names = list(dict.fromkeys([*wanted.fields, *form.get("required", [])]))
-        is_open = not form.get("properties") and isinstance(form.get("additionalProperties"), dict)
-        spare = [name for name in form.get("properties", {}) if name not in names]
-        least = int(form.get("minProperties", 0))
-        if is_open:
-            spare = [f"key{index}" for index in range(min(least, _MAX_ITEMS))]
-        names += spare[: max(least - len(names), 0)]
         made = {}
-        for name in names:
+        for name in dict.fromkeys([*wanted.fields, *form.get("required", [])]):
             part = part_of(form, name)
             if part is not False or form.get("additionalProperties") is not False:
                 made[name] = self.value(part or True, wanted.fields.get(name, WantedTree()), depth + 1)

@@ -1,18 +1,13 @@
 """Writing a proposal as YAML, as SQL and as remarks for the user."""
 
-import re
 from collections.abc import Iterator
-from typing import Any
 
 from pytest_haulwork.core.findings import listing
-from pytest_haulwork.definitions.yamledit import yaml_on_one_line
+from pytest_haulwork.definitions.yamledit import as_written
 from pytest_haulwork.generators.infer.proposal import LoadProposal, ProposedColumn
 from pytest_haulwork.rules.dapu.load import spelled_for_sql
 
 TABLE = "{{target_schema}}.{{target_table}}"
-
-_PLAIN_TEXT = re.compile(r"(?:[^\W\d]|/)[\w./-]*")
-_YAML_WORDS = ("yes", "no", "on", "off", "true", "false", "null")
 
 
 def yaml_lines(proposal: LoadProposal) -> Iterator[str]:
@@ -20,9 +15,9 @@ def yaml_lines(proposal: LoadProposal) -> Iterator[str]:
     yield "cols:"
     for column in proposal.columns:
         yield f"  - {entry(column)}"
-    yield f"pkcols: [{', '.join(scalar(spelled_for_sql(name)) for name in proposal.key)}]"
+    yield f"pkcols: [{', '.join(as_written(spelled_for_sql(name)) for name in proposal.key)}]"
     if proposal.newest:
-        yield f"newest: {scalar(spelled_for_sql(proposal.newest))}"
+        yield f"newest: {as_written(spelled_for_sql(proposal.newest))}"
     if proposal.replaces:
         yield "strategy: replace"
 
@@ -31,26 +26,20 @@ def json_action(proposal: LoadProposal, extract: str | None = None) -> str:
     """Return a whole json action that loads the reply of the proposal's request."""
     fetch = proposal.fetch
     assert fetch.output
-    origin = {key: value for key, value in fetch.output.source.items() if key in ("type", "dir")}
+    origin = {key: value for key, value in fetch.output.source.items() if key in ("type", "dir") and value}
     origin["file"] = fetch.output.place.file
     if fetch.repeated:
         origin["file_is_index"] = True
-    lines = ["do: json", f"origin: {mapping(origin)}"]
+    lines = ["do: json", f"origin: {as_written(origin)}"]
     if extract:
-        lines.append(f"extract: {scalar(extract)}")
+        lines.append(f"extract: {as_written(extract)}")
     return "\n".join([*lines, *yaml_lines(proposal)])
 
 
 def entry(column: ProposedColumn) -> str:
     """Return a column as an entry of `cols`."""
     parts = {"name": spelled_for_sql(column.name), "from": column.origin, "data": column.data, "type": column.type}
-    return mapping(parts | {"format": column.format})
-
-
-def mapping(parts: dict[str, Any]) -> str:
-    """Return a YAML mapping on one line, without the keys that have no value."""
-    pairs = (f"{scalar(key)}: {scalar(value)}" for key, value in parts.items() if value is not None)
-    return "{" + ", ".join(pairs) + "}"
+    return as_written(parts | {"format": column.format} if column.format else parts)
 
 
 def create_table(proposal: LoadProposal) -> str:
@@ -111,9 +100,9 @@ def list_remarks(proposal: LoadProposal) -> Iterator[str]:
     takes_path = not proposal.task.is_under_dapu and not proposal.fetch.records_path
     for field in proposal.lists:
         if proposal.is_envelope and takes_path:
-            setting = f"`records_path: {scalar(field.path)}` in `api_source`"
+            setting = f"`records_path: {as_written(field.path)}` in `api_source`"
         else:
-            setting = f"`extract: {scalar(field.path)}` in the json action"
+            setting = f"`extract: {as_written(field.path)}` in the json action"
         yield f"If `{field.path}` lists the rows, set {setting} and infer again."
 
 
@@ -123,11 +112,3 @@ def absence_remarks(proposal: LoadProposal, columns: list[ProposedColumn]) -> It
     if names and not proposal.evidence.records.rows:
         yield f"The schema lets these be absent: {listing(names, 20)}."
         yield "A load fails where every record lacks one, unless `contract.optional` lists it."
-
-
-def scalar(value: Any) -> str:
-    """Return a value as YAML on one line, quoted only where it needs that."""
-    if isinstance(value, dict):
-        return mapping(value)
-    is_word = isinstance(value, str) and _PLAIN_TEXT.fullmatch(value)
-    return value if is_word and value.lower() not in _YAML_WORDS else yaml_on_one_line(value)

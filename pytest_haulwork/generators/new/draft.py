@@ -22,9 +22,8 @@ from pytest_haulwork.definitions.restapi import runner_of
 from pytest_haulwork.definitions.schemacheck.validation import check_file
 from pytest_haulwork.definitions.task import DEFINITION_FILE, TEST_FILE
 from pytest_haulwork.definitions.taskid import TaskId
-from pytest_haulwork.definitions.yamledit import yaml_on_one_line
+from pytest_haulwork.definitions.yamledit import as_written
 from pytest_haulwork.definitions.yamlfile import Map
-from pytest_haulwork.generators.infer.spelling import mapping, scalar
 from pytest_haulwork.generators.trials import Edits
 from pytest_haulwork.http.messages import origin_of, split_origin
 
@@ -131,10 +130,8 @@ class Draft:
         if self._new_alias:
             self.edits.write(self.route_file, self._with_alias(self._new_alias))
         lines = ["do: restapi", "api_source:"]
-        for key in filter(self.source.get, _KEY_ORDER):
-            spell = yaml_on_one_line if key == "body" else scalar  # a body keeps its nulls
-            lines.append(f"  {key}: {spell(self.source[key])}")
-        lines.append(f"single_destination: {mapping({'file': f'{self.name.table}.json'})}")
+        lines += [f"  {key}: {as_written(self.source[key])}" for key in _KEY_ORDER if self.source.get(key)]
+        lines.append(f"single_destination: {as_written({'file': f'{self.name.table}.json'})}")
         items = [f"  - {indent(action, '    ').lstrip()}\n" for action in ("\n".join(lines), load) if action]
         comment = f"# TODO: {self._todo}\n" if self._todo else ""
         self.edits.write(self.folder / DEFINITION_FILE, f"{comment}actions:\n" + "\n".join(items))
@@ -151,14 +148,14 @@ class Draft:
     def _with_alias(self, keys: dict[str, Any]) -> str:
         """The route's text with one more alias. What was there stays as it is."""
         text = self._route_text
-        name = scalar(self.source["api"])
+        name = as_written(self.source["api"])
         top = yaml.compose(text, yaml.SafeLoader)
         if isinstance(top, yaml.MappingNode) and top.flow_style:
             start = text.index("{", top.start_mark.index) + 1
-            return f"{text[:start]}{name}: {mapping(keys)}, {text[start:]}"
+            return f"{text[:start]}{name}: {as_written(keys)}, {text[start:]}"
         if top is not None and not isinstance(top, yaml.MappingNode):
             raise HaulworkError(f"{short_path(self.route_file)} holds no keys: empty it, or delete it")
-        lines = [f"{name}:", *(f"  {key}: {scalar(value)}" for key, value in keys.items())]
+        lines = [f"{name}:", *(f"  {key}: {as_written(value)}" for key, value in keys.items())]
         addition = indent("\n".join(lines), " " * top.start_mark.column if top else "") + "\n"
         if text.strip():
             addition = ("\n" if text.endswith("\n") else "\n\n") + addition

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urljoin
@@ -19,14 +18,14 @@ from pytest_haulwork.core.masking import Secrets
 from pytest_haulwork.core.sensitive import names_a_secret
 from pytest_haulwork.definitions.expressions.reads import Steps
 from pytest_haulwork.definitions.task import TEST_FILE
-from pytest_haulwork.generators.infer import spelling
+from pytest_haulwork.definitions.yamledit import as_written
 from pytest_haulwork.generators.infer.evidence import Evidence, RowLevel, from_schema
 from pytest_haulwork.generators.infer.proposal import LoadProposal
 from pytest_haulwork.generators.new.draft import Draft, Keys, bearer, document_url, set_address
 from pytest_haulwork.generators.new.records import FoundRecords, find_records, take_records, write_load, write_table
 from pytest_haulwork.generators.trials import reopen_task
 from pytest_haulwork.http.paging.envelope import Envelope
-from pytest_haulwork.http.paging.signs import ReplyField, Sign, means
+from pytest_haulwork.http.paging.signs import ReplyField, Sign, fields_in, means
 from pytest_haulwork.http.paging.unpaged import KnownParams, in_yaml, is_complete, propose_pagination
 from pytest_haulwork.rules.dapu.load import spelled_for_sql
 from pytest_haulwork.scenarios.session import Session
@@ -46,7 +45,8 @@ def from_document(session: Session, draft: Draft, location: str, wanted: str | N
     _add_request(draft, api, operation, location, auth)
     file = os.path.relpath(_document_in_project(draft, api, location), draft.folder)
     url = document_url(draft, location) if is_url(location) else None
-    draft.source["openapi"] = {"file": quote(Path(file).as_posix()), "url": url, "operation_id": operation.id}
+    keys = {"file": quote(Path(file).as_posix()), "url": url, "operation_id": operation.id}
+    draft.source["openapi"] = {key: value for key, value in keys.items() if value}
     _add_load(session, draft, api, operation)
 
 
@@ -154,7 +154,7 @@ def _document_in_project(draft: Draft, api: OpenApi, location: str) -> Path:
 def _write_optional(draft: Draft, proposal: LoadProposal) -> None:
     """List under `contract.optional` the columns that the document lets a record lack, so that a load may lack them."""
     absent = [column.name for column in proposal.columns if column.field and column.field.may_be_absent]
-    if items := [f"    - {spelling.scalar(spelled_for_sql(name))}" for name in absent if name not in proposal.key]:
+    if items := [f"    - {as_written(spelled_for_sql(name))}" for name in absent if name not in proposal.key]:
         lines = ["contract:", "  # The document lets a record lack these.", "  optional:", *items, ""]
         draft.edits.write(draft.folder / TEST_FILE, "\n".join(lines))
 
@@ -178,7 +178,7 @@ def _outline_of(schema: ReplySchema, steps: Steps = ()) -> Any:
 
 def _add_paging(draft: Draft, api: OpenApi, operation: Operation, outline: Any) -> None:
     """Give the draft the `pagination` that the document's names suggest, or else a note or a doubt about paging."""
-    fields = list(_leaves(outline))
+    fields = [field for field in fields_in(outline) if not isinstance(field.value, list)]
     params = _known_params([parameter for parameter in api.parameters(operation) if parameter.location == "query"])
     keys = propose_pagination(_described_envelope(fields, api.reply_headers(operation), params), params)
     if is_complete(keys) and not draft.is_under_dapu:
@@ -232,12 +232,3 @@ def _is_next_url(field: ReplyField) -> bool:
 
 def _takes_cursor(name: str) -> bool:
     return means(name, "possible pointer") or means(name, "token")
-
-
-def _leaves(outline: Any, steps: Steps = ()) -> Iterator[ReplyField]:
-    """Yield the fields outside lists, in the document's order."""
-    if isinstance(outline, dict):
-        for name, inner in outline.items():
-            yield from _leaves(inner, (*steps, name))
-    elif steps and not isinstance(outline, list):
-        yield ReplyField(steps, outline, owner=())

@@ -1,10 +1,10 @@
 """Making a whole tested task, from a URL or from an OpenAPI operation."""
 
 import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from msgspec import Struct
 
@@ -58,7 +58,7 @@ def make_task(session: Session, task_id: str, source: TaskSource) -> NewTask:
             from_document(session, draft, source.openapi or "", source.operation, auth)
         try:
             if source.url:
-                with _exporting(draft.variables):
+                with patch.dict(os.environ, draft.variables):
                     TaskFromUrl(session, draft).make()
             with reopen_task(session, project.routes, task_id) as (fresh, files):
                 outcomes = require_passing(fresh, files)
@@ -72,14 +72,3 @@ def make_task(session: Session, task_id: str, source: TaskSource) -> NewTask:
     recording = draft.folder / RECORDING_FILE
     is_recorded = recording.exists()
     return NewTask(draft, [*written, recording] if is_recorded else written, is_recorded, warnings)
-
-
-@contextmanager
-def _exporting(variables: dict[str, str]) -> Iterator[None]:
-    added = {name: value for name, value in variables.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            del os.environ[name]
