@@ -20,17 +20,16 @@ from pytest_haulwork.actions.load.checks import EXPORT_CHECKS
 from pytest_haulwork.actions.load.losses import ColumnConverter
 from pytest_haulwork.actions.replies.files import PART_SIZE
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NoDatabase, Position, counted, suggest
+from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NoDatabase, counted, suggest
 from pytest_haulwork.core.masking import show_value
 from pytest_haulwork.database.sql.database import Database, reason_of
 from pytest_haulwork.database.sql.scripts import Script, read_task_script
 from pytest_haulwork.database.tables.table import Batch, Layout, Load, Removals, RowOrigins, Stored, Table, TableColumn
-from pytest_haulwork.definitions.actions import Export, Import
+from pytest_haulwork.definitions.actions import Export, Import, LoadColumn
 from pytest_haulwork.definitions.analysis.exportquery import WATERMARK, ExportQuery
 from pytest_haulwork.definitions.columns.kind import convert_each
 from pytest_haulwork.definitions.columns.numbers import BOOL, DECIMAL, INT, not_finite
 from pytest_haulwork.definitions.columns.texts import JSON, TEXT
-from pytest_haulwork.definitions.columns.types import ColumnType, column_type
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.sqlnames import WrittenName
 from pytest_haulwork.definitions.task import Task
@@ -201,21 +200,8 @@ def _check_progress(context: ActionContext, query: ExportQuery, rows: ExportedRo
     context.report_data_finding(rule("dapu-export", rows.where, message, remedy))
 
 
-class _Column(Struct, frozen=True):
-    """An item of `cols`. The table's own type reads its text."""
-
-    name: str
-    where: Position
-    type: ColumnType = column_type("text")
-    expression: None = None
-
-    @property
-    def type_where(self) -> Position:
-        return self.where
-
-
 def _load_rows(context: ActionContext, export: Export, rows: ExportedRows, times: list[Any]) -> Stored:
-    columns = tuple(_Column(column.name, column.where) for column in export.columns)
+    columns = tuple(LoadColumn(column.name, column.where) for column in export.columns)
     load = Load(columns, tuple(key.name for key in export.keys), "merge", export.source)
     new_reader = partial(_ExportReader, context, export, columns, rows, times)
     with checked_load(context, context.store.table(), load, new_reader, EXPORT_CHECKS) as (_, stored):
@@ -227,7 +213,7 @@ class _ExportReader(Struct, frozen=True):
 
     context: ActionContext
     export: Export
-    columns: tuple[_Column, ...]
+    columns: tuple[LoadColumn, ...]
     rows: ExportedRows
     times: list[Any]  # of an incremental export
     layout: Layout

@@ -110,27 +110,32 @@ class FileCopy(Action):
         self.destination = owner.pointer(source.child("destination"), name)
 
 
-class Column:
+class LoadColumn:
+    """A column that a load fills. An export gives it no `type`, so the table's own type reads its text."""
+
+    type = column_type("text")
+    expression: str | None = None  # the SQL of a raw column
+
+    def __init__(self, name: str, where: Position) -> None:
+        self.name = name
+        self.where = where
+        self.type_where = where
+
+
+class Column(LoadColumn):
     """One entry of a json action's `cols`."""
 
     def __init__(self, source: Map) -> None:
+        super().__init__(sql_name(source["name"]), source.at("name"))
         self.source = source
-        self.name = sql_name(source["name"])
-        self.where = source.at("name")
         self.type = column_type(source.get("type", "text"), source.get("format"))
+        self.type_where = source.at("type")
         self.origin: str = source.get("from", "")
         self.data: Any = source.get("data")
         # The JMESPath. It is None too for a column that gets the whole value.
         self.path: str | None = None if self.origin == "const" else self.data
-
-    @property
-    def type_where(self) -> Position:
-        return self.source.at("type")
-
-    @property
-    def expression(self) -> str | None:
-        """The SQL of a raw column."""
-        return None if self.data is None else str(self.data)
+        if self.type.is_raw and self.data is not None:
+            self.expression = str(self.data)
 
 
 class JsonLoad(Action):

@@ -3,10 +3,15 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_haulwork.contracts.rows.diff import compare_rows, plain_parts
+from pytest_haulwork.contracts.rows.diff import RowPart, compare_rows
 
 NAMES = ["id", "day", "total"]
 rows = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 2), st.none() | st.integers(0, 2)), max_size=8)
+
+
+def plain_parts(rows):
+    parts = [rows[start : start + 1000] for start in range(0, len(rows), 1000)]
+    return map(RowPart, parts, parts)
 
 
 def compare(old, new, *key, **options):

@@ -52,8 +52,9 @@ def pkcols_outside_key(context: ActionContext, staged: Staged[Reader]) -> Findin
     key = staged.layout.key
     constraint = context.task.constraint
     if key and (outside := [name for name in staged.load.keys if name not in key]):
+        names = listing(f"`{name}`" for name in outside)
         message = (
-            f"`pkcols` holds {_listed(outside)}, which {constraint} ({', '.join(key)}) lacks, "
+            f"`pkcols` holds {names}, which {constraint} ({', '.join(key)}) lacks, "
             "so a row that is merged would keep its old value there"
         )
         remedy = f"take it out of `pkcols`, or add it to {constraint} in a new ver/ file"
@@ -165,7 +166,7 @@ def _collision_finding(
     one, other = (rows[number] for number in pair)
     key = [index for index, name in enumerate(names) if name in staged.layout.key]
     differing = [index for index in range(len(names)) if _comparable(one, [index]) != _comparable(other, [index])]
-    shared = show_cells(one, key) or _listed(staged.layout.key)
+    shared = show_cells(one, key) or listing(f"`{name}`" for name in staged.layout.key)
     message = f"records of one reply differ but share the key {shared}, so only the last would be kept"
     origins = staged.reading.origins
     details = [f"{origins.describe(number)} has {show_cells(rows[number], differing[:3])}" for number in pair]
@@ -183,10 +184,6 @@ def _collision_finding(
 
 def _comparable(row: Row, indexes: list[int]) -> object:
     return jsontext.frozen([row[index] for index in indexes])
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)
 
 
 def nothing_loaded(context: ActionContext, staged: Staged[RowReader]) -> Findings:

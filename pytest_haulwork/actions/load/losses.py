@@ -11,8 +11,8 @@ import msgspec
 from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.core.masking import hide_value, show_value
 from pytest_haulwork.core.sqltext import code_of
-from pytest_haulwork.database.tables.table import Batch, LoadColumn, RowOrigins, TableColumn, cannot_hold
-from pytest_haulwork.definitions.actions import Column
+from pytest_haulwork.database.tables.table import Batch, RowOrigins, TableColumn, cannot_hold
+from pytest_haulwork.definitions.actions import Column, LoadColumn
 from pytest_haulwork.definitions.columns.kind import BadValue, types_in
 from pytest_haulwork.definitions.columns.moments import DATE, TIME, TIMESTAMP, TIMESTAMPTZ, guess_format
 from pytest_haulwork.definitions.columns.numbers import DECIMAL, as_number

@@ -14,7 +14,6 @@ from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.checks.audit.registry import DapuTables, check_ledger, check_windows
 from pytest_haulwork.checks.audit.server import production_of
 from pytest_haulwork.checks.audit.structure import Observed, compare_with_warehouse, has_warehouse
-from pytest_haulwork.contracts.rows.cells import SAMPLE
 from pytest_haulwork.contracts.table.checker import ContractChecker
 from pytest_haulwork.core.findings import Fault, Finding, NoDatabase
 from pytest_haulwork.core.masking import Secrets
@@ -112,7 +111,6 @@ class _Audit:
             contract=self._contract,
             table=table,
             database=lambda: database,
-            run_script=partial(database.first_rows, most=SAMPLE),
             key=described.unique_keys[0].columns if described and described.unique_keys else (),
         )
         if described:

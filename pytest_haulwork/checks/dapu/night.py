@@ -26,7 +26,7 @@ from pytest_haulwork.checks.dapu.verdicts import (
     shown_errors,
 )
 from pytest_haulwork.checks.upgrade.revisions.base import active_task
-from pytest_haulwork.contracts.rows.diff import RowDiff, compare_rows, plain_parts, stored_parts
+from pytest_haulwork.contracts.rows.diff import RowDiff, compare_rows, stored_parts
 from pytest_haulwork.contracts.table.scenario import ScenarioTableChecks
 from pytest_haulwork.core.findings import Fault, Finding
 from pytest_haulwork.core.masking import excerpt
@@ -262,9 +262,6 @@ class _JobJudge:
             sql = " ".join(script.text for action in task.sql_actions for script in scripts_of(task, action))
         sides = [PostgresTable(side.database, task) for side in (self._ours, self._dapus)]
         columns = stable_columns_of_two_runs(task, sql, table, self._ours.restorer.connection, sides)
-        if not columns:
-            old, new = (plain_parts([()] * side.count()) for side in sides)
-            return compare_rows([], old, new)
         old, new = (stored_parts(side, columns) for side in sides)
         return compare_rows([column.name for column in columns], old, new, task.keys or table.key)
 

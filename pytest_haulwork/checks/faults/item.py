@@ -11,7 +11,7 @@ from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.actions.plugins import can_run
 from pytest_haulwork.contracts.rows.cells import comparable_rows, sample_lines
-from pytest_haulwork.contracts.rows.diff import RowPart, compare_rows, diff_stored
+from pytest_haulwork.contracts.rows.diff import RowPart, compare_rows
 from pytest_haulwork.core.findings import Fault, Finding, NoDatabase, NothingToDo, NotRun, Position, counted
 from pytest_haulwork.database.tables.table import Row, TableColumn
 from pytest_haulwork.definitions.project import TaskFiles
@@ -99,7 +99,8 @@ class _ScenarioRepeater:
 
     def diff_lines(self, before: list[Row], after: list[Row]) -> list[str]:
         """Return the lines that show how two sets of rows differ, or none if they are equal."""
-        return diff_stored(self.columns, before, after, self.task.keys)
+        old, new = (RowPart(rows, comparable_rows(self.columns, rows)) for rows in (before, after))
+        return compare_rows([column.name for column in self.columns], [old], [new], self.task.keys).lines()
 
     def compare_two_runs(self, run: ScenarioRun) -> None:
         """Raise Fault if a second run fails, or changes the rows."""

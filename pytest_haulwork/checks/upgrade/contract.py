@@ -1,15 +1,12 @@
 """Which checks of its contract a task's table breaks, before an upgrade or after it."""
 
 from contextlib import suppress
-from functools import partial
 
 from msgspec import Struct
 
-from pytest_haulwork.contracts.rows.cells import SAMPLE
-from pytest_haulwork.contracts.table.checker import ContractChecker, QueryResult
+from pytest_haulwork.contracts.table.checker import ContractChecker
 from pytest_haulwork.core.findings import Fault, Finding
 from pytest_haulwork.database.sql.database import Database
-from pytest_haulwork.database.sql.scripts import Script
 from pytest_haulwork.database.tables.postgres import PostgresTable
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfiles.contract import Requirement
@@ -32,8 +29,7 @@ def breaches_of(database: Database, files: TaskFiles) -> list[Breach]:
     found = []
     with suppress(Fault), database.trial():  # a check that cannot run at all fails the task's own `result`
         table = PostgresTable(database, task)
-        run = partial(_run_queries, database)
-        checker = ContractChecker(task=task, contract=contract, table=table, database=lambda: database, run_script=run)
+        checker = ContractChecker(task=task, contract=contract, table=table, database=lambda: database)
         wanted = [one for one in checker.requirements if one.measure != "rowCount"]
         # All are counted in one pass over the table, which is usually the end of it.
         for check in wanted if any(checker.check_rows(wanted)) else ():
@@ -42,12 +38,3 @@ def breaches_of(database: Database, files: TaskFiles) -> list[Breach]:
         for finding in checker.check_sql_files():
             found.append(Breach((finding.message.partition(" ")[0],), None, finding))
     return found
-
-
-def _run_queries(database: Database, script: Script) -> list[QueryResult]:
-    results = []
-    with database.trial():
-        for cursor in database.run(script):
-            names = [column.name for column in cursor.description or ()]
-            results.append((names, cursor.fetchmany(SAMPLE), cursor.rowcount))
-    return results

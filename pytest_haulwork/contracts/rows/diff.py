@@ -134,12 +134,6 @@ def stored_parts(table: Table, columns: list[TableColumn]) -> Iterator[RowPart]:
         yield RowPart(rows, comparable_rows(columns, rows))
 
 
-def plain_parts(rows: Iterable[Row]) -> Iterator[RowPart]:
-    unread = iter(rows)
-    while part := list(islice(unread, ROWS_IN_A_PART)):
-        yield RowPart(part, part)
-
-
 def diff_rows(
     table: Table, expected: Sequence[dict[str, Any]], key: Sequence[str], where: Position, keep: int | None = _MAX_SHOWN
 ) -> tuple[RowDiff, int | None]:
@@ -170,13 +164,6 @@ def diff_rows(
     wrong = {entry.form for entry in missing}
     forms = (form for part in _written_parts(expected, written or names, columns) for form in part.forms)
     return diff, next((index for index, form in enumerate(forms) if form in wrong), None)
-
-
-def diff_stored(columns: list[TableColumn], before: list[Row], after: list[Row], key: Sequence[str]) -> list[str]:
-    """Return lines that say how two states of a table differ."""
-    old = RowPart(before, comparable_rows(columns, before))
-    new = RowPart(after, comparable_rows(columns, after))
-    return compare_rows([column.name for column in columns], [old], [new], key).lines()
 
 
 def _written_parts(rows: Iterable[dict[str, Any]], names: list[str], columns: list[TableColumn]) -> Iterator[RowPart]:

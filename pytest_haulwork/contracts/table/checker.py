@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_haulwork.contracts.rows.cells import named_column, sample_lines, show_cell
+from pytest_haulwork.contracts.rows.cells import SAMPLE, named_column, sample_lines, show_cell
 from pytest_haulwork.contracts.table.conditions import (
     CONDITIONS,
     Condition,
@@ -61,9 +62,6 @@ _BY_TYPE = {
 }
 _WITH_ZONE = ("timestamptz", "timestamp with time zone", "timetz")
 
-# A query's names, at least its first rows, and the number of all.
-QueryResult = tuple[list[str], list[tuple[Any, ...]], int]
-
 _TABLE = r'(?:"?\$?\{schema\}"?\.)?"?\$?\{(?:object|table|model)\}"?'
 _PLACEHOLDER = re.compile(
     rf'(?P<table>{_TABLE})|(?P<column>"?\$?\{{(?:property|column|field)\}}"?)|"?\$?\{{schema\}}"?'
@@ -77,7 +75,7 @@ class ContractChecker(Struct, kw_only=True, dict=True):
     contract: Contract
     table: Table
     database: Callable[[], "Database"]
-    run_script: Callable[[Script], list[QueryResult]] = lambda _: []
+    now: datetime | None = None  # the time that the contract's SQL sees, where that is a scenario's
     has_real_types: bool = True  # as opposed to those that `cols` suggests
     key: Sequence[str] = ()  # tells rows apart, where the task has no `pkcols`
     relation: str | None = None  # SQL for the rows to count, where those are not the whole table
@@ -132,7 +130,8 @@ class ContractChecker(Struct, kw_only=True, dict=True):
     def check_sql_files(self) -> Iterator[Finding]:
         """Yield a finding for each query in the files of `contract.sql` that returns rows. Each is a violation."""
         for file in self.contract.sql:
-            for names, rows, count in self.run_script(read_task_script(file, self.task.id)):
+            script = read_task_script(file, self.task.id).at_time(self.now)
+            for names, rows, count in self.database().first_rows(script, SAMPLE):
                 if count:
                     message = f"{file.path.name} finds {counted(count, 'violation')}"
                     details = sample_lines(names, rows, count)
@@ -266,7 +265,8 @@ class ContractChecker(Struct, kw_only=True, dict=True):
     def _check_query(self, requirement: Requirement) -> Iterator[Finding]:
         """Run an ODCS rule's query, and yield a finding if its one number is not tolerated."""
         text = f"SET LOCAL search_path = {quoted(self.task.schema)}, public; {filled_query(requirement, self.task)}"
-        names, rows, count = self.run_script(Script.at(requirement.where, text))[-1]
+        script = Script.at(requirement.where, text).at_time(self.now)
+        names, rows, count = self.database().first_rows(script, SAMPLE)[-1]
         if count != 1 or len(names) != 1:
             message = f"the query gives {counted(count, 'row')} of {counted(len(names), 'column')}, not one number"
             raise Fault(requirement.where, message, "select a single value, such as count(*)")

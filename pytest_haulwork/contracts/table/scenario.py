@@ -10,7 +10,6 @@ from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.contracts.rows.cells import named_column
 from pytest_haulwork.core.findings import DataFault, Fault, Finding
 from pytest_haulwork.database.sql.names import quoted_table
-from pytest_haulwork.database.sql.scripts import Script
 from pytest_haulwork.database.tables.table import Table
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.sqlnames import sql_name
@@ -18,7 +17,7 @@ from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.contract import NONE_ALLOWED, Reference, Requirement
 
 if TYPE_CHECKING:
-    from pytest_haulwork.contracts.table.checker import ContractChecker, QueryResult
+    from pytest_haulwork.contracts.table.checker import ContractChecker
 
 _TRUE_OF_STAND_INS = ("nullValues", "duplicateValues", "sql")
 
@@ -151,19 +150,12 @@ def _checker_of(context: ActionContext, table: Table, relation: str | None = Non
     from pytest_haulwork.contracts.table.checker import ContractChecker  # most runs have no table checks
 
     store = context.store
-
-    def run_script(script: Script) -> list["QueryResult"]:
-        database = store.database()
-        with database.trial():
-            results = database.queries(script.at_time(context.settings.now))
-        return [(result.names, result.rows, len(result.rows)) for result in results]
-
     return ContractChecker(
         task=context.task,
         contract=context.files.tests.contract,
         table=table,
         database=store.database,
-        run_script=run_script,
+        now=context.settings.now,
         has_real_types=store.knows_table or not context.task.loads,
         relation=relation,
     )

@@ -23,6 +23,7 @@ from pytest_haulwork.database.sql.scripts import Script, Transaction
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 Cursor = psycopg.Cursor[tuple[Any, ...]]
+FirstRows = tuple[list[str], list[tuple[Any, ...]], int]  # a query's column names, first rows and number of rows
 
 FIRST_USER_OID = 16384
 _LOGGED_OF_A_STATEMENT = 10_000
@@ -186,13 +187,25 @@ class Database:
         A value that JSON has no type for comes as PostgreSQL spells it, as it does under dapu.
         """
         results = []
-        for cursor in self.run(script):
+        for cursor in self._query_cursors(script):
             columns = cursor.description or []
             names = [column.name for column in columns]
             results.append(QueryResult(names, [column.type_code for column in columns], cursor.fetchall()))
-        if not results:
-            raise Fault(script.position(0), "the file holds no query", "write a SELECT")
         return results
+
+    def first_rows(self, script: Script, most: int) -> list[FirstRows]:
+        """Run a file, undo what it has changed, and return the start of each query's result."""
+        results = []
+        with self.trial():
+            for cursor in self._query_cursors(script):
+                names = [column.name for column in cursor.description or ()]
+                results.append((names, cursor.fetchmany(most), cursor.rowcount))
+        return results
+
+    def _query_cursors(self, script: Script) -> list[Cursor]:
+        if cursors := self.run(script):
+            return cursors
+        raise Fault(script.position(0), "the file holds no query", "write a SELECT")
 
     def check_syntax(self, script: Script) -> None:
         """Raise Fault if the file has a syntax error, without running any of it.

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.core.sqltext import Statement
-from pytest_haulwork.database.sql.database import Connection, Database, Refused, connect
+from pytest_haulwork.database.sql.database import Connection, Database, FirstRows, Refused, connect
 from pytest_haulwork.database.sql.scripts import Script
 
 LOCK_SECONDS = 3
@@ -16,8 +16,6 @@ LOCK_SECONDS = 3
 _QUERY_VERBS = ("select", "with", "values", "table", "")  # the last for a query in parentheses
 _SETTINGS = "SET LOCAL cursor_tuple_fraction = 1; SET LOCAL DateStyle = 'ISO'; SET LOCAL jit = off"
 _CURSOR = "haulwork_check"
-
-_FirstRows = tuple[list[str], list[tuple[object, ...]], int]
 
 
 def is_query(statement: Statement) -> bool:
@@ -37,7 +35,7 @@ class ReadOnlyDatabase(Database):
         # After a first query, PostgreSQL refuses to make the transaction writable.
         self.execute(f"BEGIN ISOLATION LEVEL {level} READ ONLY; {self._guard}; {_SETTINGS}; SELECT 1")
 
-    def first_rows(self, script: Script, most: int) -> list[_FirstRows]:
+    def first_rows(self, script: Script, most: int) -> list[FirstRows]:
         """Run a file of queries, and return the column names, first rows and number of rows of each.
 
         Apart from queries, the file may hold only SET statements.
@@ -58,7 +56,7 @@ class ReadOnlyDatabase(Database):
             raise Fault(script.position(0), "the file holds no query", "write a SELECT")
         return results
 
-    def _first_rows_of(self, script: Script, statement: Statement, most: int) -> _FirstRows:
+    def _first_rows_of(self, script: Script, statement: Statement, most: int) -> FirstRows:
         if not is_query(statement):
             message = f"an audit runs only queries, not {statement.verb.upper()}"
             remedy = "write the check as a SELECT, and use WITH in place of temporary tables"

@@ -16,7 +16,8 @@ from pytest_haulwork.database.sql.database import Database, fault_from, is_about
 from pytest_haulwork.database.sql.names import quoted, text_literal
 from pytest_haulwork.database.tables.incoming import ALIAS, NUMBER, inline_source, is_among
 from pytest_haulwork.database.tables.mergesql import MergeSql, TableTraits, expression_of
-from pytest_haulwork.database.tables.table import Batch, Load, LoadColumn, MissingParent, RowOrigins, cannot_hold
+from pytest_haulwork.database.tables.table import Batch, Load, MissingParent, RowOrigins, cannot_hold
+from pytest_haulwork.definitions.actions import LoadColumn
 from pytest_haulwork.definitions.columns.kind import EMPTY_AS_NULL, BadValue
 from pytest_haulwork.definitions.columns.texts import TEXT
 from pytest_haulwork.definitions.task import Task

@@ -10,7 +10,8 @@ from typing import Any
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.database.sql.database import Database
 from pytest_haulwork.database.sql.names import text_literal
-from pytest_haulwork.database.tables.table import Batch, LoadColumn, TableColumn
+from pytest_haulwork.database.tables.table import Batch, TableColumn
+from pytest_haulwork.definitions.actions import LoadColumn
 from pytest_haulwork.definitions.columns.texts import JSON
 
 ALIAS = "haulwork"

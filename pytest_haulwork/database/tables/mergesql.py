@@ -3,7 +3,8 @@
 from pytest_haulwork.database.catalog.model import CatalogTable
 from pytest_haulwork.database.sql.names import quoted, quoted_table, text_literal
 from pytest_haulwork.database.tables.incoming import ALIAS, NUMBER, field_of, inline_source
-from pytest_haulwork.database.tables.table import Layout, Load, LoadColumn, Markers, Removals, Selectors, TableColumn
+from pytest_haulwork.database.tables.table import Layout, Load, Markers, Removals, Selectors, TableColumn
+from pytest_haulwork.definitions.actions import LoadColumn
 from pytest_haulwork.definitions.columns.texts import OTHER, TEXT
 from pytest_haulwork.definitions.task import Task
 

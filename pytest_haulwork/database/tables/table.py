@@ -15,8 +15,9 @@ from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.findings import DataFault, Position
 from pytest_haulwork.core.masking import show, show_value
 from pytest_haulwork.core.sqlstates import FOREIGN_KEY, MISREAD
+from pytest_haulwork.definitions.actions import LoadColumn
 from pytest_haulwork.definitions.columns.kind import BadValue, Kind, convert_each
-from pytest_haulwork.definitions.columns.types import ColumnType, kind_of_type
+from pytest_haulwork.definitions.columns.types import kind_of_type
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.yamlfile import Map
@@ -27,21 +28,6 @@ Row = tuple[Any, ...]
 ReadRows = Callable[[Sequence[int], Sequence[str]], Mapping[int, Row]]
 
 ROWS_IN_A_PART = 1000
-
-
-class LoadColumn(Protocol):
-    """A column that a load fills, as its item in `cols` describes it."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def type(self) -> ColumnType: ...
-    @property
-    def where(self) -> Position: ...
-    @property
-    def type_where(self) -> Position: ...
-    @property
-    def expression(self) -> str | None: ...  # the SQL of a raw column
 
 
 class Load(Struct, frozen=True):
@@ -179,8 +165,8 @@ class TableColumn(Struct, frozen=True):
     base: str  # the type under any domain, without its size and []
     is_array: bool = False
     length: int | None = None  # of text
-    precision: int | None = None
-    scale: int | None = None
+    precision: int | None = None  # the most digits of a number
+    scale: int | None = None  # how many of those come after the point
     not_null: bool = False
     has_default: bool = False
     zone: tzinfo = UTC  # in which a time without an offset is read

@@ -31,31 +31,20 @@ class BadValue(ColumnValueError):
 
 
 class Target(Protocol):
-    """The column of a table that gets the values."""
+    """The column that gets the values: a `TableColumn`, which explains each of these, or else a `ColumnType`."""
 
     @property
-    def kind(self) -> "Kind":
-        """The family of types that the column's belongs to."""
-
+    def kind(self) -> "Kind": ...
     @property
-    def base(self) -> str:
-        """The SQL type, without its size and []."""
-
+    def base(self) -> str: ...
     @property
-    def length(self) -> int | None:
-        """The most characters that a text may have, if there is a limit."""
-
+    def length(self) -> int | None: ...
     @property
-    def precision(self) -> int | None:
-        """The most digits that a number may have, if there is a limit."""
-
+    def precision(self) -> int | None: ...
     @property
-    def scale(self) -> int | None:
-        """How many of those digits come after the point."""
-
+    def scale(self) -> int | None: ...
     @property
-    def zone(self) -> tzinfo:
-        """The zone in which a time without an offset is read."""
+    def zone(self) -> tzinfo: ...
 
 
 class Kind:
@@ -71,9 +60,6 @@ class Kind:
     takes_any_text = False  # also true where only PostgreSQL knows which texts it takes
     is_number = False
     can_be_key = True  # whether Python tells stored values apart as PostgreSQL does
-
-    def __repr__(self) -> str:
-        return f"<kind {self.name}>"
 
     def holds(self, other: "Kind") -> bool:
         """Whether a column of this kind takes every value of the other."""

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from kit import OWN, col, load, task
 
 from pytest_haulwork.actions.load.action import load_of
+from pytest_haulwork.contracts.rows.diff import compare_rows, stored_parts
 from pytest_haulwork.core.findings import DataFault, Fault
 from pytest_haulwork.database.sql.database import Database, connect
 from pytest_haulwork.database.tables.postgres import PostgresTable
@@ -49,6 +50,14 @@ def test_a_limit_of_zero_gives_no_rows(project, database):
     database.execute("CREATE TABLE items (id int); INSERT INTO items VALUES (1), (2)")
     table = table_for(project, database)
     assert [len(table.rows(["id"], limit)) for limit in (0, 1, None)] == [0, 1, 2]
+
+
+def test_rows_are_counted_where_no_column_is_compared(project, database):
+    database.execute("CREATE TABLE items (id int); INSERT INTO items VALUES (1), (2)")
+    table = table_for(project, database)
+    before = list(stored_parts(table, []))
+    database.execute("INSERT INTO items VALUES (3)")
+    assert compare_rows([], before, stored_parts(table, []), ["id"]).summary() == "1 row added"
 
 
 TYPES = """CREATE DOMAIN short AS varchar(3) CHECK (VALUE <> 'no'); CREATE DOMAIN doc AS jsonb;
