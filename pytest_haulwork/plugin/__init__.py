@@ -315,12 +315,11 @@ class _Summary:
 
 @pytest.fixture
 def _haulwork_sandbox(request: pytest.FixtureRequest) -> Iterator["Sandbox"]:
-    from pytest_haulwork.plugin.fixtures import KEPT_SANDBOX
+    from pytest_haulwork.plugin.fixtures import close_unless_kept
 
     sandbox = _state(request.config).sandbox_for(request.node)
     yield sandbox
-    if request.node.stash.get(KEPT_SANDBOX, None) is not sandbox:
-        sandbox.close()
+    close_unless_kept(request.node, sandbox)
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
 
 CONNECTION = pytest.StashKey["LazyConnection"]()  # of an item whose fixtures have asked for `haulwork_db`
-KEPT_SANDBOX = pytest.StashKey[Sandbox]()  # one that outlives its item
+_KEPT_SANDBOX = pytest.StashKey[Sandbox]()  # one that outlives its item
 
 # With any other attribute, a test may change the connection object itself, as by registering an adapter.
 _PLAIN_ATTRIBUTES = ("execute", "cursor", "transaction", "commit", "rollback", "info", "closed")
@@ -57,12 +57,12 @@ class LazyConnection:
 
 
 class KeptRun:
-    """The sandbox in which a scenario has just run, kept for the fixtures of its other items."""
+    """The sandbox in which a scenario has just run, kept for the debugger and for its other items' fixtures."""
 
     def __init__(self, item: pytest.Item, sandbox: Sandbox) -> None:
         """Keep it until all items of the task have run."""
-        self._is_closed = False
-        self._sandbox = item.stash[KEPT_SANDBOX] = sandbox
+        self.is_closed = False
+        self.sandbox = item.stash[_KEPT_SANDBOX] = sandbox
         self._files = sandbox.session.folders.new_path()
         if sandbox.task_dir and sandbox.task_dir.is_dir():  # copied, because the item's fixtures may tidy up
             shutil.copytree(sandbox.task_dir, self._files, dirs_exist_ok=True)
@@ -70,24 +70,29 @@ class KeptRun:
 
     def suits(self, sandbox: Sandbox) -> bool:
         """Whether it can serve the item with this sandbox. Fixtures that have run SQL may undo it in their database."""
-        return not (self._is_closed or sandbox.has_database)
+        return not (self.is_closed or sandbox.has_database)
 
     def show_in(self, item: pytest.Item, sandbox: Sandbox) -> None:
         """Let another item's `haulwork_db` and `haulwork_task_dir` show what the scenario has left."""
-        if self._is_closed:
+        if self.is_closed:
             return
         if CONNECTION in item.stash:
-            item.stash[CONNECTION].point_at(self._sandbox)
+            item.stash[CONNECTION].point_at(self.sandbox)
         if sandbox.task_dir and self._files.is_dir():
             sandbox.empty_task_dir()
             shutil.copytree(self._files, sandbox.task_dir, dirs_exist_ok=True)
 
     def close(self) -> None:
         """Discard its rows and files, unless that is done."""
-        if not self._is_closed:
-            self._is_closed = True
-            self._sandbox.session.folders.release(self._files)
-            self._sandbox.close()
+        if not self.is_closed:
+            self.is_closed = True
+            self.sandbox.session.folders.release(self._files)
+            self.sandbox.close()
+
+
+def close_unless_kept(item: pytest.Item, sandbox: Sandbox) -> None:
+    if item.stash.get(_KEPT_SANDBOX, None) is not sandbox:
+        sandbox.close()
 
 
 def fail_for_debugger(message: str, sandbox: Sandbox, files: TaskFiles, requests: list[Any]) -> NoReturn:

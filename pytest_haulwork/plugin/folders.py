@@ -33,23 +33,20 @@ def collect_all_tasks(config: pytest.Config, folder: Path, levels_above_tasks: i
     if not isinstance(plugin, _TaskFinder):
         plugin = _TaskFinder()
         config.pluginmanager.register(plugin, _PLUGIN_NAME)
-    plugin.search(folder, levels_above_tasks)
+    plugin.levels.setdefault(folder, levels_above_tasks)
 
 
 class _TaskFinder:
     """Changes how pytest collects the folders between `routes` and its tasks."""
 
     def __init__(self) -> None:
-        self._levels: dict[Path, int] = {}  # how far above the tasks each folder is
-
-    def search(self, folder: Path, levels_above_tasks: int) -> None:
-        self._levels.setdefault(folder, levels_above_tasks)
+        self.levels: dict[Path, int] = {}  # how far above the tasks each folder is
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        levels = self._levels.get(collector.path)
+        levels = self.levels.get(collector.path)
         if levels is None or not isinstance(collector, pytest.Directory):
             return (yield)
         if levels == 0:
@@ -59,7 +56,7 @@ class _TaskFinder:
         with _without_norecursedirs(collector.config):
             report = yield
         if report.passed:
-            self._levels |= {node.path: levels - 1 for node in report.result if isinstance(node, pytest.Directory)}
+            self.levels |= {node.path: levels - 1 for node in report.result if isinstance(node, pytest.Directory)}
             names = set(os.listdir(collector.path)) - {node.name for node in report.result}
             report.result += _broken_links(collector, sorted(name for name in names if "." not in name))
         return report

@@ -3,8 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
@@ -12,7 +11,6 @@ from typing import Any, NoReturn
 import pytest
 from msgspec.structs import replace
 
-from pytest_haulwork import HaulworkError
 from pytest_haulwork.actions.engine import skipped_after
 from pytest_haulwork.actions.outcome import Outcome, last_requests, one_for_each_cause, requests_section
 from pytest_haulwork.checks import items
@@ -20,7 +18,7 @@ from pytest_haulwork.checks.dapu.scope import is_judged_by_dapu
 from pytest_haulwork.core.findings import Finding, Position
 from pytest_haulwork.definitions.project import TaskFiles, locate_task
 from pytest_haulwork.definitions.testfiles.testfile import Mark, Scenario, marks_of
-from pytest_haulwork.plugin.fixtures import CONNECTION, KeptRun, fail_for_debugger
+from pytest_haulwork.plugin.fixtures import CONNECTION, KeptRun, close_unless_kept, fail_for_debugger
 from pytest_haulwork.plugin.startup import plain_imports
 from pytest_haulwork.plugin.state import ITEM_ID, RESULT, TASK, session_of, state_of
 from pytest_haulwork.plugin.verdicts import Reporter
@@ -31,7 +29,6 @@ from pytest_haulwork.scenarios.checking import Outcomes
 from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import ItemId
-from pytest_haulwork.scenarios.store import needs_postgres
 
 
 class TaskFile(pytest.Module):
@@ -80,8 +77,7 @@ class ScenarioNode(pytest.Collector):
         self._was_repeated = False
         self._is_on_worker = hasattr(self.config, "workerinput")
         self._is_debugged: bool = self.config.getoption("usepdb", default=False)
-        self._kept: Sandbox | None = None  # under --pdb, the sandbox in which the scenario has run
-        self._for_fixtures: KeptRun | None = None
+        self._kept: KeptRun | None = None
 
     @plain_imports()
     def collect(self) -> list[pytest.Item]:
@@ -94,8 +90,8 @@ class ScenarioNode(pytest.Collector):
         """Return the outcome of one step. The first item to ask runs all, so each is right alone and in any order."""
         if item.name in steps.PROBES:
             outcome = items.run_probe(item.sandbox(), self._files, self._scenario, item.name)
-            if self._for_fixtures and self._for_fixtures.suits(item.sandbox()):
-                self._for_fixtures.show_in(item, item.sandbox())
+            if self._kept and self._kept.suits(item.sandbox()):
+                self._kept.show_in(item, item.sandbox())
         else:
             outcome = self._outcome_of_step(item)
         if (xfail := marks_of(self._scenario.source).get("xfail")) and self._bears_xfail(item, outcome):
@@ -106,14 +102,15 @@ class ScenarioNode(pytest.Collector):
         """Fail an item, with a section of the last requests, and under --pdb with what the scenario has left."""
         outcomes = self._outcomes.values()
         item.add_report_section("call", "requests", requests_section(outcomes))
-        if self._kept is None:
+        if not (self._is_debugged and self._kept) or self._kept.is_closed:
             pytest.fail(message, pytrace=False)
-        fail_for_debugger(message, self._kept, self._files, list(self._kept.api.requests or last_requests(outcomes)))
+        sandbox = self._kept.sandbox
+        fail_for_debugger(message, sandbox, self._files, list(sandbox.api.requests or last_requests(outcomes)))
 
     def _outcome_of_step(self, item: "StepItem") -> Outcome:
         is_repeated = item.name in self._reported  # as by --reruns
-        kept = self._for_fixtures
-        wants_own_run = self._is_debugged or (kept is not None and not kept.suits(item.sandbox()))
+        kept = self._kept
+        wants_own_run = kept is not None and not kept.suits(item.sandbox())
         needs_own_run = wants_own_run and not session_of(self.config).options.live
         if is_repeated or needs_own_run or item.name not in self._outcomes:
             self._reported.clear()
@@ -174,31 +171,15 @@ class ScenarioNode(pytest.Collector):
     def _step_names(self) -> list[str]:
         return steps.step_names(session_of(self.config), self._files, self._scenario)
 
-    def _sandbox_for_debugger(self, item: "StepItem") -> Sandbox:
-        """Return a sandbox with a database of its own, which is still open when an item fails."""
-        if session_of(self.config).options.live:  # it runs once, so its sandbox must outlast the first item
-            sandbox = state_of(self.config).sandbox_for(item)
-            self.addfinalizer(sandbox.close)
-        else:
-            sandbox = item.sandbox()
-        if needs_postgres(sandbox.session, self._files, self._scenario):
-            with suppress(HaulworkError):  # the run meets it again, and reports it
-                sandbox.database()
-        return sandbox
-
-    def teardown(self) -> None:
-        """Forget the sandbox that was kept for the debugger, which is now closed."""
-        self._kept = None
-
     def _run(self, item: "StepItem", *, again: bool) -> Outcomes:
         self._was_repeated |= again
         wanted = {item.name, *self._selected}
-        runs_often = self._is_on_worker or self._is_debugged or item.has_fixture_to_look_with
+        is_looked_at = self._is_debugged or item.has_fixture_to_look_with
+        runs_often = self._is_on_worker or is_looked_at
         if runs_often and session_of(self.config).options.update and item.name != "result":
             wanted.discard("result")  # only the run that reports it may rewrite the expected rows
-        self._kept = self._sandbox_for_debugger(item) if self._is_debugged else None
-        sandbox = self._kept or item.sandbox()
-        if CONNECTION in item.stash:
+        sandbox = item.sandbox()
+        if self._is_debugged or CONNECTION in item.stash:
             sandbox.keep_rows_for_fixtures()
         try:
             with state_of(self.config).showing_progress(self._files.task.id):
@@ -207,13 +188,9 @@ class ScenarioNode(pytest.Collector):
             stopped = Outcome(item.name).add(Finding(item.as_reporter.where, str(stop)))
             return {name: skipped_after(stopped, name) for name in wanted} | {item.name: stopped}
         finally:
-            if item.has_fixture_to_look_with and not self._is_debugged:
-                self._keep_for_fixtures(item, sandbox)
-
-    def _keep_for_fixtures(self, item: "StepItem", sandbox: Sandbox) -> None:
-        if self._for_fixtures:
-            self._for_fixtures.close()
-        self._for_fixtures = KeptRun(item, sandbox)
+            if self._kept:
+                self._kept.close()
+            self._kept = KeptRun(item, sandbox) if is_looked_at else None
 
     def _may_skip(self, result: Outcome) -> bool:
         """Whether a skipped `result` is by choice, as with `live.skip`, has nothing to judge, or is left to `dapu`."""
@@ -334,7 +311,7 @@ class StepItem(_TaskItem, pytest.Function):
         sandbox: Sandbox | None = fixtures.get("_haulwork_sandbox")
         if sandbox is None:
             sandbox = state_of(self.config).sandbox_for(self)
-            self.addfinalizer(sandbox.close)
+            self.addfinalizer(partial(close_unless_kept, self, sandbox))
         sandbox.use_fixtures(fixtures.get("haulwork_api"), fixtures.get("haulwork_task_dir"))
         return sandbox
 
@@ -352,10 +329,9 @@ class StepItem(_TaskItem, pytest.Function):
 
 def _step_item(parent: pytest.Collector, files: TaskFiles, name: str, scenario_name: str = "") -> StepItem:
     # Autouse fixtures come unasked. Asking for ours takes time, so it is done only where one is overridden.
-    state = state_of(parent.config)
     fixtures: Callable[..., None] = _without_fixtures
-    if state.has_overrides:
-        fixtures = _with_all_fixtures if state.overrides_database else _with_fakes_and_files
+    if overridden := state_of(parent.config).overridden:
+        fixtures = _with_all_fixtures if "haulwork_db" in overridden else _with_fakes_and_files
     item = StepItem.from_parent(parent, name=name, callobj=fixtures)
     item.belong_to(files, scenario_name)
     return item

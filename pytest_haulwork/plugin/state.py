@@ -36,7 +36,7 @@ class State:
         self._is_strict: bool = config.option.haulwork_strict
         self._requires_database = self._is_strict or is_in_ci()
         self._progress = _progress_line(config) if options.live else None
-        self._overridden: set[str] = set()
+        self.overridden: set[str] = set()  # those of our fixtures that a conftest.py or a plugin overrides
         self._has_noted_selection = False
         self.session: Final = Session(options, progress=self._progress, definition_checks=[check_against_base])
         self.verdicts: Final = VerdictPolicy(is_strict=self._is_strict, requires_database=self._requires_database)
@@ -47,16 +47,6 @@ class State:
         config.add_cleanup(cleanups.close)
         config.pluginmanager.register(self)
 
-    @property
-    def has_overrides(self) -> bool:
-        """Whether a conftest.py or a plugin overrides one of our fixtures."""
-        return bool(self._overridden)
-
-    @property
-    def overrides_database(self) -> bool:
-        """Whether a conftest.py or a plugin overrides `haulwork_db`."""
-        return "haulwork_db" in self._overridden
-
     def pytest_plugin_registered(self, plugin: object) -> None:
         """Note whether a conftest.py or a plugin implements our hooks or overrides our fixtures."""
         members = {**vars(type(plugin)), **getattr(plugin, "__dict__", {})}
@@ -66,7 +56,7 @@ class State:
             self.session.plugins.register(plugin)
         fixtures = (value for value in members.values() if type(value) is _FIXTURE_TYPE)
         names = (str(getattr(fixture, "name", "haulwork_db")) for fixture in fixtures)
-        self._overridden.update(name for name in names if name.startswith("haulwork_"))
+        self.overridden.update(name for name in names if name.startswith("haulwork_"))
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         """Put each task after those that it depends on. It then finds their rows, and their faults are shown first."""
@@ -135,7 +125,7 @@ class State:
             sandbox.may_borrow = True
         else:
             sandbox = Sandbox(self.session, files.project, snapshot.set_by_fixture)
-            if self.has_overrides or "haulwork_task_dir" in getattr(node, "fixturenames", ()):
+            if self.overridden or "haulwork_task_dir" in getattr(node, "fixturenames", ()):
                 sandbox.copy_task_folder(files.task.folder)
         return sandbox
 
