@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, RequestFault
+from pytest_haulwork.core.sqlstates import UNDEFINED_TABLE
 from pytest_haulwork.definitions.analysis.given import Source
 
 
@@ -96,11 +97,7 @@ class RowOrigins:
 
     def unfinished_maker(self, fault: Fault) -> TaskRows | None:
         """Return the unfinished run that would have made the table that a fault finds missing."""
-        if not (fault.missing and fault.sqlstate):
-            return None
-        from psycopg.errors import UndefinedTable
-
-        if fault.sqlstate != UndefinedTable.sqlstate:
+        if not (fault.missing and fault.sqlstate == UNDEFINED_TABLE):
             return None
         return next((run for run in self.unfinished if run.task_id.endswith(f".{fault.missing}")), None)
 

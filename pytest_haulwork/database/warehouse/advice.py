@@ -4,10 +4,10 @@ Names are looked for in the text of files here. That only words a message, and n
 """
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
 
 from msgspec.structs import replace
 from psycopg import errors
@@ -22,8 +22,6 @@ from pytest_haulwork.definitions.project import Project
 _SETUP_REMEDY = (
     "only a DBA may do this: put it, or the GRANT that allows it, in a file under `setup` in routes/haulwork.test.yaml"
 )
-
-_LONGEST_NAME = 7  # tokens, as in database.schema.table.column
 
 
 def correct_first(cause: Fault) -> str:
@@ -66,7 +64,7 @@ class Adviser:
         if fault.sqlstate not in UNDEFINED:
             return None
         owners = self._owners(name, refusal)
-        name = name or _called_name(refusal)
+        name = name or _unquoted_name(error)
         # Any file may name a column of that name.
         mentioned = "" if isinstance(error, errors.UndefinedColumn) else name.rpartition(".")[2]
         if broken := next(self._broken_files(owners, mentioned, script), None):
@@ -134,17 +132,11 @@ def _first_outside(script: Script, positions: Iterable[Position]) -> Position | 
     return next((where for where in positions if where.file != script.file), None)
 
 
-def _called_name(refusal: Refused) -> str:
-    """Return the missing function or qualified column, at which PostgreSQL points without quoting it."""
-    statement = refusal.statement
-    position = refusal.error.diag.statement_position
-    if statement is None or position is None:
-        return ""
-    start = statement.offset + int(position) - 1
-    following = list(islice((token for token in statement.scan() if token.offset >= start), _LONGEST_NAME))
-    while len(following) > 2 and following[1].text == ".":
-        del following[:2]
-    return following[0].identifier if following else ""
+def _unquoted_name(error: errors.Error) -> str:
+    """Return the missing function or qualified column, which PostgreSQL names as in `vat(integer)` or `g.price`."""
+    pattern = r"(\w+)\(" if isinstance(error, errors.UndefinedFunction) else r"\.(\w+)"
+    found = re.search(pattern, error.diag.message_primary or "")
+    return found[1] if found else ""
 
 
 def with_function_file(project: Project, finding: Finding) -> Finding:

@@ -78,6 +78,7 @@ class LayeredDatabase:
         return Restorer(self._cluster.as_superuser(self.database.name))
 
     def relations(self, oids: Collection[int]) -> list[Relation]:
+        """Return those of these relations that exist now."""
         return self.restorer.relations(oids)
 
     def earlier_relations(self, oids: Collection[int]) -> list[Relation]:
@@ -291,7 +292,7 @@ class SharedDatabase(LayeredDatabase):
         undone = sorted(self._with_entangled(layers), key=lambda layer: layer.number)
         for layer in undone:
             self._remove(layer)
-        self.is_unusable = self.has_untracked_changes
+        self.is_unusable = self.has_untracked_changes  # those cannot be undone, so nothing is attempted
         self._attempt(lambda: self._state.undo([layer.effect for layer in undone], self._images_below))
 
     def _with_entangled(self, layers: set[_Layer]) -> set[_Layer]:

@@ -18,6 +18,7 @@ from typing import IO, Any
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.findings import NoDatabase
 from pytest_haulwork.core.folders import locked_folder, make_private, user_folder
+from pytest_haulwork.core.textfiles import replace_file
 
 _HOW_TO_INSTALL = (
     "install PostgreSQL (`apt-get install postgresql`, `dnf install postgresql-server postgresql-contrib` or "
@@ -219,14 +220,9 @@ def _keep(archive: IO[bytes], path: Path) -> None:
             return
         for outdated in path.parent.glob(f"{path.name.rpartition('-')[0]}-*"):
             outdated.unlink()
-        partial = path.with_suffix(".part")
-        try:
-            with partial.open("wb") as copy:
-                archive.seek(0)
-                shutil.copyfileobj(archive, copy)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replace_file(path) as copy:
+            archive.seek(0)
+            shutil.copyfileobj(archive, copy)
 
 
 def _digest(value: object) -> str:

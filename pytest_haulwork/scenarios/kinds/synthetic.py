@@ -20,7 +20,7 @@ from pytest_haulwork.core.findings import (
     RequestFault,
     UnbuildableRequest,
 )
-from pytest_haulwork.core.sqlstates import FOREIGN_KEY
+from pytest_haulwork.core.sqlstates import FAILS_EXCLUSION, FOREIGN_KEY, NOT_UNIQUE
 from pytest_haulwork.definitions.actions import Action, Import, JsonLoad, RunSql
 from pytest_haulwork.http.client import StatusFault
 from pytest_haulwork.http.messages import Transport
@@ -145,12 +145,10 @@ def origins_involved(run: ScenarioRun, action: Action, fault: Fault) -> Iterator
     yield Origin.MADE_UP if isinstance(run, Synthetic) and run.is_about_made_up_values(action, fault) else Origin.REAL
     if not (isinstance(fault, DataFault) and run.store.has_layer):
         return
-    from psycopg import errors
-
     origins = run.sandbox.origins
-    if fault.sqlstate == errors.ForeignKeyViolation.sqlstate:
+    if fault.sqlstate == FOREIGN_KEY:
         yield from (rows.origin for rows in origins.runs)
-    if fault.sqlstate in (errors.UniqueViolation.sqlstate, errors.ExclusionViolation.sqlstate):
+    if fault.sqlstate in (NOT_UNIQUE, FAILS_EXCLUSION):
         yield from _earlier_own_rows(run)
     if isinstance(action, JsonLoad):
         return
@@ -163,7 +161,7 @@ def origins_involved(run: ScenarioRun, action: Action, fault: Fault) -> Iterator
         read |= run.store.recent_reads | run.reads.relations
     tables = [table for table in run.store.relations(read) if table.kind in _STORED]
     others = [table for table in tables if (table.schema, table.name) != (task.schema, task.table)]
-    if len(others) < len(tables) or fault.sqlstate == errors.UniqueViolation.sqlstate:
+    if len(others) < len(tables) or fault.sqlstate == NOT_UNIQUE:
         yield from _own_rows(run)
     if tables and not others and not _own_rows(run):
         yield Origin.ABSENT  # production has rows in it
