@@ -116,6 +116,17 @@ def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
+def map_leaves(convert: Callable[[Any], Any], value: Any) -> Any:
+    """Return a copy of a value in which every scalar is converted. A tuple stays a tuple."""
+    if isinstance(value, dict):
+        return {key: map_leaves(convert, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_leaves(convert, item) for item in value]
+    if isinstance(value, tuple):
+        return tuple(map_leaves(convert, item) for item in value)
+    return convert(value)
+
+
 def _explain_error(reason: str, data: bytes) -> NotJson:
     found = re.search(r"\(byte (\d+)\)", reason)
     offset = int(found[1]) if found else len(data)

@@ -1,5 +1,6 @@
 """The built-in auth methods, and the base class of a plugin's."""
 
+import hashlib
 import os
 import threading
 from collections.abc import Callable, Mapping
@@ -13,8 +14,8 @@ from msgspec.structs import replace
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, Position, RequestFault
-from pytest_haulwork.core.folders import locked_folder
-from pytest_haulwork.core.masking import Secrets, excerpt
+from pytest_haulwork.core.folders import locked_folder, state_folder
+from pytest_haulwork.core.masking import Secrets
 from pytest_haulwork.core.process import is_in_ci
 from pytest_haulwork.core.sensitive import names_a_secret
 from pytest_haulwork.core.textfiles import replace_file
@@ -49,6 +50,8 @@ class Authenticator:
     One is made for each action. With `concurrency`, several threads call it.
     """
 
+    refusal_hint = ""  # what else to check after a 401 or 403, beside the credentials
+
     def __init__(self, context: AuthContext) -> None:
         self.context = context
 
@@ -56,23 +59,13 @@ class Authenticator:
         """Return the request with its credentials. It is called before every attempt at the alias's origin."""
         return request
 
-    def saw(self, request: Request, reply: Reply) -> None:
-        """Take note of a reply to a signed request or a login."""
-
     def renew(self, refused: Request) -> bool:
         """Get new credentials after a 401, and return True to have the request sent once more."""
         return False
 
     def send_signed(self, request: Request, send: Send) -> Reply:
         """Sign and send one request. Each call of `send` counts as an attempt."""
-        signed = self.sign(request)
-        reply = send(signed)
-        self.saw(signed, reply)
-        return reply
-
-    def refusal_hint(self, refusal: Reply) -> str | None:
-        """Return what else to try after a 401 or 403, beside checking the credentials."""
-        return None
+        return send(self.sign(request))
 
     def with_header(self, request: Request, name: str, value: str) -> Request:
         """Return a copy of the request with that header set."""
@@ -143,9 +136,11 @@ class _Login(Authenticator):
         auth = self.context.fetch.auth
         return self.with_header(request, auth.token_header, f"{auth.token_prefix} {token}")
 
-    def saw(self, request: Request, reply: Reply) -> None:
+    def send_signed(self, request: Request, send: Send) -> Reply:
+        reply = super().send_signed(request, send)
         if reply.ok and not request.is_login and self._signed_after.logins == self._logins:
             self._worked = True
+        return reply
 
     def renew(self, refused: Request) -> bool:
         with self._lock:
@@ -198,7 +193,7 @@ class OAuth2(_Login):
             return self._ask_for_token()
         configured = self.context.settings["refresh_token"]
         where = self.context.fetch.auth.source.at("refresh_token")
-        path = _token_file(configured)
+        path = state_folder() / "tokens" / hashlib.sha256(os.fsencode(configured)).hexdigest() / "token.json"
         with locked_folder(path.parent):  # other runs wait, since a token may work only once
             sent = self._refresh_token = _read_token(path, where) or self._refresh_token
             try:
@@ -273,14 +268,6 @@ class _KeptToken(Struct):
     refresh_token: str = ""
 
 
-def _token_file(configured: str) -> Path:
-    import hashlib
-
-    from pytest_haulwork.core.folders import state_folder
-
-    return state_folder() / "tokens" / hashlib.sha256(os.fsencode(configured)).hexdigest() / "token.json"
-
-
 def _read_token(path: Path, where: Position) -> str | None:
     try:
         kept = msgspec.json.decode(path.read_bytes(), type=_KeptToken)
@@ -296,6 +283,8 @@ def _read_token(path: Path, where: Position) -> str | None:
 
 class SessionLogin(_Login):
     """`method: session`: a login request, whose cookies and token go with the later requests."""
+
+    refusal_hint = "if the login's reply holds a token, check `token_path`, `token_header` and `token_prefix`"
 
     def __init__(self, context: AuthContext) -> None:
         from requests.cookies import RequestsCookieJar
@@ -313,20 +302,6 @@ class SessionLogin(_Login):
 
     def sign(self, request: Request) -> Request:
         return replace(super().sign(request), cookies=self._cookies)
-
-    def refusal_hint(self, refusal: Reply) -> str | None:
-        auth = self.context.fetch.auth
-        if not auth.token_path:
-            return "if the login's reply holds a token, name it in `token_path`"
-        if auth.token_header != "Authorization":
-            hint = f'if `{auth.token_header}` takes the bare token, set `token_prefix: ""`'
-            return hint if auth.token_prefix else None
-        scheme = (refusal.header("www-authenticate") or "").partition(" ")[0]
-        if scheme.lower() == auth.token_prefix.lower():
-            return None
-        if scheme:
-            return f"the API names another scheme, so try `token_prefix: {excerpt(scheme, 40)}`"
-        return f"if the API wants another word than `{auth.token_prefix}` before the token, set `token_prefix`"
 
 
 BUILT_IN: dict[str, type[Authenticator]] = {

@@ -116,9 +116,11 @@ class RequestBuilder:
             return None
         if isinstance(body.value, str):
             escape: Escape = quote_plus if FORM in content_type else str
-            return str(self._text(body, body.value, values, _in_json if "json" in content_type else escape)).encode()
+            if "json" in content_type:
+                escape = _in_json
+            return str(self._text(body, body.value, values, escape)).encode()
         if "json" in content_type:
-            return jsontext.dumps(self._fill_in(body, body.value, values))
+            return jsontext.dumps(self._fill_in(body, values))
         return self._form(body, values, quote_plus).encode()
 
     def _form(self, setting: Setting, values: Mapping[str, Any], escape: Escape) -> str:
@@ -126,14 +128,13 @@ class RequestBuilder:
             return str(self._text(setting, setting.value, values, escape))
         if not setting.value:
             return ""
-        return encoded(self._fill_in(setting, setting.value, values).items(), escape)
+        return encoded(self._fill_in(setting, values).items(), escape)
 
-    def _fill_in(self, setting: Setting, value: Any, values: Mapping[str, Any]) -> Any:
-        if isinstance(value, dict):
-            return {key: self._fill_in(setting, item, values) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._fill_in(setting, item, values) for item in value]
-        return self._text(setting, value, values, None) if isinstance(value, str) else value
+    def _fill_in(self, setting: Setting, values: Mapping[str, Any]) -> Any:
+        def fill(leaf: Any) -> Any:
+            return self._text(setting, leaf, values, None) if isinstance(leaf, str) else leaf
+
+        return jsontext.map_leaves(fill, setting.value)
 
     def _variable(self, setting: Setting, escape: Escape, name: str) -> str:
         """Return a variable's value, escaped for where it stands.

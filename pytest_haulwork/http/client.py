@@ -79,25 +79,22 @@ class Client:
 
     def send(self, request: Request, accepted: Container[int] = ()) -> Reply:
         """Return a reply with 2xx or an `accepted` status, or raise RequestFault."""
-        return self.fetch(request, accepted)[1]
-
-    def fetch(self, request: Request, accepted: Container[int] = ()) -> tuple[str, Reply]:
-        """Send as `send` does, and also return the URL that answered after any redirects."""
         attempt = 1
         may_renew = not request.is_login
         while True:
             url, outcome = _follow(request, partial(self._send_step, request))
             if isinstance(outcome, Reply):
+                outcome.url = url
                 if is_transient(outcome, self._spec):
                     self._respect_limit(replace(request, url=url), outcome, attempt)
                 elif outcome.ok:
-                    return url, outcome
+                    return outcome
                 if outcome.status == 401 and may_renew and self.auth.renew(request):
                     may_renew = False
                     continue
             if not is_transient(outcome, self._spec) or attempt > self._spec.retry:
                 if isinstance(outcome, Reply) and outcome.status in accepted:
-                    return url, outcome
+                    return outcome
                 raise self._failure(replace(request, url=url), outcome, attempt)
             self._wait(seconds_to_wait(outcome, attempt))
             attempt += 1
@@ -185,8 +182,8 @@ class Client:
             if self._spec.is_under_dapu:
                 return f"{remedy}; in a repeat, `continue_on_error: true` goes on without it"
             return f"{remedy}; if it means that there is no such record, add `skip_status: [{reply.status}]`"
-        if reply.status in (401, 403) and not request.is_login and (hint := self.auth.refusal_hint(reply)):
-            return f"{remedy}; {hint}"
+        if reply.status in (401, 403) and not request.is_login and self.auth.refusal_hint:
+            return f"{remedy}; {self.auth.refusal_hint}"
         return remedy
 
 

@@ -77,6 +77,7 @@ class Request(Struct, frozen=True):
 class Reply:
     """One HTTP reply, read whole. The names of its headers are in lower case."""
 
+    url = ""  # the one that has answered, after any redirects
     is_made_up = False
     is_pending = False  # a 202 to a GET, which says that the data is not ready
     cookies: "CookieJar | None" = None  # those that it set, where its request had no jar

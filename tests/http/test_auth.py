@@ -64,7 +64,7 @@ def test_token_prefix_and_the_remedy_that_names_it(project):
     auth = {"method": "session", "login": {"path": "/login", "method": "POST"}, "token_path": "token"}
     refusal = {"reply": {"status": 401, "headers": {"WWW-Authenticate": "Token"}}}
     fakes = (fake({"token": "tok-12345"}, "/login"), fake(TWO, headers={"Authorization": "Token tok-12345"}), refusal)
-    project.run(route=route(auth=auth), task=SIMPLE, test=scenario(*fakes)).fails("s::1-restapi", "token_prefix: Token")
+    project.run(route=route(auth=auth), task=SIMPLE, test=scenario(*fakes)).fails("s::1-restapi", "`token_prefix`")
     project.run(route=route(auth=auth | {"token_prefix": "Token"}), test=scenario(*fakes[:2])).is_quiet()
 
 

@@ -51,7 +51,6 @@ from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.http.building import uses_of
 
 if TYPE_CHECKING:
-    from pytest_haulwork.actions.replies.statefolder import RunFolder
     from pytest_haulwork.database.sql.database import Database
 
 _MOMENT = "%Y%m%dT%H%M%S"
@@ -206,7 +205,6 @@ def superseded_files(workspace: Workspace, entries: list[Entry]) -> set[str]:
 
 
 def have_same_content(one: str | None, other: str | None) -> bool:
-
     return bool(one and other and filecmp.cmp(one, other, shallow=False))
 
 

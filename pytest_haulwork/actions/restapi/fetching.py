@@ -25,7 +25,7 @@ from pytest_haulwork.http.building import RequestBuilder
 from pytest_haulwork.http.client import Client, Exchange
 from pytest_haulwork.http.decoding import Records
 from pytest_haulwork.http.messages import Reply, Request
-from pytest_haulwork.http.paging.envelope import EMPTY_ENVELOPE, Envelope, RecordList, WantedData
+from pytest_haulwork.http.paging.envelope import EMPTY_ENVELOPE, Envelope, WantedData
 from pytest_haulwork.http.paging.records import null_reply, records_in, undecodable
 from pytest_haulwork.rules.codes import rule, with_own_runner
 
@@ -60,7 +60,7 @@ class Fetcher:
         self._wanted = WantedData(fetch, partial(loads_fed_by, context, fetch))
         self.errors = ReplyErrors(context, fetch, self._wanted)
         self.client = Client(fetch.request, context.transport, context.secrets, self._note_exchange)
-        settings = {setting.key: self._fill_variables(setting.value) for setting in fetch.auth.settings}
+        settings = jsontext.map_leaves(self._fill_variables, {each.key: each.value for each in fetch.auth.settings})
         make_auth = context.plugins.auth(fetch.auth.method)
         if make_auth is None:
             raise Fault(fetch.auth.source.at("method"), "no plugin supplies this auth method", "install that plugin")
@@ -110,9 +110,13 @@ class Fetcher:
                 with open_file() as file:
                     file.write(b"[]")
             return bool(self._wanted.loads)
-        content = self._checked_content(fetched, reply)
+        fetched.envelope = self._check_reply(fetched, request, reply)
+        if not self._fetch.repeated:  # the requests of a repeat are judged together
+            for shortfall in self.unread_pages([(request, fetched.envelope)]).values():
+                fetched.partial = shortfall.outcome
+                self._context.report(shortfall.finding)
         if self._fetch.records_path:
-            records = records_in(self._fetch, request, content)
+            records = records_in(self._fetch, request, reply.json)
             with open_file() as file:
                 write_pages(file, [records])
             return True
@@ -155,24 +159,21 @@ class Fetcher:
                 check_error_path(login, request, reply)
         return reply
 
-    def _checked_content(self, fetched: Fetched, reply: Reply) -> Any:
-        """Check a reply that is no page, and return its content, or only its outline if no path searches it."""
-        request = fetched.request
+    def _check_reply(self, fetched: Fetched, request: Request, reply: Reply) -> Envelope:
+        """Check a single reply or a page, and return its envelope. If no path searches it, its outline is enough."""
+        fetch = self._fetch
         try:
-            is_searched = self._fetch.records_path or self._fetch.request.error_path
+            is_searched = fetch.paging or fetch.records_path or fetch.request.error_path
             content = reply.json if is_searched else reply.content.outline
         except jsontext.NotJson as reason:
-            raise undecodable(self._fetch, request, reply, reason) from None
-        if content is None and not self._fetch.records_path:
-            raise null_reply(self._fetch, request)
+            raise undecodable(fetch, request, reply, reason) from None
+        if content is None and not fetch.records_path:
+            raise null_reply(fetch, request)
         record_list = self._wanted.record_list(request, reply, content)
-        self._check_reply(fetched, request, reply, content, record_list)
-        fetched.envelope = self._wanted.envelope(request, reply, content, record_list)
-        if not self._fetch.repeated:
-            for shortfall in self.unread_pages([(request, fetched.envelope)]).values():
-                fetched.partial = shortfall.outcome
-                self._context.report(shortfall.finding)
-        return content
+        self.errors.check(request, reply, content, record_list)
+        if fetch.repeated and not (fetched.fields or reply.is_made_up):
+            fetched.fields = fields_of(content)
+        return self._wanted.envelope(request, reply, content, record_list)
 
     def _refuse_accepted(self, request: Request, reply: Reply) -> None:
         """Raise RequestFault for a 202 that a load would get. Unlike a GET, a write is not sent again unasked."""
@@ -205,24 +206,17 @@ class Fetcher:
 
         return list(check_reply(self._fetch, str(request), reply.body, reply.header("content-type")))
 
-    def _check_reply(
-        self, fetched: Fetched, request: Request, reply: Reply, content: Any, record_list: RecordList | None
-    ) -> None:
-        self.errors.check(request, reply, content, record_list)
-        if self._fetch.repeated and not (fetched.fields or reply.is_made_up):
-            fetched.fields = fields_of(content)
-
     def _read_pages(self, fetched: Fetched) -> Iterator[list[Any]]:
         """Yield the records of each page. It runs while the file is being written, so that an error leaves no file."""
         from pytest_haulwork.http.paging.reader import Pages
 
         context = self._context
 
-        def inspect(request: Request, reply: Reply, content: Any, record_list: RecordList | None) -> None:
+        def check_page(request: Request, reply: Reply) -> Envelope:
             self._refuse_accepted(request, reply)
-            self._check_reply(fetched, request, reply, content, record_list)
+            return self._check_reply(fetched, request, reply)
 
-        pages = Pages(self._fetch, self._wanted, self.client, fetched.request, inspect, context.settings.limit)
+        pages = Pages(self._fetch, self._wanted, self.client, fetched.request, check_page, context.settings.limit)
         yield from pages
         fetched.is_skipped = pages.is_skipped
         if pages.sampled and not self._was_sampled:
@@ -237,11 +231,7 @@ class Fetcher:
                 fetched.partial = pages.shortfall.outcome
             context.report(pages.shortfall.finding)
 
-    def _fill_variables(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._fill_variables(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._fill_variables(item) for item in value]
+    def _fill_variables(self, value: Any) -> str:
         return template(jsontext.as_text(value), any_case=True, jinja=False).render({}, self._context.variables)
 
     def _note_exchange(self, exchange: Exchange) -> None:

@@ -320,7 +320,6 @@ class Sampler:
                 self._own_type_seen.add(name)
 
     def summary(self, fields: Iterable[ReadField]) -> Summary:
-
         def decoded(row: Row) -> Row:
             return row._replace(data=jsontext.loads(row.data)) if type(row.data) is bytes else row
 

@@ -80,9 +80,9 @@ class DriftWatcher(Observer):
             optional |= self._expectation.sparse_columns(load)
         findings = list(self._replies.findings(optional))
         if not findings:
-            _list_changes(context, self._replies.changes(), [])
+            _list_changes(context, harmless=self._replies.changes())
         elif self._purpose is Purpose.RECORD:
-            _list_changes(context, [], findings)
+            _list_changes(context, accepted=findings)
         elif context.applies("field-drift"):
             raise Fault.of(findings)
 
@@ -183,10 +183,10 @@ class _RecordWatcher:
             if self._asks_for_as_much():
                 findings += comparison.vanished_records()
             if self._purpose is not Purpose.PRODUCTION:
-                _list_changes(context, list(comparison.harmless_changes(findings)), [])
+                _list_changes(context, harmless=list(comparison.harmless_changes(findings)))
             context.state.sparse -= {field.name for field, facts in comparison.present.facts.items() if facts.is_sparse}
         if self._purpose is Purpose.RECORD:
-            _list_changes(context, [], findings)
+            _list_changes(context, accepted=findings)
             return []
         return findings
 
@@ -251,7 +251,7 @@ def _has_hidden_keys(context: ActionContext, steps: Steps) -> bool:
     return context.secrets.has_real_values and context.secrets.hidden_fields.is_listed(keys_of(steps))
 
 
-def _list_changes(context: ActionContext, harmless: list[str], accepted: list[Finding]) -> None:
+def _list_changes(context: ActionContext, harmless: Collection[str] = (), accepted: Collection[Finding] = ()) -> None:
     lines = [f"drift that breaks nothing: {listing(harmless, 12)}"] if harmless else []
     lines += [f"drift: {finding.message}" for finding in accepted]
     notes = context.state.outcome.notes

@@ -40,10 +40,18 @@ def fakes_of(scenario: Scenario, variables: Variables | None = None) -> list[Fak
     fakes = read_fakes(scenario)
     if variables is None or not variables.uses:
         return fakes
-    parts = ("path", "query", "form", "headers", "json")
+
+    def fill(leaf: Any) -> Any:
+        if not (isinstance(leaf, str) and "%" in leaf):
+            return leaf
+        parsed = template(leaf, jinja=False)
+        is_known = variables.uses.keys() >= set(parsed.variables)
+        return parsed.render({}, variables) if is_known else leaf
+
     filled = []
     for fake in fakes:
-        filled.append(replace(fake, **{part: _fill_in_variables(getattr(fake, part), variables) for part in parts}))
+        parts = {part: getattr(fake, part) for part in ("path", "query", "form", "headers", "json")}
+        filled.append(replace(fake, **jsontext.map_leaves(fill, parts)))
     return filled
 
 
@@ -69,19 +77,6 @@ def listed_body(fetch: RestApi, value: Any) -> dict[str, Any]:
     """Return the keys of a fake's reply that give this value, in the format that the action reads."""
     content = decode(b"", declared=fetch.request.format)
     return {"text": content.encode(value).decode()} if isinstance(content, Records) else {"json": value}
-
-
-def _fill_in_variables(value: Any, variables: Variables) -> Any:
-    if isinstance(value, dict):
-        return {key: _fill_in_variables(item, variables) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [_fill_in_variables(item, variables) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    if not (isinstance(value, str) and "%" in value):
-        return value
-    parsed = template(value, jinja=False)
-    is_known = variables.uses.keys() >= set(parsed.variables)
-    return parsed.render({}, variables) if is_known else value
 
 
 class FakeIndex:

@@ -16,8 +16,8 @@ from pytest_haulwork.definitions.pagination import NO_TOKEN, Token
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.client import Client, StatusFault, keeps_origin
 from pytest_haulwork.http.messages import Reply, Request, origin_of, sendable
-from pytest_haulwork.http.paging.envelope import Envelope, RecordList, WantedData
-from pytest_haulwork.http.paging.records import given_number, items_in, records_in, undecodable, with_paging_params
+from pytest_haulwork.http.paging.envelope import Envelope, WantedData
+from pytest_haulwork.http.paging.records import given_number, items_in, records_in, with_paging_params
 from pytest_haulwork.http.paging.shortfalls import (
     Ending,
     Page,
@@ -35,17 +35,17 @@ MAX_PAGES = 10_000
 
 _MAY_MEAN_THE_END = (400, 404, 410, 416, 422)
 
-Inspect = Callable[[Request, Reply, Any, RecordList | None], None]
+CheckReply = Callable[[Request, Reply], Envelope]
 
 
 class Pages:
     """Yields each page's records. Afterwards `shortfall` and `sampled` say whether more was left.
 
-    `inspect` sees each reply and its value first. `sample` is a number of pages, or 0 for all.
+    `check` sees each reply first, and gives its envelope. `sample` is a number of pages, or 0 for all.
     """
 
     def __init__(
-        self, fetch: RestApi, wanted: WantedData, client: Client, first: Request, inspect: Inspect, sample: int
+        self, fetch: RestApi, wanted: WantedData, client: Client, first: Request, check: CheckReply, sample: int
     ) -> None:
         assert fetch.paging
         self._wanted = wanted
@@ -53,7 +53,7 @@ class Pages:
         self._paging = fetch.paging
         self._client = client
         self._first = first
-        self._inspect = inspect
+        self._check = check
         self._sample = sample
         self._last: Page | None = None
         self._tally = Tally(fetch.paging, wanted.key_paths)
@@ -79,8 +79,7 @@ class Pages:
         paging = self._paging
         token = paging.first_token(given_number(paging, self._first))
         request = self._request_for(token)
-        while answer := self._ask(request):
-            answered_at, reply = answer
+        while reply := self._ask(request):
             records, page = self._read_page(request, reply)
             if self._comes_again(page, token):
                 return "same page" if paging.is_numbered else "cycle"
@@ -92,7 +91,7 @@ class Pages:
                 return "last page"
             token = following
             if paging.follows_urls:
-                request = replace(request, url=self._within_origin(answered_at, str(token)))
+                request = replace(request, url=self._within_origin(reply.url, str(token)))
             else:
                 request = self._request_for(token)
             if ending := self._reason_not_to_ask(request, page):
@@ -110,12 +109,12 @@ class Pages:
             return with_paging_params(paging, self._first, params)
         return self._first
 
-    def _ask(self, request: Request) -> tuple[str, Reply] | None:
-        """Return the reply and the URL that gave it, or None where its status ends the read."""
+    def _ask(self, request: Request) -> Reply | None:
+        """Return the reply, or None where its status ends the read."""
         self._asked.add((request.url, request.body))
         endings = self._paging.end_status if self._last else self._fetch.request.skip_status
         try:
-            answered_at, reply = self._client.fetch(request, endings)
+            reply = self._client.send(request, endings)
         except StatusFault as refusal:
             if self._last and not self._last.has_more and refusal.status in _MAY_MEAN_THE_END:
                 remedy = f"if that is the API's answer past its last page, add `end_status: [{refusal.status}]`"
@@ -123,18 +122,12 @@ class Pages:
             raise
         if reply.status == HTTPStatus.NO_CONTENT or reply.status in endings:
             return None
-        return answered_at, reply
+        return reply
 
     def _read_page(self, request: Request, reply: Reply) -> tuple[list[Any], Page]:
-        try:
-            content = reply.json
-        except jsontext.NotJson as reason:
-            raise undecodable(self._fetch, request, reply, reason) from None
-        record_list = self._wanted.record_list(request, reply, content)
-        self._inspect(request, reply, content, record_list)
-        records = records_in(self._fetch, request, content, is_first=self._last is None)
-        items = items_in(self._fetch, content, records)
-        envelope = self._wanted.envelope(request, reply, content, record_list)
+        envelope = self._check(request, reply)
+        records = records_in(self._fetch, request, reply.json, is_first=self._last is None)
+        items = items_in(self._fetch, reply.json, records)
         if envelope.items != len(items) or not self._starts_at_a_known_item:
             envelope = Envelope(envelope.signs)  # its numbers cannot be held against the tally
         return records, Page(self._paging, request, reply, items, envelope)

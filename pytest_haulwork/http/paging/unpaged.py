@@ -103,9 +103,8 @@ class _Walks:
             if envelope.states_length:
                 self._pages.setdefault(walk, {})[request.url, request.body] = envelope.items
                 if envelope.position:
-                    self._pages.setdefault((envelope.total, envelope.pages), {})[envelope.position.number] = (
-                        envelope.items
-                    )
+                    by_position = self._pages.setdefault((envelope.total, envelope.pages), {})
+                    by_position[envelope.position.number] = envelope.items
 
     def items_and_pages(self, request: Request, envelope: Envelope) -> tuple[int, int]:
         """Count what a request's walk has read. Replies that give one total and other positions are a walk too."""

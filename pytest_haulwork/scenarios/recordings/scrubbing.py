@@ -111,7 +111,7 @@ class Scrubber:
     def scrub_params(self, params: dict[str, Any]) -> dict[str, Any]:
         """Return the params that a replay will send. They are scrubbed as text, just as they are inside a request."""
         self._params.update(str(value) for value in params.values())
-        return {name: self._scrub_param(value) for name, value in params.items()}
+        return {name: jsontext.map_leaves(self._scrub_param, value) for name, value in params.items()}
 
     def scrub_replies(self, replies: list[Any]) -> None:
         """Scrub the replies in place, since they may be large."""
@@ -121,10 +121,6 @@ class Scrubber:
             self._scrub_keys(field)
 
     def _scrub_param(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._scrub_param(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._scrub_param(item) for item in value]
         if type(value) is int:
             return _as_number(self.scrub_text(str(value)))
         return self.scrub_text(value) if isinstance(value, str) else value
