@@ -1,6 +1,9 @@
 """The runsql action."""
 
+from contextlib import suppress
+
 from pytest_haulwork.actions.context import ActionContext
+from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.database.sql.scripts import Script, read_task_script
 from pytest_haulwork.definitions.actions import RunSql, SqlAction, SqlFile
 from pytest_haulwork.definitions.task import Task
@@ -16,6 +19,15 @@ def script_of(task: Task, action: SqlAction, file: SqlFile, window: Window | Non
 def scripts_of(task: Task, action: SqlAction) -> list[Script]:
     """Return all of an action's files for checking, with their placeholders filled as for yesterday."""
     return [script_of(task, action, file) for file in action.files]
+
+
+def task_scripts(task: Task) -> list[Script]:
+    """Return those of all the task's SQL actions that can be read. Its `definition` reports the others."""
+    scripts = []
+    for action in task.sql_actions:
+        with suppress(Fault):
+            scripts += scripts_of(task, action)
+    return scripts
 
 
 def run_runsql(context: ActionContext, action: RunSql) -> None:

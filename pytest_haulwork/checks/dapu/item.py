@@ -14,8 +14,8 @@ from psycopg import sql
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.checks.dapu.driver.messages import Deploy, Deployed, NightEnded
 from pytest_haulwork.checks.dapu.night import NO_SOURCE, TwinNight
-from pytest_haulwork.checks.dapu.process import DapuProcess, find_dapu, profile_of
-from pytest_haulwork.checks.dapu.projectcopy import ProjectCopy, without_server_wide
+from pytest_haulwork.checks.dapu.process import DapuProcess, find_dapu
+from pytest_haulwork.checks.dapu.projectcopy import ProjectCopy, profile_of, without_server_wide
 from pytest_haulwork.checks.dapu.verdicts import NAME, BaseNight, TaskVerdicts, stop_of
 from pytest_haulwork.checks.upgrade.bases import bases_of
 from pytest_haulwork.checks.upgrade.revisions.base import Base

@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.checks.dapu.driver.messages import SOURCE, HttpReply, HttpRequest, JobInputs
-from pytest_haulwork.checks.dapu.process import profile_of
-from pytest_haulwork.checks.dapu.projectcopy import ProjectCopy
+from pytest_haulwork.checks.dapu.projectcopy import ProjectCopy, profile_of
 from pytest_haulwork.checks.dapu.scope import given_workbook
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Finding, NothingToDo, SetupFault

@@ -8,8 +8,7 @@ import tempfile
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Protocol
-from urllib.parse import quote
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -17,7 +16,8 @@ from msgspec import Struct
 import pytest_haulwork
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.checks.dapu.driver import messages
-from pytest_haulwork.checks.dapu.driver.messages import Deploy, Deployed, HttpReply, HttpRequest, JobEnded, JobInputs
+from pytest_haulwork.checks.dapu.driver.messages import Deploy, Deployed, HttpRequest, JobEnded
+from pytest_haulwork.checks.dapu.night import TwinNight
 
 KNOWN_VERSION = "0.8.10"  # the one that the rules about dapu were checked against
 VARIABLE = "HAULWORK_DAPU_PYTHON"
@@ -70,19 +70,6 @@ def _dapu_of(python: str) -> InstalledDapu:
     return InstalledDapu(python, version)
 
 
-class JobHost(Protocol):
-    """What dapu's process calls on during a night."""
-
-    def start_job(self, task_id: str) -> JobInputs:
-        """Return the inputs for a job that is about to start."""
-
-    def answer(self, request: HttpRequest) -> HttpReply:
-        """Answer a request of the running job."""
-
-    def end_job(self, job: JobEnded) -> None:
-        """Take note of how a job has ended."""
-
-
 class DapuProcess:
     """The process that runs dapu. It starts at once, so that dapu is imported while its database is made."""
 
@@ -114,8 +101,8 @@ class DapuProcess:
         self._send(deploy)
         return msgspec.convert(self._receive()[1], Deployed)
 
-    def night(self, host: JobHost) -> messages.NightEnded:
-        """Run each task that dapu would start within a day."""
+    def night(self, host: TwinNight) -> messages.NightEnded:
+        """Run each task that dapu would start within a day. `host` serves its jobs, and learns how they end."""
         self._send(messages.RunJobs())
         while True:
             name, fields = self._receive()
@@ -154,13 +141,3 @@ class DapuProcess:
         if self._dapu.version != KNOWN_VERSION:
             said += f". This is dapu {self._dapu.version}: try {KNOWN_VERSION}"
         raise HaulworkError(said)
-
-
-def profile_of(host: str, port: int | str, user: str, password: str, database: str) -> dict[str, Any]:
-    """Return a profile for conf/sql.yaml.
-
-    Its parts are escaped, because dapu puts them into a URL as they are, and the host may be a socket's folder.
-    """
-    address = f"[{host}]" if ":" in host else quote(host, safe="")
-    secret = quote(password, safe="")
-    return {"driver": "pg", "host": address, "port": port, "username": user, "password": secret, "database": database}

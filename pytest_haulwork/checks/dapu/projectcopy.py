@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import yaml
 
@@ -54,9 +55,8 @@ class ProjectCopy:
         if path.is_relative_to(self._workbooks):
             return path
         message = "the workbook's path leads outside the folder in conf/file.yaml, so dapu would read the real file"
-        raise SetupFault(
-            excel.source.at("source"), message, "name the folder in conf/file.yaml, and only the file here"
-        )
+        remedy = "name the folder in conf/file.yaml, and only the file here"
+        raise SetupFault(excel.source.at("source"), message, remedy)
 
     def fill(self, project: Project, left_out: Collection[str], stand_ins: Collection[str]) -> None:
         """Put this revision's files in place of those that are there. `stand_ins` keep only their tables."""
@@ -99,6 +99,16 @@ class ProjectCopy:
                 path = Path(os.path.normpath(file.path))
                 if path.is_file() and not path.is_relative_to(files.project.routes):
                     _copy_file(path, self.path_in(files.project, path))
+
+
+def profile_of(host: str, port: int | str, user: str, password: str, database: str) -> dict[str, Any]:
+    """Return a profile for conf/sql.yaml.
+
+    Its parts are escaped, because dapu puts them into a URL as they are, and the host may be a socket's folder.
+    """
+    address = f"[{host}]" if ":" in host else quote(host, safe="")
+    secret = quote(password, safe="")
+    return {"driver": "pg", "host": address, "port": port, "username": user, "password": secret, "database": database}
 
 
 def _stand_in_for(files: TaskFiles, folder: Path) -> None:

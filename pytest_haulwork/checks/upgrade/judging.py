@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from pytest_haulwork.actions.sql.runsql import scripts_of
+from pytest_haulwork.actions.sql.runsql import task_scripts
 from pytest_haulwork.checks.upgrade.history import TableHistory, Trial
 from pytest_haulwork.checks.upgrade.loadmode import LoadMode
 from pytest_haulwork.checks.upgrade.madeup import filled_columns
-from pytest_haulwork.checks.upgrade.migration import tasks_under_dapu
 from pytest_haulwork.checks.upgrade.nights import loads_from_outside
 from pytest_haulwork.checks.upgrade.oldrows import broken_contract, columns_as_loaded, data_loss, needs_backfill
 from pytest_haulwork.checks.upgrade.rows import holds_every_value
@@ -23,6 +22,7 @@ from pytest_haulwork.database.sql.scripts import Script, read_script, read_task_
 from pytest_haulwork.database.versions import PROJECT, FileStep, readable_scripts, task_steps
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.rules.codes import rule
+from pytest_haulwork.scenarios.dapurules import tasks_under_dapu
 
 Found = tuple[str, Finding]  # with its task
 
@@ -93,9 +93,7 @@ def _later_files(trial: Trial, step: FileStep, word: str) -> Iterator[Script]:
     own = queues[step.task_id]
     later = own[own.index(step) + 1 :]
     if step.task_id != PROJECT:  # dapu takes the tasks in the file system's order
-        for task_id in sorted(
-            tasks_under_dapu(trial.start.base.project).intersection(queues) - {step.task_id, PROJECT}
-        ):
+        for task_id in sorted(tasks_under_dapu(trial.start.base.project).keys() & (queues.keys() - {step.task_id})):
             later += queues[task_id]
     return readable_scripts(later)
 
@@ -228,8 +226,7 @@ def _causes(trial: Trial) -> dict[TableName, tuple[str, Position, str]]:
         task = run.files.task
         edited = trial.start.base.edited_files(run.files) if task.sql_actions and run.is_complete else []
         if edited:
-            scripts = [script for action in task.sql_actions for script in scripts_of(task, action)]
-            made = [(task.schema, task.table), *NameIndex(scripts).created_tables()]
+            made = [(task.schema, task.table), *NameIndex(task_scripts(task)).created_tables()]
             causes |= dict.fromkeys(made, (task_id, Position(str(edited[0])), _KEPT))
         if task.makes_table:
             causes.pop((task.schema, task.table), None)

@@ -7,7 +7,7 @@ from enum import IntEnum
 import psycopg
 
 from pytest_haulwork.actions.engine import run_action
-from pytest_haulwork.actions.sql.runsql import scripts_of
+from pytest_haulwork.actions.sql.runsql import task_scripts
 from pytest_haulwork.checks.upgrade.madeup import fill_with_made_up_rows
 from pytest_haulwork.checks.upgrade.rows import is_moment, is_number, is_text, sql_name
 from pytest_haulwork.core.findings import Fault
@@ -93,10 +93,8 @@ def _is_plain_shadow(task: Task) -> bool:
     """Spares most marts the trial: a shadow can keep earlier rows only if its files name its table."""
     if len(task.actions) != 1 or not isinstance(task.actions[0], Shadow):
         return False
-    with suppress(Fault):
-        name = re.compile(rf"\b{re.escape(task.table)}\b", re.IGNORECASE)
-        return not any(name.search(script.text) for script in scripts_of(task, task.actions[0]))
-    return False
+    name = re.compile(rf"\b{re.escape(task.table)}\b", re.IGNORECASE)
+    return not any(name.search(script.text) for script in task_scripts(task))
 
 
 def _keeps_earlier_rows(sandbox: Sandbox, files: TaskFiles, table: CatalogTable, columns: list[CatalogColumn]) -> bool:

@@ -38,9 +38,9 @@ from pytest_haulwork.database.versions import (
 from pytest_haulwork.database.warehouse.build import Builder, BuildResult, FileWatcher
 from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
 from pytest_haulwork.definitions.actions import Export
-from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.rules.dapu.session import Leftovers, SessionState, read_state
+from pytest_haulwork.scenarios.dapurules import Leftovers, SessionState, read_state, tasks_under_dapu
 from pytest_haulwork.scenarios.origins import Blame, Origin, judge_fault
 
 _ANY_WATERMARK = "2026-01-01 00:00:00"
@@ -139,7 +139,6 @@ class _Recorder(FileWatcher):
     def __init__(self, start: Start) -> None:
         self._database = start.sandbox.database()
         self._project = start.scope.projects[1]
-        self._under_dapu = tasks_under_dapu(self._project)
         filled = [old.table for old in start.tables.values() if old.count and old.table.kind == "table"]
         self._large_tables = ", ".join(map(sql_name, filled)) if start.sandbox.has_real_values else ""
         self._roots: dict[int, int] = dict(self._database.execute(_PARTITIONS).fetchall())
@@ -153,8 +152,10 @@ class _Recorder(FileWatcher):
         self.locks.clear()
         self._writes.clear()
         self._session = self._leftovers = None
-        if step.task_id in self._under_dapu and _MAY_LEAVE_SOMETHING.search(step.script().text):
-            self._session = read_state(database.execute)
+        under_dapu = tasks_under_dapu(self._project)
+        is_dapus = bool(under_dapu) if step.task_id == PROJECT else step.task_id in under_dapu
+        if is_dapus and _MAY_LEAVE_SOMETHING.search(step.script().text):
+            self._session = read_state(database)
 
     @contextmanager
     def around_statement(self, script: Script, statement: Statement) -> Iterator[None]:
@@ -174,7 +175,7 @@ class _Recorder(FileWatcher):
 
     def committed(self, step: FileStep, database: ScratchDatabase) -> None:
         if self._session:
-            self._leftovers = Leftovers.since(self._session, database.execute, self._project)
+            self._leftovers = Leftovers.since(self._session, database, self._project)
 
     def after(self, step: FileStep, database: ScratchDatabase) -> None:
         roots = self._roots
@@ -244,12 +245,6 @@ def has_other_cols(base: Base, task: Task) -> bool:
     old = table_from_cols(deployed.task) if deployed else None
     new = table_from_cols(task)
     return bool(old and new and old.text != new.text)
-
-
-def tasks_under_dapu(project: Project) -> set[str]:
-    """Return the tasks whose ver/ files dapu applies. If there are any, it applies the PROJECT's too."""
-    task_ids = {task_id for task_id in project.active_task_ids if project.files(task_id).task.is_under_dapu}
-    return task_ids | {PROJECT} if task_ids else set()
 
 
 def _plan(start: Start, task_ids: list[str]) -> tuple[Queues, list[FileStep]]:

@@ -1,17 +1,15 @@
 """What dapu would ignore, refuse or get wrong in a task, and whether it would ever start it."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 
 import yaml
 
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Finding, listing
+from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.actions import COLUMN_LISTS, Action, Import, JsonLoad
 from pytest_haulwork.definitions.expressions.intervals import Reading, read_interval
 from pytest_haulwork.definitions.keys import ACTIONS
-from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import USUAL_PAUSE, Schedule, Task
 from pytest_haulwork.definitions.yamlfile import Surprise
@@ -27,14 +25,8 @@ from pytest_haulwork.rules.dapu.project import (
     check_versions,
 )
 from pytest_haulwork.rules.dapu.restapi import check_auth, check_request
-from pytest_haulwork.rules.dapu.session import Query
 
 _MAY_NOT_BE_EMPTY = {"json": ("pkcols",), "export": ("pkcols",), "runsql": COLUMN_LISTS, "history": COLUMN_LISTS}
-_KINDS = """SELECT (SELECT relkind FROM pg_catalog.pg_class JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
-        WHERE nspname = wanted.schema AND relname = wanted.name)
-    FROM ROWS FROM (pg_catalog.unnest(%s::name[]), pg_catalog.unnest(%s::name[])) WITH ORDINALITY
-        AS wanted (schema, name, place) ORDER BY place"""
-_UNSEEN_KINDS = {"p": "is partitioned", "f": "is a foreign table"}
 
 
 def check_portability(
@@ -140,39 +132,3 @@ def _check_ever_starts(files: TaskFiles, schedule: Schedule) -> Iterator[Finding
         message = "`run` allows no part of the day and `depends` names no task, so dapu would never start this one"
         remedy = "set `morning`, `workhours` or `evening` to true, or write `status: draft`"
         yield rule("dapu-never-runs", source.at("run"), message, remedy)
-
-
-def check_dependency_tables(files: TaskFiles, query: Query) -> Iterator[Finding]:
-    """Yield a finding if dapu would wait for ever, because it sees none of the dependencies' tables.
-
-    dapu does not see every kind of table. It skips that test for a dependency's only dependent task.
-    """
-    project = files.project
-    masters = [project.files(task_id).task for task_id in project.depends(files.task.id)]
-    kinds = query(_KINDS, ([task.schema for task in masters], [task.table for task in masters]))
-    reasons = []
-    for master, (kind,) in zip(masters, kinds, strict=True):
-        problem = _UNSEEN_KINDS.get(kind)
-        only_moves_files = all(action.do in ("restapi", "filecopy") for action in master.actions)
-        if kind is None and project.sql_files and master.is_active and only_moves_files:
-            problem = "does not exist"
-        if problem is None or _numbers_of_dependents(project)[master.id] == 1:
-            return
-        reasons.append(f"the table of {master.id} {problem}")
-    if reasons:
-        message = f"dapu would never start this task: it waits for an ordinary table or a view, and {listing(reasons)}"
-        remedy = "depend on another task as well, or give that task a view of its name over the real table"
-        yield rule("dapu-never-runs", files.task.source.at("depends"), message, remedy)
-
-
-def may_run_twice(files: TaskFiles) -> bool:
-    """Return whether one worker may run the task twice: each dependency starts it, and one waits for another."""
-    project = files.project
-    masters = project.depends(files.task.id)
-    above = [other for master in masters for other in project.depends(master)]
-    return len(masters) > 1 and not set(masters).isdisjoint(project.with_dependencies(above))
-
-
-@lru_cache(maxsize=2)
-def _numbers_of_dependents(project: Project) -> Counter[str]:
-    return Counter(master for task_id in project.active_task_ids for master in set(project.depends(task_id)))

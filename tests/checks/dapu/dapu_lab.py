@@ -21,7 +21,8 @@ import psycopg
 import yaml
 
 from pytest_haulwork.checks.dapu.driver.messages import Deploy, HttpReply, JobInputs
-from pytest_haulwork.checks.dapu.process import DapuProcess, profile_of
+from pytest_haulwork.checks.dapu.process import DapuProcess
+from pytest_haulwork.checks.dapu.projectcopy import profile_of
 from pytest_haulwork.rules.dapu.meta import DAPU_ROLES
 
 VARIABLES = {"TOKEN": "s3cret-token", "LOGIN": "mari", "lower_name": "lower-value"}

@@ -1,14 +1,15 @@
 """A project's base: the project as it was, and which tasks differ from it."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_haulwork.checks.upgrade.revisions.files import TASK_DEPTH, Mirror, ProjectFiles, RealPaths, says_the_same
+from pytest_haulwork.checks.upgrade.revisions.files import TASK_DEPTH, Mirror, ProjectFiles, says_the_same
 from pytest_haulwork.checks.upgrade.revisions.git import NoBase, Repository, find_revision
 from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.definitions.project import Project, TaskFiles
@@ -48,8 +49,8 @@ class Base:
 
     def __init__(self, project: Project, ref: str, new_folder: Callable[[], Path]) -> None:
         self.project = project
-        self.real_paths = RealPaths()
-        self._routes = self.real_paths.resolve(project.routes)
+        self.real_path: Callable[[Path], Path] = cache(lambda path: Path(os.path.realpath(path)))
+        self._routes = self.real_path(project.routes)
         self._new_folder = new_folder
         self.repository = Repository(self._routes)
         files = ProjectFiles(self.repository, self._routes)
@@ -63,6 +64,11 @@ class Base:
         self.changes_to_tables: list[Change] = []
         self.changes_to_schemas: list[Change] = []
         self.verdict = ""  # for an empty list of changes, once the upgrade has been tried
+
+    def with_link_target(self, path: Path) -> list[Path]:
+        """Return the real path of a file and, if the file is a link, that of its target too."""
+        own_path = self.real_path(path.parent) / path.name
+        return [own_path, self.real_path(path)] if os.path.islink(own_path) else [own_path]
 
     def is_affected(self, task_id: str) -> bool:
         """Return whether the definition, route or SQL has changed, in this task or in one that it depends on."""
@@ -88,7 +94,7 @@ class Base:
             return False
         folder = files.task.folder
         paths = [folder, folder / "ver", folder / DEFINITION_FILE, *(version.path for version in files.versions)]
-        return self.real_paths.resolve(folder / "ver") in self._edited_folders or any(map(self.has_changed, paths))
+        return self.real_path(folder / "ver") in self._edited_folders or any(map(self.has_changed, paths))
 
     def repeats_versions(self, files: TaskFiles) -> bool:
         """Return whether dapu will apply some of the task's ver/ files again.
@@ -99,11 +105,11 @@ class Base:
         if not task.is_under_dapu or task.upgrade_after is None:
             return False
         has_later_file = any(version.number > task.upgrade_after for version in files.versions)
-        return has_later_file and self.real_paths.resolve(task.folder) in self._changed_folders
+        return has_later_file and self.real_path(task.folder) in self._changed_folders
 
     def has_changed(self, path: Path) -> bool:
         """Return whether a file differs from the base in more than comments and layout."""
-        return any(real in self._edited for real in self.real_paths.with_link_target(path))
+        return any(real in self._edited for real in self.with_link_target(path))
 
     def is_redefined(self, files: TaskFiles) -> bool:
         """Return whether the task's definition, its route or the SQL of its actions has changed."""
@@ -116,15 +122,15 @@ class Base:
 
     def has_changed_tests(self, files: TaskFiles) -> bool:
         """Return whether a file in the task's folder has changed that is neither its definition nor SQL."""
-        return self.real_paths.resolve(files.task.folder) in self._folders_with_changed_tests
+        return self.real_path(files.task.folder) in self._folders_with_changed_tests
 
     def is_new(self, path: Path) -> bool:
-        real = self.real_paths.with_link_target(path)[0]
+        real = self.with_link_target(path)[0]
         return real in self.changed and self.changed[real] is None
 
     def added_meanwhile(self, folder: Path) -> dict[str, str]:
         """Return the names and texts of the SQL files that the main branch has added to a folder since the base."""
-        return self._added_meanwhile.get(self.real_paths.resolve(folder), {})
+        return self._added_meanwhile.get(self.real_path(folder), {})
 
     def changed_task_ids(self) -> list[str]:
         """Return the tasks whose haulwork.yaml has changed, including those that only the base has."""

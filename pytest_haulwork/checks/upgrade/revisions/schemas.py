@@ -27,7 +27,7 @@ class _OldDocuments(Documents):
             raise Unchecked(f"{location} is not in the base")
         path = Path(mirror.as_present(location))
         if self._base.has_changed(path):
-            return super().load(str(mirror.mirrored_path(self._base.real_paths.resolve(path))), named_at)
+            return super().load(str(mirror.mirrored_path(self._base.real_path(path))), named_at)
         return self._present.load(str(path), named_at)
 
 

@@ -10,7 +10,6 @@ from typing import Any
 from urllib.parse import unquote
 
 from pytest_haulwork.checks.upgrade.revisions.base import Base, Downstream
-from pytest_haulwork.checks.upgrade.revisions.files import RealPaths
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.core.textfiles import read_text
@@ -33,7 +32,7 @@ class TouchedTasks:
         self._changed = set(base.repository.confirm_changes(candidates))
         self._changed_folders = {folder for path in self._changed for folder in path.parents}
         self._redefined = set(base.changed_task_ids())
-        self._reaches_change = cache(lambda path: not self._changed.isdisjoint(_with_references(path, base.real_paths)))
+        self._reaches_change = cache(lambda path: not self._changed.isdisjoint(_with_references(path, base)))
         self._downstream = Downstream(self._has_changed_file, self._parents)
 
     def includes(self, task_id: str) -> bool:
@@ -45,7 +44,7 @@ class TouchedTasks:
 
     def _has_changed_file(self, task_id: str) -> bool:
         files = self._project.files(task_id)
-        folder = self._base.real_paths.resolve(files.task.folder)
+        folder = self._base.real_path(files.task.folder)
         if folder in self._changed_folders or self._base.is_affected(task_id):
             return True
         if not self._redefined.isdisjoint(_named_tasks(files)):  # such a task may be gone
@@ -53,7 +52,7 @@ class TouchedTasks:
         # git names a changed submodule, and not the files in it.
         if any(above in self._changed or above / "conftest.py" in self._changed for above in (folder, *folder.parents)):
             return True
-        if self._base.real_paths.resolve(self._project.root / "conf") in self._changed_folders:
+        if self._base.real_path(self._project.root / "conf") in self._changed_folders:
             return True
         return any(map(self._reaches_change, _named_paths(files)))
 
@@ -75,12 +74,12 @@ def _named_paths(files: TaskFiles) -> Iterator[Path]:
                 yield path.parent / text
 
 
-def _with_references(path: Path, known: RealPaths) -> set[Path]:
+def _with_references(path: Path, base: Base) -> set[Path]:
     """Return the real paths of a file, and of the documents that it refers to."""
     found: set[Path] = set()
     waiting = [path]
     while waiting:
-        unseen = [real for real in known.with_link_target(waiting.pop()) if real not in found]
+        unseen = [real for real in base.with_link_target(waiting.pop()) if real not in found]
         found.update(unseen)
         if unseen and unseen[0].suffix in _DOCUMENTS and os.path.isfile(unseen[0]):
             with suppress(Fault):
