@@ -125,26 +125,19 @@ class Plugins:
         self._manager.add_hookspecs(_Hooks)
         self._manager.register(_BuiltIn())
         self._manager.load_setuptools_entrypoints("haulwork")
-        self._runners: dict[str, ActionRunner | None] = {}
-        self._auth_factories: dict[str, Callable[[AuthContext], object] | None] = {}
 
     def register(self, plugin: object) -> None:
         if not self._manager.is_registered(plugin):
             self._manager.register(plugin, name=str(id(plugin)))
-            self._runners.clear()
-            self._auth_factories.clear()
 
     def action(self, name: str) -> ActionRunner | None:
         """Return the function that runs `do: name`, if a plugin has one."""
-        if name not in self._runners:
-            self._runners[name] = self._manager.hook.haulwork_action(name=name)
-        return self._runners[name]
+        runner: ActionRunner | None = self._manager.hook.haulwork_action(name=name)
+        return runner
 
     def auth(self, method: str) -> AuthFactory | None:
         """Return what makes the authenticator of an auth method, if a plugin has one."""
-        if method not in self._auth_factories:
-            self._auth_factories[method] = self._manager.hook.haulwork_auth(method=method)
-        factory = self._auth_factories[method]
+        factory = self._manager.hook.haulwork_auth(method=method)
         if factory is None or (isinstance(factory, type) and issubclass(factory, Authenticator)):
             return factory
         return partial(_as_authenticator, factory)

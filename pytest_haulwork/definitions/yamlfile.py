@@ -216,6 +216,7 @@ class _Builder:
         self.surprises: list[Surprise] = []
         self.anchors: dict[str, tuple[Any, list[Surprise]]] = {}  # the surprises have paths from the value
         self.aliased = 0
+        self.measured: dict[int, tuple[int, int, Any]] = {}  # by id; it holds the value, so that no other gets that id
 
     def document(self) -> Document:
         root = None
@@ -316,20 +317,25 @@ class _Builder:
             )
             raise self.fault(event, message, remedy)
         value, surprises = self.anchors[event.anchor]
-        if not self.is_within_limits(value, depth):
+        size, levels = self.measure(value)
+        self.aliased += size
+        if self.aliased > MAX_ALIASED_VALUES or depth + levels > MAX_DEPTH:
             message = f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values or {MAX_DEPTH} levels"
             raise self.fault(event, message, "use fewer aliases inside aliases")
         # Whether a surprise matters depends on where the value is used.
         self.surprises += [replace(surprise, path=path + surprise.path) for surprise in surprises]
         return value
 
-    def is_within_limits(self, value: Any, depth: int) -> bool:
-        """Count what an alias stands for, and return whether the file may have that much."""
-        self.aliased += 1
-        if self.aliased > MAX_ALIASED_VALUES or not isinstance(value, Map | Seq):
-            return self.aliased <= MAX_ALIASED_VALUES
-        members = (*value, *value.values()) if isinstance(value, Map) else value
-        return depth < MAX_DEPTH and all(self.is_within_limits(member, depth + 1) for member in members)
+    def measure(self, value: Any) -> tuple[int, int]:
+        """Return how many values and levels an alias stands for. What is shared is walked only once."""
+        if not isinstance(value, Map | Seq):
+            return 1, 0
+        if id(value) not in self.measured:
+            members = list(map(self.measure, (*value, *value.values()) if isinstance(value, Map) else value))
+            size = 1 + sum(size for size, _ in members)
+            levels = 1 + max((levels for _, levels in members), default=0)
+            self.measured[id(value)] = size, levels, value
+        return self.measured[id(value)][:2]
 
 
 def _is_word(event: Any) -> bool:

@@ -98,22 +98,12 @@ def check_links(files: TaskFiles) -> Iterator[Finding]:
 
 
 def _links_in(folder: str) -> Iterator[str]:
-    pending = [folder]
-    followed = set()
-    while pending:
-        try:
-            entries = list(os.scandir(pending.pop()))
-        except OSError:  # whatever needs a file in it says so
-            continue
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                pending.append(entry.path)
-            elif entry.is_symlink():
+    with suppress(OSError):  # whatever needs a file in it says so
+        for entry in list(os.scandir(folder)):
+            if entry.is_symlink():
                 yield entry.path
-                target = os.path.realpath(entry.path)
-                if os.path.isdir(target) and target not in followed:
-                    followed.add(target)
-                    pending.append(entry.path)
+            elif entry.is_dir():
+                yield from _links_in(entry.path)
 
 
 def _broken_link(path: str) -> Finding:

@@ -96,6 +96,6 @@ def test_mutated_files(tmp_path, server_url, name):
 
 
 def test_a_scenarios_key_under_live_is_only_unknown(project):
-    run = project.run(task=SIMPLE, test={"live": {"given": 5, "expect": {"error": {"action": "x"}}}})
-    run.fails("definition", "unknown key `given` in `live`", "unknown key `expect` in `live`")
+    run = project.run(task=SIMPLE, test={"live": {"given": 5, "now": 5, "expect": {"error": {"action": "x"}}}})
+    run.fails("definition", "unknown key `given` in `live`", "unknown key `now`", "unknown key `expect` in `live`")
     assert "unexpected" not in run.output

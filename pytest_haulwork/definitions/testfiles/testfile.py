@@ -14,6 +14,7 @@ from msgspec import UNSET, Struct
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.definitions.actions import sql_files
+from pytest_haulwork.definitions.keys import TEST
 from pytest_haulwork.definitions.testfiles.contract import Contract
 from pytest_haulwork.definitions.window import Window, parse_utc
 from pytest_haulwork.definitions.yamlfile import Map, empty_map
@@ -25,7 +26,7 @@ Params = dict[str, Any]
 Values = dict[str, tuple[str, ...]]  # none for a name that must be absent
 ScenarioKind = Literal["written", "recorded", "synthetic", "live", "fed"]  # `fed` repeats a live run's loads
 
-_NOT_IN_LIVE = ("given", "env", "source", "source_rows", "fakes", "expect")
+_LIVE_KEYS = TEST["properties"]["live"]["properties"].keys()
 
 
 def params_key(params: Params) -> Any:
@@ -193,8 +194,8 @@ class Tests:
         self.offline = stated or [self.synthetic]  # the scenarios of a plain run
 
         live = copy(source.child("live"))
-        for key in _NOT_IN_LIVE:  # the gate reports it as unknown, and has not checked its value
-            live.pop(key, None)
+        for key in live.keys() - _LIVE_KEYS:  # the gate reports it as unknown, and has not checked its value
+            del live[key]
         self.live = Scenario("live", live, folder, "live")
         # It loads the live run's saved replies again, for a task that depends on this one.
         self.fed = Scenario("live", live, folder, "fed")
