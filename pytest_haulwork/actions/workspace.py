@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pytest_haulwork.core.textfiles import replace_file
-from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad, Place
+from pytest_haulwork.definitions.actions import Action, Place
 from pytest_haulwork.definitions.project import Project
-from pytest_haulwork.definitions.restapi import RestApi
 
 
 class Workspace:
@@ -34,15 +33,11 @@ class Workspace:
 
     def origin_of(self, action: Action) -> str:
         """Return the path of the file that an action reads, or an empty text if it reads none."""
-        pointer = action.origin if isinstance(action, JsonLoad | FileCopy) else None
-        return self.path_of(pointer.place) if pointer else ""
+        return self.path_of(action.origin.place) if action.origin else ""
 
     def output_of(self, action: Action) -> str:
         """Return the path of the file that an action writes, or an empty text if it writes none."""
-        pointer = action.output if isinstance(action, RestApi) else None
-        if isinstance(action, FileCopy):
-            pointer = action.destination
-        return self.path_of(pointer.place) if pointer else ""
+        return self.path_of(action.output.place) if action.output else ""
 
     def readable(self, path: str) -> str | None:
         """Return the path to open for reading, or None if there is no such file."""

@@ -84,12 +84,19 @@ class ActionOwner(Struct, frozen=True):
 class Action:
     """An item of a task's `actions`. An action that a plugin or an agent supplies has only this class."""
 
+    origin: Pointer | None = None  # the file that it reads
+    output: Pointer | None = None  # the file that it writes
+
     def __init__(self, number: int, source: Map) -> None:
         self.number = number
         self.source = source
         self.do: str = source.get("do", "")
         self.name = f"{number}-{self.do}"  # in test ids and messages
         self.where = source.at("do")
+
+    @property
+    def pointers(self) -> list[Pointer]:
+        return [pointer for pointer in (self.origin, self.output) if pointer]
 
     def changed(self, **attributes: Any) -> Self:
         """Return a copy with other values for some attributes, or the action itself if it has those values."""
@@ -107,7 +114,7 @@ class FileCopy(Action):
         super().__init__(number, source)
         self.origin = owner.pointer(source.child("origin"))
         name = os.path.basename(self.origin.place.file) if self.origin else None
-        self.destination = owner.pointer(source.child("destination"), name)
+        self.output = owner.pointer(source.child("destination"), name)
 
 
 class LoadColumn:

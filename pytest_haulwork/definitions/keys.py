@@ -529,7 +529,7 @@ _SCENARIO = mapping_of(
     **_STAGE,
 )
 _IGNORE = names("Codes of the rules to switch off.")
-TEST = {"$schema": _DRAFT, "title": "haulwork.test.yaml"} | mapping_of(
+TEST: Schema = {"$schema": _DRAFT, "title": "haulwork.test.yaml"} | mapping_of(
     "A task's contract and scenarios.",
     ignore=_IGNORE,
     contract=CONTRACT,

@@ -12,7 +12,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from pytest_haulwork.core.findings import Fault
-from pytest_haulwork.definitions.actions import FileCopy, Place, SqlFile, sql_files
+from pytest_haulwork.definitions.actions import Place, SqlFile, sql_files
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.schemacheck.validation import CheckedFile, check_file, check_if_present
 from pytest_haulwork.definitions.task import DEFINITION_FILE, RECORDING_FILE, TEST_FILE, Task
@@ -253,10 +253,9 @@ class Project:
         places: dict[Place, list[tuple[str, bool | None]]] = {}
         for task_id in self.task_ids:
             for action in self.files(task_id).task.actions:
-                if isinstance(action, RestApi) and action.output:
-                    places.setdefault(action.output.place, []).append((task_id, action.repeated))
-                elif isinstance(action, FileCopy) and action.destination:
-                    places.setdefault(action.destination.place, []).append((task_id, None))
+                if action.output:
+                    is_index = action.repeated if isinstance(action, RestApi) else None
+                    places.setdefault(action.output.place, []).append((task_id, is_index))
         return places
 
     def depends(self, task_id: str) -> list[str]:

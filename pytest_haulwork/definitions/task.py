@@ -134,8 +134,8 @@ class Task:
                 appends = action.repeated and not action.override
                 earlier = held.get(action.output.place, []) if appends else []
                 held[action.output.place] = [*earlier, action]
-            elif isinstance(action, FileCopy) and action.origin and action.destination:
-                held[action.destination.place] = held.get(action.origin.place, [])
+            elif isinstance(action, FileCopy) and action.origin and action.output:
+                held[action.output.place] = held.get(action.origin.place, [])
             elif isinstance(action, JsonLoad) and action.origin:
                 held.pop(action.origin.place, None)
         return held.get(load.origin.place, []) if load.origin else []

@@ -244,17 +244,11 @@ def leaves_its_folder(name: str) -> bool:
     return os.path.isabs(name) or os.path.normpath(name).split(os.sep)[0] in ("..", ".") or "\0" in name
 
 
-def pointers_of(action: Action) -> list[Pointer]:
-    """Return the pointers to the files that an action reads or writes."""
-    pointers = (getattr(action, name, None) for name in ("origin", "output", "destination"))
-    return [pointer for pointer in pointers if pointer]
-
-
 def check_flow(files: TaskFiles) -> Iterator[Finding]:
     """Yield what is wrong with a task's pointers, such as a read of a file that nothing has written."""
     flow = _Flow(files)
     for action in files.task.actions:
-        for pointer in pointers_of(action):
+        for pointer in action.pointers:
             place = pointer.place
             if leaves_its_folder(place.file) or "\0" in place.folder:
                 remedy = "name a file inside it; `dir` chooses another task, or with `type: fs` any folder"
@@ -278,9 +272,9 @@ class _Flow:
     def check_action(self, action: Action) -> Iterator[Finding]:
         if isinstance(action, RestApi) and action.output:
             self.is_index[action.output.place] = action.repeated
-        elif isinstance(action, FileCopy) and action.origin and action.destination:
+        elif isinstance(action, FileCopy) and action.origin and action.output:
             yield from self.check_read(action.origin)
-            self.is_index[action.destination.place] = self.is_index.get(action.origin.place)
+            self.is_index[action.output.place] = self.is_index.get(action.origin.place)
         elif isinstance(action, JsonLoad) and (origin := action.origin):
             yield from self.check_read(origin)
             self.consumed[origin.place] = action
@@ -351,8 +345,7 @@ def _last_load_of(task: Task, place: Place) -> JsonLoad | None:
     for action in reversed(task.actions):
         if isinstance(action, JsonLoad) and action.origin and action.origin.place == place:
             return action
-        written = getattr(action, "output", None) or getattr(action, "destination", None)
-        if type(action) is Action or (written and written.place == place):
+        if type(action) is Action or (action.output and action.output.place == place):
             return None
     return None
 

@@ -16,7 +16,6 @@ from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import DEFINITION_FILE, Task
-from pytest_haulwork.rules.files import pointers_of
 
 
 def work_paths(files: TaskFiles) -> list[str]:
@@ -49,7 +48,7 @@ def shared_folders(files: TaskFiles) -> list[Path]:
     work = work_paths(files)
     folders = {files.task.folder.resolve()}
     for action in files.task.actions:
-        for pointer in pointers_of(action):
+        for pointer in action.pointers:
             if (path := path_of(pointer.place)) not in work:
                 folders.add(Path(path).parent.resolve())
     return sorted(folders)
@@ -122,7 +121,7 @@ def _named_from_outside(project: Project) -> set[str]:
         if not _may_point_outside(project.folder_of(task_id) / DEFINITION_FILE):
             continue
         for action in project.files(task_id).task.actions:
-            for pointer in pointers_of(action):
+            for pointer in action.pointers:
                 if not (pointer.place.in_task and pointer.place.folder == task_id):
                     paths.add(path_of(pointer.place))
     return paths

@@ -410,7 +410,7 @@ class MadeUpData(Observer):
     def _load_fed_by(self, action: JsonLoad | FileCopy) -> JsonLoad | None:
         if isinstance(action, JsonLoad):
             return action
-        copy = action.destination.place if action.destination else None
+        copy = action.output.place if action.output else None
         for later in self._task.actions[action.number :]:
             if isinstance(later, JsonLoad | FileCopy) and later.origin and later.origin.place == copy:
                 return self._load_fed_by(later)

@@ -4,7 +4,6 @@ from functools import cached_property, lru_cache
 
 from msgspec import Struct
 
-from pytest_haulwork.definitions.actions import Pointer
 from pytest_haulwork.definitions.project import Project, TaskFiles, depth_first, shortest_cycle
 from pytest_haulwork.definitions.testfiles.testfile import Given, Scenario
 
@@ -46,8 +45,7 @@ def source_named_by(project: Project, given: Given) -> Source | None:
 
 def takes_files_from_others(files: TaskFiles) -> bool:
     """Return whether a task has dependencies, and reads a file that none of its own requests writes."""
-    origins = (getattr(action, "origin", None) for action in files.task.actions)
-    places = [origin.place for origin in origins if isinstance(origin, Pointer)]
+    places = [action.origin.place for action in files.task.actions if action.origin]
     own = {fetch.output.place for fetch in files.task.fetches if fetch.output}
     return bool(files.task.depends) and any(place not in own for place in places)
 

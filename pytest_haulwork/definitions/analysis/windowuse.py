@@ -205,7 +205,7 @@ def _copies_into(place: Place, actions: Sequence[Action]) -> tuple[list[Action],
     """Return the filecopy actions that lead to a file, and the file that the first of them copies."""
     copies: list[Action] = []
     for action in reversed(actions):
-        if isinstance(action, FileCopy) and action.origin and action.destination and action.destination.place == place:
+        if isinstance(action, FileCopy) and action.origin and action.output and action.output.place == place:
             copies.append(action)
             place = action.origin.place
     return copies, place
