@@ -1,14 +1,11 @@
 """The items of a task besides `definition` and its scenarios' steps: which it gets, and how each is run.
 
-To add an item, add it to `_TASK_CHECKS`. Its module is imported only if the item runs.
+To add an item, name it in `task_check_names` and in `_function_of`. Its module is imported only if the item runs.
 """
 
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from pkgutil import resolve_name
-
-from msgspec import Struct
 
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.checks.dapu.scope import has_dapu_item
@@ -22,20 +19,49 @@ from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.session import Session
 
 
-class _TaskCheck(Struct, frozen=True):
-    """A kind of item that belongs to no scenario: whether a task gets it, and the function that runs it."""
+def task_check_names(session: Session, files: TaskFiles) -> list[str]:
+    """Return the names of an active task's items that belong to no scenario."""
+    options = session.options
+    if options.audit:
+        can_be_reconciled = options.live and files.task.fetches and files.task.keys
+        return ["audit", "reconcile"] if can_be_reconciled else ["audit"]
+    applies = {
+        "ver": _needs_ver(session, files),
+        "upgrade": needs_upgrade(session, files),
+        "fuzz": options.fuzz and files.has_schema,
+        "dapu": has_dapu_item(session, files),
+    }
+    return [name for name in applies if applies[name]]
 
-    applies: Callable[[Session, TaskFiles], bool]
-    run: str  # the name of a function of a sandbox and a task's files, as `module:function`
-    in_audit: bool = False  # an audit has these items and no others
+
+def run_task_check(sandbox: Sandbox, files: TaskFiles, name: str) -> Outcome:
+    """Run one of the items that `task_check_names` lists."""
+    return run_check(name, files, lambda: _function_of(name)(sandbox, files))
 
 
-def _can_be_fuzzed(session: Session, files: TaskFiles) -> bool:
-    return session.options.fuzz and files.has_schema
+def _function_of(name: str) -> Callable[[Sandbox, TaskFiles], Outcome]:
+    if name == "upgrade":
+        from pytest_haulwork.checks.upgrade.item import run_upgrade
 
+        return run_upgrade
+    if name == "fuzz":
+        from pytest_haulwork.checks.fuzz.item import run_fuzz
 
-def _can_be_reconciled(session: Session, files: TaskFiles) -> bool:
-    return session.options.live and bool(files.task.fetches and files.task.keys)
+        return run_fuzz
+    if name == "dapu":
+        from pytest_haulwork.checks.dapu.item import run_dapu
+
+        return run_dapu
+    if name == "audit":
+        from pytest_haulwork.checks.audit.item import run_audit
+
+        return run_audit
+    if name == "reconcile":
+        from pytest_haulwork.checks.audit.reconcile import run_reconcile
+
+        return run_reconcile
+    assert name == "ver"
+    return _run_ver
 
 
 def _needs_ver(session: Session, files: TaskFiles) -> bool:
@@ -50,7 +76,7 @@ def _needs_ver(session: Session, files: TaskFiles) -> bool:
     return not users or min(users) > max(reached)
 
 
-def run_ver(sandbox: Sandbox, files: TaskFiles) -> Outcome:
+def _run_ver(sandbox: Sandbox, files: TaskFiles) -> Outcome:
     """Apply the task's ver/ files."""
 
     def apply_versions() -> Outcome:
@@ -64,29 +90,6 @@ def _open_database(run: ScenarioRun) -> None:
     run.store.database()
     for finding in run.store.server_warnings():
         run.context.report(finding)
-
-
-_TASK_CHECKS = {
-    "ver": _TaskCheck(_needs_ver, "pytest_haulwork.checks.items:run_ver"),
-    "upgrade": _TaskCheck(needs_upgrade, "pytest_haulwork.checks.upgrade.item:run_upgrade"),
-    "fuzz": _TaskCheck(_can_be_fuzzed, "pytest_haulwork.checks.fuzz.item:run_fuzz"),
-    "dapu": _TaskCheck(has_dapu_item, "pytest_haulwork.checks.dapu.item:run_dapu"),
-    "audit": _TaskCheck(lambda *_: True, "pytest_haulwork.checks.audit.item:run_audit", in_audit=True),
-    "reconcile": _TaskCheck(_can_be_reconciled, "pytest_haulwork.checks.audit.reconcile:run_reconcile", in_audit=True),
-}
-
-
-def task_check_names(session: Session, files: TaskFiles) -> list[str]:
-    """Return the names of an active task's items that belong to no scenario."""
-    is_audit = bool(session.options.audit)
-    return [
-        name for name, check in _TASK_CHECKS.items() if check.in_audit == is_audit and check.applies(session, files)
-    ]
-
-
-def run_task_check(sandbox: Sandbox, files: TaskFiles, name: str) -> Outcome:
-    """Run one of the items that `task_check_names` lists."""
-    return run_check(name, files, lambda: resolve_name(_TASK_CHECKS[name].run)(sandbox, files))
 
 
 def run_probe(sandbox: Sandbox, files: TaskFiles, scenario: Scenario, name: str) -> Outcome:

@@ -1,26 +1,29 @@
-"""`haulwork init`, `infer`, `odcs` and `pact`: printing what the generators make of existing tasks."""
+"""`haulwork init`, `infer`, `odcs` and `pact`: printing what the generators make of existing tasks.
+
+Each command imports its own generator, since some of those import much that the others do not need.
+"""
 
 import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.cli.selection import select_tasks
 from pytest_haulwork.core.findings import listing, printable, short_path
 from pytest_haulwork.core.textfiles import replace_file
-from pytest_haulwork.generators.infer import spelling
-from pytest_haulwork.generators.infer.inference import conflicts, propose_loads, write_additions
-from pytest_haulwork.generators.infer.proposal import LoadProposal
-from pytest_haulwork.generators.init import write_test_files
-from pytest_haulwork.generators.odcs import export_odcs
-from pytest_haulwork.generators.pact import Pact, export_pacts
 from pytest_haulwork.scenarios.session import Session
+
+if TYPE_CHECKING:
+    from pytest_haulwork.generators.infer.proposal import LoadProposal
 
 
 def init_command(session: Session, arguments: Namespace) -> int:
     """Print a line for each task, and return the exit status."""
+    from pytest_haulwork.generators.init import write_test_files
+
     status = 0
     for result in write_test_files(session, select_tasks(session, arguments.tasks or ["."])):
         if result.existed:
@@ -37,17 +40,23 @@ def init_command(session: Session, arguments: Namespace) -> int:
 
 def infer_command(session: Session, arguments: Namespace) -> int:
     """Print each proposal, or with --write what was added to the task's files. Return the exit status."""
+    from pytest_haulwork.generators.infer.inference import conflicts, propose_loads, write_additions
+
     for files, proposals in propose_loads(session, select_tasks(session, arguments.tasks)):
         if arguments.write:
             for line in write_additions(session, files, proposals):
                 print(printable(line))
         for proposal in proposals:
-            for line in _conflict_lines(proposal) if arguments.write else _proposal_lines(proposal):
+            found = list(map(str, conflicts(proposal.load, proposal.evidence))) if proposal.load else []
+            conflict_lines = ["Conflicts with the present cols:", *found] if found else []
+            for line in conflict_lines if arguments.write else _proposal_lines(proposal, conflict_lines):
                 print(line)
     return 0
 
 
-def _proposal_lines(proposal: LoadProposal) -> Iterator[str]:
+def _proposal_lines(proposal: "LoadProposal", conflict_lines: list[str]) -> Iterator[str]:
+    from pytest_haulwork.generators.infer import spelling
+
     yield f"# {proposal.task.id}, action {proposal.fetch.name}: from {proposal.evidence.source}"
     for remark in spelling.remarks(proposal):
         yield f"# {printable(remark)}"
@@ -56,19 +65,14 @@ def _proposal_lines(proposal: LoadProposal) -> Iterator[str]:
     yield spelling.create_table(proposal)
     if proposal.load:
         yield ""
-        lines = list(_conflict_lines(proposal)) or ["No conflict with the present cols."]
+        lines = conflict_lines or ["No conflict with the present cols."]
         yield from (f"-- {part}" for line in lines for part in line.splitlines())
-
-
-def _conflict_lines(proposal: LoadProposal) -> Iterator[str]:
-    found = list(conflicts(proposal.load, proposal.evidence)) if proposal.load else []
-    if found:
-        yield "Conflicts with the present cols:"
-        yield from map(str, found)
 
 
 def odcs_command(session: Session, arguments: Namespace) -> int:
     """Print the contract, and return the exit status."""
+    from pytest_haulwork.generators.odcs import export_odcs
+
     export = export_odcs(session, select_tasks(session, arguments.tasks))
     for name, reason in export.left_out:
         print(f"left out {name}: {reason}", file=sys.stderr)
@@ -82,6 +86,8 @@ def odcs_command(session: Session, arguments: Namespace) -> int:
 
 def pact_command(session: Session, arguments: Namespace) -> int:
     """Print the one pact, or write each into --dir. Return the exit status."""
+    from pytest_haulwork.generators.pact import export_pacts
+
     export = export_pacts(session, select_tasks(session, arguments.tasks))
     for note in export.notes:
         print(note, file=sys.stderr)
@@ -91,7 +97,9 @@ def pact_command(session: Session, arguments: Namespace) -> int:
         return 1
     if arguments.dir is not None:
         for pact in export.pacts:
-            print(f"wrote {_write(pact, Path(arguments.dir))}")
+            path = Path(arguments.dir, re.sub(r"[^\w.-]", "_", f"{pact.route}-{pact.alias}.json"))
+            _write(path, pact.text())
+            print(f"wrote {path}")
     elif len(export.pacts) > 1:
         aliases = listing([f"`{pact.alias}` of {pact.route}" for pact in export.pacts])
         raise HaulworkError(f"the tasks call several APIs: {aliases}; add --dir FOLDER to get a file for each")
@@ -100,12 +108,10 @@ def pact_command(session: Session, arguments: Namespace) -> int:
     return 0
 
 
-def _write(pact: Pact, folder: Path) -> Path:
-    path = folder / re.sub(r"[^\w.-]", "_", f"{pact.route}-{pact.alias}.json")
+def _write(path: Path, text: str) -> None:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         with replace_file(path) as file:
-            file.write(pact.text().encode())
+            file.write(text.encode())
     except OSError as error:
         raise HaulworkError(f"cannot write {path}: {error.strerror}") from None
-    return path

@@ -5,15 +5,10 @@ import gc
 import os
 import sys
 from contextlib import closing
-from importlib import import_module
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core.masking import filtered_output
 from pytest_haulwork.core.process import sigterm_as_interrupt
-
-# The module that has each command's function, such as `deploy_command`. Only that one is imported.
-_MODULES = dict.fromkeys(["init", "infer", "odcs", "pact"], "generate")
-_MODULES |= {"new": "new", "shell": "shell", "run": "run", "deploy": "run"}
 
 
 class _PrintVersion(argparse.Action):
@@ -143,9 +138,24 @@ def _dispatch(options: argparse.Namespace) -> int:
 
         print(json.dumps(BY_NAME[options.file], indent=2))
         return 0
+    from pytest_haulwork.cli import generate, run
     from pytest_haulwork.cli.selection import open_session
 
     with closing(open_session(options.plugin, live=options.command == "run")) as session:
-        module = import_module(f"pytest_haulwork.cli.{_MODULES[options.command]}")
-        status: int = getattr(module, f"{options.command}_command")(session, options)
-        return status
+        if options.command == "new":
+            from pytest_haulwork.cli.new import new_command
+
+            return new_command(session, options)
+        if options.command == "shell":
+            from pytest_haulwork.cli.shell import shell_command
+
+            return shell_command(session, options)
+        commands = {  # each imports what it needs only when it is called
+            "init": generate.init_command,
+            "infer": generate.infer_command,
+            "odcs": generate.odcs_command,
+            "pact": generate.pact_command,
+            "deploy": run.deploy_command,
+            "run": run.run_command,
+        }
+        return commands[options.command](session, options)

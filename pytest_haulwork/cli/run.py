@@ -3,6 +3,7 @@
 import sys
 import time
 from argparse import Namespace
+from typing import assert_never
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.cli.output import print_findings, remark, say
@@ -88,24 +89,30 @@ class _Printer:
         match event:
             case events.Progress(done):
                 self._progress(done)
-            case events.ActionsStarted() if not self._is_quiet:
-                self._start_progress(event)
-            case events.Notice(text, is_warning) if is_warning or not self._is_quiet:
-                say(text)
+            case events.ActionsStarted():
+                if not self._is_quiet:
+                    self._start_progress(event)
+            case events.Notice(text, is_warning):
+                if is_warning or not self._is_quiet:
+                    say(text)
             case events.Remark(text):
                 remark(text)
-            case events.Waiting(locked, holder) if not self._is_quiet:
-                remark(f"waiting for {locked}, which {holder} is using")
+            case events.Waiting(locked, holder):
+                if not self._is_quiet:
+                    remark(f"waiting for {locked}, which {holder} is using")
             case events.Found(_, task_id) if task_id:
                 self._print_new_causes(event)
             case events.Found(findings):
                 print_findings(findings)
-            case events.WindowFailed(task_id, window) if task_id in self._with_new_error:
-                remark(f"{task_id} has failed for {window}")
+            case events.WindowFailed(task_id, window):
+                if task_id in self._with_new_error:
+                    remark(f"{task_id} has failed for {window}")
             case events.RunEnded(results, lacking):
                 self._results += results
                 self._lacking += lacking
                 self._print_results([result for result in results if result.failure or not self._is_quiet])
+            case _:
+                assert_never(event)
 
     def print_verdict(self) -> None:
         """End the output of a run that has taken steps with one line."""

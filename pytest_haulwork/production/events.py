@@ -13,14 +13,7 @@ from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.definitions.window import Window
 
 
-class Event(Struct, frozen=True):
-    """Something that has happened. The caller decides whether to show it, and in which words."""
-
-
-Emit = Callable[[Event], None]
-
-
-class Notice(Event, frozen=True):
+class Notice(Struct, frozen=True):
     """A line about what the command has done, or would do."""
 
     text: str
@@ -32,20 +25,20 @@ def dropped_notice(table: str) -> Notice:
     return Notice(f"{table} has been dropped, so its files are applied again", is_warning=True)
 
 
-class Remark(Event, frozen=True):
+class Remark(Struct, frozen=True):
     """A line about what the command has left undone."""
 
     text: str
 
 
-class Found(Event, frozen=True):
+class Found(Struct, frozen=True):
     """Errors or warnings were found. A task may meet the same one in each of its windows."""
 
     findings: list[Finding]
     task_id: str = ""  # empty where they are about several tasks
 
 
-class Waiting(Event, frozen=True):
+class Waiting(Struct, frozen=True):
     """The command is about to wait for a lock."""
 
     locked: str  # a table, a folder or the ledger
@@ -53,7 +46,7 @@ class Waiting(Event, frozen=True):
     process: int | None = None  # the holder's, on the server
 
 
-class ActionsStarted(Event, frozen=True):
+class ActionsStarted(Struct, frozen=True):
     """A task's actions are about to run."""
 
     task_id: str
@@ -62,13 +55,13 @@ class ActionsStarted(Event, frozen=True):
     count: int = 1
 
 
-class Progress(Event, frozen=True):
+class Progress(Struct, frozen=True):
     """The running action has come this far."""
 
     done: str  # as in "120 records"
 
 
-class WindowFailed(Event, frozen=True):
+class WindowFailed(Struct, frozen=True):
     """A task's actions have failed for a window. The `Found` before this event says why."""
 
     task_id: str
@@ -114,8 +107,13 @@ class TaskResult(Struct):
             self.rows = outcome.rows
 
 
-class RunEnded(Event, frozen=True):
+class RunEnded(Struct, frozen=True):
     """The run of one project has ended, or was interrupted."""
 
     results: list[TaskResult]  # of the tasks that it has come to, in that order
     lacking: list[str]  # the tasks that still lack windows
+
+
+# The caller decides whether to show an event, and in which words.
+Event = Notice | Remark | Found | Waiting | ActionsStarted | Progress | WindowFailed | RunEnded
+Emit = Callable[[Event], None]

@@ -1,4 +1,4 @@
-"""_Production's server: the audit's one connection to it, and whether it is like the one that tests run on."""
+"""Production's server: the audit's one connection to it, and whether it is like the one that tests run on."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -51,7 +51,7 @@ def read_server(connection: Connection) -> Server:
     return Server(major_version(connection), locale, sorted_words, Zone(zone, set(offsets)))
 
 
-class _Production:
+class Production:
     """The audited database, which is only read."""
 
     def __init__(self, session: Session) -> None:
@@ -90,9 +90,9 @@ class _Production:
         return ReadOnlyDatabase(connect_to_read(self._options.audit), timeout, one_snapshot)
 
 
-def production_of(session: Session) -> _Production:
+def production_of(session: Session) -> Production:
     """Return the run's one connection to the audited database."""
-    return session.once("production", lambda: _Production(session))
+    return session.once("production", lambda: Production(session))
 
 
 def other_server(files: TaskFiles, production: Server, tested: Server | None) -> Iterator[Finding]:

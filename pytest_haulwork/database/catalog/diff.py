@@ -107,7 +107,8 @@ class _Comparer(Struct, frozen=True):
         # A rename of what a view reads changes its text, but not its stamp.
         is_untouched = is_same_thing and old.stamp == new.stamp
         is_redefined = old.kind == new.kind and not is_untouched and definition_of(old) != definition_of(new)
-        if is_redefined and not self.is_respelling(changed := Difference(new, "", "definition", old, new)):
+        changed = Difference(new, "", "definition", old, new)
+        if is_redefined and not self.is_respelling(changed):
             yield changed
         if isinstance(old, CatalogTable) and isinstance(new, CatalogTable):
             if old.row_security != new.row_security:
@@ -133,9 +134,8 @@ class _Comparer(Struct, frozen=True):
             }
             yield from (Difference(table, "column", aspect, old, new) for aspect in aspects if aspects[aspect])
             has_other_default = (old.default, old.is_generated) != (new.default, new.is_generated)
-            if has_other_default and not self.is_respelling(
-                changed := Difference(table, "column", "default", old, new)
-            ):
+            changed = Difference(table, "column", "default", old, new)
+            if has_other_default and not self.is_respelling(changed):
                 yield changed
 
     def _rules(self, old_table: CatalogTable, table: CatalogTable, is_same_table: bool) -> Iterator[Difference]:
