@@ -61,7 +61,7 @@ def deploy_tasks(
     with (
         closing(open_real_database(url, _PROGRAM, settings)) as database,
         explaining_errors(_PROGRAM),
-        nullcontext() if dry_run else holding_lock(database.connection, LEDGER_LOCK, emit),
+        nullcontext() if dry_run else holding_lock(database, LEDGER_LOCK, emit),
     ):
         deployment = _Deployment(database, project, task_ids, retired, assume_applied=assume_applied)
         if deployment.refusals:
@@ -317,7 +317,7 @@ class _Deployer:
         with ExitStack() as stack:
             if step.task_id != PROJECT:
                 table = TaskId.parse(step.task_id).table_name
-                stack.enter_context(holding_lock(self._database.connection, table, self._emit))
+                stack.enter_context(holding_lock(self._database, table, self._emit))
             with blaming(Position(str(step.file.path))):
                 index = ConcurrentIndex.of(step.script())
                 if index and step.task_id not in self._deployment.dropped:

@@ -11,7 +11,7 @@ from psycopg import errors
 from pytest_haulwork.core.findings import Fault, Position, listing
 from pytest_haulwork.database.sql.database import FIRST_USER_OID, Connection, fault_from, remedy_for
 from pytest_haulwork.database.sql.lockwait import with_brief_lock_waits
-from pytest_haulwork.database.sql.scripts import Script, Transaction
+from pytest_haulwork.database.sql.scripts import Transaction
 from pytest_haulwork.database.versions import PROJECT, FileStep, as_one_transaction, tasks_with_tables
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
@@ -20,10 +20,8 @@ from pytest_haulwork.production.ledger import LEDGER, How, Ledger, LedgerLine, l
 from pytest_haulwork.production.realdatabase import RealDatabase
 from pytest_haulwork.production.windows.record import forget_table
 
-_LOCK_WAIT_SECONDS = 30  # the seconds that a file waits for a table which others are using
+_LOCK_WAIT_SECONDS = 30  # for a table which others are using
 
-_NO_FUNCTION_OR_TYPE = (errors.UndefinedFunction.sqlstate, errors.UndefinedObject.sqlstate)
-_DAPUS_EXTENSIONS = "create it; this database may lack dapu's roles or its extensions, pgcrypto and hstore"
 _REMEDIES = {
     errors.UnsafeNewEnumValueUsage.sqlstate: (
         "use the new value in a later file; a COMMIT in between helps only in `haulwork deploy`, for a task of dapu's"
@@ -94,7 +92,12 @@ class FileRunner:
 
     def in_transaction(self, work: Callable[[], _Result]) -> _Result:
         """Do a file's work as one transaction, which starts over whenever it has waited too long for a lock."""
-        return with_brief_lock_waits(self._database, work, _LOCK_WAIT_SECONDS)
+        try:
+            return with_brief_lock_waits(self._database, work, _LOCK_WAIT_SECONDS)
+        except Fault as fault:
+            if fault.sqlstate in _REMEDIES:
+                fault.amend(remedy=_REMEDIES[fault.sqlstate])
+            raise
 
     def tasks_lacked_by(self, fault: Fault) -> list[str]:
         """Return the tasks that load the table which PostgreSQL did not find."""
@@ -128,7 +131,7 @@ class FileRunner:
         script = step.script()
         in_parts = self._in_parts.get(step) or _FileInParts(as_one_transaction(script))
         with _take_footprint(database.connection, self._created) as footprint:
-            self._run_parts(script, in_parts.parts, task)
+            database.run_parts(script, in_parts.parts)
             # Deferred triggers belong to this file, also where the transaction goes on.
             database.execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
         database.reset_session()
@@ -144,16 +147,6 @@ class FileRunner:
             elif task.schema == "public":
                 self._check_search_path(step, task, tables)
         return line_for(self._project, step, tables, self._how)
-
-    def _run_parts(self, script: Script, parts: list[Transaction], task: Task | None) -> None:
-        try:
-            self._database.run_parts(script, parts)
-        except Fault as fault:
-            if fault.sqlstate in _REMEDIES:
-                fault.amend(remedy=_REMEDIES[fault.sqlstate])
-            elif task and task.is_under_dapu and fault.sqlstate in _NO_FUNCTION_OR_TYPE:
-                fault.amend(remedy=_DAPUS_EXTENSIONS)
-            raise
 
     def _refuse_changes(self, step: FileStep, changed_tables: list[str]) -> None:
         present: dict[int, str] = dict(self._database.execute(_NAMES).fetchall())

@@ -1,9 +1,9 @@
 """The ledger of the ver/ files that the real database has had, and which files it shows as pending or edited.
 
-The manual describes its format.
+The manual describes its format. The record of windows is stored beside it, and shares `Access`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import msgspec
@@ -22,15 +22,16 @@ FORMAT = 1
 # Not the schema `haulwork`, which would come first in the search path of a role with that name.
 LEDGER = "_haulwork.ledger"
 GRANT_READING = f"GRANT USAGE ON SCHEMA _haulwork and SELECT ON {LEDGER} to this user"
-CREATE_SCHEMA = "CREATE SCHEMA _haulwork; GRANT USAGE ON SCHEMA _haulwork TO PUBLIC"  # also for the windows
 
 How = Literal["deploy", "run", "assumed"]
 
-_STATE = """SELECT c.oid IS NOT NULL, has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
-    FROM pg_namespace n LEFT JOIN pg_class c ON relnamespace = n.oid AND relname = 'ledger'
-    WHERE nspname = '_haulwork'"""
+_RIGHTS = ("SELECT", "INSERT", "UPDATE", "DELETE")
+_ACCESS = f"""SELECT quote_ident(current_user), quote_ident(current_database()), n.oid IS NOT NULL, c.oid IS NOT NULL,
+        has_schema_privilege(n.oid, 'USAGE'),
+        ARRAY(SELECT name FROM unnest('{{{",".join(_RIGHTS)}}}'::text[]) name WHERE has_table_privilege(c.oid, name))
+    FROM (SELECT) one LEFT JOIN pg_catalog.pg_namespace n ON nspname = '_haulwork'
+        LEFT JOIN pg_catalog.pg_class c ON relnamespace = n.oid AND relname = %s"""
 
-# Everybody may read it, so that a role which only loads still hears of pending files.
 _CREATE = f"""CREATE TABLE {LEDGER} (
         source text NOT NULL,
         file text NOT NULL,
@@ -42,11 +43,54 @@ _CREATE = f"""CREATE TABLE {LEDGER} (
         recorded_at timestamptz NOT NULL DEFAULT clock_timestamp(),
         recorded_by text NOT NULL DEFAULT session_user,
         PRIMARY KEY (source, file));
-    COMMENT ON TABLE {LEDGER} IS 'The ver/ files that pytest-haulwork has applied';
-    GRANT SELECT ON {LEDGER} TO PUBLIC"""
+    COMMENT ON TABLE {LEDGER} IS 'The ver/ files that pytest-haulwork has applied'"""
 
 _INSERT = f"""INSERT INTO {LEDGER} (source, file, number, hash, tables, how, format)
     VALUES (%s, %s, %s, %s, %s, %s, {FORMAT})"""
+
+
+class Access(Struct, frozen=True):
+    """What the connected user may do with one of the stored tables."""
+
+    table: str
+    user: str
+    database: str
+    has_schema: bool
+    exists: bool
+    may_use_schema: bool | None
+    rights: list[str]
+
+    @staticmethod
+    def of(connection: Connection, table: str) -> "Access":
+        return Access(table, *connection.execute(_ACCESS, (table.partition(".")[2],)).fetchall()[0])
+
+    @property
+    def may_read(self) -> bool:
+        """Whether the table exists, and this user may select from it."""
+        return bool(self.may_use_schema) and "SELECT" in self.rights
+
+    @property
+    def may_write(self) -> bool:
+        """Whether this user may also insert, update and delete its lines."""
+        return self.may_read and len(self.rights) == len(_RIGHTS)
+
+    def grant(self, rights: Iterable[str] = _RIGHTS) -> str:
+        """Return the statements that would give this user these rights, or let it create the table."""
+        if not self.has_schema:
+            return f"GRANT CREATE ON DATABASE {self.database} TO {self.user}"
+        if not self.exists:
+            return f"GRANT USAGE, CREATE ON SCHEMA _haulwork TO {self.user}"
+        on_table = f"GRANT {', '.join(rights)} ON {self.table} TO {self.user}"
+        return on_table if self.may_use_schema else f"GRANT USAGE ON SCHEMA _haulwork TO {self.user}; {on_table}"
+
+
+def create_stored_table(connection: Connection, table: str, statement: str) -> None:
+    """Create the table if it is missing. Everybody may read it, so that a user who loads or audits needs no grant."""
+    access = Access.of(connection, table)
+    if not access.has_schema:
+        connection.execute("CREATE SCHEMA _haulwork; GRANT USAGE ON SCHEMA _haulwork TO PUBLIC")
+    if not access.exists:
+        connection.execute(f"{statement}; GRANT SELECT ON {table} TO PUBLIC")
 
 
 class LedgerLine(Struct, frozen=True):
@@ -82,13 +126,13 @@ class Ledger:
 
     def __init__(self, connection: Connection, task_id: str | None = None) -> None:
         """Read every line, or only those about the project and one task's table."""
-        state = connection.execute(_STATE).fetchone()
-        self.is_unreadable = state == (True, False)  # it exists, but this user may not read it, so it seems empty
+        access = Access.of(connection, LEDGER)
+        self.is_unreadable = access.exists and not access.may_read  # so it seems empty
         self.has_been_deployed = False  # `haulwork deploy` has recorded a file, and not only `haulwork run`
         self._connection = connection
         self._by_source: dict[str, list[LedgerLine]] = {}
         self._by_table: dict[str, list[LedgerLine]] = {}
-        for line in _read_lines(connection, task_id) if state == (True, True) else ():
+        for line in _read_lines(connection, task_id) if access.may_read else ():
             self.has_been_deployed |= line.how != "run"
             self._by_source.setdefault(line.source, []).append(line)
             for table in line.tables:
@@ -159,11 +203,7 @@ class Ledger:
     def open_for_writing(self) -> None:
         """Create the ledger if it is missing. Raises psycopg's error where this user may not read and write it."""
         with self._connection.transaction():
-            state = self._connection.execute(_STATE).fetchone()
-            if state is None:
-                self._connection.execute(CREATE_SCHEMA)
-            if state is None or not state[0]:
-                self._connection.execute(_CREATE)
+            create_stored_table(self._connection, LEDGER, _CREATE)
             self._connection.execute(f"INSERT INTO {LEDGER} SELECT * FROM {LEDGER} WHERE false")
 
     def write_line(self, line: LedgerLine) -> None:

@@ -12,8 +12,6 @@ from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.window import Window
 from pytest_haulwork.production.run.plan import (
     LoadWindow,
-    Mark,
-    Part,
     Prepare,
     Refuse,
     Resume,
@@ -66,7 +64,7 @@ def test_a_first_night_loads_the_previous_day(define):
     day = march(9, 10)
     assert plan(*define(items=windowed()), NOW) == [
         Prepare(ITEMS, (day,)),
-        LoadWindow(ITEMS, day, (Part(day, is_appended=False),), number=1, count=1, is_asked=True),
+        LoadWindow(ITEMS, day, number=1, count=1, is_asked=True),
     ]
 
 
@@ -115,13 +113,6 @@ def test_a_span_is_split_as_the_task_can_read_it(define, definition, windows):
     assert windows_in(plan(*define(items=definition), NOW, span=march(1, 4))) == windows
 
 
-def test_a_step_tells_which_parts_are_appended(define):
-    tasks, coverage = define(items=windowed(**APPEND))
-    record(coverage[ITEMS], "loaded", march(2, 3))
-    _, step = plan(tasks, coverage, NOW, span=march(1, 3))
-    assert step.parts == (Part(march(1, 2), is_appended=False), Part(march(2, 3), is_appended=True))
-
-
 def test_a_refused_task_leaves_the_others_in_the_plan(define):
     refusal, *others = plan(*define(items=windowed(**APPEND), lines=windowed()), NOW, span=march(9, 12))
     assert isinstance(refusal, Refuse)
@@ -163,7 +154,7 @@ def test_a_mark_grows_to_whole_days_where_the_task_uses_only_dates(define):
     _, coverage = define(items=windowed(), lines=windowed(TIMES))
     hours = Window.parse("2026-03-01T06:00", "2026-03-01T09:00")
     marks = plan_marks(coverage, NOW, hours, "forgotten")
-    assert marks == [Mark(ITEMS, march(1, 2), "forgotten"), Mark(LINES, hours, "forgotten")]
+    assert marks == {ITEMS: march(1, 2), LINES: hours}
 
 
 def test_the_future_cannot_be_assumed_loaded(define):

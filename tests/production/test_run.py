@@ -8,7 +8,7 @@ import pytest
 from clikit import ITEMS, ends, other_task
 from kit import DDL, SIMPLE, TASK, TWO, col, fetch, load, repeat, reply, task, wait_for
 
-from pytest_haulwork.database.sql.database import connect
+from pytest_haulwork.database.sql.database import Database, connect
 from pytest_haulwork.production.realdatabase import holding_lock
 
 BY_PARAM = (col("id", "int", "n", "params"), col("name"))
@@ -124,7 +124,7 @@ def test_a_task_that_gives_up_waiting_for_its_table_stops_no_other(project, api,
     api.routes["/items"] = reply(TWO)
     project.write(task=SIMPLE, files=other_task("shop.public.other"))
     sql(f"ALTER DATABASE {sql('SELECT current_database()')[0][0]} SET lock_timeout = 50")
-    with connect(database_url) as other, holding_lock(other, "public.items", print):
+    with connect(database_url) as other, holding_lock(Database(other), "public.items", print):
         output = ends(run("routes"), 1, "gave up waiting for public.items")
     assert [line.split(" s  ")[1] for line in output.splitlines() if " s  " in line] == ["failed at start", "ok"]
 

@@ -138,6 +138,11 @@ def test_assuming_and_forgetting_load_nothing(project, api, run):
 def test_append_takes_only_the_missing_part(project, api, run, sql):
     project.write(task=windowed(**APPEND))
     ends(run(ITEMS, *span(3, 2)), 0)
+    planned = ends(run(ITEMS, *span(5, 2), "--dry-run"), 0)
+    assert [line for line in planned.splitlines() if line.startswith("would run")] == [
+        f"would run {ITEMS} for {day(5)} to {day(3)}",
+        f"would run {ITEMS} for {day(3)} to {day(2)}, without appending it again",
+    ]
     ends(run(ITEMS, *span(5, 0)), 0, f"already appended, so not appended again: {day(3)} to {day(2)}")
     assert (asked(api), firsts(sql(IDS))) == ([(3, 2), (5, 3), (2, 0)], [1, 2, 3, 4, 5])
 

@@ -17,8 +17,8 @@ from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.task import USUAL_PAUSE, Task
 from pytest_haulwork.definitions.window import DAY, midnight_before, utc_now
-from pytest_haulwork.production.ledger import GRANT_READING, Ledger
-from pytest_haulwork.production.windows.record import WINDOWS, Access, WindowRecord
+from pytest_haulwork.production.ledger import GRANT_READING, Access, Ledger
+from pytest_haulwork.production.windows.record import WINDOWS, WindowRecord
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.meta import meta_schema_of, meta_tables
 
@@ -64,7 +64,8 @@ def check_windows(connection: Connection, files: TaskFiles) -> Iterator[Finding]
     task = files.task
     if record.is_unreadable:
         message = f"this user may not read {WINDOWS}, so missing windows go unseen"
-        yield rule("unchecked", task.where, message, f"have a DBA run: {Access.of(connection).grant(['SELECT'])}")
+        grant = Access.of(connection, WINDOWS).grant(["SELECT"])
+        yield rule("unchecked", task.where, message, f"have a DBA run: {grant}")
         return
     today = midnight_before(utc_now())
     due = today - DAY  # a run is given a day to come, or `step` if that is longer

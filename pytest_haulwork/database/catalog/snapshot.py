@@ -1,12 +1,8 @@
-"""Reading PostgreSQL's catalog, in one round trip. Each row has the fields of a class of the model, by their names."""
+"""Reading PostgreSQL's catalog, in one query. Each row has the fields of a class of the model, by their names."""
 
 from collections.abc import Iterable
-from contextlib import suppress
-from typing import Any
 
 import msgspec
-import psycopg
-from psycopg.pq import TransactionStatus
 
 from pytest_haulwork.database.catalog.model import CatalogColumn, CatalogObject, CatalogTable, Snapshot, TableName
 from pytest_haulwork.database.sql.database import FIRST_USER_OID, Connection, Database
@@ -90,7 +86,6 @@ _TABLE_GRANTS = _GRANTS.format(
 SAME_SPELLING = """SET LOCAL search_path = pg_catalog; SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO';
     SET LOCAL IntervalStyle = 'postgres'; SET LOCAL quote_all_identifiers = off; SET LOCAL jit = off;
     SET LOCAL extra_float_digits = 1; SET LOCAL bytea_output = hex"""
-_UNDO = "ROLLBACK TO haulwork_snapshot; RELEASE haulwork_snapshot"
 
 _tables = msgspec.json.Decoder(list[CatalogTable])
 _objects = msgspec.json.Decoder(list[CatalogObject])
@@ -180,24 +175,6 @@ def outline_columns(database: Database, table: str) -> list[CatalogColumn]:
     return [CatalogColumn(*row) for row in database.execute(query)]
 
 
-def _in_same_spelling(connection: Connection, query: str) -> tuple[Any, ...]:
-    """The query's one row. Statements that are sent together are a transaction, where none is open."""
-    is_in_transaction = connection.info.transaction_status == TransactionStatus.INTRANS
-    text = f"{SAME_SPELLING}; {query}"
-    if is_in_transaction:
-        text = f"SAVEPOINT haulwork_snapshot; {text}; {_UNDO}"
-    try:
-        cursor = connection.execute(text.encode())
-    except psycopg.Error:
-        if is_in_transaction:
-            with suppress(psycopg.Error):
-                connection.execute(_UNDO)
-        raise
-    while cursor.description is None:
-        cursor.nextset()
-    return cursor.fetchall()[0]
-
-
 def _read(connection: Connection, names: Iterable[TableName] | None, object_test: str | None) -> Snapshot:
     table_test = _USERS_TABLES
     if names is not None:
@@ -209,7 +186,9 @@ def _read(connection: Connection, names: Iterable[TableName] | None, object_test
     of_objects = _as_json(f"{_OBJECTS} AND {object_test} ORDER BY kind, nspname, name, arguments")
     of_owner = "(SELECT pg_get_userbyid(datdba) FROM pg_database WHERE datname = current_database())"
     selected = ", ".join([of_tables, of_objects if object_test else "'[]'", of_owner])
-    tables, objects, owner = _in_same_spelling(connection, f"SELECT {selected}")
+    with connection.transaction(force_rollback=True):  # which undoes the settings
+        connection.execute(SAME_SPELLING)
+        ((tables, objects, owner),) = connection.execute(f"SELECT {selected}".encode())
     return Snapshot(
         tables={(table.schema, table.name): table for table in _tables.decode(tables)},
         objects={(found.kind, found.full_name): found for found in _objects.decode(objects)},

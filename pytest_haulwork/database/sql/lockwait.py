@@ -20,15 +20,17 @@ _PAUSE_SECONDS = 0.5
 _OWN_LIMIT = "SELECT setting::int FROM pg_catalog.pg_settings WHERE name = 'lock_timeout'"
 
 
-def with_brief_lock_waits(database: Database, work: Callable[[], _Result], patience: float = float("inf")) -> _Result:
-    """Run `work` as one transaction, and start it again whenever it has waited too long for a lock.
+def with_brief_lock_waits(
+    database: Database, work: Callable[[], _Result], patience: float = float("inf"), try_seconds: float = _TRY_SECONDS
+) -> _Result:
+    """Run `work` as one transaction, and start it again whenever it has waited `try_seconds` for a lock.
 
     It gives up after `patience` seconds, or after the `lock_timeout` of the user or the database where that is set.
     """
     ((own_milliseconds,),) = database.execute(_OWN_LIMIT)
     if own_milliseconds:
         patience = own_milliseconds / 1000
-    try_seconds = min(patience, _TRY_SECONDS)
+    try_seconds = min(patience, try_seconds)
     deadline = time.monotonic() + patience
     while True:
         started = time.monotonic()

@@ -1,1 +1,1 @@
-"""`haulwork run`: `plan` lists the steps, `execution` takes them, and `command` joins the two."""
+"""`haulwork run`: `plan` lists the steps, and `execution` takes them."""

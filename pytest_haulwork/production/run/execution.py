@@ -19,7 +19,7 @@ from pytest_haulwork.production.realdatabase import explaining_errors, reading_s
 from pytest_haulwork.production.run.jobs import PROGRAM, Jobs, RunConnection, StepQueue, related_tasks
 from pytest_haulwork.production.run.plan import (
     LoadWindow,
-    Mark,
+    MarkState,
     Prepare,
     Refuse,
     Resume,
@@ -63,8 +63,8 @@ def _run_project(runners: dict[str, TaskRunner], skipped: dict[str, str], jobs: 
     coverage = {task_id: runner.record.coverage for task_id, runner in runners.items() if runner.record}
     now = utc_now()
     if options.mark and options.span:
-        for mark in plan_marks(coverage, now, options.span, options.mark):
-            _take_mark(mark, runners[mark.task_id], jobs.emit, is_dry_run=options.dry_run)
+        for task_id, window in plan_marks(coverage, now, options.span, options.mark).items():
+            _mark(runners[task_id], window, options.mark, jobs.emit, is_dry_run=options.dry_run)
         return not any(runner.result.problem for runner in runners.values())
     tasks = [runner.files for runner in runners.values()]
     steps = plan(tasks, coverage, now, span=options.span, resume=options.resume, skipped=skipped)
@@ -72,15 +72,15 @@ def _run_project(runners: dict[str, TaskRunner], skipped: dict[str, str], jobs: 
     return executor.preview(steps) if options.dry_run else executor.execute(steps)
 
 
-def _take_mark(mark: Mark, runner: TaskRunner, emit: Emit, *, is_dry_run: bool) -> None:
-    state = "loaded" if mark.state == "assumed" else "missing"
+def _mark(runner: TaskRunner, window: Window, state: MarkState, emit: Emit, *, is_dry_run: bool) -> None:
+    marked = f"{window} as {'loaded' if state == 'assumed' else 'missing'} for {runner.task.id}"
     if is_dry_run:
-        emit(Notice(f"would record {mark.window} as {state} for {mark.task_id}"))
+        emit(Notice(f"would record {marked}"))
         return
-    runner.mark(mark)
+    runner.mark(window, state)
     if not runner.result.problem:
-        emit(Notice(f"recorded {mark.window} as {state} for {mark.task_id}"))
-        if mark.state == "forgotten" and runner.record and runner.record.coverage.appends:
+        emit(Notice(f"recorded {marked}"))
+        if state == "forgotten" and runner.record and runner.record.coverage.appends:
             emit(Notice(f"delete that time's rows from {runner.task.table_name}, or the next run appends them again"))
 
 
@@ -132,10 +132,10 @@ class _Executor:
                     self._emit(Notice(f"would not run {task_id}: failed at start"))
                 case RunOnce(task_id):
                     self._emit(Notice(f"would run {task_id}"))
-                case LoadWindow(task_id, parts=parts):
-                    for part in parts:
-                        note = ", without appending it again" if part.is_appended else ""
-                        self._emit(Notice(f"would run {task_id} for {part.window}{note}"))
+                case LoadWindow(task_id, window) if record := self._records[task_id]:
+                    for part in record.coverage.split_into_parts(window):
+                        note = ", without appending it again" if record.coverage.appends_holding(part) else ""
+                        self._emit(Notice(f"would run {task_id} for {part}{note}"))
                 case Resume(task_id):
                     for read in self._runners[task_id].replies.kept():
                         self._emit(Notice(f"would resume {task_id} with {describe_read(read)}"))

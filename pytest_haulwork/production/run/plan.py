@@ -59,18 +59,10 @@ class RunOnce(Step, frozen=True):
     window: Window  # what its templates see
 
 
-class Part(Struct, frozen=True):
-    """A part of a window, of which each appending action has either everything or nothing."""
-
-    window: Window
-    is_appended: bool
-
-
 class LoadWindow(Step, frozen=True):
     """Run a task for one of its windows."""
 
     window: Window
-    parts: tuple[Part, ...]  # as far as the plan knows: another run may append some of them first
     number: int  # among the task's windows, from 1
     count: int
     is_asked: bool  # by --start and --end, or as the previous day. The others only catch up.
@@ -78,13 +70,6 @@ class LoadWindow(Step, frozen=True):
 
 class Resume(Step, frozen=True):
     """Load the reads that failed runs of a task have kept, in place of fetching."""
-
-
-class Mark(Step, frozen=True):
-    """Record a window as loaded or as missing, without loading anything."""
-
-    window: Window
-    state: MarkState
 
 
 class _Schedule(Struct, frozen=True):
@@ -137,15 +122,15 @@ def plan(
     return steps
 
 
-def plan_marks(coverage: Mapping[str, Coverage], now: datetime, span: Window, state: MarkState) -> list[Mark]:
-    """Return the steps of --assume-loaded or --forget. Raises HaulworkError."""
-    marks = [Mark(task_id, _fit_to_days(covered, span, now), state) for task_id, covered in coverage.items()]
+def plan_marks(coverage: Mapping[str, Coverage], now: datetime, span: Window, state: MarkState) -> dict[str, Window]:
+    """Return the window that --assume-loaded or --forget records for each task. Raises HaulworkError."""
+    marks = {task_id: _fit_to_days(covered, span, now) for task_id, covered in coverage.items()}
     if not marks:
         raise HaulworkError(
             "none of these tasks records windows: a task does so if it has `runner: haulwork`, "
             "and uses {{ start_date }} or the like"
         )
-    if state == "assumed" and any(mark.window.end > now for mark in marks):
+    if state == "assumed" and any(window.end > now for window in marks.values()):
         raise HaulworkError(f"{span} has not ended yet, so it cannot have been loaded: give an --end that has passed")
     return marks
 
@@ -167,9 +152,8 @@ def _window_steps(coverage: Coverage, schedule: _Schedule, index: int, *, resume
         yield Prepare(task_id, tuple(schedule.windows), tuple(tried_before), schedule.why_not_all)
     if schedule.windows:
         window = schedule.windows[index]
-        parts = tuple(Part(part, bool(coverage.appends_holding(part))) for part in coverage.split_into_parts(window))
         is_asked = window.end > schedule.asked.start and not resume
-        yield LoadWindow(task_id, window, parts, number=index + 1, count=len(schedule.windows), is_asked=is_asked)
+        yield LoadWindow(task_id, window, number=index + 1, count=len(schedule.windows), is_asked=is_asked)
 
 
 def _schedule(

@@ -40,7 +40,7 @@ def make_ready(database: RealDatabase, files: TaskFiles, emit: Emit) -> list[Fin
         if database.has_table(task) and all(finding.warning for finding in findings):
             return findings
         # A deploy may be under way, or another run may be creating the table.
-        with holding_lock(database.connection, LEDGER_LOCK, emit):
+        with holding_lock(database, LEDGER_LOCK, emit):
             findings = _check_ledger(database, files)
             if refusals := [finding for finding in findings if not finding.warning]:
                 raise Fault.of(refusals)

@@ -34,7 +34,7 @@ from pytest_haulwork.definitions.window import Window, utc_now
 from pytest_haulwork.production.events import Found, Progress, TaskResult, Waiting, WindowFailed
 from pytest_haulwork.production.realdatabase import holding_lock
 from pytest_haulwork.production.run.jobs import Jobs
-from pytest_haulwork.production.run.plan import Mark, MarkState
+from pytest_haulwork.production.run.plan import MarkState
 from pytest_haulwork.production.run.readiness import make_ready
 from pytest_haulwork.production.run.recorder import WindowRecorder
 from pytest_haulwork.production.windows.coverage import Spans, WindowState
@@ -157,11 +157,11 @@ class TaskRunner:
                 raise Fault(self.task.where, message, "load the rest with --start and --end")
             self._run_actions(window, read, why_partial)
 
-    def mark(self, mark: Mark) -> None:
+    def mark(self, window: Window, state: MarkState) -> None:
         """Record a window as loaded or as missing."""
         self._connection.renew()
         if self.attempt(self._make_ready):
-            self._record_as(mark.window, mark.state)
+            self._record_as(window, state)
 
     def record_as_tried(self, window: Window) -> None:
         """Record a window that could not start, so that it counts as missing also before the task's first night."""
@@ -170,7 +170,7 @@ class TaskRunner:
         start = self.record.coverage.start
         if start is None or window.start < start:
             with suppress(Fault):  # the task is refused for that when it starts
-                self.record.check_rights(self._connection.renew().connection, self._emit)
+                self.record.check_rights(self._connection.renew(), self._emit)
                 self._record_as(window, "tried")
 
     def postpone(self, window: Window, awaited: str, *, is_problem: bool) -> None:
@@ -213,7 +213,7 @@ class TaskRunner:
     def _make_ready(self, context: ActionContext) -> None:
         database = self._connection.database
         if self.record:
-            self.record.check_rights(database.connection, self._emit)
+            self.record.check_rights(database, self._emit)
         context.state.outcome.add(*make_ready(database, self.files, self._emit))
 
     @contextmanager
@@ -244,7 +244,7 @@ class TaskRunner:
         Another run may have loaded windows until now, and the tasks after this one need what this one loads.
         """
         connection = self._connection.database.connection
-        with holding_lock(connection, self.task.table_name, self._emit), ExitStack() as stack:
+        with holding_lock(self._connection.database, self.task.table_name, self._emit), ExitStack() as stack:
             for folder in self._folders:
                 waiting = Waiting(f"the folder {short_path(folder)}", "another run")
                 stack.enter_context(locked_folder(folder, partial(self._emit, waiting)))
@@ -343,7 +343,8 @@ class _RealStore(Struct, frozen=True):
     def database(self) -> Database:
         return self.real
 
-    open_database = database
+    def open_database(self) -> Database:
+        return self.real
 
 
 class _Heartbeat(Observer):

@@ -5,41 +5,30 @@ A task's record follows the task through renames, and ends with its table's rows
 
 import hashlib
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 
 import psycopg
-from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_haulwork import HaulworkError
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.core.textfiles import read_text
-from pytest_haulwork.database.sql.database import Connection
+from pytest_haulwork.database.sql.database import Connection, Database
 from pytest_haulwork.database.sql.names import quoted_table
 from pytest_haulwork.definitions.analysis.windowuse import WindowedAction, windowed_actions
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.window import Window, midnight_before, utc_now
 from pytest_haulwork.production.events import Emit
-from pytest_haulwork.production.ledger import CREATE_SCHEMA, check_format
+from pytest_haulwork.production.ledger import Access, check_format, create_stored_table
 from pytest_haulwork.production.realdatabase import LEDGER_LOCK, holding_lock
 from pytest_haulwork.production.windows.coverage import Coverage, WindowLine, WindowState
 
 FORMAT = 1
 WINDOWS = "_haulwork.windows"
 
-
-_RIGHTS = ("SELECT", "INSERT", "UPDATE", "DELETE")
-_ACCESS = f"""SELECT quote_ident(current_user), quote_ident(current_database()), n.oid IS NOT NULL, c.oid IS NOT NULL,
-        has_schema_privilege(n.oid, 'USAGE'),
-        ARRAY(SELECT name FROM unnest('{{{",".join(_RIGHTS)}}}'::text[]) name WHERE has_table_privilege(c.oid, name))
-    FROM (SELECT) one LEFT JOIN pg_catalog.pg_namespace n ON nspname = '_haulwork'
-        LEFT JOIN pg_catalog.pg_class c ON relnamespace = n.oid AND relname = 'windows'"""
-
-# Everybody may read it, so that the audit's user needs no further right.
 _CREATE = f"""CREATE TABLE {WINDOWS} (
         id bigint GENERATED ALWAYS AS IDENTITY,
         task text NOT NULL,
@@ -53,8 +42,7 @@ _CREATE = f"""CREATE TABLE {WINDOWS} (
         recorded_at timestamptz NOT NULL DEFAULT clock_timestamp(),
         recorded_by text NOT NULL DEFAULT session_user,
         PRIMARY KEY (task, id));
-    COMMENT ON TABLE {WINDOWS} IS 'The windows that pytest-haulwork has tried and loaded';
-    GRANT SELECT ON {WINDOWS} TO PUBLIC"""
+    COMMENT ON TABLE {WINDOWS} IS 'The windows that pytest-haulwork has tried and loaded'"""
 
 _AS_TEXT = """to_char({} AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US')"""  # whatever DateStyle says
 _SELECT = f"""SELECT format, id, action, {_AS_TEXT.format("start_at")}, {_AS_TEXT.format("end_at")}, state, relation
@@ -76,48 +64,10 @@ _FORGET = f"""DELETE FROM {WINDOWS}
 _BEGINNING = datetime(1, 1, 1, tzinfo=UTC)
 
 
-class Access(Struct, frozen=True):
-    """What the connected user may do with the table."""
-
-    user: str
-    database: str
-    has_schema: bool
-    exists: bool
-    may_use_schema: bool | None
-    rights: list[str]
-
-    @staticmethod
-    def of(connection: Connection) -> "Access":
-        return Access(*connection.execute(_ACCESS).fetchall()[0])
-
-    @property
-    def may_read(self) -> bool:
-        """Whether the table exists, and this user may select from it."""
-        return bool(self.may_use_schema) and "SELECT" in self.rights
-
-    @property
-    def may_write(self) -> bool:
-        """Whether this user has every right that `haulwork run` needs on the table."""
-        return self.may_read and len(self.rights) == len(_RIGHTS)
-
-    def grant(self, rights: Iterable[str] = _RIGHTS) -> str:
-        """Return the statements that would give this user these rights, or let it create the table."""
-        if not self.has_schema:
-            return f"GRANT CREATE ON DATABASE {self.database} TO {self.user}"
-        if not self.exists:
-            return f"GRANT USAGE, CREATE ON SCHEMA _haulwork TO {self.user}"
-        on_table = f"GRANT {', '.join(rights)} ON {WINDOWS} TO {self.user}"
-        return on_table if self.may_use_schema else f"GRANT USAGE ON SCHEMA _haulwork TO {self.user}; {on_table}"
-
-
 def create_if_missing(connection: Connection) -> None:
     """Create the table, unless it exists or this user may not. Call it under the ledger's lock."""
     with suppress(psycopg.errors.InsufficientPrivilege), connection.transaction():
-        access = Access.of(connection)
-        if not access.has_schema:
-            connection.execute(CREATE_SCHEMA)
-        if not access.exists:
-            connection.execute(_CREATE)
+        create_stored_table(connection, WINDOWS, _CREATE)
 
 
 def _select_lines(connection: Connection, task_id: str, after: int = 0) -> list[WindowLine]:
@@ -137,7 +87,7 @@ def forget_table(connection: Connection, table_name: str) -> None:
 
     If this user may not, the next run sees by itself that the table is another, empty one.
     """
-    if Access.of(connection).may_write:
+    if Access.of(connection, WINDOWS).may_write:
         connection.execute(_FORGET, (table_name,))
 
 
@@ -181,13 +131,13 @@ class WindowRecord:
             record.coverage.add_line(record._rows_from_before)
         return record
 
-    def check_rights(self, connection: Connection, emit: Emit) -> None:
+    def check_rights(self, database: Database, emit: Emit) -> None:
         """Create the table if it is missing. Raises Fault where this user may not write it."""
-        access = Access.of(connection)
+        access = Access.of(database.connection, WINDOWS)
         if not access.exists:
-            with holding_lock(connection, LEDGER_LOCK, emit):
-                create_if_missing(connection)
-            access = Access.of(connection)
+            with holding_lock(database, LEDGER_LOCK, emit):
+                create_if_missing(database.connection)
+            access = Access.of(database.connection, WINDOWS)
         if not access.may_write:
             message = f"this user may not write {WINDOWS}, which records the windows that the task has loaded"
             raise Fault(self.task.where, message, f"have a DBA run: {access.grant()}")
@@ -213,7 +163,7 @@ class WindowRecord:
         return hashlib.sha256(jsontext.dumps(values)).hexdigest()[:16]
 
     def _read(self, connection: Connection) -> None:
-        access = Access.of(connection)
+        access = Access.of(connection, WINDOWS)
         self.is_unreadable = access.exists and not access.may_read
         self.coverage = Coverage(self.task, self.actions)
         self._last_id = 0
