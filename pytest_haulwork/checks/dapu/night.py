@@ -13,7 +13,7 @@ from psycopg.errors import ForeignKeyViolation
 
 from pytest_haulwork.actions.engine import as_fault
 from pytest_haulwork.actions.outcome import Outcome, blocker_among
-from pytest_haulwork.actions.sql.runsql import scripts_of
+from pytest_haulwork.actions.sql.runsql import task_scripts
 from pytest_haulwork.checks.dapu.driver.messages import HttpReply, HttpRequest, JobEnded, JobInputs
 from pytest_haulwork.checks.dapu.job import TwinRun, supply_source
 from pytest_haulwork.checks.dapu.projectcopy import ProjectCopy
@@ -28,7 +28,7 @@ from pytest_haulwork.checks.dapu.verdicts import (
 from pytest_haulwork.checks.upgrade.revisions.base import active_task
 from pytest_haulwork.contracts.rows.diff import RowDiff, compare_rows, stored_parts
 from pytest_haulwork.contracts.table.scenario import ScenarioTableChecks
-from pytest_haulwork.core.findings import Fault, Finding
+from pytest_haulwork.core.findings import Finding
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.database.catalog.diff import diff_snapshots
 from pytest_haulwork.database.catalog.model import CatalogTable, TableName
@@ -257,9 +257,7 @@ class _JobJudge:
     def _row_diff(self, table: CatalogTable) -> RowDiff:
         """Return how dapu's rows differ from ours, without the columns that differ between any two runs."""
         task = self._task
-        sql = ""
-        with suppress(Fault):
-            sql = " ".join(script.text for action in task.sql_actions for script in scripts_of(task, action))
+        sql = " ".join(script.text for script in task_scripts(task))
         sides = [PostgresTable(side.database, task) for side in (self._ours, self._dapus)]
         columns = stable_columns_of_two_runs(task, sql, table, self._ours.restorer.connection, sides)
         old, new = (stored_parts(side, columns) for side in sides)

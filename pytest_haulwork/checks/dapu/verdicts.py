@@ -26,7 +26,6 @@ from pytest_haulwork.scenarios.origins import Origin
 NAME = "dapu"
 _SHOWN = 3
 _NO_SCHEMA = "add `CREATE SCHEMA {}` to the project's ver/, or to a `setup` file if a DBA does that"
-
 _NO_TABLE = "dapu makes no table from `cols`: create it in a ver/ file, or in a `setup` file if a DBA does that"
 
 

@@ -63,7 +63,7 @@ class _DapuDeployment:
         return Deployed(stop, list(self._refusals.values()), self._errors)
 
     def _apply_files(self) -> str:
-        """Run the enabler and the registrar. Like each of them, return why dapu has stopped, if it has."""
+        """Run the enabler and the registrar. Return why dapu has stopped, if it has."""
         return self._enable() or self._register()
 
     def _enable(self) -> str:
