@@ -63,6 +63,7 @@ BROKEN = [
         },
         "aliases expand",
     ),
+    ("yaml", {"task": f"a: &a {'[' * 60}{']' * 60}\nb: {'[' * 60}*a{']' * 60}"}, "aliases expand"),
     ("yaml", {"task": "actions: !!python/name:os.getcwd ''"}, "tags"),
     ("duplicate-key", {"task": "actions: []\nactions: []\n"}, "haulwork.yaml:2"),
     ("unknown-key", one(fetch(retyr=1)), "did you mean `retry`?"),
