@@ -1,5 +1,5 @@
 import pytest
-from kit import SIMPLE, TWO, fake, scenario
+from kit import SIMPLE, TWO, col, fake, fetch, load, scenario, task
 
 
 def test_diff_shows_only_what_differs(project):
@@ -45,3 +45,12 @@ def test_many_rows_are_compared_in_any_order(project):
 def test_a_bad_file_of_rows(project, text, said):
     test = scenario(fake(TWO), rows="rows.json")
     project.run(task=SIMPLE, test=test, files={"rows.json": text}).fails("definition", said)
+
+
+def test_a_csv_cell_holds_json_or_an_array(project):
+    action = load(col("id", "int"), col("tags", "text[]"), col("more", "jsonb"))
+    records = [{"id": 1, "tags": ["a", None], "more": {"n": 1}}, {"id": 2, "tags": ["b", None], "more": "plain"}]
+    text = 'id;tags;more\n1;"[""a"", null]";"{""n"": 1}"\n2;{b,NULL};plain\n'
+    test = scenario(fake(records), rows="rows.csv")
+    project.run(task=task(fetch(), action), test=test, files={"rows.csv": text}).is_green()
+    project.run(files={"rows.csv": text.replace("{b,", "{c,")}).fails("s::result", "rows.csv:3", "~ changed {id: 2}")

@@ -151,3 +151,19 @@ def test_pydantic_is_not_imported(project):
     project.write(task=SIMPLE, test={"contract": NAMED}, files={**odcs("name: id"), "/conftest.py": check})
     done = subprocess.run([sys.executable, "-m", "pytest", "routes"], capture_output=True, text=True, check=True)
     assert done.stdout.endswith("False\n")
+
+
+def test_a_query_sees_the_scenarios_time_and_gives_one_number(project):
+    test = scenario(fake(RECORDS), contract=NAMED, stage={"now": "2020-03-02T02:00:00Z"})
+    year = "type: sql, query: 'SELECT extract(year FROM now())', mustBe: 2020"
+    project.run(task=SIMPLE, ddl=DDL, test=test, files=odcs("name: id", quality=[year])).is_green()
+    many = "type: sql, query: 'SELECT generate_series(1, 9)', mustBe: 1"
+    project.run(files=odcs("name: id", quality=[many])).fails("s::result", "gives 9 rows of 1 column, not one number")
+
+
+def test_a_check_that_does_not_suit_its_column_is_unchecked(project):
+    files = odcs("name: id, physicalType: int4", "name: tags, logicalType: array, logicalTypeOptions: {minItems: 1}")
+    action = load(col("id", "int"), col("tags", "jsonb"))
+    test = scenario(fake([{"id": 1, "tags": []}]), contract=NAMED)
+    result = project.run(task=task(fetch(), action), test=test, files=files).is_green()
+    result.says("no ver/ file gives the column's type", "it needs an array, and `tags` has another type")
