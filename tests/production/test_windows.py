@@ -131,6 +131,7 @@ def test_assuming_and_forgetting_load_nothing(project, api, run):
     project.write(task=windowed(keys=since(4)))
     ends(run(ITEMS, "--assume-loaded", *span(4, 1)), 0, "as loaded")
     ends(run(ITEMS, "--forget", *span(3, 2)), 0, "as missing")
+    ends(run(ITEMS, "--forget", *span(4, 3), "--dry-run"), 0, f"would record {day(4)} to {day(3)} as missing")
     ends(run(), 0)
     assert asked(api) == [(3, 2), (1, 0)]
 
@@ -163,6 +164,17 @@ def test_a_repeated_append_runs_the_later_actions_and_not_the_earlier(project, a
     sql("CREATE TABLE done (n int)")
     ends(run(), 0, "already appended")
     assert (asked(api), sql(IDS), sql("TABLE done")) == ([(1, 0)], [(1,)], [(1,)])
+
+
+def test_a_merge_before_a_repeated_append_runs_with_its_request(project, api, run, sql):
+    api.routes["/more"] = reply([{"id": 7}])
+    appending = windowed(path="/more", **APPEND)["actions"]
+    ddl = "CREATE TABLE items (id int PRIMARY KEY)"
+    project.write(task=windowed(after=appending), ddl=ddl)
+    ends(run(), 0)
+    ends(run(), 0, "already appended")
+    assert [request.path for request in api.seen] == ["/items", "/more", "/items"]
+    assert sorted(firsts(sql(IDS))) == [1, 7]
 
 
 def test_an_edit_of_the_actions_doubles_nothing(project, run, sql):
@@ -287,6 +299,13 @@ def test_a_user_who_may_not_record_is_told_the_grant(project, api, run, deploy, 
     assert api.seen == []
     sql(output.partition("have a DBA run: ")[2].splitlines()[0])
     ends(run(url=loader), 0)
+
+
+def test_an_auditor_who_may_not_read_the_windows_is_told_the_grant(project, run, sql, user):
+    ends(run(), 0)
+    sql("REVOKE SELECT ON _haulwork.windows FROM PUBLIC")
+    audit = project.run(f"--haulwork-audit={user('SELECT ON items')}", "--haulwork-strict")
+    audit.fails("audit", "missing windows go unseen", "GRANT SELECT ON _haulwork.windows TO user_")
 
 
 def test_a_task_without_a_window_needs_no_right(project, api, run, deploy, user):
