@@ -73,14 +73,6 @@ class Pagination:
         return [mark for mark in self.marks if not mark.is_header]
 
     @property
-    def params(self) -> list[str]:
-        """The names that paging adds to the query, or with `in_body` to the body."""
-        names = [self.param] if self.param else []
-        if self.limit is not None:
-            names.append(self.limit_param)
-        return names
-
-    @property
     def is_numbered(self) -> bool:
         """Whether we count the pages ourselves, so that only an empty page or a total ends the read."""
         return self.pointer is None

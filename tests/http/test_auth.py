@@ -215,3 +215,10 @@ def test_a_sessions_token_goes_into_the_header_that_is_named(project, prefix, se
 def test_client_credentials_need_their_secret(project):
     auth = {"method": "oauth2", "token_url": URL, "client_id": "app"}
     project.run(route=route(auth=auth), task=SIMPLE).fails("definition", "lacks `client_secret`")
+
+
+def test_each_scope_may_hold_a_variable(project):
+    auth = {"method": "oauth2", "token_url": f"{URL}/token", "client_id": "app", "client_secret": "%SECRET%"}
+    login = fake({"access_token": "tok-12345"}, "/token", form={"scope": "read eu"})
+    test = scenario(login, fake(TWO), stage={"env": {"REGION": "eu"}})
+    project.run(route=route(auth=auth | {"scope": ["read", "%REGION%"]}), task=SIMPLE, test=test).is_quiet()

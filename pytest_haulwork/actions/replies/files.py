@@ -12,12 +12,10 @@ from typing import Any, BinaryIO
 import msgspec
 from msgspec import Struct
 
-from pytest_haulwork.actions.context import ActionContext
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, short_path
 from pytest_haulwork.core.textfiles import MAX_DATA_BYTES, MEGABYTE
-from pytest_haulwork.definitions.actions import JsonLoad
 
 PART_SIZE = 1000  # so that a batch fits in a socket's buffer, and sending it does not wait for the server
 
@@ -172,8 +170,3 @@ def partial_reason(workspace: Workspace, path: str) -> str | None:
         return None
     with workspace.open(path + PARTIAL) as file:
         return file.read().decode(errors="replace") or "was interrupted"
-
-
-def partial_reason_for_load(context: ActionContext, load: JsonLoad) -> str | None:
-    """Return why the read that waits for this load is not whole, as in "was interrupted", or None."""
-    return partial_reason(context.workspace, context.workspace.origin_of(load))

@@ -9,7 +9,7 @@ from psycopg import errors
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.actions.engine import OutcomePolicy
 from pytest_haulwork.actions.outcome import Outcome
-from pytest_haulwork.actions.replies.files import partial_reason, partial_reason_for_load
+from pytest_haulwork.actions.replies.files import partial_reason
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.database.sql.database import Connection, Database
 from pytest_haulwork.database.sql.names import quoted, quoted_table
@@ -80,7 +80,7 @@ class WindowRecorder(Observer, OutcomePolicy):
         if windowed is None:
             return
         if isinstance(action, JsonLoad):
-            self._note_partial(partial_reason_for_load(context, action))
+            self._note_partial(partial_reason(context.workspace, context.workspace.origin_of(action)))
         if windowed.appends and self._why_partial:
             message = f"nothing of {self._window} is appended, since {self._why_partial}"
             remedy = "remove that cause and run again; if a 404 only means that a record is gone, add `skip_status`"

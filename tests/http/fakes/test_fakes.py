@@ -1,5 +1,5 @@
 import pytest
-from kit import OWN, SIMPLE, TWO, URL, fake, fetch, repeat, scenario, task
+from kit import OWN, SIMPLE, TWO, URL, fake, fetch, load, repeat, scenario, task
 
 
 def route(**alias):
@@ -22,3 +22,10 @@ def test_unmatched_request_is_never_excused(project, expect):
 def test_first_matching_fake_answers_and_an_unused_one_warns(project):
     test = scenario(fake(TWO, "/{any}"), fake([], query={}), row_count=2)
     project.run(task=SIMPLE, test=test).is_green().says("[unused-fake]")
+
+
+@pytest.mark.parametrize("env", [{}, {"ACCOUNT": "7"}])
+def test_a_fake_may_name_the_variables_of_its_request(project, env):
+    action = fetch("/%ACCOUNT%/items", params={"of": "%ACCOUNT%"})
+    test = scenario(fake(TWO, "/%ACCOUNT%/items", query={"of": "%ACCOUNT%"}), stage={"env": env}, row_count=2)
+    project.run(route=OWN, task=task(action, load()), test=test).is_quiet()
