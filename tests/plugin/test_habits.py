@@ -37,6 +37,17 @@ def test_debugger_has_rows_requests_and_db(project, api, ddl, options):
     assert [text for text in ("[11, 22]", "GET1", "[(333,)]") if text not in result.stdout.str()] == []
 
 
+@pytest.mark.parametrize("body", ["pass", "haulwork_db.execute('SELECT')"])
+def test_debugger_has_the_rows_beside_a_fixture_with_the_database(project, body):
+    conftest = f"import pytest\n@pytest.fixture(autouse=True)\ndef prepare(haulwork_db):\n    {body}"
+    test = scenario(fake(TWO), contract={"min_rows": 3})
+    project.write(task=SIMPLE, ddl=DDL, test=test, files={"/conftest.py": conftest})
+    commands = b'p db.execute("SELECT sum(id)::int * 111 FROM public.items").fetchall()\nc\n'
+    result = project.pytester.run(sys.executable, "-m", "pytest", "routes", "--pdb", stdin=commands)
+    assert "[(333,)]" in result.stdout.str()
+    result.assert_outcomes(passed=3, failed=1)
+
+
 def test_second_try_reports_a_load_that_another_worker_has_skipped(project, api):
     api.routes["/items"] = [reply(status=503), reply([{"id": 1}])]
     as_worker = "def pytest_collection(session):\n    session.config.workerinput = {'workerid': 'gw0'}"
