@@ -36,7 +36,6 @@ from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.rules.codes import rule
 from pytest_haulwork.rules.dapu.actions import ORDER_MATTERS, check_columns
 from pytest_haulwork.rules.dapu.load import all_keys
-from pytest_haulwork.rules.dapu.meta import meta_schema_of
 
 _FULL_RESULT = 3000  # after so many rows, dapu asks again at once
 _FIRST_WATERMARK = "1990-01-01 00:00:00"
@@ -340,6 +339,6 @@ def _as_watermarks(database: Database, times: list[str]) -> list[str]:
 
 
 def _registry(database: Database, files: TaskFiles) -> str | None:
-    name = meta_schema_of(files.project).table("registry")
+    name = files.project.conf.meta_table("registry")
     exists = database.execute("SELECT to_regclass(%s) IS NOT NULL", (name,)).fetchall()[0][0]
     return name if exists else None

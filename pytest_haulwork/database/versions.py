@@ -27,7 +27,6 @@ from pytest_haulwork.definitions.actions import SqlFile
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.task import DEFINITION_FILE, Task
 from pytest_haulwork.definitions.taskid import TaskId
-from pytest_haulwork.rules.dapu.meta import meta_schema_of
 
 PROJECT = ""  # in place of a task's id, for the project's own files
 
@@ -108,8 +107,8 @@ def names_in(queues: Queues) -> NameIndex:
 
 def project_steps(project: Project, owner: str) -> list[FileStep]:
     """Return the project's own files. `owner` is the role that applies them, as it is written in SQL."""
-    place = meta_schema_of(project)
-    placeholders = (("{owner}", owner), ("{schema}", place.schema), ("{prefix}", place.prefix))
+    conf = project.conf
+    placeholders = (("{owner}", owner), ("{schema}", conf.schema), ("{prefix}", conf.prefix))
     folder = f"{project.root / 'ver'}/"
     names = {str(file.path).removeprefix(folder): file for file in project.sql_files}
     return [FileStep(PROJECT, name, file, placeholders) for name, file in names.items()]

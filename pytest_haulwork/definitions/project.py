@@ -38,6 +38,10 @@ class Conf:
         # The file in routes/ that lists the tasks which dapu is to forget.
         self.deletions = str(settings.get("FILENAME_FOR_DELETION", "tasks_to_delete.txt"))
 
+    def meta_table(self, name: str) -> str:
+        """Return the full name of one of dapu's own tables, such as `registry`. It is written without quotes."""
+        return f"{self.schema}.{self.prefix}{name}"
+
     @cached_property
     def databases(self) -> Map | None:
         """The profiles of databases, by alias. None where the checkout does not have them."""

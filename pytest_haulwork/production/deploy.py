@@ -36,7 +36,6 @@ from pytest_haulwork.production.realdatabase import (
     reading_settings,
 )
 from pytest_haulwork.production.windows.record import create_if_missing, recorded_actions
-from pytest_haulwork.rules.dapu.meta import meta_schema_of
 from pytest_haulwork.scenarios.session import Session
 
 _PROGRAM = "haulwork deploy"
@@ -109,7 +108,7 @@ class _Deployment:
 
     def _plan(self, retired: list[str]) -> None:
         project = self.project
-        registry = meta_schema_of(project).table("registry")
+        registry = project.conf.meta_table("registry")
         try:
             registered = self._database.registered_by_dapu(project)
         except psycopg.errors.InsufficientPrivilege as error:

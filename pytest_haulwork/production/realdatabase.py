@@ -21,7 +21,6 @@ from pytest_haulwork.database.warehouse.provider import Postgres
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.production.events import Emit, Waiting
-from pytest_haulwork.rules.dapu.meta import meta_schema_of
 
 _REGISTRY = "SELECT FROM pg_tables WHERE schemaname = %s AND tablename = %s"
 _RESET = "SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; DISCARD TEMP"
@@ -78,10 +77,10 @@ class RealDatabase(Database):
 
     def registered_by_dapu(self, project: Project) -> set[str]:
         """Return the project's tasks in dapu's registry. Raises psycopg's error if this user may not read it."""
-        place = meta_schema_of(project)
-        if not self.execute(_REGISTRY, (place.schema.lower(), f"{place.prefix}registry".lower())).rowcount:
+        conf = project.conf
+        if not self.execute(_REGISTRY, (conf.schema.lower(), f"{conf.prefix}registry".lower())).rowcount:
             return set()
-        rows = self.execute(f"SELECT to_jsonb(line) ->> 'task_id' FROM {place.table('registry')} line")
+        rows = self.execute(f"SELECT to_jsonb(line) ->> 'task_id' FROM {conf.meta_table('registry')} line")
         return {task_id for (task_id,) in rows if task_id and project.has_task(task_id)}
 
     def is_used_by_dapu(self, project: Project) -> bool:

@@ -6,7 +6,8 @@ from clikit import COLUMNS, ITEMS, LINES, TABLES, WAITING, ends, firsts, other_t
 from kit import DDL, SIMPLE, TWO, col, fetch, load, reply, task, wait_for
 
 from pytest_haulwork.database.sql.database import connect
-from pytest_haulwork.rules.dapu.meta import MetaSchema, meta_ddl, registration_sql
+from pytest_haulwork.definitions.project import Conf
+from pytest_haulwork.rules.dapu.meta import meta_ddl, registration_sql
 
 ADD_PHONE = {"ver/002.sql": "ALTER TABLE items ADD phone text"}
 WITH_PHONE = task(fetch(), load(col("id", "int"), col("phone", data="name")))
@@ -257,10 +258,10 @@ def test_a_dropped_table_is_created_again(project, run, deploy, sql, command):
 
 def test_what_dapu_has_registered_is_dapus(project, run, deploy, sql):
     ends(run(), 0)
-    place = MetaSchema("etl", "d_")
-    sql(meta_ddl(place) + registration_sql(place, [ITEMS]))
     files = {**project_files("CREATE TABLE dapus ()"), **other_task("shop.public.t", "CREATE TABLE t ()"), **ADD_PHONE}
     project.write(files=files | {"/conf/conf.yaml": {"DAPU_SCHEMA": "etl", "DAPU_PREFIX": "d_"}})
+    conf = Conf(project.root / "conf")
+    sql(meta_ddl(conf) + registration_sql(conf, [ITEMS]))
     ends(deploy(), 1, f"dapu has registered {ITEMS}", "etl.d_registry")
     ends(deploy(tasks="shop.public.t"), 0, "left to dapu", "1 file applied")
     ends(run("shop.public.t", ITEMS), 0)

@@ -20,7 +20,7 @@ from pytest_haulwork.definitions.window import DAY, midnight_before, utc_now
 from pytest_haulwork.production.ledger import GRANT_READING, Access, Ledger
 from pytest_haulwork.production.windows.record import WINDOWS, WindowRecord
 from pytest_haulwork.rules.codes import rule
-from pytest_haulwork.rules.dapu.meta import meta_schema_of, meta_tables
+from pytest_haulwork.rules.dapu.meta import meta_tables
 
 _HOUR = timedelta(hours=1)
 _CLOCKS_DIFFER_BY = timedelta(minutes=5)
@@ -135,10 +135,10 @@ class DapuTables:
         self._files = files
         self._task = files.task
         self._where = files.task.source.at()
-        self._place = meta_schema_of(files.project)
-        self._name = self._place.table
+        self._conf = files.project.conf
+        self._name = self._conf.meta_table
         names = [name for _, name in meta_tables(files.project)]
-        self._present = {name for (name,) in database.execute(_TABLES, (sql_name(self._place.schema), names))}
+        self._present = {name for (name,) in database.execute(_TABLES, (sql_name(self._conf.schema), names))}
         self.version: int | None = None  # of the last ver/ file that dapu takes for applied, once `check` has read it
 
     def check(self) -> Iterator[Finding]:
@@ -161,7 +161,7 @@ class DapuTables:
         except psycopg.errors.InsufficientPrivilege as error:
             what = "registry" if self.version is None else "scheduler"
             message = f"dapu's {what} cannot be read, so it is not compared: {reason_of(error)}"
-            remedy = f"grant this user USAGE on the schema {self._place.schema}, and SELECT on its tables"
+            remedy = f"grant this user USAGE on the schema {self._conf.schema}, and SELECT on its tables"
             yield rule("unchecked", self._where, message, remedy)
 
     def _versions(self, applied: int) -> Iterator[Finding]:
@@ -254,7 +254,7 @@ class DapuTables:
         return [_Job(*row) for row in self._read("agenda", _JOBS, task_id)]
 
     def _has(self, table: str) -> bool:
-        return sql_name(self._place.prefix + table) in self._present
+        return sql_name(self._conf.prefix + table) in self._present
 
     def _read(self, table: str, query: str, *params: object) -> list[tuple[Any, ...]]:
         return self._database.execute(query.format(self._name(table)), params).fetchall() if self._has(table) else []

@@ -31,7 +31,6 @@ from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
 from pytest_haulwork.definitions.actions import Export
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.rules.codes import is_fatal
-from pytest_haulwork.rules.dapu.meta import meta_schema_of
 from pytest_haulwork.scenarios.checking import Outcomes, gate_findings, run_check_of_project
 from pytest_haulwork.scenarios.origins import RowOrigins
 from pytest_haulwork.scenarios.runner import definition_of
@@ -112,7 +111,7 @@ class DapuRun:
                 unchanged[task_id] = outcomes[task_id]
             elif any(isinstance(action, Export) for action in files.task.actions):
                 # It must read from the start, as it would otherwise get only newer rows, which may be none.
-                registry = meta_schema_of(self._project).table("registry")
+                registry = self._project.conf.meta_table("registry")
                 update = f"UPDATE {registry} SET synced_until_ts = NULL WHERE task_id = %s"
                 self._dapus.restorer.connection.execute(update.encode(), (task_id,))
         return BaseNight(deployed.refusals, origins, unchanged)

@@ -42,7 +42,7 @@ from pytest_haulwork.definitions.actions import Excel, Export
 from pytest_haulwork.definitions.analysis.given import Source
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.rules.dapu.meta import meta_schema_of, meta_tables
+from pytest_haulwork.rules.dapu.meta import meta_tables
 from pytest_haulwork.scenarios.checking import run_check
 from pytest_haulwork.scenarios.origins import Origin, TaskRows, TestedOn
 from pytest_haulwork.scenarios.result import check_rows_and_requests
@@ -130,7 +130,7 @@ class TwinNight:
 
     def _empty(self, task: Task) -> None:
         """Empty the task's table and make dapu forget its workbook, since `expect` describes a first run."""
-        registry = meta_schema_of(self._twin.project).table("registry")
+        registry = self._twin.project.conf.meta_table("registry")
         connection = self._dapus.restorer.connection
         connection.execute(f"UPDATE {registry} SET source_hash = NULL WHERE task_id = %s".encode(), (task.id,))
         if (task.schema, task.table) in _stored_tables(self._dapus):

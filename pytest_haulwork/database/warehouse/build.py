@@ -24,7 +24,7 @@ from pytest_haulwork.database.warehouse.scratch import ScratchDatabase
 from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.taskid import TaskId
-from pytest_haulwork.rules.dapu.meta import DAPU_ROLES, meta_ddl, meta_schema_of, registration_sql
+from pytest_haulwork.rules.dapu.meta import DAPU_ROLES, meta_ddl, registration_sql
 
 _SESSION_START = """SELECT split_part(setting, '=', 1), substr(setting, strpos(setting, '=') + 1)
     FROM pg_catalog.pg_db_role_setting, unnest(setconfig) setting
@@ -169,11 +169,11 @@ class Builder:
             return
         for role in DAPU_ROLES:
             self._database.roles.make_up(role, None)
-        self._database.run(Script.at(self._project.conf.file.content.at(), meta_ddl(meta_schema_of(self._project))))
+        self._database.run(Script.at(self._project.conf.file.content.at(), meta_ddl(self._project.conf)))
 
     def _register(self) -> None:
         if self._unregistered:
-            sql = registration_sql(meta_schema_of(self._project), self._unregistered)
+            sql = registration_sql(self._project.conf, self._unregistered)
             self._unregistered = []
             try:
                 self._database.run(Script.at(self._project.changes.content.at(), sql))

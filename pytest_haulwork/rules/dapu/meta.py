@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable
 
-from msgspec import Struct
-
-from pytest_haulwork.definitions.project import Project
+from pytest_haulwork.definitions.project import Conf, Project
 
 # dapu grants rights to these when it first starts, so every warehouse of its has them.
 DAPU_ROLES = ("tools_bitool", "human_developer")
@@ -73,56 +71,40 @@ _UNIQUE = {
 }
 
 
-class MetaSchema(Struct, frozen=True):
-    """The schema and the prefix of dapu's own tables. Both are plain SQL names, to be written without quotes."""
-
-    schema: str
-    prefix: str
-
-    def table(self, name: str) -> str:
-        """Return the full name of one of dapu's tables, such as `registry`."""
-        return f"{self.schema}.{self.prefix}{name}"
-
-
-def meta_schema_of(project: Project) -> MetaSchema:
-    """Return where `conf/conf.yaml` puts dapu's tables."""
-    return MetaSchema(project.conf.schema, project.conf.prefix)
-
-
 def meta_tables(project: Project) -> set[tuple[str, str]]:
     """Return the schema and name of each of dapu's own tables."""
-    place = meta_schema_of(project)
-    return {(place.schema.lower(), (place.prefix + name).lower()) for name in _COLUMNS}
+    conf = project.conf
+    return {(conf.schema.lower(), (conf.prefix + name).lower()) for name in _COLUMNS}
 
 
-def meta_ddl(place: MetaSchema) -> str:
+def meta_ddl(conf: Conf) -> str:
     """Return the SQL that leaves a database as dapu's first start does. The database's owner may run it.
 
     Comments, grants and the indexes that enforce nothing are left out.
     """
     statements = [f"CREATE EXTENSION IF NOT EXISTS {name} SCHEMA public" for name in _EXTENSIONS]
-    statements.append(f"CREATE SCHEMA IF NOT EXISTS {place.schema}")
+    statements.append(f"CREATE SCHEMA IF NOT EXISTS {conf.schema}")
     for name, columns in _COLUMNS.items():
-        parts = [_EVERY_TABLE, columns, f"CONSTRAINT pk_{place.prefix}{name} PRIMARY KEY (id)"]
+        parts = [_EVERY_TABLE, columns, f"CONSTRAINT pk_{conf.prefix}{name} PRIMARY KEY (id)"]
         if name in _UNIQUE:
             ending, unique = _UNIQUE[name]
-            parts.append(f"CONSTRAINT ak_{place.prefix}{name}_4_{ending} UNIQUE ({unique})")
-        statements.append(f"CREATE TABLE {place.table(name)} ({', '.join(parts)})")
+            parts.append(f"CONSTRAINT ak_{conf.prefix}{name}_4_{ending} UNIQUE ({unique})")
+        statements.append(f"CREATE TABLE {conf.meta_table(name)} ({', '.join(parts)})")
     own_files = ", ".join(f"('dapu_core', '{name}.sql')" for name in _OWN_FILES)
-    statements.append(f"INSERT INTO {place.table('version')} (folder_alias, file_name) VALUES {own_files}")
-    statements.append(f"INSERT INTO {place.table('stopper')} (allowed_version) VALUES (2)")
+    statements.append(f"INSERT INTO {conf.meta_table('version')} (folder_alias, file_name) VALUES {own_files}")
+    statements.append(f"INSERT INTO {conf.meta_table('stopper')} (allowed_version) VALUES (2)")
     return ";\n".join(statements) + ";\n"
 
 
-def registration_sql(place: MetaSchema, task_ids: Iterable[str]) -> str:
+def registration_sql(conf: Conf, task_ids: Iterable[str]) -> str:
     """Return the SQL that registers tasks and their routes, as dapu does before it applies their first file."""
     quoted = ", ".join("'" + task_id.replace("'", "''") + "'" for task_id in task_ids)
     tasks = f"unnest(ARRAY[{quoted}]::text[]) AS task (id)"
     # The casts cut a name that is too long, which is its own task's fault and must not stop the others.
     route = "split_part(id, '.', 1)::varchar(50)"
     return (
-        f"INSERT INTO {place.table('route')} (code, name, type) "
+        f"INSERT INTO {conf.meta_table('route')} (code, name, type) "
         f"SELECT DISTINCT {route}, {route}, 'sql' FROM {tasks} ON CONFLICT DO NOTHING;\n"
-        f"INSERT INTO {place.table('registry')} (task_id) "
+        f"INSERT INTO {conf.meta_table('registry')} (task_id) "
         f"SELECT id::varchar(200) FROM {tasks} ON CONFLICT DO NOTHING;\n"
     )

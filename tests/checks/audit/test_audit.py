@@ -1,15 +1,17 @@
 """--haulwork-audit, on a database that stands for production."""
 
 import json
+from pathlib import Path
 
 import pytest
 from kit import DDL, OWN, SIMPLE, task
 from psycopg.conninfo import make_conninfo
 
 from pytest_haulwork.database.sql import readonly
-from pytest_haulwork.rules.dapu.meta import MetaSchema, meta_ddl, registration_sql
+from pytest_haulwork.definitions.project import Conf
+from pytest_haulwork.rules.dapu.meta import meta_ddl, registration_sql
 
-META = MetaSchema("meta", "")
+META = Conf(Path(__file__).parent)  # no conf.yaml is there, so it has dapu's defaults
 REGISTERED = meta_ddl(META) + registration_sql(META, ["shop.public.items"])
 
 

@@ -1,11 +1,14 @@
 """`not-running`, on tables like dapu's. tests/checks/dapu has the same on dapu's own."""
 
+from pathlib import Path
+
 import pytest
 from kit import SIMPLE
 
-from pytest_haulwork.rules.dapu.meta import MetaSchema, meta_ddl, registration_sql
+from pytest_haulwork.definitions.project import Conf
+from pytest_haulwork.rules.dapu.meta import meta_ddl, registration_sql
 
-META = MetaSchema("meta", "")
+META = Conf(Path(__file__).parent)  # no conf.yaml is there, so it has dapu's defaults
 ITEMS = "shop.public.items"
 SOURCE = "shop.public.source"
 

@@ -4,7 +4,7 @@ import pytest
 from dapu_lab import Task, task_id
 
 from pytest_haulwork.definitions.project import Project
-from pytest_haulwork.rules.dapu.meta import meta_ddl, meta_schema_of, registration_sql
+from pytest_haulwork.rules.dapu.meta import meta_ddl, registration_sql
 
 pytestmark = pytest.mark.dapu
 
@@ -28,8 +28,8 @@ ROWS = {
 }
 
 
-def described(connection, place):
-    queries = CATALOG | {name: query.format(place.table(name)) for name, query in ROWS.items()}
+def described(connection, conf):
+    queries = CATALOG | {name: query.format(conf.meta_table(name)) for name, query in ROWS.items()}
     return {name: set(connection.execute(query)) for name, query in queries.items()}
 
 
@@ -39,10 +39,10 @@ def test_the_same_tables_and_rows(conf, dapu_lab):
     dapus = dapu_lab.new_database()
     runs = dapu_lab.dapu({"items": Task()}, project, dapus, files={"conf/conf.yaml": conf})
     assert runs["items"].ending == "success"
-    place = meta_schema_of(Project(project / "routes"))
+    conf = Project(project / "routes").conf
 
     ours = dapu_lab.new_database()
     with dapu_lab.connect(ours) as our_connection, dapu_lab.connect(dapus) as dapus_connection:
         our_connection.execute(f"CREATE ROLE {ours}; ALTER DATABASE {ours} OWNER TO {ours}; SET ROLE {ours}")
-        our_connection.execute(meta_ddl(place) + registration_sql(place, [task_id("items")]))
-        assert described(our_connection, place) == described(dapus_connection, place)
+        our_connection.execute(meta_ddl(conf) + registration_sql(conf, [task_id("items")]))
+        assert described(our_connection, conf) == described(dapus_connection, conf)

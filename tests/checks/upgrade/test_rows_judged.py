@@ -313,6 +313,13 @@ def test_the_contract_holds_with_the_old_rows(project):
     upgrade(project, test=test, files=second("SELECT 1")).fails(ITEMS, "with its old rows, public.items breaks")
 
 
+def test_a_query_of_the_contract_holds_with_the_old_rows(project):
+    deploy(project, route=OWN, task=INCREMENTAL, ddl=DDL, test=REAL)
+    test = scenario(fake([{"id": 1, "name": "Mug"}]), contract={"sql": ["odd.sql"]})
+    files = second("SELECT 1") | {"odd.sql": "SELECT id FROM public.items WHERE name <> 'Mug'"}
+    upgrade(project, test=test, files=files).fails(ITEMS, "with its old rows", "odd.sql finds 2 violations")
+
+
 def test_a_whole_read_fills_a_required_column_on_its_next_run(project):
     with_mart(project, mart("SELECT * FROM public.items", SHADOW))
     wider = task(fetch(), load(col("id", "int"), col("name"), col("code")))

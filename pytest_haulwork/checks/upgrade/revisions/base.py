@@ -90,8 +90,6 @@ class Base:
 
     def versions_differ(self, files: TaskFiles) -> bool:
         """Return whether anything has changed that decides which of the task's ver/ files production has applied."""
-        if not self.changed:
-            return False
         folder = files.task.folder
         paths = [folder, folder / "ver", folder / DEFINITION_FILE, *(version.path for version in files.versions)]
         return self.real_path(folder / "ver") in self._edited_folders or any(map(self.has_changed, paths))
