@@ -4,6 +4,7 @@ A value that the schema states is an error. One that it merely fails to rule out
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
@@ -39,6 +40,7 @@ from pytest_haulwork.definitions.expressions.reads import Steps
 _MAX_SEARCHES = 5
 _MOST_PAIRS = 200  # of the edge values of linked fields
 _MOST_EDITS = 4  # in one example
+_MOST_TRIED_ALONE = 12  # fields; in a wider table, edges are tried together and halved where they fail
 _NUMBER_FORMATS: dict[Kind, str] = {INT: "int64", DECIMAL: "decimal"}
 _NOON = "T12:00:00"
 
@@ -92,15 +94,16 @@ class _RecordFuzzer:
     def counterexamples(self) -> dict[object, Counterexample]:
         self._try([])
         subject = self._subject
-        edges = [[edit] for field in subject.fields for edit in subject.edge_edits(field)]
-        edges += self._edges_of_other_alternatives()
-        edges += islice(self._edges_of_linked_fields(), _MOST_PAIRS)
+        groups = list(self._edge_groups())
+        pairs = [*self._edges_of_other_alternatives(), *islice(self._edges_of_linked_fields(), _MOST_PAIRS)]
         searched = fields_to_search(subject)
         drawn: list[list[Edit]] = []
         if searched:
             self._for_each_example(searched, drawn.append)
-        try_in_batches(subject, [subject.edited(*edits) for edits in (*edges, *drawn)])
-        for edits in edges:
+        try_in_batches(subject, [subject.edited(*edits) for edits in (*groups, *pairs, *drawn)])
+        for edits in groups:
+            self._try_together(edits)
+        for edits in pairs:
             self._try(edits)
         faulty = list(filter(self._shows_new_fault, drawn))
         for _ in range(_MAX_SEARCHES):
@@ -109,6 +112,18 @@ class _RecordFuzzer:
         for edits in faulty:  # what shrinking has not reached is reported as it was drawn
             self._try(edits)
         return self._found
+
+    def _edge_groups(self) -> Iterator[list[Edit]]:
+        """Yield lists of edits that can be tried together, since no field in one lies inside another."""
+        subject = self._subject
+        groups: dict[object, list[Edit]] = defaultdict(list)
+        for field in subject.fields:
+            valid = [edit for edit in subject.edge_edits(field) if subject.is_valid(subject.edited(edit))]
+            level = None if field.is_leaf else len(field.steps)
+            group = level if len(subject.fields) > _MOST_TRIED_ALONE else field
+            for number, edit in enumerate(valid):
+                groups[group, number].append(edit)
+        yield from groups.values()
 
     def _edges_of_other_alternatives(self) -> Iterator[list[Edit]]:
         """Yield the edits that are valid only once the object around the field is of another alternative."""
@@ -127,6 +142,14 @@ class _RecordFuzzer:
         edits = [subject.edge_edits(field) for field in subject.fields if field.columns & subject.rules.linked]
         for first, second in combinations(edits, 2):
             yield from map(list, product(first, second))
+
+    def _try_together(self, edits: list[Edit]) -> None:
+        if len(edits) == 1:
+            self._try(edits)
+        elif not self._subject.passes(self._subject.edited(*edits)):
+            middle = len(edits) // 2
+            self._try_together(edits[:middle])
+            self._try_together(edits[middle:])
 
     def _try(self, edits: list[Edit]) -> None:
         for example in self._counterexamples_for(edits):
