@@ -3,9 +3,8 @@
 import atexit
 import gc
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.machinery import ModuleSpec, PathFinder
 
 import pytest
 
@@ -22,28 +21,20 @@ def speed_up(config: pytest.Config) -> None:
 
 @contextmanager
 def plain_imports() -> Iterator[None]:
-    """Import our modules from Python's own bytecode.
+    """Import our modules and libraries from Python's own bytecode, past pytest's assertion rewriter.
 
-    pytest would rewrite their asserts, as it does for any plugin, and so compile them again in each fresh CI job.
+    That would compile ours again in each fresh CI job, as it does any plugin's, and it slows every other import.
     """
     finders = sys.meta_path
-    own = _OwnModules()
-    # A list of its own, because another thread may be walking the old one.
-    sys.meta_path = [own, *finders]
+    rewriters = [finder for finder in finders if hasattr(finder, "mark_rewrite")]
+    others = [finder for finder in finders if finder not in rewriters]
+    sys.meta_path = list(others)  # a list of its own, because another thread may be walking the old one
     try:
         yield
     finally:
-        finders[:] = [finder for finder in sys.meta_path if finder is not own]
+        if sys.meta_path != others:  # a library has added its own
+            finders[:] = [*rewriters, *sys.meta_path]
         sys.meta_path = finders
-
-
-class _OwnModules:
-    """An import finder that reaches our modules before pytest's assertion rewriter does."""
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        if name.startswith(_PACKAGE):
-            return PathFinder.find_spec(name, path)
-        return None
 
 
 class _Shortcuts:

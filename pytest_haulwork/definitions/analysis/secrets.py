@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
@@ -29,17 +30,17 @@ def holds_secret(key: str, setting: Setting) -> bool:
     return names_a_secret(key) or (is_auth_setting and key == "value")
 
 
-def literal_secrets(fetch: RestApi) -> Iterator[tuple[str, str, Position]]:
-    """Yield the key, value and line of each secret that a restapi action has written out in full."""
-    if fetch.repeats:
-        yield from secret_params(fetch, fetch.repeats)
+@lru_cache(maxsize=16)  # each of a task's items asks
+def literal_secrets(fetch: RestApi) -> list[tuple[str, str, Position]]:
+    """Return the key, value and line of each secret that a restapi action has written out in full."""
+    found = list(secret_params(fetch, fetch.repeats)) if fetch.repeats else []
     for setting in fetch.settings:
         texts = list(setting.texts())
         if type(setting.value) is int:
             texts.append((setting.key, str(setting.value), setting.where))
         for key, text, where in texts:
-            for name, value in _secrets_in_setting(key, text, setting):
-                yield name, value, where
+            found += [(name, value, where) for name, value in _secrets_in_setting(key, text, setting)]
+    return found
 
 
 def secret_params(fetch: RestApi, repeats: Iterable[Repeat]) -> Iterator[tuple[str, str, Position]]:
