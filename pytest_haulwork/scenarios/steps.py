@@ -125,6 +125,8 @@ def _run_steps_once(sandbox: Sandbox, files: TaskFiles, scenario: Scenario, name
     with closing(start_scenario(sandbox, files, scenario, observers=recorders)) as run:
         actions = run.run_actions(len([name for name in names if name not in ("result", "record")]))
         outcomes = _with_result(run, actions, has_result="result" in names)
+        if scenario.setup and sandbox.has_database:  # someone may look at it, though no action has come to use it
+            run.check("setup", run.store.database)
         _report_empty_loads(run, actions)
         if session.options.live and session.feeds_others(files):
             session.live_runs.keep_secrets(run.context)

@@ -18,6 +18,13 @@ def test_tables_of_a_failed_scenario(project, haulwork, monkeypatch, ddl):
     assert project.contents() == before
 
 
+def test_setup_has_run_though_the_first_request_fails(project, haulwork):
+    test = scenario({"reply": {"status": 500}}, stage={"setup": "seed.sql"})
+    project.write(task=SIMPLE, ddl=DDL, test=test, files={"seed.sql": "INSERT INTO items VALUES (1, 'seeded')"})
+    status, output = haulwork("shell", "shop.public.items", "-c", NAMES)
+    assert (status, "has failed at 1-restapi" in output, "seeded" in output) == (0, True, True), output
+
+
 def test_psql_reads_its_input_and_sees_the_given_rows(project):
     mart = task({"do": "shadow", "input": "q.sql"}, depends=["shop.public.items"])
     files = {"/routes/shop/public/mart/haulwork.yaml": mart, "/routes/shop/public/mart/q.sql": "SELECT nothing"}
