@@ -5,7 +5,7 @@ SHADOW = task({"do": "shadow", "input": "q.sql"})
 READINGS = """SELECT now(), CURRENT_DATE, pg_catalog.clock_timestamp() AS clock, localtimestamp(0) AS rounded,
     localtime::text AS hour, age(date '2026-01-01') AS age, age(date '2026-01-03', date '2026-01-01') AS two,
     'yesterday'::date AS before, date 'tomorrow' AS after, 'today' AS word, 'now()' AS text, t.current_date AS own,
-    current_date - t.day AS late -- now()
+    CAST('today' AS date) AS today, current_date - t.day AS late -- now()
 FROM (SELECT 1 AS current_date, date '2026-02-20' AS day) t GROUP BY t.current_date, current_date - t.day"""
 
 
@@ -20,6 +20,7 @@ def test_sql_sees_now_under_the_same_column_names(project):
         "two": "2 days",
         "before": "2026-03-01",
         "after": "2026-03-03",
+        "today": "2026-03-02",
         "word": "today",
         "text": "now()",
         "own": 1,

@@ -60,7 +60,7 @@ def _edits_of(statement: Statement, now: datetime) -> Iterator[_Edit]:
         elif special := specials.get(token.text.lower()):
             if before[-1:] and before[-1] in _TIME_TYPES:
                 yield tokens[index - 1].offset, token.end, f"({special}::{before[-1]})"
-            elif after[-1:] and after[-1] in _TIME_TYPES and after[:2] == [":", ":"]:
+            elif _is_cast_to_time(before, after):
                 yield token.offset, token.end, special
         elif has_code and token.kind == "string" and token.text.startswith("$"):
             tag = token.text[: token.text.index("$", 1) + 1]
@@ -77,6 +77,12 @@ def _reading(word: str, after: list[str]) -> tuple[str, int] | None:
     if after[::2] == ["(", ")"]:
         return f"{_KEY_WORDS[word]}({after[1]})", 3
     return _KEY_WORDS[word], 0
+
+
+def _is_cast_to_time(before: list[str], after: list[str]) -> bool:
+    """Whether the words around a literal make it `'today'::date`, `CAST('today' AS date)` or the like."""
+    is_in_cast = before == ["cast", "("]
+    return any(after == [":", ":", name] or (is_in_cast and after[:2] == ["as", name]) for name in _TIME_TYPES)
 
 
 def _has_one_argument(tokens: Sequence[Token], opening: int) -> bool:
