@@ -48,6 +48,7 @@ class TaskRows(Struct, frozen=True):
     scenario: Source | None = None  # whose `source` files a later export meets
     tested_on: TestedOn | None = None  # None where the task's SQL makes them from no input, as for a calendar
     is_sample: bool = False  # pages or params were left out, or have failed
+    is_cut_short: bool = False  # a read has warned that the API may have more records
 
     def trouble(self) -> str:
         """Return the words that say why the task has not run to its end."""

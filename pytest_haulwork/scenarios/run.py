@@ -134,12 +134,18 @@ class ScenarioRun(OutcomePolicy, Observer):
     def leave_rows(self, outcomes: list[Outcome]) -> TaskRows:
         """Describe the rows that the actions have left, and keep them for the scenarios that are given this one."""
         source = Source(self.files, self.scenario)
-        written = self.store.written_tables
         if blocker := blocker_among(outcomes):
             blocker.mask(self.context.secrets)  # a later item may show it, and will not know this run's secrets
-        tested_on = self.tested_on(outcomes)
-        is_sample = not self.has_all_rows or bool(self.context.state.failed_params)
-        rows = TaskRows(self.files.task.id, self.origin(outcomes), blocker, written, source, tested_on, is_sample)
+        rows = TaskRows(
+            self.files.task.id,
+            self.origin(outcomes),
+            blocker,
+            self.store.written_tables,
+            source,
+            self.tested_on(outcomes),
+            is_sample=not self.has_all_rows or bool(self.context.state.failed_params),
+            is_cut_short=any(outcome.is_cut_short for outcome in outcomes),
+        )
         is_as_if_given = not (self.scenario.kind == "live" and self.scenario.setup)  # a repeat runs no `setup`
         if self.store.has_layer and is_as_if_given and self.sandbox.can_share_rows:
             self.sandbox.lease.database().keep(self.sandbox.key_of(source), rows)

@@ -7,11 +7,13 @@ from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.contracts.rows.diff import diff_rows
 from pytest_haulwork.contracts.rows.files import Written, as_cell, as_csv_file, as_json_file, csv_columns, edit_for
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Fault, Finding, short_path
+from pytest_haulwork.core.findings import Fault, short_path
 from pytest_haulwork.core.folders import locked_folder
 from pytest_haulwork.core.masking import MASK, hide_value
 from pytest_haulwork.core.textfiles import read_bytes, replace_file
@@ -25,25 +27,51 @@ _MOST_SHOWN = 1000  # rows of each kind
 
 def judge_and_update(run: ScenarioRun, actions: list[Outcome]) -> Outcome:
     """Return the outcome of `result`, after rewriting the expected rows. Rows that may be wrong are not accepted."""
-    if any(outcome.is_cut_short for outcome in actions):
-        result = judge_result(run, actions)
-        message = "the rows were not updated, because the read was cut short and so may lack some"
-        remedy = "correct what `paging-cut-short` warns of; if the read is whole enough, list that code under `ignore`"
-        return result.add(Finding(result.errors[0].where, message, remedy)) if result.errors else result
     contract = judge_result(run, actions, only_contract=True)
+    if refusal := _cut_short(run, actions):
+        return _not_updated(run, actions, refusal)
     if run.scenario.kind != "written":
         from pytest_haulwork.scenarios.recordings.record import update_recording
 
         return run.check("result", partial(update_recording, run)) if contract.status == "passed" else contract
-    lacks_rows = run.sandbox.origins.unfinished or (any(one.not_run for one in actions) and not run.scenario.setup)
-    if lacks_rows or inputs_to_give(run) or contract.status != "passed" or not _claim_file(run):
-        return judge_result(run, actions)
+    if refusal := _why_not_accepted(run, actions, contract):
+        return _not_updated(run, actions, refusal)
     update = run.check("result", partial(_update_rows, run))
     if update.status != "passed":
         return update
     outcome = judge_result(run, actions, with_rows=False)
     outcome.notes += update.notes
     return outcome
+
+
+def _cut_short(run: ScenarioRun, actions: list[Outcome]) -> str:
+    """Return words that name a read which was cut short, the task's own or that of a task which it was given."""
+    task_ids = [rows.task_id for rows in run.sandbox.origins.runs if rows.is_cut_short]
+    if any(outcome.is_cut_short for outcome in actions):
+        task_ids.append(run.files.task.id)
+    if not task_ids:
+        return ""
+    remedy = "correct what `paging-cut-short` warns of, or list that code under that task's `ignore`"
+    return f"the read of {task_ids[0]} was cut short: {remedy}"
+
+
+def _why_not_accepted(run: ScenarioRun, actions: list[Outcome], contract: Outcome) -> str:
+    """Return what else keeps a written scenario from updating its rows, if anything does."""
+    if unfinished := run.sandbox.origins.unfinished:
+        return unfinished[0].trouble()
+    if inputs_to_give(run) or (any(outcome.not_run for outcome in actions) and not run.scenario.setup):
+        return "the task lacks rows that it needs"
+    if contract.status != "passed":
+        return "the table fails its other checks: correct those first"
+    return "" if _claim_file(run) else "another scenario writes the same file: give each its own"
+
+
+def _not_updated(run: ScenarioRun, actions: list[Outcome], refusal: str) -> Outcome:
+    """Return the usual outcome of `result`, with the refusal in place of the advice to update."""
+    result = judge_result(run, actions)
+    remedy = f"the rows were not updated, because {refusal}"
+    result.errors = [replace(one, remedy=remedy) if one.remedy == run.remedy_for_rows else one for one in result.errors]
+    return result
 
 
 def _claim_file(run: ScenarioRun) -> bool:

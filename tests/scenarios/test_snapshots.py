@@ -74,9 +74,31 @@ def test_nothing_is_written(project, test, outcome, words):
 def test_rows_of_a_read_that_was_cut_short_are_not_accepted(project):
     definition = task(fetch(pagination={"type": "page_number", "max_pages": 1}), load())
     before = project.write(route=OWN, task=definition, test=scenario(fake(TWO), rows=[{"id": 9}])).contents()
-    project.run(UPDATE).fails("s::result", "not updated, because the read was cut short")
+    project.run(UPDATE).fails("s::result", "not updated, because the read of shop.public.items was cut short")
     assert project.contents() == before
     project.run(UPDATE, test=scenario(fake(TWO), rows=TWO)).is_green().says("[paging-cut-short]")
+
+
+@pytest.mark.parametrize("target", ["routes", "routes/shop/public/mart"])
+def test_rows_made_from_a_given_read_that_was_cut_short_are_not_accepted(project, target):
+    mart = {
+        "haulwork.yaml": task({"do": "shadow", "input": "q.sql"}, depends=["shop.public.items"]),
+        "q.sql": "SELECT count(*) AS n FROM public.items",
+        "haulwork.test.yaml": scenario(stage={"given": ["shop.public.items"]}, rows=[{"n": 9}]),
+    }
+    files = {f"/routes/shop/public/mart/{name}": content for name, content in mart.items()}
+    definition = task(fetch(pagination={"type": "page_number", "max_pages": 1}), load())
+    before = project.write(route=OWN, task=definition, test=scenario(fake(TWO)), files=files).contents()
+    run = project.run(UPDATE, target=target)
+    run.fails("mart/haulwork.yaml::s::result", "not updated, because the read of shop.public.items was cut short")
+    assert project.contents() == before
+    ignoring = scenario(fake(TWO)) | {"ignore": ["paging-cut-short"]}
+    project.run(UPDATE, target=target, test=ignoring).is_green().says("n: was 9, now 2")
+
+
+def test_a_refused_update_does_not_advise_an_update(project):
+    run = project.run(UPDATE, task=SIMPLE, test=scenario(fake(TWO), contract={"max_rows": 1}, rows=[{"id": 9}]))
+    run.fails("s::result", "not updated, because the table fails its other checks").never_says(f"run {UPDATE}")
 
 
 @pytest.mark.parametrize("column", ["name", "password"])
