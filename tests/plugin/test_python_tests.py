@@ -31,6 +31,7 @@ def test_contract(haulwork_api, haulwork_run):
         haulwork_run(ITEMS)
     [finding] = caught.value.findings
     assert finding.file.endswith("haulwork.test.yaml") and finding.line > 1 and "name" in finding.message
+    assert finding.code == ""  # so `ignore` cannot switch it off
 
 def test_scenario(haulwork_run, haulwork_api):
     result = haulwork_run(ITEMS, scenario="s")
@@ -62,6 +63,27 @@ def test_reset(haulwork_api, haulwork_run, haulwork_task_dir):
     test["scenarios"]["empty"] = {"fakes": [fake([])], "expect": {"rows": []}}
     definition = task(fetch(params={"k": "%KEY%", "day": "{{ start_date }}"}), load())
     run(project, tests, "--haulwork-strict", task=definition, test=test, **ddl).is_quiet()
+
+
+def test_without_postgresql_only_the_tests_that_need_it_are_skipped(project, monkeypatch, tmp_path):
+    monkeypatch.delenv("HAULWORK_DB")
+    monkeypatch.setenv("HAULWORK_PG_BIN", str(tmp_path))
+    tests = """
+def test_load(haulwork_run, haulwork_db):
+    assert len(haulwork_run(ITEMS, scenario="s").rows) == 2
+    haulwork_run.reset()
+
+def test_mart(haulwork_run):
+    with pytest.raises(HaulworkError):  # a missing server must not pass for the expected failure
+        haulwork_run(MART, given=[ITEMS])
+
+def test_query(haulwork_db):
+    haulwork_db.execute("SELECT 1")
+"""
+    result = run(project, tests, files=MART, test=scenario(fake(TWO)))
+    assert result.skips("test_mart", "install PostgreSQL").skips("test_query")["test_load"] == "passed"
+    result = run(project, tests, "--haulwork-strict")
+    assert result.fails("test_mart", "install PostgreSQL").fails("test_query")["test_load"] == "passed"
 
 
 def test_given_and_now(project):

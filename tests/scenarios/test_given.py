@@ -2,7 +2,7 @@
 
 import pytest
 import yaml
-from kit import DDL, SIMPLE, TWO, col, fake, fetch, load, reply, scenario, task
+from kit import DDL, OWN, SIMPLE, TWO, col, fake, fetch, load, reply, scenario, task
 
 ITEMS = "shop.public.items"
 RUN = {"do": "runsql", "file": "a.sql"}
@@ -251,3 +251,34 @@ def test_failure_on_empty_inputs_proposes_given(items, expect):
     run.fails("s::result", f"add `given: [{ITEMS}]`")
     none = mart(f"{REFILL} WHERE false", test=scenario(stage={"given": [ITEMS]}, **expect))
     items.run("-k", "mart", files=none).fails("s::result").never_says("add `given")
+
+
+def test_a_scenarios_files_are_read_in_place_of_the_tasks_own(project):
+    rows = {"first": TWO[:1], "second": TWO}
+    scenarios = {name: {"files": {"r.json": f"samples/{name}.json"}, "expect": {"rows": rows[name]}} for name in rows}
+    files = {f"samples/{name}.json": rows[name] for name in rows} | {"r.json": [{"id": 9, "name": "own"}]}
+    given = mart(test=scenario(stage={"given": [f"{ITEMS}::first"]}, rows=[{"name": "TÄNAV"}]))
+    before = project.write(task=task(load()), ddl=DDL, test={"scenarios": scenarios}, files=files | given).contents()
+    project.run().is_quiet()
+    assert project.contents() == before
+    (project.task_dir / "samples/second.json").unlink()
+    project.run().fails("items/haulwork.yaml::definition", "second.json")
+
+
+def test_a_table_that_a_failed_task_would_have_made_is_that_tasks_fault(project):
+    project.write(route=OWN, task=task({"do": "shadow", "input": "q.sql"}), files=mart() | {"q.sql": "SELECT nothing"})
+    run = project.run().fails("items/haulwork.yaml::synthetic::1-shadow", 'column "nothing" does not exist')
+    assert run["mart/haulwork.yaml::synthetic::1-runsql"] == "skipped"
+    alone = project.run("-k", "mart").fails("synthetic::1-runsql", f"needs items, and {ITEMS} fails", "q.sql:1")
+    alone.never_says('relation "items" does not exist')
+
+
+def test_a_replay_is_not_blamed_for_the_rows_of_another_task(project, shop):
+    definition = child(fetch(), load(), {"do": "runsql", "file": "b.sql"})
+    share = named("child", {"b.sql": "UPDATE child SET name = (SELECT 10 / count(*) FROM items)"})
+    run = project.run("--haulwork-record", files=definition | share)
+    run.fails("child/haulwork.yaml::live::record", "nothing was recorded, because 3-runsql fails in a replay")
+    project.run("--haulwork-record", files=named("child", {"b.sql": "UPDATE child SET name = 'a'"})).is_green()
+    project.run(files=share).skips("recorded::3-runsql", f"replays without the rows of {ITEMS}", "division by zero")
+    own_fault = named("child", {"b.sql": "UPDATE child SET name = 10 / (id - 1)"})
+    project.run(files=own_fault).fails("recorded::3-runsql", "division by zero")

@@ -278,6 +278,10 @@ def _changed_lines(run: ScenarioRun) -> list[str]:
 
 def _require_replay(replay: ScenarioRun) -> None:
     for outcome in replay.run_actions():
+        if outcome.stops_others and replay.is_unjudged:
+            message = f"nothing was recorded, because {outcome.name} fails in a replay"
+            remedy = "add the rows that it needs with `live.setup`, or let its SQL cope with empty tables"
+            raise Fault(replay.files.task.where, message, remedy, outcome.reason)
         if outcome.stops_others:
             lead = "the replies do not replay after their secret and personal values are replaced"
             message = f"{lead}, so nothing was recorded: {outcome.name} {outcome.status}"
