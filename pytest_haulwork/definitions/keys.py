@@ -500,8 +500,8 @@ _STAGE: dict[str, Schema] = {
 _MARK = {
     **mapping_of("A mark's name, or one with its reason.", xfail=text("Why it fails."), skip=text("Why it is off.")),
     "type": ["string", "object"],
-    "pattern": "^[A-Za-z][A-Za-z0-9_]*$",
-    "patternErrorMessage": "a mark's name, of letters, digits and _",
+    "pattern": "^(?!skipif$|parametrize$)[A-Za-z][A-Za-z0-9_]*$",
+    "patternErrorMessage": "a mark's name, of letters, digits and _; `skipif` and `parametrize` work only in Python",
 }
 _SCENARIO = mapping_of(
     "One run against fakes.",

@@ -129,7 +129,9 @@ def test_xfail_reports_no_fault_for_another_scenario(project, monkeypatch):
     project.run("-k", "known").never_says("::error")
 
 
-@pytest.mark.parametrize("marks", ["slow", [3], [{"xfial": "why"}], ["not slow"], [{"skip": ["a"]}], [["a"]]])
+@pytest.mark.parametrize(
+    "marks", ["slow", [3], [{"xfial": "why"}], ["not slow"], [{"skip": ["a"]}], [["a"]], ["skipif"], ["parametrize"]]
+)
 def test_wrong_marks(project, marks):
     project.run(task=SIMPLE, test=scenario(fake(TWO), stage={"marks": marks})).fails(
         "definition", "haulwork.test.yaml:"
