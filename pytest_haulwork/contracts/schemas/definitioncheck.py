@@ -176,6 +176,7 @@ class RequestCheck:
         self._given = list(_query_of(fetch))
         # In another method's settings, such as a plugin's, `name` may mean anything.
         self._key_name = str(fetch.auth.source.get("name", "")).lower() if fetch.auth.method == "api_key" else None
+        self._key_location = fetch.auth.location or "header"
         self._allowed: set[tuple[str, ...]] = set()
 
     def check_definition(self) -> Iterator[Finding]:
@@ -214,7 +215,8 @@ class RequestCheck:
 
     def _sent_at(self, parameter: Parameter) -> Position | None:
         request = self._fetch.request
-        if parameter.location == "path" or parameter.name.lower() == self._key_name:
+        is_api_key = (parameter.name.lower(), parameter.location) == (self._key_name, self._key_location)
+        if parameter.location == "path" or is_api_key:
             return request.where
         if parameter.location == "header":
             return {header.key.lower(): header.where for header in request.headers}.get(parameter.name.lower())
@@ -222,9 +224,9 @@ class RequestCheck:
         return next((given.where for given in own if parameter.takes(given.name)), None)
 
     def _is_supplied(self, parameter: Parameter) -> bool:
-        # Some documents list the credential as a parameter, wherever it may go.
+        # Some documents list the credential as a parameter, wherever it may go. An API key says where it goes.
         is_credential = self._fetch.auth.method != "none" and names_a_secret(parameter.name)
-        if is_credential or self._sent_at(parameter):
+        if (is_credential and parameter.name.lower() != self._key_name) or self._sent_at(parameter):
             return True
         if parameter.location == "header":
             return parameter.name.lower() in IMPLIED_HEADERS
@@ -241,9 +243,11 @@ class RequestCheck:
         return self._finding(given.where, says, "correct the value, or the document")
 
     def _missing_parameter(self, parameter: Parameter, where: Position) -> Finding:
-        if parameter.location == "header":
-            return self._finding(where, f"requires the header `{parameter.name}`", "give it a value in `headers`")
-        return self._finding(where, f"requires the query parameter `{parameter.name}`", "give it a value in `params`")
+        noun, key = ("header", "headers") if parameter.location == "header" else ("query parameter", "params")
+        remedy = f"give it a value in `{key}`"
+        if parameter.name.lower() == self._key_name:
+            remedy = f"send the API key there, with `in: {parameter.location}` in `auth`"
+        return self._finding(where, f"requires the {noun} `{parameter.name}`", remedy)
 
     def _finding(self, where: Position, says: str, remedy: str) -> Finding:
         message = f"in {self._api.name}, {self._operation} {says}"

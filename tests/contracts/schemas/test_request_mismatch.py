@@ -86,6 +86,15 @@ def haulwork_auth(method):
     run.fails("definition", "requires the query parameter `shop`")
 
 
+@pytest.mark.parametrize("name", ["appid", "api_key"])
+@pytest.mark.parametrize(("wanted", "other"), [("query", {}), ("header", {"in": "query"})])
+def test_an_api_key_must_go_where_it_is_required(project, name, wanted, other):
+    parameter = {"name": name, "in": wanted, "required": True}
+    auth = {"method": "api_key", "name": name, "value": "%SHOP_KEY%"}
+    requested(project, fetch(), parameter, auth=auth | other).fails("definition", f"with `in: {wanted}` in `auth`")
+    requested(project, fetch(), parameter, auth=auth | {"in": wanted}).is_quiet()
+
+
 def test_in_swagger_a_parameter_is_its_own_schema(project):
     tags = {"name": "tags", "in": "query", "type": "array", "collectionFormat": "pipes", "items": {"enum": ["a", "b"]}}
     requested(project, fetch(params={"tags": "a|b"}), tags, swagger=True).is_quiet()
