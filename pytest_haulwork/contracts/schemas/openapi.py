@@ -326,7 +326,8 @@ class _MediaType(Struct, frozen=True):
     """A media type from a Content-Type or an Accept header, or from a response's `content`."""
 
     name: str
-    parameters: dict[str, str]  # without `charset`, which chooses no schema
+    parameters: dict[str, str]  # without those that choose no schema
+    quality: float
     rank: int  # in _USUAL_ORDER, or beyond it for a type that is not JSON
 
     def agreement(self, other: "_MediaType") -> int:
@@ -345,10 +346,11 @@ def _best_media_type(listed: Iterable[str], content_type: str, accept: str) -> s
     sent = _parse_media_type(content_type)
     asked = [_parse_media_type(text) for text in accept.split(",")]
 
-    def preference(text: str) -> tuple[int, ...]:
+    def preference(text: str) -> tuple[float, ...]:
         media = _parse_media_type(text)
-        as_asked = max(map(media.agreement, asked))
-        return as_asked > 0, media.agreement(sent), as_asked, -media.rank, -len(media.parameters)
+        wishes = [(wish.quality, media.agreement(wish)) for wish in asked if media.agreement(wish)]
+        quality, as_asked = max(wishes, default=(0, 0))
+        return quality > 0, media.agreement(sent), quality, as_asked, -media.rank, -len(media.parameters)
 
     if (sent_format := format_of(content_type)) != "json":
         return max((text for text in listed if format_of(text) == sent_format), key=preference, default=None)
@@ -364,5 +366,9 @@ def _parse_media_type(text: str) -> _MediaType:
         key, _, value = pair.partition("=")
         parameters[key.strip()] = value.strip().strip('"')
     parameters.pop("charset", None)
+    try:
+        quality = float(parameters.pop("q", 1))
+    except ValueError:
+        quality = 1
     ranks = (rank for rank, ending in enumerate(_USUAL_ORDER) if name.strip().endswith(ending))
-    return _MediaType(name.strip(), parameters, next(ranks, len(_USUAL_ORDER)))
+    return _MediaType(name.strip(), parameters, quality, next(ranks, len(_USUAL_ORDER)))

@@ -251,6 +251,7 @@ def test_paging_paths_are_looked_up(project):
         ("application/ld+json", "application/json", "ld"),
         ("application/json; version=2", "application/json", "two"),
         ("application/ld+json;q=0.5, application/json;version=2", "text/plain", "two"),
+        ("application/ld+json, application/json;q=0.5", "text/plain", "ld"),
         ("*/*", "application/json; charset=utf-8; version=2", "two"),
         ("application/vnd.shop+json", "application/json", "plain"),
     ],
