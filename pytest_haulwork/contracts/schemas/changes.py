@@ -52,6 +52,7 @@ class _Field(Struct, frozen=True):
     types: set[str]  # as `jsontext.kind_of` names them; none if the schema allows any
     values: list[Any] | None  # those that its `enum` lists, or None if it allows others too
     text_formats: set[str | None]
+    is_whole_number: bool
     is_nullable: bool
     is_required: bool
     takes_numerals: bool  # whether a text such as "15" may stand there
@@ -102,6 +103,7 @@ def _field(schema: ReplySchema, reader: Reader, steps: Steps) -> _Field:
         types=set() if [None] in examples else set(map(jsontext.kind_of, values)),
         values=values if all(map(listed_values, filled)) else None,
         text_formats={form.get("format") for form in filled if type_of(form) == "string"},
+        is_whole_number={type_of(form) for form in filled} == {"integer"},
         is_nullable=any(is_null(form) or schema.allows(form, None) for form in forms),
         is_required=all(steps[-1] in form.get("required", ()) for form in holders),
         takes_numerals=any(schema.allows(form, text) for form in forms for text in _NUMERALS),
@@ -118,6 +120,8 @@ def _changes(before: _Field, after: _Field, source: str) -> Iterator[SchemaChang
         yield SchemaChange(text, with_ignore_hint(finding, "if they still fit") if _is_unfit(before, after) else None)
         return
     words = []
+    if before.is_whole_number and not (after.is_whole_number or after.values):
+        words.append("may now have a fraction")
     if after.is_nullable and not before.is_nullable:
         words.append("may now be null")
     if before.is_required and not after.is_required:

@@ -124,6 +124,7 @@ LISTED = {
     "in_json": ("jsonb", TEXT, OBJECT, "was text and is now an object"),
     "respelled": ("text", NUMBER, TEXT, "was a number and is now text"),
     "quoted": ("int", NUMBER, {**TEXT, "format": "int64"}, "was a number and is now text"),
+    "split": ("int", NUMBER, {"type": "number"}, "may now have a fraction"),
     "nulled": ("text", TEXT, {**TEXT, "nullable": True}, "may now be null"),
     "widened": ("text", {"enum": ["a"]}, {"enum": ["a", "b"]}, 'has new values ("b")'),
 }
@@ -165,6 +166,20 @@ def test_a_live_run_compares_the_url_with_the_file_and_recording_refreshes_it(pr
     api.routes["/api"] = reply(status=404)
     project.run("--haulwork-record").is_green().says("was not refreshed", "check `openapi.url`")
     assert json.loads(saved.read_text()) == newer
+
+
+def test_recording_one_task_hides_no_drift_from_another(project, api):
+    old, new = document({"team": TEXT}), document({"team": {"oneOf": [TEXT, OBJECT]}})
+    api.routes |= {"/items": reply([{"id": 1, "name": "a", "team": "b"}]), "/api": reply(new)}
+    teams = "routes/shop/public/teams"
+    files = {FILE: old, f"/{teams}/haulwork.yaml": task(fetch(), load(col("id", "int"), col("team")))}
+    project.write(route=route("%SHOP_URL%", url="%SHOP_URL%/api"), task=ITEMS, files=files)
+    items = "routes/shop/public/items"
+    project.run("--haulwork-record", target=items).is_green().says("would hide `field-drift` in shop.public.teams")
+    project.run("--haulwork-live", target=teams).fails("definition", "`team` was text")
+    project.run("--haulwork-record").is_green().says("`team` was text", "refreshed routes/shop/api.json")
+    project.write(files={FILE: old, f"/{teams}/haulwork.test.yaml": {"ignore": ["field-drift"]}})
+    project.run("--haulwork-record", target=items).is_green().says("refreshed routes/shop/api.json")
 
 
 @pytest.mark.parametrize(
