@@ -148,6 +148,8 @@ def _interactions(run: ScenarioRun, answers: _Answers, notes: list[str]) -> Iter
         body = _BodyWriter(run.files, fetch, expectation).body(answers.bodies[fetch.number])
         if not body:
             notes.append(f"{name}: only the status is checked, as its replies are not JSON of one shape")
+        elif not all(expectation.records[load.number].size for load in task.loads_of(fetch)):
+            notes.append(f"{name}: its replies hold no record, so the pact asks for none of a record's fields")
         response = {"status": answers.statuses[fetch.number], **body}
         yield fetch, {"description": name, "request": _request(pattern, base), "response": response}
 

@@ -87,6 +87,13 @@ def test_each_alias_gets_a_file_and_each_action_an_interaction(project, haulwork
     }
 
 
+def test_replies_without_a_record_get_a_note(project, haulwork):
+    project.write(task=SIMPLE, test=scenario(fake([]), row_count=0))
+    assert "its replies hold no record" in haulwork("pact", "routes")[1]
+    project.write(test=scenario(fake(TWO)))
+    assert "hold no record" not in haulwork("pact", "routes")[1]
+
+
 def test_made_up_replies_and_failing_tasks_give_no_pact(project, haulwork):
     project.write(task=SIMPLE)
     status, said = haulwork("pact", "routes")
