@@ -70,8 +70,8 @@ def _refresh(session: Session, project: Project, document: ApiDocument, path: Pa
         if session.saved_contracts.api(document).document == api.document:
             return ""
     if others := [task_id for task_id in project.task_ids if _would_miss_drift(session, project.files(task_id), path)]:
-        reason = f"that would hide `field-drift` in {listing(others)}"
-        return f"{short_path(path)} was not refreshed, since {reason}: record them in the same run"
+        harm = f"that would hide `field-drift` in {listing(others)}"
+        return f"{short_path(path)} was not refreshed, since {harm}; record these tasks together"
     path.parent.mkdir(parents=True, exist_ok=True)
     with replace_file(path) as file:
         file.write(api.text_for(path.name).encode())
