@@ -82,11 +82,11 @@ class Client:
         attempt = 1
         may_renew = not request.is_login
         while True:
-            url, outcome = _follow(request, partial(self._send_step, request))
+            last, outcome = _follow(request, partial(self._send_step, request))
             if isinstance(outcome, Reply):
-                outcome.url = url
+                outcome.url = last.url
                 if is_transient(outcome, self._spec):
-                    self._respect_limit(replace(request, url=url), outcome, attempt)
+                    self._respect_limit(last, outcome, attempt)
                 elif outcome.ok:
                     return outcome
                 if outcome.status == 401 and may_renew and self.auth.renew(request):
@@ -95,7 +95,7 @@ class Client:
             if not is_transient(outcome, self._spec) or attempt > self._spec.retry:
                 if isinstance(outcome, Reply) and outcome.status in accepted:
                     return outcome
-                raise self._failure(replace(request, url=url), outcome, attempt)
+                raise self._failure(last, outcome, attempt)
             self._wait(seconds_to_wait(outcome, attempt))
             attempt += 1
 
@@ -120,7 +120,7 @@ class Client:
             remedy = f"run it again then; a run waits at most {MAX_RETRY_AFTER_SECONDS // 60} minutes"
             kind = Fault if _is_rate_limit(reply) else RequestFault  # a rate limit holds for every param
             cause = cause_of_failure(self._spec.where, request, reply)
-            raise kind(self._spec.where, message, remedy, *_details(reply), cause=cause)
+            raise kind(self._spec.where, message, remedy, *reply_details(reply), cause=cause)
         if _is_rate_limit(reply):
             self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
@@ -144,7 +144,7 @@ class Client:
             self._observe(Exchange(request, error, time.perf_counter() - started))
             raise
         if reply.ok and not request.is_login:
-            reply.is_pending = reply.status == HTTPStatus.ACCEPTED and request.method == "GET"
+            reply.is_pending = reply.status == HTTPStatus.ACCEPTED and not self._spec.is_write
             reply.declared_format = self._spec.reply_format
         self._mask_cookies(reply)
         self._observe(Exchange(request, reply, time.perf_counter() - started))
@@ -169,7 +169,7 @@ class Client:
         message = f"{request} got {status_text(outcome.status)}{after}"
         if outcome.is_pending:
             message += ", so its data is not ready"
-        refusal = StatusFault(self._spec.where, message, remedy, *_details(outcome), cause=cause)
+        refusal = StatusFault(self._spec.where, message, remedy, *reply_details(outcome), cause=cause)
         refusal.status = outcome.status
         return refusal
 
@@ -227,7 +227,8 @@ def status_text(status: int) -> str:
         return str(status)
 
 
-def _details(reply: Reply) -> list[str]:
+def reply_details(reply: Reply) -> list[str]:
+    """Return the line of a finding that quotes a reply, or no line if it has no text."""
     start = reply.start()
     return [f"reply: {start}"] if start else []
 
@@ -251,8 +252,8 @@ def seconds_to_wait(outcome: Reply | TransportError, attempt: int) -> float:
     return min(0.5 * 2.0 ** min(attempt - 1, 10), MAX_BACK_OFF_SECONDS)
 
 
-def _follow(request: Request, send: Callable[[Request, bool], Reply]) -> tuple[str, Reply | TransportError]:
-    """Follow a request's redirects, and return the last URL with its reply or its error.
+def _follow(request: Request, send: Callable[[Request, bool], Reply]) -> tuple[Request, Reply | TransportError]:
+    """Follow a request's redirects, and return the last request with its reply or its error.
 
     `send` is told whether the request is still on the first origin.
     """
@@ -262,16 +263,16 @@ def _follow(request: Request, send: Callable[[Request, bool], Reply]) -> tuple[s
             reply = send(request, is_first_origin)
             location = reply.header("location") if reply.status in _REDIRECTS else None
             if location is None:
-                return request.url, reply
+                return request, reply
             redirected = _next_request(request, reply, location)
             if not keeps_origin(request.url, redirected.url):
                 redirected = _without_credentials(redirected)
                 is_first_origin = False
             request = redirected
     except TransportError as error:
-        return request.url, error
+        return request, error
     reason = f"it redirects more than {MAX_REDIRECTS} times"
-    return request.url, TransportError(reason, "check the URL", transient=False)
+    return request, TransportError(reason, "check the URL", transient=False)
 
 
 def fetch_document(transport: Transport, url: str) -> Reply:

@@ -385,6 +385,34 @@ def test_a_read_that_waits_at_a_shared_pointer_is_resumed(project, nights, layou
         assert len(nights.rows) == 1
 
 
+def test_an_index_stays_in_the_project_with_its_replies_if_another_task_names_it(project, nights):
+    def copy_to(name):
+        return {"do": "filecopy", "origin": {"file": "unprocessed_files.json"}, "destination": {"file": name}}
+
+    own_copy = {"file": "own.json", "file_is_index": True}
+    reader = copy_to("seen.json") | {"origin": {"file": "unprocessed_files.json", "dir": "shop.public.items"}}
+    project.write(
+        task=task(repeat(1), copy_to("own.json"), loader(origin=own_copy)),
+        files={GET: task(reader, depends=["shop.public.items"])},
+    )
+    nights.run(fails=True)
+    [entry] = json.loads((project.task_dir / "own.json").read_text())
+    assert (Path(entry["file"]).parent, Path(entry["file"]).is_file(), nights.kept) == (project.task_dir, True, [])
+    nights.resume()
+    assert (nights.rows, nights.api.seen) == ([(0, "run 1")], [])
+
+
+@pytest.mark.parametrize(
+    "actions", [[loader(origin=IN_FOLDER)], [COPY | {"origin": IN_FOLDER}, loader()]], ids=["json", "filecopy"]
+)
+def test_a_missing_origin_is_named_and_only_a_test_is_told_of_files(project, nights, actions):
+    run = project.run(task=task(*actions), test=scenario())
+    remedy = f"list `{project.root / 'data/r.json'}` under the scenario's `files`"
+    run.fails(f"s::1-{actions[0]['do']}", "there is no file data/r.json", remedy)
+    output = nights.run(fails=True)
+    assert "there is no file data/r.json\n    fix: write it in an earlier action or task\n" in output
+
+
 @pytest.mark.parametrize("fails_in", ["fetch", "load"])
 def test_a_shared_index_appends_each_window_once(project, nights, fails_in):
     project.write(**in_a_shared_index("append", DAILY, numbers=(1, 2)))

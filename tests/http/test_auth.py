@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import subprocess
@@ -40,6 +41,19 @@ def test_login_is_repeated_once_after_a_401(project):
     fakes = (fake({"access_token": "tok-12345"}, auth["token_url"]), {"reply": {"status": 401}})
     test = scenario(*fakes, requests=4, error={"action": 1, "match": "401"})
     project.run(route=route(auth=auth), task=SIMPLE, test=test).is_green()
+
+
+def test_oauth2_in_a_header_sends_the_client_as_basic_auth_and_masks_it(project, api, monkeypatch):
+    monkeypatch.setenv("SECRET", "made/up secret:1")
+    credentials = base64.b64encode(b"me:made%2Fup+secret%3A1").decode()
+    client = {"client_id": "me", "client_secret": "%SECRET%", "in": "header"}
+    auth = {"method": "oauth2", "token_url": "%SHOP_URL%/token", **client}
+    tokens = [reply({"access_token": "tok-12345"}), reply({"refused": credentials}, 400)]
+    api.routes = {"/token": tokens, "/items": reply(TWO)}
+    project.run("--haulwork-live", route=route(url="%SHOP_URL%", auth=auth), task=SIMPLE).is_quiet()
+    assert [request.headers["Authorization"] for request in api.seen] == [f"Basic {credentials}", "Bearer tok-12345"]
+    assert api.seen[0].body == b"grant_type=client_credentials"
+    project.run("--haulwork-live").fails("live::1-restapi", '"refused": "***"').never_says(credentials)
 
 
 def test_failed_login_is_not_tolerated_or_repeated(project):

@@ -143,6 +143,20 @@ def test_a_body_is_not_redirected_to_another_origin(project, api):
         assert other.seen == []
 
 
+@pytest.mark.parametrize(
+    ("method", "status", "becomes"),
+    [("POST", 303, "GET"), ("PUT", 303, "GET"), ("POST", 302, "GET"), ("PUT", 302, "PUT"), ("POST", 307, "POST")],
+)
+def test_a_redirect_may_turn_a_write_into_a_get_without_its_body(project, api, method, status, becomes):
+    api.routes = {"/items": reply(status=status, Location="/result"), "/result": [reply(TWO), reply(status=404)]}
+    project.write(task=task(fetch(method=method, body={"q": "a"}), load()), test={"live": {"allow": [method]}})
+    project.run(*LIVE).is_quiet().says("2 rows")
+    last = api.seen[-1]
+    content = (b"", None) if becomes == "GET" else (b"q=a", "application/x-www-form-urlencoded")
+    assert (last.method, last.body, last.headers["Content-Type"]) == (becomes, *content)
+    project.run(*LIVE).fails("live::1-restapi", f"{becomes} %SHOP_URL%/result got 404")
+
+
 def test_concurrency_keeps_the_order(project, api):
     all_four, last_is_done = threading.Barrier(4, timeout=10), threading.Event()
 

@@ -271,6 +271,7 @@ def test_ignore_overrules_a_total(project):
     ("second", "said"),
     [
         (page(4, total=3), "its total shrank from 4 to 3"),
+        (page(total=2), "its total shrank from 4 to 2"),
         ({"items": [{"id": 4}, {"id": 1, "edited": True}], "total": 4}, "with 1 item that came twice"),
     ],
 )
@@ -278,6 +279,12 @@ def test_ignore_overrules_a_total(project):
 def test_a_list_that_changes_under_a_numbered_read(project, pagination, second, said, loader, status):
     run = read_pages(project, pagination, page(1, 2, total=4), second, page(total=second["total"]), loader=loader)
     assert run.says(said)["s::2-json"] == status
+
+
+@pytest.mark.parametrize("last_total", [0, 3])
+def test_an_empty_page_excuses_no_items_that_are_missing(project, last_total):
+    run = read_pages(project, OFFSET | {"total_path": "total"}, page(1, 2, total=4), page(total=last_total))
+    run.fails("s::1-restapi", "it has 2 items, but `total` says")
 
 
 def test_a_key_that_the_items_share_is_no_change(project):

@@ -38,12 +38,32 @@ def test_dapu_would_load_a_202(project):
         ({"json": TWO}, {}),
         ({"text": ""}, {}),
         ({"json": {"items": TWO}}, {"records_path": "items", "pagination": CURSOR}),
+        ({"text": ""}, {"records_path": "items", "pagination": CURSOR}),
+        ({"text": "Accepted"}, {"records_path": "items", "pagination": CURSOR}),
     ],
 )
 def test_a_202_to_a_write_feeds_no_load_and_is_not_sent_again(project, receipt, source):
     test = scenario({"reply": [{"status": 202, **receipt}, {"json": TWO}]}, contract=MAY_BE_EMPTY)
     run = project.run(route=OWN, task=task(fetch(method="POST", retry=1, **source), load()), test=test)
-    run.fails("s::1-restapi", "202 Accepted", "retry_on: [202]")
+    run.fails("s::1-restapi", "202 Accepted", "retry_on: [202]").never_says("reply: \n")
+
+
+@pytest.mark.parametrize("is_loaded", [True, False])
+def test_a_write_that_is_redirected_to_a_202_is_not_sent_again(project, api, is_loaded):
+    api.routes = {"/items": reply(status=303, Location="/job"), "/job": reply([], 202)}
+    writing = fetch(method="POST", retry=1)
+    actions = task(writing, load()) if is_loaded else task(writing)
+    run = project.run(LIVE, task=actions, test={"live": {"allow": ["POST"]}})
+    assert run["live::1-restapi"] == ("failed" if is_loaded else "passed"), run.output
+    assert [request.method for request in api.seen] == ["POST", "GET"]
+
+
+def test_a_reply_that_is_loaded_only_as_a_copy_in_another_task_may_be_no_202(project):
+    copying = {"do": "filecopy", "origin": {"file": "r.json"}, "destination": {"file": "copy.json"}}
+    test = scenario({"reply": PENDING})
+    project.run(route=OWN, task=task(fetch(method="POST"), copying), test=test).never_says("202 Accepted")
+    child = task(load(origin={"file": "copy.json", "dir": "shop.public.items"}), depends=["shop.public.items"])
+    project.run(files={"/routes/shop/public/lines/haulwork.yaml": child}).fails("s::1-restapi", "202 Accepted")
 
 
 def test_a_write_may_be_sent_again_until_its_data_is_ready(project):

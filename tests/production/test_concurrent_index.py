@@ -23,7 +23,7 @@ def test_a_failed_try_leaves_no_index_and_the_file_pending(project, deploy, sql,
     ends(deploy(), 0)
     sql("INSERT INTO items VALUES (1, 'a'), (2, 'a')")
     project.write(files={"ver/002.sql": index})
-    ends(deploy(), 1, "002.sql:", "1 still pending")
+    ends(deploy(), 1, "002.sql:", "remove its duplicates", "1 still pending")
     assert sql(VALID) == []
     sql("DELETE FROM items WHERE id = 2")
     ends(deploy(), 0, "1 file applied")

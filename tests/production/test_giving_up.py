@@ -65,6 +65,12 @@ def test_a_bad_token_is_one_cause_whatever_its_status(project, api, run, status)
     assert ends(run("routes"), 1, "5 of them not tried", "same error as").count("fix: ") == 1
 
 
+def test_a_maintenance_page_is_one_cause(project, api, run):
+    api.routes["*"] = reply(body=b"<html>Back soon</html>", Content_Type="text/html")
+    project.write(task=windowed(keys=NINE_DAYS), files={LINES: task(fetch(path="/lines"), load())})
+    assert ends(run("routes"), 1, "5 of them not tried", "same error as").count("Back soon") == 1
+
+
 def test_a_refusal_of_one_path_is_said_for_each_task(project, api, run):
     api.routes["*"] = reply(status=404)
     project.write(task=windowed(), files={LINES: task(fetch(path="/lines"), load())})
@@ -121,7 +127,7 @@ def test_a_task_that_loads_a_copy_of_a_reply_gets_each_window(project, api, run,
     copying = {"do": "filecopy", "origin": {"file": "r.json"}, "destination": {"file": "copy.json"}}
     child = task(load(col("id", "int"), origin={"file": "copy.json", "dir": ITEMS}, **APPEND), depends=[ITEMS])
     project.write(task=task(fetching, copying, loading, **NINE_DAYS), files={LINES: child})
-    ends(run("routes"), 1)
+    ends(run("routes"), 1, f"a window was not run: {ITEMS} did not complete {day(9)} to {day(8)}, 3 of 9 windows")
     assert firsts(sql("TABLE lines")) == list(range(1, 7))
     api.routes["*"] = one_record_a_day
     assert run("routes", "--quiet") == (0, "")

@@ -22,7 +22,7 @@ from pytest_haulwork.definitions.expressions.templates import template
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.auth import AuthContext
 from pytest_haulwork.http.building import RequestBuilder
-from pytest_haulwork.http.client import Client, Exchange
+from pytest_haulwork.http.client import Client, Exchange, reply_details
 from pytest_haulwork.http.decoding import Records
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.paging.envelope import EMPTY_ENVELOPE, Envelope, WantedData
@@ -181,7 +181,7 @@ class Fetcher:
             message = f"{request} got 202 Accepted, so its reply is a receipt and not the data to load"
             retry = with_own_runner(self._context.task.runner, "add `retry_on: [202]` beside `retry`")
             remedy = f"fetch the result in a later action; if the same request gives it once it is ready, {retry}"
-            raise RequestFault(self._fetch.request.where, message, remedy, f"reply: {reply.start()}")
+            raise RequestFault(self._fetch.request.where, message, remedy, *reply_details(reply))
 
     def _is_bare_receipt(self, request: Request, reply: Reply) -> bool:
         """Whether a write was answered with nothing, or, where no reply is wanted, with a word such as OK."""

@@ -56,7 +56,9 @@ _REMEDIES = {
     "22": "convert or leave out that value, or change the column's type",
     errors.NotNullViolation.sqlstate: "give that column a value, or allow NULL in it",
     errors.ForeignKeyViolation.sqlstate: "load the parent row first, and do not delete it while other rows refer to it",
-    errors.UniqueViolation.sqlstate: "delete the old rows first, or merge with ON CONFLICT",
+    errors.UniqueViolation.sqlstate: (
+        "to add rows, delete the old rows first, or merge with ON CONFLICT; to add a key, remove its duplicates first"
+    ),
     "23": "leave out those rows, or change the constraint in a new ver/ file",
     errors.ActiveSqlTransaction.sqlstate: (
         "a file runs as one transaction, so do without that statement; "

@@ -14,7 +14,7 @@ from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.building import FORM
 from pytest_haulwork.http.client import status_text
 from pytest_haulwork.http.decoding import Records, Undecodable
-from pytest_haulwork.http.messages import Reply, Request, with_params
+from pytest_haulwork.http.messages import Reply, Request, split_origin, with_params
 
 
 def takes_json(paging: Pagination, request: Request) -> bool:
@@ -87,7 +87,9 @@ def undecodable(fetch: RestApi, request: Request, reply: Reply, reason: jsontext
         remedy = reason.remedy
         if fetch.request.is_under_dapu and "`format:" in remedy:
             remedy += ", and set `runner: haulwork`"
-    return RequestFault(fetch.request.where, message, remedy, *details)
+    # A page that announces maintenance answers every task of that API.
+    cause = f"{split_origin(request.url)[0]} {reason}" if start.startswith("<") else ""
+    return RequestFault(fetch.request.where, message, remedy, *details, cause=cause)
 
 
 def null_reply(fetch: RestApi, request: Request) -> RequestFault:

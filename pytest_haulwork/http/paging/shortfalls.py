@@ -130,7 +130,7 @@ class Tally:
         self.requested_pages += 1
         if before and self.totals:
             self.overlapping += _overlap(before.items, page.items)
-        if before and not page.items:  # some APIs say 0 past the last page
+        if before and not page.items and not self._has_shrunk(page):
             return
         self.pages = self._pages_before + self.requested_pages
         # A number below the page's own size counts something else.
@@ -152,6 +152,11 @@ class Tally:
     def equals_total(self) -> bool:
         """Whether just as many items came as the named total says. A total that is passed may count something else."""
         return self.named_total is not None and self.items - self.overlapping == self._highest_total
+
+    def _has_shrunk(self, page: Page) -> bool:
+        """Return whether a numbered page has a lower total than the one before. Some APIs say 0 past the last page."""
+        total = page.total or (page.envelope.total and page.envelope.total.number) or 0
+        return self._paging.is_numbered and bool(self.totals) and 0 < total < self.totals[-1]
 
     def _add_stated(self, envelope: Envelope) -> None:
         """Keep the lowest length, because an item that is added during the read need not be in it."""

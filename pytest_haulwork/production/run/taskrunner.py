@@ -179,9 +179,9 @@ class TaskRunner:
         self.result.windows += 1
         self._count_as_failed(window)
         if is_problem:
-            self.add_problem(f"not run: {awaited} did not complete {window}")
+            self.add_problem(f"a window was not run: {awaited} did not complete {window}")
         else:
-            self.result.note = f"ok, but older windows wait for {awaited}"
+            self.result.note = f"ok, but some windows wait for {awaited}"
 
     def give_up(self, windows: list[Window]) -> None:
         """Leave these missing windows for a later run, without trying them."""
