@@ -103,6 +103,21 @@ def test_the_newest_window_is_merged_again_after_the_older_ones(project, api, ru
 
 
 @pytest.mark.parametrize("jobs", ["1", "3"])
+def test_tasks_that_share_a_reply_merge_the_newest_window_again_together(project, api, run, sql, jobs):
+    def answer(request):
+        ago = days_ago(request.query["from"])
+        return reply(status=400) if ago > 3 else reply([{"id": 1, "name": f"{ago} days old"}])
+
+    api.routes["*"] = answer
+    copying = {"do": "filecopy", "origin": {"file": "r.json"}, "destination": {"file": "copy.json"}}
+    child = task(load(origin={"file": "copy.json", "dir": ITEMS}), depends=[ITEMS])
+    project.write(task=task(fetch(params=DATES), copying, load(), **NINE_DAYS), files={LINES: child})
+    output = ends(run("routes", "--jobs", jobs), 1)
+    assert sql("TABLE items") == sql("TABLE lines") == [(1, "1 days old")]
+    assert (output.count("6 of 9 windows not completed"), "--resume" in output) == (2, False), output
+
+
+@pytest.mark.parametrize("jobs", ["1", "3"])
 def test_a_dependencys_newest_window_comes_forward_too(project, api, run, sql, jobs):
     api.routes["/items"] = one_record_a_day
     api.routes["/lines"] = failing_on(9, 8, 7)

@@ -206,9 +206,12 @@ class _Executor:
         if not (isinstance(step, LoadWindow) and runner.record):
             return False
         coverage = runner.record.coverage
-        merges = any(isinstance(windowed.action, JsonLoad) for windowed in coverage.actions)
-        shares_replies = coverage.fetching_tasks or step.task_id in self._loaders
-        if coverage.appends or shares_replies or not merges:
+        if fetcher := next((self._runners[name] for name in coverage.fetching_tasks if name in self._runners), None):
+            times_run = [window for window, _ in runner.tries].count(step.window)
+            return 0 < times_run < fetcher.tries.count((step.window, None))  # it has been fetched again
+        sharing = [coverage, *self._loaders.get(step.task_id, [])]
+        merges = any(isinstance(windowed.action, JsonLoad) for each in sharing for windowed in each.actions)
+        if any(each.appends for each in sharing) or not merges:
             return False
         loaded = [window for window, cause in runner.tries if cause is None]
         return step.window in loaded and loaded[-1] < step.window
