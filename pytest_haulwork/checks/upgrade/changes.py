@@ -19,6 +19,7 @@ from pytest_haulwork.scenarios.origins import Origin
 _KEYS = ("primary key", "unique", "foreign key", "unique index")
 _UNSEEN = ("sequence", "schema")  # they come and go with tables, which are listed
 _EFFECTS = {"TRUNCATE": "empties the table", "DROP": "takes a partition away"}
+_NEWLY_REBUILT = "each run now replaces all its rows, so those that the source no longer gives will go"
 _NO_CHANGE = "no change for readers of the warehouse"
 
 
@@ -29,6 +30,8 @@ def changes_of(trial: Trial, usual: Trial) -> list[Change]:
     tables = sorted(trial.tables.values(), key=lambda one: order.get(one.writers[0].task.id, -1) if one.writers else -1)
     changes = []
     for table in tables:
+        if table.is_newly_rebuilt:
+            changes.append(Change(table.full_name, _NEWLY_REBUILT))
         changes += [*_of_rows(trial, table, usual), *_of_files(table)]
     for name, counts in trial.new_tables.items():
         if counts is None:
@@ -46,6 +49,9 @@ def verdict_of(trial: Trial, usual: Trial) -> str:
     """Return what to say where the list of changes has no line."""
     if PROJECT in trial.migration.built.faults:
         return f"{NOT_COMPARED}, as a new ver/ file of the project fails"
+    for task_id, run in trial.last_runs.items():
+        if run.has_failed and not run.lacks_fakes and task_id not in trial.not_compared:
+            return f"{NOT_COMPARED}, as {task_id} does not run to its end"
     present = {table.oid for table in trial.migration.catalog.tables.values()}
     guessed = trial.start.catalog.only(sorted(trial.left_out)).tables.values()
     if names := [table.full_name for table in guessed if table.oid not in present]:
@@ -56,6 +62,9 @@ def verdict_of(trial: Trial, usual: Trial) -> str:
     if not origins:
         return f"{NOT_COMPARED}, as the base leaves none in these tables"
     if trial is not usual:
+        changed = [run.files for run in usual.last_runs.values() if trial.start.base.edited_files(run.files)]
+        if any(loads_from_outside(files.task) for files in changed):  # no load has run on production's rows
+            return verdict_of(usual, usual)
         return f"{_NO_CHANGE}, on production's rows"
     return f"{_NO_CHANGE}, on made-up rows" if origins == {Origin.MADE_UP} else f"{_NO_CHANGE}, on the base's replies"
 
@@ -84,7 +93,9 @@ def _of_rows(trial: Trial, table: TableHistory, usual: Trial) -> Iterator[Change
     elif redefined[0].id in trial.unanswered or (is_incremental and table.in_new_warehouse.diff is None):
         yield Change(name, "its next rows are not compared, as its task cannot be given the base's replies")
     elif (diff := table.in_new_warehouse.diff) and (table.has_real_rows or diff.added or diff.changed):
-        yield _of_state(table, table.in_new_warehouse, "old rows stay, but the same replies would now give ")
+        may_purge = diff.removed and redefined[0].sql_actions
+        lead = "" if may_purge else "old rows stay, but "
+        yield _of_state(table, table.in_new_warehouse, f"{lead}the same replies would now give ")
 
 
 def _of_state(table: TableHistory, state: TableState, lead: str) -> Change:

@@ -40,6 +40,7 @@ class TableHistory(Struct, frozen=True, kw_only=True):
     is_production: bool  # the rows are all that production has
     not_copied: str  # why they are not
     load_mode: LoadMode
+    is_newly_rebuilt: bool  # on the base, its task kept earlier rows
     writers: list[TaskFiles]
     files: list[AppliedFile]  # those that may have changed it
     loaded: frozenset[str]  # the columns that the definitions fill

@@ -22,6 +22,10 @@ from pytest_haulwork.rules.codes import LEVELS
 from pytest_haulwork.scenarios.runner import start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 
+# SQL may delete only the last 30 days, or only what is older than a year. Rows of other dates then outlive its run.
+_EARLIER = ("-2 days", "-28 years")
+_ANY_TIME = (*_EARLIER, "28 years")
+
 
 class LoadMode(IntEnum):
     """What a task's runs do with a table's old rows. Where several tasks load one table, the highest holds."""
@@ -43,7 +47,7 @@ def load_mode_of(sandbox: Sandbox, files: TaskFiles, table: CatalogTable) -> Loa
     deletes_all = any(isinstance(action, Excel) and action.source.get("delete") == "all" for action in task.imports)
     if is_own and (replaces_all or deletes_all):
         return LoadMode.REBUILT
-    if task.sql_actions and not _keeps_earlier_rows(sandbox, files, table, list(table.columns.values())):
+    if task.sql_actions and not _keeps_earlier_rows(sandbox, files, table, list(table.columns.values()), _ANY_TIME):
         return LoadMode.REBUILT
     if windowed_actions(files):
         return LoadMode.INCREMENTAL
@@ -79,7 +83,7 @@ def _sql_merges(sandbox: Sandbox, files: TaskFiles, table: CatalogTable) -> bool
     for column in table.columns.values():
         if is_moment(column) if column.name in keys else column.default is None:
             columns.append(column)
-    return not _keeps_earlier_rows(sandbox, files, table, columns)
+    return not _keeps_earlier_rows(sandbox, files, table, columns, _EARLIER)
 
 
 def _holds_one_window(files: TaskFiles) -> bool:
@@ -97,21 +101,30 @@ def _is_plain_shadow(task: Task) -> bool:
     return not any(name.search(script.text) for script in task_scripts(task))
 
 
-def _keeps_earlier_rows(sandbox: Sandbox, files: TaskFiles, table: CatalogTable, columns: list[CatalogColumn]) -> bool:
+def _keeps_earlier_rows(
+    sandbox: Sandbox, files: TaskFiles, table: CatalogTable, columns: list[CatalogColumn], shifts: tuple[str, ...]
+) -> bool:
     """Whether any aged value outlives a run of the task's SQL. Where that cannot be tried, it is taken to."""
     database = sandbox.database()
     sources = [files.project.files(task_id).task for task_id in files.project.depends(files.task.id)]
+    shifts = shifts if any(map(is_moment, columns)) else shifts[:1]
     for emptied in ([], sources):  # their made-up rows may make the SQL fail
         with suppress(psycopg.Error, Fault), database.trial():
             for source in emptied:
                 with suppress(psycopg.Error), database.transaction():
                     database.execute(f"DELETE FROM {quoted_table(source)}")
-            return _outlives_a_run(sandbox, files, table, columns)
+            for shift in shifts:
+                with database.trial():
+                    if _outlives_a_run(sandbox, files, table, columns, shift):
+                        return True
+            return False
     return True
 
 
-def _outlives_a_run(sandbox: Sandbox, files: TaskFiles, table: CatalogTable, columns: list[CatalogColumn]) -> bool:
-    """Raises Fault where the run fails."""
+def _outlives_a_run(
+    sandbox: Sandbox, files: TaskFiles, table: CatalogTable, columns: list[CatalogColumn], shift: str
+) -> bool:
+    """Age the rows, run the SQL, and return whether any aged value is left. Raises Fault where the run fails."""
     database = sandbox.database()
     scenario = files.tests.synthetic
     run = start_scenario(sandbox, files, scenario, with_given=False, with_setup=False, ignored=frozenset(LEVELS))
@@ -119,7 +132,7 @@ def _outlives_a_run(sandbox: Sandbox, files: TaskFiles, table: CatalogTable, col
         fill_with_made_up_rows(database, files.project, table)
     usual = _values_of(database, table)
     for column in columns:
-        _age(database, table, column)
+        _age(database, table, column, shift)
     aged = _values_of(database, table) - usual
     for action in files.task.sql_actions:
         _, fault = run_action(run.context, action)
@@ -128,12 +141,12 @@ def _outlives_a_run(sandbox: Sandbox, files: TaskFiles, table: CatalogTable, col
     return not aged or not aged.isdisjoint(_values_of(database, table))
 
 
-def _age(database: Database, table: CatalogTable, column: CatalogColumn) -> None:
+def _age(database: Database, table: CatalogTable, column: CatalogColumn, shift: str) -> None:
     """Give a column values such as an earlier night might have left. A constraint may not allow that."""
     name = quoted(column.name)
     values = []
     if is_moment(column):
-        values = [f"{name} - interval '2 days'"]
+        values = [f"{name} + interval '{shift}'"]
     elif is_number(column):
         values = [f"{name} + 10007", f"{name} + 1"]
     elif is_text(column):

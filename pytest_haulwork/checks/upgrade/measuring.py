@@ -221,7 +221,8 @@ class Measurer(Struct, frozen=True):
         name = (new.schema, new.name) if new else old_name
         writers = self.new_warehouse.writers_of(name)
         load_mode = self.new_warehouse.load_mode(name)
-        if old.table.kind != "table" or (not writers and start.retired_modes.get(old_name) is LoadMode.REBUILT):
+        old_mode = start.old_modes.get(old_name, load_mode) if old.table.kind == "table" else LoadMode.REBUILT
+        if old.table.kind != "table" or (not writers and old_mode is LoadMode.REBUILT):
             load_mode = LoadMode.REBUILT
         elif any(files.task.id in self.migration.reset_watermarks for files in writers):
             load_mode = LoadMode.MERGED
@@ -241,6 +242,7 @@ class Measurer(Struct, frozen=True):
             is_production=self.start.sandbox.has_real_values and old_name not in start.not_copied,
             not_copied=start.not_copied.get(old_name, ""),
             load_mode=load_mode,
+            is_newly_rebuilt=bool(writers) and load_mode is LoadMode.REBUILT and old_mode is not load_mode,
             writers=writers,
             files=self.migration.files_by_table.get(old.table.oid, []),
             loaded=frozenset(readings),

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pytest_haulwork.checks.upgrade.history import TableHistory, TableState, Trial
 from pytest_haulwork.checks.upgrade.loadmode import LoadMode
 from pytest_haulwork.checks.upgrade.migration import ROWS, AppliedFile
-from pytest_haulwork.checks.upgrade.rows import holds_every_value, is_moment
+from pytest_haulwork.checks.upgrade.rows import holds_every_value, is_moment, is_number
 from pytest_haulwork.checks.upgrade.scope import table_of
 from pytest_haulwork.core.findings import Finding, Position, counted, listing
 from pytest_haulwork.definitions.actions import Export
@@ -25,7 +25,7 @@ _ALL = ""  # in place of a column's name, for whole rows
 _SEE_PRODUCTION = "pass --haulwork-rows-from=URL to see what it does to production's rows"
 # A column's USING clause that does more than cast it.
 _CONVERSION = r'\b{0}"?\s+(set\s+data\s+)?type\b((?!\balter\b)[^;])*?\busing\s+(?!cast\b|"?{0}"?\s*(::|at\b|[,;]|$))'
-
+_FILTERS = {"where", "distinct", "join", "group", "limit", "conflict"}
 _TRUE_OF_STAND_INS = ("nullValues", "duplicateValues")
 
 
@@ -36,7 +36,7 @@ def data_loss(table: TableHistory, excused: Collection[str]) -> Iterator[tuple[A
     if table.new is None or table.new.kind != "table":
         yield from _dropped_table(table)
         return
-    excused = {*excused, *columns_as_loaded(table)}
+    excused = {name for name in excused if not _is_rounded(table, name)} | columns_as_loaded(table)
     damaged = _lost(table, table.after_files, excused)
     gone = _still_gone(table, damaged, excused)
     shown = [name for name in gone if table.has_real_rows or _is_lost_on_any_rows(table, name)]
@@ -59,6 +59,14 @@ def columns_as_loaded(table: TableHistory) -> set[str]:
     in_line = {name for name in changed if tally.altered[name] == tally.as_new[name] and not tally.outdated[name]}
     # The base's replies may lack the field that the task now reads, which makes NULL no better.
     return {name for name in in_line if table.in_new_warehouse.counts.values[name]}
+
+
+def _is_rounded(table: TableHistory, name: str) -> bool:
+    """Whether a narrower type cuts the column's numbers or times. That it cuts new ones too does not excuse it."""
+    if name not in table.sources or name in table.reread:
+        return False
+    ends = (table.sources[name], table.columns[name])
+    return (all(map(is_number, ends)) or all(map(is_moment, ends))) and not holds_every_value(*ends)
 
 
 def _lost(table: TableHistory, state: TableState, excused: Collection[str]) -> Counter[str]:
@@ -141,6 +149,9 @@ def _possible_losses(
             yield file, write.where, f"{deed} from {table.full_name}"
     if not table.is_same_table and not table.before.rows:
         yield *_last_mention(table, table.old.name), f"drops {table.full_name} and creates it again"
+    elif not table.is_same_table:
+        for file, where in _filtered_copies(table):
+            yield file, where, f"replaces {table.full_name} with a copy that can leave rows out"
     for name, old in table.sources.items():
         new = table.columns[name]
         if name in damaged or new.is_generated:
@@ -157,6 +168,17 @@ def _possible_losses(
         for file in table.files if table.is_rewritten else ():
             if re.search(_CONVERSION.format(re.escape(name)), file.step.script().text.strip(), re.IGNORECASE):
                 yield file, file.place_of(name), f"converts `{name}` in {table.full_name}"
+
+
+def _filtered_copies(table: TableHistory) -> Iterator[tuple[AppliedFile, Position]]:
+    """Yield each statement that copies rows from or to the table, and has a clause that can leave some out."""
+    for file in table.files:
+        script = file.step.script()
+        for statement in script.statements:
+            words = set(statement.words)
+            is_copy = "select" in words and ("into" in words or {"create", "table"} <= words)
+            if is_copy and words & _FILTERS and words & {table.old.name, table.name[1]}:
+                yield file, script.position(statement.offset)
 
 
 def _dropped_table(table: TableHistory) -> Iterator[tuple[AppliedFile, Finding]]:

@@ -137,7 +137,9 @@ def load_production_rows(fixtures: Sandbox, usual: Trial, tables: TablesAtStake,
             start.night.run_sql(files)
         if task.sql_actions and not loads_from_outside(task):
             table = usual.tables.get(table_of(files))
-            is_rebuilt = table.load_mode is LoadMode.REBUILT if table else task.makes_table
+            is_rebuilt = (
+                table.load_mode is LoadMode.REBUILT and not table.is_newly_rebuilt if table else task.makes_table
+            )
             if not start.night.has_completed(task.id) or (task.id in usual.last_runs and is_rebuilt):
                 marts[table_of(files)] = files
     start.sandbox.expect_production_rows()
@@ -159,7 +161,7 @@ def load_production_rows(fixtures: Sandbox, usual: Trial, tables: TablesAtStake,
         with store.connection.transaction():
             store.connection.execute(f"{_NO_TRIGGERS}; DELETE FROM {sql_name(mart)}; {insert}".encode())
     not_copied = {name: reason for name, reason in start.not_copied.items() if name in catalog.tables}
-    return replace(start, catalog=catalog, tables=kept, retired_modes=usual.start.retired_modes, not_copied=not_copied)
+    return replace(start, catalog=catalog, tables=kept, old_modes=usual.start.old_modes, not_copied=not_copied)
 
 
 def _stored_tables(store: RowStore, scratch: Snapshot, tables: TablesAtStake) -> dict[TableName, CatalogTable]:

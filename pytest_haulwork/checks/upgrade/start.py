@@ -49,7 +49,7 @@ class Start(Struct, frozen=True):
     night: Night  # which has filled it
     catalog: Snapshot = field(default_factory=Snapshot)
     tables: dict[int, OldTable] = {}  # by OID
-    retired_modes: dict[TableName, LoadMode] = {}  # of the tables whose tasks have gone
+    old_modes: dict[TableName, LoadMode] = {}  # on the base, of the tables whose tasks have changed or gone
     topped_up: set[str] = set()  # the tasks whose tables got made-up rows after their runs
     not_copied: dict[TableName, str] = {}  # from production, each with the reason
     roles: frozenset[str] | None = None  # of production, where they are known
@@ -107,13 +107,15 @@ def load_usual_rows(fixtures: Sandbox, scope: UpgradeScope, cleanups: ExitStack)
         if _top_up(start, source.files):
             topped_up.add(source.files.task.id)
     catalog = take_snapshot(start.sandbox.database().connection)
-    retired_modes = {}
-    for files in start.base.retired:
+    base = start.base
+    edited = [task_id for task_id in scope.affected if base.edited_files(base.project.files(task_id))]
+    old_modes = {}
+    for files in (*base.retired, *filter(None, map(base.deployed, edited))):
         name = table_of(files)
         if name in catalog.tables and start.night.has_completed(files.task.id):
-            retired_modes[name] = load_mode_of(start.sandbox, files, catalog.tables[name])
+            old_modes[name] = load_mode_of(start.sandbox, files, catalog.tables[name])
     tables = keep_tables(start, catalog, catalog.tables)
-    return replace(start, catalog=catalog, tables=tables, retired_modes=retired_modes, topped_up=topped_up)
+    return replace(start, catalog=catalog, tables=tables, old_modes=old_modes, topped_up=topped_up)
 
 
 def keep_tables(start: Start, catalog: Snapshot, kept: Collection[TableName]) -> dict[int, OldTable]:

@@ -98,7 +98,8 @@ class Adviser:
         if isinstance(error, errors.UndefinedTable):
             return self._for_table(name, owners)
         if isinstance(error, errors.UndefinedColumn) and owners and not error.diag.message_hint:
-            folders = [short_path(self._project.folder_of(task_id) / "ver") for task_id in owners]
+            tasks = [self._project.files(task_id).task for task_id in owners]
+            folders = [short_path(task.folder if task.makes_table else task.folder / "ver") for task in tasks]
             return f"no file in {listing(folders, 3)} adds that column before this runs: add it, or correct the name"
         if isinstance(error, errors.UndefinedFunction) and name and not self._names.first_mention(name):
             return (

@@ -81,6 +81,11 @@ HARMLESS = {
         "CREATE TABLE {t}_new (LIKE {t} INCLUDING ALL); INSERT INTO {t}_new SELECT * FROM {t}; DROP TABLE {t};"
         "ALTER TABLE {t}_new RENAME TO {n}"
     ),
+    "filtered_copy_that_misses_nothing": Change(
+        "CREATE TABLE {t}_new (LIKE {t} INCLUDING ALL); INSERT INTO {t}_new SELECT * FROM {t} WHERE id > 0;"
+        "DROP TABLE {t}; ALTER TABLE {t}_new RENAME TO {n}",
+        may_lose=True,
+    ),
     "new_view": Change("CREATE VIEW {t}_names AS SELECT name FROM {t}"),
     "more_kinds": Change("INSERT INTO {t}_kinds VALUES ('c', 'C')", deployed=LOOKUP),
     "changed_mart": Change(mart=(TOTALS, TOTALS.replace("price", "price * 1.2"))),

@@ -2,7 +2,7 @@
 
 import pytest
 from gitkit import deploy
-from kit import OWN, SIMPLE, col, fetch, load, task
+from kit import OWN, SIMPLE, col, fake, fetch, load, scenario, task
 from psycopg.conninfo import make_conninfo
 
 ITEMS = "items/haulwork.yaml::upgrade"
@@ -84,7 +84,27 @@ def test_a_load_that_now_stores_other_values_is_not_called_unchanged(project, up
     longer = task(fetch(), load(), {"do": "runsql", "file": "q.sql"})
     run = upgrade(task=longer, files={"q.sql": "UPDATE public.items SET name = name || '!'"})
     run.says("public.items: not compared").never_says("no change")
-    upgrade(files={"q.sql": "ANALYZE public.items"}).says("no change")
+    upgrade(files={"q.sql": "ANALYZE public.items"}).says("no change for readers of the warehouse, on made-up")
+
+
+def test_a_type_that_rounds_productions_values_loses_them(project, upgrade, production):
+    price = "ALTER TABLE public.items ADD price numeric(8,2) DEFAULT 2.75;"
+    production.execute(price)
+    definition = task(fetch(params={"day": "{{ start_date }}"}), load(col("id", "int"), col("price", "numeric")))
+    deploy(project, route=OWN, task=definition, ddl=TABLE + price, test=scenario(fake([{"id": 1, "price": 3.25}])))
+    run = upgrade(files={"ver/002.sql": "ALTER TABLE public.items ALTER price TYPE numeric(8,1)"})
+    run.fails(ITEMS, "changes `price` in 3 of 3 rows", "[data-loss]")
+
+
+def test_a_log_that_its_task_now_empties_shows_what_goes(project, upgrade, production):
+    ddl = "CREATE TABLE public.mart (id int);"
+    production.execute(f"{ddl} INSERT INTO public.mart VALUES (1), (2), (3), (70), (80)")
+    append = "INSERT INTO public.mart SELECT id FROM public.items"
+    runsql = {"do": "runsql", "file": "q.sql"}
+    files = mart(append, runsql) | {"/routes/shop/public/mart/ver/001.sql": ddl}
+    deploy(project, route=OWN, task=SIMPLE, ddl=TABLE, files=files)
+    run = upgrade(files=mart(f"TRUNCATE public.mart; {append}", runsql))
+    run.says("public.mart: 2 rows removed", "each run now replaces all its rows").never_says("no change")
 
 
 def test_a_time_is_left_out_where_usual_rows_do_not_reach_the_mart(project, upgrade):

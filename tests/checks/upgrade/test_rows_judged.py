@@ -43,11 +43,13 @@ KEEPING = {
     "appends": ("CREATE TABLE public.mart (id int, name text)", COPY),
     "one day at a time": (DAYS, f"DELETE FROM public.mart WHERE day = current_date; {TODAY}"),
     "merges by day": (DAYS, f"{TODAY} ON CONFLICT (day, id) DO UPDATE SET name = excluded.name"),
+    "the last 30 days": (DAYS, f"DELETE FROM public.mart WHERE day > current_date - 30; {TODAY}"),
     "first value wins": (BY_ID, f"{COPY} ON CONFLICT DO NOTHING"),
 }
 RENEWING = {
     "deletes first": (BY_ID, f"DELETE FROM public.mart; {COPY}"),
     "truncates first": (DAYS, f"TRUNCATE public.mart; {TODAY}"),
+    "truncates beside a temporary table": (DAYS, f"CREATE TEMP TABLE t (); TRUNCATE public.mart; {TODAY}"),
     "merges by id": (BY_ID, f"{COPY} ON CONFLICT (id) DO UPDATE SET name = excluded.name"),
 }
 
@@ -71,6 +73,27 @@ def test_sql_that_writes_all_rows_anew_is_not(project, kind):
     change = "UPDATE public.mart SET name = NULL; ALTER TABLE public.mart ADD twice int"
     run = upgrade(project, files=mart(wider, v002=change)).never_says("[needs-backfill]", "no later run")
     assert ("[data-loss]" in run.output, run.status) == (kind == "merges by id",) * 2, run.output
+
+
+def test_a_purge_that_takes_all_test_rows_does_not_make_a_table_rebuilt(project):
+    ddl = DDL + "ALTER TABLE public.items ADD at date DEFAULT '2020-01-01'"
+    files = {"q.sql": "DELETE FROM public.items WHERE at < current_date - 90"}
+    deploy(project, route=OWN, task=task(RUNSQL, DAILY, load()), ddl=ddl, test=REAL, files=files)
+    upgrade(project, files=second("TRUNCATE public.items")).fails(ITEMS, "[data-loss]", "is incremental")
+
+
+def test_a_load_that_fails_on_the_old_rows_is_not_called_unchanged(project):
+    deploy(project, route=OWN, task=SIMPLE, ddl=DDL, test=REAL)
+    run = upgrade(project, task=task(fetch(), load(pkcols=[], strategy="append")))
+    run.fails(ITEMS, "duplicate key").says("rows are not compared").never_says("no change")
+
+
+def test_a_column_that_a_shadow_no_longer_gives_is_not_sought_in_its_ver_files(project):
+    reader = {"haulwork.yaml": task(SHADOW, depends=["shop.public.mart"]), "q.sql": "SELECT name FROM public.mart"}
+    files = {f"/routes/shop/public/top/{name}": content for name, content in reader.items()}
+    with_mart(project, files | mart("SELECT id, name FROM public.items", SHADOW))
+    run = upgrade(project, files=mart("SELECT id FROM public.items", SHADOW))
+    run.fails("top/haulwork.yaml::upgrade", "no file in routes/shop/public/mart adds that column")
 
 
 def test_incremental_sql_that_now_computes_otherwise(project):
