@@ -91,9 +91,12 @@ class Comparison(Struct, frozen=True, dict=True, kw_only=True):
             if column.name in absent or (field.read.optional and self._has_alternative(field)):
                 continue
             empty = after.null if self._may_be_absent(field) else after.null + after.absent
+            if column.type.kind.is_number and "" not in before.values:  # such a column stores "" as NULL
+                empty += after.values[: after.filled].count("")
             if empty >= NEARLY_ALL * after.total:
+                null = 'null or ""' if "" in after.values else "null"
                 noun = "record" if len(self.present.sample) == self.present.size else "sampled record"
-                change = f"was always filled, and is now null in {empty:,} of {counted(after.total, noun)}"
+                change = f"was always filled, and is now {null} in {empty:,} of {counted(after.total, noun)}"
                 remedy = f"check the API; if the field is meant to be null, {_RECORD_AGAIN}"
                 if likely := _namesake(field, self._new_paths(field.origin)):
                     remedy = f"it is likely `{likely}` now: {_ADAPT}"

@@ -63,9 +63,9 @@ class ColumnValues(Struct, frozen=True):
 
 def changed_meaning(values: ColumnValues) -> str | None:
     """Return how a column's values have changed their meaning, or None if no rule explains a change."""
-    rules = [_offset, _median]
-    if any(old != new for old, new in values.pairs):
-        rules += [_emptied, _factor, _shift, _letter_case, _respelling]
+    has_changed = any(old != new for old, new in values.pairs)
+    of_pairs = [_emptied, _factor, _shift, _letter_case, _respelling] if has_changed else []
+    rules = [_offset, *of_pairs, _median]
     return next(filter(None, (rule(values) for rule in rules)), None)
 
 
@@ -152,18 +152,22 @@ def _respelling(values: ColumnValues) -> str | None:
 def _median(values: ColumnValues) -> str | None:
     column = values.column
     is_id = values.is_key or any(re.search(_ID, name or "") for name in (column.name, column.path))
-    if values.has_common_keys or is_id or not column.type.kind.is_number:
+    is_number = column.type.kind.is_number or str not in map(type, values.before)
+    if values.has_common_keys or is_id or not is_number:
         return None
     medians = []
+    ranges = []
     for side in (values.before, values.after):
         numbers = [number for number in map(_number, side) if number is not None]
         if len(numbers) < _FEWEST_FOR_A_MEDIAN or min(numbers) < 0:
             return None
         medians.append(median(numbers))
+        ranges.append(f"{min(numbers):,.14g} to {max(numbers):,.14g}")
     if not min(medians) or max(medians) < _MEDIAN_FACTOR * min(medians):
         return None
     old, new = medians
-    return f"its median has gone from {old:,.10g} to {new:,.10g}, in records with other keys"
+    change = f"its median has gone from {old:,.14g} to {new:,.14g}, in records with other keys"
+    return f"{change}; its range was {ranges[0]}, and is now {ranges[1]}"
 
 
 def _read_pairs(values: ColumnValues, read: Callable[[Any], Any]) -> list[tuple[Pair, Any, Any]]:
@@ -193,7 +197,7 @@ def _differed(pairs: list[Pair]) -> bool:
 
 
 def _number(value: Any) -> float | None:
-    number = parse_number(value) if type(value) is str else value
+    number = parse_number(value.replace(",", ".")) if type(value) is str else value
     if number is None or type(number) not in (int, Decimal):
         return None
     rough = float(Decimal(number))

@@ -227,3 +227,10 @@ def test_a_parent_counts_once_and_its_children_are_compared(project, api):
     cols = (col("id", "int", origin="extract"), col("price", "int", origin="extract"), col("total", "int"))
     run = compared(project, api, orders(6, 1), orders(None, 100), *cols, extract="lines")
     run.says("price: 1 → 100, 100 times as much in 3 of 3").never_says("null-drift")
+
+
+@pytest.mark.parametrize(("type", "is_drift"), [("int", True), ("text", False)])
+def test_an_empty_text_is_null_where_its_column_stores_null(project, api, type, is_drift):
+    live = [{"id": number, "name": ""} for number in (7, 8, 9)]
+    run = compared(project, api, named(*"123"), live, col("id", "int"), col("name", type)).is_green()
+    (run.says if is_drift else run.never_says)('is now null or "" in 3 of 3 records')

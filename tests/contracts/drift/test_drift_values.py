@@ -33,6 +33,7 @@ def times(*hours, day=1, zone="Z"):
     [
         ("decimal", [995, 250, 0, 70], numbers("9.95 2.5 0 0.7"), "995 → 9.95, a hundredth in 3 of 3 records"),
         ("decimal", ["1.5", "2", "3"], ["1500", "2000", "3000"], "1,000 times as much"),
+        ("decimal", ["995", "250", "70"], ["9,95", "2,50", "0,70"], "a hundredth in 3 of 3"),
         ("int", [1000, 2549, 730], [10, 25, 7], "in 3 of 3"),
         ("int", [12, 45, 7, 130, 22, 61], [7, 28, 4, 81, 14, 38], "times as much in 6 of 6"),
         ("decimal", numbers("1.05 0.35 0.19"), numbers("1.69 0.56 0.31"), "1.6 times as much"),
@@ -97,6 +98,22 @@ def test_times_are_read_by_their_format():
 def test_the_median_of_other_records(name, after, is_drift):
     values = ColumnValues(column("int", name), [1, 2, 3, 4, 5], after, [], has_common_keys=False, is_key=False)
     assert bool(changed_meaning(values)) == is_drift
+
+
+def test_the_median_needs_numbers_but_no_type_and_shows_the_ranges():
+    def said(before, after):
+        return changed_meaning(ColumnValues(column("text"), before, after, [], has_common_keys=False, is_key=False))
+
+    before, after = [1, 2, 3, 4, 5], [100, 200, 300, 400, 5000]
+    assert "its range was 1 to 5, and is now 100 to 5,000" in said(before, after)
+    assert said(list(map(str, before)), list(map(str, after))) is None
+
+
+def test_records_that_another_column_pairs_show_their_factor():
+    before, after = [1, 2, 3, 4, 5], [100, 200, 300, 400, 500]
+    pairs = list(zip(before, after, strict=True))
+    values = ColumnValues(column("int"), before, after, pairs, has_common_keys=False, is_key=False)
+    assert "100 times as much in 5 of 5" in changed_meaning(values)
 
 
 def test_only_a_column_of_few_values_lists_new_ones():
