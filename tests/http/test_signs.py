@@ -261,6 +261,17 @@ def test_totals_that_leave_nothing_open(project, pagination, values):
     read_pages(project, pagination, *values, loader=REPLACE, row_count=3).is_quiet()
 
 
+@pytest.mark.parametrize("beside", [{"count": 2, "total": 4}, {"totalPages": 2}], ids=["page's count", "pages"])
+def test_a_named_total_that_counts_something_else_ends_no_read(project, beside):
+    pagination = {"type": "page_number", "total_path": next(iter(beside))}
+    values = [page(1, 2, **beside), page(3, 4, **beside), page()]
+    read_pages(project, pagination, *values, loader=REPLACE, row_count=4).is_green().says("correct `total_path`")
+
+
+def test_a_named_count_that_is_the_total_ends_the_read(project):
+    read_pages(project, OFFSET | {"total_path": "count"}, page(1, 2, count=2, total=2), requests=1).is_quiet()
+
+
 def test_ignore_overrules_a_total(project):
     test = scenario({"reply": [{"json": page(1, total=9)}, {"json": page()}]}) | {"ignore": ["paging-cut-short"]}
     project.run(route=OWN, task=task(fetch(records_path="items", pagination=OFFSET), REPLACE), test=test).is_quiet()

@@ -20,7 +20,7 @@ from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.http.messages import Reply, Request
 from pytest_haulwork.http.paging.envelope import EMPTY_ENVELOPE, Envelope, WantedData
 from pytest_haulwork.http.paging.records import search, takes_json
-from pytest_haulwork.http.paging.signs import Sign, next_url_in, possible_pointers
+from pytest_haulwork.http.paging.signs import Sign, means, next_url_in, possible_pointers
 from pytest_haulwork.rules.codes import rule
 
 _NO = ("false", "no", "0", "")
@@ -133,8 +133,7 @@ class Tally:
         if before and not page.items and not self._has_shrunk(page):
             return
         self.pages = self._pages_before + self.requested_pages
-        # A number below the page's own size counts something else.
-        if page.total is not None and page.total >= len(page.items):
+        if page.total is not None and not _counts_something_else(page, page.total):
             self.named_total = page.total
             self._highest_total = max(self._highest_total, page.total)
             self.totals.append(page.total)
@@ -178,6 +177,18 @@ class Tally:
             return
         self.repeated_keys += len(keys & self._keys)
         self._keys |= keys
+
+
+def _counts_something_else(page: Page, total: Decimal) -> bool:
+    """Return whether the total that `pagination` names is the number of pages, or counts no more than this page."""
+    assert page.paging.total
+    name = page.paging.total.name.lower()
+    pages, stated = page.envelope.pages, page.envelope.total
+    if pages and pages.name.lower() == name:
+        return True
+    if total == len(page.items) and means(name.rpartition(".")[2], "count"):
+        return stated is not None and (stated.number or 0) > total
+    return total < len(page.items)
 
 
 def identities_of(items: list[Any], key_paths: list[str]) -> set[bytes] | None:
