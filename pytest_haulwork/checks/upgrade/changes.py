@@ -60,7 +60,8 @@ def verdict_of(trial: Trial, usual: Trial) -> str:
     if not trial.tables:
         return "no table of the base changes"
     if not origins:
-        return f"{NOT_COMPARED}, as the base leaves none in these tables"
+        holder = "the base leaves" if trial is usual else "production has"
+        return f"{NOT_COMPARED}, as {holder} none in the tables that the change touches"
     if trial is not usual:
         changed = [run.files for run in usual.last_runs.values() if trial.start.base.edited_files(run.files)]
         if any(loads_from_outside(files.task) for files in changed):  # no load has run on production's rows

@@ -230,9 +230,10 @@ class _Verdicts:
             return Outcome(NAME).skip(inherited)
         outcome = self._of_night(task_id)
         table = self._trial.tables.get(table_of(files))
+        has_new_files = bool(self._migration.queues.get(task_id))
         if outcome.errors:
             self._obstacles[task_id] = f"the upgrade of {task_id} fails"
-        elif outcome.status == "passed" and self._migration.queues.get(task_id) and table and not table.has_real_rows:
+        elif outcome.status == "passed" and has_new_files and table and table.files and not table.has_real_rows:
             rows = "no" if table.origin is Origin.ABSENT else "only made-up"
             outcome.notes.append(f"its new ver/ files met {rows} rows")
         if task_id in self._trial.tested_on_production:

@@ -43,9 +43,8 @@ def test_productions_rows_decide_and_stay_as_they_are(project, upgrade, producti
     deploy(project, route=OWN, task=SIMPLE, ddl=TABLE)
     upgrade(files=REQUIRED).fails(ITEMS, "contains null values")
     upgrade(files={"ver/002.sql": "ALTER TABLE public.items ADD CHECK (name IN ('Kettle', 'Mug'))"}).is_quiet()
-    assert production.execute("SELECT count(*) FROM pg_constraint WHERE conrelid = 'items'::regclass").fetchone() == (
-        1,
-    )
+    kinds = "SELECT contype FROM pg_constraint WHERE conrelid = 'items'::regclass AND contype <> 'n'"
+    assert len(production.execute(kinds).fetchall()) == 1  # from PostgreSQL 18 on, NOT NULL is listed there too
 
 
 def test_no_value_of_production_is_listed(project, upgrade):
@@ -94,6 +93,12 @@ def test_a_type_that_rounds_productions_values_loses_them(project, upgrade, prod
     deploy(project, route=OWN, task=definition, ddl=TABLE + price, test=scenario(fake([{"id": 1, "price": 3.25}])))
     run = upgrade(files={"ver/002.sql": "ALTER TABLE public.items ALTER price TYPE numeric(8,1)"})
     run.fails(ITEMS, "changes `price` in 3 of 3 rows", "[data-loss]")
+
+
+def test_a_table_that_no_file_touches_is_not_said_to_be_empty(project, upgrade):
+    deploy(project, route=OWN, task=SIMPLE, ddl=TABLE)
+    run = upgrade(files={"ver/002.sql": "CREATE TABLE public.kinds (code text)"})
+    run.is_quiet().says("production has none in the tables that the change touches").never_says("met no rows")
 
 
 def test_a_log_that_its_task_now_empties_shows_what_goes(project, upgrade, production):
