@@ -2,6 +2,7 @@ import importlib
 import os
 import pkgutil
 import signal
+import subprocess
 import sys
 import uuid
 from pathlib import Path
@@ -14,7 +15,7 @@ from psycopg.conninfo import make_conninfo
 import pytest_haulwork
 from pytest_haulwork.cli.main import main
 from pytest_haulwork.database.sql.database import connect
-from pytest_haulwork.database.warehouse.server import PrivateServer
+from pytest_haulwork.database.warehouse.server import PrivateServer, find_programs
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -40,6 +41,25 @@ def server_url():
         yield make_conninfo("", **server.settings)
     finally:
         server.stop()
+
+
+@pytest.fixture(scope="session")
+def needs_postgres(server_url):
+    """A function that skips the rest of a test if the server is older than the given version."""
+    with connect(server_url) as admin:
+        running = admin.info.server_version // 10000
+
+    def skip_before(version, feature):
+        if running < version:
+            pytest.skip(f"PostgreSQL {running} has no {feature}")
+
+    return skip_before
+
+
+@pytest.fixture
+def pg_dump(database_url):
+    """A function that dumps the test's database with the server's own pg_dump, since an older one would refuse."""
+    return lambda *options: subprocess.check_output([find_programs() / "pg_dump", *options, database_url])
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """An export on a scratch source database, or on written rows. tests/checks/dapu holds each claim to dapu itself."""
 
-import subprocess
-
 import pytest
 from kit import task
 
@@ -94,7 +92,7 @@ def test_a_full_read_is_followed_by_the_next(erp):
     erp(CHANGES, f"{SINCE} LIMIT 3000", many, test=test).is_quiet()
 
 
-def test_the_output_of_pg_dump(erp, database_url):
+def test_the_output_of_pg_dump(erp, database_url, pg_dump):
     with connect(database_url) as connection:
         connection.execute("""CREATE SCHEMA sales; CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('ok');
             CREATE TABLE item (id serial PRIMARY KEY, name citext, mood mood); CREATE TABLE sales.empty (n int);
@@ -103,8 +101,7 @@ def test_the_output_of_pg_dump(erp, database_url):
             INSERT INTO item (name) VALUES (E'it''s; a\\t\\\\.'), (NULL), ('')""")
     rows = [{"id": 1, "name": "IT'S; A\t\\."}, {"id": 2, "name": None}, {"id": 3, "name": ""}]
     for options in ([], ["--create", "--clean", "--if-exists"], ["--inserts"]):
-        dump = subprocess.run(["pg_dump", *options, database_url], capture_output=True, check=True).stdout
-        erp(query="SELECT id, shout(name) FROM item", source=dump, test=expecting(*rows)).is_quiet()
+        erp(query="SELECT id, shout(name) FROM item", source=pg_dump(*options), test=expecting(*rows)).is_quiet()
 
 
 def test_a_fault_in_the_sources_files_has_its_line(erp):

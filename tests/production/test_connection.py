@@ -66,7 +66,8 @@ def shop(project, api):
     project.write(task=SIMPLE)
 
 
-def test_the_session_outlives_the_servers_idle_timeout(api, run, sql):
+def test_the_session_outlives_the_servers_idle_timeout(api, run, sql, needs_postgres):
+    needs_postgres(14, "idle_session_timeout")
     sql(f"ALTER DATABASE {sql('SELECT current_database()')[0][0]} SET idle_session_timeout = '1s'")
     api.routes["/items"] = slowly(1.3)
     ends(run(), 0)

@@ -35,7 +35,8 @@ def test_what_was_changed_by_hand_names_its_file(audit, production, by_hand, sai
 
 def test_productions_own_functions_and_grants_are_no_difference(audit, production, role):
     production.execute(FUNCTION + TRIGGER + VIEW + f"GRANT ALL ON items, names TO {role}")
-    production.execute("CREATE FUNCTION own() RETURNS int RETURN 1; REVOKE ALL ON FUNCTION stamp FROM PUBLIC")
+    production.execute("CREATE FUNCTION own() RETURNS int LANGUAGE sql AS 'SELECT 1'")
+    production.execute("REVOKE ALL ON FUNCTION stamp FROM PUBLIC")
     audit(files={"ver/002.sql": FUNCTION + TRIGGER + VIEW}).is_quiet()
 
 

@@ -21,7 +21,8 @@ def version(production):
 
 
 @pytest.fixture
-def estonian_url(production, server_url):
+def estonian_url(production, server_url, needs_postgres):
+    needs_postgres(15, "ICU locale for a database")
     if not production.execute("SELECT FROM pg_collation WHERE collname = 'et-EE-x-icu'").rowcount:
         pytest.skip("this PostgreSQL has no ICU")
     name = f"test_{uuid.uuid4().hex}"

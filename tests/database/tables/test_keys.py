@@ -58,12 +58,13 @@ def test_a_default_may_supply_a_part_of_the_key(project):
     project.run(ddl=ddl.replace("DEFAULT current_date", "")).fails("s::2-json", "null-key", "`day`")
 
 
-def test_a_null_key(project):
+def test_a_null_key(project, needs_postgres):
     test = scenario(fake(rows((1, "a"), (None, "b"))))
     project.run(route=OWN, task=SIMPLE, test=test).fails("s::2-json", "null-key", "record 2 of r.json")
     project.run(ddl=LOOSE).fails("s::2-json", "null-key")
-    project.run(ddl=LOOSE.replace("UNIQUE", "UNIQUE NULLS NOT DISTINCT")).is_quiet()
     project.run(ddl=LOOSE, task=task(fetch(), load(strategy="replace"))).is_quiet()
+    needs_postgres(15, "NULLS NOT DISTINCT")
+    project.run(ddl=LOOSE.replace("UNIQUE", "UNIQUE NULLS NOT DISTINCT"), task=SIMPLE).is_quiet()
 
 
 def test_pkcols_that_the_constraint_lacks(project):

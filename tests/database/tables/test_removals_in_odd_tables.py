@@ -33,7 +33,9 @@ def two_nights(project, action, ddl, second, **expect):
 
 @pytest.mark.parametrize("name", TABLES)
 @pytest.mark.parametrize("padding", [0, 1100], ids=["inline", "copied"])
-def test_markers_and_versions(project, name, padding):
+def test_markers_and_versions(project, name, padding, needs_postgres):
+    if "NULLS NOT DISTINCT" in TABLES[name]:
+        needs_postgres(15, "NULLS NOT DISTINCT")
     shop = [col("shop", "raw", "'north'", "const")] if "shop" in TABLES[name] else []
     second = [{"id": 1, "gone": True}, {"id": 2, "name": "old", "version": 1}, {"id": 3, "name": "c", "version": 9999}]
     second += [{"id": 3, "name": "older", "version": number} for number in range(padding)]

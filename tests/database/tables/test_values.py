@@ -75,7 +75,9 @@ def test_a_date_needs_its_order(project, value):
 
 
 @pytest.mark.parametrize("ddl", [None, table("float8")])
-def test_a_float_may_be_no_number(project, ddl):
+def test_a_float_may_be_no_number(project, ddl, needs_postgres):
+    if ddl:
+        needs_postgres(14, "Infinity in numeric")
     values = [1.5, "NaN", "-inf", None]
     project.write(**({"ddl": ddl} if ddl else {}))
     test = sent(*values, rows=[{"v": value} for value in (1.5, "NaN", "-Infinity", None)])

@@ -1,7 +1,5 @@
 """pg_dump's output in `setup`."""
 
-import subprocess
-
 import pytest
 from kit import scenario, task
 
@@ -17,12 +15,12 @@ ROWS = [{"id": number, "name": name, "tag": 2, "size": 2} for number, name in en
 
 
 @pytest.fixture
-def dump(database_url):
+def dump(database_url, pg_dump):
     with connect(database_url) as database:
         database.execute(LEGACY)
         insert = "INSERT INTO legacy.people (name, tags, data) SELECT unnest(%s::text[]), '{{1},{2}}', '\\x005c'"
         database.execute(insert, (NAMES,))
-    return lambda *options: subprocess.run(["pg_dump", *options, database_url], capture_output=True, check=True).stdout
+    return pg_dump
 
 
 @pytest.mark.parametrize("options", [[], ["--no-owner", "--inserts"], ["--create"]])

@@ -32,7 +32,8 @@ UNTOUCHED = """SELECT WHERE NOT (
     AND (SELECT seqcache FROM pg_sequence WHERE seqrelid = 'items_id_seq'::regclass) = 1
     AND NOT EXISTS (SELECT FROM pg_index WHERE indisclustered)
     AND current_setting('search_path') = '"$user", public'
-    AND (TABLE names) = 'seed' AND (SELECT reltuples FROM pg_class WHERE oid = 'log'::regclass) < 0
+    AND (TABLE names) = 'seed' AND (SELECT reltuples FROM pg_class WHERE oid = 'log'::regclass)
+        = CASE WHEN current_setting('server_version_num')::int < 140000 THEN 0 ELSE -1 END
     AND current_setting('app.day', true) IS NULL AND NOT EXISTS (SELECT FROM pg_stats WHERE tablename = 'items')
     AND NOT has_database_privilege('public', current_database(), 'CREATE, TEMP') AND to_regtype('made') IS NULL
     AND NOT has_column_privilege('public', 'items', 'name', 'SELECT')
