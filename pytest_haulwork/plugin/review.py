@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_haulwork.checks.upgrade.bases import Review, bases_of, changes_of, requires_base, verdict_on
+from pytest_haulwork.checks.upgrade.bases import Review, bases_of, changes_of, requires_base, tries_upgrades, verdict_on
 from pytest_haulwork.core.findings import short_path
 from pytest_haulwork.definitions.project import Project
 from pytest_haulwork.plugin.state import TASK, session_of
@@ -41,11 +41,13 @@ class _Reviewer:
         self._config.hook.pytest_deselected(items=list(dropped))
 
     def reviews(self) -> list[str]:
-        """Return one Review for each project, as JSON text."""
+        """Return one Review for each project, as JSON text. A missing base is told only where the run would use one."""
         options = self._config.option
         if options.haulwork_audit and not options.haulwork_changed:
             return []
-        return [self._review(project).to_json() for project in self._task_ids]
+        wants_a_base = options.haulwork_changed or tries_upgrades(self._session)
+        projects = [project for project in self._task_ids if wants_a_base or self._bases.of(project)]
+        return [self._review(project).to_json() for project in projects]
 
     def _require_named_bases(self) -> None:
         """Raise pytest.UsageError if a project lacks the named base. The preflight may not have seen that project."""

@@ -75,7 +75,7 @@ def check_against_base(session: Session, files: TaskFiles) -> Iterator[Finding]:
 
 def needs_upgrade(session: Session, files: TaskFiles) -> bool:
     """Whether the task gets the item `upgrade`. Where a base is required and missing, that item says so."""
-    if not _is_offline(session):
+    if not tries_upgrades(session):
         return False
     if base := bases_of(session).of(files.project):
         return base.is_affected(files.task.id)
@@ -84,14 +84,15 @@ def needs_upgrade(session: Session, files: TaskFiles) -> bool:
 
 def requires_base(session: Session, project: Project) -> bool:
     """Whether the run must have a base. In CI, one without would pass every ver/ file untried."""
-    if session.options.base == "none" or not _is_offline(session):
+    if session.options.base == "none" or not tries_upgrades(session):
         return False
     if session.options.rows_from or session.options.base:
         return True
     return is_in_ci() and bool(project.sql_files or any(map(project.versions, project.task_ids)))
 
 
-def _is_offline(session: Session) -> bool:
+def tries_upgrades(session: Session) -> bool:
+    """Whether a run of this kind has `upgrade` items."""
     options = session.options
     return not (options.live or options.update or options.audit)
 

@@ -68,6 +68,11 @@ def test_an_unknown_ref_is_a_usage_error(deployed, arguments):
     assert run.status == pytest.ExitCode.USAGE_ERROR
 
 
+def test_a_run_that_tries_no_upgrade_misses_no_base(project):
+    project.run("--haulwork-update", task=SIMPLE).is_quiet().never_says("no base")
+    project.run("--haulwork-update", "--haulwork-changed").is_quiet().says("no base", "every task is tested")
+
+
 def test_each_reason_for_no_base_has_its_remedy(project, monkeypatch):
     project.run(*GATE, task=SIMPLE).is_quiet().says("no base", "not in a git repository; commit it")
     git(project.root, "init -q -b main")
