@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pytest_haulwork.checks.upgrade.bases import NOT_COMPARED
 from pytest_haulwork.checks.upgrade.history import TableHistory, TableState, Trial
 from pytest_haulwork.checks.upgrade.loadmode import LoadMode
-from pytest_haulwork.checks.upgrade.migration import ROWS
 from pytest_haulwork.checks.upgrade.nights import loads_from_outside
 from pytest_haulwork.checks.upgrade.revisions.base import Change
+from pytest_haulwork.checks.upgrade.scope import table_of
 from pytest_haulwork.core.findings import counted, listing
 from pytest_haulwork.core.masking import excerpt
 from pytest_haulwork.database.catalog.diff import Difference, default_of, diff_snapshots
@@ -64,7 +64,9 @@ def verdict_of(trial: Trial, usual: Trial) -> str:
         return f"{NOT_COMPARED}, as {holder} none in the tables that the change touches"
     if trial is not usual:
         changed = [run.files for run in usual.last_runs.values() if trial.start.base.edited_files(run.files)]
-        if any(loads_from_outside(files.task) for files in changed):  # no load has run on production's rows
+        incremental = [table.name for table in trial.tables.values() if table.load_mode is LoadMode.INCREMENTAL]
+        # No load has run on production's rows, and what an incremental task adds to them is not compared.
+        if any(loads_from_outside(files.task) or table_of(files) in incremental for files in changed):
             return verdict_of(usual, usual)
         return f"{_NO_CHANGE}, on production's rows"
     return f"{_NO_CHANGE}, on made-up rows" if origins == {Origin.MADE_UP} else f"{_NO_CHANGE}, on the base's replies"
@@ -110,12 +112,11 @@ def _of_state(table: TableHistory, state: TableState, lead: str) -> Change:
 def _of_files(table: TableHistory) -> Iterator[Change]:
     """Yield each statement that deletes or updates rows, and a rewrite, which keeps readers out while it lasts."""
     old = table.old
-    for file in table.files:
-        for write in (write for write in file.writes if write.table == old.oid):
-            hit = counted(write.rows_hit, "row") + _on_made_up_rows(table)
-            effect = _EFFECTS.get(write.verb, f"hits {hit}")
-            yield Change(table.full_name, f"the {write.verb} at {file.step.name}:{write.where.line} {effect}")
-    is_truncated = any(write.verb == "TRUNCATE" for _, write in table.writes_to(ROWS))  # which takes no time
+    for file, write in table.writes:
+        hit = counted(write.rows_hit, "row") + _on_made_up_rows(table)
+        effect = _EFFECTS.get(write.verb, f"hits {hit}")
+        yield Change(table.full_name, f"the {write.verb} at {file.step.name}:{write.where.line} {effect}")
+    is_truncated = any(write.verb == "TRUNCATE" for _, write in table.deletions)  # which takes no time
     if table.is_same_table and table.is_rewritten and not is_truncated:
         names = [file.step.name for file in table.files if old.oid in file.relations("AccessExclusiveLock")]
         yield Change(table.full_name, f"the table is rewritten under an exclusive lock, by {listing(names, 3)}")

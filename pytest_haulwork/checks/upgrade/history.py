@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from pytest_haulwork.checks.upgrade.contract import Breach
 from pytest_haulwork.checks.upgrade.loadmode import LoadMode
-from pytest_haulwork.checks.upgrade.migration import AppliedFile, Migration, Write
+from pytest_haulwork.checks.upgrade.migration import ROWS, AppliedFile, Migration, Write
 from pytest_haulwork.checks.upgrade.nights import NightlyRun
 from pytest_haulwork.checks.upgrade.rows import Counts, Tally
 from pytest_haulwork.checks.upgrade.start import Start
@@ -96,10 +96,20 @@ class TableHistory(Struct, frozen=True, kw_only=True):
             return self.after_files
         return self.after_next_run
 
-    def writes_to(self, column: int) -> list[tuple[AppliedFile, Write]]:
-        """Return the statements that update the column of that number, or that delete rows."""
-        wanted = (self.old.oid, column)
-        return [(file, write) for file in self.files for write in file.writes if (write.table, write.column) == wanted]
+    @property
+    def writes(self) -> list[tuple[AppliedFile, Write]]:
+        """The statements that delete or update rows, also in a copy that takes the table's place."""
+        tables = (self.old.oid, (self.new or self.old).oid)
+        return [(file, write) for file in self.files for write in file.writes if write.table in tables]
+
+    @property
+    def deletions(self) -> list[tuple[AppliedFile, Write]]:
+        return [(file, write) for file, write in self.writes if write.column == ROWS]
+
+    def writes_to(self, column: CatalogColumn) -> list[tuple[AppliedFile, Write]]:
+        """Return the statements that update a column of the old table, or of the new one."""
+        table = self.new if self.new and self.columns.get(column.name) is column else self.old
+        return [(file, one) for file, one in self.writes if (one.table, one.column) == (table.oid, column.number)]
 
 
 class Trial(Struct, frozen=True, kw_only=True):

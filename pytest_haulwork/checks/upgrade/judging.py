@@ -160,7 +160,7 @@ def _unproved_restrictions(trial: Trial, table: TableHistory) -> Iterator[Found]
     filled = filled_columns(trial.start.base.old, table.old)
     unknown = {name for name, old in table.sources.items() if old in filled}  # production's values, that is
     for name, column in table.new.columns.items():
-        if column.is_generated or any(not write.is_constant for _, write in table.writes_to(column.number)):
+        if column.is_generated or any(not write.is_constant for _, write in table.writes_to(column)):
             unknown.add(name)
     states = [Snapshot({table.name: one}) for one in (table.old, table.new)]
     for difference in diff_snapshots(*states, follow_renames=True):
@@ -177,7 +177,7 @@ def _restriction(table: TableHistory, difference: Difference, unknown: set[str])
     new = difference.new
     if difference.part == "column" and new:
         is_required = difference.aspect in ("added", "nullable") and not new.nullable
-        may_be_null = not (table.before.rows or new.default or table.writes_to(new.number))
+        may_be_null = not (table.before.rows or new.default or table.writes_to(new))
         if is_required and (new.name in unknown or may_be_null):
             return f"makes `{new.name}` NOT NULL"
         is_narrower = difference.aspect in ("type", "labels") and not holds_every_value(difference.old, new)

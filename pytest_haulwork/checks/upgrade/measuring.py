@@ -80,7 +80,8 @@ class NewWarehouse:
         if name not in self._modes:
             writers = self.writers_of(name)
             if table := self.catalog.tables.get(name):
-                modes = [load_mode_of(self._sandbox, files, table) for files in writers]
+                runs = self.night.runs
+                modes = [load_mode_of(self._sandbox, files, table, runs.get(files.task.id)) for files in writers]
             else:  # the task has not come to make it
                 modes = [LoadMode.REBUILT for files in writers if files.task.makes_table]
             self._modes[name] = max(modes, default=LoadMode.INCREMENTAL)
@@ -302,7 +303,7 @@ def _stamped_columns(table: TableHistory) -> set[str]:
     if not (table.is_same_table and table.old.triggers):
         return set()
     untouched = [name for name, old in table.sources.items() if old == table.columns[name] and is_moment(old)]
-    return {name for name in untouched if name not in table.loaded and not table.writes_to(table.sources[name].number)}
+    return {name for name in untouched if name not in table.loaded and not table.writes_to(table.sources[name])}
 
 
 def _copies_of(table: TableHistory) -> dict[str, Collection[str]]:
@@ -310,7 +311,7 @@ def _copies_of(table: TableHistory) -> dict[str, Collection[str]]:
     added = [column for name, column in table.columns.items() if name not in table.sources]
     copies: dict[str, Collection[str]] = {}
     for name in table.old.columns.keys() - {column.name for column in table.sources.values()}:
-        filled = [one.name for one in added if any(name in write.names for _, write in table.writes_to(one.number))]
+        filled = [one.name for one in added if any(name in write.names for _, write in table.writes_to(one))]
         if filled:
             copies[name] = filled
     return copies

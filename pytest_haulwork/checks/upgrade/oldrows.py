@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from pytest_haulwork.checks.upgrade.history import TableHistory, TableState, Trial
 from pytest_haulwork.checks.upgrade.loadmode import LoadMode
-from pytest_haulwork.checks.upgrade.migration import ROWS, AppliedFile
-from pytest_haulwork.checks.upgrade.rows import holds_every_value, is_moment, is_number
+from pytest_haulwork.checks.upgrade.migration import AppliedFile
+from pytest_haulwork.checks.upgrade.rows import holds_every_value, is_moment, rounds_values
 from pytest_haulwork.checks.upgrade.scope import table_of
 from pytest_haulwork.core.findings import Finding, Position, counted, listing
 from pytest_haulwork.definitions.actions import Export
@@ -26,6 +26,7 @@ _SEE_PRODUCTION = "pass --haulwork-rows-from=URL to see what it does to producti
 # A column's USING clause that does more than cast it.
 _CONVERSION = r'\b{0}"?\s+(set\s+data\s+)?type\b((?!\balter\b)[^;])*?\busing\s+(?!cast\b|"?{0}"?\s*(::|at\b|[,;]|$))'
 _FILTERS = {"where", "distinct", "join", "group", "limit", "conflict"}
+_NO_ROWS = r"\b(where\s+(false|1\s*=\s*[02]|0\s*=\s*1)|limit\s+0)\s*$"  # the ways to copy only the columns
 _TRUE_OF_STAND_INS = ("nullValues", "duplicateValues")
 
 
@@ -65,8 +66,7 @@ def _is_rounded(table: TableHistory, name: str) -> bool:
     """Whether a narrower type cuts the column's numbers or times. That it cuts new ones too does not excuse it."""
     if name not in table.sources or name in table.reread:
         return False
-    ends = (table.sources[name], table.columns[name])
-    return (all(map(is_number, ends)) or all(map(is_moment, ends))) and not holds_every_value(*ends)
+    return rounds_values(table.sources[name], table.columns[name])
 
 
 def _lost(table: TableHistory, state: TableState, excused: Collection[str]) -> Counter[str]:
@@ -99,11 +99,11 @@ def _is_lost_on_any_rows(table: TableHistory, name: str) -> bool:
     """Whether real rows would fare as the made-up ones have."""
     tally = table.after_files.tally
     if name == _ALL:
-        return tally.removed == table.before.rows and not any(write.picks_rows for _, write in table.writes_to(ROWS))
+        return tally.removed == table.before.rows and not any(write.picks_rows for _, write in table.deletions)
     old = table.sources.get(name)
     if old is None or tally.altered[name] < table.before.values[old.name]:
         return False
-    if any(write.picks_rows for _, write in table.writes_to(old.number)):
+    if any(write.picks_rows for _, write in table.writes_to(old)):
         return False
     new = table.columns[name]
     return old.type == new.type or tally.emptied[name] == tally.altered[name] or (is_moment(old) and is_moment(new))
@@ -114,9 +114,9 @@ def _culprits(table: TableHistory, name: str) -> list[tuple[AppliedFile, Positio
     old = table.sources.get(name)
     has_come_back_empty = old and not table.after_files.tally.altered[name]
     if not name or has_come_back_empty:
-        writes = [(file, one) for file, one in table.writes_to(ROWS) if one.rows_hit or one.verb != "DELETE"]
+        writes = [(file, one) for file, one in table.deletions if one.rows_hit or one.verb != "DELETE"]
     else:
-        writes = table.writes_to(old.number) if old else []
+        writes = table.writes_to(old) if old else []
         writes = [(file, write) for file, write in writes if write.rows_hit and not write.fills_nulls]
     culprits = [(file, write.where) for file, write in writes]
     new = table.columns.get(name)
@@ -143,7 +143,7 @@ def _possible_losses(
             yield file, where, _deed(table, [name], damaged[name])
     if table.is_production:
         return
-    for file, write in table.writes_to(ROWS) if _ALL not in damaged else ():
+    for file, write in table.deletions if _ALL not in damaged else ():
         if write.verb != "DROP" or table.is_same_table:
             deed = "takes a partition" if write.verb == "DROP" else "deletes"
             yield file, write.where, f"{deed} from {table.full_name}"
@@ -158,11 +158,11 @@ def _possible_losses(
             continue
         if not holds_every_value(old, new):
             yield *_last_mention(table, name), f"narrows `{name}` of {table.full_name} to {new.type}"
-        if name in excused or not table.is_same_table:
+        if name in excused:
             continue
-        if old.number != new.number and not table.writes_to(new.number):
+        if table.is_same_table and old.number != new.number and not table.writes_to(new):
             yield *_last_mention(table, name), f"drops `{name}` of {table.full_name} and adds it again"
-        for file, write in table.writes_to(old.number):
+        for file, write in table.writes_to(old) + ([] if table.is_same_table else table.writes_to(new)):
             if not write.fills_nulls:
                 yield file, write.where, f"updates `{name}` in {table.full_name}"
         for file in table.files if table.is_rewritten else ():
@@ -177,7 +177,8 @@ def _filtered_copies(table: TableHistory) -> Iterator[tuple[AppliedFile, Positio
         for statement in script.statements:
             words = set(statement.words)
             is_copy = "select" in words and ("into" in words or {"create", "table"} <= words)
-            if is_copy and words & _FILTERS and words & {table.old.name, table.name[1]}:
+            takes_rows = not re.search(_NO_ROWS, statement.text, re.IGNORECASE)
+            if is_copy and takes_rows and words & _FILTERS and words & {table.old.name, table.name[1]}:
                 yield file, script.position(statement.offset)
 
 
@@ -214,6 +215,8 @@ def _error(table: TableHistory, where: Position, lost: dict[str, int]) -> Findin
         remedy = "keep the rows, or narrow the condition"
     elif first in table.after_files.uncopied:
         remedy = "make the UPDATE copy every value before the column is dropped"
+    elif _is_rounded(table, first):
+        remedy = f"keep a type that holds the values, since {table.columns[first].type} rounds them"
     reason = _how_it_is_loaded(table)
     if table.load_mode is LoadMode.MERGED:
         reason = f"{table.writers[0].task.id} runs again, but does not {'fill this' if first else 'give these rows'}."
@@ -224,7 +227,7 @@ def _warning(table: TableHistory, where: Position, deed: str) -> Finding:
     reason = _how_it_is_loaded(table)
     if table.after_next_run and table.is_damaged:
         kind = table.load_mode.name.lower()
-        reason = f"The next run has brought back the tried rows. But the table is {kind}, so older rows may be gone."
+        reason = f"The next run has brought back the tried values. But the table is {kind}, so older ones may be gone."
     remedy = "keep the stored values" if table.is_production else _SEE_PRODUCTION
     if table.not_copied:
         remedy = f"try it on production's rows, which could not be copied: {table.not_copied}"
@@ -285,13 +288,13 @@ def _is_lacking(table: TableHistory, state: TableState, name: str) -> bool:
         return True
     # The base's replies may lack a new field, and made-up ones always do.
     is_new = name in table.gained or name not in table.sources
-    return is_new and not (state.counts.values[name] or column.default or table.writes_to(column.number))
+    return is_new and not (state.counts.values[name] or column.default or table.writes_to(column))
 
 
 def _is_outdated(table: TableHistory, state: TableState, name: str) -> bool:
     if state.is_beside_new or table.is_production:
         return bool(state.tally.outdated[name])
-    return name in table.reread and not table.writes_to(table.sources[name].number)
+    return name in table.reread and not table.writes_to(table.sources[name])
 
 
 def _place_of_backfill(trial: Trial, table: TableHistory, files: TaskFiles, names: list[str]) -> Position:

@@ -4,6 +4,7 @@ Only counts and a few differing rows are fetched. A column may have another name
 """
 
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -438,6 +439,19 @@ def holds_every_value(old: CatalogColumn, new: CatalogColumn) -> bool:
     if old_name in _FLOATS:
         return new_name in ("double precision", "numeric")
     return old_name == new_name or {old_name, new_name} == set(_DOCUMENTS)
+
+
+def rounds_values(old: CatalogColumn, new: CatalogColumn) -> bool:
+    """Whether the new type drops digits of a number or a time. One that is only too small refuses the value."""
+    if is_number(old) and is_number(new) and new.type not in _FLOATS:
+        return _decimals(new) < _decimals(old)
+    is_same_kind = (is_number(old) and is_number(new)) or (is_moment(old) and is_moment(new))
+    return is_same_kind and not holds_every_value(old, new)
+
+
+def _decimals(column: CatalogColumn) -> float:
+    sizes = _sizes(column)
+    return 0 if _type_name(column) in _DIGITS else sizes[1] if sizes else math.inf
 
 
 def _type_name(column: CatalogColumn) -> str:

@@ -113,7 +113,7 @@ def load_usual_rows(fixtures: Sandbox, scope: UpgradeScope, cleanups: ExitStack)
     for files in (*base.retired, *filter(None, map(base.deployed, edited))):
         name = table_of(files)
         if name in catalog.tables and start.night.has_completed(files.task.id):
-            old_modes[name] = load_mode_of(start.sandbox, files, catalog.tables[name])
+            old_modes[name] = load_mode_of(start.sandbox, files, catalog.tables[name], start.night.runs[files.task.id])
     tables = keep_tables(start, catalog, catalog.tables)
     return replace(start, catalog=catalog, tables=tables, old_modes=old_modes, topped_up=topped_up)
 

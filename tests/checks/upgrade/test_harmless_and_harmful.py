@@ -86,6 +86,16 @@ HARMLESS = {
         "DROP TABLE {t}; ALTER TABLE {t}_new RENAME TO {n}",
         may_lose=True,
     ),
+    "copy_that_is_thinned_out": Change(
+        "CREATE TABLE {t}_new (LIKE {t} INCLUDING ALL); INSERT INTO {t}_new SELECT * FROM {t};"
+        "DELETE FROM {t}_new WHERE id < 0; DROP TABLE {t}; ALTER TABLE {t}_new RENAME TO {n}",
+        may_lose=True,
+    ),
+    "copy_that_is_updated": Change(
+        "CREATE TABLE {t}_new (LIKE {t} INCLUDING ALL); INSERT INTO {t}_new SELECT * FROM {t}; DROP TABLE {t};"
+        "ALTER TABLE {t}_new RENAME TO {n}; UPDATE {t} SET name = 'x' WHERE id < 0",
+        may_lose=True,
+    ),
     "new_view": Change("CREATE VIEW {t}_names AS SELECT name FROM {t}"),
     "more_kinds": Change("INSERT INTO {t}_kinds VALUES ('c', 'C')", deployed=LOOKUP),
     "changed_mart": Change(mart=(TOTALS, TOTALS.replace("price", "price * 1.2"))),

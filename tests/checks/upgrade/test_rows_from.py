@@ -92,7 +92,7 @@ def test_a_type_that_rounds_productions_values_loses_them(project, upgrade, prod
     definition = task(fetch(params={"day": "{{ start_date }}"}), load(col("id", "int"), col("price", "numeric")))
     deploy(project, route=OWN, task=definition, ddl=TABLE + price, test=scenario(fake([{"id": 1, "price": 3.25}])))
     run = upgrade(files={"ver/002.sql": "ALTER TABLE public.items ALTER price TYPE numeric(8,1)"})
-    run.fails(ITEMS, "changes `price` in 3 of 3 rows", "[data-loss]")
+    run.fails(ITEMS, "changes `price` in 3 of 3 rows", "numeric(8,1) rounds them", "[data-loss]")
 
 
 def test_a_table_that_no_file_touches_is_not_said_to_be_empty(project, upgrade):

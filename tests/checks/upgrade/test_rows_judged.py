@@ -39,17 +39,40 @@ DAYS = "CREATE TABLE public.mart (day date, id int, name text, UNIQUE (day, id))
 BY_ID = "CREATE TABLE public.mart (id int PRIMARY KEY, name text)"
 COPY = "INSERT INTO public.mart SELECT id, name FROM public.items"
 TODAY = "INSERT INTO public.mart SELECT current_date, id, name FROM public.items"
+SALES = "INSERT INTO public.mart SELECT date '2026-03-01' + id, id, name FROM public.items"
+UPSERT = "ON CONFLICT (day, id) DO UPDATE SET name = excluded.name"
+AS_NUMBER = "to_char(current_date + {}, 'YYYYMMDD')::int"
+MONTH = "to_char(current_date, 'YYYY-MM')"
 KEEPING = {
     "appends": ("CREATE TABLE public.mart (id int, name text)", COPY),
     "one day at a time": (DAYS, f"DELETE FROM public.mart WHERE day = current_date; {TODAY}"),
     "merges by day": (DAYS, f"{TODAY} ON CONFLICT (day, id) DO UPDATE SET name = excluded.name"),
     "the last 30 days": (DAYS, f"DELETE FROM public.mart WHERE day > current_date - 30; {TODAY}"),
+    "the last 30 days, as numbers": (
+        "CREATE TABLE public.mart (day int, id int, name text)",
+        f"DELETE FROM public.mart WHERE day > {AS_NUMBER.format(-30)};"
+        + TODAY.replace("current_date", AS_NUMBER.format(0)),
+    ),
+    "this month, as text": (
+        "CREATE TABLE public.mart (month text, id int, name text)",
+        f"DELETE FROM public.mart WHERE month >= {MONTH}; {TODAY.replace('current_date', MONTH)}",
+    ),
+    "the last 30 days, within a check": (
+        DAYS.replace("day date", "day date CHECK (day BETWEEN '2020-01-01' AND '2040-01-01')"),
+        f"DELETE FROM public.mart WHERE day > current_date - 30; {TODAY}",
+    ),
+    "from its last day on": (
+        DAYS,
+        f"{SALES} WHERE id >= (SELECT coalesce(max(day) - '2026-03-07', 0) FROM public.mart) {UPSERT}",
+    ),
+    "while the clock allows": (DAYS, f"{SALES} WHERE current_date < '2100-01-01' {UPSERT}"),
     "first value wins": (BY_ID, f"{COPY} ON CONFLICT DO NOTHING"),
 }
 RENEWING = {
     "deletes first": (BY_ID, f"DELETE FROM public.mart; {COPY}"),
     "truncates first": (DAYS, f"TRUNCATE public.mart; {TODAY}"),
     "truncates beside a temporary table": (DAYS, f"CREATE TEMP TABLE t (); TRUNCATE public.mart; {TODAY}"),
+    "merges every day": (DAYS, f"{SALES} {UPSERT}"),
     "merges by id": (BY_ID, f"{COPY} ON CONFLICT (id) DO UPDATE SET name = excluded.name"),
 }
 
@@ -72,7 +95,7 @@ def test_sql_that_writes_all_rows_anew_is_not(project, kind):
     wider = sql.replace("name FROM", "name, id * 2 FROM").replace("SET name", "SET twice = excluded.twice, name")
     change = "UPDATE public.mart SET name = NULL; ALTER TABLE public.mart ADD twice int"
     run = upgrade(project, files=mart(wider, v002=change)).never_says("[needs-backfill]", "no later run")
-    assert ("[data-loss]" in run.output, run.status) == (kind == "merges by id",) * 2, run.output
+    assert ("[data-loss]" in run.output, run.status) == (kind.startswith("merges"),) * 2, run.output
 
 
 def test_a_purge_that_takes_all_test_rows_does_not_make_a_table_rebuilt(project):
