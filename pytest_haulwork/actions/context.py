@@ -61,6 +61,9 @@ class RecordWatcher(Protocol):
     def note(self, columns: dict[str, list[Any]], size: int, source_of: SourceOf, unsure: list[str]) -> None:
         """Take in a batch, given as each column's values as they came. Those of `unsure` columns may have any type."""
 
+    def note_records(self, records: list[Any]) -> None:
+        """Take in some records of a load with `deleted`, markers included."""
+
     def expects(self, column: Column) -> bool:
         """Whether some expected record has a field that the column reads."""
 

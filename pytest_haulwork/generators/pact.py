@@ -1,8 +1,10 @@
 """The work of `haulwork pact`: files with which an API's own team can check what the tasks need of it."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,9 +18,11 @@ from pytest_haulwork.contracts.drift.expectation import Expectation, read_expect
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, listing
 from pytest_haulwork.core.hiding import Keys
-from pytest_haulwork.definitions.analysis.feeds import Shape, deletion_feeds, feeds_of, paging_reads, record_steps
+from pytest_haulwork.definitions.actions import JsonLoad
+from pytest_haulwork.definitions.analysis.feeds import Shape, deletion_feeds, paging_reads, record_steps, reply_feeds
+from pytest_haulwork.definitions.analysis.suppliers import Supplier, suppliers_of
 from pytest_haulwork.definitions.expressions.reads import ANY_KEY, Steps, keys_of
-from pytest_haulwork.definitions.project import TaskFiles
+from pytest_haulwork.definitions.project import Project, TaskFiles
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.generators.trials import LeftOut, require_definition, start_alone
 from pytest_haulwork.http.client import Exchange
@@ -60,6 +64,14 @@ class PactExport(Struct):
     pacts: list[Pact] = []
     notes: list[str] = []
     faults: list[Finding] = []
+
+
+class _Reader(Struct, frozen=True):
+    """A task that loads the replies of the task whose pact is written. That may be the same task."""
+
+    loads_of: Callable[[RestApi], list[JsonLoad]]
+    optional_columns: set[str]
+    expectation: Expectation
 
 
 class _Answers(Observer):
@@ -133,7 +145,7 @@ def _interactions(run: ScenarioRun, answers: _Answers, notes: list[str]) -> Iter
     scrubber = Scrubber(context.secrets, environment, hidden, ())
     for of_repeat in params:
         scrubber.scrub_params(of_repeat)
-    expectation = read_expectation(task, run.scenario)
+    readers = list(_readers_of(run))
     for fetch in task.fetches:
         name = f"{task.id} {fetch.name}"
         if fetch.number not in answers.requests:
@@ -145,13 +157,29 @@ def _interactions(run: ScenarioRun, answers: _Answers, notes: list[str]) -> Iter
         credentials = ["the credentials of `auth`"] if request.unsigned else []
         if secret_parts := [*credentials, *pattern.get("hidden", ())]:
             notes.append(f"{name}: the verifier must add what is secret: {listing(secret_parts)}")
-        body = _BodyWriter(run.files, fetch, expectation).body(answers.bodies[fetch.number])
+        body = _BodyWriter(fetch, readers).body(answers.bodies[fetch.number])
         if not body:
             notes.append(f"{name}: only the status is checked, as its replies are not JSON of one shape")
-        elif not all(expectation.records[load.number].size for load in task.loads_of(fetch)):
+        elif not all(one.expectation.records[load.number].size for one in readers for load in one.loads_of(fetch)):
             notes.append(f"{name}: its replies hold no record, so the pact asks for none of a record's fields")
         response = {"status": answers.statuses[fetch.number], **body}
         yield fetch, {"description": name, "request": _request(pattern, base), "response": response}
+
+
+def _readers_of(run: ScenarioRun) -> Iterator[_Reader]:
+    """Yield the task of the run, and each active task that loads its replies."""
+    for files, supplier in _supplied_tasks(run.files.project)[run.files.task.id]:
+        expectation = read_expectation(files.task, supplier, run.scenario)
+        yield _Reader(supplier.loads_of, files.tests.contract.optional_columns, expectation)
+
+
+@lru_cache(maxsize=1)
+def _supplied_tasks(project: Project) -> dict[str, list[tuple[TaskFiles, Supplier]]]:
+    by_supplier = defaultdict(list)
+    for files in map(project.files, project.active_task_ids):
+        for supplier in suppliers_of(files):
+            by_supplier[supplier.files.task.id].append((files, supplier))
+    return by_supplier
 
 
 def _request(pattern: Json, base: str) -> Json:
@@ -172,13 +200,18 @@ def _request(pattern: Json, base: str) -> Json:
 class _BodyWriter:
     """Builds the body of a Pact reply: the fields that a task reads and that are always there, matched by type."""
 
-    def __init__(self, files: TaskFiles, fetch: RestApi, expectation: Expectation) -> None:
-        optional = files.tests.contract.optional_columns
-        feeds = feeds_of(files.task, fetch, Shape())
-        for load in files.task.loads_of(fetch):
-            feeds += [feed for of_row in deletion_feeds(fetch, load, Shape()) for feed in of_row]
-            optional |= expectation.sparse_columns(load)
-        feeds = [feed for feed in feeds if not (feed.read.optional or (feed.column and feed.column.name in optional))]
+    def __init__(self, fetch: RestApi, readers: list[_Reader]) -> None:
+        feeds = reply_feeds(fetch, [], Shape())
+        for reader in readers:
+            for load in reader.loads_of(fetch):
+                optional = reader.optional_columns | reader.expectation.sparse_columns(load)
+                feeds += [
+                    one
+                    for one in reply_feeds(fetch, [load], Shape())
+                    if not (one.column and one.column.name in optional)
+                ]
+                feeds += [feed for of_row in deletion_feeds(fetch, load, Shape()) for feed in of_row]
+        feeds = [feed for feed in feeds if not feed.read.optional]
         paging = [read for reads in paging_reads(fetch).values() for read in reads if not read.optional]
         self._paging = {_keys(read.steps) for read in paging}  # these may be null on a last page
         fields = self._paging | {_keys(feed.steps) for feed in feeds}

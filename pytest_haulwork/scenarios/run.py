@@ -13,6 +13,7 @@ from pytest_haulwork.actions.sql.runsql import scripts_of
 from pytest_haulwork.core.findings import Fault, Finding, NotRun, counted
 from pytest_haulwork.definitions.actions import Action, JsonLoad, SqlAction
 from pytest_haulwork.definitions.analysis.given import Plan, Source
+from pytest_haulwork.definitions.analysis.suppliers import suppliers_of
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.testfiles.testfile import Params, Scenario
 from pytest_haulwork.http.messages import Transport
@@ -192,12 +193,14 @@ class ScenarioRun(OutcomePolicy, Observer):
             shutil.copyfile(placed.content, context.workspace.writable(path))
 
     def sparse_columns(self, context: ActionContext, load: JsonLoad) -> Collection[str]:
-        recorded = self.scenario if self.scenario.kind == "recorded" else self.files.tests.recorded
-        if recorded is None:
-            return ()
-        from pytest_haulwork.contracts.drift.expectation import read_expectation
+        sparse: set[str] = set()
+        for supplier in suppliers_of(self.files):
+            is_replayed = self.scenario.kind == "recorded" and supplier.files is self.files
+            if recorded := self.scenario if is_replayed else supplier.files.tests.recorded:
+                from pytest_haulwork.contracts.drift.expectation import read_expectation
 
-        return read_expectation(context.task, recorded).sparse_columns(load)
+                sparse |= read_expectation(context.task, supplier, recorded).sparse_columns(load)
+        return sparse
 
     def unused_fakes(self) -> list[Finding]:
         return []

@@ -143,6 +143,8 @@ class RowReader:
             search.look(records)
         if self.action.within and self.records <= _FEW_PARENTS:
             self._has_another_list |= any(map(_holds_a_list, records))
+        if self.watcher and self.action.deleted:
+            self.watcher.note_records(records)
         rows_before = self.rows
         numbers: list[int] = []
         parents: list[Any] = []

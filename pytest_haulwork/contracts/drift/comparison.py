@@ -52,6 +52,12 @@ class Comparison(Struct, frozen=True, dict=True, kw_only=True):
         for field, before, after in self._column_facts():
             if change := _unfit_change(field, before, after):
                 yield _finding("field-drift", field, change, _ADAPT)
+        for field in self.expected.facts:
+            sides = (self.expected.deletion_types, self.present.deletion_types)
+            known, found = ({name for other, name in side if other is field} for side in sides)
+            # A flag may be `false` in one record and a time in another, and 0 says what `false` does.
+            if known and found and found.isdisjoint(known) and not known | found <= {"a boolean", "a number"}:
+                yield _finding("field-drift", field, type_change(known, found), _ADAPT)
 
     def differing_fakes(self, where: Position) -> Iterator[Finding]:
         """Yield `fake-differs` if fakes give fields as a plain value, an object or a list, and the API does not."""
@@ -218,7 +224,9 @@ def _gone_field(field: ReadField, new_paths: list[Steps]) -> Finding:
     return _finding("field-drift", field, "is gone", f"it is likely `{likely}` now: {_ADAPT}" if likely else _ADAPT)
 
 
-def gone_from_replies(field: ReadField, before: FieldFacts, known: Types, present: Types) -> Finding | None:
+def gone_from_replies(
+    field: ReadField, before: FieldFacts, known: Types, present: Types, *, has_full_page: bool
+) -> Finding | None:
     """Return the finding for a field that no reply has, unless it may be absent.
 
     `known` is what stood around the recorded records, and `present` what stands around all present ones.
@@ -228,7 +236,7 @@ def gone_from_replies(field: ReadField, before: FieldFacts, known: Types, presen
     # A last page may lack a paging field, so it is gone only where another has taken its place.
     new = [steps for steps in present if steps not in known]
     if not before.is_always_there:
-        new = [steps for steps in new if not present[steps].isdisjoint(before.types[-1])]
+        new = [steps for steps in new if has_full_page and not present[steps].isdisjoint(before.types[-1])]
     return _gone_field(field, new) if new else None
 
 

@@ -5,13 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from http import HTTPStatus
-from itertools import filterfalse
 from typing import Any
 from urllib.parse import unquote
 
 from msgspec import Struct
 
-from pytest_haulwork.actions.load.records import lacks
 from pytest_haulwork.contracts.drift.summary import (
     SAMPLE_SIZE,
     FieldFacts,
@@ -19,23 +17,26 @@ from pytest_haulwork.contracts.drift.summary import (
     ReadField,
     Row,
     Summary,
+    deletion_types,
     envelope_of,
     facts_of,
     fields_of_load,
     fields_of_reply,
     keys_in,
+    without_markers,
 )
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.definitions.actions import Column, JsonLoad
+from pytest_haulwork.definitions.analysis.suppliers import Supplier
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, Deletion, json_path
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Fake, Params, Scenario, params_key, read_fakes
+from pytest_haulwork.definitions.window import WINDOW_NAMES
 from pytest_haulwork.http.fakes.api import reply_of
 
 _PLACEHOLDER = r"\{\{.*?\}\}|%[A-Z_]\w+%"
-_SAYS_DELETED = r"(?i)delet|remov|tombstone"
 _PLAIN_PARAM = r"\{\{\s*(\w+)\s*\}\}"
 
 
@@ -44,13 +45,15 @@ class ExpectedReplies(Struct, frozen=True):
 
     facts: dict[ReadField, FieldFacts]
     envelopes: list[Any]
+    page_length: int  # of the longest
 
 
 class Expectation(Struct, frozen=True):
     """What a task expects of its API."""
 
-    scenario: Scenario
-    replies: dict[int, ExpectedReplies]  # by the number of the action
+    supplier: Task  # the task itself, or the one whose replies it loads
+    scenario: Scenario  # of the supplier
+    replies: dict[int, ExpectedReplies]  # by the number of the action, for the task's own requests
     records: dict[int, Summary]
 
     @property
@@ -70,22 +73,24 @@ class Expectation(Struct, frozen=True):
         return {field.column.name for field in self.sparse if field.column and field.column in load.columns}
 
 
-def read_expectation(task: Task, scenario: Scenario) -> Expectation:
-    """Return what a scenario's replies lead a task to expect. Raises Fault for a recorded reply that is unreadable."""
+def read_expectation(task: Task, supplier: Supplier, scenario: Scenario) -> Expectation:
+    """Return what a supplier's scenario leads a task to expect. Raises Fault if a recorded reply is unreadable."""
     replies = {}
     records = {}
-    for fetch, fakes in _fakes_by_action(task, scenario):
-        loads = task.loads_of(fetch)
+    for fetch, fakes in _fakes_by_action(supplier.files.task, scenario):
+        loads = supplier.loads_of(fetch)
         answers = [answer for fake in fakes for answer in _answers(fetch, fake, scenario)] if loads else []
-        bodies = [body for body, _ in answers]
-        facts = {field: facts_of(field.read, bodies) for field in fields_of_reply(fetch, loads, task.table_name)}
-        replies[fetch.number] = ExpectedReplies(facts, list(map(envelope_of, bodies[:SAMPLE_SIZE])))
-        records[fetch.number] = [(_records(fetch, body), params) for body, params in answers]
+        records[fetch] = [(records_of(fetch, body), params) for body, params in answers]
+        if fetch in task.fetches:
+            bodies = [body for body, _ in answers]
+            facts = {field: facts_of(field.read, bodies) for field in fields_of_reply(fetch, loads, task.table_name)}
+            page_length = max((len(page) for page, _ in records[fetch]), default=0)
+            replies[fetch.number] = ExpectedReplies(facts, list(map(envelope_of, bodies[:SAMPLE_SIZE])), page_length)
     summaries = {}
     for load in task.loads:
-        pages = [page for fetch in task.fetches_for(load) for page in records[fetch.number]]
+        pages = [page for fetch in supplier.fetches_by_load.get(load, ()) for page in records[fetch]]
         summaries[load.number] = _summary(task, load, pages)
-    return Expectation(scenario, replies, summaries)
+    return Expectation(supplier.files.task, scenario, replies, summaries)
 
 
 def recorded_failures(task: Task, fetch: RestApi, recorded: Scenario) -> Callable[[Params, int], bool]:
@@ -139,8 +144,7 @@ def _summary(task: Task, load: JsonLoad, pages: list[tuple[list[Any], dict[str, 
             first += [Row(record, child, params) for child in own[: SAMPLE_SIZE - len(first)]]
     sources = {"data": parents if load.extract else records, "extract": children}
     fields = list(fields_of_load(load, task.table_name))
-    if not (load.extract or load.deleted):
-        sources["data"] = _without_markers(load, fields, records)
+    sources["data"] = without_markers(load, fields, sources["data"])
     facts = {}
     for field in fields:
         facts[field] = facts_of(field.read, records if field.role == "extract" else sources[field.origin])
@@ -148,22 +152,9 @@ def _summary(task: Task, load: JsonLoad, pages: list[tuple[list[Any], dict[str, 
     keyed: dict[Key, Row] = {}
     if key_values and not any(None in values for values in key_values):
         keyed = dict(zip(keys_in(key_values), first, strict=True))
-    return Summary(len(children if load.extract else records), facts, first, first, keyed)
-
-
-def _without_markers(load: JsonLoad, fields: list[ReadField], records: list[Any]) -> list[Any]:
-    """Return the records without the deletion markers that no `deleted` names, which would make each field sparse.
-
-    A marker lacks all that the columns read beside the key. Where that is one field, it must also say that it is one.
-    """
-    paths = {field.read.steps for field in fields if field.column and field.column.name not in load.keys}
-
-    def is_marker(record: dict[str, Any]) -> bool:
-        if not all(lacks(record, steps) for steps in paths):
-            return False
-        return len(paths) > 1 or bool(re.search(_SAYS_DELETED, jsontext.one_line(record)))
-
-    return list(filterfalse(is_marker, records)) if load.keys and paths else records
+    every_record = [record for page, _ in pages for record in page] if load.deleted else []
+    size = len(children if load.extract else records)
+    return Summary(size, facts, first, first, keyed, deletion_types(fields, every_record))
 
 
 def _with_children(load: JsonLoad, records: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
@@ -180,7 +171,8 @@ def _with_children(load: JsonLoad, records: list[Any]) -> Iterator[tuple[Any, li
                 yield record, children
 
 
-def _records(fetch: RestApi, body: Any) -> list[Any]:
+def records_of(fetch: RestApi, body: Any) -> list[Any]:
+    """Return the records in a reply, or none if `records_path` fails on it."""
     with suppress(*SEARCH_ERRORS):
         found = _as_list(json_path(fetch.records_path or "@").search(body))
         return [record for record in found if isinstance(record, dict)]
@@ -248,11 +240,25 @@ def _in_path(fetch: RestApi, fake: Fake) -> re.Match[str] | None:
 
 
 def _params(fetch: RestApi, fake: Fake) -> dict[str, str]:
-    """Return the params of a repeat that a fake's path and query show. A row's key may come from them."""
-    path, _, query = fetch.request.path.value.partition("?")
-    match = _in_path(fetch, fake)
-    sent = list(zip(re.findall(_PLACEHOLDER, path), map(unquote, match.groups()), strict=True)) if match else []
-    templates = [(key, text) for key, text, _ in fetch.request.params.texts()]
-    templates += [pair.partition("=")[::2] for pair in query.split("&")]
-    sent += [(text, value) for key, text in templates for value in fake.query.get(key, ())]
-    return {plain[1]: value for text, value in sent if (plain := re.fullmatch(_PLAIN_PARAM, text))}
+    """Return the params of a repeat that a fake's request shows. A row's key may come from them."""
+    params: dict[str, str] = {}
+    for template, sent in _filled_templates(fetch, fake):
+        parts = re.split(_PLAIN_PARAM, template)  # literal texts and names, in turn
+        if found := re.fullmatch("(.+?)".join(map(re.escape, parts[::2])), sent, re.DOTALL):
+            params.update(zip(parts[1::2], found.groups(), strict=True))
+    return {name: value for name, value in params.items() if name not in WINDOW_NAMES}
+
+
+def _filled_templates(fetch: RestApi, fake: Fake) -> Iterator[tuple[str, str]]:
+    """Yield each template in the request's path, query, headers and body, with what a fake has in its place."""
+    request = fetch.request
+    path, _, query = request.path.value.partition("?")
+    if match := _in_path(fetch, fake):
+        yield from zip(re.findall(_PLACEHOLDER, path), map(unquote, match.groups()), strict=True)
+    templates = [pair.partition("=")[::2] for pair in query.split("&")]
+    for setting in (request.params, request.body, *request.headers):
+        templates += [(key, text) for key, text, _ in setting.texts()]
+    for name, value in jsontext.leaves([fake.query, fake.form, fake.headers, fake.json or {}]):
+        for key, text in templates:
+            if "{{" in text and key.lower() == name.lower():
+                yield text, jsontext.as_text(value)

@@ -1,9 +1,10 @@
 """Plain values that sum up some records: what they hold in each field that is read, their shape, and a sample."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
-from itertools import compress, repeat
+from itertools import compress, filterfalse, repeat
 from random import Random
 from types import NoneType
 from typing import Any, Literal, NamedTuple
@@ -12,6 +13,7 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import SourceOf
+from pytest_haulwork.actions.load.records import lacks
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.sensitive import addresses_in, credentials_in
@@ -40,6 +42,7 @@ IsMap = Callable[[Steps], bool]  # whether the keys of the object at a path are 
 
 _MOST_FIELDS = 500  # an object with more keys is a map
 _MOST_ITEMS = 5000
+_SAYS_DELETED = r"(?i)delet|remov|tombstone"
 
 Key = tuple[str, ...]
 
@@ -161,6 +164,30 @@ def facts_of(read: Read, sources: list[Any]) -> FieldFacts:
     return FieldFacts(present, len(values), null, absent, types, values[:SAMPLE_SIZE] + examples)
 
 
+def without_markers(load: JsonLoad, fields: Iterable[ReadField], records: list[Any]) -> list[Any]:
+    """Return the records without the deletion markers that no `deleted` names, which would make each field sparse.
+
+    A marker lacks all that the columns read beside the key. It says that it is one, or else holds next to nothing.
+    """
+    paths = {field.read.steps for field in fields if field.column and field.column.name not in load.keys}
+    if load.extract or load.deleted or not (load.keys and paths):
+        return records
+
+    def is_marker(record: dict[str, Any]) -> bool:
+        if not all(lacks(record, steps) for steps in paths):
+            return False
+        is_bare = len(paths) > 1 and len(record) <= len(load.keys) + 1
+        return is_bare or bool(re.search(_SAYS_DELETED, jsontext.one_line(record)))
+
+    return list(filterfalse(is_marker, records))
+
+
+def deletion_types(fields: Iterable[ReadField], records: list[Any]) -> set[tuple[ReadField, str]]:
+    """Return each field that `deleted` reads, with each type that it has in these records."""
+    of_deleted = [field for field in fields if field.role == "deleted" and field.origin == "data"]
+    return {(field, name) for field in of_deleted for name in facts_of(field.read, records).types[-1]}
+
+
 def _fed_column(table: str, column: Column) -> tuple[str, Position]:
     return f"`{table}.{column.name}`", column.source.at("data")
 
@@ -254,6 +281,7 @@ class Summary(Struct, frozen=True):
     first: list[Row]  # with all their fields, where later rows may have only those that are read
     sample: list[Row]
     keyed: dict[Key, Row]
+    deletion_types: set[tuple[ReadField, str]]  # only here do the markers count too
 
 
 def distinct_rows(rows: Iterable[Row], origin: str) -> list[Row]:
@@ -276,9 +304,12 @@ class Sampler:
     It also keeps a row for each type of value in each column, so that a single odd record is not missed.
     """
 
-    def __init__(self, key: Collection[str], wanted: Collection[Key]) -> None:
-        self._key = key
-        self._wanted = wanted
+    def __init__(self, load: JsonLoad, expected: Summary) -> None:
+        self._load = load
+        self._fields = list(expected.facts)
+        self._key = [column.name for column in load.value_columns if column.name in load.keys]
+        self._wanted = expected.keyed
+        self._deletion_types: set[tuple[ReadField, str]] = set()
         self._random = Random(0)  # a fixed stride could fall in step with the records
         self._share = 1.0
         self._size = 0
@@ -319,7 +350,11 @@ class Sampler:
             if name not in unsure and types != {NoneType}:
                 self._own_type_seen.add(name)
 
-    def summary(self, fields: Iterable[ReadField]) -> Summary:
+    def note_records(self, records: list[Any]) -> None:
+        """Take in some records as they came, before `deleted` has taken out its markers."""
+        self._deletion_types |= deletion_types(self._fields, records)
+
+    def summary(self) -> Summary:
         def decoded(row: Row) -> Row:
             return row._replace(data=jsontext.loads(row.data)) if type(row.data) is bytes else row
 
@@ -328,5 +363,6 @@ class Sampler:
         keyed = {key: decoded(row) for key, row in self._keyed.items()}
         rows = sample if self._share == 1 else sample + list(map(decoded, self._odd))
         sources = {origin: sources_in(rows, origin) for origin in ("data", "extract")}
-        facts = {field: facts_of(field.read, sources[field.origin]) for field in fields}
-        return Summary(self._size, facts, first, sample, keyed)
+        sources["data"] = without_markers(self._load, self._fields, sources["data"])
+        facts = {field: facts_of(field.read, sources[field.origin]) for field in self._fields}
+        return Summary(self._size, facts, first, sample, keyed, self._deletion_types)

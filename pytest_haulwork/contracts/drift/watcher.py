@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from pytest_haulwork.actions.context import ActionContext, Observer
 from pytest_haulwork.contracts.drift.comparison import Comparison, gone_from_replies
-from pytest_haulwork.contracts.drift.expectation import Expectation, ExpectedReplies, key_columns, read_expectation
+from pytest_haulwork.contracts.drift.expectation import Expectation, ExpectedReplies, read_expectation, records_of
 from pytest_haulwork.contracts.drift.summary import Sampler, Types, envelope_of, shape_changes, shape_of
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, listing
 from pytest_haulwork.core.hiding import passes_through
 from pytest_haulwork.database.tables.table import ROWS_IN_A_PART, Staged
 from pytest_haulwork.definitions.actions import Action, Column, JsonLoad
+from pytest_haulwork.definitions.analysis.suppliers import Supplier, suppliers_of
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.expressions.reads import FieldSearch, Steps, keys_of
 from pytest_haulwork.definitions.project import TaskFiles
@@ -43,7 +44,10 @@ class Purpose(Enum):
 class DriftWatcher(Observer):
     """Holds a run's replies to those of a scenario. Of a written scenario, only the types count."""
 
-    def __init__(self, scenario: Scenario, purpose: Purpose, expectation: Expectation | None = None) -> None:
+    def __init__(
+        self, supplier: Supplier, scenario: Scenario, purpose: Purpose, expectation: Expectation | None = None
+    ) -> None:
+        self._supplier = supplier
         self._scenario = scenario
         self._has_recording = scenario.kind == "recorded"
         self._purpose = purpose
@@ -56,13 +60,15 @@ class DriftWatcher(Observer):
             # A recording that cannot be read is about to be replaced, or fails its own scenario.
             excused = [Fault] if self._purpose in (Purpose.RECORD, Purpose.FAKES) else []
             with suppress(*excused):
-                self._expectation = read_expectation(context.task, self._scenario)
-                context.state.sparse = {field.name for field in self._expectation.sparse if self._has_recording}
+                self._expectation = read_expectation(context.task, self._supplier, self._scenario)
+                if self._has_recording and self._supplier.files is context.files:
+                    context.state.sparse = {field.name for field in self._expectation.sparse}
         self._replies = None
         if self._expectation is None or not self._has_recording or self._purpose is Purpose.FAKES:
             return
-        if isinstance(action, RestApi) and (action.records_path or action.paging):
-            self._replies = _ReplyWatcher(context, self._expectation.replies[action.number])
+        expected = self._expectation.replies.get(action.number)
+        if isinstance(action, RestApi) and expected and (action.records_path or action.paging):
+            self._replies = _ReplyWatcher(context, action, expected)
         if isinstance(action, JsonLoad) and action.strategy == "replace" and self._purpose is Purpose.PRODUCTION:
             self._stored = _count_stored_values(context, action)
 
@@ -95,24 +101,29 @@ class DriftWatcher(Observer):
         return _RecordWatcher(context, load, self._expectation, self._purpose, self._stored)
 
 
-def production_watcher(files: TaskFiles) -> DriftWatcher | None:
-    """Return the watcher for `haulwork run`, which heeds only a recording. Raises Fault if that cannot be read."""
-    recorded = files.tests.recorded
-    if recorded is None:
-        return None
+def production_watchers(files: TaskFiles) -> Iterator[DriftWatcher]:
+    """Yield the watchers for `haulwork run`, which heeds only recordings. Raises Fault if one cannot be read."""
+    for supplier in suppliers_of(files):
+        if recorded := supplier.files.tests.recorded:
+            _require_readable(supplier.files, recorded)
+            yield DriftWatcher(supplier, recorded, Purpose.PRODUCTION, read_expectation(files.task, supplier, recorded))
+
+
+def _require_readable(files: TaskFiles, recorded: Scenario) -> None:
     findings = [with_level(finding) for checked in files.checked for finding in checked.findings]
     findings += check_tests(files)
     own = [finding for finding in findings if finding.where.file == recorded.source.file]
     if errors := [finding for finding in own if not finding.warning]:
         raise Fault.of(errors)
-    return DriftWatcher(recorded, Purpose.PRODUCTION, read_expectation(files.task, recorded))
 
 
 class _ReplyWatcher:
     """Gathers what the replies of one restapi action hold outside their records."""
 
-    def __init__(self, context: ActionContext, expected: ExpectedReplies) -> None:
+    def __init__(self, context: ActionContext, fetch: RestApi, expected: ExpectedReplies) -> None:
+        self._fetch = fetch
         self._expected = expected
+        self._has_full_page = False  # a reply of another length is a last page
         self._searches = {field: FieldSearch(field.read) for field in expected.facts}
         self._is_map = partial(_has_hidden_keys, context)
         self._known = shape_of(expected.envelopes, self._is_map)
@@ -121,6 +132,8 @@ class _ReplyWatcher:
     def note(self, reply: Any) -> None:
         for search in self._searches.values():
             search.look([reply])
+        if not (self._has_full_page or all(search.found for search in self._searches.values())):
+            self._has_full_page = len(records_of(self._fetch, reply)) == self._expected.page_length
         if self._in_each is None:
             self._in_each = shape_of([envelope_of(reply)], self._is_map)
         elif not all(search.found for search in self._searches.values()):
@@ -132,7 +145,8 @@ class _ReplyWatcher:
         for field, search in self._searches.items():
             if not search.missing or (field.column and field.column.name in optional):
                 continue
-            if finding := gone_from_replies(field, self._expected.facts[field], self._known, self._in_each or {}):
+            before, present = self._expected.facts[field], self._in_each or {}
+            if finding := gone_from_replies(field, before, self._known, present, has_full_page=self._has_full_page):
                 yield finding
 
     def changes(self) -> list[str]:
@@ -152,8 +166,9 @@ class _RecordWatcher:
         self._purpose = purpose
         self._stored = stored
         self._expected = expectation.records[load.number]
-        self._sampler = Sampler([column.name for column in key_columns(load)], self._expected.keyed)
+        self._sampler = Sampler(load, self._expected)
         self.note = self._sampler.note
+        self.note_records = self._sampler.note_records
 
     def expects(self, column: Column) -> bool:
         own = (facts for field, facts in self._expected.facts.items() if field.column is column)
@@ -166,8 +181,8 @@ class _RecordWatcher:
     def findings(self, staged: Staged[Any], absent: Collection[str]) -> list[Finding]:
         context = self._context
         comparison = self._comparison()
-        if not comparison.present.size:
-            return []
+        if not comparison.present.size:  # but `deleted` may have taken every record for a marker
+            return self.changed_types()
         if self._purpose is Purpose.FAKES:
             return list(comparison.differing_fakes(context.files.tests.usual.source.at("fakes")))
         findings = self._changed_types(comparison)
@@ -188,11 +203,17 @@ class _RecordWatcher:
         if self._purpose is Purpose.RECORD:
             _list_changes(context, accepted=findings)
             return []
-        return findings
+        return list(map(self._with_supplier, findings))
+
+    def _with_supplier(self, finding: Finding) -> Finding:
+        """Return the finding with the task to record again, if that is another."""
+        supplier = self._expectation.supplier
+        line = f"these are the replies of {supplier.id}, so its recording or scenario says what to expect"
+        return finding if supplier is self._context.task else replace(finding, details=(*finding.details, line))
 
     def _asks_for_as_much(self) -> bool:
         """Whether this read should bring at least the recorded records. `haulwork run` has no limit."""
-        task = self._context.task
+        task = self._expectation.supplier
         if uses_window(task):
             return False
         if self._purpose is Purpose.PRODUCTION:  # where a query finds other params than in a scratch table
@@ -204,7 +225,7 @@ class _RecordWatcher:
         return Comparison(
             load=self._load,
             expected=self._expected,
-            present=self._sampler.summary(self._expected.facts),
+            present=self._sampler.summary(),
             optional=context.files.tests.contract.optional_columns | self._expectation.sparse_columns(self._load),
             is_map=self._is_map,
             has_stand_ins=self._has_stand_ins,

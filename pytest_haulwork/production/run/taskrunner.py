@@ -20,7 +20,7 @@ from pytest_haulwork.actions.replies.pointers import shared_folders
 from pytest_haulwork.actions.replies.runs import TaskReplies
 from pytest_haulwork.actions.workspace import Workspace
 from pytest_haulwork.contracts.drift.sunset import SunsetWatcher
-from pytest_haulwork.contracts.drift.watcher import DriftWatcher, production_watcher
+from pytest_haulwork.contracts.drift.watcher import DriftWatcher, production_watchers
 from pytest_haulwork.contracts.table.scenario import check_written
 from pytest_haulwork.core.findings import MAX_PAGES_REACHED, Fault, Finding, cause_of, short_path
 from pytest_haulwork.core.folders import locked_folder
@@ -86,7 +86,7 @@ class TaskRunner:
         self._jobs = jobs
         self._emit = jobs.emit
         self._options = options
-        self._drift: DriftWatcher | None = None
+        self._drift: list[DriftWatcher] = []
         self._folders = shared_folders(files)
 
     def stop(self, *, problem: str = "", note: str = "") -> None:
@@ -124,7 +124,7 @@ class TaskRunner:
                     findings.append(Finding(action.where, message, "use dapu, or a plugin that supplies it"))
             if findings:
                 raise Fault.of(findings)
-            self._drift = production_watcher(self.files)
+            self._drift = list(production_watchers(self.files))
             self._make_ready(context)
 
         self._connection.renew()
@@ -145,7 +145,7 @@ class TaskRunner:
                     if part != parts[-1]:
                         self._connection.database.reset_session()
         if is_last:
-            self._drift = None  # it holds recorded records, and the run keeps every task's runner
+            self._drift = []  # they hold recorded records, and the run keeps every task's runner
         self.tries.append((window, self._cause))
 
     def resume(self, read: Read, why_partial: str | None = None) -> None:
@@ -266,9 +266,8 @@ class TaskRunner:
             run = stack.enter_context(opening)
             observers: list[Observer] = [stack.enter_context(closing(_Heartbeat(database.connection)))]
             observers += [SunsetWatcher(), *self._session.reply_checks(self.files)]
-            self._drift = self._drift or production_watcher(self.files)
-            if self._drift:
-                observers.append(self._drift)
+            self._drift = self._drift or list(production_watchers(self.files))
+            observers += self._drift
             actions = run.actions
             judge = OutcomePolicy()
             if record:

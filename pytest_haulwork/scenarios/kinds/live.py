@@ -1,7 +1,7 @@
 """The scenario `live`, and its repeat from the saved replies for the tasks that depend on it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from pytest_haulwork.actions.context import ActionContext, ActionRunner, Observer, PluginLookup, RunSettings
@@ -10,6 +10,7 @@ from pytest_haulwork.actions.plugins import is_from_plugin
 from pytest_haulwork.contracts.drift.sunset import SunsetWatcher
 from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NotRun, SetupFault
 from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad
+from pytest_haulwork.definitions.analysis.suppliers import suppliers_of
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.testfiles.testfile import Params
 from pytest_haulwork.http.auth import AuthFactory
@@ -42,15 +43,17 @@ class Live(ScenarioRun):
         return self.session.network()
 
     def observers(self) -> list[Observer]:
-        if not self._is_the_live_check:
-            return []
-        expected = self.files.tests.recorded or self.files.tests.usual
-        if expected.has_made_up_replies:
-            return [SunsetWatcher()]
-        from pytest_haulwork.contracts.drift.watcher import DriftWatcher, Purpose
+        return [SunsetWatcher(), *self._drift_watchers()] if self._is_the_live_check else []
 
-        purpose = Purpose.RECORD if self.session.options.record else Purpose.LIVE
-        return [SunsetWatcher(), DriftWatcher(expected, purpose)]
+    def _drift_watchers(self) -> Iterator[Observer]:
+        for supplier in suppliers_of(self.files):
+            expected = supplier.files.tests.recorded or supplier.files.tests.usual
+            if expected.has_made_up_replies:
+                continue
+            from pytest_haulwork.contracts.drift.watcher import DriftWatcher, Purpose
+
+            is_recorded_anew = self.session.options.record and self._is_selected(supplier.files.task.id)
+            yield DriftWatcher(supplier, expected, Purpose.RECORD if is_recorded_anew else Purpose.LIVE)
 
     def begin(self, transport: Transport) -> None:
         super().begin(transport)

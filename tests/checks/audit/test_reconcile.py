@@ -154,7 +154,9 @@ def test_nothing_is_fetched_for_a_table_that_production_lacks(project, api, data
     assert api.seen == []
 
 
-def test_a_connection_that_production_has_closed_is_made_anew(loaded, api, project, database_url):
+def test_a_connection_that_production_has_closed_is_made_anew(loaded, api, project, database_url, needs_postgres):
+    needs_postgres(14, "way to wait for a session's end")
+
     def slow_api(request):
         with connect(database_url) as admin:
             admin.execute("""SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity

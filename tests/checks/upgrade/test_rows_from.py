@@ -180,7 +180,7 @@ def test_a_large_table_is_only_counted(project, upgrade, production):
 
 def test_another_version_than_the_stated_one(project, upgrade):
     deploy(project, route=OWN, task=SIMPLE, ddl=TABLE, files=mart("SELECT id FROM public.items"))
-    files = {"/routes/haulwork.test.yaml": {"postgres": {"version": 13}}, "ver/002.sql": "SELECT 1"}
+    files = {"/routes/haulwork.test.yaml": {"postgres": {"version": 99}}, "ver/002.sql": "SELECT 1"}
     run = upgrade(files=files).says("[other-server]")
     assert sorted(run.items.values()) == ["failed", "passed"]
 

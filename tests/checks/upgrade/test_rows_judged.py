@@ -287,7 +287,9 @@ def test_what_made_up_rows_cannot_settle_is_unchecked(project, sql, says):
         "/* haulwork: ignore unchecked */ ALTER TABLE public.items ALTER name SET NOT NULL",
     ],
 )
-def test_what_any_rows_would_pass_is_not(project, sql):
+def test_what_any_rows_would_pass_is_not(project, sql, needs_postgres):
+    if "UPDATE" in sql:
+        needs_postgres(14, "plan that shows only the updated columns")
     deploy(project, route=OWN, task=INCREMENTAL, ddl=DDL)
     upgrade(project, files=second(sql)).is_quiet()
 

@@ -234,3 +234,46 @@ def test_an_empty_text_is_null_where_its_column_stores_null(project, api, type, 
     live = [{"id": number, "name": ""} for number in (7, 8, 9)]
     run = compared(project, api, named(*"123"), live, col("id", "int"), col("name", type)).is_green()
     (run.says if is_drift else run.never_says)('is now null or "" in 3 of 3 records')
+
+
+def test_a_short_page_needs_no_cursor_beside_a_new_field(project, api):
+    actions = task(fetch(records_path="items", pagination={"type": "cursor", "cursor_path": "on"}), load())
+    api.routes["/items"] = [reply({"items": TWO, "on": "a"}), reply({"items": [{"id": 3, "name": "c"}]})]
+    project.run(RECORD, task=actions).is_green()
+    api.routes["/items"] = reply({"items": TWO[:1], "request_id": "abc"})
+    project.run(LIVE).is_quiet()
+    api.routes["/items"] = reply({"items": TWO[:1], "next_cursor": "abc"})
+    project.run(LIVE).says("next_cursor", "[paging-cut-short]")
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_drift"),
+    [(["never", "never"], True), ([{"value": False}] * 2, True), ([0, 1], False), ([False, "2026-03-01"], False)],
+)
+def test_the_field_of_deleted_keeps_its_type(project, api, flags, is_drift):
+    api.routes["/items"] = reply([record | {"gone": False} for record in TWO])
+    project.run(RECORD, task=task(fetch(), load(deleted="gone"))).is_green()
+    api.routes["/items"] = reply([record | {"gone": flag} for record, flag in zip(TWO, flags, strict=True)])
+    run = project.run(LIVE)
+    run.fails("live::2-json", "`gone` was a boolean and is now", "[field-drift]") if is_drift else run.is_quiet()
+
+
+def test_a_record_with_other_fields_is_no_marker(project, api):
+    plain = [{"id": number, "total": 5, "state": "open"} for number in range(6)]
+    recorded = [record | {"coupon": "A", "note": "n"} for record in plain[:3]] + plain[3:]
+    compared(project, api, recorded, plain, col("id", "int"), col("coupon"), col("note")).is_quiet()
+
+
+def test_markers_count_on_neither_side(project, api):
+    records = [{"id": number, "name": "a"} for number in range(3)]
+    records += [{"id": number, "deleted": True} for number in range(3, 40)]
+    compared(project, api, records, records).never_says("null-drift")
+
+
+@pytest.mark.parametrize("source", [{"params": {"q": "id:{{ n }}"}}, {"headers": {"X-Item": "{{ n }}"}}])
+def test_a_key_is_found_in_any_part_of_the_request(project, api, source):
+    cols = (col("id", "int", "n", "params"), col("price", "decimal"))
+    api.routes["/items"] = [reply({"price": price}) for price in (995, 250, 70)]
+    project.run(RECORD, task=task(repeat(1, 2, 3, path="/items", source=source), load(*cols, index=True))).is_green()
+    api.routes["/items"] = [reply({"price": price}) for price in (9.95, 2.5, 0.7)]
+    project.run(LIVE).says("a hundredth in 3 of 3 records")

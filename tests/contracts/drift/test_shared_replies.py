@@ -1,0 +1,72 @@
+"""A task that loads another task's reply is held to that task's recording."""
+
+import json
+
+import pytest
+from kit import col, fetch, load, reply, task
+
+LIVE, RECORD, STRICT = "--haulwork-live", "--haulwork-record", "--haulwork-strict"
+LINES = "lines/haulwork.yaml::live::1-json"
+COPY = {"do": "filecopy", "origin": {"file": "r.json"}, "destination": {"file": "lines.json"}}
+COLS = [col("id", "int"), *(col(name, origin="extract") for name in ("sku", "note", "coupon"))]
+COLS.append(col("grams", "int", origin="extract"))
+
+
+def orders(first=1, coupon=True, **changed):
+    records = []
+    for number in range(first, first + 6):
+        line = {"sku": "a", "note": f"note {number}", "grams": number * 3}
+        line |= {"coupon": "SPRING"} if coupon and number == first else {}
+        line |= {name: change(line[name]) for name, change in changed.items()}
+        records.append({"id": number, "name": "order", "lines": [line]})
+    return reply(records)
+
+
+@pytest.fixture(autouse=True)
+def recorded(project, api):
+    api.routes["/items"] = orders()
+    child = load(
+        *COLS, extract="lines", pkcols=["id", "sku"], origin={"file": "lines.json", "dir": "shop.public.items"}
+    )
+    files = {"/routes/shop/public/lines/haulwork.yaml": task(child, depends=["shop.public.items"])}
+    project.run(RECORD, task=task(fetch(), COPY, load()), files=files).is_green()
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"note": lambda _: None}, "[null-drift]"),
+        ({"note": lambda note: {"text": note}}, "`lines[].note` was text and is now an object"),
+        ({"grams": lambda grams: grams * 1000}, "1,000 times as much"),
+    ],
+)
+def test_a_live_run_finds_its_drift(project, api, change, said):
+    api.routes["/items"] = orders(**change)
+    project.run(LIVE, STRICT).fails(LINES, said, "the replies of shop.public.items")
+
+
+def test_other_records_without_a_sparse_field_are_no_drift(project, api):
+    api.routes["/items"] = orders(first=7, coupon=False)
+    project.run(LIVE, STRICT).is_quiet()
+
+
+def test_only_recording_the_other_task_accepts_a_change(project, api):
+    api.routes["/items"] = orders(note=lambda note: {"text": note})
+    project.run(RECORD, target="routes/shop/public/lines").fails(LINES, "[field-drift]")
+    project.run(RECORD).is_green()
+    project.run(LIVE).is_green().never_says("field-drift")
+
+
+def test_a_night_does_not_blank_its_values(api, haulwork, database_url):
+    assert haulwork("run", "routes", "--db", database_url)[0] == 0
+    api.routes["/items"] = orders(note=lambda _: None)
+    status, said = haulwork("run", "routes", "--db", database_url)
+    assert status == 1
+    assert "[null-drift]" in said
+
+
+def test_the_pact_asks_for_its_fields(haulwork):
+    [interaction] = json.loads(haulwork("pact", "shop.public.items")[1])["interactions"]
+    assert interaction["response"]["body"] == [
+        {"id": 1, "name": "text", "lines": [{"sku": "text", "note": "text", "grams": 1}]}
+    ]
