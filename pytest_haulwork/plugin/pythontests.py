@@ -88,6 +88,7 @@ class PythonTest:
                     rows.extend(_rows_of(run))
                     failed_params.extend(run.context.state.failed_params)
                     self._explain_missing_rows(run)
+                    self._sandbox.origins.add(run.leave_rows(outcomes))  # a later run's `references` may lead here
             return {outcome.name: outcome for outcome in outcomes}
 
         api.errors.clear()

@@ -13,14 +13,14 @@ from pytest_haulwork.actions.outcome import Outcome
 from pytest_haulwork.contracts.rows.diff import diff_rows
 from pytest_haulwork.contracts.rows.files import Written, as_cell, as_csv_file, as_json_file, csv_columns, edit_for
 from pytest_haulwork.core import jsontext
-from pytest_haulwork.core.findings import Fault, short_path
+from pytest_haulwork.core.findings import Fault, listing, short_path
 from pytest_haulwork.core.folders import locked_folder
 from pytest_haulwork.core.masking import MASK, hide_value
 from pytest_haulwork.core.textfiles import read_bytes, replace_file
 from pytest_haulwork.definitions.yamledit import ListEdit, NotEditable, with_edit
 from pytest_haulwork.scenarios.result import inputs_to_give, judge_result
 from pytest_haulwork.scenarios.run import ScenarioRun
-from pytest_haulwork.scenarios.stablecolumns import stable_columns
+from pytest_haulwork.scenarios.stablecolumns import all_stable_columns
 
 _MOST_SHOWN = 1000  # rows of each kind
 
@@ -94,7 +94,7 @@ def _update_rows(run: ScenarioRun) -> None:
     if path.suffix.lower() == ".csv":
         new_columns = csv_columns(read_bytes(path).decode())
     else:
-        new_columns = [] if any(expected) else [column.name for column in stable_columns(run)]
+        new_columns = [] if any(expected) else [column.name for column in all_stable_columns(run)]
     edit = edit_for(expected, diff, new_columns)
     _check_edit(run, edit, expected, is_csv=path.suffix.lower() == ".csv")
     try:
@@ -104,6 +104,8 @@ def _update_rows(run: ScenarioRun) -> None:
         raise Fault(where, message, "write them out, or put them in a file", *diff.lines()) from None
     run.session.forget_expected_rows()
     heading = f"updated the rows of {scenario.name} in {short_path(path)}"
+    if not any(expected) and (left_out := [name for name in diff.names if name not in new_columns]):
+        heading += f", without {listing(left_out)}"
     run.context.state.outcome.notes.append("\n    ".join([heading, *diff.lines("was", "now", _MOST_SHOWN)]))
 
 

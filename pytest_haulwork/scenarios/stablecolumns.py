@@ -9,6 +9,7 @@ from datetime import UTC, date, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pytest_haulwork.database.sql.names import quoted_table
 from pytest_haulwork.database.tables.table import Table, TableColumn
@@ -52,6 +53,23 @@ def stable_columns(run: ScenarioRun) -> list[TableColumn]:
     columns = table.columns().values()
     fillings = {column.name: Filling(by_varying_default=column.has_default, by_clock=True) for column in columns}
     return _stable(fillings, [table])
+
+
+def all_stable_columns(run: ScenarioRun) -> list[TableColumn]:
+    """Do as `stable_columns`, but also return the columns outside `cols`, and those whose default is a constant."""
+    if not run.store.in_postgres:
+        return stable_columns(run)
+    from pytest_haulwork.database.catalog.snapshot import describe_table
+
+    task = run.files.task
+    connection = run.store.database().connection
+    described = describe_table(connection, task.schema, task.table)
+    if described is None:
+        return []
+    fillings = fillings_of([task], "", described, connection)
+    for name in fillings.keys() - task.loaded_columns:  # SQL may fill a date from the clock too
+        fillings[name] = replace(fillings[name], by_clock=True)
+    return _stable(fillings, [run.store.table()])
 
 
 def stable_columns_of_two_runs(

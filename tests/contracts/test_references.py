@@ -145,3 +145,19 @@ def test_rows_last(haulwork_api, haulwork_run):
     assert len(haulwork_run("shop.public.lines").rows) == 2
 """
     shop.run(target="test_it.py", files=lines(707) | {"/test_it.py": body}).is_green()
+
+
+def test_a_python_test_is_held_to_the_rows_that_it_has_loaded_itself(shop):
+    source = """
+import pytest
+from pytest_haulwork import HaulworkError
+
+def test_orphan(haulwork_run):
+    haulwork_run("shop.public.items", scenario="s")
+    with pytest.raises(HaulworkError, match="707"):
+        haulwork_run("shop.public.lines", scenario="s")
+
+def test_without_the_other_rows(haulwork_run):
+    haulwork_run("shop.public.lines", scenario="s")
+"""
+    shop.run("-k", "test_lines", files=lines(1, 707, given=()) | {"/routes/test_lines.py": source}).is_green()

@@ -1,5 +1,6 @@
 """A scenario's `now` in SQL. PostgreSQL's clock cannot be set, so each reading of it is replaced by a constant."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
@@ -16,6 +17,7 @@ _KEY_WORDS = {
 }
 _DAYS = {"'yesterday'": -1, "'today'": 0, "'tomorrow'": 1}
 _TIME_TYPES = ("date", "timestamp", "timestamptz")
+_COMPARISON = r"[^<>=#-]+ ([<>]|between)|[<>] ="  # before a bare 'today'; `->` and `<>` may well have a text
 
 
 _Edit = tuple[int, int, str]  # the start and end of a part of the SQL, and the text that replaces it
@@ -54,13 +56,15 @@ def _edits_of(statement: Statement, now: datetime) -> Iterator[_Edit]:
             value = f"{moment}::{cast}"
             # A subquery gives its column the name that the function would. A DEFAULT may not hold one.
             text = f'(SELECT {value} AS "{token.word}")' if is_in_query else f"({value})"
+            if before[-1:] in (["from"], ["join"]):  # there a subquery would be a row, and not a value
+                text = f"CAST({moment} AS {cast})"
             yield start, tokens[index + length].end, text
         elif token.word == "age" and after[:1] == ["("] and _has_one_argument(tokens, index + 1):
             yield tokens[index + 1].end, tokens[index + 1].end, f"{moment}::date, "
         elif special := specials.get(token.text.lower()):
             if before[-1:] and before[-1] in _TIME_TYPES:
                 yield tokens[index - 1].offset, token.end, f"({special}::{before[-1]})"
-            elif _is_cast_to_time(before, after):
+            elif _is_cast_to_time(before, after) or re.fullmatch(_COMPARISON, " ".join(before)):
                 yield token.offset, token.end, special
         elif has_code and token.kind == "string" and token.text.startswith("$"):
             tag = token.text[: token.text.index("$", 1) + 1]
