@@ -1,7 +1,7 @@
 """The model of a task's haulwork.yaml. Each part keeps the mapping it was read from, which knows its lines."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -126,13 +126,10 @@ class Task:
             return Place(False, *os.path.split(name))
         return Place(True, self.id, os.path.normpath(name))
 
-    def fetches_for(self, load: JsonLoad, earlier_actions: Iterable[Action] = ()) -> list[RestApi]:
-        """Return the restapi actions whose replies a json action loads, also through copies.
-
-        They are the task's own, unless `earlier_actions` gives those of the tasks that run before it.
-        """
+    def fetches_for(self, load: JsonLoad) -> list[RestApi]:
+        """Return the restapi actions whose replies a json action loads, also through copies."""
         held: dict[Place, list[RestApi]] = {}
-        for action in (*earlier_actions, *self.actions[: self.actions.index(load)]):
+        for action in self.actions[: self.actions.index(load)]:
             if isinstance(action, RestApi) and action.output:
                 appends = action.repeated and not action.override
                 earlier = held.get(action.output.place, []) if appends else []

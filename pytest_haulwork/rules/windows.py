@@ -18,8 +18,9 @@ from pytest_haulwork.rules.codes import rule
 
 _MIDNIGHT = datetime(2026, 1, 15, tzinfo=UTC)  # between two nights, far from a month's end and a change of clocks
 _SECOND = timedelta(seconds=1)
-_LOWER_BOUNDS = {"since", "from", "after", "start", "gt", "gte", "starttime", "startdate", "fromdate", "datefrom"}
-_WORD = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])"  # in a name such as `updatedSince` or `created[gte]`
+_LOWER_BOUNDS = {"since", "from", "after", "start", "begin", "min", "newer", "oldest", "gt", "gte", "ge", ">"}
+_LOWER_BOUNDS |= {"starttime", "startdate", "fromdate", "datefrom"}
+_WORD = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|>"  # in a name such as `updatedSince` or `created[gte]`
 _LENGTHS = {"days", "hours", "duration"}  # such a param is an end too
 # A name, the filters that move it, and those that only write it.
 _PLAIN_USE = r"""(?x)\{\{-?\s*\(?\s*

@@ -26,6 +26,8 @@ def definition_of(project, definition):
         (shifted("{{ start_timestamp | shift(minutes=5) }}", "{{ end_timestamp }}"), "5 minutes"),
         (shifted("{{ start_date }}", "{{ end_date | shift(days=1) }}", **APPEND), "overlaps the last by 1 day"),
         (windowed({"q": "at > {{ start_date | shift(days=-1) }} AND at < {{ end_date }}"}, **APPEND), "overlaps"),
+        (windowed({"created_at_min": START}, **APPEND), "`created_at_min` has no end"),
+        (windowed({"q": f"created:>={START}"}, **APPEND), "`created:>=` has no end"),
         (windowed({"updatedSince": START}, **APPEND), "`updatedSince` has no end"),
         (windowed({}, path="/events/after/{{ start_date }}", **APPEND), "`after` has no end"),
         (windowed({"created[gte]": "{{ end_date | shift(days=-1) }}"}, **APPEND), "has no end"),

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from msgspec import Struct
@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.findings import Fault, Position
 from pytest_haulwork.core.textfiles import read_text
-from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad, Place, SqlAction, SqlFile
+from pytest_haulwork.definitions.actions import Action, JsonLoad, SqlAction, SqlFile
+from pytest_haulwork.definitions.analysis.suppliers import copies_into, fetches_feeding
 from pytest_haulwork.definitions.expressions.templates import TemplateError, template
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi
@@ -28,7 +29,7 @@ class TimeUse(Struct, frozen=True):
     expression: str  # with its braces
     names: frozenset[str]  # a timestamp that is written as a day counts as that date
     where: Position
-    label: str  # the name of the param that gets it, or the word before it in a path or a filter
+    label: str  # the name of the param that gets it, or what stands before it in a path or a filter: `at >=`
 
 
 class WindowedAction(Struct, frozen=True):
@@ -93,7 +94,7 @@ def feeders_of(task: Task, load: JsonLoad) -> list[Action]:
     """Return the restapi and filecopy actions that bring a json action its replies."""
     if load.origin is None:
         return []
-    copies, _ = _copies_into(load.origin.place, task.actions[: task.actions.index(load)])
+    copies, _ = copies_into(load.origin.place, task.actions[: task.actions.index(load)])
     return [*task.fetches_for(load), *copies]
 
 
@@ -116,7 +117,7 @@ def _uses_in(key: str, text: str, names: frozenset[str], where: Position) -> Ite
         if re.search(_ONLY_A_DAY, expression):
             used = frozenset(name.replace("timestamp", "date") for name in used)
         if used:
-            words_before = re.findall(r"\w+", re.sub(_EXPRESSION, "", text[: match.start()]))
+            words_before = re.findall(r"\w+(?::?\s*>=?)?", re.sub(_EXPRESSION, "", text[: match.start()]))
             yield TimeUse(expression, used, where, words_before[-1] if words_before else key)
 
 
@@ -153,10 +154,7 @@ def _windowed_itself(task: Task, action: Action) -> WindowedAction | None:
 
 def _windowed_load(files: TaskFiles, load: JsonLoad) -> WindowedAction | None:
     task = files.task
-    fetches = [(task.id, fetch) for fetch in task.fetches_for(load)]
-    if load.origin and not fetches:
-        _, original = _copies_into(load.origin.place, task.actions[: task.actions.index(load)])
-        fetches = _fetches_of_others(files, original)
+    fetches = fetches_feeding(files, load)
     uses = [(task_id, fetch, names) for task_id, fetch in fetches if (names := names_in_request(fetch))]
     if not uses:
         return None
@@ -199,28 +197,6 @@ def _only_inserts(task: Task) -> bool:
         if not is_into_own_table or names.count(task.table) > 1 or "conflict" in names:
             return False
     return True
-
-
-def _copies_into(place: Place, actions: Sequence[Action]) -> tuple[list[Action], Place]:
-    """Return the filecopy actions that lead to a file, and the file that the first of them copies."""
-    copies: list[Action] = []
-    for action in reversed(actions):
-        if isinstance(action, FileCopy) and action.origin and action.output and action.output.place == place:
-            copies.append(action)
-            place = action.origin.place
-    return copies, place
-
-
-def _fetches_of_others(files: TaskFiles, place: Place) -> list[tuple[str, RestApi]]:
-    """Return the other tasks' requests whose reply is saved in a file, or is copied to it."""
-    fetches = []
-    for task_id in dict(files.project.written_places.get(place, [])):
-        task = files.project.files(task_id).task
-        _, original = _copies_into(place, task.actions)
-        for fetch in task.fetches:
-            if task_id != files.task.id and task.is_active and fetch.output and fetch.output.place == original:
-                fetches.append((task_id, fetch))
-    return fetches
 
 
 def _name_of(action: Action) -> str:
