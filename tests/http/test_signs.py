@@ -261,11 +261,22 @@ def test_totals_that_leave_nothing_open(project, pagination, values):
     read_pages(project, pagination, *values, loader=REPLACE, row_count=3).is_quiet()
 
 
-@pytest.mark.parametrize("beside", [{"count": 2, "total": 4}, {"totalPages": 2}], ids=["page's count", "pages"])
+@pytest.mark.parametrize("beside", [{"count": 2, "total": 4}, {"count": 2, "pages": 2}, {"totalPages": 2}], ids=str)
 def test_a_named_total_that_counts_something_else_ends_no_read(project, beside):
     pagination = {"type": "page_number", "total_path": next(iter(beside))}
     values = [page(1, 2, **beside), page(3, 4, **beside), page()]
     read_pages(project, pagination, *values, loader=REPLACE, row_count=4).is_green().says("correct `total_path`")
+
+
+def test_a_count_of_the_page_beside_a_cursor_ends_no_read(project):
+    pagination = {"type": "cursor", "cursor_path": "next", "total_path": "count"}
+    values = [page(1, 2, count=2, next="a"), page(3, count=1, next=None)]
+    read_pages(project, pagination, *values, loader=REPLACE, row_count=3).is_green().says("correct `total_path`")
+
+
+def test_a_right_count_may_stand_beside_a_total_of_other_items(project):
+    values = [page(1, 2, count=2, total=50), page(count=2, total=50)]
+    read_pages(project, OFFSET | {"total_path": "count"}, *values, loader=REPLACE, row_count=2).is_quiet()
 
 
 def test_a_named_count_that_is_the_total_ends_the_read(project):

@@ -45,7 +45,7 @@ make_data_folder() {
     if [ "$5" = unpack ]; then
         mkdir -m 700 "$2/data" && tar -xf - -C "$2/data" <&4
     else
-        "$1/initdb" -D "$2/data" -U "$3" $4 || return
+        "$1/initdb" -D "$2/data" -U "$3" $4 >/dev/null || return
         [ "$5" = pack ] && tar -cf - -C "$2/data" . >&4 && echo "the archive is whole"
         true
     fi
@@ -149,7 +149,7 @@ class PrivateServer:
             self.wait_until_ready()
             return
         self._use_of_archive = ""
-        said = " ".join(self._logged().splitlines()[-4:])
+        said = " ".join(self._logged().replace("the archive is whole\n", "").splitlines()[-4:])
         hint = "As root, its programs must be readable by the user nobody. " if _unprivileged_user() else ""
         remedy = "Correct that, or name another server with --haulwork-db=URL"
         raise HaulworkError(f"the PostgreSQL in {self.programs} did not start: {said.rstrip('.')}. {hint}{remedy}")

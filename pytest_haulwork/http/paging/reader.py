@@ -161,7 +161,7 @@ class Pages:
 
     def _next_token(self, current: Token, page: Page) -> Token | None:
         has_all = self._tally.equals_total if self._paging.pointer else self._tally.reaches_total
-        if page.has_more is False or (has_all and not page.has_more):
+        if page.has_more is False or (has_all and not (page.has_more or self._tally.doubts_total)):
             return None
         if page.pointer == current and not (page.items or page.has_more):
             return None  # as Solr ends: with no items, and the cursor that it was given

@@ -115,6 +115,8 @@ class Tally:
         self.totals: list[Decimal | int] = []  # of each page, named or not
         self.overlapping = 0  # items that end one page and start the next
         self.repeated_keys = 0  # items whose key an earlier page had
+        self.doubts_total = False  # the named total may count only the first page, which the next one will tell
+        self.has_wrong_total = False  # it counts pages, or the items of one page
         self._paging = paging
         self._pages_before = 0
         self._highest_total = Decimal(0)
@@ -130,10 +132,15 @@ class Tally:
         self.requested_pages += 1
         if before and self.totals:
             self.overlapping += _overlap(before.items, page.items)
+        if self.doubts_total and page.items:
+            self._forget_named_total()
+        self.doubts_total = before is None and _may_count_only_this_page(page)
         if before and not page.items and not self._has_shrunk(page):
             return
+        self.has_wrong_total |= _counts_pages(page)
         self.pages = self._pages_before + self.requested_pages
-        if page.total is not None and not _counts_something_else(page, page.total):
+        # A number below the page's own size counts something else.
+        if page.total is not None and page.total >= len(page.items) and not self.has_wrong_total:
             self.named_total = page.total
             self._highest_total = max(self._highest_total, page.total)
             self.totals.append(page.total)
@@ -151,6 +158,11 @@ class Tally:
     def equals_total(self) -> bool:
         """Whether just as many items came as the named total says. A total that is passed may count something else."""
         return self.named_total is not None and self.items - self.overlapping == self._highest_total
+
+    def _forget_named_total(self) -> None:
+        self.has_wrong_total = True
+        self.named_total = None
+        self.totals.clear()
 
     def _has_shrunk(self, page: Page) -> bool:
         """Return whether a numbered page has a lower total than the one before. Some APIs say 0 past the last page."""
@@ -179,16 +191,21 @@ class Tally:
         self._keys |= keys
 
 
-def _counts_something_else(page: Page, total: Decimal) -> bool:
-    """Return whether the total that `pagination` names is the number of pages, or counts no more than this page."""
-    assert page.paging.total
-    name = page.paging.total.name.lower()
-    pages, stated = page.envelope.pages, page.envelope.total
-    if pages and pages.name.lower() == name:
-        return True
-    if total == len(page.items) and means(name.rpartition(".")[2], "count"):
-        return stated is not None and (stated.number or 0) > total
-    return total < len(page.items)
+def _counts_pages(page: Page) -> bool:
+    """Return whether the total that `pagination` names is a number of pages, and the records are not those pages."""
+    name = page.paging.total.name if page.paging.total else ""
+    is_the_total = page.envelope.total is not None and page.envelope.total.name == name
+    return means(name.rpartition(".")[2], "pages") and not is_the_total
+
+
+def _may_count_only_this_page(page: Page) -> bool:
+    """Return whether the named total is a `count` or `size` that equals the page's length, while more seems to come."""
+    if not (page.paging.total and page.items and page.total == len(page.items)):
+        return False
+    name = page.paging.total.name.rpartition(".")[2]
+    has_more_pages = page.envelope.pages and page.envelope.pages.number != 1
+    shows_more = (page.envelope.proves_more or has_more_pages) if page.paging.is_numbered else page.pointer
+    return (means(name, "count") or means(name, "size")) and bool(shows_more)
 
 
 def identities_of(items: list[Any], key_paths: list[str]) -> set[bytes] | None:
@@ -247,6 +264,8 @@ def unchecked_total(read: PagedRead) -> Finding | None:
     if read.ending != "last page" or total is None or read.tally.named_total is not None or not read.tally.items:
         return None
     message = f"no page of {read.first} has its total at `{total.name}`, so the read is not checked"
+    if read.tally.has_wrong_total:
+        message = f"`{total.name}` counts pages, or the items of one page, so {read.first} is not checked against it"
     return rule("unchecked", total.where, message, f"correct `{total.key}`")
 
 

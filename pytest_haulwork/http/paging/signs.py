@@ -26,7 +26,7 @@ SIGNS = {
     ),
     # These may stand on a last page too, so they only raise a doubt.
     "cursor": r"(?:end|page|paging|after)?cursor|(?:page)?marker|pagetoken|continuation(?:token)?",
-    "limit": r"limit|pagesize|(?:items|hits|results)?perpage|max(?:results|items)|top|take",
+    "limit": r"(?:page|sysparm)?limit|pagesize|(?:items|hits|results)?perpage|max(?:results|items|records)|top|take",
     # Whether there is a next page.
     "more": (
         r"(?:has)?more(?:pages|results?|items(?:incollection)?|records|data)?|hasnext(?:page)?|istruncated"
