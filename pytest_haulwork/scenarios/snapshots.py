@@ -105,7 +105,7 @@ def _update_rows(run: ScenarioRun) -> None:
     run.session.forget_expected_rows()
     heading = f"updated the rows of {scenario.name} in {short_path(path)}"
     if not any(expected) and (left_out := [name for name in diff.names if name not in new_columns]):
-        heading += f", without {listing(left_out)}"
+        heading += f"; left out {listing(left_out)}, which may change from run to run"
     run.context.state.outcome.notes.append("\n    ".join([heading, *diff.lines("was", "now", _MOST_SHOWN)]))
 
 

@@ -4,13 +4,14 @@ Rows of two runs are compared on the stable columns only. `varies` decides, on t
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pytest_haulwork.actions.sql.runsql import task_scripts
 from pytest_haulwork.database.sql.names import quoted_table
 from pytest_haulwork.database.tables.table import Table, TableColumn
 from pytest_haulwork.definitions.task import Task
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _ANY_ZONE = timedelta(days=1)
 _WORKER_NUMBERS = ("dwh_worker_start", "dwh_worker_end")  # `history` notes there which of dapu's workers ran
 _CLOCK = {"now", "current_timestamp", "localtimestamp", "current_time", "localtime", "transaction_timestamp"}
+_LITERAL = r"\(?('.*'|-?[\d.]+|true|false)\)?(::[\w .\[\]\"]+)?"
 _VOLATILE = "SELECT proname::text FROM pg_catalog.pg_proc WHERE provolatile = 'v' AND prorettype <> 'trigger'::regtype"
 _TRIGGER_CODE = """SELECT coalesce(string_agg(prosrc, ' '), '') FROM pg_catalog.pg_trigger
     JOIN pg_catalog.pg_proc p ON p.oid = tgfoid WHERE tgrelid = %s::oid AND NOT tgisinternal"""
@@ -67,8 +69,14 @@ def all_stable_columns(run: ScenarioRun) -> list[TableColumn]:
     if described is None:
         return []
     fillings = fillings_of([task], "", described, connection)
-    for name in fillings.keys() - task.loaded_columns:  # SQL may fill a date from the clock too
-        fillings[name] = replace(fillings[name], by_clock=True)
+    sql = ";".join(script.text for script in task_scripts(task))
+    varying = _set_from(sql, fillings, _volatile_words(connection) | {"current_date", "age", "today"})
+    for name in fillings.keys() - task.loaded_columns:
+        default = described.columns[name].default
+        if name in varying or (default and not re.fullmatch(_LITERAL, default)):
+            del fillings[name]
+        else:
+            fillings[name] = replace(fillings[name], by_clock=True)
     return _stable(fillings, [run.store.table()])
 
 
@@ -87,7 +95,7 @@ def fillings_of(
     tasks: Sequence[Task], sql: str, described: "CatalogTable", connection: "Connection"
 ) -> dict[str, Filling]:
     """Return what may fill each column of a table that these tasks write, apart from their inputs."""
-    volatile = _CLOCK | {name for (name,) in connection.execute(_VOLATILE)}
+    volatile = _volatile_words(connection)
     columns = [column for task in tasks for load in task.loads for column in load.columns]
     raw = [str(column.source.get("data")) for column in columns if column.origin == "const"]
     [(trigger_code,)] = connection.execute(_TRIGGER_CODE, (described.oid,)).fetchall()
@@ -105,10 +113,21 @@ def fillings_of(
     return fillings
 
 
+def _set_from(sql: str, columns: Iterable[str], words: set[str]) -> set[str]:
+    """Return the columns that SQL sets to an expression with one of these words, as in `SET uid = random()`."""
+    parts = re.split(rf'\b({"|".join(map(re.escape, columns))})"?\s*=', sql.lower())
+    assignments = zip(parts[1::2], parts[2::2], strict=True)
+    return {name for name, value in assignments if not words.isdisjoint(_words(value.partition(";")[0]))}
+
+
+def _volatile_words(connection: "Connection") -> set[str]:
+    return _CLOCK | {name for (name,) in connection.execute(_VOLATILE)}
+
+
 def _stable(fillings: dict[str, Filling], tables: Sequence[Table]) -> list[TableColumn]:
     """Read the values of the columns that are in doubt, and return those that do not vary."""
     columns = [table.columns() for table in tables]
-    names = [name for name in columns[0] if all(name in known for known in columns)]
+    names = [name for name in columns[0] if name in fillings and all(name in known for known in columns)]
     names = [name for name in names if not fillings[name].by_varying_default]
     doubted = [name for name in names if fillings[name].by_clock or fillings[name].by_chance]
     runs = [table.rows(doubted) for table in tables] if doubted else []

@@ -384,3 +384,9 @@ def test_pagination_is_not_guessed(beside):
     envelope = envelope_of("items", page(1, **beside))
     assert envelope.shows_more.name in beside
     assert not is_complete(propose_pagination(envelope, KnownParams([])))
+
+
+def test_a_page_may_come_again_once_the_named_number_of_pages_has_come(project):
+    pagination = {"type": "page_number", "total_path": "total_pages"}
+    read_pages(project, pagination, page(1, 2, total_pages=1), loader=REPLACE, row_count=2).is_green()
+    read_pages(project, pagination, page(1, 2, total_pages=3), loader=REPLACE).says("equals the one before")

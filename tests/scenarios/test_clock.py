@@ -66,6 +66,7 @@ def test_now_that_is_no_time(project):
 def test_the_clock_may_stand_in_from_and_in_a_comparison(project):
     sql = """SELECT today - day AS late, extract(hour FROM now())::int AS hour, '{"today": 1}'::jsonb ->> 'today' AS own
         FROM (SELECT date '2026-03-01' AS day) t CROSS JOIN current_date AS today
-        WHERE day >= 'yesterday' AND day < 'today' AND 'a' <> 'today'"""
+        WHERE day >= 'yesterday' AND day < 'today' AND day BETWEEN 'yesterday' AND 'today'
+            AND day + 2 NOT BETWEEN 'yesterday' AND 'today' AND 'a' <> 'today'"""
     test = scenario(stage=NOW, rows=[{"late": 1, "hour": 2, "own": "1"}])
     project.run(route=OWN, task=SHADOW, test=test, files={"q.sql": sql}).is_quiet()

@@ -133,9 +133,10 @@ def test_workers_update_one_file_and_only_what_is_selected(project):
 
 def test_first_rows_get_the_columns_that_sql_fills_after_a_load(project):
     ddl = """CREATE TABLE public.items (id int PRIMARY KEY, name text, loud text, total int DEFAULT 0,
-        number serial, at timestamptz DEFAULT now(), seen date)"""
-    files = {"q.sql": "UPDATE public.items SET loud = upper(name), total = 7, seen = current_date"}
+        number serial, at timestamptz DEFAULT now(), seen date, uid uuid, loaded_by text DEFAULT current_user)"""
+    sql = "UPDATE public.items SET loud = upper(name), uid = gen_random_uuid(), total = 7, seen = current_date"
+    files = {"q.sql": sql}
     actions = task(fetch(), load(), {"do": "runsql", "file": "q.sql"})
     run, text = updated(project, task=actions, ddl=ddl, files=files, test=HEAD + "      rows: []\n")
     assert "- {id: 1, name: Kettle, loud: KETTLE, total: 7}" in text
-    run.says("without number, at, seen")
+    run.says("left out number, at, seen, uid")

@@ -104,7 +104,9 @@ class TableHistory(Struct, frozen=True, kw_only=True):
 
     @property
     def deletions(self) -> list[tuple[AppliedFile, Write]]:
-        return [(file, write) for file, write in self.writes if write.column == ROWS]
+        of_rows = [(file, write) for file, write in self.writes if write.column == ROWS]
+        # A copy is emptied before it is filled.
+        return [(file, write) for file, write in of_rows if write.table == self.old.oid or write.verb != "TRUNCATE"]
 
     def writes_to(self, column: CatalogColumn) -> list[tuple[AppliedFile, Write]]:
         """Return the statements that update a column of the old table, or of the new one."""

@@ -29,6 +29,7 @@ from pytest_haulwork.scenarios.sandbox import Sandbox
 # SQL may delete only the last 30 days, or only what is older than a year. Rows of other dates then outlive its run.
 _EARLIER = ("-2 days", "-28 years")
 _ANY_TIME = (*_EARLIER, "28 years")
+_VIEWS_AMONG = "SELECT FROM pg_catalog.pg_class WHERE oid = ANY(%s::oid[]) AND relkind IN ('v', 'm')"
 _FAR_FUTURE = "2200-01-01T00:00:00Z"
 
 
@@ -68,8 +69,7 @@ def load_mode_of(sandbox: Sandbox, files: TaskFiles, table: CatalogTable, run: N
     if is_own and (task.loads or task.imports or not task.sql_actions):
         merges = _loads_merge(task, table)
     else:
-        reads_itself = run is None or table.oid in run.read
-        merges = bool(task.sql_actions) and _sql_merges(sandbox, files, table, reads_itself=reads_itself)
+        merges = bool(task.sql_actions) and _sql_merges(sandbox, files, table, run)
     return LoadMode.MERGED if merges else LoadMode.INCREMENTAL
 
 
@@ -89,7 +89,7 @@ def _loads_merge(task: Task, table: CatalogTable) -> bool:
     return True
 
 
-def _sql_merges(sandbox: Sandbox, files: TaskFiles, table: CatalogTable, *, reads_itself: bool) -> bool:
+def _sql_merges(sandbox: Sandbox, files: TaskFiles, table: CatalogTable, run: NightlyRun | None) -> bool:
     """Whether aged rows, with their keys left as they are, get all their values back."""
     if any(map(_holds_one_window, map(files.project.files, files.project.depends(files.task.id)))):
         return False
@@ -97,10 +97,20 @@ def _sql_merges(sandbox: Sandbox, files: TaskFiles, table: CatalogTable, *, read
     values = [column for column in table.columns.values() if column.name not in keys and column.default is None]
     days = [column for column in table.columns.values() if column.name in keys and is_moment(column)]
     ageing = _Ageing([*values, *days], _EARLIER)
-    # Totals by day are all computed anew, unless the clock or the table's own last day says which days are due.
-    if days and not (reads_itself or any(day.default for day in days)):
+    # Totals by day may all be computed anew. A run in the far future tells whether the clock picks the days.
+    if days and run and not any(day.default for day in days) and _reads_every_day(sandbox, files, table, run):
         ageing = _Ageing(values, _EARLIER, frozenset(day.name for day in days))
     return not _keeps_earlier_rows(sandbox, files, table, ageing)
+
+
+def _reads_every_day(sandbox: Sandbox, files: TaskFiles, table: CatalogTable, run: NightlyRun) -> bool:
+    """Whether the SQL's sources keep their old rows, and neither a view nor a last day may pick among those."""
+    sources = [files.project.files(task_id).task for task_id in files.project.depends(files.task.id)]
+    if any(source.sql_actions or any(load.strategy == "replace" for load in source.loads) for source in sources):
+        return False
+    words = {word for script in task_scripts(files.task) for statement in script.statements for word in statement.words}
+    views = sandbox.database().execute(_VIEWS_AMONG, (list(run.read),))
+    return table.oid not in run.read and not views.rowcount and words.isdisjoint({"max", "limit"})
 
 
 def _holds_one_window(files: TaskFiles) -> bool:

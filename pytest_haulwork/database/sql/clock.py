@@ -64,7 +64,7 @@ def _edits_of(statement: Statement, now: datetime) -> Iterator[_Edit]:
         elif special := specials.get(token.text.lower()):
             if before[-1:] and before[-1] in _TIME_TYPES:
                 yield tokens[index - 1].offset, token.end, f"({special}::{before[-1]})"
-            elif _is_cast_to_time(before, after) or re.fullmatch(_COMPARISON, " ".join(before)):
+            elif _is_cast_to_time(before, after) or _is_compared(tokens[:index], before):
                 yield token.offset, token.end, special
         elif has_code and token.kind == "string" and token.text.startswith("$"):
             tag = token.text[: token.text.index("$", 1) + 1]
@@ -87,6 +87,13 @@ def _is_cast_to_time(before: list[str], after: list[str]) -> bool:
     """Whether the words around a literal make it `'today'::date`, `CAST('today' AS date)` or the like."""
     is_in_cast = before == ["cast", "("]
     return any(after == [":", ":", name] or (is_in_cast and after[:2] == ["as", name]) for name in _TIME_TYPES)
+
+
+def _is_compared(earlier: Sequence[Token], before: list[str]) -> bool:
+    """Whether a bare literal is a bound, after `<`, `>`, BETWEEN or the AND that belongs to that."""
+    joining = [token.word for token in earlier if token.word in ("between", "and")]
+    is_upper_bound = before[-1:] == ["and"] and joining[-2:] == ["between", "and"]
+    return is_upper_bound or bool(re.fullmatch(_COMPARISON, " ".join(before)))
 
 
 def _has_one_argument(tokens: Sequence[Token], opening: int) -> bool:

@@ -117,7 +117,9 @@ def _uses_in(key: str, text: str, names: frozenset[str], where: Position) -> Ite
         if re.search(_ONLY_A_DAY, expression):
             used = frozenset(name.replace("timestamp", "date") for name in used)
         if used:
-            words_before = re.findall(r"\w+(?::?\s*>=?)?", re.sub(_EXPRESSION, "", text[: match.start()]))
+            before = re.sub(_EXPRESSION, "", text[: match.start()])
+            before = re.sub(r"<([\w:]+)>", r" \1 ", before)  # the end of an XML tag compares nothing
+            words_before = re.findall(r"\w+(?::?\s*>=?)?", before)
             yield TimeUse(expression, used, where, words_before[-1] if words_before else key)
 
 

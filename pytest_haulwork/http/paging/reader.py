@@ -82,6 +82,8 @@ class Pages:
         while reply := self._ask(request):
             records, page = self._read_page(request, reply)
             if self._comes_again(page, token):
+                if self._tally.has_every_page(page):
+                    return "last page"
                 return "same page" if paging.is_numbered else "cycle"
             self._tally.add(page, token, self._last)
             self._last = page

@@ -159,6 +159,10 @@ class Tally:
         """Whether just as many items came as the named total says. A total that is passed may count something else."""
         return self.named_total is not None and self.items - self.overlapping == self._highest_total
 
+    def has_every_page(self, page: Page) -> bool:
+        """Return whether the named total is a number of pages, and that many have come."""
+        return _counts_pages(page) and page.total == self.pages
+
     def _forget_named_total(self) -> None:
         self.has_wrong_total = True
         self.named_total = None
@@ -265,7 +269,7 @@ def unchecked_total(read: PagedRead) -> Finding | None:
         return None
     message = f"no page of {read.first} has its total at `{total.name}`, so the read is not checked"
     if read.tally.has_wrong_total:
-        message = f"`{total.name}` counts pages, or the items of one page, so {read.first} is not checked against it"
+        message = f"`{total.name}` is not the number of all items, so it cannot show that {read.first} was read whole"
     return rule("unchecked", total.where, message, f"correct `{total.key}`")
 
 
@@ -370,9 +374,8 @@ def _list_was_changing(read: PagedRead) -> Shortfall | None:
 
 def _page_came_again(read: PagedRead) -> Shortfall:
     where = read.paging.source.at(read.paging.param_key)
-    remedy = (
-        f"{check_the_param(read.fetch, read.first)}; if it repeats its last page, add `total_path` or `has_more_path`"
-    )
+    keys = "`has_more_path`" if read.paging.total else "`total_path` or `has_more_path`"
+    remedy = f"{check_the_param(read.fetch, read.first)}; if it repeats its last page, add {keys}"
     return Shortfall(_stopped(read, where, "the next page equals the one before", remedy))
 
 

@@ -96,6 +96,10 @@ HARMLESS = {
         "ALTER TABLE {t}_new RENAME TO {n}; UPDATE {t} SET name = 'x' WHERE id < 0",
         may_lose=True,
     ),
+    "copy_that_is_emptied_first": Change(
+        "CREATE TABLE {t}_new (LIKE {t} INCLUDING ALL); TRUNCATE {t}_new; INSERT INTO {t}_new SELECT * FROM {t};"
+        "DROP TABLE {t}; ALTER TABLE {t}_new RENAME TO {n}"
+    ),
     "new_view": Change("CREATE VIEW {t}_names AS SELECT name FROM {t}"),
     "more_kinds": Change("INSERT INTO {t}_kinds VALUES ('c', 'C')", deployed=LOOKUP),
     "changed_mart": Change(mart=(TOTALS, TOTALS.replace("price", "price * 1.2"))),

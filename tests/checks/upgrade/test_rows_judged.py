@@ -65,6 +65,11 @@ KEEPING = {
         DAYS,
         f"{SALES} WHERE id >= (SELECT coalesce(max(day) - '2026-03-07', 0) FROM public.mart) {UPSERT}",
     ),
+    "its source's last day": (DAYS, f"{SALES} WHERE id = (SELECT max(id) FROM public.items) {UPSERT}"),
+    "through a view": (
+        f"{DAYS}; CREATE VIEW public.recent AS SELECT * FROM public.items WHERE current_date < '2100-01-01'",
+        f"{SALES.replace('items', 'recent')} {UPSERT}",
+    ),
     "while the clock allows": (DAYS, f"{SALES} WHERE current_date < '2100-01-01' {UPSERT}"),
     "first value wins": (BY_ID, f"{COPY} ON CONFLICT DO NOTHING"),
 }
