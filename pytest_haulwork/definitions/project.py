@@ -262,6 +262,16 @@ class Project:
                     places.setdefault(action.output.place, []).append((task_id, is_index))
         return places
 
+    @cached_property
+    def read_places(self) -> dict[Place, list[str]]:
+        """For each file that an action reads: the tasks that do."""
+        places: dict[Place, list[str]] = {}
+        for task_id in self.task_ids:
+            for action in self.files(task_id).task.actions:
+                if action.origin:
+                    places.setdefault(action.origin.place, []).append(task_id)
+        return places
+
     def depends(self, task_id: str) -> list[str]:
         """Return the tasks that a task's `depends` names, leaving out those that do not exist."""
         return [other for other in self.files(task_id).task.depends if self.has_task(other)]

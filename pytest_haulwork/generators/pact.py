@@ -1,10 +1,8 @@
 """The work of `haulwork pact`: files with which an API's own team can check what the tasks need of it."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
-from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,9 +18,9 @@ from pytest_haulwork.core.findings import Fault, Finding, listing
 from pytest_haulwork.core.hiding import Keys
 from pytest_haulwork.definitions.actions import JsonLoad
 from pytest_haulwork.definitions.analysis.feeds import Shape, deletion_feeds, paging_reads, record_steps, reply_feeds
-from pytest_haulwork.definitions.analysis.suppliers import Supplier, suppliers_of
+from pytest_haulwork.definitions.analysis.suppliers import other_loaders, suppliers_of
 from pytest_haulwork.definitions.expressions.reads import ANY_KEY, Steps, keys_of
-from pytest_haulwork.definitions.project import Project, TaskFiles
+from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.generators.trials import LeftOut, require_definition, start_alone
 from pytest_haulwork.http.client import Exchange
@@ -139,7 +137,7 @@ def _interactions(run: ScenarioRun, answers: _Answers, notes: list[str]) -> Iter
     task = context.task
     repeats = [*answers.repeats, *(repeat for fetch in task.fetches for repeat in fetch.repeats)]
     params = [repeat.params for repeat in repeats]
-    hidden = HiddenInRecording(context.files.tests.redacted, (), task)  # `live.keep` is for the project's own files
+    hidden = HiddenInRecording(context.files, kept=())  # `live.keep` is for the project's own files
     hidden.learn([*answers.bodies.values(), params])
     environment = RecordedEnvironment(context, (), follows_urls=False)
     scrubber = Scrubber(context.secrets, environment, hidden, ())
@@ -168,18 +166,10 @@ def _interactions(run: ScenarioRun, answers: _Answers, notes: list[str]) -> Iter
 
 def _readers_of(run: ScenarioRun) -> Iterator[_Reader]:
     """Yield the task of the run, and each active task that loads its replies."""
-    for files, supplier in _supplied_tasks(run.files.project)[run.files.task.id]:
+    for files in (run.files, *other_loaders(run.files)):
+        supplier = next(one for one in suppliers_of(files) if one.files.task.id == run.files.task.id)
         expectation = read_expectation(files.task, supplier, run.scenario)
         yield _Reader(supplier.loads_of, files.tests.contract.optional_columns, expectation)
-
-
-@lru_cache(maxsize=1)
-def _supplied_tasks(project: Project) -> dict[str, list[tuple[TaskFiles, Supplier]]]:
-    by_supplier = defaultdict(list)
-    for files in map(project.files, project.active_task_ids):
-        for supplier in suppliers_of(files):
-            by_supplier[supplier.files.task.id].append((files, supplier))
-    return by_supplier
 
 
 def _request(pattern: Json, base: str) -> Json:

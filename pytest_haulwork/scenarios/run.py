@@ -2,6 +2,8 @@
 
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +15,7 @@ from pytest_haulwork.actions.sql.runsql import scripts_of
 from pytest_haulwork.core.findings import Fault, Finding, NotRun, counted
 from pytest_haulwork.definitions.actions import Action, JsonLoad, SqlAction
 from pytest_haulwork.definitions.analysis.given import Plan, Source
+from pytest_haulwork.definitions.analysis.secrets import hidden_in_recording
 from pytest_haulwork.definitions.analysis.suppliers import suppliers_of
 from pytest_haulwork.definitions.restapi import RestApi
 from pytest_haulwork.definitions.testfiles.testfile import Params, Scenario
@@ -50,6 +53,7 @@ class ScenarioRun(OutcomePolicy, Observer):
         self.files = store.files
         self.scenario = scenario
         self.plan = plan
+        self._other_suppliers = suppliers_of(self.files)[1:]
         self.reads = ReadTables(store)
         self._run_given = options.run_given
         export_source = None
@@ -62,6 +66,7 @@ class ScenarioRun(OutcomePolicy, Observer):
             settings,
             ignored=settings.ignored | options.ignored,
             may_load_nothing=settings.may_load_nothing or options.may_load_nothing,
+            redacted=[*settings.redacted, *self._hidden_by_suppliers()],
             now=store.now,
             export_source=export_source,
         )
@@ -115,7 +120,7 @@ class ScenarioRun(OutcomePolicy, Observer):
         own = self.own_origin()
         if own is Origin.MADE_UP:
             return TestedOn.MADE_UP
-        if own and self.scenario.kind in ("live", "fed", "recorded"):
+        if own and all(scenario.kind in ("live", "fed", "recorded") for scenario in self.reply_scenarios):
             return TestedOn.REAL
         if own or self.scenario.setup:
             return TestedOn.EXAMPLES
@@ -124,9 +129,28 @@ class ScenarioRun(OutcomePolicy, Observer):
     def own_origin(self) -> Origin | None:
         """Return the origin of the rows that the task brings from outside, or None if it brings none."""
         task = self.files.task
-        if task.loads and self.scenario.has_made_up_replies:
+        if task.loads and any(scenario.has_made_up_replies for scenario in self.reply_scenarios):
             return Origin.MADE_UP
         return Origin.REAL if task.loads or task.imports else None
+
+    @cached_property
+    def supplying(self) -> list[Source]:
+        """The other tasks' scenarios that run before this one, and whose replies it loads."""
+        task_ids = {supplier.files.task.id for supplier in self._other_suppliers}
+        earlier = chain(self.plan.values(), (rows.scenario for rows in self.sandbox.origins.runs)) if task_ids else ()
+        return [source for source in earlier if source and source.files.task.id in task_ids]
+
+    @property
+    def supplied_rows(self) -> list[TaskRows]:
+        """What those scenarios have left, as far as they have run."""
+        return [rows for rows in self.sandbox.origins.runs if rows.scenario in self.supplying] if self.supplying else []
+
+    @property
+    def reply_scenarios(self) -> list[Scenario]:
+        """The scenarios whose replies or files the task loads."""
+        others = [source.scenario for source in self.supplying]
+        supplied = {load for supplier in self._other_suppliers for load in supplier.fetches_by_load}
+        return others if others and len(supplied) == len(self.files.task.loads) else [self.scenario, *others]
 
     def doubts(self, action: Action, fault: Fault) -> Iterable[Origin]:
         """Return the origins of the rows that might excuse a fault. The rows of a written scenario excuse none."""
@@ -220,7 +244,10 @@ class ScenarioRun(OutcomePolicy, Observer):
     @property
     def has_all_rows(self) -> bool:
         """Whether the table's rows can be counted: neither they nor those that they come from are a sample."""
-        return not self.context.state.sampled
+        supplied = (
+            [rows for rows in self.sandbox.origins.runs if rows.scenario in self.supplying] if self.supplying else []
+        )
+        return not (self.context.state.sampled or any(rows.is_sample for rows in supplied))
 
     def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
         self.fault = fault
@@ -290,6 +317,11 @@ class ScenarioRun(OutcomePolicy, Observer):
                 yield origin
             elif not self.scenario.setup:
                 yield Origin.ABSENT
+
+    def _hidden_by_suppliers(self) -> Iterator[tuple[str, ...]]:
+        for source in self.supplying:
+            if source.scenario.kind == "recorded":
+                yield from hidden_in_recording(source.files, source.scenario)
 
     def _rules_in_postgres(self) -> Iterator[Observer]:
         task = self.files.task

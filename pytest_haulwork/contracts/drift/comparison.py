@@ -7,8 +7,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from pytest_haulwork.contracts.drift.expectation import column_values, key_columns
+from pytest_haulwork.contracts.drift.expectation import column_values
 from pytest_haulwork.contracts.drift.summary import (
+    FLAG,
     PLAIN_TYPES,
     FieldFacts,
     IsMap,
@@ -18,6 +19,7 @@ from pytest_haulwork.contracts.drift.summary import (
     Types,
     distinct_rows,
     facts_of,
+    key_columns,
     one_of,
     shape_changes,
     shape_of,
@@ -55,9 +57,8 @@ class Comparison(Struct, frozen=True, dict=True, kw_only=True):
         for field in self.expected.facts:
             sides = (self.expected.deletion_types, self.present.deletion_types)
             known, found = ({name for other, name in side if other is field} for side in sides)
-            # A flag may be `false` in one record and a time in another, and 0 says what `false` does.
-            if known and found and found.isdisjoint(known) and not known | found <= {"a boolean", "a number"}:
-                yield _finding("field-drift", field, type_change(known, found), _ADAPT)
+            if known and found and found.isdisjoint(known):
+                yield _finding("field-drift", field, type_change(known - {FLAG}, found - {FLAG}), _ADAPT)
 
     def differing_fakes(self, where: Position) -> Iterator[Finding]:
         """Yield `fake-differs` if fakes give fields as a plain value, an object or a list, and the API does not."""

@@ -22,12 +22,14 @@ from pytest_haulwork.contracts.drift.summary import (
     facts_of,
     fields_of_load,
     fields_of_reply,
+    key_columns,
     keys_in,
     without_markers,
 )
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault
 from pytest_haulwork.definitions.actions import Column, JsonLoad
+from pytest_haulwork.definitions.analysis.secrets import hidden_in_recording
 from pytest_haulwork.definitions.analysis.suppliers import Supplier
 from pytest_haulwork.definitions.expressions.paths import SEARCH_ERRORS, Deletion, json_path
 from pytest_haulwork.definitions.restapi import RestApi
@@ -55,6 +57,7 @@ class Expectation(Struct, frozen=True):
     scenario: Scenario  # of the supplier
     replies: dict[int, ExpectedReplies]  # by the number of the action, for the task's own requests
     records: dict[int, Summary]
+    redacted: list[tuple[str, ...]]  # the fields that have stand-ins, if the scenario is a recording
 
     @property
     def facts(self) -> dict[ReadField, FieldFacts]:
@@ -90,7 +93,8 @@ def read_expectation(task: Task, supplier: Supplier, scenario: Scenario) -> Expe
     for load in task.loads:
         pages = [page for fetch in supplier.fetches_by_load.get(load, ()) for page in records[fetch]]
         summaries[load.number] = _summary(task, load, pages)
-    return Expectation(supplier.files.task, scenario, replies, summaries)
+    redacted = hidden_in_recording(supplier.files, scenario)
+    return Expectation(supplier.files.task, scenario, replies, summaries, redacted)
 
 
 def recorded_failures(task: Task, fetch: RestApi, recorded: Scenario) -> Callable[[Params, int], bool]:
@@ -122,11 +126,6 @@ def column_values(column: Column, rows: list[Row]) -> list[Any]:
         return [None] * len(rows)
 
 
-def key_columns(load: JsonLoad) -> list[Column]:
-    """Return the columns by which the same record is known on both sides."""
-    return [column for column in load.value_columns if column.name in load.keys]
-
-
 def _summary(task: Task, load: JsonLoad, pages: list[tuple[list[Any], dict[str, str]]]) -> Summary:
     records: list[Any] = []
     parents: list[Any] = []  # only those that give a row
@@ -144,7 +143,7 @@ def _summary(task: Task, load: JsonLoad, pages: list[tuple[list[Any], dict[str, 
             first += [Row(record, child, params) for child in own[: SAMPLE_SIZE - len(first)]]
     sources = {"data": parents if load.extract else records, "extract": children}
     fields = list(fields_of_load(load, task.table_name))
-    sources["data"] = without_markers(load, fields, sources["data"])
+    sources["data"] = without_markers(load, fields, sources["data"], by_shape=True)
     facts = {}
     for field in fields:
         facts[field] = facts_of(field.read, records if field.role == "extract" else sources[field.origin])
@@ -260,5 +259,5 @@ def _filled_templates(fetch: RestApi, fake: Fake) -> Iterator[tuple[str, str]]:
         templates += [(key, text) for key, text, _ in setting.texts()]
     for name, value in jsontext.leaves([fake.query, fake.form, fake.headers, fake.json or {}]):
         for key, text in templates:
-            if "{{" in text and key.lower() == name.lower():
+            if "{{" in text and key.lower() == name.lower() and (key, value) not in templates:
                 yield text, jsontext.as_text(value)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
-from itertools import compress, filterfalse, repeat
+from itertools import compress, repeat
 from random import Random
 from types import NoneType
 from typing import Any, Literal, NamedTuple
@@ -36,13 +36,15 @@ from pytest_haulwork.definitions.restapi import RestApi
 
 SAMPLE_SIZE = 1000
 PLAIN_TYPES = frozenset(["text", "a number", "a boolean"])
+FLAG = "a flag"  # which the field of `deleted` may be, whatever its type
 
 Types = dict[Steps, set[str]]
 IsMap = Callable[[Steps], bool]  # whether the keys of the object at a path are data, and not names of fields
 
 _MOST_FIELDS = 500  # an object with more keys is a map
 _MOST_ITEMS = 5000
-_SAYS_DELETED = r"(?i)delet|remov|tombstone"
+_SAYS_DELETED = r"(?i)delet|remov|archiv|tombstone"
+_FLAG_TEXT = r"(?i)(true|false|yes|no|[tfyn01])$|\d{4}-\d\d-\d\d"
 
 Key = tuple[str, ...]
 
@@ -164,28 +166,49 @@ def facts_of(read: Read, sources: list[Any]) -> FieldFacts:
     return FieldFacts(present, len(values), null, absent, types, values[:SAMPLE_SIZE] + examples)
 
 
-def without_markers(load: JsonLoad, fields: Iterable[ReadField], records: list[Any]) -> list[Any]:
+def without_markers(load: JsonLoad, fields: Iterable[ReadField], records: list[Any], *, by_shape: bool) -> list[Any]:
     """Return the records without the deletion markers that no `deleted` names, which would make each field sparse.
 
-    A marker lacks all that the columns read beside the key. It says that it is one, or else holds next to nothing.
+    A marker lacks all that the columns read beside the key, and says that it is one. With `by_shape` it is enough
+    that it is unlike the other records. That is only for expected records, since among present ones it may be drift.
     """
     paths = {field.read.steps for field in fields if field.column and field.column.name not in load.keys}
     if load.extract or load.deleted or not (load.keys and paths):
         return records
+    empty = [record for record in records if all(lacks(record, steps) for steps in paths)]
+    markers = set(map(id, filter(_says_deleted, empty)))
+    if by_shape and len(paths) > 1 and 0 < len(empty) < len(records):
+        read = {steps[0] for steps in paths}
+        usual = [record.keys() - read for record in records if not all(lacks(record, steps) for steps in paths)]
+        in_each, in_any = set.intersection(*usual), set.union(*usual)
+        for record in empty:
+            if len(record) <= len(load.keys) + 1 or not in_each <= record.keys() - read <= in_any:
+                markers.add(id(record))
+    return [record for record in records if id(record) not in markers]
 
-    def is_marker(record: dict[str, Any]) -> bool:
-        if not all(lacks(record, steps) for steps in paths):
-            return False
-        is_bare = len(paths) > 1 and len(record) <= len(load.keys) + 1
-        return is_bare or bool(re.search(_SAYS_DELETED, jsontext.one_line(record)))
 
-    return list(filterfalse(is_marker, records))
+def _says_deleted(record: Any) -> bool:
+    return any(value and re.search(_SAYS_DELETED, f"{key} {value}") for key, value in jsontext.leaves(record))
 
 
 def deletion_types(fields: Iterable[ReadField], records: list[Any]) -> set[tuple[ReadField, str]]:
-    """Return each field that `deleted` reads, with each type that it has in these records."""
-    of_deleted = [field for field in fields if field.role == "deleted" and field.origin == "data"]
-    return {(field, name) for field in of_deleted for name in facts_of(field.read, records).types[-1]}
+    """Return each field that `deleted` reads, with each type that it has in these records. One of them may be FLAG."""
+    found = set()
+    for field in (field for field in fields if field.role == "deleted" and field.origin == "data"):
+        facts = facts_of(field.read, records)
+        flags = [FLAG] if any(map(_is_flag, facts.values)) else []
+        found |= {(field, name) for name in [*facts.types[-1], *flags]}
+    return found
+
+
+def _is_flag(value: Any) -> bool:
+    """Whether a value says yes or no, or gives the time of a deletion. An API may mix these."""
+    return bool(re.match(_FLAG_TEXT, value)) if isinstance(value, str) else not isinstance(value, dict | list)
+
+
+def key_columns(load: JsonLoad) -> list[Column]:
+    """Return the columns by which the same record is known on both sides."""
+    return [column for column in load.value_columns if column.name in load.keys]
 
 
 def _fed_column(table: str, column: Column) -> tuple[str, Position]:
@@ -307,7 +330,7 @@ class Sampler:
     def __init__(self, load: JsonLoad, expected: Summary) -> None:
         self._load = load
         self._fields = list(expected.facts)
-        self._key = [column.name for column in load.value_columns if column.name in load.keys]
+        self._key = [column.name for column in key_columns(load)]
         self._wanted = expected.keyed
         self._deletion_types: set[tuple[ReadField, str]] = set()
         self._random = Random(0)  # a fixed stride could fall in step with the records
@@ -363,6 +386,6 @@ class Sampler:
         keyed = {key: decoded(row) for key, row in self._keyed.items()}
         rows = sample if self._share == 1 else sample + list(map(decoded, self._odd))
         sources = {origin: sources_in(rows, origin) for origin in ("data", "extract")}
-        sources["data"] = without_markers(self._load, self._fields, sources["data"])
+        sources["data"] = without_markers(self._load, self._fields, sources["data"], by_shape=False)
         facts = {field: facts_of(field.read, sources[field.origin]) for field in self._fields}
         return Summary(self._size, facts, first, sample, keyed, self._deletion_types)

@@ -17,7 +17,7 @@ from pytest_haulwork.core.findings import Fault, Finding, listing
 from pytest_haulwork.core.hiding import passes_through
 from pytest_haulwork.database.tables.table import ROWS_IN_A_PART, Staged
 from pytest_haulwork.definitions.actions import Action, Column, JsonLoad
-from pytest_haulwork.definitions.analysis.suppliers import Supplier, suppliers_of
+from pytest_haulwork.definitions.analysis.suppliers import Supplier, other_loaders, suppliers_of
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.expressions.reads import FieldSearch, Steps, keys_of
 from pytest_haulwork.definitions.project import TaskFiles
@@ -176,7 +176,7 @@ class _RecordWatcher:
 
     def changed_types(self) -> list[Finding]:
         is_judged = self._purpose in (Purpose.LIVE, Purpose.PRODUCTION)
-        return self._changed_types(self._comparison()) if is_judged else []
+        return list(map(self._with_supplier, self._changed_types(self._comparison()))) if is_judged else []
 
     def findings(self, staged: Staged[Any], absent: Collection[str]) -> list[Finding]:
         context = self._context
@@ -208,7 +208,7 @@ class _RecordWatcher:
     def _with_supplier(self, finding: Finding) -> Finding:
         """Return the finding with the task to record again, if that is another."""
         supplier = self._expectation.supplier
-        line = f"these are the replies of {supplier.id}, so its recording or scenario says what to expect"
+        line = f"this task loads the replies of {supplier.id}; to accept the change, record that task again"
         return finding if supplier is self._context.task else replace(finding, details=(*finding.details, line))
 
     def _asks_for_as_much(self) -> bool:
@@ -248,7 +248,7 @@ class _RecordWatcher:
     def _has_stand_ins(self, column: Column, values: list[Any]) -> bool:
         hidden = self._context.secrets.hidden_fields
         paths = [keys_of(read.steps) for read in json_path(column.path or "@").reads]
-        if any(passes_through(keys, path) for keys in paths for path in self._expectation.scenario.redacted):
+        if any(passes_through(keys, path) for keys in paths for path in self._expectation.redacted):
             return True
         is_hidden = hidden.test_for_column(column.name)
         return is_hidden is not None and any(map(is_hidden, values))
@@ -273,7 +273,10 @@ def _has_hidden_keys(context: ActionContext, steps: Steps) -> bool:
 
 
 def _list_changes(context: ActionContext, harmless: Collection[str] = (), accepted: Collection[Finding] = ()) -> None:
-    lines = [f"drift that breaks nothing: {listing(harmless, 12)}"] if harmless else []
+    files = context.files
+    is_shared = harmless and (other_loaders(files) or suppliers_of(files)[1:])
+    lead = "drift that does not break this task" if is_shared else "drift that breaks nothing"
+    lines = [f"{lead}: {listing(harmless, 12)}"] if harmless else []
     lines += [f"drift: {finding.message}" for finding in accepted]
     notes = context.state.outcome.notes
     # A load starts over if only PostgreSQL can judge a value.

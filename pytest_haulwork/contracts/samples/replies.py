@@ -36,6 +36,7 @@ from pytest_haulwork.definitions.analysis.feeds import (
     reply_feeds,
     with_key,
 )
+from pytest_haulwork.definitions.analysis.suppliers import all_loads_of
 from pytest_haulwork.definitions.columns.moments import TIMESTAMPTZ
 from pytest_haulwork.definitions.columns.numbers import parse_number
 from pytest_haulwork.definitions.columns.texts import TEXT
@@ -364,7 +365,7 @@ class MadeUpData(Observer):
         if self._files.has_schema:
             schema = next((schema for schema, _ in self._contracts().success_schemas(self._files, fetch)), None)
         shape = SchemaShape(schema) if schema else Shape()
-        wanted = wanted_reply(fetch, self._task.loads_of(fetch), shape, self.targets, number)
+        wanted = wanted_reply(fetch, all_loads_of(self._files, fetch), shape, self.targets, number)
         return _as_last_page(fetch, make_up(wanted, schema, number))
 
     def queried(self, context: ActionContext, fetch: RestApi, repeats: list[Repeat]) -> list[Repeat]:
@@ -372,7 +373,7 @@ class MadeUpData(Observer):
             return repeats
         self.has_made_up_params = True
         self.has_made_up_inputs = True
-        params = made_up_params(self._task.loads_of(fetch), fetch.mapping, self.targets)
+        params = made_up_params(all_loads_of(self._files, fetch), fetch.mapping, self.targets)
         return [Repeat(params, fetch.source.at("repeat_sql"))]
 
     def before(self, context: ActionContext, action: Action) -> None:

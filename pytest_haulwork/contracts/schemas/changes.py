@@ -80,7 +80,7 @@ def _fields(version: SchemaVersion, fetch: RestApi) -> dict[object, _Field]:
     """Return the fields that each schema of an action describes, by their schema, their reader and their path."""
     fields: dict[object, _Field] = {}
     for schema, from_openapi in version.contracts.success_schemas(version.files, fetch):
-        for reader in readers_of(version.files.task, fetch, schema):
+        for reader in readers_of(version.files, fetch, schema):
             feed = reader.feed
             holds_items = feed.column and feed.column.type.is_array and not feed.read.in_list
             steps = (*feed.steps, ITEM) if holds_items else feed.steps

@@ -94,7 +94,7 @@ def _check_openapi(contracts: Contracts, files: TaskFiles, fetch: RestApi) -> It
 
 def _deprecated_fields(files: TaskFiles, fetch: RestApi, schema: ReplySchema, name: str) -> Iterator[Finding]:
     """Yield `deprecated` for each reader whose field is marked so, or lies in an object that is."""
-    for reader in readers_of(files.task, fetch, schema):
+    for reader in readers_of(files, fetch, schema):
         feed = reader.feed
         for depth in range(feed.origin_depth + 1, len(feed.steps) + 1):
             if schema.is_deprecated(feed.steps[:depth]):
@@ -119,7 +119,7 @@ def _unknown_operation(api: OpenApi, operation: Operation | None, fetch: RestApi
 
 def _check_paths(files: TaskFiles, fetch: RestApi, schema: ReplySchema) -> Iterator[Finding]:
     """Yield `path-not-in-schema` for each key of the definition that reads a field which the schema lacks."""
-    readers = readers_of(files.task, fetch, schema)
+    readers = readers_of(files, fetch, schema)
     for (name, where, _), own in groupby(readers, lambda reader: (reader.name, reader.where, id(reader.feed.load))):
         choices = [[reader.feed for reader in own]]
         if name == "`deleted`":  # it may read the record or the child

@@ -115,7 +115,7 @@ class ReplyChecker(Observer):
             return _mismatch(fetch, request, reply, schema, name, context.holds_stand_in)
         key = (fetch.number, schema)
         if key not in self._is_read:
-            self._is_read[key] = read_fields_test(context.task, fetch, schema)
+            self._is_read[key] = read_fields_test(context.files, fetch, schema)
         is_read = self._is_read[key]
 
         def is_exempt(steps: Steps) -> bool:

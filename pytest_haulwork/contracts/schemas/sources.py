@@ -22,14 +22,14 @@ from pytest_haulwork.contracts.schemas.replyschema import Bundle, ReplySchema, p
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Position, short_path
 from pytest_haulwork.definitions.actions import FileCopy
-from pytest_haulwork.definitions.analysis.feeds import Feed, Shape, deletion_feeds, feeds_of, paging_reads
+from pytest_haulwork.definitions.analysis.feeds import Feed, Shape, deletion_feeds, paging_reads, reply_feeds
+from pytest_haulwork.definitions.analysis.suppliers import all_loads_of
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.expressions.reads import Steps, keys_of
 from pytest_haulwork.definitions.expressions.templates import TemplateError, template
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import ApiDocument, RestApi
 from pytest_haulwork.definitions.schemacheck.schemafaults import DRAFTS, InvalidSchema, Validator
-from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.http.decoding import FORMATS
 
 _FILLED_LATER = re.compile(r"\{\{.*?\}\}|%[A-Z_][A-Z0-9_]+%")
@@ -189,10 +189,11 @@ class Reader(Struct, frozen=True):
     leads_to_rows: bool = False  # so it reads nothing inside the field
 
 
-def readers_of(task: Task, fetch: RestApi, schema: ReplySchema) -> Iterator[Reader]:
-    """Yield a reader for each field that the task reads in a restapi action's replies."""
+def readers_of(files: TaskFiles, fetch: RestApi, schema: ReplySchema) -> Iterator[Reader]:
+    """Yield a reader for each field of a restapi action's replies that its task reads, or another that loads them."""
     shape = SchemaShape(schema)
-    for feed in feeds_of(task, fetch, shape):
+    loads = all_loads_of(files, fetch)
+    for feed in reply_feeds(fetch, loads, shape):
         leads_to_rows = feed.read.is_result and not feed.read.optional
         if feed.column:
             yield Reader(f"column `{feed.column.name}`", feed.column.source.at("data"), feed)
@@ -200,15 +201,16 @@ def readers_of(task: Task, fetch: RestApi, schema: ReplySchema) -> Iterator[Read
             yield Reader("`extract`", feed.load.source.at("extract"), feed, leads_to_rows)
         else:
             yield Reader("`records_path`", fetch.request.source.at("records_path"), feed, leads_to_rows)
-    for load in task.loads_of(fetch):
+    for load in loads:
         for feeds in deletion_feeds(fetch, load, shape):
             yield from (Reader("`deleted`", load.source.at("deleted"), feed) for feed in feeds)
     for mark, reads in paging_reads(fetch).items():
         yield from (Reader(f"`{mark.key}`", mark.where, Feed(read.steps, read, None)) for read in reads)
 
 
-def read_fields_test(task: Task, fetch: RestApi, schema: ReplySchema) -> Callable[[Steps], bool]:
+def read_fields_test(files: TaskFiles, fetch: RestApi, schema: ReplySchema) -> Callable[[Steps], bool]:
     """Return a test for whether a place in a reply is a field that is read, holds one, or lies inside one."""
+    task = files.task
     loads = task.loads_of(fetch)
     paths = [fetch.records_path, *(load.extract for load in loads)]
     paths += [column.path for load in loads for column in load.columns if column.origin in ("data", "extract")]
@@ -216,7 +218,7 @@ def read_fields_test(task: Task, fetch: RestApi, schema: ReplySchema) -> Callabl
     another_task_may_load = not loads or any(isinstance(action, FileCopy) for action in task.actions)
     if names_no_field or another_task_may_load:
         return lambda _: True
-    readers = list(readers_of(task, fetch, schema))
+    readers = list(readers_of(files, fetch, schema))
     read = [keys_of(reader.feed.steps) for reader in readers]
     on_the_way = {keys[:depth] for keys in read for depth in range(len(keys) + 1)}
     whole = {keys_of(reader.feed.steps) for reader in readers if not reader.leads_to_rows}

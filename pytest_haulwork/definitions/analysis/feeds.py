@@ -9,7 +9,6 @@ from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.expressions.reads import PAIRS, Read, Steps
 from pytest_haulwork.definitions.pagination import Mark
 from pytest_haulwork.definitions.restapi import RestApi
-from pytest_haulwork.definitions.task import Task
 
 ITEM = 0
 
@@ -98,11 +97,6 @@ def record_steps(fetch: RestApi | None, shape: Shape) -> Steps | None:
 def child_steps(load: JsonLoad, record: Steps, shape: Shape) -> Steps | None:
     """Return the steps from the top of a reply to one child of `extract`, or None if no steps lead to one."""
     return rows_at(load.extract, record, shape, usually_list=load.extract != "@") if load.extract else None
-
-
-def feeds_of(task: Task, fetch: RestApi, shape: Shape) -> list[Feed]:
-    """Return the feeds of a restapi action's replies, for all of the task's json actions that load them."""
-    return reply_feeds(fetch, task.loads_of(fetch), shape)
 
 
 def reply_feeds(fetch: RestApi, loads: list[JsonLoad], shape: Shape) -> list[Feed]:

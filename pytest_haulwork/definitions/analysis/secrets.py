@@ -9,13 +9,14 @@ from urllib.parse import unquote
 from pytest_haulwork.core.findings import Position
 from pytest_haulwork.core.masking import LONG_ENOUGH, SHORTEST_HIDDEN, Secrets, without_scheme
 from pytest_haulwork.core.sensitive import looks_like_a_secret, named_values, names_a_secret
-from pytest_haulwork.definitions.analysis.feeds import Feed, Shape, feeds_of, load_feeds
+from pytest_haulwork.definitions.analysis.feeds import Feed, Shape, load_feeds, reply_feeds
+from pytest_haulwork.definitions.analysis.suppliers import all_loads_of, other_loaders
 from pytest_haulwork.definitions.expressions.reads import keys_of
 from pytest_haulwork.definitions.expressions.templates import template
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import Repeat, RestApi, Setting
 from pytest_haulwork.definitions.task import Task
-from pytest_haulwork.definitions.testfiles.testfile import Tests
+from pytest_haulwork.definitions.testfiles.testfile import Scenario, Tests
 
 if TYPE_CHECKING:
     from pytest_haulwork.core.hiding import HiddenFields, Keys
@@ -103,26 +104,36 @@ def hidden_fields_of(files: TaskFiles) -> "HiddenFields":
     """Return which values a task's output hides. What a dependency lists or keeps applies here too."""
     from pytest_haulwork.core.hiding import HiddenFields
 
-    listed = set(files.tests.redacted)
+    listed = set(listed_in_replies(files))
     kept = set(files.tests.kept)
     for other in map(files.project.files, files.project.with_dependencies(files.task.depends)):
-        theirs = HiddenFields(other.tests.redacted, other.tests.kept, _columns_by_field(other.task))
+        theirs = HiddenFields(other.tests.redacted, other.tests.kept, _columns_by_field(other))
         kept.update((name,) for name in other.task.loaded_columns if theirs.is_kept_column(name))
-        listed.update(other.tests.redacted)
-    return HiddenFields(listed, kept, _columns_by_field(files.task))
+        listed.update(listed_in_replies(other))
+    return HiddenFields(listed, kept, _columns_by_field(files))
 
 
-def column_feeds(task: Task) -> Iterator[tuple[Feed, str]]:
-    """Yield each field that brings a value into a column, from the top of its reply, with that column's name."""
-    for fetch in task.fetches:
-        yield from _with_columns(feeds_of(task, fetch, Shape()))
+def listed_in_replies(files: TaskFiles) -> dict["Keys", Position]:
+    """Return the fields that `live.redact` lists for a task's replies: in its own test file, or in a loader's."""
+    return {keys: where for one in (*other_loaders(files), files) for keys, where in one.tests.redacted.items()}
 
 
-def _columns_by_field(task: Task) -> dict["Keys", set[str]]:
+def hidden_in_recording(files: TaskFiles, recorded: Scenario) -> list["Keys"]:
+    """Return the fields for which a task's recording has stand-ins."""
+    return [*listed_in_replies(files), *recorded.redacted]
+
+
+def column_feeds(files: TaskFiles) -> Iterator[tuple[Feed, str]]:
+    """Yield each field of a task's replies that feeds a column of any task, with that column's name."""
+    for fetch in files.task.fetches:
+        yield from _with_columns(reply_feeds(fetch, all_loads_of(files, fetch), Shape()))
+
+
+def _columns_by_field(files: TaskFiles) -> dict["Keys", set[str]]:
     """Return the columns that each field feeds, by its keys from the top of a reply and from the top of a record."""
-    feeds = list(column_feeds(task))
+    feeds = list(column_feeds(files))
     columns: dict[Keys, set[str]] = {}
-    for load in task.loads:
+    for load in files.task.loads:
         feeds += _with_columns(load_feeds(load, (), Shape()))
         for column in load.columns:
             if column.origin == "params" and column.path:

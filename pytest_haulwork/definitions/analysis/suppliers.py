@@ -1,4 +1,4 @@
-"""Which task's requests bring the replies that a task loads: its own, or another task's."""
+"""Whose requests bring the replies that a task loads, and who loads the replies that a task gets."""
 
 from collections.abc import Sequence
 
@@ -17,6 +17,39 @@ class Supplier(Struct, frozen=True):
 
     def loads_of(self, fetch: RestApi) -> list[JsonLoad]:
         return [load for load, fetches in self.fetches_by_load.items() if fetch in fetches]
+
+
+class Loader(Struct, frozen=True):
+    """A task, with those of its json actions that load the replies of one restapi action."""
+
+    files: TaskFiles
+    loads: list[JsonLoad]
+
+
+def loaders_of(files: TaskFiles, fetch: RestApi) -> list[Loader]:
+    """Return the task that has a restapi action, and then each other active task that loads the action's replies."""
+    task = files.task
+    loaders = [Loader(files, task.loads_of(fetch))]
+    if loaders[0].loads and not any(isinstance(action, FileCopy) for action in task.actions):
+        return loaders  # a load uses its file up, so no other definition need be read
+    written = [action.output.place for action in task.actions if action.output]
+    readers = {task_id for place in written for task_id in files.project.read_places.get(place, [])}
+    for other in map(files.project.files, sorted(readers - {task.id})):
+        loads = [load for load in other.task.loads if (task.id, fetch) in fetches_feeding(other, load)]
+        if loads and other.task.is_active:
+            loaders.append(Loader(other, loads))
+    return loaders
+
+
+def all_loads_of(files: TaskFiles, fetch: RestApi) -> list[JsonLoad]:
+    """Return the json actions of any task that load a restapi action's replies."""
+    return [load for loader in loaders_of(files, fetch) for load in loader.loads]
+
+
+def other_loaders(files: TaskFiles) -> list[TaskFiles]:
+    """Return the other tasks that load some of this task's replies."""
+    loaders = (loader for fetch in files.task.fetches for loader in loaders_of(files, fetch)[1:])
+    return list({loader.files.task.id: loader.files for loader in loaders}.values())
 
 
 def suppliers_of(files: TaskFiles) -> list[Supplier]:

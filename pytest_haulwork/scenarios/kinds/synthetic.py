@@ -48,6 +48,7 @@ class Synthetic(Written):
         super().transport()
         self.made_up = MadeUpData(self.files, self.store, lambda: self.session.contracts)
         self.made_up.numbers = self._numbers
+        self.made_up.has_made_up_rows = any(source.scenario.has_made_up_replies for source in self.supplying)
         self.fake_transport.otherwise = self.made_up.reply_to
         return self.fake_transport
 
@@ -65,8 +66,10 @@ class Synthetic(Written):
 
     def own_origin(self) -> Origin | None:
         task = self.files.task
-        if task.loads or self._has_made_up_import or any(type(action) is Action for action in task.actions):
+        if self._has_made_up_import or any(type(action) is Action for action in task.actions):
             return Origin.MADE_UP
+        if task.loads:  # a supplier that has failed leaves no file, so one is made up
+            return Origin.MADE_UP if any(rows.blocker for rows in self.supplied_rows) else super().own_origin()
         if not task.imports:
             return None
         source = self.context.settings.export_source

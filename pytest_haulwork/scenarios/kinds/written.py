@@ -12,6 +12,7 @@ from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.findings import DataFault, Fault, Finding, NotRun, SetupFault, listing
 from pytest_haulwork.database.sql.scripts import read_task_script
 from pytest_haulwork.definitions.actions import Action, FileCopy, SqlFile
+from pytest_haulwork.definitions.analysis.secrets import hidden_in_recording
 from pytest_haulwork.definitions.analysis.suppliers import suppliers_of
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.task import Task
@@ -130,7 +131,7 @@ class Recorded(Written):
             super().settings(),
             window=Window.of_scenario(self.scenario.source.child("window"), self.store.now),
             limit=self.scenario.limit,
-            redacted=[*self.files.tests.redacted, *self.scenario.redacted],
+            redacted=hidden_in_recording(self.files, self.scenario),
             lenient=frozenset(),
             ignored=frozenset({"emptied-table"} if self._lacks_dependency_rows else ()),
         )

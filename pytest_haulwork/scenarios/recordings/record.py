@@ -18,8 +18,11 @@ from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.findings import Fault, Finding, counted, listing, short_path
 from pytest_haulwork.database.tables.table import Row
 from pytest_haulwork.definitions.analysis.feeds import paging_reads
+from pytest_haulwork.definitions.analysis.secrets import hidden_in_recording
+from pytest_haulwork.definitions.analysis.suppliers import other_loaders
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.keys import RECORDING_FORMAT
+from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Scenario
@@ -161,20 +164,21 @@ class Recorder(Observer):
 
     def _scrubber(self, context: ActionContext, bodies: list[Any]) -> Scrubber:
         """Return a scrubber that has learnt all that the run has to hide, and the earlier recording's stand-ins."""
-        tests = context.files.tests
+        files = context.files
+        recorded = files.tests.recorded
         params = [found for of_action in self._queried.values() for found in of_action]
         pages_by_url = any(fetch.paging and fetch.paging.follows_urls for fetch in self._task.fetches)
         follows_urls = pages_by_url or any(seen.is_redirect for seen in self._exchanges)
         environment = RecordedEnvironment(context, () if self._keeps_params else params, follows_urls=follows_urls)
-        hidden = HiddenInRecording(tests.redacted, tests.kept, self._task)
+        hidden = HiddenInRecording(files, [keys for one in (files, *other_loaders(files)) for keys in one.tests.kept])
         hidden.learn([*bodies, *params])
         for value in self._inherited:
             hidden.learn_value(value)
         context.state.outcome.add(*hidden.check_listed_paths())
-        if tests.recorded and (tests.redacted or tests.recorded.redacted):
+        if recorded and hidden_in_recording(files, recorded):
             present = list(self._decoded(bodies))
-            environment.made_stand_ins.keep(earlier_stand_ins(self._task, tests.recorded, present, hidden))
-        return Scrubber(context.secrets, environment, hidden, self._names_read())
+            environment.made_stand_ins.keep(earlier_stand_ins(files, recorded, present, hidden))
+        return Scrubber(context.secrets, environment, hidden, _names_read(files))
 
     def _decoded(self, bodies: list[Any]) -> Iterator[Body]:
         for seen, body in zip(self._exchanges, bodies, strict=True):
@@ -203,14 +207,15 @@ class Recorder(Observer):
             fake["reply"] = reply_sequence(fake.pop("reply"))
         return sorted(fakes.values(), key=matching_order)
 
-    def _names_read(self) -> set[str]:
-        paths = [fetch.records_path for fetch in self._task.fetches]
-        for load in self._task.loads:
-            paths += [load.extract, *(column.path for column in load.columns)]
-        reads = [read for path in paths if path for read in json_path(path).reads]
-        for fetch in self._task.fetches:
-            reads += [read for of_mark in paging_reads(fetch).values() for read in of_mark]
-        return {str(step) for read in reads for step in read.steps}
+
+def _names_read(files: TaskFiles) -> set[str]:
+    paths = [fetch.records_path for fetch in files.task.fetches]
+    for load in (load for one in (files, *other_loaders(files)) for load in one.task.loads):
+        paths += [load.extract, *(column.path for column in load.columns)]
+    reads = [read for path in paths if path for read in json_path(path).reads]
+    for fetch in files.task.fetches:
+        reads += [read for of_mark in paging_reads(fetch).values() for read in of_mark]
+    return {str(step) for read in reads for step in read.steps}
 
 
 def _identity_of(request: Request) -> object:

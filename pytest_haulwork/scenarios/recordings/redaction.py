@@ -12,13 +12,13 @@ from msgspec import Struct
 
 from pytest_haulwork.core import jsontext
 from pytest_haulwork.core.escapes import Edit, ValueIndex, fold_case, rewrite, unescape
-from pytest_haulwork.core.findings import Fault, Finding, Position, nearest
+from pytest_haulwork.core.findings import Fault, Finding, nearest
 from pytest_haulwork.core.hiding import Field, HiddenFields, Keys, ValueTest, any_of, fields_in, passes_through
 from pytest_haulwork.core.masking import LONG_ENOUGH, without_scheme
 from pytest_haulwork.core.sensitive import Holds, Span, credentials_in, held_by
-from pytest_haulwork.definitions.analysis.secrets import column_feeds
+from pytest_haulwork.definitions.analysis.secrets import column_feeds, listed_in_replies
 from pytest_haulwork.definitions.expressions.reads import keys_of
-from pytest_haulwork.definitions.task import Task
+from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfiles.testfile import Scenario, read_fakes
 from pytest_haulwork.http.fakes.api import reply_of
 from pytest_haulwork.http.messages import TransportError
@@ -42,20 +42,20 @@ class HiddenInRecording(HiddenFields):
     Every reply is learnt before any is scrubbed, so an echo is found even where it comes before its field.
     """
 
-    def __init__(self, listed: dict[Keys, Position], kept: Collection[Keys], task: Task) -> None:
+    def __init__(self, files: TaskFiles, kept: Collection[Keys]) -> None:
         columns: dict[Keys, set[str]] = {}
         self._columns_by_index: dict[Keys, list[tuple[int, str]]] = {}  # for a path such as `cells[0]`
-        for feed, column in column_feeds(task):
+        for feed, column in column_feeds(files):
             last = feed.steps[-1]
             if isinstance(last, int) and not feed.read.in_list:
                 self._columns_by_index.setdefault(keys_of(feed.steps), []).append((last, column))
             elif keys := keys_of(feed.steps):
                 columns.setdefault(keys, set()).add(column)
-        super().__init__(listed, kept, columns)
-        self._listed_at = listed
+        super().__init__(listed_in_replies(files), kept, columns)
+        self._listed_at = files.tests.redacted
         self._hidden_by_index: dict[Keys, set[Any]] = {}
         self._echoes = ValueIndex()  # the hidden values, which are hidden too where they occur inside other texts
-        self._keys_seen = set(task.loaded_columns)
+        self._keys_seen = set(files.task.loaded_columns)
         self._matched = {path for path in self._listed_at if ".".join(path) in self._keys_seen}
 
     def test_for(self, keys: Keys) -> ValueTest | None:
@@ -196,14 +196,16 @@ class Body(Struct, frozen=True):
     value: Any
 
 
-def earlier_stand_ins(task: Task, earlier: Scenario, bodies: list[Body], hidden: HiddenInRecording) -> Iterator[Pair]:
+def earlier_stand_ins(
+    files: TaskFiles, earlier: Scenario, bodies: list[Body], hidden: HiddenInRecording
+) -> Iterator[Pair]:
     """Yield each value to hide in the replies, with what the earlier recording has in that place of the same record."""
     old_bodies = []
     for fake in read_fakes(earlier):
         for listed in fake.replies:
             with suppress(Fault, TransportError, jsontext.NotJson):  # recording again mends a damaged side file
                 old_bodies.append(Body(fake.path or "", fake.query, reply_of(listed, earlier.folder, fake.where).json))
-    finder = _RecordFinder(task, hidden)
+    finder = _RecordFinder(files, hidden)
     recorded = dict(finder.records(old_bodies))
     test_for = cache(hidden.test_for)
     by_field: dict[Keys, list[Pair]] = defaultdict(list)
@@ -229,12 +231,13 @@ def _hidden_parts(present: str, old: str, hidden: HiddenInRecording) -> Iterator
 class _RecordFinder:
     """Finds a task's records in its replies, and gives each an identity that holds no hidden value."""
 
-    def __init__(self, task: Task, hidden: HiddenInRecording) -> None:
+    def __init__(self, files: TaskFiles, hidden: HiddenInRecording) -> None:
         self._test_for = cache(hidden.test_for)
         self._key_fields: dict[Keys, list[Keys]] = {}  # by the field that holds the records, or their children
-        for feed, column in column_feeds(task):
+        task = files.task
+        for feed, column in column_feeds(files):
             fields = self._key_fields.setdefault(keys_of(feed.steps[: feed.origin_depth]), [])
-            if column in task.keys and not hidden.test_for(keys_of(feed.steps)):
+            if feed.load and column in feed.load.keys and not hidden.test_for(keys_of(feed.steps)):
                 fields.append(keys_of(feed.steps[feed.origin_depth :]))
         self._ways_down: dict[Keys, dict[str, None]] = defaultdict(dict)  # the keys that lead on to such a field
         for field in self._key_fields:

@@ -248,7 +248,13 @@ def test_a_short_page_needs_no_cursor_beside_a_new_field(project, api):
 
 @pytest.mark.parametrize(
     ("flags", "is_drift"),
-    [(["never", "never"], True), ([{"value": False}] * 2, True), ([0, 1], False), ([False, "2026-03-01"], False)],
+    [
+        (["never", "never"], True),
+        ([{"value": False}] * 2, True),
+        ([0, 1], False),
+        ([False, "2026-03-01"], False),
+        (["false", "No"], False),
+    ],
 )
 def test_the_field_of_deleted_keeps_its_type(project, api, flags, is_drift):
     api.routes["/items"] = reply([record | {"gone": False} for record in TWO])
@@ -270,10 +276,29 @@ def test_markers_count_on_neither_side(project, api):
     compared(project, api, records, records).never_says("null-drift")
 
 
-@pytest.mark.parametrize("source", [{"params": {"q": "id:{{ n }}"}}, {"headers": {"X-Item": "{{ n }}"}}])
+@pytest.mark.parametrize(
+    "source",
+    [{"params": {"q": "id:{{ n }}"}}, {"params": {"q": ["{{ n }}", "open"]}}, {"headers": {"X-Item": "{{ n }}"}}],
+)
 def test_a_key_is_found_in_any_part_of_the_request(project, api, source):
     cols = (col("id", "int", "n", "params"), col("price", "decimal"))
     api.routes["/items"] = [reply({"price": price}) for price in (995, 250, 70)]
     project.run(RECORD, task=task(repeat(1, 2, 3, path="/items", source=source), load(*cols, index=True))).is_green()
     api.routes["/items"] = [reply({"price": price}) for price in (9.95, 2.5, 0.7)]
     project.run(LIVE).says("a hundredth in 3 of 3 records")
+
+
+PLACES = [{"id": number, "name": "a", "city": "c", "deleted_at": None} for number in range(20)]
+PLACE_COLS = (col("id", "int"), col("name"), col("city"))
+
+
+def test_a_marker_without_the_word_makes_no_field_sparse(project, api):
+    recorded = [*PLACES[:5], {"id": 9, "hidden": True, "updated": "2026-01-01"}]
+    live = [{"id": number, "title": "a", "city": "c"} for number in range(30, 36)]
+    compared(project, api, recorded, live, *PLACE_COLS).fails("live::2-json", "`name` is gone", "[field-drift]")
+
+
+@pytest.mark.parametrize("rest", [{"url": "/1"}, {"deleted_at": None, "title": "a"}], ids=str)
+def test_present_records_that_have_lost_their_fields_are_no_markers(project, api, rest):
+    live = [PLACES[0], *({"id": number} | rest for number in range(1, 20))]
+    compared(project, api, PLACES, live, *PLACE_COLS).says("[null-drift]")

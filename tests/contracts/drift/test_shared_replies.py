@@ -1,4 +1,4 @@
-"""A task that loads another task's reply is held to that task's recording."""
+"""A task that loads another task's reply is held to that task's recording and schema."""
 
 import json
 
@@ -7,6 +7,7 @@ from kit import col, fetch, load, reply, task
 
 LIVE, RECORD, STRICT = "--haulwork-live", "--haulwork-record", "--haulwork-strict"
 LINES = "lines/haulwork.yaml::live::1-json"
+LINES_FOLDER = "/routes/shop/public/lines/"
 COPY = {"do": "filecopy", "origin": {"file": "r.json"}, "destination": {"file": "lines.json"}}
 COLS = [col("id", "int"), *(col(name, origin="extract") for name in ("sku", "note", "coupon"))]
 COLS.append(col("grams", "int", origin="extract"))
@@ -28,7 +29,7 @@ def recorded(project, api):
     child = load(
         *COLS, extract="lines", pkcols=["id", "sku"], origin={"file": "lines.json", "dir": "shop.public.items"}
     )
-    files = {"/routes/shop/public/lines/haulwork.yaml": task(child, depends=["shop.public.items"])}
+    files = {LINES_FOLDER + "haulwork.yaml": task(child, depends=["shop.public.items"])}
     project.run(RECORD, task=task(fetch(), COPY, load()), files=files).is_green()
 
 
@@ -70,3 +71,41 @@ def test_the_pact_asks_for_its_fields(haulwork):
     assert interaction["response"]["body"] == [
         {"id": 1, "name": "text", "lines": [{"sku": "text", "note": "text", "grams": 1}]}
     ]
+
+
+def test_the_recording_hides_what_it_lists(project, api):
+    api.routes["/items"] = orders(note=lambda note: f"Zelda's {note}")
+    project.run(RECORD, files={LINES_FOLDER + "haulwork.test.yaml": {"live": {"redact": ["note"]}}}).is_green()
+    assert "Zelda" not in str(project.contents())
+    project.run(STRICT).is_quiet()
+    project.run(LIVE, STRICT).is_quiet()
+
+
+def test_its_rows_are_as_real_as_the_recording(project):
+    project.run().is_quiet().says("2 tasks tested on real data")
+    mart = task({"do": "shadow", "input": "q.sql"}, depends=["shop.public.lines"])
+    files = {"/routes/shop/public/mart/haulwork.yaml": mart}
+    run = project.run(files=files | {"/routes/shop/public/mart/q.sql": "SELECT sku::int FROM public.lines"})
+    run.fails("mart/haulwork.yaml::synthetic::1-shadow", "invalid input syntax")
+
+
+def test_its_contract_is_judged_on_the_recorded_rows(project):
+    files = {LINES_FOLDER + "haulwork.test.yaml": {"contract": {"not_null": ["coupon"]}}}
+    project.run(files=files).fails("lines/haulwork.yaml::synthetic::result", "coupon")
+
+
+def with_schema(*line_fields):
+    line = {"type": "object", "properties": {name: {} for name in line_fields}}
+    order = {"type": "object", "properties": {"id": {}, "name": {}, "lines": {"type": "array", "items": line}}}
+    return {"contract": {"response_schema": {"type": "array", "items": order}}}
+
+
+def test_its_paths_are_held_to_the_schema(project):
+    project.run(test=with_schema("sku", "note", "coupon", "grams")).is_quiet()
+    run = project.run(STRICT, test=with_schema("sku", "note", "coupon", "gram"))
+    run.fails("items/haulwork.yaml::definition", "lines/haulwork.yaml:", "`grams`", "[path-not-in-schema]")
+
+
+def test_a_made_up_reply_has_its_fields(project):
+    next(project.pytester.path.rglob("haulwork.recorded.yaml")).unlink()
+    project.run(STRICT).is_quiet().says("2 tasks met only made-up data")
