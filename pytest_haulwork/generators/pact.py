@@ -30,6 +30,7 @@ from pytest_haulwork.scenarios.recordings.record import replayed_base
 from pytest_haulwork.scenarios.recordings.redaction import HiddenInRecording
 from pytest_haulwork.scenarios.recordings.scrubbing import RecordedEnvironment, Scrubber, request_pattern
 from pytest_haulwork.scenarios.run import ScenarioRun
+from pytest_haulwork.scenarios.runner import definition_of
 from pytest_haulwork.scenarios.session import Session
 
 Json = dict[str, Any]
@@ -120,6 +121,9 @@ def _run_requests(session: Session, files: TaskFiles) -> tuple[ScenarioRun, _Ans
     require_definition(session, files)
     if not files.task.fetches:
         raise LeftOut("it has no restapi action")
+    for other in other_loaders(files):
+        if errors := definition_of(session, other).errors:
+            raise Fault.of(errors)
     scenario = files.tests.recorded or files.tests.usual
     if scenario.has_made_up_replies:
         raise LeftOut("its replies are made up; record it with --haulwork-record, or write a scenario")
@@ -166,7 +170,7 @@ def _interactions(run: ScenarioRun, answers: _Answers, notes: list[str]) -> Iter
 
 def _readers_of(run: ScenarioRun) -> Iterator[_Reader]:
     """Yield the task of the run, and each active task that loads its replies."""
-    for files in (run.files, *other_loaders(run.files)):
+    for files in (run.files, *(other for other in other_loaders(run.files) if other.task.is_active)):
         supplier = next(one for one in suppliers_of(files) if one.files.task.id == run.files.task.id)
         expectation = read_expectation(files.task, supplier, run.scenario)
         yield _Reader(supplier.loads_of, files.tests.contract.optional_columns, expectation)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from pytest_haulwork.core import sqltext
 from pytest_haulwork.core.findings import Fault, Finding, Position, suggest
 from pytest_haulwork.core.textfiles import read_text
+from pytest_haulwork.definitions.analysis.suppliers import other_loaders
 from pytest_haulwork.definitions.project import TaskFiles
 
 # Phrases that several findings about dapu share.
@@ -186,7 +187,7 @@ def with_own_runner(runner: str, remedy: str) -> str:
 
 
 def is_ignored(files: TaskFiles, finding: Finding) -> bool:
-    """Return whether the finding's rule is switched off for the task, or for the SQL file that it lies in."""
+    """Return whether the finding's rule is switched off for the task, or for the file that it lies in."""
     if not finding.code:
         return False
     if finding.code in files.ignored:
@@ -194,7 +195,8 @@ def is_ignored(files: TaskFiles, finding: Finding) -> bool:
     if _lies_in_sql(finding):
         with suppress(Fault):
             return any(code == finding.code for code, _ in _codes_in(read_text(finding.where.file)))
-    return False
+    owners = (other for other in other_loaders(files) if other.task.source.file == finding.where.file)
+    return any(finding.code in owner.ignored for owner in owners)
 
 
 def with_ignore_hint(finding: Finding, condition: str) -> Finding:

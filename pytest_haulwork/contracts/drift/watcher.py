@@ -208,7 +208,7 @@ class _RecordWatcher:
     def _with_supplier(self, finding: Finding) -> Finding:
         """Return the finding with the task to record again, if that is another."""
         supplier = self._expectation.supplier
-        line = f"this task loads the replies of {supplier.id}; to accept the change, record that task again"
+        line = f"this task loads the replies of {supplier.id}; to accept the change, record both tasks in one run"
         return finding if supplier is self._context.task else replace(finding, details=(*finding.details, line))
 
     def _asks_for_as_much(self) -> bool:

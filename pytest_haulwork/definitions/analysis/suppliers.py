@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad, Place
+from pytest_haulwork.definitions.expressions.paths import PathError, json_path
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.restapi import RestApi
 
@@ -27,7 +28,10 @@ class Loader(Struct, frozen=True):
 
 
 def loaders_of(files: TaskFiles, fetch: RestApi) -> list[Loader]:
-    """Return the task that has a restapi action, and then each other active task that loads the action's replies."""
+    """Return the task that has a restapi action, and then each other task that loads the action's replies.
+
+    Another task's json actions are left out if they cannot run. What that task hides must still be hidden.
+    """
     task = files.task
     loaders = [Loader(files, task.loads_of(fetch))]
     if loaders[0].loads and not any(isinstance(action, FileCopy) for action in task.actions):
@@ -36,9 +40,18 @@ def loaders_of(files: TaskFiles, fetch: RestApi) -> list[Loader]:
     readers = {task_id for place in written for task_id in files.project.read_places.get(place, [])}
     for other in map(files.project.files, sorted(readers - {task.id})):
         loads = [load for load in other.task.loads if (task.id, fetch) in fetches_feeding(other, load)]
-        if loads and other.task.is_active:
-            loaders.append(Loader(other, loads))
+        if loads:
+            loaders.append(Loader(other, list(filter(_has_valid_paths, loads)) if other.task.is_active else []))
     return loaders
+
+
+def _has_valid_paths(load: JsonLoad) -> bool:
+    try:
+        for path in filter(None, [load.extract, load.deleted, *(column.path for column in load.columns)]):
+            json_path(path)
+    except PathError:  # its own task fails with that
+        return False
+    return True
 
 
 def all_loads_of(files: TaskFiles, fetch: RestApi) -> list[JsonLoad]:

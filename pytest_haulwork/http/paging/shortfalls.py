@@ -269,7 +269,7 @@ def unchecked_total(read: PagedRead) -> Finding | None:
         return None
     message = f"no page of {read.first} has its total at `{total.name}`, so the read is not checked"
     if read.tally.has_wrong_total:
-        message = f"`{total.name}` is not the number of all items, so it cannot show that {read.first} was read whole"
+        message = f"`{total.name}` is not the number of all items, so nothing checks that {read.first} gave them all"
     return rule("unchecked", total.where, message, f"correct `{total.key}`")
 
 

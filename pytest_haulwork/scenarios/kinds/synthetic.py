@@ -20,8 +20,11 @@ from pytest_haulwork.core.findings import (
     RequestFault,
     UnbuildableRequest,
 )
+from pytest_haulwork.core.hiding import HiddenFields
 from pytest_haulwork.core.sqlstates import FAILS_EXCLUSION, FOREIGN_KEY, NOT_UNIQUE
 from pytest_haulwork.definitions.actions import Action, Import, JsonLoad, RunSql
+from pytest_haulwork.definitions.analysis.secrets import column_feeds
+from pytest_haulwork.definitions.expressions.reads import keys_of
 from pytest_haulwork.http.client import StatusFault
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.scenarios.kinds.written import Written
@@ -113,6 +116,10 @@ class Synthetic(Written):
             return made_up.has_made_up_params
         if isinstance(fault, RequestFault):
             return made_up.has_made_up_params or made_up.has_made_up_rows
+        if isinstance(fault, DataFault) and (stand_ins := self._columns_with_stand_ins()):
+            is_about_others = isinstance(action, JsonLoad) and stand_ins.isdisjoint(fault.columns)
+            if not is_about_others:
+                return True
         if isinstance(action, Import):  # the rows of one source fit together
             return False
         if fault.sqlstate == FOREIGN_KEY:  # nobody has chosen the tasks' rows to fit together
@@ -129,6 +136,13 @@ class Synthetic(Written):
         origins = {column.origin for column in columns}
         from_replies = made_up.has_made_up_rows and bool(origins - {"params", "const"})
         return from_replies or (made_up.has_made_up_params and "params" in origins)
+
+    def _columns_with_stand_ins(self) -> set[str]:
+        """Return the columns that are loaded from the hidden fields of another task's recording."""
+        feeds = [pair for source in self.supplying for pair in column_feeds(source.files)]
+        hidden = HiddenFields(self.context.settings.redacted)
+        loads = self.files.task.loads
+        return {name for feed, name in feeds if feed.load in loads and hidden.is_listed(keys_of(feed.steps))}
 
     def _insert_made_up_row(self, action: Import) -> None:
         """Insert a row for an import, so that later actions and dependent tasks have one to read."""

@@ -19,7 +19,7 @@ from pytest_haulwork.core.findings import Fault, Finding, counted, listing, shor
 from pytest_haulwork.database.tables.table import Row
 from pytest_haulwork.definitions.analysis.feeds import paging_reads
 from pytest_haulwork.definitions.analysis.secrets import hidden_in_recording
-from pytest_haulwork.definitions.analysis.suppliers import other_loaders
+from pytest_haulwork.definitions.analysis.suppliers import all_loads_of, other_loaders
 from pytest_haulwork.definitions.expressions.paths import json_path
 from pytest_haulwork.definitions.keys import RECORDING_FORMAT
 from pytest_haulwork.definitions.project import TaskFiles
@@ -41,7 +41,7 @@ from pytest_haulwork.scenarios.recordings.scrubbing import (
     request_pattern,
 )
 from pytest_haulwork.scenarios.run import ScenarioRun
-from pytest_haulwork.scenarios.runner import start_scenario
+from pytest_haulwork.scenarios.runner import definition_of, start_scenario
 from pytest_haulwork.scenarios.sandbox import Sandbox
 from pytest_haulwork.scenarios.vendordocuments import refresh_documents
 
@@ -124,6 +124,7 @@ class Recorder(Observer):
         file = RecordingFile(self._task.folder)
         requests = counted(len(self._exchanges), "request")
         run.close()
+        _require_valid_loaders(run)
         with file.tidied_afterwards():
             recording = self._recording(run.context, file)
             source = parse_yaml(file.text(recording), str(file.path)).value
@@ -170,7 +171,7 @@ class Recorder(Observer):
         pages_by_url = any(fetch.paging and fetch.paging.follows_urls for fetch in self._task.fetches)
         follows_urls = pages_by_url or any(seen.is_redirect for seen in self._exchanges)
         environment = RecordedEnvironment(context, () if self._keeps_params else params, follows_urls=follows_urls)
-        hidden = HiddenInRecording(files, [keys for one in (files, *other_loaders(files)) for keys in one.tests.kept])
+        hidden = HiddenInRecording(files, files.tests.kept)
         hidden.learn([*bodies, *params])
         for value in self._inherited:
             hidden.learn_value(value)
@@ -210,7 +211,7 @@ class Recorder(Observer):
 
 def _names_read(files: TaskFiles) -> set[str]:
     paths = [fetch.records_path for fetch in files.task.fetches]
-    for load in (load for one in (files, *other_loaders(files)) for load in one.task.loads):
+    for load in [*files.task.loads, *(load for fetch in files.task.fetches for load in all_loads_of(files, fetch))]:
         paths += [load.extract, *(column.path for column in load.columns)]
     reads = [read for path in paths if path for read in json_path(path).reads]
     for fetch in files.task.fetches:
@@ -279,6 +280,14 @@ def _changed_lines(run: ScenarioRun) -> list[str]:
         diff, _ = diff_rows(run.store.table(), kept, task.keys, run.scenario.expected.source.at("rows"))
         lines += diff.lines()
     return lines
+
+
+def _require_valid_loaders(run: ScenarioRun) -> None:
+    """Raise Fault if another task loads the replies, and its files cannot tell what is to be hidden in them."""
+    for other in other_loaders(run.files):
+        if errors := definition_of(run.session, other).errors:
+            message = f"nothing was recorded, because {other.task.id} loads these replies, and its definition fails:"
+            raise Fault.of([Finding(run.files.task.where, message), *errors])
 
 
 def _require_replay(replay: ScenarioRun) -> None:

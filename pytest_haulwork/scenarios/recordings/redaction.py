@@ -17,6 +17,7 @@ from pytest_haulwork.core.hiding import Field, HiddenFields, Keys, ValueTest, an
 from pytest_haulwork.core.masking import LONG_ENOUGH, without_scheme
 from pytest_haulwork.core.sensitive import Holds, Span, credentials_in, held_by
 from pytest_haulwork.definitions.analysis.secrets import column_feeds, listed_in_replies
+from pytest_haulwork.definitions.analysis.suppliers import other_loaders, suppliers_of
 from pytest_haulwork.definitions.expressions.reads import keys_of
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.testfiles.testfile import Scenario, read_fakes
@@ -52,10 +53,12 @@ class HiddenInRecording(HiddenFields):
             elif keys := keys_of(feed.steps):
                 columns.setdefault(keys, set()).add(column)
         super().__init__(listed_in_replies(files), kept, columns)
-        self._listed_at = files.tests.redacted
+        # What a task lists that has other replies too may be meant for those.
+        others = [one for one in other_loaders(files) if not one.task.fetches and len(suppliers_of(one)) == 2]
+        self._listed_at = {keys: where for one in (*others, files) for keys, where in one.tests.redacted.items()}
         self._hidden_by_index: dict[Keys, set[Any]] = {}
         self._echoes = ValueIndex()  # the hidden values, which are hidden too where they occur inside other texts
-        self._keys_seen = set(files.task.loaded_columns)
+        self._keys_seen = {name for one in (*others, files) for name in one.task.loaded_columns}
         self._matched = {path for path in self._listed_at if ".".join(path) in self._keys_seen}
 
     def test_for(self, keys: Keys) -> ValueTest | None:

@@ -104,8 +104,37 @@ def test_its_paths_are_held_to_the_schema(project):
     project.run(test=with_schema("sku", "note", "coupon", "grams")).is_quiet()
     run = project.run(STRICT, test=with_schema("sku", "note", "coupon", "gram"))
     run.fails("items/haulwork.yaml::definition", "lines/haulwork.yaml:", "`grams`", "[path-not-in-schema]")
+    project.run(STRICT, files={LINES_FOLDER + "haulwork.test.yaml": {"ignore": ["path-not-in-schema"]}}).is_quiet()
 
 
 def test_a_made_up_reply_has_its_fields(project):
     next(project.pytester.path.rglob("haulwork.recorded.yaml")).unlink()
     project.run(STRICT).is_quiet().says("2 tasks met only made-up data")
+
+
+@pytest.mark.parametrize("test", [{"live": {"redact": ["notte"]}}, "live: {redact: [note]"], ids=["typo", "no YAML"])
+def test_nothing_is_recorded_while_its_list_of_hidden_fields_is_wrong(project, api, test):
+    api.routes["/items"] = orders(note=lambda note: f"Zelda's {note}")
+    project.run(RECORD, files={LINES_FOLDER + "haulwork.test.yaml": test}).says("nothing was recorded")
+    assert "Zelda" not in str(project.contents())
+
+
+def test_what_it_keeps_stays_hidden_in_the_other_tasks_recording(project, api):
+    api.routes["/items"] = reply([{"id": 1, "name": "a", "email": "mari@gmail.com", "lines": [{"sku": "a"}]}])
+    kept = {"live": {"keep": ["email"]}, "contract": {"optional": ["note", "coupon", "grams"]}}
+    project.run(RECORD, files={LINES_FOLDER + "haulwork.test.yaml": kept}).says("redacted in the recording")
+    assert "mari@gmail.com" not in str(project.contents())
+
+
+def test_a_stand_in_is_not_blamed_on_it(project, api):
+    ddl = """CREATE TABLE public.lines (id int, sku text, note text CHECK (note LIKE 'note %'), coupon text, grams int,
+        CONSTRAINT ak_lines_4_uniq UNIQUE (id, sku))"""
+    files = {LINES_FOLDER + "haulwork.test.yaml": {"live": {"redact": ["note"]}}, LINES_FOLDER + "ver/001.sql": ddl}
+    project.run(RECORD, files=files).is_green()
+    project.run().skips("lines/haulwork.yaml::synthetic::1-json", "made-up data may be to blame")
+
+
+def test_its_bad_path_does_not_stop_the_other_task(project, haulwork, database_url):
+    broken = load(col("price", data="unit-price"), origin={"file": "lines.json", "dir": "shop.public.items"})
+    project.write({LINES_FOLDER + "haulwork.yaml": task(broken, depends=["shop.public.items"])})
+    assert haulwork("run", "routes/shop/public/items", "--db", database_url)[0] == 0
