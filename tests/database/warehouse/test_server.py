@@ -91,7 +91,7 @@ def test_a_long_or_private_temp_folder_is_avoided(project, temp, monkeypatch):
 
 def test_a_server_that_does_not_start_fails_with_its_reason(project, temp, monkeypatch):
     for name in ("initdb", "postgres"):
-        (temp / name).write_text("#!/bin/sh\necho 'FATAL: no space left on device'; exit 1")
+        (temp / name).write_text("#!/bin/sh\necho 'FATAL: no space left on device' >&2; exit 1")
         (temp / name).chmod(0o755)
     monkeypatch.setenv("HAULWORK_PG_BIN", str(temp))
     monkeypatch.setenv("XDG_CACHE_HOME", str(temp))
