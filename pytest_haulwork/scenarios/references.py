@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from pytest_haulwork.contracts.table.conditions import target_columns
 from pytest_haulwork.contracts.table.scenario import ScenarioTableChecks
 from pytest_haulwork.core.findings import Finding
-from pytest_haulwork.core.hiding import HiddenFields
 from pytest_haulwork.definitions.analysis.references import references_of
-from pytest_haulwork.definitions.analysis.secrets import column_feeds, hidden_in_recording
+from pytest_haulwork.definitions.analysis.secrets import columns_with_stand_ins, hidden_in_recording
 from pytest_haulwork.definitions.analysis.windowuse import windowed_actions
-from pytest_haulwork.definitions.expressions.reads import keys_of
 from pytest_haulwork.definitions.project import TaskFiles
 from pytest_haulwork.definitions.sqlnames import sql_name
 from pytest_haulwork.definitions.testfiles.contract import Reference
@@ -35,10 +33,8 @@ def _has_stand_ins(run: ScenarioRun, target: TaskFiles, reference: Reference) ->
     given = [rows.scenario.scenario for rows in run.sandbox.origins.runs if rows.scenario]
     if not (recorded and any(scenario is recorded for scenario in given)):
         return False
-    hidden = HiddenFields(hidden_in_recording(target, recorded))
-    names = set(map(sql_name, reference.target_columns))
-    feeds = [feed for feed, name in column_feeds(target) if name in names and feed.load in target.task.loads]
-    return any(hidden.is_listed(keys_of(feed.steps)) for feed in feeds)
+    hidden = columns_with_stand_ins(target, hidden_in_recording(target, recorded), target.task)
+    return not hidden.isdisjoint(map(sql_name, reference.target_columns))
 
 
 def _has_all_rows(run: ScenarioRun, target: TaskFiles) -> bool:

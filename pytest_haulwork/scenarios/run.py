@@ -53,7 +53,7 @@ class ScenarioRun(OutcomePolicy, Observer):
         self.files = store.files
         self.scenario = scenario
         self.plan = plan
-        self._other_suppliers = suppliers_of(self.files)[1:]
+        self.suppliers = suppliers_of(self.files)  # the task itself is the first
         self.reads = ReadTables(store)
         self._run_given = options.run_given
         export_source = None
@@ -136,7 +136,7 @@ class ScenarioRun(OutcomePolicy, Observer):
     @cached_property
     def supplying(self) -> list[Source]:
         """The other tasks' scenarios that run before this one, and whose replies it loads."""
-        task_ids = {supplier.files.task.id for supplier in self._other_suppliers}
+        task_ids = {supplier.files.task.id for supplier in self.suppliers[1:]}
         earlier = chain(self.plan.values(), (rows.scenario for rows in self.sandbox.origins.runs)) if task_ids else ()
         return [source for source in earlier if source and source.files.task.id in task_ids]
 
@@ -149,7 +149,7 @@ class ScenarioRun(OutcomePolicy, Observer):
     def reply_scenarios(self) -> list[Scenario]:
         """The scenarios whose replies or files the task loads."""
         others = [source.scenario for source in self.supplying]
-        supplied = {load for supplier in self._other_suppliers for load in supplier.fetches_by_load}
+        supplied = {load for supplier in self.suppliers[1:] for load in supplier.fetches_by_load}
         return others if others and len(supplied) == len(self.files.task.loads) else [self.scenario, *others]
 
     def doubts(self, action: Action, fault: Fault) -> Iterable[Origin]:
@@ -186,7 +186,7 @@ class ScenarioRun(OutcomePolicy, Observer):
         """Return what answers the task's requests: fakes, or the network."""
         raise NotImplementedError
 
-    def suppliers(self) -> PluginLookup:
+    def plugins(self) -> PluginLookup:
         """Return what supplies the code of actions and of auth methods."""
         return self.session.plugins
 
@@ -201,7 +201,7 @@ class ScenarioRun(OutcomePolicy, Observer):
         self.context = ActionContext(
             self.files,
             self._settings,
-            plugins=self.suppliers(),
+            plugins=self.plugins(),
             transport=transport,
             workspace=self.sandbox.workspace(self.files.task),
             store=self.store,
@@ -218,7 +218,7 @@ class ScenarioRun(OutcomePolicy, Observer):
 
     def sparse_columns(self, context: ActionContext, load: JsonLoad) -> Collection[str]:
         sparse: set[str] = set()
-        for supplier in suppliers_of(self.files):
+        for supplier in self.suppliers:
             is_replayed = self.scenario.kind == "recorded" and supplier.files is self.files
             if recorded := self.scenario if is_replayed else supplier.files.tests.recorded:
                 from pytest_haulwork.contracts.drift.expectation import read_expectation
@@ -244,10 +244,7 @@ class ScenarioRun(OutcomePolicy, Observer):
     @property
     def has_all_rows(self) -> bool:
         """Whether the table's rows can be counted: neither they nor those that they come from are a sample."""
-        supplied = (
-            [rows for rows in self.sandbox.origins.runs if rows.scenario in self.supplying] if self.supplying else []
-        )
-        return not (self.context.state.sampled or any(rows.is_sample for rows in supplied))
+        return not (self.context.state.sampled or any(rows.is_sample for rows in self.supplied_rows))
 
     def judge(self, action: Action, outcome: Outcome, fault: Fault | None) -> Outcome:
         self.fault = fault

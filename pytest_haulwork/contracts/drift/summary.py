@@ -179,7 +179,8 @@ def without_markers(load: JsonLoad, fields: Iterable[ReadField], records: list[A
     markers = set(map(id, filter(_says_deleted, empty)))
     if by_shape and len(paths) > 1 and 0 < len(empty) < len(records):
         read = {steps[0] for steps in paths}
-        usual = [record.keys() - read for record in records if not all(lacks(record, steps) for steps in paths)]
+        empty_ids = set(map(id, empty))
+        usual = [record.keys() - read for record in records if id(record) not in empty_ids]
         in_each, in_any = set.intersection(*usual), set.union(*usual)
         for record in empty:
             if len(record) <= len(load.keys) + 1 or not in_each <= record.keys() - read <= in_any:

@@ -1,7 +1,7 @@
 """What a task's files say is secret: the secrets written in them, and the fields whose values are hidden."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
@@ -121,6 +121,15 @@ def listed_in_replies(files: TaskFiles) -> dict["Keys", Position]:
 def hidden_in_recording(files: TaskFiles, recorded: Scenario) -> list["Keys"]:
     """Return the fields for which a task's recording has stand-ins."""
     return [*listed_in_replies(files), *recorded.redacted]
+
+
+def columns_with_stand_ins(supplier: TaskFiles, redacted: Collection["Keys"], task: Task) -> set[str]:
+    """Return the columns that a task loads from these hidden fields of a supplier's replies."""
+    from pytest_haulwork.core.hiding import HiddenFields
+
+    hidden = HiddenFields(redacted)
+    own = [(feed, name) for feed, name in column_feeds(supplier) if feed.load in task.loads]
+    return {name for feed, name in own if hidden.is_listed(keys_of(feed.steps))}
 
 
 def column_feeds(files: TaskFiles) -> Iterator[tuple[Feed, str]]:

@@ -10,7 +10,6 @@ from pytest_haulwork.actions.plugins import is_from_plugin
 from pytest_haulwork.contracts.drift.sunset import SunsetWatcher
 from pytest_haulwork.core.findings import CheckedOnly, Fault, Finding, NotRun, SetupFault
 from pytest_haulwork.definitions.actions import Action, FileCopy, JsonLoad
-from pytest_haulwork.definitions.analysis.suppliers import suppliers_of
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.testfiles.testfile import Params
 from pytest_haulwork.http.auth import AuthFactory
@@ -46,7 +45,7 @@ class Live(ScenarioRun):
         return [SunsetWatcher(), *self._drift_watchers()] if self._is_the_live_check else []
 
     def _drift_watchers(self) -> Iterator[Observer]:
-        for supplier in suppliers_of(self.files):
+        for supplier in self.suppliers:
             expected = supplier.files.tests.recorded or supplier.files.tests.usual
             if expected.has_made_up_replies:
                 continue
@@ -170,7 +169,7 @@ class Fed(ScenarioRun):
 
         return FakeTransport(self.sandbox.api, self.files.task)
 
-    def suppliers(self) -> PluginLookup:
+    def plugins(self) -> PluginLookup:
         return _SavedReplies(self.session)
 
     def begin(self, transport: Transport) -> None:

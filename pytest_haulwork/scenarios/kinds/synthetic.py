@@ -20,11 +20,9 @@ from pytest_haulwork.core.findings import (
     RequestFault,
     UnbuildableRequest,
 )
-from pytest_haulwork.core.hiding import HiddenFields
 from pytest_haulwork.core.sqlstates import FAILS_EXCLUSION, FOREIGN_KEY, NOT_UNIQUE
 from pytest_haulwork.definitions.actions import Action, Import, JsonLoad, RunSql
-from pytest_haulwork.definitions.analysis.secrets import column_feeds
-from pytest_haulwork.definitions.expressions.reads import keys_of
+from pytest_haulwork.definitions.analysis.secrets import columns_with_stand_ins
 from pytest_haulwork.http.client import StatusFault
 from pytest_haulwork.http.messages import Transport
 from pytest_haulwork.scenarios.kinds.written import Written
@@ -139,10 +137,9 @@ class Synthetic(Written):
 
     def _columns_with_stand_ins(self) -> set[str]:
         """Return the columns that are loaded from the hidden fields of another task's recording."""
-        feeds = [pair for source in self.supplying for pair in column_feeds(source.files)]
-        hidden = HiddenFields(self.context.settings.redacted)
-        loads = self.files.task.loads
-        return {name for feed, name in feeds if feed.load in loads and hidden.is_listed(keys_of(feed.steps))}
+        redacted = self.context.settings.redacted
+        task = self.files.task
+        return {name for source in self.supplying for name in columns_with_stand_ins(source.files, redacted, task)}
 
     def _insert_made_up_row(self, action: Import) -> None:
         """Insert a row for an import, so that later actions and dependent tasks have one to read."""

@@ -13,7 +13,6 @@ from pytest_haulwork.core.findings import DataFault, Fault, Finding, NotRun, Set
 from pytest_haulwork.database.sql.scripts import read_task_script
 from pytest_haulwork.definitions.actions import Action, FileCopy, SqlFile
 from pytest_haulwork.definitions.analysis.secrets import hidden_in_recording
-from pytest_haulwork.definitions.analysis.suppliers import suppliers_of
 from pytest_haulwork.definitions.restapi import Repeat, RestApi
 from pytest_haulwork.definitions.task import Task
 from pytest_haulwork.definitions.testfiles.testfile import Params, params_key
@@ -62,7 +61,7 @@ class Written(ScenarioRun):
             return []
         from pytest_haulwork.contracts.drift.watcher import DriftWatcher, Purpose
 
-        return [DriftWatcher(suppliers_of(self.files)[0], tests.recorded, Purpose.FAKES)]
+        return [DriftWatcher(self.suppliers[0], tests.recorded, Purpose.FAKES)]
 
     def begin(self, transport: Transport) -> None:
         super().begin(transport)
